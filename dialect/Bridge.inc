@@ -1,0 +1,66 @@
+// What the upstream Python bindings lack. python/texpr_mlir/dialect/native.py calls these through ctypes.
+
+#include "mlir/CAPI/IR.h"
+#include "mlir/CAPI/Support.h"
+#include "mlir/IR/IRMapping.h"
+#include "mlir/Pass/Pass.h"
+#include "mlir/Pass/PassRegistry.h"
+
+#define TEXPR_EXPORT extern "C" __attribute__((visibility("default")))
+
+// Gives 0 on success.
+using PassCallback = int (*)(MlirOperation, MlirStringRef options);
+
+namespace {
+
+// A pass whose body is a callback, so that Python passes have names in MLIR's own registry.
+class CallbackPass : public OperationPass<> {
+public:
+  CallbackPass(TypeID id, std::string name, PassCallback callback)
+      : OperationPass<>(id), name(std::move(name)), callback(callback) {}
+
+  StringRef getName() const override { return name; }
+  StringRef getArgument() const override { return name; }
+
+  std::unique_ptr<Pass> clonePass() const override {
+    auto copy = std::make_unique<CallbackPass>(getTypeID(), name, callback);
+    copy->options = options;
+    return copy;
+  }
+
+  LogicalResult initializeOptions(StringRef text, function_ref<LogicalResult(const Twine &)>) override {
+    options = text.str();
+    return success();
+  }
+
+  void runOnOperation() override {
+    if (callback(wrap(getOperation()), wrap(StringRef(options))) != 0)
+      signalPassFailure();
+  }
+
+private:
+  std::string name, options;
+  PassCallback callback;
+};
+
+} // namespace
+
+TEXPR_EXPORT void texprRegisterDialect(MlirDialectRegistry registry) { unwrap(registry)->insert<TExprDialect>(); }
+
+TEXPR_EXPORT void texprRegisterPass(const char *name, PassCallback callback) {
+  static TypeIDAllocator ids;
+  registerPass([id = ids.allocate(), name = std::string(name), callback] {
+    return std::make_unique<CallbackPass>(id, name, callback);
+  });
+}
+
+// Inserts a copy of `op` in `block`, before `before` or at the end if that is null, reading `to[n]` for `from[n]`.
+TEXPR_EXPORT MlirOperation texprClone(MlirOperation op, MlirBlock block, MlirOperation before, intptr_t count,
+                                      MlirValue *from, MlirValue *to) {
+  IRMapping mapping;
+  for (intptr_t n = 0; n < count; ++n)
+    mapping.map(unwrap(from[n]), unwrap(to[n]));
+  Operation *copy = unwrap(op)->clone(mapping);
+  unwrap(block)->getOperations().insert(before.ptr ? unwrap(before)->getIterator() : unwrap(block)->end(), copy);
+  return wrap(copy);
+}

@@ -1,0 +1,47 @@
+// The ops that lowering leaves in host code, for the stub to carry out.
+
+def TExpr_ReserveOp : TExpr_Op<"reserve", [HasParent<"::mlir::func::FuncOp">]> {
+  let summary = "the size of the workspace";
+  let description = [{
+    The function needs this many bytes of workspace, which depends on its sizes alone.
+
+    ```mlir
+    texpr.reserve %bytes
+    ```
+  }];
+  let arguments = (ins Index:$bytes);
+  let assemblyFormat = "$bytes attr-dict";
+}
+
+def TExpr_WorkspaceOp : TExpr_Op<"workspace", [DeclareOpInterfaceMethods<OpAsmOpInterface, ["getAsmResultNames"]>]> {
+  let summary = "a buffer in the workspace";
+  let description = [{
+    A `texpr.let` that has been given its place: a multiple of 256 bytes into the workspace.
+
+    ```mlir
+    %t = texpr.workspace at %offset (%N) : memref<?x4xf32>
+    ```
+  }];
+  let arguments = (ins Index:$offset_bytes, Variadic<Index>:$dynamic_extents, OptionalAttr<StrArrayAttr>:$labels);
+  let results = (outs Res<TExpr_Buffer, "", [MemAlloc]>:$buffer);
+  let assemblyFormat = [{
+    `` custom<ResultLabel>($labels) `at` $offset_bytes ` ` `(` $dynamic_extents `)` attr-dict `:` type($buffer)
+  }];
+  let hasVerifier = 1;
+}
+
+def TExpr_TensorMapOp : TExpr_Op<"tensor_map", [Pure]> {
+  let summary = "a description of a tensor for the copy engine";
+  let description = [{
+    Encodes a tiled `CUtensorMap` of a dense row-major tensor, with zeros outside it. The box gives an extent for
+    each dimension, outermost first. The swizzle is 0, 32, 64 or 128 bytes.
+
+    ```mlir
+    %map = texpr.tensor_map %a box [128, 64] swizzle 128 : memref<?x?xbf16> -> vector<128xi8>
+    ```
+  }];
+  let arguments = (ins TExpr_Buffer:$base, DenseI64ArrayAttr:$box, I64Attr:$swizzle_bytes);
+  let results = (outs FixedVectorOfLengthAndType<[128], [I8]>:$map);
+  let assemblyFormat = "$base `box` $box `swizzle` $swizzle_bytes attr-dict `:` type($base) `->` type($map)";
+  let hasVerifier = 1;
+}

@@ -1,0 +1,79 @@
+"""Load the dialect's library, and call the functions of `dialect/Bridge.inc`."""
+
+import ctypes
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from mlir import ir  # Loads libMLIRPythonCAPI and libLLVM, which our library needs and has no path to.
+from mlir._mlir_libs import get_dialect_registry
+
+from texpr_mlir._gen import _ops_gen
+
+# Beside a generated module, not beside this file: an editable install keeps them apart.
+_library = ctypes.PyDLL(str(Path(_ops_gen.__file__).with_name("libTExpr.so")))
+
+_Pointer = ctypes.c_void_p
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+_capsule_pointer = ctypes.PYFUNCTYPE(_Pointer, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+_new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, _Pointer, ctypes.c_char_p, _Pointer)(
+    ("PyCapsule_New", ctypes.pythonapi)
+)
+_OPERATION_CAPSULE = b"mlir.ir.Operation._CAPIPtr"
+
+
+class _StringRef(ctypes.Structure):
+    _fields_ = (("data", _Pointer), ("length", ctypes.c_size_t))
+
+
+_PassCallback = ctypes.CFUNCTYPE(ctypes.c_int, _Pointer, _StringRef)
+_callbacks: list[Any] = []  # MLIR's registry holds them for the life of the process.
+
+
+def _unwrap(handle: Any) -> ctypes.c_void_p:
+    capsule = handle._CAPIPtr
+    return _Pointer(_capsule_pointer(capsule, _capsule_name(capsule)))
+
+
+def _wrap(pointer: int) -> ir.OpView:
+    return ir.Operation._CAPICreate(_new_capsule(pointer, _OPERATION_CAPSULE, None)).opview
+
+
+_library.texprRegisterDialect(_unwrap(get_dialect_registry()))
+_library.texprClone.restype = _Pointer
+
+
+def new_context() -> ir.Context:
+    """A context that knows the dialect. It has one thread, because our passes are Python."""
+    context = ir.Context()
+    context.enable_multithreading(False)
+    return context
+
+
+def register_pass(name: str, body: Callable[[ir.OpView, str], bool]) -> None:
+    """Add a pass to MLIR's registry. `body` takes the op and the options, must not raise, and says if it passed."""
+
+    def callback(op: int, options: _StringRef) -> int:
+        return int(not body(_wrap(op), ctypes.string_at(options.data, options.length).decode()))
+
+    _callbacks.append(_PassCallback(callback))
+    _library.texprRegisterPass(name.encode(), _callbacks[-1])
+
+
+def clone(op: ir.OpView, mapping: Mapping[ir.Value, ir.Value]) -> ir.OpView:
+    """Copy `op` to the current insertion point, with the values of `mapping` in place of its keys."""
+    point = ir.InsertionPoint.current
+    before = _Pointer() if point.ref_operation is None else _unwrap(point.ref_operation.operation)
+    values = _Pointer * len(mapping)
+    return _wrap(
+        _library.texprClone(
+            _unwrap(op.operation),
+            _unwrap(point.block),
+            before,
+            ctypes.c_ssize_t(len(mapping)),
+            values(*map(_unwrap, mapping.keys())),
+            values(*map(_unwrap, mapping.values())),
+        )
+    )

@@ -1,0 +1,233 @@
+"""The ops of the dialect, with typed access to their operands and attributes. `dialect/*.td` says what they mean."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from mlir import ir
+from mlir._mlir_libs._mlir import globals as mlir_globals
+from mlir.dialects import arith
+
+import texpr_mlir.dialect.native  # noqa: F401  Registers the dialect.
+from texpr_mlir._gen import _ops_gen as generated
+from texpr_mlir._gen._enum_gen import Edge, Kind, Level, Scope
+from texpr_mlir._gen._ods_common import _cext
+from texpr_mlir._gen._ops_gen import (
+    AlignedOp,
+    BarrierOp,
+    DrainOp,
+    MultiprocessorsOp,
+    RegistersOp,
+    RequireOp,
+    ReserveOp,
+    ShapeOp,
+    TensorMapOp,
+    TileOp,
+    WorkspaceOp,
+)
+from texpr_mlir.dialect.types import DYNAMIC, Index, is_buffer
+
+__all__ = [
+    "AlignedOp",
+    "BarrierOp",
+    "DrainOp",
+    "Edge",
+    "Kind",
+    "Level",
+    "MultiprocessorsOp",
+    "RegistersOp",
+    "RequireOp",
+    "ReserveOp",
+    "Scope",
+    "ShapeOp",
+    "TensorMapOp",
+    "TileOp",
+    "WorkspaceOp",
+]
+
+mlir_globals.append_dialect_search_prefix("texpr_mlir._gen")
+_extends_generated = _cext.register_operation(generated._Dialect, replace=True)
+
+DROPPED = -1  # `kDropped` in TExpr.h.
+
+
+@dataclass(frozen=True)
+class Subscript:
+    """One dimension of an access: a bare index, or with an extent, a window that starts there."""
+
+    start: Index
+    extent: Index | None = None
+    edge: Edge = Edge.INSIDE
+
+
+def join_indices(literals: Iterable[int], values: Iterable[ir.Value]) -> list[Index]:
+    """Fill the dynamic places of `literals` from `values`."""
+    rest = iter(values)
+    return [next(rest) if literal == DYNAMIC else literal for literal in literals]
+
+
+def split_indices(indices: Sequence[Index]) -> tuple[list[int], list[ir.Value]]:
+    """The inverse of `join_indices`."""
+    literals = [index if isinstance(index, int) else DYNAMIC for index in indices]
+    return literals, [index for index in indices if not isinstance(index, int)]
+
+
+def defining_op(value: ir.Value) -> ir.OpView | None:
+    """The op whose result `value` is, or None for a block argument."""
+    return value.owner.opview if isinstance(value, ir.OpResult) else None
+
+
+def literal_of(value: ir.Value) -> int | float | None:
+    """The number that an `arith.constant` gives. `true` is 1."""
+    op = defining_op(value)
+    if not isinstance(op, arith.ConstantOp):
+        return None
+    attribute = op.attributes["value"]
+    return int(attribute.value) if isinstance(attribute, ir.BoolAttr) else attribute.value
+
+
+def labels_of(op: ir.OpView) -> list[str]:
+    """The user's names for a loop's indices or for a buffer; empty if there are none."""
+    return [label.value for label in op.attributes["labels"]] if "labels" in op.attributes else []
+
+
+def _optional_int(op: ir.OpView, name: str) -> int | None:
+    return op.attributes[name].value if name in op.attributes else None
+
+
+def _set_int(op: ir.OpView, name: str, value: int, bits: int = 64) -> None:
+    op.attributes[name] = ir.IntegerAttr.get(ir.IntegerType.get_signless(bits), int(value))
+
+
+def _only_block(op: ir.OpView) -> ir.Block:
+    return op.regions[0].blocks[0]
+
+
+@_extends_generated
+class ParOp(generated.ParOp):
+    body = property(_only_block)
+
+    @property
+    def extents(self) -> list[Index]:
+        return join_indices(self.static_extents, self.operands)
+
+    @property
+    def indices(self) -> list[ir.Value]:
+        return list(self.body.arguments)
+
+    @property
+    def scope(self) -> Scope | None:
+        number = _optional_int(self, "scope_id")
+        return None if number is None else Scope(number)
+
+    @property
+    def threads(self) -> int | None:
+        return _optional_int(self, "thread_count")
+
+    def bind_to(self, scope: Scope, threads: int | None = None) -> None:
+        _set_int(self, "scope_id", scope, bits=32)
+        if threads is not None:
+            _set_int(self, "thread_count", threads)
+
+
+@_extends_generated
+class SeqOp(generated.SeqOp):
+    body = property(_only_block)
+
+    @property
+    def bounds(self) -> list[Index]:
+        """The lower bound, the upper bound and the step."""
+        return join_indices(self.static_bounds, self.operands)
+
+    @property
+    def index(self) -> ir.Value:
+        return self.body.arguments[0]
+
+
+@_extends_generated
+class LetOp(generated.LetOp):
+    @property
+    def level(self) -> Level | None:
+        number = _optional_int(self, "level_id")
+        return None if number is None else Level(number)
+
+    @level.setter
+    def level(self, level: Level) -> None:
+        _set_int(self, "level_id", level, bits=32)
+
+    @property
+    def ring(self) -> int | None:
+        return _optional_int(self, "slots")
+
+    @ring.setter
+    def ring(self, slots: int) -> None:
+        _set_int(self, "slots", slots)
+
+    @property
+    def offset_bytes(self) -> int | None:
+        return _optional_int(self, "offset")
+
+    @offset_bytes.setter
+    def offset_bytes(self, offset_bytes: int) -> None:
+        _set_int(self, "offset", offset_bytes)
+
+
+@_extends_generated
+class ViewOp(generated.ViewOp):
+    @property
+    def base(self) -> ir.Value:
+        return self.operands[0]
+
+    @property
+    def subscripts(self) -> list[Subscript]:
+        operands = iter(self.operands[1:])
+        starts = join_indices(self.static_starts, operands)
+        extents = join_indices(self.static_extents, operands)
+        return [
+            Subscript(start, None if isinstance(extent, int) and extent == DROPPED else extent, Edge(edge))
+            for start, extent, edge in zip(starts, extents, self.edge_ids, strict=True)
+        ]
+
+    @property
+    def is_window(self) -> bool:
+        """Whether the result is a buffer. If not, the op reads an element."""
+        return is_buffer(self.result)
+
+
+@_extends_generated
+class BindOp(generated.BindOp):
+    @property
+    def subscripts(self) -> list[Subscript]:
+        starts = join_indices(self.static_starts, self.operands[2:])
+        return [Subscript(start, None, Edge(edge)) for start, edge in zip(starts, self.edge_ids, strict=True)]
+
+    @property
+    def combiner(self) -> Kind | None:
+        number = _optional_int(self, "combiner_id")
+        return None if number is None else Kind(number)
+
+    @property
+    def is_fill(self) -> bool:
+        """Whether the op writes every element of a buffer of rank 1 or more."""
+        return len(self.static_starts) < self.base.type.rank
+
+
+@_extends_generated
+class ElemwiseOp(generated.ElemwiseOp):
+    @property
+    def kind(self) -> Kind:
+        return Kind(self.attributes["kind_id"].value)
+
+
+@_extends_generated
+class KernelOp(generated.KernelOp):
+    body = property(_only_block)
+
+
+@_extends_generated
+class ProduceOp(generated.ProduceOp):
+    body = property(_only_block)
+
+
+@_extends_generated
+class ConsumeOp(generated.ConsumeOp):
+    body = property(_only_block)

@@ -1,0 +1,76 @@
+"""The arguments of an entry point, as `dialect/TExprBase.td` describes them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from mlir import ir
+from mlir.dialects import func
+
+
+class Role(StrEnum):
+    EXTENT = "extent"
+    SIZE = "size"
+    IN = "in"
+    MUT = "mut"
+    OUT = "out"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Dimension `dimension` of the function's argument number `argument` is the size plus `offset`."""
+
+    argument: int
+    dimension: int
+    offset: int = 0
+
+
+@dataclass(frozen=True)
+class Argument:
+    name: str
+    role: Role
+    origin: Origin | None = None
+
+
+def new_entry_point(name: str, arguments: Sequence[tuple[Argument, ir.Type]]) -> func.FuncOp:
+    """A function with an empty entry block. End it with `func.ReturnOp([])`."""
+    function = func.FuncOp(name, ([type_ for _, type_ in arguments], []))
+    function.add_entry_block()
+    set_arguments(function, [argument for argument, _ in arguments])
+    return function
+
+
+def set_arguments(function: func.FuncOp, arguments: Sequence[Argument]) -> None:
+    def attributes(argument: Argument) -> ir.DictAttr:
+        items = {"texpr.name": ir.StringAttr.get(argument.name), "texpr.role": ir.StringAttr.get(argument.role.value)}
+        if origin := argument.origin:
+            items["texpr.from"] = ir.DenseI64ArrayAttr.get([origin.argument, origin.dimension, origin.offset])
+        return ir.DictAttr.get(items)
+
+    function.attributes["arg_attrs"] = ir.ArrayAttr.get([attributes(argument) for argument in arguments])
+
+
+def argument_at(function: func.FuncOp, position: int) -> Argument:
+    """An argument with no attributes, as in a test of one pass, is a `mut` tensor, a size or a scalar."""
+    attributes = function.attributes["arg_attrs"][position] if "arg_attrs" in function.attributes else {}
+    name = attributes["texpr.name"].value if "texpr.name" in attributes else f"arg{position}"
+    origin = Origin(*attributes["texpr.from"]) if "texpr.from" in attributes else None
+    if "texpr.role" in attributes:
+        return Argument(name, Role(attributes["texpr.role"].value), origin)
+    roles = {ir.MemRefType: Role.MUT, ir.IndexType: Role.SIZE}
+    return Argument(name, roles.get(type(function.arguments[position].type), Role.IN))
+
+
+def arguments_of(function: func.FuncOp) -> list[tuple[Argument, ir.Value]]:
+    return [(argument_at(function, position), value) for position, value in enumerate(function.arguments)]
+
+
+def as_argument(value: ir.Value) -> Argument | None:
+    """What `value` is to its function, if it is one of its arguments."""
+    if isinstance(value, ir.BlockArgument) and isinstance(owner := value.owner.owner.opview, func.FuncOp):
+        return argument_at(owner, value.arg_number)
+    return None
+
+
+def entry_points(module: ir.Module | ir.OpView) -> list[func.FuncOp]:
+    return [op for op in module.operation.regions[0].blocks[0] if isinstance(op, func.FuncOp)]

@@ -1,0 +1,107 @@
+"""Find ops, and move or remove them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from mlir import ir
+from mlir.dialects import arith
+
+from texpr_mlir.dialect import ops
+from texpr_mlir.dialect.native import clone
+from texpr_mlir.dialect.ops import defining_op
+
+_PURE = (ops.ElemwiseOp, arith.ConstantOp, ops.TileOp, ops.AlignedOp, ops.MultiprocessorsOp, ops.TensorMapOp)
+
+
+def blocks_of(op: ir.OpView) -> list[ir.Block]:
+    return [block for region in op.regions for block in region.blocks]
+
+
+def nested(op: ir.OpView, kind: Any = ir.OpView) -> list[Any]:
+    """`op` and all the ops inside it that are instances of `kind`, outer ones and earlier ones first."""
+    found = []
+
+    def visit(inner: ir.Operation) -> ir.WalkResult:
+        if isinstance(view := inner.opview, kind):
+            found.append(view)
+        return ir.WalkResult.ADVANCE
+
+    op.operation.walk(visit, ir.WalkOrder.PRE_ORDER)
+    return found
+
+
+def parent_of(op: ir.OpView) -> ir.OpView | None:
+    parent = op.operation.parent
+    return None if parent is None else parent.opview
+
+
+def ancestors(op: ir.OpView) -> Iterator[ir.OpView]:
+    """The ops around `op`, innermost first."""
+    while (parent := parent_of(op)) is not None:
+        yield parent
+        op = parent
+
+
+def is_within(op: ir.OpView, outer: ir.OpView) -> bool:
+    return op == outer or any(ancestor == outer for ancestor in ancestors(op))
+
+
+def is_defined_in(value: ir.Value, outer: ir.OpView) -> bool:
+    return is_within(defining_op(value) or value.owner.owner.opview, outer)
+
+
+def statement_in(block: ir.Block, op: ir.OpView) -> ir.OpView | None:
+    """The op of `block` that is `op` or holds it."""
+    current: ir.OpView | None = op
+    while current is not None and (parent := parent_of(current)) is not None:
+        if current.operation.block == block:
+            return current
+        current = parent
+    return None
+
+
+def users_of(value: ir.Value) -> list[ir.OpView]:
+    return [use.owner.opview for use in value.uses]
+
+
+def is_pure(op: ir.OpView) -> bool:
+    """Whether the op only computes a scalar or a window from its operands, and touches no memory."""
+    return isinstance(op, _PURE) or (isinstance(op, ops.ViewOp) and op.is_window)
+
+
+def statements(block: ir.Block) -> list[ir.OpView]:
+    """The ops of a block that do something: all but the pure ones and the terminator."""
+    return [op for op in block if not is_pure(op) and op.operation.name not in ("scf.yield", "func.return")]
+
+
+def move(moved: Iterable[ir.OpView], block: ir.Block) -> None:
+    """Move ops to the end of `block`, but before an `scf.yield` that ends it."""
+    count = len(block.operations)
+    last = block.operations[count - 1] if count else None
+    for op in list(moved):
+        if last is not None and last.operation.name == "scf.yield":
+            op.move_before(last)
+        else:
+            block.append(op)
+
+
+def clone_all(cloned: Sequence[ir.OpView], mapping: dict[ir.Value, ir.Value]) -> list[ir.OpView]:
+    """Copy ops to the current insertion point, adding their results to `mapping`."""
+    copies = []
+    for op in cloned:
+        used = mapping if len(op.regions) else {value: mapping[value] for value in op.operands if value in mapping}
+        copies.append(clone(op, used))
+        mapping.update(zip(op.results, copies[-1].results, strict=True))
+    return copies
+
+
+def replace(op: ir.OpView, value: ir.Value) -> None:
+    op.result.replace_all_uses_with(value)
+    op.erase()
+
+
+def erase_unused(root: ir.OpView) -> None:
+    """Erase the pure ops, reads and buffers inside `root` that nothing uses."""
+    for op in reversed(nested(root, (*_PURE, ops.ViewOp, ops.LetOp))):
+        if next(iter(op.result.uses), None) is None:
+            op.erase()

@@ -1,0 +1,57 @@
+"""The element types of the language. Imports neither MLIR nor NumPy."""
+
+from enum import StrEnum
+
+
+class DType(StrEnum):
+    """An element type, valued by its spelling in the language.
+
+    >>> DType("bf16").size_bytes, DType.U8.is_signed, DType.BOOL.bits
+    (2, False, 1)
+    """
+
+    BOOL = "bool"
+    I8 = "i8"
+    U8 = "u8"
+    I16 = "i16"
+    U16 = "u16"
+    I32 = "i32"
+    U32 = "u32"
+    I64 = "i64"
+    U64 = "u64"
+    F8E4M3 = "f8e4m3"
+    F8E5M2 = "f8e5m2"
+    F16 = "f16"
+    BF16 = "bf16"
+    F32 = "f32"
+    F64 = "f64"
+
+    @property
+    def is_float(self) -> bool:
+        return self.value[0] == "f" or self is DType.BF16
+
+    @property
+    def is_signed(self) -> bool:
+        """Whether this is a signed integer."""
+        return self.value[0] == "i"
+
+    @property
+    def bits(self) -> int:
+        if self is DType.BOOL:
+            return 1
+        return 8 if self.value.startswith("f8") else int(self.value.lstrip("iubf"))
+
+    @property
+    def size_bytes(self) -> int:
+        return max(1, self.bits // 8)
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The least and the greatest value of an integer type or `bool`."""
+        return (-(2 ** (self.bits - 1)), 2 ** (self.bits - 1) - 1) if self.is_signed else (0, 2**self.bits - 1)
+
+    @property
+    def numpy_name(self) -> str:
+        """The name that `numpy.dtype` takes once `ml_dtypes` is imported."""
+        special = {"bool": "bool", "bf16": "bfloat16", "f8e4m3": "float8_e4m3fn", "f8e5m2": "float8_e5m2"}
+        return special.get(self.value) or {"i": "int", "u": "uint", "f": "float"}[self.value[0]] + str(self.bits)
