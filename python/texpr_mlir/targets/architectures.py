@@ -1,0 +1,56 @@
+"""What each GPU has: its memories and its instructions. Only data, and no MLIR."""
+
+from dataclasses import dataclass
+
+from texpr_mlir.dtypes import DType
+
+WARP_THREADS = 32
+WARPGROUP_THREADS = 128
+MAX_BLOCKS = 2**31 - 1  # CUDA C++ Programming Guide, "Technical Specifications per Compute Capability".
+
+
+@dataclass(frozen=True)
+class WarpgroupProduct:
+    """PTX ISA, "Asynchronous Warpgroup Level Matrix Multiply-Accumulate Instructions"."""
+
+    operand_types: tuple[DType, ...] = (DType.F16, DType.BF16)
+    rows: int = 64
+    column_step: int = 8
+    max_columns: int = 256
+    depth_bytes: int = 32
+
+
+@dataclass(frozen=True)
+class CopyEngine:
+    """CUDA Driver API, `cuTensorMapEncodeTiled`."""
+
+    alignment_bytes: int = 16  # Of a tensor's base and strides, and of a box's start within a row.
+    shared_alignment_bytes: int = 128
+    max_box_extent: int = 256
+    max_rank: int = 5
+    # Coordinates are signed 32-bit numbers. Half of that range is left for tiles that overhang.
+    max_extent: int = 2**30
+    max_stride_bytes: int = 2**40
+
+
+@dataclass(frozen=True)
+class Architecture:
+    name: str
+    capability: int
+    shared_bytes: int  # The most that one block may have.
+    registers: int = 65536  # In a multiprocessor.
+    thread_registers: int = 255
+    barriers: int = 16
+    ptx_feature: str = "+ptx83"
+    wgmma: WarpgroupProduct | None = None
+    tma: CopyEngine | None = None
+
+
+ARCHITECTURES = {
+    architecture.name: architecture
+    for architecture in (
+        # An A100 has 163 KiB, but these cubins also run on sm_86 and sm_89, which have 99.
+        Architecture("sm_80", 80, shared_bytes=101_376),
+        Architecture("sm_90a", 90, shared_bytes=232_448, wgmma=WarpgroupProduct(), tma=CopyEngine()),
+    )
+}
