@@ -1,0 +1,1 @@
+"""The simulator's side of the stand-in `libcuda.so.1`."""

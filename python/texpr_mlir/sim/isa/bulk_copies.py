@@ -1,0 +1,206 @@
+"""PTX ISA, "cp.async.bulk" and "cp.async.bulk.tensor": the tensor memory accelerator.
+
+The bytes move at once, and the checker keeps them from being used until the wait.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from texpr_mlir.sim.faults import Fault
+from texpr_mlir.sim.isa.operation import Operation, Run, gather
+from texpr_mlir.sim.isa.swizzle import swizzle
+from texpr_mlir.sim.isa.synchronisation import mbarrier_numbers
+from texpr_mlir.sim.isa.table import instruction
+from texpr_mlir.sim.machine.access import Access
+from texpr_mlir.sim.machine.batch import Batch
+from texpr_mlir.sim.machine.checker import UNTIL_MBARRIER, Kind, Queue, until
+from texpr_mlir.sim.machine.lanes import Lanes
+from texpr_mlir.sim.ptx.spaces import Space
+from texpr_mlir.sim.ptx.types import S32, U32, Array
+from texpr_mlir.sim.tensor_map import MAP_ALIGNMENT_BYTES, MAP_BYTES, TensorMap
+
+
+@dataclass(frozen=True)
+class _Pieces:
+    """Equal pieces of one thread's copy. Those not `inside` the tensor are filled by a load, and left by a store."""
+
+    size_bytes: int
+    in_shared: Array
+    in_global: Array
+    inside: Array
+    fills_with_nan: bool = False
+
+
+# Gives the pieces of each lane's copy in turn.
+Planner = Callable[[Batch, Lanes], Iterator[list[_Pieces]]]
+
+
+@instruction("cp.async.bulk", "cp.async.bulk.tensor", sm=90)
+def _bulk_copy(op: Operation) -> Run:
+    stores = op.require("global", "shared::cta", "shared::cluster") == "global"
+    op.require(*(["shared::cta"] if stores else ["global"]))
+    op.require("bulk_group" if stores else "mbarrier::complete_tx::bytes")
+    op.take("L2::cache_hint")
+    if op.name.endswith("tensor"):
+        plan, mbarrier_index = _plan_boxes(op, stores), 2
+    else:
+        plan, mbarrier_index = _plan_runs(op, stores), 3
+    return _store(op, plan) if stores else _load(op, plan, mbarrier_index)
+
+
+def _load(op: Operation, plan: Planner, mbarrier_index: int) -> Run:
+    numbers, kind = mbarrier_numbers(op, mbarrier_index, Space.SHARED), Kind.ASYNC_PROXY | UNTIL_MBARRIER
+
+    def run(batch: Batch, lanes: Lanes) -> None:
+        each = zip(lanes.threads.tolist(), numbers(batch, lanes).tolist(), plan(batch, lanes), strict=True)
+        for thread, number, copy in each:
+            mbarrier, total_bytes = batch.mbarriers.find(number, thread), 0
+            for pieces in copy:
+                threads, sources = np.full(len(pieces.inside), thread), pieces.in_global[pieces.inside]
+                data = np.full((len(threads), pieces.size_bytes), 0xFF if pieces.fills_with_nan else 0, np.uint8)
+                read = Access(op.at, Space.GLOBAL, Kind.READ | kind, pieces.size_bytes)
+                data[pieces.inside] = batch.memory.load(read, threads[: len(sources)], sources, mbarrier.slot)
+                write = Access(op.at, Space.SHARED, Kind.WRITE | kind, pieces.size_bytes)
+                batch.memory.store(write, threads, pieces.in_shared, data, mbarrier.slot)
+                total_bytes += data.size
+            batch.mbarriers.complete_copy(mbarrier, total_bytes, thread, op.site)
+
+    return run
+
+
+def _store(op: Operation, plan: Planner) -> Run:
+    reads, writes = Kind.READ | until(Queue.BULK_READ), Kind.WRITE | until(Queue.BULK_WRITE)
+
+    def run(batch: Batch, lanes: Lanes) -> None:
+        for thread, copy in zip(lanes.threads.tolist(), plan(batch, lanes), strict=True):
+            for pieces in copy:
+                threads = np.full(np.count_nonzero(pieces.inside), thread)
+                read = Access(op.at, Space.SHARED, reads | Kind.ASYNC_PROXY, pieces.size_bytes)
+                data = batch.memory.load(read, threads, pieces.in_shared[pieces.inside])
+                write = Access(op.at, Space.GLOBAL, writes | Kind.ASYNC_PROXY, pieces.size_bytes)
+                batch.memory.store(write, threads, pieces.in_global[pieces.inside], data)
+            batch.bulk_stores[thread] = op.site, 0
+
+    return run
+
+
+def _plan_runs(op: Operation, stores: bool) -> Planner:
+    in_shared, in_global, sizes = op.addresses(int(stores)), op.addresses(int(not stores)), op.source(2, U32)
+
+    def plan(batch: Batch, lanes: Lanes) -> Iterator[list[_Pieces]]:
+        columns = lanes.threads, in_shared(batch, lanes), in_global(batch, lanes), lanes.each(sizes(batch, lanes))
+        for thread, shared, source, size_bytes in zip(*columns, strict=True):
+            if size_bytes % 16 or size_bytes >= 2**20:
+                raise Fault(
+                    f"a bulk copy moves a multiple of 16 bytes below 2^20, not {size_bytes}", thread=int(thread)
+                )
+            offsets = np.arange(0, size_bytes, 16, dtype=np.uint64)
+            yield [_Pieces(16, shared + offsets, source + offsets, np.ones(len(offsets), bool))]
+
+    return plan
+
+
+def _plan_boxes(op: Operation, stores: bool) -> Planner:
+    rank = int(op.require("1d", "2d", "3d", "4d", "5d")[0])
+    op.take("tile")
+    in_shared, maps = op.addresses(int(stores)), op.addresses(int(not stores))
+    corners = gather(op.address(int(not stores)).coordinates, S32)
+
+    def plan(batch: Batch, lanes: Lanes) -> Iterator[list[_Pieces]]:
+        columns = lanes.threads, in_shared(batch, lanes), maps(batch, lanes), corners(batch, lanes)
+        for thread, shared, address, corner in zip(*(column.tolist() for column in columns), strict=True):
+            tensor = _read_map(batch, op.at, thread, address)
+            if not rank == len(corner) == len(tensor.extents):
+                raise Fault(f"a {rank}-D copy is given a {len(tensor.extents)}-D tensor map", thread=thread)
+            if shared % 128:
+                raise Fault("a box in shared memory is misaligned: it must start at a multiple of 128", thread=thread)
+            if corner[0] * tensor.element_bytes % 16:
+                raise Fault(
+                    f"the innermost coordinate {corner[0]} is misaligned: it must fall on 16 bytes", thread=thread
+                )
+            if stores and min(corner) < 0:
+                raise Fault(f"a box cannot be stored at the negative coordinates {corner}", thread=thread)
+            yield _box_pieces(tensor, shared % 2**32, corner)
+
+    return plan
+
+
+def _read_map(batch: Batch, site: int, thread: int, address: int) -> TensorMap:
+    if address % MAP_ALIGNMENT_BYTES:
+        raise Fault(f"the tensor map is misaligned: it must lie at a multiple of {MAP_ALIGNMENT_BYTES}", thread=thread)
+    addresses = np.uint64(address) + np.arange(0, MAP_BYTES, 16, dtype=np.uint64)
+    access = Access(site, Space.GLOBAL | Space.PARAM, Kind.READ, 16)
+    try:
+        return _decode_map(batch.memory.load(access, np.full(len(addresses), thread), addresses).tobytes())
+    except ValueError as error:
+        raise Fault(f"this is not a tensor map: {error}", thread=thread) from None
+
+
+_decode_map = lru_cache(maxsize=64)(TensorMap.decode)
+
+
+def _box_pieces(tensor: TensorMap, shared: int, corner: list[int]) -> list[_Pieces]:
+    """The box in pieces of 16 bytes, but for those that a row's end cuts, which go element by element."""
+    row_starts, rows_inside = np.array([tensor.base]), np.array([True])
+    for axis in reversed(range(1, len(corner))):
+        positions = corner[axis] + np.arange(0, tensor.box[axis], tensor.steps[axis])
+        row_starts = (row_starts[:, None] + positions * tensor.strides_bytes[axis]).reshape(-1)
+        rows_inside = (rows_inside[:, None] & (positions >= 0) & (positions < tensor.extents[axis])).reshape(-1)
+    start_bytes, end_bytes = corner[0] * tensor.element_bytes, tensor.extents[0] * tensor.element_bytes
+    dense_rows = shared + np.arange(len(row_starts))[:, None] * tensor.row_bytes
+
+    def pieces(offsets: Array, size_bytes: int) -> _Pieces:
+        in_shared = swizzle(dense_rows + offsets, tensor.swizzle_bytes or 16).reshape(-1)
+        in_global = (row_starts[:, None] + start_bytes + offsets).reshape(-1)
+        inside = rows_inside[:, None] & (start_bytes + offsets >= 0) & (start_bytes + offsets < end_bytes)
+        return _Pieces(size_bytes, in_shared, in_global, inside.reshape(-1), tensor.fills_with_nan)
+
+    chunks = np.arange(0, tensor.row_bytes, 16)
+    cut = (start_bytes + chunks < end_bytes) & (start_bytes + chunks + 16 > end_bytes)
+    elements = [pieces(chunk + np.arange(0, 16, tensor.element_bytes), tensor.element_bytes) for chunk in chunks[cut]]
+    return [pieces(chunks[~cut], 16), *elements]
+
+
+@instruction("prefetch.tensormap", "prefetch.param.tensormap", "prefetch.const.tensormap", sm=90)
+def _prefetch_map(op: Operation) -> Run:
+    maps = op.addresses(0)
+
+    def run(batch: Batch, lanes: Lanes) -> None:
+        for address, first in zip(*np.unique(maps(batch, lanes), return_index=True), strict=True):
+            _read_map(batch, op.at, int(lanes.threads[first]), int(address))
+
+    return run
+
+
+def _storing_threads(batch: Batch, lanes: Lanes) -> set[int]:
+    return batch.bulk_stores.keys() & lanes.threads.tolist()
+
+
+@instruction("cp.async.bulk.commit_group", sm=90)
+def _commit(op: Operation) -> Run:
+    def run(batch: Batch, lanes: Lanes) -> None:
+        batch.ordering.commit_group(lanes, Queue.BULK_READ)
+        batch.ordering.commit_group(lanes, Queue.BULK_WRITE)
+        for thread in _storing_threads(batch, lanes):
+            site, commits = batch.bulk_stores[thread]
+            batch.bulk_stores[thread] = site, commits + 1
+
+    return run
+
+
+@instruction("cp.async.bulk.wait_group", sm=90)
+def _wait(op: Operation) -> Run:
+    queues = [Queue.BULK_READ] if op.take("read") else [Queue.BULK_READ, Queue.BULK_WRITE]
+    left_pending = op.constant(0)
+
+    def run(batch: Batch, lanes: Lanes) -> None:
+        for queue in queues:
+            batch.ordering.wait_group(lanes, queue, left_pending)
+        for thread in _storing_threads(batch, lanes):
+            if batch.bulk_stores[thread][1] > left_pending:
+                del batch.bulk_stores[thread]
+
+    return run

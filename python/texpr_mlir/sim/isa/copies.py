@@ -1,0 +1,69 @@
+"""PTX ISA, "cp.async". The bytes move at once, and the checker keeps them from being used until the wait."""
+
+import numpy as np
+
+from texpr_mlir.sim.faults import Fault
+from texpr_mlir.sim.isa.operation import Operation, Run
+from texpr_mlir.sim.isa.table import instruction
+from texpr_mlir.sim.machine.access import Access
+from texpr_mlir.sim.machine.batch import Batch
+from texpr_mlir.sim.machine.checker import Kind, Queue, until
+from texpr_mlir.sim.machine.lanes import Lanes
+from texpr_mlir.sim.ptx.operands import Register
+from texpr_mlir.sim.ptx.spaces import Space
+from texpr_mlir.sim.ptx.types import U32
+
+
+@instruction("cp.async.ca", "cp.async.cg")
+def _copy(op: Operation) -> Run:
+    op.require("shared", "shared::cta")
+    op.require("global")
+    has_policy = op.take("L2::cache_hint")
+    op.ignore("L2::")
+    size_bytes, targets, sources = op.constant(2), op.addresses(0), op.addresses(1)
+    if size_bytes not in ((16,) if op.name.endswith("cg") else (4, 8, 16)):
+        raise Fault(f"`{op.name}` cannot copy {size_bytes} bytes")
+    # The fourth operand is how many bytes to read, or a predicate that says to read none. Zeros fill the rest.
+    index = 3 if len(op.operands) > 3 + bool(has_policy) else 2
+    fourth, operand = op.source(index, U32), op.operand(index)
+    is_predicate = isinstance(operand, Register) and op.program.register_types[operand.number].name == "pred"
+    whole, part = (Access(op.at, Space.GLOBAL, Kind.READ | until(Queue.COPY), size) for size in (size_bytes, 1))
+    store = Access(op.at, Space.SHARED, Kind.WRITE | until(Queue.COPY), size_bytes)
+
+    def run(batch: Batch, lanes: Lanes) -> None:
+        sizes, at, threads = lanes.each(fourth(batch, lanes)), sources(batch, lanes), lanes.threads
+        if is_predicate:
+            sizes = np.where(sizes, 0, size_bytes)
+        if sizes.max() > size_bytes:
+            thread = int(threads[sizes.argmax()])
+            raise Fault(f"a copy of {size_bytes} bytes cannot read {sizes.max()}", thread=thread)
+        data, full = np.zeros((lanes.count, size_bytes), np.uint8), sizes == size_bytes
+        data[full] = batch.memory.load(whole, threads[full], at[full])
+        if (partial := ~full & (sizes > 0)).any():
+            if (misaligned := partial & (at % size_bytes != 0)).any():
+                raise Fault(f"read of {size_bytes} bytes is misaligned", thread=int(threads[misaligned][0]))
+            rows, columns = np.nonzero(partial[:, None] & (np.arange(size_bytes) < sizes[:, None]))
+            data[rows, columns] = batch.memory.load(part, threads[rows], at[rows] + columns.astype(np.uint64))[:, 0]
+        batch.memory.store(store, threads, targets(batch, lanes), data)
+
+    return run
+
+
+@instruction("cp.async.commit_group")
+def _commit(op: Operation) -> Run:
+    return lambda batch, lanes: batch.ordering.commit_group(lanes, Queue.COPY)
+
+
+@instruction("cp.async.wait_group")
+def _wait(op: Operation) -> Run:
+    left_pending = op.constant(0)
+    return lambda batch, lanes: batch.ordering.wait_group(lanes, Queue.COPY, left_pending)
+
+
+@instruction("cp.async.wait_all")
+def _wait_all(op: Operation) -> Run:
+    def run(batch: Batch, lanes: Lanes) -> None:
+        batch.ordering.commit_group(lanes, Queue.COPY)
+        batch.ordering.wait_group(lanes, Queue.COPY, 0)
+
+    return run

@@ -1,0 +1,1 @@
+"""The state of the simulated GPU: its memory, and the registers and barriers of the blocks that are running."""

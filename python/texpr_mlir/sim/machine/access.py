@@ -1,0 +1,115 @@
+"""A kernel's way to memory: each access is checked, and a fault is put into words."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from texpr_mlir.sim.faults import Fault, Site
+from texpr_mlir.sim.machine.checker import UNTIL_MBARRIER, Atomic, Kind, Queue, Verdict, until
+from texpr_mlir.sim.machine.grid import Grid
+from texpr_mlir.sim.machine.memory import GlobalMemory
+from texpr_mlir.sim.ptx.spaces import LOCAL_WINDOW, PARAM_WINDOW, SHARED_START, SHARED_WINDOW, Space, space_of
+from texpr_mlir.sim.ptx.types import Array
+
+_WAITS = {
+    until(Queue.COPY): "`cp.async.wait_group`",
+    until(Queue.BULK_READ): "`cp.async.bulk.wait_group`",
+    until(Queue.BULK_WRITE): "`cp.async.bulk.wait_group` without `.read`",
+    until(Queue.WGMMA): "`wgmma.wait_group`",
+    UNTIL_MBARRIER: "a wait on its mbarrier",
+}
+
+
+class Access:
+    """One instruction's way of touching memory. Addresses in `Space.SHARED` alone are not generic."""
+
+    def __init__(self, site: int, spaces: Space, kind: int, size_bytes: int, offset_bytes: int = 0):
+        self.site = site
+        self.spaces = int(spaces)
+        self.kind = int(kind)
+        self.size_bytes = size_bytes
+        self.offset_bytes = offset_bytes
+
+
+class MemoryPort:
+    """In each call, `threads` and `addresses` (of `uint64`) are contiguous and equally long."""
+
+    def __init__(self, memory: GlobalMemory, sites: Sequence[Site], grid: Grid, shared_bytes: int):
+        self._memory = memory
+        self._call = memory.checker.call
+        self._sites = sites
+        self._grid = grid
+        self._shared_bytes = shared_bytes
+
+    def load(self, access: Access, threads: Array, addresses: Array, slot: int = 0) -> Array:
+        """The bytes read, in a row for each address."""
+        data = np.empty((len(threads), access.size_bytes), np.uint8)
+        self._move(access, threads, addresses, slot, data.ctypes.data)
+        return data
+
+    def store(self, access: Access, threads: Array, addresses: Array, data: Array, slot: int = 0) -> None:
+        assert data.flags.c_contiguous and data.nbytes == len(threads) * access.size_bytes
+        self._move(access, threads, addresses, slot, data.ctypes.data)
+
+    def touch(self, access: Access, threads: Array, addresses: Array) -> None:
+        """Checks an access and moves nothing."""
+        self._move(access, threads, addresses, 0, 0)
+
+    def atomic(
+        self, access: Access, operation: Atomic, threads: Array, addresses: Array, values: Array, swaps: Array
+    ) -> Array:
+        """What each lane found in memory. Values go in and come out as unsigned integers."""
+        old, swaps = values.astype(np.uint64), swaps.astype(np.uint64)
+        self._run("sim_atomic", access, threads, addresses, operation, old.ctypes.data, swaps.ctypes.data)
+        return old.astype(values.dtype)
+
+    def _move(self, access: Access, threads: Array, addresses: Array, slot: int, data: int) -> None:
+        self._run("sim_access", access, threads, addresses, slot, data)
+
+    def _run(self, function: str, access: Access, threads: Array, addresses: Array, *rest: int) -> None:
+        assert len(threads) == len(addresses) and addresses.itemsize == threads.itemsize == 8
+        lanes = len(threads), threads.ctypes.data, addresses.ctypes.data
+        how = access.offset_bytes, access.size_bytes, access.spaces, access.kind, access.site
+        if verdict := self._call(function, *lanes, *how, *rest):
+            raise self._fault(Verdict(verdict), access)
+
+    def _fault(self, verdict: Verdict, access: Access) -> Fault:
+        report = self._memory.checker.report
+        space = space_of(report.address)
+        memory = f"{(space.name or '').lower()} memory"
+        this = f"{_verb(access.kind)} of {access.size_bytes} byte{'s' * (access.size_bytes > 1)}"
+        where = f"it is at {self._describe(report.address)}"
+        if verdict is Verdict.OUT_OF_BOUNDS:
+            problem = "out of bounds" if space & access.spaces else f"given an address in {memory}, the wrong space"
+            return Fault(f"{this} is {problem}", where, thread=report.thread)
+        if verdict is Verdict.MISALIGNED:
+            return Fault(f"{this} is misaligned", where, thread=report.thread)
+        if verdict is Verdict.NEVER_WRITTEN:
+            return Fault(f"{this} finds {memory} that was never written", where, thread=report.thread)
+        earlier = _verb(report.other_kind)
+        other = self._grid.name(32 * report.other_warp + report.other_lane)
+        notes = [where, f"the earlier access is {self._sites[report.other_site]}, by {other}"]
+        if verdict is Verdict.RACE:
+            message = f"race in {memory}: nothing orders this {this} after another thread's {earlier}"
+        elif verdict is Verdict.NOT_WAITED:
+            message = f"{this} in {memory} comes before the wait for an asynchronous {earlier} of it"
+            notes.append(f"that {earlier} lasts until {_WAITS[report.other_kind & 0x70]}")
+        else:
+            message = f"missing proxy fence: this asynchronous {this} in {memory} follows an ordinary write"
+            notes.append("`fence.proxy.async` must come between the two")
+        return Fault(message, *notes, thread=report.thread)
+
+    def _describe(self, address: int) -> str:
+        space = space_of(address)
+        if space is Space.SHARED:
+            offset = address - SHARED_WINDOW - SHARED_START
+            return f"byte {offset} of the block's {self._shared_bytes} bytes of shared memory"
+        if space is Space.LOCAL:
+            return f"byte {address - LOCAL_WINDOW} of the thread's local memory"
+        if space is Space.PARAM:
+            return f"byte {address - PARAM_WINDOW} of the kernel's parameters"
+        return self._memory.describe(address)
+
+
+def _verb(kind: int) -> str:
+    return ("atomic update" if kind & Kind.READ else "write") if kind & Kind.WRITE else "read"

@@ -1,0 +1,82 @@
+"""The blocks of a launch that are running now."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+
+import numpy as np
+
+from texpr_mlir.sim.faults import Fault, Site
+from texpr_mlir.sim.machine.access import MemoryPort
+from texpr_mlir.sim.machine.accumulators import Accumulators
+from texpr_mlir.sim.machine.barriers import Barriers
+from texpr_mlir.sim.machine.grid import Grid
+from texpr_mlir.sim.machine.lanes import Lanes
+from texpr_mlir.sim.machine.mbarriers import Mbarriers
+from texpr_mlir.sim.machine.memory import GlobalMemory
+from texpr_mlir.sim.machine.ordering import Ordering
+from texpr_mlir.sim.machine.registers import Registers
+from texpr_mlir.sim.ptx.program import Program
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What all the batches of a launch share. `symbols` holds the addresses of the module's variables."""
+
+    program: Program
+    sites: Sequence[Site]
+    accumulator_count: int
+    grid: Grid
+    parameters: bytes
+    symbols: Mapping[str, int]
+    memory: GlobalMemory
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.program.static_shared_bytes + self.grid.dynamic_shared_bytes
+
+
+class Batch:
+    """A thread is numbered `block * grid.block_lanes + thread in block`, with blocks counted from `first_block`."""
+
+    def __init__(self, launch: Launch, first_block: int, blocks: int):
+        grid, checker = launch.grid, launch.memory.checker
+        checker.call("sim_begin_batch", first_block, blocks, launch.shared_bytes, launch.program.local_bytes)
+        self.launch = launch
+        self.first_block = first_block
+        self.blocks = blocks
+        threads = np.arange(blocks * grid.block_lanes)
+        self.known_lanes: dict[bytes, Lanes] = {}
+        self.everyone = Lanes(threads[threads % grid.block_lanes < prod(grid.threads)], self.known_lanes)
+        self.live = self.everyone.present.copy()  # For each warp, the mask of the lanes that have not exited.
+        self.registers = Registers(launch.program.register_types, len(threads), self.everyone.count)
+        self.memory = MemoryPort(launch.memory, launch.sites, grid, launch.shared_bytes)
+        self.ordering = Ordering(checker)
+        self.mbarriers = Mbarriers(grid.block_lanes, self.ordering)
+        # For a thread whose last bulk store may still read shared memory: its site, and the groups committed since.
+        self.bulk_stores: dict[int, tuple[Site, int]] = {}
+        self.register_limits: dict[int, int] = {}  # For each warp that has run `setmaxnreg`.
+        self.carry = np.zeros(len(threads), bool)
+
+    @cached_property
+    def barriers(self) -> Barriers:
+        return Barriers(self.blocks, self.launch.grid.block_warps, self.live, self.ordering)
+
+    @cached_property
+    def accumulators(self) -> Accumulators:
+        return Accumulators(len(self.live), self.launch.accumulator_count, self.launch.sites)
+
+    def exit(self, lanes: Lanes) -> None:
+        self.live[lanes.warps] &= ~lanes.present
+        self.registers.live_threads -= lanes.count
+
+    def check_nothing_in_flight(self) -> None:
+        self.mbarriers.check_nothing_in_flight()
+        for thread, (site, _) in self.bulk_stores.items():
+            message = "the block exits with no wait for this asynchronous copy out of its shared memory"
+            note = "it lasts until `cp.async.bulk.commit_group` and `cp.async.bulk.wait_group`"
+            raise Fault(message, note, thread=thread, site=site)
+
+    def thread_name(self, thread: int) -> str:
+        return self.launch.grid.name(self.first_block * self.launch.grid.block_lanes + thread)

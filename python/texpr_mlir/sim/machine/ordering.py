@@ -1,0 +1,61 @@
+"""Tells the checker what orders one thread after another."""
+
+from enum import IntEnum
+
+import numpy as np
+
+from texpr_mlir.sim.machine.checker import Checker, Queue
+from texpr_mlir.sim.machine.lanes import Lanes
+from texpr_mlir.sim.ptx.types import Array
+
+
+class Channel(IntEnum):
+    """What a clock belongs to. A key is one of these plus a number that tells the block and the object."""
+
+    BARRIER = 1 << 56
+    WARP = 2 << 56
+    MBARRIER_ARRIVALS = 3 << 56
+    MBARRIER_PHASE = 4 << 56
+
+
+class Ordering:
+    """`threads` and `keys` are contiguous arrays of `int64`, with a key for each thread."""
+
+    def __init__(self, checker: Checker):
+        self._call = checker.call
+        self.releases = 0
+
+    def release(self, threads: Array, keys: Array) -> None:
+        self.releases += 1
+        self._call("sim_release", len(threads), threads.ctypes.data, keys.ctypes.data)
+
+    def acquire(self, threads: Array, keys: Array) -> None:
+        self._call("sim_acquire", len(threads), threads.ctypes.data, keys.ctypes.data)
+
+    def forget(self, keys: Array) -> None:
+        self._call("sim_forget", len(keys), keys.ctypes.data)
+
+    def meet_in_warps(self, lanes: Lanes, members: Array) -> None:
+        """Orders the lanes of each warp that give the same mask of `members`."""
+        keys = int(Channel.WARP) + (lanes.threads >> 5 << 32) + members.astype(np.int64)
+        self.release(lanes.threads, keys)
+        self.acquire(lanes.threads, keys)
+        self.forget(keys)
+
+    def complete_phase(self, block: int, slot: int, number: int) -> None:
+        self.releases += 1
+        self._call(
+            "sim_complete_phase", block, slot, Channel.MBARRIER_ARRIVALS + number, Channel.MBARRIER_PHASE + number
+        )
+
+    def fence(self, lanes: Lanes) -> None:
+        self._call("sim_fence", lanes.count, lanes.pointer)
+
+    def proxy_fence(self, lanes: Lanes) -> None:
+        self._call("sim_proxy_fence", lanes.count, lanes.pointer)
+
+    def commit_group(self, lanes: Lanes, queue: Queue) -> None:
+        self._call("sim_commit_group", lanes.count, lanes.pointer, queue)
+
+    def wait_group(self, lanes: Lanes, queue: Queue, left_pending: int) -> None:
+        self._call("sim_wait_group", lanes.count, lanes.pointer, queue, left_pending)
