@@ -1,0 +1,1 @@
+"""From lowered code to a bundle: cubins, the C stub, its headers and the manifest."""

@@ -1,0 +1,1 @@
+"""Load and call a bundle. No MLIR."""

@@ -1,0 +1,82 @@
+"""Put the bundle of one entry point together, in memory."""
+
+import hashlib
+import json
+import re
+from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from typing import Any
+
+from texpr_mlir.bundle import spelling
+from texpr_mlir.bundle.interface import signature_of
+from texpr_mlir.bundle.ptxas import Assembler, Cubin
+from texpr_mlir.dialect.places import error_at
+from texpr_mlir.dialect.signature import entry_points
+from texpr_mlir.manifest import FORMAT_VERSION, Bundle, Signature
+from texpr_mlir.pipelines.results import Lowered
+from texpr_mlir.targets.architectures import ARCHITECTURES
+
+
+def assemble_bundle(lowered: Sequence[Lowered], *, ptxas: str | None = None, siblings: Collection[str] = ()) -> Bundle:
+    """`lowered` has an item for each architecture. `siblings` names the other entry points of the source file."""
+    lowered = sorted(lowered, key=lambda item: ARCHITECTURES[item.arch].capability)
+    hosts = {item.arch: entry_points(item.host)[0] for item in lowered}
+    function = hosts[lowered[0].arch]
+    signature = signature_of(function)
+    # In MLIR a name may be any string, and these become the names of files.
+    for name in (signature.name, *(output.name for output in signature.outputs)):
+        if not re.fullmatch(r"[^\x00-\x2f:-@\[-^`{-\x7f]+", name):
+            raise error_at(function, f"the name {name!r} must be made of letters, digits and underscores")
+
+    assembler = Assembler(ptxas)
+    with ThreadPoolExecutor() as pool:
+        jobs = {item.arch: pool.submit(assembler.assemble, item.ptx, item.arch) for item in lowered}
+        from texpr_mlir.bundle.sources import render_sources  # Jinja loads while ptxas runs.
+
+        toolkit_major = assembler.toolkit_major()
+        cubins = {arch: job.result() for arch, job in jobs.items()}
+
+    files = render_sources(hosts, {arch: cubin.data for arch, cubin in cubins.items()}, toolkit_major, siblings)
+    files |= {f"{signature.name}.{item.arch}.ptx": item.ptx.encode() for item in lowered}
+    manifest = _manifest(signature, lowered, cubins, toolkit_major)
+    files[f"{signature.name}.json"] = (json.dumps(manifest, indent=2) + "\n").encode()
+    return Bundle(signature.name, files)
+
+
+def _manifest(
+    signature: Signature, lowered: Sequence[Lowered], cubins: Mapping[str, Cubin], toolkit_major: int
+) -> dict[str, Any]:
+    return {
+        "format_version": FORMAT_VERSION,
+        "name": signature.name,
+        "symbol": spelling.identifier(signature.name),
+        "signature": {
+            "text": str(signature),
+            "sizes": signature.sizes,
+            "parameters": [asdict(parameter) for parameter in signature.parameters],
+            "results": [asdict(result) for result in signature.results],
+        },
+        "conditions": signature.conditions,
+        "cuda_major": toolkit_major,
+        "images": [
+            {
+                "arch": arch,
+                "ptx": f"{signature.name}.{arch}.ptx",
+                "cubin_sha256": hashlib.sha256(cubin.data).hexdigest(),
+            }
+            for arch, cubin in cubins.items()
+        ],
+        "kernels": [
+            {
+                "name": kernel.name,
+                "arch": item.arch,
+                "guard": kernel.guard,
+                "threads": kernel.threads,
+                "shared_bytes": kernel.shared_bytes,
+                **asdict(cubins[item.arch].resources[kernel.name]),
+            }
+            for item in lowered
+            for kernel in item.kernels
+        ],
+    }

@@ -1,0 +1,89 @@
+"""Assemble PTX with NVIDIA's `ptxas`, and read its report. No MLIR."""
+
+import re
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+from texpr_mlir.errors import CompileError, Diagnostic
+
+_TOOLKIT_PACKAGE = "nvidia-cuda-nvcc"
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What one kernel uses, for each thread."""
+
+    registers: int
+    stack_bytes: int
+    spill_store_bytes: int
+    spill_load_bytes: int
+    warnings: tuple[str, ...]  # Such as that its `wgmma` instructions were serialised.
+
+
+@dataclass(frozen=True)
+class Cubin:
+    data: bytes
+    resources: Mapping[str, Resources]
+
+
+def toolkit_path(relative: str) -> Path:
+    """A file of the CUDA toolkit that NVIDIA's wheels install, such as `include/cuda.h`."""
+    return Path(str(metadata.distribution(_TOOLKIT_PACKAGE).locate_file(f"nvidia/cu13/{relative}")))
+
+
+class Assembler:
+    def __init__(self, command: str | None = None):
+        command = command or str(toolkit_path("bin/ptxas"))
+        self._command = str(Path(command).absolute()) if "/" in command else command
+
+    def toolkit_major(self) -> int:
+        """A driver loads the cubins if it supports this major release of CUDA."""
+        release = re.search(r"release (\d+)\.", self._run(["--version"]).stdout)
+        if release is None:
+            raise CompileError(Diagnostic(f"`{self._command} --version` names no release of CUDA; is it ptxas?"))
+        return int(release[1])
+
+    def assemble(self, ptx: str, arch: str) -> Cubin:
+        with tempfile.TemporaryDirectory(prefix="texpr-") as scratch:
+            Path(scratch, "kernels.ptx").write_bytes(ptx.encode())
+            done = self._run(["--verbose", f"--gpu-name={arch}", "kernels.ptx", "-o", "kernels.cubin"], scratch)
+            report = done.stdout + done.stderr
+            if done.returncode or not Path(scratch, "kernels.cubin").is_file():
+                notes = [line for line in report.splitlines() if not line.startswith("ptxas info")]
+                raise CompileError(Diagnostic(f"ptxas refused the code for {arch}", notes=tuple(notes[:10])))
+            return Cubin(Path(scratch, "kernels.cubin").read_bytes(), parse_report(report))
+
+    def _run(self, words: list[str], folder: str | None = None) -> subprocess.CompletedProcess[str]:
+        try:
+            return subprocess.run([self._command, *words], cwd=folder, capture_output=True, text=True, errors="replace")
+        except OSError as error:
+            raise CompileError(Diagnostic(f"cannot run {self._command}: {error.strerror}")) from None
+
+
+def parse_report(report: str) -> dict[str, Resources]:
+    def number(pattern: str, text: str) -> int:
+        return int(found[1]) if (found := re.search(pattern, text)) else 0
+
+    # Warnings come before the sections of the kernels, and name their kernel in quotes, if at all.
+    warnings = [
+        line.split(":", 1)[-1].strip()
+        for line in report.splitlines()
+        if re.search(r"warning *:|Performance Loss", line)
+    ]
+    _, *parts = re.split(r"Compiling entry function '([^']+)'", report)
+    names, sections = parts[::2], parts[1::2]
+    general = [warning for warning in warnings if not any(f"'{name}'" in warning for name in names)]
+    return {
+        name: Resources(
+            registers=number(r"Used (\d+) registers", section),
+            stack_bytes=number(r"(\d+) bytes stack frame", section),
+            spill_store_bytes=number(r"(\d+) bytes spill stores", section),
+            spill_load_bytes=number(r"(\d+) bytes spill loads", section),
+            warnings=tuple(dict.fromkeys(w for w in warnings if f"'{name}'" in w or w in general)),
+        )
+        for name, section in zip(names, sections, strict=True)
+    }

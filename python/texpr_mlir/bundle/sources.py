@@ -1,0 +1,158 @@
+"""Fill the templates of `NAME.h`, `NAME.hpp` and `NAME.c`."""
+
+import struct
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path, PurePath
+
+import jinja2
+from mlir.dialects import func
+
+from texpr_mlir.bundle import spelling
+from texpr_mlir.bundle.host import HostCode, print_conditions, print_host_code, print_shapes
+from texpr_mlir.bundle.interface import cite, parameters_of, signature_of, sizes_of
+from texpr_mlir.dialect.signature import Origin, argument_at
+from texpr_mlir.manifest import Parameter, Passing, Signature
+from texpr_mlir.targets.architectures import ARCHITECTURES
+
+_HERE = Path(__file__).parent
+_FIXED_PARTS = ("arithmetic.c", "driver.c", "stub.c")  # Each uses those before it.
+
+
+@dataclass(frozen=True)
+class _Target:
+    """An architecture that the stub knows of. Without `code`, it can only tell the user to build for it."""
+
+    arch: str
+    code: HostCode | None = None
+    cubin: bytes = b""
+    fault_file: str = "NULL"
+
+    @property
+    def capability(self) -> int:
+        return ARCHITECTURES[self.arch].capability
+
+    @property
+    def runs_on_later_minors(self) -> bool:
+        return not self.arch.endswith("a")  # PTX ISA, ".target": the suffix ties the code to one architecture.
+
+
+def render_sources(
+    hosts: Mapping[str, func.FuncOp], cubins: Mapping[str, bytes], toolkit_major: int, siblings: Collection[str]
+) -> dict[str, bytes]:
+    """`hosts` and `cubins` go by architecture. `siblings` names the other entry points of the source file."""
+    function = next(iter(hosts.values()))
+    signature = signature_of(function)
+    name = signature.name
+    archs = sorted(ARCHITECTURES, key=lambda arch: ARCHITECTURES[arch].capability)
+    values = {
+        "signature": signature,
+        "symbol": spelling.identifier(name),
+        "namespace": spelling.namespace(name),
+        "typed_function": spelling.typed_function(name, siblings),
+        "typed": _typed_arguments(signature),
+        "arrays": _arrays(signature),
+        "place": cite(function.location, function),
+        "driver_version": toolkit_major * 1000,
+        "argument_rows": _argument_rows(function, signature),
+        "size_rows": _size_rows(function),
+        "extent_texts": [
+            "" if entry.isdecimal() else entry for entry in _entries((*signature.parameters, *signature.results))
+        ],
+        "shapes_code": print_shapes(function),
+        "conditions_code": print_conditions(function),
+        "targets": [_target(arch, hosts[arch], cubins[arch]) if arch in hosts else _Target(arch) for arch in archs],
+        "fixed_parts": [(_HERE / "c" / part).read_text().rstrip() for part in _FIXED_PARTS],
+    }
+    templates = {f"{name}.h": "header.h.j2", f"{name}.hpp": "header.hpp.j2", f"{name}.c": "stub.c.j2"}
+    return {file: _environment().get_template(template).render(values).encode() for file, template in templates.items()}
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_HERE / "templates"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters.update(
+        comment=lambda value: spelling.comment(str(value)), string_literal=spelling.string, words=_words
+    )
+    return environment
+
+
+def _words(data: bytes, per_line: int = 6) -> str:
+    count = len(data) // 8 + 1
+    words = [f"{word:#x}," if word else "0," for word in struct.unpack(f"<{count}Q", data.ljust(count * 8, b"\0"))]
+    return "\n".join("".join(words[start : start + per_line]) for start in range(0, count, per_line))
+
+
+def _target(arch: str, function: func.FuncOp, cubin: bytes) -> _Target:
+    code = print_host_code(function)
+    if "texpr.faults" not in function.attributes or not code.shared_bytes:
+        return _Target(arch, code, cubin)
+    return _Target(arch, code, cubin, spelling.string(PurePath(function.attributes["texpr.file"].value).name))
+
+
+def _entries(parameters: Collection[Parameter]) -> list[str]:
+    return [str(entry) for p in parameters for entry in ([p.name] if p.passing is Passing.SIZE else p.shape)]
+
+
+def _arrays(signature: Signature) -> dict[str, list[str]]:
+    """What each array of the C interface holds."""
+    return {
+        "sizes": list(signature.sizes),
+        "shapes": _entries(signature.parameters),
+        "out_shapes": _entries(signature.results),
+        "in": [("" if parameter.is_tensor else "&") + parameter.name for parameter in signature.inputs],
+        "out": [parameter.name for parameter in signature.outputs],
+    }
+
+
+def _typed_arguments(signature: Signature) -> dict[str, list[str]]:
+    """The prefixes keep every name clear of keywords, macros and the wrapper's own variables."""
+
+    def name_of(parameter: Parameter) -> str:
+        prefix = "in" if parameter.passing is Passing.SCALAR else parameter.passing
+        return f"{prefix}_{spelling.identifier(parameter.name)}"
+
+    def declare(parameter: Parameter) -> str:
+        if not parameter.is_tensor:
+            return f"{spelling.scalar_type(parameter.dtype)} {name_of(parameter)}"
+        qualifier = "const " if parameter.passing is Passing.IN else ""
+        return f"{qualifier}{spelling.element_type(parameter.dtype)} *{name_of(parameter)}"
+
+    sizes = [f"dim_{spelling.identifier(size)}" for size in signature.sizes]
+    others = [p for p in (*signature.parameters, *signature.results) if p.passing is not Passing.SIZE]
+    return {
+        "declarations": [*(f"int64_t {size}" for size in sizes), *map(declare, others)],
+        "sizes": sizes,
+        "inputs": [("(void *)" if p.is_tensor else "&") + name_of(p) for p in signature.inputs],
+        "outputs": [name_of(parameter) for parameter in signature.outputs],
+    }
+
+
+def _argument_rows(function: func.FuncOp, signature: Signature) -> list[list[str | int]]:
+    """The fields of each `Argument`."""
+    slots = {p.name: slot for group in (signature.inputs, signature.outputs) for slot, p in enumerate(group)}
+    rows: list[list[str | int]] = []
+    first = 0
+    for parameter, value in parameters_of(function):
+        texts = map(spelling.string, (parameter.name, cite(value.location, function)))
+        passing, entries = f"PASS_{parameter.passing.name}", parameter.shape_entries
+        rows.append([*texts, passing, parameter.dtype.size_bytes, first, entries, slots.get(parameter.name, 0)])
+        first += entries
+    return rows
+
+
+def _size_rows(function: func.FuncOp) -> list[list[str | int]]:
+    """The fields of each `Size`."""
+    row_of = {value.arg_number: row for row, (_, value) in enumerate(parameters_of(function))}
+    rows: list[list[str | int]] = []
+    for value in sizes_of(function):
+        argument = argument_at(function, value.arg_number)
+        origin = argument.origin or Origin(value.arg_number, 0)
+        rows.append([spelling.string(argument.name), row_of[origin.argument], origin.dimension, origin.offset])
+    return rows

@@ -1,0 +1,39 @@
+"""The `texpr` command. Each subcommand is the function `execute` of its own module, imported only when it runs."""
+
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from texpr_mlir.cli.flags import UsageError, parse_command_line
+from texpr_mlir.errors import CompileError, LaunchError
+
+FAULT, WRONG_CALL = 1, 2
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    try:
+        flags = parse_command_line(list(sys.argv[1:] if words is None else words))
+        status = importlib.import_module(f"texpr_mlir.cli.{flags.command}").execute(flags)
+        sys.stdout.flush()
+        return status
+    except (CompileError, LaunchError) as error:
+        return _fail(str(error), FAULT)
+    except MemoryError:
+        return _fail("error: out of memory", FAULT)
+    except UsageError as error:
+        return _fail(f"error: {error}", WRONG_CALL)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or Python would try to flush it at exit.
+        return 128 + signal.SIGPIPE
+    except OSError as error:
+        where = "" if error.filename is None else f"{error.filename}: "
+        return _fail(f"error: {where}{error.strerror or error}", WRONG_CALL)
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+
+
+def _fail(message: str, status: int) -> int:
+    print(message, file=sys.stderr)
+    return status

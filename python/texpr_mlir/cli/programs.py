@@ -1,0 +1,60 @@
+"""Compile the program that a command line names."""
+
+from __future__ import annotations
+
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
+
+from texpr_mlir.cli.flags import UsageError
+from texpr_mlir.dtypes import DType
+from texpr_mlir.source import read_source
+
+if TYPE_CHECKING:
+    from texpr_mlir.compilation import Compilation
+    from texpr_mlir.runtime.program import Program
+
+_Value = TypeVar("_Value")
+
+
+def by_name(flag: str, pairs: Sequence[tuple[str, _Value]]) -> dict[str, _Value]:
+    values: dict[str, _Value] = {}
+    for name, value in pairs:
+        if name in values:
+            raise UsageError(f"{flag} gives `{name}` twice")
+        values[name] = value
+    return values
+
+
+def check_file(flags: Namespace) -> Compilation:
+    """Parse and check the file, and print its warnings."""
+    source = read_source(flags.file)
+    if source.is_mlir and (flags.defines or flags.dtype):
+        raise UsageError("-D and --dtype do not apply to an MLIR module, whose constants and types are already chosen")
+    from texpr_mlir.compilation import Compilation, parse_module  # After the checks that need no MLIR, which is slow.
+
+    module = parse_module(source, flags.fn, dict(flags.defines), flags.dtype and DType(flags.dtype))
+    compilation = Compilation(module, source, flags.fn)
+    for warning in compilation.warnings:
+        print(warning, file=sys.stderr)
+    return compilation
+
+
+def only_entry_point(compilation: Compilation, flags: Namespace) -> str:
+    if len(compilation.names) > 1:
+        choices = ", ".join(compilation.names)
+        raise UsageError(f"{flags.file} has several entry points\nhelp: choose one with --fn: {choices}")
+    return compilation.names[0]
+
+
+def build_program(compilation: Compilation, flags: Namespace, arch: str | None) -> Program:
+    """Build for `--arch` or else for `arch` alone, which is all that one run needs."""
+    from texpr_mlir.runtime.program import Program
+
+    name = only_entry_point(compilation, flags)
+    # A module may have been scheduled for some architectures already.
+    archs = flags.arch or (None if arch is None or flags.file.suffix == ".mlir" else [arch])
+    bundle = compilation.bundle(compilation.lower(name, archs), flags.ptxas)
+    return Program(bundle, compilation.source, partial(compilation.run_reference, name))

@@ -1,0 +1,93 @@
+"""`texpr run`."""
+
+import io
+import json
+from argparse import Namespace
+
+import numpy as np
+
+from texpr_mlir.cli.flags import UsageError
+from texpr_mlir.cli.inputs import Inputs, read_inputs
+from texpr_mlir.cli.programs import build_program, check_file, only_entry_point
+from texpr_mlir.compilation import Compilation
+from texpr_mlir.errors import LaunchError
+from texpr_mlir.folders import write_files
+from texpr_mlir.manifest import Signature
+from texpr_mlir.runtime.gpu import Gpu
+from texpr_mlir.runtime.program import default_backend
+from texpr_mlir.runtime.trial import compare
+from texpr_mlir.runtime.values import Arrays, portable, shapes_of
+from texpr_mlir.source import quoting
+
+_SIMULATED = "sm_90a"
+
+
+def execute(flags: Namespace) -> int:
+    backend = flags.on or ("sim" if flags.stats else default_backend())
+    if flags.stats and backend != "sim":
+        raise UsageError("--stats counts what the simulator does\nhelp: use --on sim")
+    if flags.out_dir and flags.out_dir.exists() and not flags.out_dir.is_dir():
+        raise UsageError(f"--out-dir names a folder, but {flags.out_dir} is a file")
+    compilation = check_file(flags)
+    signature = compilation.signature(only_entry_point(compilation, flags))
+    inputs = read_inputs(signature, flags)
+    run = {"gpu": _on_gpu, "sim": _on_simulator, "ref": _on_reference}[backend]
+    with quoting(compilation.source):
+        where, arguments, outputs = run(compilation, inputs, flags)
+    if flags.out_dir:
+        write_files(flags.out_dir, {f"{name}.npy": _npy(array) for name, array in outputs.items()})
+    compared = inputs.is_random and backend != "ref"
+    expected = compilation.run_reference(signature.name, arguments) if compared else None
+    print(f"{signature.name} ran on {where}")
+    _print_outputs(signature, outputs, expected)
+    return 0
+
+
+def _on_gpu(compilation: Compilation, inputs: Inputs, flags: Namespace) -> tuple[str, Arrays, Arrays]:
+    with Gpu() as gpu:
+        program = build_program(compilation, flags, gpu.arch)
+        arguments = inputs.arguments_for(program)
+        return f"the GPU ({gpu.description})", arguments, program.run(arguments, on=gpu)
+
+
+def _on_simulator(compilation: Compilation, inputs: Inputs, flags: Namespace) -> tuple[str, Arrays, Arrays]:
+    from texpr_mlir.sim import Simulator
+
+    program = build_program(compilation, flags, _SIMULATED)
+    arguments = inputs.arguments_for(program)
+    with Simulator(arch=program.bundle.archs[-1]) as simulator:
+        outputs = program.run(arguments, on=simulator)
+        if flags.stats:
+            workspace_bytes = program.library.workspace_bytes(shapes_of(program.signature, arguments))
+            text = json.dumps({"workspace_bytes": workspace_bytes, **simulator.stats}, indent=2) + "\n"
+            flags.stats.parent.mkdir(parents=True, exist_ok=True)
+            flags.stats.write_text(text)
+        return simulator.description, arguments, outputs
+
+
+def _on_reference(compilation: Compilation, inputs: Inputs, flags: Namespace) -> tuple[str, Arrays, Arrays]:
+    # It is the stub that turns sizes into shapes, so random inputs need a build even here.
+    arguments = (
+        inputs.arguments_for(build_program(compilation, flags, _SIMULATED)) if inputs.is_random else inputs.given
+    )
+    return "the reference", arguments, compilation.run_reference(compilation.names[0], arguments)
+
+
+def _print_outputs(signature: Signature, outputs: Arrays, expected: Arrays | None) -> None:
+    wrong = []
+    for output in signature.outputs:
+        array = outputs[output.name]
+        line = f"{output.name}: {output.dtype}{list(array.shape)}"
+        if expected is not None:
+            difference = compare(signature, array, expected[output.name])
+            line += f", against the reference: {difference.text}"
+            wrong += [] if difference.is_rounding else [output.name]
+        print(line)
+    if wrong:
+        raise LaunchError(f"error: `{wrong[0]}` differs from the reference by far more than rounding")
+
+
+def _npy(array: np.ndarray) -> bytes:
+    stream = io.BytesIO()
+    np.save(stream, portable(array), allow_pickle=False)
+    return stream.getvalue()

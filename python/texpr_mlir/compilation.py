@@ -1,0 +1,79 @@
+"""Take a source or a module through the front end and the pipelines to bundles. The API and the commands share it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from mlir import ir
+from mlir.dialects import func
+
+from texpr_mlir.bundle.interface import signature_of
+from texpr_mlir.dtypes import DType
+from texpr_mlir.errors import CompileError, Diagnostic
+from texpr_mlir.manifest import Bundle, Signature
+from texpr_mlir.pipelines import compile as pipelines
+from texpr_mlir.pipelines.results import Lowered
+from texpr_mlir.source import Source, quoting
+
+
+def parse_module(source: Source, fn: str | None, defines: Mapping[str, Any] | None, dtype: DType | None) -> ir.Module:
+    with quoting(source):
+        if not source.is_mlir:
+            from texpr_mlir.frontend import parse_source  # A module needs no grammar.
+
+            return parse_source(source.text, source.file, fn=fn, defines=defines, dtype=dtype)
+        refuse_settings_for_module(defines, dtype)
+        return pipelines.parse_mlir(source.text, source.file)
+
+
+def refuse_settings_for_module(defines: Mapping[str, Any] | None, dtype: DType | None) -> None:
+    if defines or dtype:
+        message = "the constants and types of an MLIR module are already chosen"
+        raise CompileError(Diagnostic(message, help="give defines and the dtype when its source is parsed"))
+
+
+class Compilation:
+    """A checked module. `names` are the entry points asked for: `fn`, or else all of them."""
+
+    def __init__(self, module: ir.Module, source: Source | None, fn: str | None):
+        self.source = source
+        with quoting(source):
+            self._checked = pipelines.check_module(module)
+        self._functions: dict[str, func.FuncOp] = {f.name.value: f for f in pipelines.functions_of(self._checked)}
+        where = source.file if source else "the module"
+        if not self._functions:
+            raise CompileError(Diagnostic(f"{where} has no entry point", help="mark a function `pub fn`"))
+        if fn is not None and fn not in self._functions:
+            choices = ", ".join(self._functions)
+            raise CompileError(Diagnostic(f"{where} has no entry point `{fn}`", help=f"choose one of {choices}"))
+        self.names = list(self._functions) if fn is None else [fn]
+
+    @property
+    def warnings(self) -> list[str]:
+        sources = {self.source.file: self.source.text} if self.source else {}
+        return [warning.render(sources) for warning in self._checked.warnings]
+
+    def signature(self, name: str) -> Signature:
+        return signature_of(self._functions[name])
+
+    def lower(self, name: str, archs: Sequence[str] | None, *, schedule: bool = True) -> list[Lowered]:
+        with quoting(self.source):
+            return pipelines.compile_entry_point(self._checked, name, archs, schedule=schedule)
+
+    def bundle(self, lowered: Sequence[Lowered], ptxas: str | None = None) -> Bundle:
+        from texpr_mlir.bundle.assemble import assemble_bundle  # Checking a program needs none of it.
+
+        with quoting(self.source):
+            return assemble_bundle(lowered, ptxas=ptxas, siblings=self._functions)
+
+    def eject_mlir(self, archs: Sequence[str] | None) -> str:
+        with quoting(self.source):
+            return pipelines.eject_mlir(self._checked, archs)
+
+    def run_reference(self, name: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """`arguments` have their parameters' types. They are left as they were."""
+        from texpr_mlir import reference  # Building needs no NumPy.
+
+        parameters = self.signature(name).parameters
+        copies = {p.name: arguments[p.name].copy() if p.is_tensor else arguments[p.name][()] for p in parameters}
+        with quoting(self.source):
+            return reference.run(self._functions[name], copies)

@@ -1,0 +1,115 @@
+"""A bundle as data: its files, and the signature that its manifest records. Imports neither MLIR nor NumPy."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+from typing import Any
+
+from texpr_mlir.dtypes import DType
+
+FORMAT_VERSION = 1
+
+
+class Passing(StrEnum):
+    """How a parameter or a result reaches the program."""
+
+    IN = "in"
+    MUT = "mut"
+    OUT = "out"
+    SCALAR = "scalar"
+    SIZE = "size"
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A parameter or a result. An extent is a number, or an expression of the sizes as the language spells it."""
+
+    name: str
+    passing: Passing
+    dtype: DType
+    shape: tuple[int | str, ...] = ()
+
+    @property
+    def is_tensor(self) -> bool:
+        return self.passing not in (Passing.SCALAR, Passing.SIZE)
+
+    @property
+    def shape_entries(self) -> int:
+        """How many places it takes in the stub's `shapes` or `out_shapes`."""
+        return 1 if self.passing is Passing.SIZE else len(self.shape)
+
+    def __str__(self) -> str:
+        if not self.is_tensor:
+            return f"{self.name}: {'size' if self.passing is Passing.SIZE else self.dtype}"
+        prefix = "mut " if self.passing is Passing.MUT else ""
+        return f"{prefix}{self.name}: {self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+@dataclass(frozen=True)
+class Signature:
+    """
+    >>> x, y = Parameter("x", Passing.IN, DType.F16, ("N", 3)), Parameter("y", Passing.OUT, DType.F32, ("N",))
+    >>> print(Signature("rows", ("N",), (x,), (y,)))
+    pub fn rows(x: f16[N, 3]): (y: f32[N])
+    """
+
+    name: str
+    sizes: tuple[str, ...]
+    parameters: tuple[Parameter, ...]
+    results: tuple[Parameter, ...]
+    conditions: tuple[str, ...] = ()
+
+    @property
+    def inputs(self) -> list[Parameter]:
+        """What the stub's `in` holds."""
+        return [p for p in self.parameters if p.passing in (Passing.IN, Passing.SCALAR)]
+
+    @property
+    def outputs(self) -> list[Parameter]:
+        """What the stub's `out` holds."""
+        return [*(p for p in self.parameters if p.passing is Passing.MUT), *self.results]
+
+    def __str__(self) -> str:
+        results = f": ({', '.join(map(str, self.results))})" if self.results else ""
+        return f"pub fn {self.name}({', '.join(map(str, self.parameters))}){results}"
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """The files of one entry point, by name."""
+
+    name: str
+    files: Mapping[str, bytes]
+
+    @cached_property
+    def manifest(self) -> dict[str, Any]:
+        return json.loads(self.files[f"{self.name}.json"])
+
+    @cached_property
+    def signature(self) -> Signature:
+        recorded = self.manifest["signature"]
+        parameters, results = (
+            tuple(Parameter(p["name"], Passing(p["passing"]), DType(p["dtype"]), tuple(p["shape"])) for p in group)
+            for group in (recorded["parameters"], recorded["results"])
+        )
+        return Signature(self.name, tuple(recorded["sizes"]), parameters, results, tuple(self.manifest["conditions"]))
+
+    @property
+    def symbol(self) -> str:
+        """What stands for NAME in the stub's functions: the name itself, if it is ASCII."""
+        return self.manifest["symbol"]
+
+    @property
+    def archs(self) -> list[str]:
+        """The architectures that it has code for, oldest first."""
+        return [image["arch"] for image in self.manifest["images"]]
+
+    @property
+    def library_file(self) -> str:
+        return f"lib{self.name}.so"
+
+    @property
+    def object_file(self) -> str:
+        return f"{self.name}.o"

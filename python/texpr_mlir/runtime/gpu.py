@@ -1,0 +1,113 @@
+"""A real GPU as a `Device`, through cuda-python."""
+
+import ctypes
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, Self
+
+from texpr_mlir.errors import LaunchError
+from texpr_mlir.runtime.library import Library
+from texpr_mlir.targets.architectures import ARCHITECTURES
+
+
+@cache
+def why_no_gpu() -> str | None:
+    """None if there is a GPU."""
+    try:
+        ctypes.CDLL("libcuda.so.1")  # Far quicker than learning the same by importing cuda-python.
+    except OSError:
+        return "no CUDA driver (libcuda.so.1) was found"
+    try:
+        drive("cuInit", 0)
+        return None if drive("cuDeviceGetCount") else "the CUDA driver has no device"
+    except (LaunchError, RuntimeError) as error:
+        return f"the CUDA driver did not start: {str(error).removeprefix('error: ')}"
+
+
+def bindings() -> Any:
+    from cuda.bindings import driver
+
+    return driver
+
+
+def drive(function: str, *arguments: Any) -> Any:
+    """Call the driver, and give its one result, if it has one."""
+    status, *results = getattr(bindings(), function)(*arguments)
+    if int(status):
+        raise LaunchError(f"error: {function} failed with {status.name} ({int(status)})")
+    return results[0] if results else None
+
+
+@cache
+def _default_context() -> Any:
+    """Kept for the life of the process: making a context takes a good part of a second."""
+    return drive("cuDevicePrimaryCtxRetain", drive("cuDeviceGet", 0))
+
+
+class Gpu:
+    """A context manager. It uses the thread's current context or, if there is none, the first GPU's primary one."""
+
+    def __enter__(self) -> Self:
+        if reason := why_no_gpu():
+            raise LaunchError(f"error: there is no GPU: {reason}")
+        current = drive("cuCtxGetCurrent")
+        drive("cuCtxPushCurrent", current if int(current) else _default_context())
+        self._device = drive("cuCtxGetDevice")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        bindings().cuCtxPopCurrent()
+
+    @property
+    def description(self) -> str:
+        return drive("cuDeviceGetName", 256, self._device).split(b"\0")[0].decode(errors="replace")
+
+    @property
+    def arch(self) -> str | None:
+        """The newest architecture whose code runs here, if there is one."""
+        major, minor = (self.attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
+        fitting = [
+            (each.capability, name)
+            for name, each in ARCHITECTURES.items()
+            if each.capability == major * 10 + minor
+            or (each.capability // 10 == major and each.capability % 10 < minor and not name.endswith("a"))
+        ]
+        return max(fitting)[1] if fitting else None
+
+    def attribute(self, name: str) -> int:
+        which = bindings().CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"]
+        return drive("cuDeviceGetAttribute", which, self._device)
+
+    def allocate(self, size_bytes: int) -> int:
+        size_bytes = max(size_bytes, 1)
+        address = int(drive("cuMemAlloc", size_bytes))
+        # Ones are a NaN in every float type, so an element that no kernel writes does not pass for a result.
+        drive("cuMemsetD8", address, 0xFF, size_bytes)
+        return address
+
+    def free(self, address: int) -> None:
+        bindings().cuMemFree(address)  # After a kernel has failed this fails too, and would hide that first error.
+
+    def write(self, address: int, data: bytes) -> None:
+        if data:
+            drive("cuMemcpyHtoD", address, data, len(data))
+
+    def read(self, address: int, size_bytes: int) -> bytes:
+        data = bytearray(size_bytes)
+        if size_bytes:
+            drive("cuMemcpyDtoH", data, address, size_bytes)
+        return bytes(data)
+
+    def launch(
+        self,
+        library: Path,
+        name: str,
+        shapes: Sequence[int],
+        inputs: Sequence[int | bytes],
+        outputs: Sequence[int],
+        workspace: int,
+    ) -> None:
+        stub = Library(library, name)
+        stub.launch(shapes, inputs, outputs, workspace)
+        stub.fault()

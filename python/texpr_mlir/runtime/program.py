@@ -1,0 +1,114 @@
+"""A compiled entry point, callable on NumPy arrays."""
+
+import os
+import shutil
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from texpr_mlir.device import Device
+from texpr_mlir.errors import LaunchError
+from texpr_mlir.folders import write_bundles
+from texpr_mlir.host_compiler import with_library
+from texpr_mlir.manifest import Bundle, Passing
+from texpr_mlir.runtime.gpu import Gpu, why_no_gpu
+from texpr_mlir.runtime.library import Library
+from texpr_mlir.runtime.staging import staged
+from texpr_mlir.runtime.values import Arrays, convert_arguments
+from texpr_mlir.source import Source, quoting
+
+
+def default_backend() -> str:
+    return "sim" if why_no_gpu() else "gpu"
+
+
+class Program:
+    """`on` is "gpu", "sim", "ref" or an open `Device`. Left out, it is the GPU if there is one, else the simulator."""
+
+    def __init__(
+        self, bundle: Bundle, source: Source | None = None, reference: Callable[[Arrays], Arrays] | None = None
+    ):
+        self.bundle = bundle
+        self.signature = bundle.signature
+        self._source = source
+        self._reference = reference
+        self._library: Library | None = None
+        self._lock = threading.Lock()
+
+    def __repr__(self) -> str:
+        return f"<Program {self.signature}>"
+
+    def __call__(self, /, *positional: Any, on: str | Device | None = None, **named: Any) -> Any:
+        """Gives the one result, a tuple of several, or None. A `mut` argument is updated in place."""
+        names = [parameter.name for parameter in self.signature.parameters]
+        if len(positional) > len(names):
+            problem = f"takes {len(names)} arguments, not {len(positional)}"
+            raise LaunchError(f"error: `{self.signature.name}` {problem}\nnote: {self.signature}")
+        for name in names[: len(positional)]:
+            if name in named:
+                raise LaunchError(f"error: `{name}` is given twice")
+        arguments = dict(zip(names, positional, strict=False)) | named
+        updated = [p for p in self.signature.parameters if p.passing is Passing.MUT and p.name in arguments]
+        for parameter in updated:
+            if not isinstance(array := arguments[parameter.name], np.ndarray) or not array.flags.writeable:
+                raise LaunchError(f"error: `{parameter.name}` is updated in place, so it must be a writable array")
+            if parameter.dtype.is_float and array.dtype.kind in "biu":
+                problem = f"is updated in place, and an array of {array.dtype} cannot hold its {parameter.dtype} values"
+                raise LaunchError(f"error: `{parameter.name}` {problem}")
+        outputs = self.run(arguments, on=on)
+        for parameter in updated:
+            np.copyto(arguments[parameter.name], outputs[parameter.name], casting="unsafe")
+        results = tuple(outputs[result.name] for result in self.signature.results)
+        return results[0] if len(results) == 1 else results or None
+
+    def run(self, arguments: Mapping[str, Any], *, on: str | Device | None = None, misalign: bool = False) -> Arrays:
+        """The results and the new values of `mut` parameters, by name. The arguments are left as they were.
+
+        With `misalign`, tensors have only their elements' alignment, which brings the slower variants into play.
+        """
+        arrays = convert_arguments(self.signature, arguments)
+        if on == "ref":
+            if self._reference is None:
+                raise LaunchError("error: the reference needs the program's source, which a bundle does not hold")
+            return self._reference(arrays)
+        with (
+            quoting(self._source),
+            self._open(on or default_backend()) as device,
+            staged(device, self.library, self.signature, arrays, misalign=misalign) as call,
+        ):
+            device.launch(self.library.path, self.bundle.symbol, call.shapes, call.inputs, call.outputs, call.workspace)
+            return call.fetch(device)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the bundle, with its shared library."""
+        self.bundle = with_library(self.bundle)
+        write_bundles(Path(folder), [self.bundle])
+
+    @property
+    def library(self) -> Library:
+        """The stub's own functions, for callers that have device addresses."""
+        with self._lock:
+            if self._library is None:
+                # A private copy: the loader knows a library by its path, and would not see one that was built again.
+                folder = tempfile.mkdtemp(prefix="texpr-")
+                weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+                self.save(folder)
+                self._library = Library(Path(folder, self.bundle.library_file), self.bundle.symbol)
+            return self._library
+
+    def _open(self, on: str | Device) -> AbstractContextManager[Device]:
+        if not isinstance(on, str):
+            return nullcontext(on)
+        if on == "gpu":
+            return Gpu()
+        if on == "sim":
+            from texpr_mlir.sim import Simulator  # It needs a built package, which running on a GPU does not.
+
+            return Simulator(arch=self.bundle.archs[-1])
+        raise LaunchError(f'error: `on` is "gpu", "sim" or "ref", not "{on}"')

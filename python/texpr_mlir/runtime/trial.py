@@ -1,0 +1,61 @@
+"""Try a program on random inputs: make them, and measure how far its outputs are from the reference's."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import ml_dtypes
+import numpy as np
+
+from texpr_mlir.dtypes import DType
+from texpr_mlir.errors import LaunchError
+from texpr_mlir.manifest import Passing, Signature
+from texpr_mlir.runtime.program import Program
+from texpr_mlir.runtime.staging import split_shapes
+from texpr_mlir.runtime.values import Arrays, numpy_type
+
+
+def random_arguments(program: Program, sizes: Mapping[str, int], seed: int = 0) -> Arrays:
+    """Floats are normal. Integers are small and below every size, so that they can serve as indices."""
+    signature, generator = program.signature, np.random.default_rng(seed)
+    count = sum(parameter.shape_entries for parameter in signature.parameters)
+    entries = program.library.input_shapes([sizes[name] for name in signature.sizes], count)
+    program.library.workspace_bytes(entries)  # Refuses a broken condition before any large array is made.
+    shapes = split_shapes(signature.parameters, entries)
+    arguments = {}
+    for parameter in signature.parameters:
+        shape, dtype = shapes[parameter.name], parameter.dtype
+        values: object
+        try:
+            if parameter.passing is Passing.SIZE:
+                values = shape[0]
+            elif dtype.is_float:
+                values = generator.standard_normal(shape, np.float64 if dtype is DType.F64 else np.float32)
+            else:
+                limit = 2 if dtype is DType.BOOL else min([100, *filter(None, sizes.values())])
+                values = generator.integers(0, limit, shape, np.uint8)
+            arguments[parameter.name] = np.asarray(values).astype(numpy_type(dtype))
+        except (MemoryError, ValueError):
+            raise LaunchError(f"error: `{parameter.name}`, of shape {list(shape)}, does not fit in memory") from None
+    return arguments
+
+
+@dataclass(frozen=True)
+class Difference:
+    text: str
+    is_rounding: bool
+
+
+def compare(signature: Signature, got: np.ndarray, expected: np.ndarray) -> Difference:
+    """Errs towards calling a difference rounding: it knows nothing of how well the program is conditioned."""
+    floats = [p.dtype for p in (*signature.parameters, *signature.results) if p.dtype.is_float]
+    if got.dtype.kind in "biu":
+        # Rounding can tip a comparison of floats, and so change an integer here and there.
+        wrong = int(np.count_nonzero(got != expected))
+        return Difference(f"{wrong} of {got.size} elements differ", wrong <= (got.size // 100 if floats else 0))
+    with np.errstate(all="ignore"):
+        got, expected = got.astype(np.float64), expected.astype(np.float64)
+        same = (got == expected) | (np.isnan(got) & np.isnan(expected))
+        error = float(np.where(same, 0, np.abs(got - expected)).max(initial=0))
+    scale = float(np.abs(expected[np.isfinite(expected)]).max(initial=0)) or 1
+    allowed = max(1e-3, *(4 * float(ml_dtypes.finfo(numpy_type(dtype)).eps) for dtype in floats))
+    return Difference(f"max error {error:.3g}, {error / scale:.3g} of the largest value", error <= allowed * scale)

@@ -1,0 +1,93 @@
+"""Convert a call's arguments to their parameters' types."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from texpr_mlir.dtypes import DType
+from texpr_mlir.errors import LaunchError
+from texpr_mlir.manifest import Parameter, Passing, Signature
+
+Arrays = dict[str, np.ndarray]
+
+
+def numpy_type(dtype: DType) -> np.dtype:
+    return np.dtype(dtype.numpy_name)
+
+
+def portable(array: np.ndarray) -> np.ndarray:
+    """The array in a type that a `.npy` file can name."""
+    return array.astype(np.float32) if _is_narrow_float(array.dtype) else array
+
+
+def convert_arguments(signature: Signature, arguments: Mapping[str, Any]) -> Arrays:
+    """Dense row-major arrays, in the parameters' order. Scalars and sizes have rank 0."""
+    names = [parameter.name for parameter in signature.parameters]
+    for name in arguments:
+        if name not in names:
+            raise LaunchError(f"error: `{signature.name}` has no parameter `{name}`\nnote: {signature}")
+    for name in names:
+        if name not in arguments:
+            raise LaunchError(f"error: `{signature.name}` needs a value for `{name}`\nnote: {signature}")
+    return {parameter.name: convert(parameter, arguments[parameter.name]) for parameter in signature.parameters}
+
+
+def shapes_of(signature: Signature, arrays: Arrays) -> list[int]:
+    """The stub's `shapes`."""
+    shapes: list[int] = []
+    for parameter in signature.parameters:
+        array = arrays[parameter.name]
+        shapes += [int(array)] if parameter.passing is Passing.SIZE else array.shape
+    return shapes
+
+
+def convert(parameter: Parameter, value: Any) -> np.ndarray:
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise _refuse(parameter, f"is not an array: {error}") from None
+    if array.ndim != len(parameter.shape):
+        wanted = f"have rank {len(parameter.shape)}" if parameter.is_tensor else "be one number"
+        raise _refuse(parameter, f"must {wanted}, but has shape {list(array.shape)}")
+    target = numpy_type(parameter.dtype)
+    if array.dtype == target:
+        return np.asarray(array, order="C")
+    array = portable(array)
+    # NumPy holds integers of more than 64 bits as objects.
+    is_huge = array.dtype == object and all(isinstance(item, int) for item in array.flat)
+    if array.dtype.kind not in "biuf" and not is_huge:
+        raise _refuse(parameter, f"must hold real numbers, not values of type {array.dtype}")
+    return _to_float(parameter, array) if parameter.dtype.is_float else _to_integer(parameter, array)
+
+
+def _to_float(parameter: Parameter, array: np.ndarray) -> np.ndarray:
+    target = numpy_type(parameter.dtype)
+    with np.errstate(all="ignore"):
+        try:
+            wide = array if array.dtype in (np.float32, np.float64) else array.astype(np.float64)
+        except OverflowError:
+            raise _refuse(parameter, f"holds an integer that does not fit in {parameter.dtype}") from None
+        if parameter.dtype.bits == 8:  # The language saturates these.
+            limit = float(ml_dtypes.finfo(target).max)
+            wide = np.clip(wide, -limit, limit)
+        return np.asarray(wide).astype(target, order="C")
+
+
+def _to_integer(parameter: Parameter, array: np.ndarray) -> np.ndarray:
+    if array.dtype.kind == "f":
+        raise _refuse(parameter, f"must hold integers, not values of type {array.dtype.name}")
+    least, greatest = parameter.dtype.limits
+    for extreme in (int(array.min()), int(array.max())) if array.size else ():
+        if not least <= extreme <= greatest:
+            raise _refuse(parameter, f"holds {extreme}, which does not fit in {parameter.dtype}")
+    return array.astype(numpy_type(parameter.dtype), order="C")
+
+
+def _is_narrow_float(dtype: np.dtype) -> bool:
+    return dtype.name.startswith(("bfloat", "float8_", "float6_", "float4_"))
+
+
+def _refuse(parameter: Parameter, problem: str) -> LaunchError:
+    return LaunchError(f"error: `{parameter.name}` {problem}\nnote: the parameter is `{parameter}`")

@@ -1,0 +1,117 @@
+/* A libcuda.so.1 that records calls and runs no kernel. Device memory is host memory. cuda.h checks its types. */
+#define _GNU_SOURCE
+#include "mock_driver.h"
+
+#include <cuda.h>
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+Mock mock = {.version = 13000, .capability = {90, 86}};
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static __thread int current = -1;
+
+void mock_use_device(int ordinal) { current = ordinal; }
+
+/* Counts the call, and carries out its effects unless it is the one to fail. */
+#define CALL(...)                                 \
+  {                                               \
+    pthread_mutex_lock(&lock);                    \
+    CUresult result = CUDA_ERROR_OUT_OF_MEMORY;   \
+    if (++mock.calls != mock.fail_at) {           \
+      result = CUDA_SUCCESS;                      \
+      __VA_ARGS__;                                \
+    }                                             \
+    pthread_mutex_unlock(&lock);                  \
+    return result;                                \
+  }
+#define REQUIRE(condition) \
+  if (!(condition)) result = CUDA_ERROR_INVALID_VALUE
+
+/* ---- What a stub calls. */
+
+CUresult cuDriverGetVersion(int *version) { return *version = mock.version, CUDA_SUCCESS; }
+CUresult cuGetErrorName(CUresult error, const char **name) {
+  return *name = error == CUDA_ERROR_OUT_OF_MEMORY ? "CUDA_ERROR_OUT_OF_MEMORY" : "ANOTHER_ERROR", CUDA_SUCCESS;
+}
+CUresult cuCtxGetDevice(CUdevice *device) CALL(*device = current; if (current < 0) result = CUDA_ERROR_INVALID_CONTEXT)
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice device) CALL(
+    *value = which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR   ? mock.capability[device] / 10
+             : which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR ? mock.capability[device] % 10
+                                                                     : 100 + device)
+CUresult cuLibraryLoadData(CUlibrary *library, const void *code, CUjit_option *a, void **b, unsigned c,
+                           CUlibraryOption *d, void **e, unsigned f)
+    CALL(mock.loads++; *library = (CUlibrary)code; REQUIRE(!memcmp(code, "\177ELF", 4) && (uintptr_t)code % 8 == 0))
+CUresult cuLibraryGetKernel(CUkernel *kernel, CUlibrary library, const char *name)
+    CALL(*kernel = (CUkernel)name; REQUIRE(library))
+CUresult cuLibraryGetGlobal(CUdeviceptr *address, size_t *bytes, CUlibrary library, const char *name)
+    CALL(*address = (uintptr_t)&mock.fault_word; REQUIRE(library && !strcmp(name, "texpr_fault")))
+CUresult cuKernelGetFunction(CUfunction *function, CUkernel kernel) CALL(mock.functions++; REQUIRE(kernel))
+CUresult cuKernelSetAttribute(CUfunction_attribute which, int value, CUkernel kernel, CUdevice device)
+    CALL(mock.opted_in[device] = value; REQUIRE(which == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES))
+CUresult cuLaunchKernel(CUfunction kernel, unsigned x, unsigned y, unsigned z, unsigned threads, unsigned ty,
+                        unsigned tz, unsigned shared_bytes, CUstream stream, void **arguments, void **extra)
+    CALL(mock.launches++; snprintf(mock.kernel, sizeof mock.kernel, "%s", (const char *)kernel); mock.blocks = x;
+         mock.threads = threads; mock.shared_bytes = shared_bytes; mock.stream = stream;
+         if (mock.on_launch) mock.on_launch(arguments);
+         REQUIRE(x && y * z * ty * tz == 1 && (int)shared_bytes <= mock.opted_in[current]))
+CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuuint32_t rank, void *base,
+                                const cuuint64_t *extents, const cuuint64_t *strides, const cuuint32_t *box,
+                                const cuuint32_t *steps, CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
+                                CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill)
+    CALL(memset(map, 0x5a, sizeof *map); memcpy(mock.map_extents, extents, sizeof mock.map_extents);
+         memcpy(mock.map_box, box, sizeof mock.map_box); mock.map_stride_bytes = strides[0]; mock.map_type = type;
+         mock.map_swizzle = swizzle;
+         REQUIRE((uintptr_t)map % 128 == 0 && (uintptr_t)base % 16 == 0 && extents[0] && extents[1] && steps[1] == 1))
+CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream stream)
+    CALL(memcpy(to, (void *)from, bytes))
+CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t count, CUstream stream) CALL(*(unsigned *)to = value)
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) CALL(*status = mock.capturing)
+CUresult cuStreamSynchronize(CUstream stream) CALL(mock.waits++; REQUIRE(!mock.capturing))
+
+/* ---- What the runtime calls besides, through cuda-python. */
+
+#define HANDLE(type) (type)(void *)&mock
+
+CUresult cuInit(unsigned flags) CALL()
+CUresult cuDeviceGetCount(int *count) CALL(*count = 2)
+CUresult cuDeviceGet(CUdevice *device, int ordinal) CALL(*device = ordinal)
+CUresult cuDeviceGetName(char *name, int length, CUdevice device) CALL(snprintf(name, length, "Mock GPU"))
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) CALL(*context = HANDLE(CUcontext))
+CUresult cuCtxGetCurrent(CUcontext *context) CALL(*context = current < 0 ? NULL : HANDLE(CUcontext))
+CUresult cuCtxPushCurrent(CUcontext context) CALL(current = 0; REQUIRE(context))
+CUresult cuCtxPopCurrent(CUcontext *context) CALL(current = -1)
+CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes)
+    CALL(mock.allocations++; REQUIRE(bytes && current >= 0 && !posix_memalign((void **)address, 256, bytes)))
+CUresult cuMemFree(CUdeviceptr address) CALL(mock.allocations--; free((void *)address))
+CUresult cuMemsetD8(CUdeviceptr to, unsigned char value, size_t count) CALL(memset((void *)to, value, count))
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t count, CUstream stream)
+    CALL(memset((void *)to, value, count))
+CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t bytes) CALL(memcpy((void *)to, from, bytes))
+CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t bytes) CALL(memcpy(to, (void *)from, bytes))
+CUresult cuStreamCreate(CUstream *stream, unsigned flags) CALL(*stream = HANDLE(CUstream))
+CUresult cuStreamDestroy(CUstream stream) CALL()
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) CALL(mock.capturing = 1)
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) CALL(mock.capturing = 0; *graph = HANDLE(CUgraph))
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *replay, CUgraph graph, unsigned long long flags)
+    CALL(*replay = HANDLE(CUgraphExec))
+CUresult cuGraphLaunch(CUgraphExec replay, CUstream stream) CALL(REQUIRE(replay))
+CUresult cuGraphDestroy(CUgraph graph) CALL()
+CUresult cuGraphExecDestroy(CUgraphExec replay) CALL()
+CUresult cuEventCreate(CUevent *event, unsigned flags) CALL(*event = HANDLE(CUevent))
+CUresult cuEventDestroy(CUevent event) CALL()
+CUresult cuEventRecord(CUevent event, CUstream stream) CALL()
+CUresult cuEventSynchronize(CUevent event) CALL()
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) CALL(*milliseconds = 0.125f)
+
+/* cuda-python finds every other function through this one, by a name without its version. */
+CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint64_t flags,
+                          CUdriverProcAddressQueryResult *found) {
+  char versioned[128];
+  void *self = dlopen("libcuda.so.1", RTLD_NOW);
+  snprintf(versioned, sizeof versioned, "%s_v2", name);
+  if (!(*function = dlsym(self, versioned))) *function = dlsym(self, name);
+  return CUDA_SUCCESS;
+}
