@@ -119,7 +119,14 @@ class Case:
 
 
 CASES = {
-    "gemm_nt": Case(gemm_nt, [(1, 8, 8), (200, 264, 136), (256, 256, 256), (300, 264, 328)]),
+    "gemm_nt": Case(
+        gemm_nt,
+        [(1, 8, 8), (200, 264, 136), (256, 256, 256), (300, 264, 328)],
+        {
+            ("wgmma.wait_group.sync.aligned", 1): "LLVM peels the first step, where only one group can be pending",
+            ("wgmma.fence.sync.aligned", 2): "after the first step, only `wgmma`s of one shape use the accumulator",
+        },
+    ),
     "gemm_mma_sync": Case(gemm_mma_sync, [(1, 8, 8), (256, 256, 256), (131, 136, 200)]),
     "softmax": Case(softmax, [(1, 8), (3, 8192), (5, 2056)]),
     "attention": Case(attention, [(1, 1), (2, 300)], mutated=False),

@@ -26,6 +26,17 @@ def native_function(name: str, argument_count: int, returns_pointer: bool = Fals
     return function
 
 
+def pointer(array: object) -> int:
+    """Where a NumPy array's data is. The caller must hold the array for as long as it uses the address.
+
+    `array.ctypes.data` costs more than a small instruction does. NumPy's C ABI puts the address after the header.
+    """
+    return _word_at(id(array) + object.__basicsize__).value
+
+
+_word_at = ctypes.c_int64.from_address
+
+
 @cache
 def _library() -> ctypes.CDLL:
     return ctypes.CDLL(str(binary("libtexpr_sim.so")))

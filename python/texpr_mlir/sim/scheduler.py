@@ -15,10 +15,27 @@ from texpr_mlir.sim.kernel import Kernel
 from texpr_mlir.sim.machine.batch import Batch
 from texpr_mlir.sim.machine.lanes import Lanes
 from texpr_mlir.sim.ptx.operands import registers_in
+from texpr_mlir.sim.ptx.program import Statement
 from texpr_mlir.sim.ptx.types import U32
 
-# A loop that spins is looked for after this many trips, and then ever more rarely.
-_FIRST_SPIN_CHECK = 16
+# A loop is checked for spinning after this many trips: again and again if it polls, else ever more rarely.
+_SPIN_CHECK_TRIPS = 32
+_POLLING = frozenset({"atom", "volatile", "relaxed", "acquire", "test_wait"})
+
+
+@dataclass(frozen=True)
+class _Loop:
+    """`results` holds every register that it may write. It `polls` if it may read what others are writing."""
+
+    results: list[int]
+    polls: bool
+
+    @staticmethod
+    def of(body: list[Statement]) -> "_Loop":
+        results = {
+            each.number for statement in body if statement.operands for each in registers_in(statement.operands[0])
+        }
+        return _Loop(sorted(results), any(_POLLING.intersection(each.site.opcode.split(".")) for each in body))
 
 
 @dataclass(frozen=True)
@@ -41,6 +58,7 @@ class Scheduler:
         self._parked: dict[int, Lanes] = {}
         self._spinning: dict[int, Lanes] = {}
         self._yielded: dict[int, Lanes] = {}
+        self._loops: dict[int, _Loop] = {}
         self._trips: dict[int, int] = {}
         self._loop_states: dict[int, _LoopState] = {}
         self._at = 0
@@ -135,20 +153,20 @@ class Scheduler:
         """Where lanes that go around a loop again belong. The state is compared on two trips in a row."""
         trips = self._trips[end] = self._trips.get(end, 0) + 1
         before = self._loop_states.pop(end, None)
-        if before is None and (trips < _FIRST_SPIN_CHECK or trips & trips - 1):
+        if before is None and trips % _SPIN_CHECK_TRIPS:
             return self._ready
-        body = self._kernel.program.statements[start : end + 1]
-        numbers = {
-            each.number for statement in body for first in statement.operands[:1] for each in registers_in(first)
-        }
-        registers = [lanes.each(self._batch.registers.read(number, lanes)).tobytes() for number in sorted(numbers)]
+        if end not in self._loops:
+            self._loops[end] = _Loop.of(self._kernel.program.statements[start : end + 1])
+        loop = self._loops[end]
+        if before is None and not loop.polls and trips & trips - 1:
+            return self._ready
+        registers = [lanes.each(self._batch.registers.read(number, lanes)).tobytes() for number in loop.results]
         state = _LoopState(lanes.threads.tobytes(), registers, self._world())
         if before is None or state == before:
             self._loop_states[end] = state
             return self._ready if before is None else self._spinning
         # The loop gets somewhere, but if it polls it may still be waiting for a thread that has not had a turn.
-        polls = any(word in statement.site.opcode for statement in body for word in _POLLING)
-        return self._yielded if polls else self._ready
+        return self._yielded if loop.polls else self._ready
 
     def _deadlock(self) -> Fault:
         steps, statements = self._kernel.steps, self._kernel.program.statements
@@ -158,9 +176,6 @@ class Scheduler:
         notes = [f"{each.count} more at {statements[place].site} {why}" for place, each, why in others]
         message = f"deadlock: {lanes.count} threads {reason}"
         return Fault(message, *notes, thread=int(lanes.threads[0]), site=statements[at].site)
-
-
-_POLLING = ("atom", "volatile", "relaxed", "acquire", "test_wait")
 
 
 def _join(groups: dict[int, Lanes], at: int, lanes: Lanes) -> None:

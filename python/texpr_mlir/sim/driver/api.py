@@ -4,10 +4,11 @@ Work runs when it is queued, so all streams are in order with each other.
 """
 
 import struct
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from texpr_mlir.sim.driver.handles import Context, Function, Graph, Handles, Library, Stream, Work
+from texpr_mlir.sim.driver.handles import Context, Event, Function, Graph, Handles, Library, Stream, Work
 from texpr_mlir.sim.driver.images import module_for
 from texpr_mlir.sim.driver.limits import device_attributes, launch_problem
 from texpr_mlir.sim.driver.status import Refusal, Status
@@ -15,12 +16,14 @@ from texpr_mlir.sim.faults import Fault
 from texpr_mlir.sim.kernel import load_kernel
 from texpr_mlir.sim.launch import Machine
 from texpr_mlir.sim.machine.grid import Grid
+from texpr_mlir.sim.machine.memory import MEMORY_BYTES
 from texpr_mlir.sim.machine.variables import allocate_variables
 from texpr_mlir.sim.tensor_map import MAP_ALIGNMENT_BYTES, TensorMap
 
 _DEFAULT_STREAMS = (0, 1, 2)  # The null stream, CU_STREAM_LEGACY and CU_STREAM_PER_THREAD.
 _MAX_DYNAMIC_SHARED_SIZE_BYTES, _PREFERRED_SHARED_MEMORY_CARVEOUT = 8, 9
 _CAPTURE_MODE_RELAXED = 2
+_ELF_ABI_VERSION = 8  # The byte of a cubin that tells its format. CUDA 13 writes version 8.
 
 
 class Driver:
@@ -102,9 +105,17 @@ class Driver:
 
     def do_release_primary(self, device: int) -> None:
         context = self._handles.get(self._primary.get(self.do_device(device), 0), Context, Status.INVALID_CONTEXT)
+        if not context.retains:
+            raise Refusal(Status.INVALID_CONTEXT)
         context.retains -= 1
         if not context.retains:
-            self.do_destroy_context(self._primary.pop(device))
+            self.do_reset_primary(device)
+
+    def do_reset_primary(self, device: int) -> None:
+        if handle := self._primary.get(self.do_device(device)):
+            context = self._handles.get(handle, Context)
+            self._free_all(context)
+            self._handles.put(handle, Context(device, retains=context.retains))
 
     def do_current_context(self) -> int:
         return self._current
@@ -113,8 +124,7 @@ class Driver:
         return self._context(handle).device
 
     def do_context_id(self, handle: int) -> int:
-        self._context(handle)
-        return handle or self._current  # Handles are never reused.
+        return self._context(handle).id
 
     def do_synchronize_context(self, handle: int) -> None:
         context = self._working(self._context(handle))
@@ -140,7 +150,8 @@ class Driver:
     def do_load_library(self) -> int:
         if not self._data.startswith(b"\x7fELF"):
             raise Refusal(Status.INVALID_IMAGE, "the simulator loads only cubins from bundles")
-        return self._handles.add(Library(module_for(self._data, self._bundles)))
+        least_driver_version = 13000 if self._data[_ELF_ABI_VERSION] >= 8 else 12000
+        return self._handles.add(Library(module_for(self._data, self._bundles), least_driver_version))
 
     def do_unload_library(self, handle: int) -> None:
         library = self._handles.remove(handle, Library)
@@ -154,7 +165,7 @@ class Driver:
         library = self._handles.get(handle, Library)
         if not self._gpu.runs(library.module.target):
             raise Refusal(Status.NO_BINARY_FOR_GPU)
-        if self._gpu.driver_version < 13000:  # Bundles hold cubins from CUDA 13.
+        if self._gpu.driver_version < library.least_driver_version:
             raise Refusal(Status.INVALID_IMAGE)
         return library
 
@@ -247,6 +258,14 @@ class Driver:
         context.allocations.add(address)
         return address
 
+    def do_memory_info(self) -> tuple[int, int]:
+        self._context()
+        return self._memory.free_bytes, MEMORY_BYTES
+
+    def do_device_memory(self, device: int) -> int:
+        self.do_device(device)
+        return MEMORY_BYTES
+
     def do_free(self, address: int) -> None:
         owners = [context for context in self._handles.all(Context) if address in context.allocations]
         if address and not owners:
@@ -275,7 +294,7 @@ class Driver:
         element = value.to_bytes(element_bytes, "little")
         self._queue(self._stream(stream), lambda: self._memory.fill(address, element, count))
 
-    # Streams and graphs.
+    # Streams, events and graphs.
 
     def _stream(self, handle: int) -> Stream:
         return Stream(self._context()) if handle in _DEFAULT_STREAMS else self._handles.get(handle, Stream)
@@ -301,6 +320,27 @@ class Driver:
         stream = self._stream(handle)
         self._working(stream.context)
         _forbid_during(stream.capture)
+
+    def do_create_event(self) -> int:
+        self._context()
+        return self._handles.add(Event())
+
+    def do_destroy_event(self, handle: int) -> None:
+        self._handles.remove(handle, Event)
+
+    def do_record_event(self, handle: int, stream: int) -> None:
+        event = self._handles.get(handle, Event)
+        self._queue(self._stream(stream), lambda: setattr(event, "seconds", time.monotonic()))
+
+    def do_wait_for_event(self, handle: int, stream: int) -> None:
+        self._handles.get(handle, Event)
+        self._working(self._stream(stream).context)
+
+    def do_elapsed_time(self, *handles: int) -> None:
+        start, end = (self._handles.get(handle, Event).seconds for handle in handles)
+        if start is None or end is None:
+            raise Refusal(Status.INVALID_HANDLE)
+        self._reply = struct.pack("f", 1000 * (end - start))
 
     def do_capture_status(self, handle: int) -> int:
         capture = self._stream(handle).capture

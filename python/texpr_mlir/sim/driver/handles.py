@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import count
 from typing import TypeVar
 
 from texpr_mlir.sim.driver.status import Refusal, Status
@@ -13,9 +14,13 @@ Work = Callable[[], None]
 
 @dataclass(eq=False)
 class Context:
-    """After a kernel's fault the context has `failed`, as on hardware: whatever uses it fails from then on."""
+    """After a kernel's fault the context has `failed`, as on hardware: whatever uses it fails from then on.
+
+    A primary context that is reset keeps its handle and gets a new `id`.
+    """
 
     device: int
+    id: int = field(default_factory=count(1).__next__)
     retains: int = 0
     failed: bool = False
     allocations: set[int] = field(default_factory=set)
@@ -25,6 +30,7 @@ class Context:
 @dataclass(eq=False)
 class Library:
     module: Module
+    least_driver_version: int
     kernels: dict[str, int] = field(default_factory=dict)
 
 
@@ -49,6 +55,13 @@ class Stream:
     capture: Graph | None = None
 
 
+@dataclass
+class Event:
+    """`seconds` is when it was recorded, by the host's clock."""
+
+    seconds: float | None = None
+
+
 T = TypeVar("T")
 
 
@@ -61,6 +74,9 @@ class Handles:
         self._last += 16
         self._objects[self._last] = held
         return self._last
+
+    def put(self, handle: int, held: object) -> None:
+        self._objects[handle] = held
 
     def get(self, handle: int, kind: type[T], missing: Status = Status.INVALID_HANDLE) -> T:
         held = self._objects.get(handle)

@@ -28,19 +28,20 @@ def _atomic(op: Operation) -> Run:
     op.take("noftz")
     type, space = op.type(), op.space() & (Space.GLOBAL | Space.SHARED)
     operation, bits = _operation(name, type, space), UNSIGNED[type.size_bytes]
-    # Narrower atomics are made of a 32-bit compare-and-swap, whose word can overhang the tensor.
-    kind = Kind.READ | Kind.WRITE | semantics(op, "relaxed") | (Kind.PARTIAL if (name, type.bits) == ("cas", 32) else 0)
+    kind = Kind.READ | Kind.WRITE | semantics(op, "relaxed")
+    if type.name == "b32" and name != "exch":  # Narrower atomics are made of these, whose word can overhang the tensor.
+        kind |= Kind.PARTIAL
     access = Access(op.at, space, kind, type.size_bytes)
     first = int(op.name == "atom")
     write = op.result(0, bits) if first else None
     addresses, value, swap = (
         op.addresses(first),
-        op.source(first + 1, bits),
-        op.source(first + 1 + (name == "cas"), bits),
+        op.source(first + 1, type),
+        op.source(first + 1 + (name == "cas"), type),
     )
 
     def run(batch: Batch, lanes: Lanes) -> None:
-        values, swaps = lanes.each(value(batch, lanes)), lanes.each(swap(batch, lanes))
+        values, swaps = (lanes.each(read(batch, lanes)).view(bits.dtype) for read in (value, swap))
         old = batch.memory.atomic(access, operation, lanes.threads, addresses(batch, lanes), values, swaps)
         if write:
             write(batch, lanes, old)

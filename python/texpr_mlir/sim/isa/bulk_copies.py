@@ -82,7 +82,7 @@ def _store(op: Operation, plan: Planner) -> Run:
                 data = batch.memory.load(read, threads, pieces.in_shared[pieces.inside])
                 write = Access(op.at, Space.GLOBAL, writes | Kind.ASYNC_PROXY, pieces.size_bytes)
                 batch.memory.store(write, threads, pieces.in_global[pieces.inside], data)
-            batch.bulk_stores[thread] = op.site, 0
+        batch.bulk_stores.issue(lanes, op.at)
 
     return run
 
@@ -175,18 +175,12 @@ def _prefetch_map(op: Operation) -> Run:
     return run
 
 
-def _storing_threads(batch: Batch, lanes: Lanes) -> set[int]:
-    return batch.bulk_stores.keys() & lanes.threads.tolist()
-
-
 @instruction("cp.async.bulk.commit_group", sm=90)
 def _commit(op: Operation) -> Run:
     def run(batch: Batch, lanes: Lanes) -> None:
         batch.ordering.commit_group(lanes, Queue.BULK_READ)
         batch.ordering.commit_group(lanes, Queue.BULK_WRITE)
-        for thread in _storing_threads(batch, lanes):
-            site, commits = batch.bulk_stores[thread]
-            batch.bulk_stores[thread] = site, commits + 1
+        batch.bulk_stores.commit(lanes)
 
     return run
 
@@ -199,8 +193,6 @@ def _wait(op: Operation) -> Run:
     def run(batch: Batch, lanes: Lanes) -> None:
         for queue in queues:
             batch.ordering.wait_group(lanes, queue, left_pending)
-        for thread in _storing_threads(batch, lanes):
-            if batch.bulk_stores[thread][1] > left_pending:
-                del batch.bulk_stores[thread]
+        batch.bulk_stores.wait(lanes, left_pending)
 
     return run

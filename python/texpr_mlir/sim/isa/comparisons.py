@@ -88,13 +88,17 @@ def _set(op: Operation) -> Run:
     return run
 
 
+def _select(a: Array, b: Array, first: Array) -> Array:
+    return np.where(first, a, b)
+
+
 @instruction("selp")
 def _selp(op: Operation) -> Run:
     type = op.type()
-    return op.map(lambda a, b, c: np.where(c, a, b), type, type, type, PRED)
+    return op.map(_select, type, type, type, PRED)
 
 
 @instruction("slct")
 def _slct(op: Operation) -> Run:
     type, selector, flushes = op.type(), op.type(), op.take("ftz")
-    return op.map(lambda a, b, c: np.where((flush(c) if flushes else c) >= 0, a, b), type, type, type, selector)
+    return op.map(lambda a, b, c: _select(a, b, (flush(c) if flushes else c) >= 0), type, type, type, selector)

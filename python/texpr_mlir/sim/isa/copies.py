@@ -45,25 +45,22 @@ def _copy(op: Operation) -> Run:
             rows, columns = np.nonzero(partial[:, None] & (np.arange(size_bytes) < sizes[:, None]))
             data[rows, columns] = batch.memory.load(part, threads[rows], at[rows] + columns.astype(np.uint64))[:, 0]
         batch.memory.store(store, threads, targets(batch, lanes), data)
+        batch.copies.issue(lanes, op.at)
 
     return run
 
 
-@instruction("cp.async.commit_group")
-def _commit(op: Operation) -> Run:
-    return lambda batch, lanes: batch.ordering.commit_group(lanes, Queue.COPY)
+@instruction("cp.async.commit_group", "cp.async.wait_group", "cp.async.wait_all")
+def _group(op: Operation) -> Run:
+    commits, waits = not op.name.endswith("wait_group"), not op.name.endswith("commit_group")
+    left_pending = 0 if commits else op.constant(0)
 
-
-@instruction("cp.async.wait_group")
-def _wait(op: Operation) -> Run:
-    left_pending = op.constant(0)
-    return lambda batch, lanes: batch.ordering.wait_group(lanes, Queue.COPY, left_pending)
-
-
-@instruction("cp.async.wait_all")
-def _wait_all(op: Operation) -> Run:
     def run(batch: Batch, lanes: Lanes) -> None:
-        batch.ordering.commit_group(lanes, Queue.COPY)
-        batch.ordering.wait_group(lanes, Queue.COPY, 0)
+        if commits:
+            batch.ordering.commit_group(lanes, Queue.COPY)
+            batch.copies.commit(lanes)
+        if waits:
+            batch.ordering.wait_group(lanes, Queue.COPY, left_pending)
+            batch.copies.wait(lanes, left_pending)
 
     return run

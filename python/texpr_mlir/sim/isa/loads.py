@@ -33,7 +33,8 @@ def semantics(op: Operation, default: str) -> Kind:
 
 
 def _access(op: Operation, kind: Kind, address_index: int) -> tuple[Access, Type]:
-    op.take("nc")
+    if op.take("nc"):
+        kind |= Kind.READ_ONLY
     op.take("ca", "cg", "cs", "lu", "cv", "wb", "wt")
     count = int((op.take("v2", "v4", "v8") or "v1")[1:])
     if len(op.elements(1 - address_index)) != count:

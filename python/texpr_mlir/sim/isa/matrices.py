@@ -91,9 +91,8 @@ def _ldmatrix(op: Operation) -> Step:
     access, write = Access(op.at, space, Kind.READ | Kind.WHOLE_WARP, 16), scatter(op.elements(0), U32)
 
     def run(batch: Batch, lanes: Lanes) -> None:
-        rows = batch.memory.load(
-            access, *(_of_row_lanes(each, count) for each in (lanes.threads, addresses(batch, lanes)))
-        )
+        threads, at = (_of_row_lanes(each, count) for each in (lanes.threads, addresses(batch, lanes)))
+        rows = batch.memory.load(access, threads, at)
         matrices = rows.view(np.uint16).reshape(-1, count, 8, 8)
         if transposes:
             matrices = np.ascontiguousarray(matrices.swapaxes(2, 3))

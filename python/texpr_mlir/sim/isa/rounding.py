@@ -5,7 +5,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from texpr_mlir.sim.binaries import native_function
+from texpr_mlir.sim.binaries import native_function, pointer
 from texpr_mlir.sim.ptx.types import Array
 
 DIRECTIONS = ("rn", "rz", "rm", "rp")
@@ -17,9 +17,9 @@ def compute(operation: str, direction: str, *operands: Array) -> Array:
     count = max(map(len, operands))
     arrays = [np.ascontiguousarray(each) if len(each) == count else each.repeat(count) for each in operands]
     out = np.empty_like(arrays[0])
-    pointers = [array.ctypes.data for array in arrays] + [0] * (3 - len(arrays))
+    pointers = [pointer(array) for array in arrays] + [0] * (3 - len(arrays))
     function = native_function("sim_round_f32" if out.itemsize == 4 else "sim_round_f64", 7)
-    function(_OPERATIONS.index(operation), DIRECTIONS.index(direction), count, out.ctypes.data, *pointers)
+    function(_OPERATIONS.index(operation), DIRECTIONS.index(direction), count, pointer(out), *pointers)
     return out
 
 

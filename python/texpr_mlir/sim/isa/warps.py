@@ -108,8 +108,8 @@ def _elect(op: Operation) -> Step:
     members = op.source(1, U32)
 
     def run(batch: Batch, lanes: Lanes) -> None:
-        voters = lanes.present[lanes.rows] & members(batch, lanes)
-        leader = np.bitwise_count((voters & -voters) - 1).astype(np.uint32)
+        voters: Array = lanes.present[lanes.rows] & members(batch, lanes)
+        leader = np.bitwise_count(~voters & voters - 1).astype(np.uint32)
         write_leader(batch, lanes, leader)
         write_elected(batch, lanes, leader == lanes.lane)
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from texpr_mlir.sim.binaries import pointer
 from texpr_mlir.sim.faults import Fault, Site
 from texpr_mlir.sim.machine.checker import UNTIL_MBARRIER, Atomic, Kind, Queue, Verdict, until
 from texpr_mlir.sim.machine.grid import Grid
@@ -44,12 +45,12 @@ class MemoryPort:
     def load(self, access: Access, threads: Array, addresses: Array, slot: int = 0) -> Array:
         """The bytes read, in a row for each address."""
         data = np.empty((len(threads), access.size_bytes), np.uint8)
-        self._move(access, threads, addresses, slot, data.ctypes.data)
+        self._move(access, threads, addresses, slot, pointer(data))
         return data
 
     def store(self, access: Access, threads: Array, addresses: Array, data: Array, slot: int = 0) -> None:
         assert data.flags.c_contiguous and data.nbytes == len(threads) * access.size_bytes
-        self._move(access, threads, addresses, slot, data.ctypes.data)
+        self._move(access, threads, addresses, slot, pointer(data))
 
     def touch(self, access: Access, threads: Array, addresses: Array) -> None:
         """Checks an access and moves nothing."""
@@ -60,7 +61,7 @@ class MemoryPort:
     ) -> Array:
         """What each lane found in memory. Values go in and come out as unsigned integers."""
         old, swaps = values.astype(np.uint64), swaps.astype(np.uint64)
-        self._run("sim_atomic", access, threads, addresses, operation, old.ctypes.data, swaps.ctypes.data)
+        self._run("sim_atomic", access, threads, addresses, operation, pointer(old), pointer(swaps))
         return old.astype(values.dtype)
 
     def _move(self, access: Access, threads: Array, addresses: Array, slot: int, data: int) -> None:
@@ -68,7 +69,7 @@ class MemoryPort:
 
     def _run(self, function: str, access: Access, threads: Array, addresses: Array, *rest: int) -> None:
         assert len(threads) == len(addresses) and addresses.itemsize == threads.itemsize == 8
-        lanes = len(threads), threads.ctypes.data, addresses.ctypes.data
+        lanes = len(threads), pointer(threads), pointer(addresses)
         how = access.offset_bytes, access.size_bytes, access.spaces, access.kind, access.site
         if verdict := self._call(function, *lanes, *how, *rest):
             raise self._fault(Verdict(verdict), access)
@@ -94,6 +95,8 @@ class MemoryPort:
         elif verdict is Verdict.NOT_WAITED:
             message = f"{this} in {memory} comes before the wait for an asynchronous {earlier} of it"
             notes.append(f"that {earlier} lasts until {_WAITS[report.other_kind & 0x70]}")
+        elif verdict is Verdict.NOT_READ_ONLY:
+            message = f"this {this} goes through the read-only cache, and may miss a write by the same launch"
         else:
             message = f"missing proxy fence: this asynchronous {this} in {memory} follows an ordinary write"
             notes.append("`fence.proxy.async` must come between the two")

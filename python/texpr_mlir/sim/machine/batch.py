@@ -7,10 +7,11 @@ from math import prod
 
 import numpy as np
 
-from texpr_mlir.sim.faults import Fault, Site
+from texpr_mlir.sim.faults import Site
 from texpr_mlir.sim.machine.access import MemoryPort
 from texpr_mlir.sim.machine.accumulators import Accumulators
 from texpr_mlir.sim.machine.barriers import Barriers
+from texpr_mlir.sim.machine.drains import Drain
 from texpr_mlir.sim.machine.grid import Grid
 from texpr_mlir.sim.machine.lanes import Lanes
 from texpr_mlir.sim.machine.mbarriers import Mbarriers
@@ -54,8 +55,8 @@ class Batch:
         self.memory = MemoryPort(launch.memory, launch.sites, grid, launch.shared_bytes)
         self.ordering = Ordering(checker)
         self.mbarriers = Mbarriers(grid.block_lanes, self.ordering)
-        # For a thread whose last bulk store may still read shared memory: its site, and the groups committed since.
-        self.bulk_stores: dict[int, tuple[Site, int]] = {}
+        self.copies = Drain(len(threads), launch.sites, "cp.async.wait_group")
+        self.bulk_stores = Drain(len(threads), launch.sites, "cp.async.bulk.wait_group")
         self.register_limits: dict[int, int] = {}  # For each warp that has run `setmaxnreg`.
         self.carry = np.zeros(len(threads), bool)
 
@@ -73,10 +74,8 @@ class Batch:
 
     def check_nothing_in_flight(self) -> None:
         self.mbarriers.check_nothing_in_flight()
-        for thread, (site, _) in self.bulk_stores.items():
-            message = "the block exits with no wait for this asynchronous copy out of its shared memory"
-            note = "it lasts until `cp.async.bulk.commit_group` and `cp.async.bulk.wait_group`"
-            raise Fault(message, note, thread=thread, site=site)
+        self.copies.check_empty()
+        self.bulk_stores.check_empty()
 
     def thread_name(self, thread: int) -> str:
         return self.launch.grid.name(self.first_block * self.launch.grid.block_lanes + thread)

@@ -28,6 +28,7 @@ class Kind(IntFlag):
     ORDERING = 1024
     ACQUIRE = 2048
     RELEASE = 4096
+    READ_ONLY = 8192
 
 
 UNTIL_MBARRIER = 5 << 4
@@ -46,6 +47,7 @@ class Verdict(IntEnum):
     RACE = 4
     NOT_WAITED = 5
     NO_PROXY_FENCE = 6
+    NOT_READ_ONLY = 7
 
 
 class Atomic(IntEnum):

@@ -44,10 +44,6 @@ class Lanes:
         return np.ascontiguousarray(values) if len(values) == self.count else values.repeat(self.count, axis=0)
 
     @cached_property
-    def pointer(self) -> int:
-        return self.threads.ctypes.data
-
-    @cached_property
     def lane(self) -> Array:
         """Each thread's place in its warp."""
         return (self.threads & 31).astype(np.uint32)

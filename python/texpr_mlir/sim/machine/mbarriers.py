@@ -128,5 +128,5 @@ class Mbarriers:
     def check_nothing_in_flight(self) -> None:
         for mbarrier in self._objects.values():
             if mbarrier.unawaited_copy:
-                message = "the block exits with no wait for this asynchronous copy into its shared memory"
+                message = "the block exits with no wait for this asynchronous copy, which uses its shared memory"
                 raise Fault(message, site=mbarrier.unawaited_copy[0])

@@ -33,9 +33,13 @@ class GlobalMemory:
         self._allocations: dict[int, Allocation] = {}
         self._next = GLOBAL_WINDOW + _GAP_BYTES
 
+    @property
+    def free_bytes(self) -> int:
+        return MEMORY_BYTES - sum(allocation.size_bytes for allocation in self._allocations.values())
+
     def allocate(self, size_bytes: int) -> int:
         """Raises MemoryError for what a real GPU could not hold. Pages cost nothing until they are touched."""
-        if size_bytes + sum(allocation.size_bytes for allocation in self._allocations.values()) > MEMORY_BYTES:
+        if size_bytes > self.free_bytes:
             raise MemoryError
         # An odd multiple of 256 has just the alignment that the driver promises.
         base = self._next + 256

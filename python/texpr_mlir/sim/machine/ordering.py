@@ -4,6 +4,7 @@ from enum import IntEnum
 
 import numpy as np
 
+from texpr_mlir.sim.binaries import pointer
 from texpr_mlir.sim.machine.checker import Checker, Queue
 from texpr_mlir.sim.machine.lanes import Lanes
 from texpr_mlir.sim.ptx.types import Array
@@ -27,13 +28,13 @@ class Ordering:
 
     def release(self, threads: Array, keys: Array) -> None:
         self.releases += 1
-        self._call("sim_release", len(threads), threads.ctypes.data, keys.ctypes.data)
+        self._call("sim_release", len(threads), pointer(threads), pointer(keys))
 
     def acquire(self, threads: Array, keys: Array) -> None:
-        self._call("sim_acquire", len(threads), threads.ctypes.data, keys.ctypes.data)
+        self._call("sim_acquire", len(threads), pointer(threads), pointer(keys))
 
     def forget(self, keys: Array) -> None:
-        self._call("sim_forget", len(keys), keys.ctypes.data)
+        self._call("sim_forget", len(keys), pointer(keys))
 
     def meet_in_warps(self, lanes: Lanes, members: Array) -> None:
         """Orders the lanes of each warp that give the same mask of `members`."""
@@ -49,13 +50,13 @@ class Ordering:
         )
 
     def fence(self, lanes: Lanes) -> None:
-        self._call("sim_fence", lanes.count, lanes.pointer)
+        self._call("sim_fence", lanes.count, pointer(lanes.threads))
 
     def proxy_fence(self, lanes: Lanes) -> None:
-        self._call("sim_proxy_fence", lanes.count, lanes.pointer)
+        self._call("sim_proxy_fence", lanes.count, pointer(lanes.threads))
 
     def commit_group(self, lanes: Lanes, queue: Queue) -> None:
-        self._call("sim_commit_group", lanes.count, lanes.pointer, queue)
+        self._call("sim_commit_group", lanes.count, pointer(lanes.threads), queue)
 
     def wait_group(self, lanes: Lanes, queue: Queue, left_pending: int) -> None:
-        self._call("sim_wait_group", lanes.count, lanes.pointer, queue, left_pending)
+        self._call("sim_wait_group", lanes.count, pointer(lanes.threads), queue, left_pending)

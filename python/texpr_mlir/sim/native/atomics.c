@@ -5,7 +5,10 @@
 #include "checker.h"
 
 /* In the order of `Atomic` in machine/checker.py. */
-enum { ADD, MIN_U, MAX_U, MIN_S, MAX_S, AND, OR, XOR, EXCH, CAS, INC, DEC, ADD_F16, ADD_BF16, ADD_F32, ADD_F32_FTZ, ADD_F64 };
+enum {
+  ADD, MIN_U, MAX_U, MIN_S, MAX_S, AND, OR, XOR, EXCH, CAS, INC, DEC,
+  ADD_F16, ADD_BF16, ADD_F32, ADD_F32_FTZ, ADD_F64,
+};
 
 /* 16-bit floats with `fraction_bits` of fraction. */
 static double widen(uint16_t bits, int fraction_bits) {
@@ -30,8 +33,10 @@ static uint16_t narrow(double value, int fraction_bits) {
 
 static uint64_t add_halves(uint32_t size_bytes, uint64_t a, uint64_t b, int fraction_bits) {
   uint64_t sum = 0;
-  for (uint32_t shift = 0; shift < 8 * size_bytes; shift += 16)
-    sum |= (uint64_t)narrow(widen(a >> shift, fraction_bits) + widen(b >> shift, fraction_bits), fraction_bits) << shift;
+  for (uint32_t shift = 0; shift < 8 * size_bytes; shift += 16) {
+    double half = widen(a >> shift, fraction_bits) + widen(b >> shift, fraction_bits);
+    sum |= (uint64_t)narrow(half, fraction_bits) << shift;
+  }
   return sum;
 }
 

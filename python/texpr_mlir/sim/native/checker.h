@@ -26,14 +26,15 @@ enum {
   WHOLE_WARP = 4,  /* Made by a warp as one, so any of its lanes can vouch for it. */
   ASYNC_PROXY = 8, /* PTX ISA, "Async proxy". */
   READ = 256,
-  PARTIAL = 512,   /* The word of a compare-and-swap, of which only a part need exist. */
+  PARTIAL = 512,   /* The word of a bitwise atomic, of which only a part need exist. */
   ORDERING = 1024, /* Takes part in release and acquire patterns. */
   ACQUIRE = 2048,
   RELEASE = 4096,
+  READ_ONLY = 8192, /* Through the cache that no write updates. */
 };
 static inline unsigned ending(unsigned kind) { return kind >> 4 & 7; }
 
-enum { FINE, OUT_OF_BOUNDS, MISALIGNED, NEVER_WRITTEN, RACE, NOT_WAITED, NO_PROXY_FENCE };
+enum { FINE, OUT_OF_BOUNDS, MISALIGNED, NEVER_WRITTEN, RACE, NOT_WAITED, NO_PROXY_FENCE, NOT_READ_ONLY };
 
 typedef struct {
   uint64_t bytes_read, bytes_written;
@@ -72,6 +73,7 @@ typedef struct {
   Clock *view; /* What happens before this thread's next step, its own past aside. */
   Clock *observed, *fence_view;
   uint32_t fence_time, proxy_fence_time;
+  uint32_t block; /* In the batch. */
   Queue *queues;
 } Thread;
 

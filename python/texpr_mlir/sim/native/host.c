@@ -53,7 +53,8 @@ int main(int argc, char **argv) {
   /* Loaded first, it is the libcuda.so.1 that the stub finds. */
   make_context_current(found(dlopen(argv[1], RTLD_NOW)));
   void *library = found(dlopen(argv[2], RTLD_NOW));
-  int (*launch)(const int64_t *, void *const *, void *const *, void *, void *) = entry_point(library, argv[3], "launch");
+  int (*launch)(const int64_t *, void *const *, void *const *, void *, void *) =
+      entry_point(library, argv[3], "launch");
   int (*fault)(void *) = entry_point(library, argv[3], "fault");
   const char *(*error)(void) = entry_point(library, argv[3], "error");
 

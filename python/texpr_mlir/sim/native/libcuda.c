@@ -124,12 +124,15 @@ int cuDriverGetVersion(int *out) { return GET_INT(out, "driver_version", ); }
 int cuDeviceGetCount(int *out) { return GET_INT(out, "device_count", ); }
 int cuDeviceGet(int *out, int ordinal) { return GET_INT(out, "device", ordinal); }
 int cuDeviceGetAttribute(int *out, int which, int device) { return GET_INT(out, "device_attribute", which, device); }
+int cuDeviceTotalMem_v2(Word *out, int device) { return GET_WORD(out, "device_memory", device); }
 int cuDeviceGetName(char *out, int length, int device) {
   return out && length > 0 ? EXCHANGE("device_name", NULL, 0, out, length, device) : INVALID_VALUE;
 }
 
 int cuDevicePrimaryCtxRetain(Word *out, int device) { return GET_WORD(out, "retain_primary", device); }
 int cuDevicePrimaryCtxRelease_v2(int device) { return CALL("release_primary", device); }
+int cuDevicePrimaryCtxRelease(int device) { return cuDevicePrimaryCtxRelease_v2(device); }
+int cuDevicePrimaryCtxReset_v2(int device) { return CALL("reset_primary", device); }
 int cuCtxGetCurrent(Word *out) { return GET_WORD(out, "current_context", ); }
 int cuCtxGetDevice(int *out) { return GET_INT(out, "context_device", 0); }
 int cuCtxGetDevice_v2(int *out, Word context) { return GET_INT(out, "context_device", context); }
@@ -260,8 +263,10 @@ int cuTensorMapEncodeTiled(void *map, int type, uint32_t rank, Word base, const 
   if (!map || !extents || !box || !steps || (rank > 1 && !strides)) return INVALID_VALUE;
   Word words[MOST_WORDS] = {(uintptr_t)map, type, rank, base, interleave, swizzle, promotion, fill};
   size_t count = 8;
-  for (uint32_t i = 0; i < rank && i < 5; i++)
-    words[count++] = extents[i], words[count++] = i ? strides[i - 1] : 0, words[count++] = box[i], words[count++] = steps[i];
+  for (uint32_t i = 0; i < rank && i < 5; i++) {
+    words[count++] = extents[i], words[count++] = i ? strides[i - 1] : 0;
+    words[count++] = box[i], words[count++] = steps[i];
+  }
   return exchange("encode_tensor_map", words, count, NULL, 0, map);
 }
 
@@ -269,6 +274,20 @@ int cuTensorMapEncodeTiled(void *map, int type, uint32_t rank, Word base, const 
 
 int cuMemAlloc_v2(Word *out, size_t size_bytes) { return GET_WORD(out, "allocate", size_bytes); }
 int cuMemFree_v2(Word address) { return CALL("free", address); }
+
+int cuMemGetInfo_v2(Word *free_bytes, Word *total_bytes) {
+  int status = CALL("memory_info", );
+  if (!status && free_bytes) *free_bytes = results[0];
+  if (!status && total_bytes) *total_bytes = results[1];
+  return status;
+}
+
+/* Copies can use this memory. Kernels cannot, as it is not in the simulator's process. */
+int cuMemAllocHost_v2(void **out, size_t size_bytes) {
+  int status = out ? CALL("context_id", 0) : INVALID_VALUE;
+  return status ? status : posix_memalign(out, 256, size_bytes) ? OUT_OF_MEMORY : SUCCESS;
+}
+int cuMemFreeHost(void *memory) { return free(memory), SUCCESS; }
 
 int cuMemcpyHtoDAsync_v2(Word to, const void *from, size_t size_bytes, Word stream) {
   return from || !size_bytes ? EXCHANGE("write", from, size_bytes, NULL, to, stream) : INVALID_VALUE;
@@ -283,18 +302,35 @@ int cuMemcpyHtoD_v2(Word to, const void *from, size_t bytes) { return cuMemcpyHt
 int cuMemcpyDtoH_v2(void *to, Word from, size_t bytes) { return cuMemcpyDtoHAsync_v2(to, from, bytes, 0); }
 int cuMemcpyDtoD_v2(Word to, Word from, size_t bytes) { return cuMemcpyDtoDAsync_v2(to, from, bytes, 0); }
 
-int cuMemsetD8Async(Word to, uint8_t value, size_t count, Word stream) { return CALL("fill", to, value, 1, count, stream); }
-int cuMemsetD16Async(Word to, uint16_t value, size_t count, Word stream) { return CALL("fill", to, value, 2, count, stream); }
-int cuMemsetD32Async(Word to, uint32_t value, size_t count, Word stream) { return CALL("fill", to, value, 4, count, stream); }
+int cuMemsetD8Async(Word to, uint8_t value, size_t count, Word stream) {
+  return CALL("fill", to, value, 1, count, stream);
+}
+int cuMemsetD16Async(Word to, uint16_t value, size_t count, Word stream) {
+  return CALL("fill", to, value, 2, count, stream);
+}
+int cuMemsetD32Async(Word to, uint32_t value, size_t count, Word stream) {
+  return CALL("fill", to, value, 4, count, stream);
+}
 int cuMemsetD8_v2(Word to, uint8_t value, size_t count) { return cuMemsetD8Async(to, value, count, 0); }
 int cuMemsetD16_v2(Word to, uint16_t value, size_t count) { return cuMemsetD16Async(to, value, count, 0); }
 int cuMemsetD32_v2(Word to, uint32_t value, size_t count) { return cuMemsetD32Async(to, value, count, 0); }
 
-/* ---- Streams and graphs. */
+/* ---- Streams, events and graphs. */
 
 int cuStreamCreate(Word *out, unsigned flags) { return GET_WORD(out, "create_stream", flags); }
 int cuStreamDestroy_v2(Word stream) { return CALL("destroy_stream", stream); }
 int cuStreamSynchronize(Word stream) { return CALL("synchronize_stream", stream); }
+int cuStreamQuery(Word stream) { return cuStreamSynchronize(stream); }
+int cuEventCreate(Word *out, unsigned flags) { return (void)flags, GET_WORD(out, "create_event", ); }
+int cuEventDestroy_v2(Word event) { return CALL("destroy_event", event); }
+int cuEventRecord(Word event, Word stream) { return CALL("record_event", event, stream); }
+int cuEventSynchronize(Word event) { return CALL("wait_for_event", event, 0); }
+int cuStreamWaitEvent(Word stream, Word event, unsigned flags) {
+  return flags ? NOT_SUPPORTED : CALL("wait_for_event", event, stream);
+}
+int cuEventElapsedTime_v2(float *out, Word start, Word end) {
+  return out ? EXCHANGE("elapsed_time", NULL, 0, out, start, end) : INVALID_VALUE;
+}
 int cuStreamIsCapturing(Word stream, int *out) { return GET_INT(out, "capture_status", stream); }
 int cuStreamBeginCapture_v2(Word stream, int mode) { return CALL("begin_capture", stream, mode); }
 int cuStreamEndCapture(Word stream, Word *out) { return GET_WORD(out, "end_capture", stream); }

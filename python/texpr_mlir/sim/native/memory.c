@@ -61,6 +61,7 @@ void sim_begin_batch(Checker *c, int64_t first_block, int64_t blocks, int64_t sh
   c->shared = (Region){0, all_shared, allocate_zeros(all_shared, 1), allocate_zeros(all_shared, 1), NULL, 0, 0};
   c->local = (Region){.data = allocate_zeros(threads * local_bytes, 1)};
   c->threads = allocate_zeros(threads, sizeof(Thread));
+  for (uint32_t i = 0; i < threads; i++) c->threads[i].block = i / c->block_threads;
   c->last_release = allocate_zeros(threads / 32, sizeof(uint32_t));
 }
 
@@ -89,7 +90,7 @@ static inline Location locate(Checker *c, Region **recent, uint32_t thread, uint
     at = (Location){*recent, offset, 0, GLOBAL};
   } else if (address >= SHARED_WINDOW) {
     offset = address - SHARED_WINDOW - SHARED_START, size_bytes = c->shared_bytes;
-    at = (Location){&c->shared, thread / c->block_threads * c->shared_stride + offset, 0, SHARED};
+    at = (Location){&c->shared, c->threads[thread].block * c->shared_stride + offset, 0, SHARED};
   } else if (address >= LOCAL_WINDOW) {
     offset = address - LOCAL_WINDOW, size_bytes = c->local_bytes;
     at = (Location){&c->local, thread * c->local_bytes + offset, 0, LOCAL};
@@ -111,6 +112,7 @@ static inline void move_bytes(void *to, const void *from, uint32_t size_bytes) {
 
 static inline uint32_t count_written(const Location *at, uint32_t size_bytes) {
   uint32_t count = 0;
+  if (size_bytes == 4) return memcpy(&count, at->region->written + at->offset, 4), count * 0x01010101u >> 24;
   for (uint32_t i = 0; i < size_bytes; i++) count += at->region->written[at->offset + i];
   return count;
 }
@@ -162,7 +164,8 @@ int sim_access(Checker *c, int64_t count, const int64_t *threads, const uint64_t
     } else if (data) {
       for (int64_t i = first; i < end; i++) move_bytes(data + i * size_bytes, memory, size_bytes);
     }
-    if (at.space == GLOBAL) *(kind & WRITE ? &c->report.bytes_written : &c->report.bytes_read) += (end - first) * size_bytes;
+    if (at.space == GLOBAL)
+      *(kind & WRITE ? &c->report.bytes_written : &c->report.bytes_read) += (end - first) * size_bytes;
   }
   return FINE;
 }

@@ -5,7 +5,7 @@
  */
 #include "checker.h"
 
-static uint32_t block_of(const Checker *c, int64_t thread) { return c->first_block + thread / c->block_threads; }
+static uint32_t block_of(const Checker *c, int64_t thread) { return c->first_block + c->threads[thread].block; }
 
 static void stamp(Checker *c, uint32_t *times, int64_t thread, uint32_t time) {
   uint32_t in_block = thread % c->block_threads, proxy_time = c->threads[thread].proxy_fence_time;

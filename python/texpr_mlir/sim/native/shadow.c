@@ -87,19 +87,21 @@ static uint32_t end_time(const Checker *c, const Entry *entry, uint32_t lane) {
 /* FINE if all of `entry` happens before `access`; else the fault, with the lane at fault in the report. */
 static int check_order(Checker *c, const Entry *entry, const Access *access, uint32_t warp) {
   const Thread *thread = &c->threads[access->thread];
-  const uint32_t *known = clock_row(thread->view, entry->warp / c->block_warps);
-  uint32_t warp_in_block = entry->warp % c->block_warps;
+  uint32_t own_block = c->first_block + thread->block;
+  int is_near = entry->warp - own_block * c->block_warps < c->block_warps;
+  uint32_t block = is_near ? own_block : entry->warp / c->block_warps;
+  uint32_t warp_in_block = entry->warp - block * c->block_warps;
+  const uint32_t *known = clock_row(thread->view, block);
+  int unfinished = is_near ? NOT_WAITED : RACE; /* No wait could help another block. */
   c->report.other_lane = 0;
-  if (ending(entry->kind) == BY_MBARRIER) {
-    if (known && known[mbarrier_column(c, entry->lanes)] >= entry->time) return FINE;
-    return entry->warp / c->block_warps == warp / c->block_warps ? NOT_WAITED : RACE;
-  }
+  if (ending(entry->kind) == BY_MBARRIER)
+    return known && known[mbarrier_column(c, entry->lanes)] >= entry->time ? FINE : unfinished;
   int crosses_proxies = (access->kind & ASYNC_PROXY) && (entry->kind & (WRITE | ASYNC_PROXY)) == WRITE;
   for (uint32_t lanes = entry->lanes; lanes; lanes &= lanes - 1) {
     uint32_t lane = __builtin_ctz(lanes), other = warp_in_block * 32 + lane, time = end_time(c, entry, lane);
     int whole = entry->kind & WHOLE_WARP, own = entry->warp == warp && (whole || access->lanes == 1u << lane);
     c->report.other_lane = lane;
-    if (!time) return entry->warp / c->block_warps == warp / c->block_warps ? NOT_WAITED : RACE;
+    if (!time) return unfinished;
     if (!own && !(known && known[whole ? warp_column(c, warp_in_block) : other] >= time)) {
       uint32_t not_its_own = entry->warp == warp ? access->lanes & ~(1u << lane) : access->lanes;
       c->report.thread = (access->thread & ~31u) + __builtin_ctz(not_its_own);
@@ -109,13 +111,18 @@ static int check_order(Checker *c, const Entry *entry, const Access *access, uin
         !(known && known[proxy_column(c, other)] >= time))
       return NO_PROXY_FENCE;
   }
-  return FINE;
+  return access->kind & READ_ONLY ? NOT_READ_ONLY : FINE;
 }
 
 static int visit_cell(Checker *c, uint32_t *head, const Access *access, Entry fresh) {
   unsigned kind = fresh.kind, by_mbarrier = ending(kind) == BY_MBARRIER;
-  int replaces_all = (kind & (WRITE | STRONG)) == WRITE, listed = 0, alike = 0, length = 0, from_two_blocks = 0;
-  uint32_t block_of_alike = 0;
+  int replaces_all = (kind & (WRITE | STRONG)) == WRITE, listed = 0, length = 0, from_two_blocks = 0;
+  /* PTX ISA, "Observation Order": an atomic comes after the ones whose result it reads. That is relied on only by a
+   * thread that synchronises, as the last block does when it resets a counter; for others it would be luck. */
+  int observes = (access->kind & (READ | WRITE)) == (READ | WRITE) &&
+                 ((access->kind & RELEASE) || c->threads[access->thread].fence_time);
+  uint32_t own_first_warp = (c->first_block + c->threads[access->thread].block) * c->block_warps;
+  int64_t first_warp_of_alike = -1; /* Of the block of an entry of this kind. */
   for (uint32_t *link = head; *link; length++) {
     Entry *entry = &c->entries[*link];
     if (((entry->kind | kind) & WRITE) && !(entry->kind & kind & STRONG)) {
@@ -125,12 +132,12 @@ static int visit_cell(Checker *c, uint32_t *head, const Access *access, Entry fr
         return fault;
       }
     }
-    int obsolete = replaces_all;
+    int obsolete = replaces_all || (observes && entry->kind == (WRITE | STRONG));
     if (!obsolete && entry->kind == kind) {
       if (entry->warp != fresh.warp) {
-        /* `block_of_alike` is the first warp of a block, which spares a division for each entry. */
-        if (!alike++) block_of_alike = entry->warp - entry->warp % c->block_warps;
-        else from_two_blocks |= entry->warp - block_of_alike >= c->block_warps;
+        if (first_warp_of_alike >= 0) from_two_blocks |= entry->warp - (uint32_t)first_warp_of_alike >= c->block_warps;
+        else if (entry->warp - own_first_warp < c->block_warps) first_warp_of_alike = own_first_warp;
+        else first_warp_of_alike = entry->warp - entry->warp % c->block_warps;
       } else if (by_mbarrier) {
         obsolete = entry->lanes == fresh.lanes;
       } else if (!listed && (ending(kind) ? entry->time == fresh.time
