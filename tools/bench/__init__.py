@@ -1,0 +1,1 @@
+"""The benchmark suite: TExpr's kernels beside PyTorch's."""

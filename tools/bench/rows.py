@@ -1,0 +1,61 @@
+"""What is measured. A new benchmark is a new item of `ROWS`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+_EXAMPLES = Path(__file__).parents[2] / "examples" / "matmul.texpr"
+
+
+@dataclass(frozen=True)
+class Row:
+    """`peer` takes the parameters as PyTorch tensors. On `float64` copies of them, it also gives the right answer."""
+
+    name: str
+    group: str
+    source: str | Path
+    fn: str
+    dtype: str
+    sizes: Mapping[str, int]
+    peer: Callable[..., Any]
+    target: float  # The peer's time over ours, to reach.
+    flops: int = 0
+
+
+def _product(
+    name: str, group: str, dtype: str, extents: tuple[int, int, int], target: float, *, order: str = "nn", fn: str = ""
+) -> Row:
+    """`order` has a `t` for each operand that is stored transposed. `fn` names an example, in place of one line."""
+    a, b = ("K, M" if order[0] == "t" else "M, K"), ("N, K" if order[1] == "t" else "K, N")
+    line = f"pub fn product(a: [{a}], b: [{b}]): [M, N] {{ c(m, n) +=! a({a.lower()}) * b({b.lower()}) }}"
+    m, n, k = extents
+
+    def peer(a: Any, b: Any) -> Any:
+        return (a.T if order[0] == "t" else a) @ (b.T if order[1] == "t" else b)
+
+    source = _EXAMPLES if fn else line
+    return Row(name, group, source, fn or "product", dtype, {"M": m, "N": n, "K": k}, peer, target, 2 * m * n * k)
+
+
+_4096 = (4096, 4096, 4096)
+
+ROWS = [
+    *(
+        _product(f"bf16-4096-{order}", "product", "bf16", _4096, 0.97, order=order)
+        for order in ("nn", "nt", "tn", "tt")
+    ),
+    _product("bf16-8192", "product", "bf16", (8192, 8192, 8192), 0.97),
+    _product("bf16-4096-matmul", "product", "bf16", _4096, 0.95, fn="matmul"),
+    _product("bf16-4096-matmul3", "product", "bf16", _4096, 0.95, fn="matmul3"),
+    _product("f16-4096", "product", "f16", _4096, 0.97),
+    _product("bf16-unaligned", "contraction", "bf16", (4095, 4097, 4099), 2.5),
+    _product("f32-4096", "contraction", "f32", _4096, 0.95),
+    _product("f32-4096-matmul2", "contraction", "f32", _4096, 0.80, fn="matmul2"),
+]
+
+
+def select(patterns: Sequence[str]) -> list[Row]:
+    """The rows whose name or group matches one of these shell patterns."""
+    return [row for row in ROWS if any(fnmatchcase(word, p) for p in patterns for word in (row.name, row.group))]

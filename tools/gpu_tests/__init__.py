@@ -1,0 +1,1 @@
+"""The project's test programs on a real GPU, plainly and under compute-sanitizer."""
