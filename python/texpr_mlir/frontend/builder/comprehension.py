@@ -1,0 +1,123 @@
+"""Gather the parts of a comprehension, and work out its ranges and the tensor that it declares.
+
+The right side is emitted before the loops around it, because its reads give the ranges and its type gives the
+accumulator's. Until `nests.py` makes the loops, each part waits in a fragment and each index is a placeholder.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.errors import Place
+from texpr_mlir.frontend.builder import control, tensors
+from texpr_mlir.frontend.builder.emitter import Emitter
+from texpr_mlir.frontend.builder.nests import Nest, emit_nest
+from texpr_mlir.frontend.builder.operators import Operator, operand_for
+from texpr_mlir.frontend.builder.ranges import Range, Ranges, extreme, infer_ranges
+from texpr_mlir.frontend.builder.scalars import Scalar
+from texpr_mlir.frontend.builder.symbols import Source, Symbol, indices_in, lone_symbol
+from texpr_mlir.frontend.builder.tensors import Access, Tensor
+from texpr_mlir.frontend.wording import error, listed, unsupported
+
+
+class Comprehension:
+    """Call `index` for each index, then `where`, `subscript` and `value` for the parts, and lastly `assign`."""
+
+    def __init__(self, b: Emitter, *, smaller_wins: bool = False):
+        self._b = b
+        self._smaller_wins = smaller_wins
+        self._places: dict[Symbol, Place] = {}
+        self._given: Ranges = {}
+        self._subscripts: list[Poly] = []
+        self._range_reads: list[Access] = []
+        self._left, self._right = b.new_fragment(), b.new_fragment()
+        self._value: Scalar | None = None
+
+    def index(self, name: str, extent: Poly | None = None) -> Symbol:
+        b = self._b
+        control.check_index_count(b, len(self._places) + 1)
+        symbol = b.algebra.leaf(Source.INDEX, name, b.placeholder())
+        self._places[symbol] = b.place
+        if extent is not None:
+            self._given[symbol] = Range(Poly(0), extent)
+        return symbol
+
+    def where(self, index: Symbol, bounds: Callable[[], tuple[Poly, Poly]]) -> None:
+        b = self._b
+        if index in self._given:
+            raise b.error(f"index `{index.name}` already has a range")
+        with b.extending(b.new_fragment()) as fragment:
+            self._given[index] = Range(*bounds(), fragment)
+
+    def exists(self, read: Callable[[], object]) -> None:
+        """A read that only helps to infer ranges."""
+        with self._b.extending(self._b.new_fragment()) as fragment:
+            read()
+        self._range_reads += fragment.accesses
+        self._b.discard(fragment)
+
+    def subscript(self, evaluate: Callable[[], Poly], *, varies: bool = True) -> None:
+        """The next subscript on the left. One that uses no index is evaluated once, outside the loops."""
+        if varies:
+            with self._b.extending(self._left):
+                self._subscripts.append(evaluate())
+        else:
+            self._subscripts.append(evaluate())
+
+    def value(self, evaluate: Callable[[], Scalar]) -> Scalar:
+        with self._b.extending(self._right):
+            self._value = evaluate()
+        return self._value
+
+    def assign(self, target: Tensor, operator: Operator) -> None:
+        position = target.position(self._subscripts)
+        self._finish(target.unsliced, position, operator, self._ranges(Access(target, tuple(position))))
+
+    def declare(self, name: str, operator: Operator, make: Callable[[Sequence[Poly]], Tensor]) -> Tensor:
+        """Assign to a new tensor, which `make` declares with the extents that it is given."""
+        b = self._b
+        indices = [lone_symbol(subscript) for subscript in self._subscripts]
+        if not all(index in self._places for index in indices):
+            raise b.error(
+                f"cannot infer the shape of `{name}`, as not all of its subscripts are plain indices",
+                help=f"declare it first: `let {name} [...]`",
+            )
+        ranges = self._ranges(None)
+        ends = [extreme(subscript + 1, ranges, greatest=True) for subscript in self._subscripts]
+        if None in ends:
+            hint = f"declare it first: `let {name} [...]`"
+            raise unsupported(b.place, "a tensor whose shape depends on data or on its own indices", help=hint)
+        target = make([end for end in ends if end is not None])
+        self._finish(target, self._subscripts, operator, ranges)
+        return target
+
+    def _reads(self) -> list[Access]:
+        fragments = [self._left, self._right, *(bounds.fragment for bounds in self._given.values())]
+        return [access for fragment in fragments if fragment for access in fragment.accesses]
+
+    def _ranges(self, left: Access | None) -> Ranges:
+        reads = self._reads() + self._range_reads
+        return infer_ranges(self._b, self._places, self._given, left, reads, smaller_wins=self._smaller_wins)
+
+    def _finish(self, target: Tensor, position: Sequence[Poly], operator: Operator, ranges: Ranges) -> None:
+        b = self._b
+        assert self._value is not None
+        on_left = [index for subscript in position for index in self._places if index in indices_in(subscript)]
+        kept = list(dict.fromkeys(on_left + [index for index in self._places if index in self._left.indices]))
+        reduced = [index for index in self._places if index not in kept]
+        if reduced and operator.name in ("", "/"):
+            raise error(
+                self._places[reduced[0]],
+                f"index `{reduced[0].name}` is only on the right of `{operator}`",
+                help="to sum over it, write `+=!`",
+            )
+        if operator.finds_position and len(reduced) != 1:
+            found = listed(index.name for index in reduced) or "none"
+            raise b.error(f"`{operator}` needs exactly one index that is only on the right, but there are: {found}")
+        with b.extending(self._right):
+            value = operand_for(b, target, operator, self._value)
+        reads = self._reads()
+        emit_nest(b, Nest(target, position, operator, value, kept, reduced, ranges, self._left, self._right, reads))
+        for access in reads:  # To a statement around this one, as through a call, they are reads at any position.
+            anywhere = (None,) * len(access.position)
+            tensors.note_access(b, replace(access, position=anywhere, gives_ranges=False))

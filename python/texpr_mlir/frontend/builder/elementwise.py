@@ -1,0 +1,131 @@
+"""Expressions on whole tensors, and assignments of them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.dialect.ops import Kind
+from texpr_mlir.dtypes import DType
+from texpr_mlir.frontend.builder import arithmetic, control, nests, tensors
+from texpr_mlir.frontend.builder.comprehension import Comprehension
+from texpr_mlir.frontend.builder.emitter import Emitter
+from texpr_mlir.frontend.builder.operators import ASSIGN, Operator, operand_for
+from texpr_mlir.frontend.builder.scalars import Scalar, widened
+from texpr_mlir.frontend.builder.shapes import make_same_shape
+from texpr_mlir.frontend.builder.symbols import spell_shape
+from texpr_mlir.frontend.builder.tensors import Tensor
+
+
+@dataclass(frozen=True)
+class Elementwise:
+    """A tensor that is in no memory: `element` emits what it holds at some indices."""
+
+    extents: tuple[Poly, ...]
+    element: Callable[[Sequence[Poly]], Scalar]
+
+
+Value = Scalar | Tensor | Elementwise
+
+
+def extents_of(value: Value) -> tuple[Poly, ...]:
+    return value.extents if isinstance(value, Tensor | Elementwise) else ()
+
+
+def subject(value: Value, otherwise: str) -> str:
+    """What a message calls the value."""
+    if not isinstance(value, Tensor):
+        return otherwise
+    return f"`{value.name}`" if value.is_whole else f"the slice of `{value.name}`"
+
+
+def element_of(b: Emitter, value: Value, indices: Sequence[Poly]) -> Scalar:
+    """A scalar is its own element everywhere."""
+    if isinstance(value, Tensor):
+        return tensors.read(b, value, indices)
+    return value.element(indices) if isinstance(value, Elementwise) else value
+
+
+def loaded(b: Emitter, value: Value) -> Value:
+    """The value, read now if it is a tensor of rank 0."""
+    return value if extents_of(value) else element_of(b, value, ())
+
+
+def as_scalar(b: Emitter, value: Value, what: str) -> Scalar:
+    if extents := extents_of(value):
+        raise b.error(f"{what} must be a scalar, but {subject(value, 'this')} has shape {spell_shape(extents)}")
+    return element_of(b, value, ())
+
+
+def common_extents(b: Emitter, operands: Sequence[Value]) -> tuple[Poly, ...]:
+    shaped = [operand for operand in operands if extents_of(operand)]
+    for other in shaped[1:]:
+        subjects = subject(shaped[0], "one operand"), subject(other, "another")
+        make_same_shape(b, extents_of(shaped[0]), extents_of(other), subjects)
+    return extents_of(shaped[0]) if shaped else ()
+
+
+def lift(b: Emitter, operands: Sequence[Value], function: Callable[[list[Callable[[], Scalar]]], Scalar]) -> Value:
+    """Apply a function of scalars element by element. It gets each operand as a thunk, so that it can skip some."""
+    operands = [loaded(b, operand) for operand in operands]
+    place = b.place
+
+    def element(indices: Sequence[Poly]) -> Scalar:
+        with b.at(place):
+            return function([partial(element_of, b, operand, indices) for operand in operands])
+
+    extents = common_extents(b, operands)
+    return Elementwise(extents, element) if extents else element(())
+
+
+def _over_elements(b: Emitter, extents: Sequence[Poly], value: Value) -> tuple[Comprehension, Scalar]:
+    comprehension = Comprehension(b)
+    names = nests.index_names(len(extents))
+    indices = [comprehension.index(name, extent).poly for name, extent in zip(names, extents, strict=True)]
+    for index in indices:
+        comprehension.subscript(partial(Poly, index.terms))
+    return comprehension, comprehension.value(lambda: element_of(b, value, indices))
+
+
+def assign(b: Emitter, target: Tensor, operator: Operator, value: Value) -> None:
+    """Write an element, a slice or a whole tensor. A `!` belongs to comprehensions."""
+    assert not operator.resets
+    value = loaded(b, value)
+    if isinstance(value, Tensor | Elementwise):
+        make_same_shape(b, target.extents, value.extents, (subject(target, ""), subject(value, "the value")))
+    elif operator.kind is None:
+        operand = operand_for(b, target, operator, value)
+        if target.extents:
+            nests.fill(b, target, operand)
+        else:
+            tensors.write(b, target, [], operand)
+        return
+    elif not target.extents and operator.combiner is not None:
+        tensors.write(b, target, [], operand_for(b, target, operator, value), operator.combiner)
+        return
+    _over_elements(b, target.extents, value)[0].assign(target, operator)
+
+
+def in_new_tensor(b: Emitter, value: Value, name: str, dtype: DType | None = None) -> Tensor:
+    """A copy of the value, in `dtype` or its own type."""
+    comprehension, element = _over_elements(b, extents_of(value), value)
+    target = tensors.declare(b, name, extents_of(value), dtype or element.dtype)
+    comprehension.assign(target, ASSIGN)
+    return replace(target, is_temporary=True)
+
+
+def cumsum(b: Emitter, value: Value) -> Tensor:
+    if not extents_of(value):
+        raise b.error("`cumsum` takes a tensor of rank 1 or more, but this is a scalar")
+    source = value if isinstance(value, Tensor) else in_new_tensor(b, value, "terms")
+    *leading, last = source.extents
+    dtype = widened(source.dtype)
+    sums = tensors.declare(b, "cumsum", source.extents, dtype)
+    *names, last_name = nests.index_names(len(source.extents))
+    with control.par(b, leading, names) as row:
+        running = tensors.declare(b, "running", [], dtype)
+        tensors.initialise(b, running)
+        with control.seq(b, Poly(0), last, last_name) as at:
+            tensors.write(b, running, [], arithmetic.convert(b, tensors.read(b, source, [*row, at]), dtype), Kind.ADD)
+            tensors.write(b, sums, [*row, at], tensors.read(b, running))
+    return replace(sums, is_temporary=True)

@@ -1,0 +1,48 @@
+"""The types of tensors and variables that are declared without one.
+
+Such a tensor takes the type of the first value assigned to it. If it was read before that, or a later value is wider,
+the IR built so far is wrong: the type is noted here, and the function is built again.
+"""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from texpr_mlir.dtypes import DType
+from texpr_mlir.frontend.builder.scalars import promoted
+
+
+@dataclass
+class Guess:
+    """What the values assigned to one tensor say about its type."""
+
+    typed: DType | None = None
+    literal: DType | None = None
+
+    def add(self, dtype: DType, *, adapts: bool) -> None:
+        if adapts:
+            self.literal = _joined(self.literal, dtype)
+        else:
+            self.typed = _joined(self.typed, dtype)
+
+    @property
+    def dtype(self) -> DType:
+        if self.typed is None:
+            return self.literal or DType.F32
+        return DType.F32 if self.literal and self.literal.is_float and not self.typed.is_float else self.typed
+
+
+def _joined(first: DType | None, second: DType) -> DType:
+    return second if first in (None, second) else promoted(first or second, second)
+
+
+@dataclass
+class Inference:
+    """What earlier builds of one function have found, and what this one has found to be wrong."""
+
+    settled: dict[Hashable, DType] = field(default_factory=dict)
+    revised: dict[Hashable, Guess] = field(default_factory=dict)
+
+    def needs_another_build(self) -> bool:
+        revised, self.revised = self.revised, {}
+        self.settled |= {key: guess.dtype for key, guess in revised.items()}
+        return bool(revised)

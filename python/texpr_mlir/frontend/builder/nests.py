@@ -1,0 +1,271 @@
+"""Make the loops of a comprehension.
+
+c(i, j) +=! a(i, k) * b(k, j)    =>    par (N, M) |i, j| {
+                                           let sum = 0
+                                           seq K |k| { sum += a[i, k] * b[k, j] }
+                                           c[i, j] = sum
+                                       }
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+
+from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.dialect.ops import Kind
+from texpr_mlir.dtypes import DType
+from texpr_mlir.frontend.builder import arithmetic, control, tensors
+from texpr_mlir.frontend.builder.emitter import Emitter, Fragment
+from texpr_mlir.frontend.builder.operators import Operator
+from texpr_mlir.frontend.builder.ranges import Ranges
+from texpr_mlir.frontend.builder.scalars import Constant, Scalar, Symbolic
+from texpr_mlir.frontend.builder.symbols import Source, Symbol, indices_in, lone_symbol, sources_of
+from texpr_mlir.frontend.builder.tensors import Access, Span, Tensor
+from texpr_mlir.frontend.wording import listed
+
+
+@dataclass(frozen=True)
+class Nest:
+    """`target[position] operator value`. `kept` are the indices of `position`, and `reduced` are the others."""
+
+    target: Tensor
+    position: Sequence[Poly]
+    operator: Operator
+    value: Scalar
+    kept: Sequence[Symbol]
+    reduced: Sequence[Symbol]
+    ranges: Ranges
+    left: Fragment
+    right: Fragment
+    reads: Sequence[Access]
+
+    def varies(self, subscript: Poly) -> bool:
+        return not indices_in(subscript).isdisjoint(self.kept)
+
+    @property
+    def selection(self) -> Tensor:
+        """The slice that the loop variables and constants on the left select."""
+        dimensions = zip(self.position, self.target.spans, strict=True)
+        return self.target.sliced([span if self.varies(at) else Span(at) for at, span in dimensions])
+
+    @property
+    def is_scatter(self) -> bool:
+        return any(Source.DATA in s.sources and s.indices & set(self.kept) for at in self.position for s in at.atoms())
+
+    @property
+    def is_injective(self) -> bool:
+        """Whether each element is written for one value of the kept indices. Errs towards no."""
+        if self.left.touches_memory or self.is_scatter:
+            return False
+        if any(self.ranges[index].indices & set(self.reduced) for index in self.kept):
+            return False
+        return all(any(self._determines(at, index) for at in self.position) for index in self.kept)
+
+    def _determines(self, subscript: Poly, index: Symbol) -> bool:
+        stride = subscript.coefficient(index)
+        return bool(stride) and not self.varies(subscript - index.poly * (stride or 0))
+
+    @property
+    def is_box(self) -> bool:
+        """Whether the kept indices have ranges that could be the shape of a temporary."""
+        lengths = [self.ranges[index].upper - self.ranges[index].lower for index in self.kept]
+        independent = not any(self.ranges[index].indices & self.ranges.keys() for index in self.kept)
+        return independent and not any(Source.DATA in sources_of(length) for length in lengths)
+
+
+def emit_nest(b: Emitter, nest: Nest) -> None:
+    operator = nest.operator
+    injective = nest.is_injective
+    if not injective and operator.combiner is None and operator.kind is not None:
+        raise b.error(f"`{operator}` needs a left side that names each element once")
+    needs_fill = operator.resets and not (injective and _covers(b, nest))
+    own_reads = [access for access in nest.reads if _may_overlap(nest, access)]
+    # Reading exactly the element that is written is harmless, unless something is written there first.
+    hazard = any(needs_fill or not injective or not _is_written_element(nest, access) for access in own_reads)
+    if hazard and injective and nest.is_box:
+        _through_box(b, nest, needs_fill)
+    elif hazard or (not injective and _would_round_each_step(nest)):
+        _through_copy(b, nest)
+    else:
+        if needs_fill:
+            fill(b, nest.selection, operator.identity(nest.target.dtype, nest.target.dtype))
+        _direct(b, nest)
+
+
+def _covers(b: Emitter, nest: Nest) -> bool:
+    varying = [pair for pair in zip(nest.position, nest.target.extents, strict=True) if nest.varies(pair[0])]
+    for subscript, extent in varying:
+        index = lone_symbol(subscript)
+        bounds = nest.ranges.get(index) if index else None
+        if bounds is None or bounds.lower != 0 or b.algebra.clamped(bounds.upper) != extent:
+            return False
+    return len(varying) == len(nest.kept)
+
+
+def _may_overlap(nest: Nest, access: Access) -> bool:
+    if access.tensor.storage is not nest.target.storage:
+        return False
+    if access.tensor.buffer != nest.target.buffer:
+        return True
+    pairs = zip(access.position, nest.position, strict=True)
+    return not any(read is not None and not nest.varies(at) and (read - at).constant for read, at in pairs)
+
+
+def _is_written_element(nest: Nest, access: Access) -> bool:
+    return access.tensor.buffer == nest.target.buffer and list(access.position) == list(nest.position)
+
+
+def _would_round_each_step(nest: Nest) -> bool:
+    """Whether combining straight into the target could differ from accumulating and converting once."""
+    held, working = nest.target.dtype, nest.value.dtype
+    if nest.operator.combiner is None or held is working or working is DType.BOOL:
+        return False
+    wraps = not (held.is_float or working.is_float or held is DType.BOOL)
+    return not wraps or nest.operator.combiner in (Kind.MIN, Kind.MAX)
+
+
+@contextmanager
+def _loops(b: Emitter, nest: Nest, indices: Sequence[Symbol], *, parallel: bool) -> Iterator[None]:
+    """Open loops over `indices`, each inside those that its range depends on."""
+    with ExitStack() as stack:
+        pending = list(indices)
+        while pending:
+            ready = [index for index in pending if nest.ranges[index].indices.isdisjoint(pending)]
+            if not ready:
+                raise b.error(f"the ranges of {listed(index.name for index in pending)} depend on themselves")
+            ready = ready if parallel else ready[:1]
+            ranges = [nest.ranges[index] for index in ready]
+            for bounds in ranges:
+                if bounds.fragment:
+                    b.paste(bounds.fragment)
+            if parallel:
+                lengths = [bounds.upper - bounds.lower for bounds in ranges]
+                counters = stack.enter_context(control.par(b, lengths, [index.name for index in ready]))
+                values = [counter + bounds.lower for counter, bounds in zip(counters, ranges, strict=True)]
+            else:
+                values = [stack.enter_context(control.seq(b, ranges[0].lower, ranges[0].upper, ready[0].name))]
+            for index, value in zip(ready, values, strict=True):
+                assert index.value is not None
+                index.value.replace_all_uses_with(actual := b.value(value))
+                index.value = actual
+            pending = [index for index in pending if index not in ready]
+        yield
+
+
+def _direct(b: Emitter, nest: Nest) -> None:
+    if nest.is_injective:
+        with _loops(b, nest, nest.kept, parallel=True):
+            b.paste(nest.left)
+            _update(b, nest.target, nest.position, nest.operator, _reduce(b, nest))
+        return
+    with _loops(b, nest, [*nest.kept, *nest.reduced], parallel=True):
+        b.paste(nest.left)
+        b.paste(nest.right)
+        combiner = nest.operator.combiner
+        tensors.write(b, nest.target, nest.position, nest.value, combiner, atomic=not combiner and nest.is_scatter)
+
+
+def _update(b: Emitter, target: Tensor, position: Sequence[Poly], operator: Operator, value: Scalar) -> None:
+    if operator.kind is Kind.DIV:
+        value = arithmetic.apply(b, Kind.DIV, tensors.read(b, target, position), value)
+    tensors.write(b, target, position, value, None if operator.resets else operator.combiner)
+
+
+def _reduce(b: Emitter, nest: Nest) -> Scalar:
+    """The right side for one value of the kept indices."""
+    if not nest.reduced:
+        b.paste(nest.right)
+        return nest.value
+    if nest.operator.finds_position:
+        return _find_position(b, nest)
+    accumulator = tensors.declare(b, f"{nest.target.name}_acc", [], nest.value.dtype)
+    tensors.initialise(b, accumulator, _start(nest))
+    with _loops(b, nest, nest.reduced, parallel=False):
+        b.paste(nest.right)
+        tensors.write(b, accumulator, [], nest.value, nest.operator.combiner)
+    return tensors.read(b, accumulator)
+
+
+def _start(nest: Nest) -> Scalar:
+    """Under `!`, an empty reduction must give the identity of the target's type, which a wider one's may wrap past."""
+    working = nest.value.dtype
+    return nest.operator.identity(nest.target.dtype if nest.operator.resets else working, working)
+
+
+def _find_position(b: Emitter, nest: Nest) -> Scalar:
+    [index] = nest.reduced
+    value, better = nest.value, nest.operator.kind
+    assert better is not None
+    best = tensors.declare(b, f"{nest.target.name}_best", [], value.dtype)
+    tensors.initialise(b, best)
+    where = tensors.declare(b, f"{nest.target.name}_at", [], DType.I32)
+    tensors.initialise(b, where, Constant(-1, DType.I32))
+    with _loops(b, nest, nest.reduced, parallel=False):
+        b.paste(nest.right)
+        so_far = tensors.read(b, best)
+        is_first = arithmetic.apply(b, Kind.EQ, Symbolic(index.poly), Symbolic(nest.ranges[index].lower))
+        wins = arithmetic.apply(b, better, value, so_far)
+        if value.dtype.is_float:
+            is_number = arithmetic.logical(b, Kind.NOT, arithmetic.apply(b, Kind.ISNAN, so_far))
+            is_first_nan = arithmetic.logical(b, Kind.AND, arithmetic.apply(b, Kind.ISNAN, value), is_number)
+            wins = arithmetic.logical(b, Kind.OR, wins, is_first_nan)
+        wins = arithmetic.logical(b, Kind.OR, is_first, wins)
+        here = arithmetic.convert(b, Symbolic(index.poly), DType.I32)
+        tensors.write(b, where, [], arithmetic.select(b, wins, here, tensors.read(b, where)))
+        tensors.write(b, best, [], arithmetic.select(b, wins, value, so_far))
+    return tensors.read(b, where)
+
+
+def _through_box(b: Emitter, nest: Nest, needs_fill: bool) -> None:
+    """Compute every value into a temporary with a dimension for each kept index, and only then write them."""
+    for index in nest.kept:  # Both nests need the bounds, so they go before the first.
+        if fragment := nest.ranges[index].fragment:
+            b.paste(fragment)
+    bare = {index: replace(nest.ranges[index], fragment=None) for index in nest.kept}
+    nest = replace(nest, ranges=nest.ranges | bare)
+    operator, target = nest.operator, nest.target
+    lengths = [bounds.upper - bounds.lower for bounds in bare.values()]
+    staged = tensors.declare(b, f"{target.name}_new", lengths, target.dtype if operator.resets else nest.value.dtype)
+    offsets = [index.poly - bounds.lower for index, bounds in bare.items()]
+    with _loops(b, nest, nest.kept, parallel=True):
+        b.paste(nest.left)
+        tensors.write(b, staged, offsets, _reduce(b, nest))
+    if needs_fill:
+        fill(b, nest.selection, operator.identity(target.dtype, target.dtype))
+    with control.par(b, lengths, [index.name for index in nest.kept]) as counters:
+        for (index, bounds), counter in zip(bare.items(), counters, strict=True):
+            index.value = b.value(counter + bounds.lower)
+        _update(b, target, nest.position, operator, tensors.read(b, staged, counters))
+
+
+def _through_copy(b: Emitter, nest: Nest) -> None:
+    """Carry the statement out on a temporary with the shape of the selected slice, and then copy that over."""
+    operator, selection = nest.operator, nest.selection
+    accumulates = operator.combiner is not None
+    dtype = nest.value.dtype if accumulates else selection.dtype
+    staged = replace(tensors.declare(b, f"{selection.name}_new", selection.extents, dtype), place=selection.place)
+    if accumulates or operator.resets:
+        fill(b, staged, _start(nest) if accumulates else operator.identity(dtype, dtype))
+    else:
+        copy(b, staged, selection)
+    _direct(b, replace(nest, target=staged, position=[at for at in nest.position if nest.varies(at)]))
+    copy(b, selection, staged, None if operator.resets else operator.combiner)
+
+
+def index_names(count: int) -> list[str]:
+    """Names for indices that the program does not name."""
+    return [f"i{number}" for number in range(count)]
+
+
+def fill(b: Emitter, target: Tensor, value: Scalar) -> None:
+    if target.is_whole:
+        tensors.fill_whole(b, target, value)
+        return
+    with control.par(b, target.extents, index_names(len(target.extents))) as indices:
+        tensors.write(b, target, indices, value)
+
+
+def copy(b: Emitter, target: Tensor, source: Tensor, combiner: Kind | None = None) -> None:
+    """The two must have one shape, and must not overlap."""
+    with control.par(b, target.extents, index_names(len(target.extents))) as indices:
+        tensors.write(b, target, indices, tensors.read(b, source, indices), combiner)

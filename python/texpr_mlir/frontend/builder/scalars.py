@@ -1,0 +1,98 @@
+"""Scalar values, and the type in which an operation on them is done."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from mlir import ir
+
+from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.dtypes import DType
+from texpr_mlir.errors import Place
+from texpr_mlir.frontend.builder.numbers import Number
+
+
+@dataclass(frozen=True)
+class Literal:
+    """A number that takes the type of its operation. As written it must fit that type; once computed, it wraps."""
+
+    number: Number
+    place: Place | None = None
+    is_computed: bool = False
+
+    @property
+    def dtype(self) -> DType:
+        """The type that it has if nothing gives it one."""
+        if isinstance(self.number, float):
+            return DType.F32
+        return DType.I64 if self.is_computed and not -(2**31) <= self.number < 2**31 else DType.I32
+
+
+@dataclass(frozen=True)
+class Constant:
+    number: Number
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Symbolic:
+    """Arithmetic among sizes, indices and literals (`i64`), or a condition on such values (`bool`)."""
+
+    poly: Poly
+    dtype: DType = DType.I64
+
+
+@dataclass(frozen=True, eq=False)
+class Computed:
+    """A value in the IR.
+
+    A choice between literals adapts as they would: `remake` gives it in another type. A value that `is_provisional`
+    comes from a variable whose type is not yet known, and so has no say in the type of an operation.
+    """
+
+    value: ir.Value
+    dtype: DType
+    remake: Callable[[DType], "Scalar"] | None = None
+    is_provisional: bool = False
+
+
+Scalar = Literal | Constant | Symbolic | Computed
+TRUE, FALSE = Constant(1, DType.BOOL), Constant(0, DType.BOOL)
+
+
+def adapts(scalar: Scalar) -> bool:
+    if isinstance(scalar, Computed):
+        return scalar.remake is not None or scalar.is_provisional
+    return isinstance(scalar, Literal)
+
+
+def known_number(scalar: Scalar) -> Number | None:
+    if isinstance(scalar, Symbolic):
+        return scalar.poly.constant
+    return None if isinstance(scalar, Computed) else scalar.number
+
+
+def widened(dtype: DType) -> DType:
+    """The type in which arithmetic on `dtype` is done."""
+    if dtype.bits >= 32:
+        return dtype
+    return DType.F32 if dtype.is_float else DType.I32
+
+
+def promoted(first: DType, second: DType) -> DType:
+    """The type in which arithmetic on the two is done.
+
+    >>> [str(promoted(DType(a), DType(b))) for a, b in [("i64", "bf16"), ("i32", "u32"), ("u8", "bool")]]
+    ['f32', 'i64', 'i32']
+    """
+    first, second = widened(first), widened(second)
+    if {first, second} == {DType.I32, DType.U32}:
+        return DType.I64
+    return max(first, second, key=lambda dtype: (dtype.is_float, dtype.bits, not dtype.is_signed))
+
+
+def operation_type(operands: Sequence[Scalar]) -> DType:
+    deciding = [operand for operand in operands if not adapts(operand)] or operands
+    dtype = widened(deciding[0].dtype)
+    for operand in deciding[1:]:
+        dtype = promoted(dtype, operand.dtype)
+    return DType.F32 if not dtype.is_float and any(operand.dtype.is_float for operand in operands) else dtype

@@ -1,0 +1,263 @@
+"""Tensors and their slices: declaring them, and reading and writing their elements."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from math import prod
+
+from mlir import ir
+
+from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.dialect import build
+from texpr_mlir.dialect.ops import Edge, Kind, Level, Subscript
+from texpr_mlir.dialect.types import buffer_type, scalar_type
+from texpr_mlir.dtypes import DType
+from texpr_mlir.errors import Place
+from texpr_mlir.frontend import limits
+from texpr_mlir.frontend.builder import arithmetic
+from texpr_mlir.frontend.builder.emitter import Emitter
+from texpr_mlir.frontend.builder.inference import Guess
+from texpr_mlir.frontend.builder.numbers import is_exact_in
+from texpr_mlir.frontend.builder.scalars import TRUE, Computed, Constant, Literal, Scalar, Symbolic, known_number
+from texpr_mlir.frontend.builder.symbols import Source, sources_of
+from texpr_mlir.frontend.wording import unsupported
+
+ZERO = Literal(0)
+
+
+@dataclass(eq=False)
+class Storage:
+    """The memory of an argument or a `let`. It has a `guess` if its type comes from the values assigned to it."""
+
+    buffer: ir.Value
+    dtype: DType
+    key: Hashable = None
+    guess: Guess | None = None
+    is_used: bool = False
+    first_fill: tuple[ir.OpView, Scalar] | None = None
+
+
+@dataclass(frozen=True)
+class Span:
+    """What a slice takes of one dimension. With no extent, it takes one position and drops the dimension."""
+
+    start: Poly
+    extent: Poly | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """A slice of `buffer`, which is the storage's own or a window onto it. `place` is where the program names it."""
+
+    storage: Storage
+    buffer: ir.Value
+    buffer_extents: tuple[Poly, ...]
+    spans: tuple[Span, ...]
+    name: str
+    place: Place
+    is_writable: bool = True
+    is_temporary: bool = False  # Nothing else can name its storage.
+
+    @property
+    def dtype(self) -> DType:
+        return self.storage.dtype
+
+    @property
+    def extents(self) -> tuple[Poly, ...]:
+        return tuple(span.extent for span in self.spans if span.extent is not None)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.spans == whole_spans(self.buffer_extents)
+
+    @property
+    def unsliced(self) -> "Tensor":
+        return replace(self, spans=whole_spans(self.buffer_extents))
+
+    def position(self, indices: Sequence[Poly]) -> list[Poly]:
+        """Where in the buffer an element of the slice lies."""
+        rest = iter(indices)
+        return [span.start if span.extent is None else span.start + next(rest) for span in self.spans]
+
+    def sliced(self, spans: Sequence[Span]) -> "Tensor":
+        rest = iter(spans)
+        composed = []
+        for span in self.spans:
+            inner = Span(Poly(0)) if span.extent is None else next(rest)
+            composed.append(Span(span.start + inner.start, inner.extent))
+        return replace(self, spans=tuple(composed), is_temporary=False)
+
+
+@dataclass(frozen=True)
+class Access:
+    """A read, as range inference and the test for overlap see it. None stands for any position in its dimension."""
+
+    tensor: Tensor
+    position: tuple[Poly | None, ...]
+    is_guarded: bool = field(default=False)  # By `pad` or `?:`.
+    gives_ranges: bool = True
+
+
+def whole_spans(extents: Sequence[Poly]) -> tuple[Span, ...]:
+    return tuple(Span(Poly(0), extent) for extent in extents)
+
+
+def whole(b: Emitter, storage: Storage, extents: Sequence[Poly], name: str) -> Tensor:
+    return Tensor(storage, storage.buffer, tuple(extents), whole_spans(extents), name, b.place)
+
+
+def memref(b: Emitter, extents: Sequence[Poly], dtype: DType, name: str) -> ir.Type:
+    if len(extents) > limits.RANK:
+        raise b.error(f"`{name}` has {len(extents)} dimensions, more than the limit of {limits.RANK}")
+    if prod(extent.constant or 1 for extent in extents) > limits.EXTENT:
+        raise b.error(f"`{name}` has more than the limit of 2^{limits.EXTENT.bit_length() - 1} elements")
+    return buffer_type([b.index(extent) for extent in extents], scalar_type(dtype))
+
+
+def new_storage(b: Emitter, buffer: ir.Value, dtype: DType | None, key: Hashable) -> Storage:
+    """With no `dtype`, the type is inferred, and `key` must tell the tensor from all others in every build."""
+    if dtype is not None:
+        return Storage(buffer, dtype)
+    storage = Storage(buffer, DType.F32, key, Guess(b.inference.settled.get(key)))
+    _retype(b, storage)
+    return storage
+
+
+def declare(
+    b: Emitter,
+    name: str,
+    extents: Sequence[Poly],
+    dtype: DType | None,
+    *,
+    key: Hashable = None,
+    level: Level | None = None,
+) -> Tensor:
+    """A new tensor that holds anything."""
+    extents = [b.algebra.clamped(extent) for extent in extents]
+    if any(Source.DATA in sources_of(extent) for extent in extents):
+        raise unsupported(b.place, "a tensor whose shape depends on data", f"an extent of `{name}` is not a size")
+    element = memref(b, extents, dtype or DType.F32, name).element_type
+    buffer = build.let([b.index(extent) for extent in extents], element, name, level)
+    b.note_memory(changes=False)
+    return whole(b, new_storage(b, buffer, dtype, key), extents, name)
+
+
+def initialise(b: Emitter, tensor: Tensor, value: Scalar = ZERO) -> None:
+    """Fill a new tensor with a constant, in a way that leaves its type open."""
+    # While the type is open, a literal that does not fit it may yet fit the one that later assignments give.
+    convert = arithmetic.stored if tensor.storage.guess is None else arithmetic.convert
+    op = build.bind(tensor.buffer, [], arithmetic.emit(b, convert(b, value, tensor.dtype)))
+    tensor.storage.first_fill = op, value
+    b.note_memory(changes=True)
+
+
+def note_assignment(b: Emitter, tensor: Tensor, dtype: DType, *, adapts: bool) -> None:
+    """Let a value that is about to be written have its say in the tensor's type."""
+    if guess := tensor.storage.guess:
+        guess.add(dtype, adapts=adapts)
+        _retype(b, tensor.storage)
+
+
+def _retype(b: Emitter, storage: Storage) -> None:
+    assert storage.guess is not None
+    dtype = storage.guess.dtype
+    if dtype is storage.dtype:
+        return
+    storage.dtype = dtype
+    storage.buffer.set_type(ir.MemRefType.get(storage.buffer.type.shape, scalar_type(dtype)))
+    if storage.is_used:
+        b.inference.revised[storage.key] = storage.guess
+    elif storage.first_fill:
+        op, value = storage.first_fill
+        with ir.InsertionPoint(op), op.location:
+            op.operands[1] = arithmetic.emit(b, arithmetic.convert(b, value, dtype))
+
+
+def note_access(b: Emitter, access: Access) -> None:
+    if b.fragments:
+        b.fragments[-1].accesses.append(access)
+
+
+def _load(b: Emitter, tensor: Tensor, position: Sequence[Poly], edge: Edge, pad: Scalar | None = None) -> Scalar:
+    storage = tensor.storage
+    storage.is_used = True
+    key = ("read", b.memory_version, tensor.buffer, *position)
+    value = b.recall(key) if edge is Edge.INSIDE else None
+    if value is None:
+        subscripts = [Subscript(b.index(index), None, edge) for index in position]
+        with b.at(tensor.place):
+            value = build.read(tensor.buffer, subscripts, pad and arithmetic.emit(b, pad))
+        b.note_memory(changes=False)
+        if edge is Edge.INSIDE:
+            b.remember(key, value)
+    if storage.guess is None or storage.guess.typed is not None:
+        return Computed(value, storage.dtype)
+    b.inference.revised[storage.key] = storage.guess
+    return Computed(value, storage.guess.literal or DType.I32, is_provisional=True)
+
+
+def read(b: Emitter, tensor: Tensor, indices: Sequence[Poly] = ()) -> Scalar:
+    position = tensor.position(indices)
+    note_access(b, Access(tensor, tuple(position)))
+    return _load(b, tensor, position, Edge.INSIDE)
+
+
+def read_padded(b: Emitter, tensor: Tensor, indices: Sequence[Poly], pad: Scalar | None) -> Scalar:
+    """Out of bounds, gives `pad`, or the nearest element if that is None."""
+    position = tensor.position(indices)
+    note_access(b, Access(tensor, tuple(position), is_guarded=True))
+    dimensions = list(zip(position, tensor.buffer_extents, strict=True))
+    if pad is None:
+        nearest = [b.algebra.clamped(b.algebra.apply(Kind.MIN, index, extent - 1)) for index, extent in dimensions]
+        return _load(b, tensor, nearest, Edge.PAD)
+    number = known_number(pad)
+    if is_exact_in(number, tensor.dtype) if number is not None else pad.dtype is tensor.dtype:
+        return _load(b, tensor, position, Edge.PAD, arithmetic.convert(b, pad, tensor.dtype))
+    inside: Scalar = TRUE
+    for index, extent in dimensions:
+        for kind, bound in ((Kind.GE, Poly(0)), (Kind.LT, extent)):
+            inside = arithmetic.logical(
+                b, Kind.AND, inside, arithmetic.apply(b, kind, Symbolic(index), Symbolic(bound))
+            )
+    element = _load(b, tensor, position, Edge.PAD, Constant(0, tensor.dtype))
+    return arithmetic.select(b, inside, element, pad)
+
+
+def write(
+    b: Emitter,
+    tensor: Tensor,
+    indices: Sequence[Poly],
+    value: Scalar,
+    combiner: Kind | None = None,
+    *,
+    atomic: bool = False,
+) -> None:
+    """With a combiner, the value must have the type in which to combine."""
+    if combiner is None:
+        value = arithmetic.stored(b, value, tensor.dtype)
+    emitted, position = arithmetic.emit(b, value), [b.index(index) for index in tensor.position(indices)]
+    with b.at(tensor.place):
+        op = build.bind(tensor.buffer, position, emitted, combiner)
+    if atomic:
+        op.attributes["atomic"] = ir.UnitAttr.get()
+    tensor.storage.is_used = True
+    b.note_memory(changes=True)
+
+
+def fill_whole(b: Emitter, tensor: Tensor, value: Scalar) -> None:
+    build.bind(tensor.buffer, [], arithmetic.emit(b, arithmetic.stored(b, value, tensor.dtype)))
+    tensor.storage.is_used = True
+    b.note_memory(changes=True)
+
+
+def as_window(b: Emitter, tensor: Tensor) -> Tensor:
+    """The same elements behind a buffer of their own, so that accesses are bounded by the slice."""
+    if tensor.is_whole:
+        return tensor
+    position = tuple(span.start if span.extent is None else None for span in tensor.spans)
+    note_access(b, Access(tensor, position))
+    tensor.storage.is_used = True
+    memref(b, tensor.extents, tensor.dtype, tensor.name)
+    subscripts = [Subscript(b.index(s.start), None if s.extent is None else b.index(s.extent)) for s in tensor.spans]
+    with b.at(tensor.place):
+        window = build.window(tensor.buffer, subscripts)
+    return replace(tensor, buffer=window, buffer_extents=tensor.extents, spans=whole_spans(tensor.extents))

@@ -1,0 +1,1 @@
+"""From text to a syntax tree. Imports no MLIR."""

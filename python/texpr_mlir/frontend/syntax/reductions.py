@@ -1,0 +1,215 @@
+"""Build a node of the tree for each rule of `grammar.lark`, as the parser reduces it."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from texpr_mlir.errors import Place
+from texpr_mlir.frontend import limits
+from texpr_mlir.frontend.syntax import tree
+from texpr_mlir.frontend.syntax.lexer import Token
+from texpr_mlir.frontend.wording import error, unsupported
+
+_INTEGER = re.compile(r"0[xX][0-9a-fA-F_]+|0[bB][01_]+|[0-9_]+")
+_FLOAT = re.compile(r"([0-9_]*\.?[0-9_]*(?:[eE][-+]?[0-9]+)?)[fF]?")
+
+Children = list[Any]
+
+
+def parse_number(text: str, place: Place | None) -> int | float:
+    if len(text) > limits.LITERAL_CHARACTERS:
+        raise error(place, f"this number is longer than the limit of {limits.LITERAL_CHARACTERS} characters")
+    try:
+        if _INTEGER.fullmatch(text):
+            number: int | float = int(text, 0 if text[1:2].isalpha() else 10)
+        else:
+            number = float(match[1] if (match := _FLOAT.fullmatch(text)) else "")
+    except ValueError:
+        raise error(place, f"`{text}` is not a number") from None
+    if number >= (2**64 if isinstance(number, int) else math.inf):
+        raise error(place, f"`{text}` is too large for any type")
+    return number
+
+
+def _name(token: Token) -> tree.Name:
+    return tree.Name(token.place, token.text)
+
+
+def _by_precedence(operands: Sequence[tree.Node], operators: Sequence[Token]) -> tree.Node:
+    """Split at the loosest operators. This recurses once for each level of precedence, however long the run."""
+    if not operators:
+        return operands[0]
+    loosest = min(tree.PRECEDENCE[operator.text] for operator in operators)
+    cuts = [at for at, operator in enumerate(operators) if tree.PRECEDENCE[operator.text] == loosest]
+    spans = zip([0, *(cut + 1 for cut in cuts)], [*cuts, len(operators)], strict=True)
+    parts = tuple(_by_precedence(operands[start : end + 1], operators[start:end]) for start, end in spans)
+    return tree.Chain(parts[0].place, parts, tuple((operators[cut].text, operators[cut].place) for cut in cuts))
+
+
+def _items(node: tree.Node) -> tuple[tree.Node, ...]:
+    return node.items if isinstance(node, tree.Group) else (node,)
+
+
+class Reductions:
+    """Lark calls the method that has a rule's name with that rule's children. An absent `[part]` is None."""
+
+    def _tuple(self, children: Children) -> tuple[Any, ...]:
+        return tuple(children)
+
+    parameters = results = tc_parameters = dimensions = where = expressions = subscripts = _tuple
+
+    def start(self, children: Children) -> Children:
+        return children
+
+    def function(self, children: Children) -> tree.Function:
+        *attributes, pub, _, name, parameters, _, results, body = children
+        marks = tuple(attribute.text[1:] for attribute in attributes)
+        return tree.Function(name.place, name.text, parameters or (), results or (), body, bool(pub), False, marks)
+
+    def definition(self, children: Children) -> tree.Function:
+        *attributes, _, name, parameters, results, body = children
+        marks = tuple(attribute.text[1:] for attribute in attributes)
+        return tree.Function(name.place, name.text, parameters or (), results, body, True, True, marks)
+
+    def parameter(self, children: Children) -> tree.Parameter:
+        mut, name, _, type_ = children
+        return tree.Parameter(name.place, name.text, type_, is_mut=mut is not None)
+
+    def named_result(self, children: Children) -> tree.Parameter:
+        return tree.Parameter(children[0].place, children[0].text, children[2])
+
+    def result_type(self, children: Children) -> tree.Parameter:
+        return tree.Parameter(children[0].place, "", children[0])
+
+    def tc_untyped(self, children: Children) -> tree.Parameter:
+        return tree.Parameter(children[0].place, children[0].text, None)
+
+    def tc_scalar(self, children: Children) -> tree.Parameter:
+        return tree.Parameter(children[1].place, children[1].text, self.scalar_type(children))
+
+    def tc_tensor(self, children: Children) -> tree.Parameter:
+        element, dimensions, name = children
+        return tree.Parameter(name.place, name.text, tree.Type(element.place, _name(element), dimensions or ()))
+
+    def const(self, children: Children) -> tree.Const:
+        return tree.Const(children[1].place, children[1].text, children[3])
+
+    def tile(self, children: Children) -> tree.Tile:
+        return tree.Tile(children[1].place, children[1].text, _items(children[3]))
+
+    def type(self, children: Children) -> Any:
+        return children[0]
+
+    def scalar_type(self, children: Children) -> tree.Type:
+        return tree.Type(children[0].place, _name(children[0]), None)
+
+    def tensor_type(self, children: Children) -> tree.Type:
+        return tree.Type(children[0].place, _name(children[0]), children[2] or ())
+
+    def shape(self, children: Children) -> tree.Type:
+        return tree.Type(children[0].place, None, children[1] or ())
+
+    def unknown_dimension(self, children: Children) -> None:
+        raise unsupported(children[0].place, "a dimension that depends on data (`?`)")
+
+    def block(self, children: Children) -> tree.Block:
+        opener, *statements = children
+        return tree.Block(opener.place, tuple(statements))
+
+    def let(self, children: Children) -> tree.Let:
+        _, name, type_, level, _, value = children
+        return tree.Let(name.place, name.text, type_, level, value)
+
+    def let_type(self, children: Children) -> tree.Type:
+        given = children[-1]
+        return given if isinstance(given, tree.Type) else tree.Type(given.place, None, _items(given))
+
+    def level(self, children: Children) -> tree.Name:
+        return _name(children[1])
+
+    def let_several(self, children: Children) -> tree.LetSeveral:
+        return tree.LetSeveral(children[0].place, children[1], children[3])
+
+    def assignment(self, children: Children) -> tree.Assignment:
+        target, operator, value, clauses = children
+        if tree.root_name(target) is None:
+            raise error(target.place, "only a variable, a tensor, an element or a slice can be assigned to")
+        ranges = tuple(clause for clause in clauses or () if isinstance(clause, tree.Range))
+        exists = tuple(clause for clause in clauses or () if not isinstance(clause, tree.Range))
+        return tree.Assignment(target.place, target, operator.text, operator.place, value, ranges, exists)
+
+    def range(self, children: Children) -> tree.Range:
+        name, _, lower, _, upper = children
+        return tree.Range(name.place, name.text, lower, upper)
+
+    def exists(self, children: Children) -> Any:
+        return children[1]
+
+    def evaluation(self, children: Children) -> tree.Evaluation:
+        return tree.Evaluation(children[0].place, children[0])
+
+    def require(self, children: Children) -> tree.Require:
+        return tree.Require(children[0].place, children[1])
+
+    def leave(self, children: Children) -> tree.Break:
+        return tree.Break(children[0].place)
+
+    def give(self, children: Children) -> tree.Return:
+        values = children[1] or ()
+        return tree.Return(children[0].place, _items(values[0]) if len(values) == 1 else values)
+
+    def loop(self, children: Children) -> tree.Loop:
+        keyword, bounds, names, body = children
+        return tree.Loop(keyword.place, keyword.type == "PAR", bounds, names or (), body)
+
+    def bounds(self, children: Children) -> tuple[tree.Node, ...]:
+        return tuple(children[::2])
+
+    def names(self, children: Children) -> tuple[tree.Name, ...]:
+        return tuple(map(_name, children))
+
+    def branch(self, children: Children) -> tree.If:
+        keyword, condition, then, otherwise = children
+        if isinstance(otherwise, tree.If):
+            otherwise = tree.Block(otherwise.place, (otherwise,))
+        return tree.If(keyword.place, condition, then, otherwise)
+
+    def repeat(self, children: Children) -> tree.While:
+        return tree.While(children[0].place, children[1], children[2])
+
+    def conditional(self, children: Children) -> tree.Conditional:
+        condition, mark, then, _, otherwise = children
+        return tree.Conditional(mark.place, condition, then, otherwise)
+
+    def chain(self, children: Children) -> tree.Node:
+        return _by_precedence(children[::2], children[1::2])
+
+    def prefixed(self, children: Children) -> tree.Node:
+        operator, operand = children
+        if operator.text == "-" and isinstance(operand, tree.Number):
+            return tree.Number(operator.place, -operand.value)
+        return tree.Prefixed(operator.place, operator.text, operand)
+
+    def name(self, children: Children) -> tree.Name:
+        return _name(children[0])
+
+    def number(self, children: Children) -> tree.Number:
+        return tree.Number(children[0].place, parse_number(children[0].text, children[0].place))
+
+    def ellipsis(self, children: Children) -> tree.Dots:
+        return tree.Dots(children[0].place)
+
+    def call(self, children: Children) -> tree.Call:
+        return tree.Call(children[0].place, children[0].text, children[1] or ())
+
+    def group(self, children: Children) -> Any:
+        [items] = children
+        return items[0] if len(items) == 1 else tree.Group(items[0].place, items)
+
+    def subscripted(self, children: Children) -> tree.Subscripted:
+        return tree.Subscripted(children[0].place, children[0], children[2] or ())
+
+    def slice(self, children: Children) -> tree.Slice:
+        lower, colon, upper = children
+        return tree.Slice(lower.place if lower else colon.place, lower, upper)

@@ -1,0 +1,275 @@
+"""The syntax tree. Nodes compare by identity."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+from texpr_mlir.errors import Place
+
+PRECEDENCE = {
+    symbol: level
+    for level, symbols in enumerate(["||", "&&", "|", "^", "&", "== !=", "< <= > >=", "<< >>", "+ -", "* / %"], 1)
+    for symbol in symbols.split()
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    place: Place
+    levels: ClassVar[int] = 1  # What the node adds to the depth of nesting.
+
+    def children(self) -> Iterator["Node"]:
+        for field in vars(self).values():
+            if isinstance(field, Node):
+                yield field
+            elif isinstance(field, tuple):
+                yield from (item for item in field if isinstance(item, Node))
+
+
+def descendants(root: Node) -> Iterator[Node]:
+    """`root` and everything in it, in the order of the text."""
+    pending = [root]
+    while pending:
+        yield (node := pending.pop())
+        pending += reversed(list(node.children()))
+
+
+@dataclass(frozen=True, eq=False)
+class Name(Node):
+    text: str
+
+
+@dataclass(frozen=True, eq=False)
+class Number(Node):
+    value: int | float
+
+
+@dataclass(frozen=True, eq=False)
+class Dots(Node):
+    """`...`"""
+
+
+@dataclass(frozen=True, eq=False)
+class Prefixed(Node):
+    operator: str
+    operand: Node
+
+
+@dataclass(frozen=True, eq=False)
+class Chain(Node):
+    """Operands joined by operators of one precedence. It is flat, so that a long sum is not a deep tree."""
+
+    operands: tuple[Node, ...]
+    operators: tuple[tuple[str, Place], ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Conditional(Node):
+    condition: Node
+    then: Node
+    otherwise: Node
+
+
+@dataclass(frozen=True, eq=False)
+class Call(Node):
+    """`name(...)`: a call, a conversion or a read, according to what the name is."""
+
+    name: str
+    arguments: tuple[Node, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Group(Node):
+    """Two or more expressions in round brackets."""
+
+    items: tuple[Node, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Slice(Node):
+    lower: Node | None
+    upper: Node | None
+
+
+@dataclass(frozen=True, eq=False)
+class Subscripted(Node):
+    base: Node
+    subscripts: tuple[Node, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Type(Node):
+    """A scalar type has no dimensions at all; a tensor of rank 0 has an empty tuple."""
+
+    element: Name | None
+    dimensions: tuple[Node, ...] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Block(Node):
+    statements: tuple[Node, ...]
+    levels: ClassVar[int] = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Let(Node):
+    name: str
+    type: Type | None
+    level: Name | None
+    value: Node | None
+
+
+@dataclass(frozen=True, eq=False)
+class LetSeveral(Node):
+    names: tuple[Name, ...]
+    value: Node
+
+
+@dataclass(frozen=True, eq=False)
+class Range(Node):
+    index: str
+    lower: Node
+    upper: Node
+
+
+@dataclass(frozen=True, eq=False)
+class Assignment(Node):
+    """`exists` holds the reads of Tensor Comprehensions' `where exists`, which only give indices their ranges."""
+
+    target: Name | Call | Subscripted
+    operator: str
+    operator_place: Place
+    value: Node
+    ranges: tuple[Range, ...]
+    exists: tuple[Node, ...]
+
+    @property
+    def name(self) -> str:
+        """The tensor or variable that is written."""
+        name = root_name(self.target)
+        assert name is not None, "the parser refuses any other target"
+        return name
+
+
+def root_name(node: Node) -> str | None:
+    """`t` in `t`, `t(i)` or `t[i, :][j]`."""
+    while isinstance(node, Subscripted):
+        node = node.base
+    return node.text if isinstance(node, Name) else node.name if isinstance(node, Call) else None
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation(Node):
+    value: Node
+
+
+@dataclass(frozen=True, eq=False)
+class Require(Node):
+    condition: Node
+
+
+@dataclass(frozen=True, eq=False)
+class Break(Node):
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class Return(Node):
+    values: tuple[Node, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Loop(Node):
+    """`bounds` is `lo:hi:step` or a part of it; several extents come as one `Group`."""
+
+    is_parallel: bool
+    bounds: tuple[Node, ...]
+    indices: tuple[Name, ...]
+    body: Block
+
+
+@dataclass(frozen=True, eq=False)
+class If(Node):
+    condition: Node
+    then: Block
+    otherwise: Block | None
+
+
+@dataclass(frozen=True, eq=False)
+class While(Node):
+    condition: Node
+    body: Block
+
+
+@dataclass(frozen=True, eq=False)
+class Const(Node):
+    name: str
+    value: Node
+
+
+@dataclass(frozen=True, eq=False)
+class Tile(Node):
+    name: str
+    choices: tuple[Node, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Parameter(Node):
+    """A parameter or a result. An unnamed result has an empty name."""
+
+    name: str
+    type: Type | None
+    is_mut: bool = False
+
+    @property
+    def dimensions(self) -> tuple[Node, ...] | None:
+        return self.type.dimensions if self.type else None
+
+    @property
+    def is_size(self) -> bool:
+        element = self.type.element if self.type else None
+        return element is not None and element.text == "size" and self.dimensions is None
+
+
+@dataclass(frozen=True, eq=False)
+class Function(Node):
+    name: str
+    parameters: tuple[Parameter, ...]
+    results: tuple[Parameter, ...]
+    body: Block
+    is_entry_point: bool
+    is_def: bool
+    attributes: tuple[str, ...]
+
+
+Item = Function | Const | Tile
+
+
+def spell(node: Node | None, precedence: int = 0) -> str:
+    """An expression as text, in brackets if it binds less tightly than `precedence`."""
+    match node:
+        case Name():
+            return node.text
+        case Number():
+            return str(node.value)
+        case Dots():
+            return "..."
+        case Prefixed():
+            return node.operator + spell(node.operand, 11)
+        case Call():
+            return f"{node.name}({', '.join(map(spell, node.arguments))})"
+        case Group():
+            return f"({', '.join(map(spell, node.items))})"
+        case Subscripted():
+            return f"{spell(node.base, 12)}[{', '.join(map(spell, node.subscripts))}]"
+        case Slice():
+            return f"{spell(node.lower)}:{spell(node.upper)}"
+        case Conditional():
+            own, text = 0, f"{spell(node.condition, 1)} ? {spell(node.then)} : {spell(node.otherwise)}"
+        case Chain():
+            own = PRECEDENCE[node.operators[0][0]]
+            rest = zip(node.operators, node.operands[1:], strict=True)
+            text = spell(node.operands[0], own) + "".join(f" {op} {spell(item, own + 1)}" for (op, _), item in rest)
+        case _:
+            return ""
+    return f"({text})" if own < precedence else text

@@ -1,0 +1,100 @@
+"""Translate `name(...)`: a read, a call to a function of the file, a conversion or a built-in."""
+
+from collections.abc import Callable
+
+from texpr_mlir.frontend.builder import arithmetic, elementwise, tensors
+from texpr_mlir.frontend.builder.elementwise import Elementwise, Value
+from texpr_mlir.frontend.builder.scalars import Scalar
+from texpr_mlir.frontend.builder.tensors import Tensor
+from texpr_mlir.frontend.syntax import tree
+from texpr_mlir.frontend.translate import expressions, inlining, names, subscripts
+from texpr_mlir.frontend.translate.builtins import BUILTINS, OWN
+from texpr_mlir.frontend.translate.frame import FAULTY, AlreadyReported, Frame
+from texpr_mlir.frontend.translate.program import TYPES
+from texpr_mlir.frontend.wording import counted, error
+
+_SPECIAL = ("pad", "bitcast", "cumsum")
+
+
+def is_read(f: Frame, name: str) -> bool:
+    """Whether `name(...)` has indices in its brackets. An unknown name counts, so that only it is reported."""
+    binding = f.local(name)
+    if binding is FAULTY or (binding is not None and isinstance(binding.value, Tensor) and binding.value.extents):
+        return True
+    is_function = name in f.program.functions or name in BUILTINS or name in _SPECIAL
+    return not is_function and names.type_named(f, name) is None
+
+
+def callee_of(f: Frame, node: tree.Node) -> tree.Function | None:
+    """The function of the file that `node` calls, if it is such a call."""
+    if not isinstance(node, tree.Call) or f.local(node.name) is not None:
+        return None
+    return f.program.functions.get(node.name)
+
+
+def call(f: Frame, node: tree.Call) -> Value:
+    name = node.name
+    if f.local(name) is FAULTY:
+        raise AlreadyReported
+    if is_read(f, name) or (f.local(name) is not None and not node.arguments):
+        if not f.defines(name):
+            raise names.unknown(f, name, node, [*f.program.functions, *OWN, *_SPECIAL, *TYPES])
+        base = expressions.reference(f, tree.Name(node.place, name))
+        if node.arguments and not isinstance(base, Tensor):
+            raise f.b.error(f"`{name}` is a scalar, so it takes no indices", help="to multiply, write `*`")
+        return subscripts.select(f, base, node.arguments)
+    if callee := f.program.functions.get(name):
+        results = inlining.inline(f, node, callee)
+        if len(results) != 1:
+            hint = f"take them with `let (a, b) = {name}(...)`" if results else None
+            raise f.b.error(f"expected one value, but `{name}` has {counted(len(results), 'result')}", help=hint)
+        return results[0]
+    if name in _SPECIAL:
+        return {"pad": _pad, "bitcast": _bitcast, "cumsum": _cumsum}[name](f, node)
+    if name in BUILTINS and name not in f.program.settings:
+        builtin = BUILTINS[name]
+        check_arity(node, builtin.arity, or_more=builtin.takes_more)
+        return _lifted(f, node.arguments, lambda *operands: builtin.function(f.b, *operands))
+    dtype = names.dtype_of(f, tree.Name(node.place, name))
+    check_arity(node, 1)
+    return _lifted(f, node.arguments, lambda operand: arithmetic.convert(f.b, operand, dtype))
+
+
+def check_arity(node: tree.Call, arity: int, *, or_more: bool = False) -> None:
+    count = len(node.arguments)
+    if count < arity or (count > arity and not or_more):
+        takes = f"{'at least ' * or_more}{counted(arity, 'argument')}"
+        hint = f"to reduce over an index, write `{node.name}=!`" if or_more else None
+        raise error(node.place, f"`{node.name}` takes {takes}, but is given {count}", help=hint)
+
+
+def _lifted(f: Frame, arguments: tuple[tree.Node, ...], function: Callable[..., Scalar]) -> Value:
+    operands = [expressions.evaluate(f, argument) for argument in arguments]
+    return elementwise.lift(f.b, operands, lambda thunks: function(*(thunk() for thunk in thunks)))
+
+
+def is_edge(f: Frame, node: tree.Node) -> bool:
+    return isinstance(node, tree.Name) and node.text == "edge" and not f.defines("edge")
+
+
+def _pad(f: Frame, node: tree.Call) -> Value:
+    check_arity(node, 2)
+    read, outside = node.arguments
+    tensor = expressions.reference(f, read)
+    if not isinstance(tensor, Tensor):
+        raise error(read.place, "`pad` takes a read of a tensor first, as in `pad(x(i - 1), 0)`")
+    value = None if is_edge(f, outside) else expressions.scalar(f, outside, "a pad value")
+    if tensor.extents:
+        return Elementwise(tensor.extents, lambda indices: tensors.read_padded(f.b, tensor, indices, value))
+    return tensors.read_padded(f.b, tensor, (), value)
+
+
+def _bitcast(f: Frame, node: tree.Call) -> Value:
+    check_arity(node, 2)
+    dtype = names.dtype_of(f, node.arguments[1])
+    return _lifted(f, node.arguments[:1], lambda operand: arithmetic.bitcast(f.b, operand, dtype))
+
+
+def _cumsum(f: Frame, node: tree.Call) -> Value:
+    check_arity(node, 1)
+    return elementwise.cumsum(f.b, expressions.evaluate(f, node.arguments[0]))

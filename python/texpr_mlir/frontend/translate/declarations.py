@@ -1,0 +1,111 @@
+"""Translate `let`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from mlir import ir
+
+from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.dialect.ops import Level
+from texpr_mlir.dtypes import DType
+from texpr_mlir.frontend.builder import arithmetic, elementwise, tensors
+from texpr_mlir.frontend.builder.elementwise import Elementwise, Value
+from texpr_mlir.frontend.builder.operators import ASSIGN
+from texpr_mlir.frontend.builder.scalars import Literal
+from texpr_mlir.frontend.builder.shapes import make_same_shape
+from texpr_mlir.frontend.builder.tensors import Tensor
+from texpr_mlir.frontend.syntax import tree
+from texpr_mlir.frontend.translate import expressions, names
+from texpr_mlir.frontend.translate.frame import Frame
+from texpr_mlir.frontend.wording import counted, error, suggestion
+
+_LEVELS = {level.name.lower(): level for level in Level}
+
+
+def let(f: Frame, node: tree.Let) -> None:
+    dtype = names.element_type(f, node.type)
+    dimensions = node.type.dimensions if node.type else None
+    extents = None if dimensions is None else expressions.shape(f, dimensions)
+    if node.level and node.level.text not in _LEVELS:
+        hint = suggestion(node.level.text, _LEVELS) or "write `global`, `shared` or `reg`"
+        raise error(node.level.place, f"`{node.level.text}` is not a level of memory", help=hint)
+    level = _LEVELS[node.level.text] if node.level else None
+    is_undef = isinstance(node.value, tree.Name) and node.value.text == "undef" and not f.defines("undef")
+    value = None if node.value is None or is_undef else expressions.evaluate(f, node.value)
+    introduce(f, node, node.name, value, extents=extents, dtype=dtype, level=level, zeroed=not is_undef)
+
+
+def let_several(f: Frame, node: tree.LetSeveral) -> None:
+    values = expressions.several(f, [node.value])
+    if len(values) != len(node.names):
+        raise f.b.error(f"this `let` has {counted(len(node.names), 'name')} for {counted(len(values), 'value')}")
+    for name, value in zip(node.names, values, strict=True):
+        with f.b.at(name.place):
+            introduce(f, name, name.text, elementwise.loaded(f.b, value))
+
+
+def new_tensor(
+    f: Frame,
+    node: tree.Node,
+    name: str,
+    extents: Sequence[Poly],
+    dtype: DType | None = None,
+    level: Level | None = None,
+) -> Tensor:
+    """Declare a tensor that holds anything, unless it is a result of a `def`, which holds zeros."""
+    if f.results and f.results.awaits(name):
+        return f.results.declare(name, extents)
+    tensor = tensors.declare(f.b, name, extents, dtype, key=f.key(node), level=level)
+    f.bind(name, tensor, "a tensor")
+    return tensor
+
+
+def introduce(
+    f: Frame,
+    node: tree.Node,
+    name: str,
+    value: Value | None,
+    *,
+    extents: Sequence[Poly] | None = None,
+    dtype: DType | None = None,
+    level: Level | None = None,
+    zeroed: bool = True,
+) -> None:
+    """Declare `name`, which `node` introduces. With no value, it holds zeros if `zeroed`."""
+    b = f.b
+    result = f.results.redeclared(name) if f.results else None
+    if result and level is None and dtype in (None, result.dtype):
+        if extents is not None:
+            make_same_shape(b, extents, result.extents, (f"`{name}`", "the result"))
+        f.bind(name, result, "a result")
+        if value is not None or (zeroed and result.storage.is_used):
+            elementwise.assign(b, replace(result, place=b.place), ASSIGN, tensors.ZERO if value is None else value)
+        return
+    is_fixed = node not in f.survey.rewritten and not isinstance(node, tree.Assignment)
+    if is_fixed and level is None and value is not None and not (f.results and f.results.awaits(name)):
+        if not isinstance(value, Tensor | Elementwise) and not extents:
+            scalar = arithmetic.settled(b, value) if dtype is None else arithmetic.stored(b, value, dtype)
+            f.bind(name, scalar, "a variable")
+            return
+        if _can_adopt(value, extents, dtype):
+            assert isinstance(value, Tensor)
+            value.buffer.owner.attributes["labels"] = ir.ArrayAttr.get([ir.StringAttr.get(name)])
+            f.bind(name, replace(value, name=name, is_temporary=False), "a tensor")
+            return
+    if extents is None:
+        extents = () if value is None else elementwise.extents_of(value)
+    tensor = new_tensor(f, node, name, extents, dtype, level)
+    if isinstance(value, Literal):
+        tensors.note_assignment(b, tensor, replace(value, is_computed=True).dtype, adapts=True)
+        tensors.initialise(b, tensor, value)
+    elif value is not None:
+        elementwise.assign(b, tensor, ASSIGN, value)
+    elif zeroed:
+        tensors.initialise(b, tensor)
+
+
+def _can_adopt(value: Value, extents: Sequence[Poly] | None, dtype: DType | None) -> bool:
+    """A tensor that a call has just made needs no copy to become a variable."""
+    if not isinstance(value, Tensor) or not value.is_temporary:
+        return False
+    return dtype in (None, value.dtype) and (extents is None or tuple(extents) == value.extents)

@@ -1,0 +1,174 @@
+"""Translate expressions."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.dialect.ops import Kind
+from texpr_mlir.errors import Place
+from texpr_mlir.frontend.builder import arithmetic, control, elementwise
+from texpr_mlir.frontend.builder.elementwise import Elementwise, Value
+from texpr_mlir.frontend.builder.emitter import Emitter
+from texpr_mlir.frontend.builder.scalars import Literal, Scalar, Symbolic
+from texpr_mlir.frontend.builder.symbols import Source, sources_of
+from texpr_mlir.frontend.builder.tensors import Tensor
+from texpr_mlir.frontend.syntax import tree
+from texpr_mlir.frontend.translate import calls, inlining, names, subscripts
+from texpr_mlir.frontend.translate.frame import Frame
+from texpr_mlir.frontend.wording import error
+
+_BINARY = {
+    "+": Kind.ADD, "-": Kind.SUB, "*": Kind.MUL, "/": Kind.DIV, "%": Kind.REM, "<<": Kind.SHL, ">>": Kind.SHR,
+    "<": Kind.LT, "<=": Kind.LE, ">": Kind.GT, ">=": Kind.GE, "==": Kind.EQ, "!=": Kind.NE,
+    "&": Kind.AND, "|": Kind.OR, "^": Kind.XOR, "&&": Kind.AND, "||": Kind.OR,
+}
+
+_Thunk = Callable[[], Scalar]
+
+
+def reference(f: Frame, node: tree.Node) -> Value:
+    """Like `evaluate`, but an element stays a tensor of rank 0 and is not yet read."""
+    with f.b.at(node.place):
+        match node:
+            case tree.Number():
+                return Literal(node.value, node.place)
+            case tree.Name():
+                value = names.value_of(f, node)
+                return replace(value, place=node.place) if isinstance(value, Tensor) else value
+            case tree.Subscripted():
+                return subscripts.select(f, reference(f, node.base), node.subscripts)
+            case tree.Call():
+                return calls.call(f, node)
+            case tree.Prefixed():
+                return elementwise.lift(f.b, [evaluate(f, node.operand)], partial(_prefixed, f.b, node.operator))
+            case tree.Chain():
+                return _chain(f, node)
+            case tree.Conditional():
+                return _conditional(f, node)
+            case tree.Dots():
+                raise f.b.error("`...` can stand only among dimensions or indices")
+        raise f.b.error("expected one value, but these brackets hold several")
+
+
+def evaluate(f: Frame, node: tree.Node) -> Value:
+    return elementwise.loaded(f.b, reference(f, node))
+
+
+def scalar(f: Frame, node: tree.Node, what: str) -> Scalar:
+    value = reference(f, node)
+    with f.b.at(node.place):
+        return elementwise.as_scalar(f.b, value, what)
+
+
+def index(f: Frame, node: tree.Node, what: str = "an index", *, is_extent: bool = False) -> Poly:
+    with f.extent_rules(is_extent):
+        value = scalar(f, node, what)
+    with f.b.at(node.place):
+        simple = isinstance(node, tree.Name | tree.Subscripted) and not isinstance(value, Symbolic)
+        return arithmetic.as_index(f.b, value, what, tree.spell(node) if simple else "...")
+
+
+def extent(f: Frame, node: tree.Node) -> Poly:
+    return index(f, node, "an extent", is_extent=True)
+
+
+def shape(f: Frame, dimensions: Sequence[tree.Node]) -> list[Poly]:
+    extents: list[Poly] = []
+    for node in dimensions:
+        if isinstance(node, tree.Dots):
+            extents += leading_extents(f, node)
+        else:
+            extents.append(f.b.algebra.clamped(extent(f, node)))
+    return extents
+
+
+def leading_extents(f: Frame, dots: tree.Dots) -> tuple[Poly, ...]:
+    if f.leading_extents is None:
+        raise error(dots.place, "`...` has no meaning here", "it takes its dimensions from a parameter of a plain `fn`")
+    return f.leading_extents
+
+
+def _prefixed(b: Emitter, operator: str, operands: list[_Thunk]) -> Scalar:
+    operand = operands[0]()
+    if operator == "!":
+        return arithmetic.logical(b, Kind.NOT, operand)
+    return operand if operator == "+" else arithmetic.apply(b, Kind.NEG if operator == "-" else Kind.NOT, operand)
+
+
+def _step(f: Frame, left: Scalar, operator: tuple[str, Place], right: _Thunk) -> Scalar:
+    b, (symbol, place) = f.b, operator
+    kind = _BINARY[symbol]
+    if symbol in ("&&", "||"):
+        with b.at(place):
+            return control.short_circuit(b, kind, left, control.aside(b, right))
+    operand = right()
+    is_tile = isinstance(operand, Symbolic) and sources_of(operand.poly) == {Source.TILE}
+    if kind is Kind.DIV and f.in_extent and is_tile and not left.dtype.is_float:
+        kind = Kind.TILES
+    with b.at(place):
+        return arithmetic.apply(b, kind, left, operand)
+
+
+def _chain(f: Frame, node: tree.Chain) -> Value:
+    """Folds scalars as they come. From the first tensor on, the rest of the chain is folded for each element."""
+    b = f.b
+    total = evaluate(f, node.operands[0])
+    for done, (operator, operand) in enumerate(zip(node.operators, node.operands[1:], strict=True)):
+        if isinstance(total, Tensor | Elementwise):
+            return _fold_elements(f, node, done, [total])
+        if operator[0] in ("&&", "||"):
+            fragment, right = control.aside(b, partial(evaluate, f, operand))
+            if not isinstance(right, Tensor | Elementwise):
+                with b.at(operator[1]):
+                    total = control.short_circuit(b, _BINARY[operator[0]], total, (fragment, right))
+                continue
+            b.paste(fragment)
+        else:
+            right = evaluate(f, operand)
+        if isinstance(right, Tensor | Elementwise):
+            return _fold_elements(f, node, done, [total, right])
+        total = _step(f, total, operator, partial(elementwise.element_of, b, right, ()))
+    return total
+
+
+def _fold_elements(f: Frame, node: tree.Chain, done: int, values: list[Value]) -> Value:
+    """`values` are the result of the first `done` operators, and any later operand that has been evaluated."""
+    values += [evaluate(f, operand) for operand in node.operands[done + len(values) :]]
+
+    def fold(operands: list[_Thunk]) -> Scalar:
+        total = operands[0]()
+        for operator, right in zip(node.operators[done:], operands[1:], strict=True):
+            total = _step(f, total, operator, right)
+        return total
+
+    with f.b.at(node.operators[done][1]):
+        return elementwise.lift(f.b, values, fold)
+
+
+def _conditional(f: Frame, node: tree.Conditional) -> Value:
+    b = f.b
+    condition = evaluate(f, node.condition)
+    first, then = control.aside(b, partial(evaluate, f, node.then), guarded=True)
+    second, otherwise = control.aside(b, partial(evaluate, f, node.otherwise), guarded=True)
+    operands = [condition, then, otherwise]
+    if not any(map(elementwise.extents_of, operands)):
+        flag, one, other = (elementwise.element_of(b, operand, ()) for operand in operands)
+        return control.choose(b, flag, (first, one), (second, other))
+    b.paste(first)
+    b.paste(second)
+
+    def choose(operands: list[_Thunk]) -> Scalar:
+        return control.choose(b, operands[0](), control.aside(b, operands[1]), control.aside(b, operands[2]))
+
+    return elementwise.lift(b, operands, choose)
+
+
+def several(f: Frame, nodes: Sequence[tree.Node]) -> list[Value]:
+    """The values of a list, or all the results of a lone call."""
+    if len(nodes) == 1 and isinstance(nodes[0], tree.Group):
+        nodes = nodes[0].items
+    if len(nodes) == 1 and isinstance(node := nodes[0], tree.Call) and (callee := calls.callee_of(f, node)):
+        with f.b.at(node.place):
+            return inlining.inline(f, node, callee)
+    return [evaluate(f, node) for node in nodes]

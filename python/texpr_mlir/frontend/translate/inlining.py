@@ -1,0 +1,146 @@
+"""Inline a call: bind the callee's parameters and sizes to the arguments, and translate its body in place."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.dialect.ops import Kind
+from texpr_mlir.frontend.builder import arithmetic, elementwise, tensors
+from texpr_mlir.frontend.builder.elementwise import Value
+from texpr_mlir.frontend.builder.scalars import Scalar, Symbolic
+from texpr_mlir.frontend.builder.shapes import make_equal
+from texpr_mlir.frontend.builder.symbols import is_at_least, is_uniform, spell, spell_shape
+from texpr_mlir.frontend.builder.tensors import Storage, Tensor
+from texpr_mlir.frontend.syntax import tree
+from texpr_mlir.frontend.translate import calls, expressions, names, parameters, results, statements
+from texpr_mlir.frontend.translate.frame import AlreadyReported, Frame
+from texpr_mlir.frontend.wording import counted
+
+
+def inline(caller: Frame, node: tree.Call, callee: tree.Function) -> list[Value]:
+    b = caller.b
+    if caller.function is None:
+        raise b.error(f"a const cannot call `{callee.name}`", "it can use only operators and built-ins")
+    if callee is caller.function or any(call.name == callee.name for call in caller.calls):
+        raise b.error(f"`{callee.name}` is recursive", help="use a loop")
+    calls.check_arity(node, len(callee.parameters))
+    parameters.check_names(callee)
+    f = Frame(caller.build, callee, (*caller.calls, node))
+    with caller.extent_rules(False):
+        values = [_argument(caller, *pair) for pair in zip(callee.parameters, node.arguments, strict=True)]
+    written = [v.storage for p, v in zip(callee.parameters, values, strict=True) if p.is_mut and isinstance(v, Tensor)]
+    for parameter, argument, value in zip(callee.parameters, node.arguments, values, strict=True):
+        with b.at(argument.place):
+            f.bind(parameter.name, _passed(f, parameter, value, written), "a parameter")
+    _bind_sizes(f, callee, node)
+
+    failures = caller.build.failures
+    fragment = b.new_fragment() if b.fragments else None
+    if fragment is None:
+        given = _body(f, callee)
+    else:  # The callee's reads can overlap what the statement around the call writes, but give it no ranges.
+        with b.extending(fragment):
+            given = _body(f, callee)
+        b.paste(fragment)
+        for access in fragment.accesses:
+            tensors.note_access(b, replace(access, gives_ranges=False))
+    if caller.build.failures > failures:
+        raise AlreadyReported
+    return [replace(value, place=node.place) if isinstance(value, Tensor) else value for value in given]
+
+
+def _body(f: Frame, callee: tree.Function) -> list[Value]:
+    with f.recovering():
+        f.results = results.Results(f, callee, arguments=None)
+        return statements.function_body(f, callee)
+    return []
+
+
+def _argument(caller: Frame, parameter: tree.Parameter, node: tree.Node) -> Value:
+    value = expressions.reference(caller, node)
+    if not parameter.is_mut:
+        return elementwise.loaded(caller.b, value)
+    if not isinstance(value, Tensor) or not value.is_writable:
+        with caller.b.at(node.place):
+            what = f"`{value.name}` is read-only" if isinstance(value, Tensor) else "this is only a value"
+            raise caller.b.error(f"the parameter `{parameter.name}` is `mut`, but {what}")
+    return value
+
+
+def _passed(f: Frame, parameter: tree.Parameter, value: Value, written: Sequence[Storage]) -> Scalar | Tensor:
+    b, name = f.b, parameter.name
+    what = f"the argument for `{name}`"
+    if parameter.is_size:
+        return Symbolic(arithmetic.as_index(b, elementwise.as_scalar(b, value, what), what, name))
+    dtype = names.element_type(f, parameter.type)
+    if parameter.is_mut:
+        assert isinstance(value, Tensor)
+        if parameter.dimensions is None and parameter.type and value.extents:
+            elementwise.as_scalar(b, value, what)
+        if dtype is not None:
+            tensors.note_assignment(b, value, dtype, adapts=False)
+        if dtype not in (None, value.dtype):
+            raise b.error(f"the `mut` parameter `{name}` holds `{dtype}`, but `{value.name}` holds `{value.dtype}`")
+        return replace(tensors.as_window(b, value), is_temporary=False)
+    if not elementwise.extents_of(value) or (parameter.type and parameter.dimensions is None):
+        scalar = elementwise.as_scalar(b, value, what)
+        return arithmetic.settled(b, scalar) if dtype is None else arithmetic.stored(b, scalar, dtype)
+    # A read-only parameter keeps the values that it had at the call, whatever is written through a `mut` one.
+    if not isinstance(value, Tensor) or dtype not in (None, value.dtype) or value.storage in written:
+        value = elementwise.in_new_tensor(b, value, name, dtype)
+    return replace(tensors.as_window(b, value), is_writable=False, is_temporary=False)
+
+
+def _actual_extents(f: Frame, parameter: tree.Parameter) -> tuple[Poly, ...]:
+    value = f.scopes[0][parameter.name].value
+    return value.extents if isinstance(value, Tensor) else ()
+
+
+def _bind_sizes(f: Frame, callee: tree.Function, node: tree.Call) -> None:
+    b = f.b
+    shaped = {
+        p: argument for p, argument in zip(callee.parameters, node.arguments, strict=True) if p.dimensions is not None
+    }
+    for parameter, argument in shaped.items():
+        with b.at(argument.place):
+            _check_rank(f, parameter)
+    for name, found in parameters.find_sizes(f, callee, f.program.size_names(callee.parameters)).items():
+        dimensions, actual = found.parameter.dimensions or (), _actual_extents(f, found.parameter)
+        after_dots = any(isinstance(dimension, tree.Dots) for dimension in dimensions[: found.dimension])
+        size = actual[found.dimension - len(dimensions) if after_dots else found.dimension] - found.offset
+        if not is_at_least(size, 0) and is_uniform(size):
+            with b.at(shaped[found.parameter].place):
+                if size.constant is not None:
+                    raise b.error(f"{_mismatch(f, found.parameter)}, which would make `{name}` negative")
+                b.require(b.algebra.apply(Kind.GE, size, Poly(0)), f"{spell(size + found.offset)} >= {found.offset}")
+        f.bind(name, Symbolic(size), "a size")
+    for parameter, argument in shaped.items():
+        expected, actual = expressions.shape(f, parameter.dimensions or ()), _actual_extents(f, parameter)
+        if tuple(expected) == actual:
+            continue
+        with b.at(argument.place):
+            message, note = _mismatch(f, parameter), f"with the other arguments, that is {spell_shape(expected)}"
+            if len(expected) != len(actual):
+                raise b.error(message, note)
+            for one, other in zip(expected, actual, strict=True):
+                make_equal(b, one, other, message, note)
+
+
+def _mismatch(f: Frame, parameter: tree.Parameter) -> str:
+    assert f.function is not None
+    declared, actual = ", ".join(map(tree.spell, parameter.dimensions or ())), _actual_extents(f, parameter)
+    found = f"has shape {spell_shape(actual)}" if actual else "is a scalar"
+    return f"`{f.function.name}` takes `{parameter.name}: [{declared}]`, but this argument {found}"
+
+
+def _check_rank(f: Frame, parameter: tree.Parameter) -> None:
+    """Also finds what `...` stands for."""
+    dimensions, actual = parameter.dimensions or (), _actual_extents(f, parameter)
+    dots = [at for at, node in enumerate(dimensions) if isinstance(node, tree.Dots)]
+    spare = len(actual) - len(dimensions) + len(dots)
+    if len(dots) > 1:
+        raise f.b.error(f"the shape of `{parameter.name}` has {counted(len(dots), '`...`', '`...`')}, but can have one")
+    if spare < 0 or (spare and not dots):
+        raise f.b.error(_mismatch(f, parameter))
+    if dots and f.leading_extents is None:
+        f.leading_extents = actual[dots[0] : dots[0] + spare]

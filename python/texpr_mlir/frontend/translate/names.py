@@ -1,0 +1,129 @@
+"""What a name stands for: something local, a const, a tile parameter, a built-in constant or a type."""
+
+from collections.abc import Hashable, Iterable, Sequence
+
+from texpr_mlir.dtypes import DType
+from texpr_mlir.errors import CompileError
+from texpr_mlir.frontend import limits
+from texpr_mlir.frontend.builder.scalars import Constant, Literal, Scalar, Symbolic, known_number
+from texpr_mlir.frontend.builder.symbols import is_uniform
+from texpr_mlir.frontend.builder.tensors import Tensor
+from texpr_mlir.frontend.syntax import tree
+from texpr_mlir.frontend.translate import expressions
+from texpr_mlir.frontend.translate.frame import FAULTY, AlreadyReported, Binding, Frame
+from texpr_mlir.frontend.translate.program import CONSTANTS, TYPES
+from texpr_mlir.frontend.wording import error, suggestion
+
+
+def find(f: Frame, name: str) -> Binding | None:
+    binding = f.local(name)
+    if binding is None and (setting := f.program.settings.get(name)):
+        binding = _file_setting(f, setting)
+    elif binding is None and name in f.survey.divisors:
+        binding = _tile(f, (f.function, name), name, None)
+    elif binding is None and name in CONSTANTS:
+        binding = Binding(CONSTANTS[name], "a built-in constant")
+    if binding is FAULTY:
+        raise AlreadyReported
+    return binding
+
+
+def value_of(f: Frame, name: tree.Name) -> Scalar | Tensor:
+    binding = find(f, name.text)
+    if binding is not None and binding.value is not None and not isinstance(binding.value, DType):
+        return binding.value
+    if binding is not None or name.text in TYPES:
+        raise error(name.place, f"`{name.text}` is a type, not a value", help=f"to convert, write `{name.text}(x)`")
+    if name.text in f.program.functions:
+        raise error(name.place, f"`{name.text}` is a function, not a value", help=f"call it: `{name.text}(...)`")
+    raise unknown(f, name.text, name, CONSTANTS)
+
+
+def unknown(f: Frame, name: str, at: tree.Node, others: Iterable[str] = (), help: str | None = None) -> CompileError:
+    """Also marks the name, so that it is reported once."""
+    if f.results and f.results.awaits(name):
+        failure = error(at.place, f"the result `{name}` is read before anything is assigned to it")
+    else:
+        failure = error(
+            at.place, f"unknown name `{name}`", help=suggestion(name, [*f.visible_names(), *others]) or help
+        )
+    f.scopes[0][name] = FAULTY
+    return failure
+
+
+def type_named(f: Frame, name: str) -> DType | None:
+    local = f.local(name)
+    if local is not None and not isinstance(local.value, DType) and name in TYPES:
+        return TYPES[name]  # Where only a type can stand, a variable called `half` hides nothing.
+    if local is not None or name in f.program.settings:
+        binding = find(f, name)
+        if binding is not None and isinstance(binding.value, DType):
+            return binding.value
+    return TYPES.get(name)
+
+
+def dtype_of(f: Frame, node: tree.Node) -> DType:
+    if isinstance(node, tree.Name) and (dtype := type_named(f, node.text)):
+        return dtype
+    text = tree.spell(node)
+    raise error(node.place, f"`{text}` is not a type", help=suggestion(text, TYPES))
+
+
+def element_type(f: Frame, type_: tree.Type | None) -> DType | None:
+    return dtype_of(f, type_.element) if type_ and type_.element else None
+
+
+def _file_setting(f: Frame, node: tree.Const | tree.Tile) -> Binding:
+    """Worked out at its first use, so that the items of a file can stand in any order."""
+    build, constants = f.build, f.program.constants
+    if node in constants:
+        return FAULTY if constants[node] is None else Binding(constants[node], "a const")
+    if node in build.settings:
+        return build.settings[node]
+    if node in build.settling:
+        raise error(node.place, f"`{node.name}` is defined in terms of itself")
+    if len(build.settling) >= limits.NESTING:
+        raise error(node.place, f"consts refer to later ones deeper than the limit of {limits.NESTING} levels")
+    build.settling.append(node)
+    try:
+        binding = build.settings[node] = setting(Frame(build), node)
+    except (CompileError, AlreadyReported):
+        constants[node] = None
+        raise
+    finally:
+        build.settling.pop()
+    if isinstance(binding.value, Literal | Constant | DType):
+        constants[node] = binding.value
+    return binding
+
+
+def setting(f: Frame, node: tree.Const | tree.Tile) -> Binding:
+    with f.b.at(node.place):
+        if isinstance(node, tree.Tile):
+            choices = [_tile_choice(f, node.name, expressions.scalar(f, choice, "a tile")) for choice in node.choices]
+            return _tile(f, node, node.name, list(dict.fromkeys(choices)))
+        if node.name in f.program.defines:
+            return Binding(f.program.defines[node.name], "a const")
+        if isinstance(node.value, tree.Name) and (dtype := type_named(f, node.value.text)):
+            return Binding(dtype, "a const")
+        value = expressions.scalar(f, node.value, "a const")
+        if known_number(value) is None and not (isinstance(value, Symbolic) and is_uniform(value.poly)):
+            raise error(node.value.place, f"the value of `{node.name}` is not known at build")
+        if isinstance(value, Literal):  # A literal that does not fit is then reported where the const is used.
+            value = Literal(value.number, None, value.is_computed)
+        return Binding(value, "a const")
+
+
+def _tile_choice(f: Frame, name: str, value: Scalar | DType) -> int:
+    number = None if isinstance(value, DType) else known_number(value)
+    if not isinstance(number, int) or not 1 <= number <= limits.TILE:
+        raise f.b.error(f"the tile parameter `{name}` must be an integer from 1 to {limits.TILE}")
+    return number
+
+
+def _tile(f: Frame, key: Hashable, name: str, choices: Sequence[int] | None) -> Binding:
+    if key not in f.build.settings:
+        if name in f.program.defines:
+            choices = [_tile_choice(f, name, f.program.defines[name])]
+        f.build.settings[key] = Binding(Symbolic(f.b.tile(name, choices)), "a tile parameter")
+    return f.build.settings[key]

@@ -1,0 +1,106 @@
+"""The items of one file, and the options with which it is built."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+from texpr_mlir.dtypes import DType
+from texpr_mlir.errors import CompileError, Diagnostic
+from texpr_mlir.frontend import limits
+from texpr_mlir.frontend.builder.scalars import FALSE, TRUE, Constant, Literal, Scalar
+from texpr_mlir.frontend.syntax import tree
+from texpr_mlir.frontend.syntax.reductions import parse_number
+from texpr_mlir.frontend.translate.call_graph import measure
+from texpr_mlir.frontend.translate.survey import survey
+from texpr_mlir.frontend.wording import error, listed, suggestion
+
+Define = str | int | float
+
+CONSTANTS: dict[str, Scalar] = {"inf": Literal(math.inf), "nan": Literal(math.nan), "true": TRUE, "false": FALSE}
+
+# The language's own names come first, so that they are the ones suggested; the rest are Tensor Comprehensions'.
+TYPES = (
+    {dtype.value: dtype for dtype in DType}
+    | {"float": DType.F32, "double": DType.F64, "half": DType.F16, "int": DType.I32, "long": DType.I64}
+    | {"byte": DType.U8, "char": DType.I8, "short": DType.I16}
+    | {dtype.numpy_name: dtype for dtype in DType if not dtype.value.startswith("f8")}
+)
+
+
+class Program:
+    def __init__(self, items: Sequence[tree.Item], defines: Mapping[str, Define], dtype: DType):
+        self.dtype = dtype
+        self.functions: dict[str, tree.Function] = {}
+        self.settings: dict[str, tree.Const | tree.Tile] = {}
+        self._add(items)
+        self.surveys = {name: survey(function, self.functions) for name, function in self.functions.items()}
+        self.bulks = measure(self.functions, self.surveys)
+        self._check_defines(defines)
+        self.defines = {name: _parse_define(name, value) for name, value in defines.items()}
+        # What the consts and tile declarations have been found to be. None marks one that is at fault.
+        self.constants: dict[tree.Node, Literal | Constant | DType | None] = {}
+
+    def _add(self, items: Sequence[tree.Item]) -> None:
+        faults = []
+        for item in items:
+            if first := self.functions.get(item.name) or self.settings.get(item.name):
+                note = f"the first is at {first.place}"
+                faults.append(Diagnostic(f"`{item.name}` is defined twice", item.place, (note,)))
+            elif isinstance(item, tree.Function):
+                self.functions[item.name] = item
+            else:
+                self.settings[item.name] = item
+        if faults:
+            raise CompileError(faults[: limits.ERRORS])
+
+    def entry_points(self, name: str | None) -> list[tree.Function]:
+        public = {function.name: function for function in self.functions.values() if function.is_entry_point}
+        if name is None:
+            return list(public.values())
+        if name in public:
+            return [public[name]]
+        if name in self.functions:
+            raise error(self.functions[name].place, f"`{name}` is not an entry point", help="declare it as `pub fn`")
+        note = f"the entry points are {listed(public)}" if public else "the file has none"
+        raise error(None, f"there is no entry point `{name}`", note, help=suggestion(name, public))
+
+    def size_names(self, parameters: Sequence[tree.Parameter]) -> dict[str, tree.Name]:
+        """The sizes that the shapes of `parameters` mention, each at its first place."""
+        own = {parameter.name for parameter in parameters}
+        sizes: dict[str, tree.Name] = {}
+        for parameter in parameters:
+            for node in (node for extent in parameter.dimensions or () for node in tree.descendants(extent)):
+                if isinstance(node, tree.Name) and node.text not in own and node.text not in self.settings:
+                    sizes.setdefault(node.text, node)
+        return sizes
+
+    def _definable(self) -> Iterator[str]:
+        yield from self.settings
+        for function in self.functions.values():
+            sizes, found = self.size_names(function.parameters), self.surveys[function.name]
+            yield from sorted(found.divisors - found.local_names - sizes.keys())
+            yield from (node.name for node in tree.descendants(function) if isinstance(node, tree.Const | tree.Tile))
+            if function.is_entry_point:
+                yield from sizes
+                yield from (parameter.name for parameter in function.parameters if parameter.dimensions is None)
+
+    def _check_defines(self, defines: Mapping[str, Define]) -> None:
+        known = dict.fromkeys(self._definable()) if defines else {}
+        for name in defines:
+            if name not in known:
+                note = f"`-D` can set {listed(list(known)[:20])}" if known else "the file has nothing that `-D` can set"
+                message = f"`-D {name}` names no const, size, scalar parameter or tile parameter"
+                raise error(None, message, note, help=suggestion(name, known))
+
+
+def _parse_define(name: str, value: Define) -> Scalar | DType:
+    text = str(value).strip()
+    if isinstance(value, bool):
+        text = text.lower()
+    if text in TYPES:
+        return TYPES[text]
+    digits = text[1:] if text.startswith(("-", "+")) else text
+    try:
+        scalar = CONSTANTS.get(digits) or Literal(parse_number(digits, None))
+    except CompileError:
+        raise error(None, f"`-D {name}={text[:40]}` needs a number, `true`, `false` or a type") from None
+    return Literal(-scalar.number) if text.startswith("-") and isinstance(scalar, Literal) else scalar

@@ -1,0 +1,111 @@
+"""What translating a function needs to know before it reaches the statements that decide it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from texpr_mlir.frontend.syntax import tree
+
+
+@dataclass
+class Survey:
+    rewritten: set[tree.Node] = field(default_factory=set)  # The declarations of what is written again.
+    leaving: set[tree.Node] = field(default_factory=set)  # Statements after which the block may not go on.
+    stoppable: set[tree.Node] = field(default_factory=set)  # Loops that a `break` or `return` can end.
+    returns: list[tree.Return] = field(default_factory=list)
+    undeclared: set[str] = field(default_factory=set)  # Names that are written with no `let` or parameter.
+    local_names: set[str] = field(default_factory=set)
+    divisors: set[str] = field(default_factory=set)  # Names that divide a loop's extent.
+    last_write: tree.Name | None = None
+    last_write_is_nested: bool = False  # It is to something that a `let` in an inner block declares.
+    ends_in_only_return: bool = False
+
+
+def survey(function: tree.Function, functions: Mapping[str, tree.Function]) -> Survey:
+    surveyor = _Surveyor(functions)
+    found = surveyor.found
+    surveyor.scopes.append({parameter.name: parameter for parameter in function.parameters})
+    found.local_names |= {parameter.name for parameter in (*function.parameters, *function.results)}
+    surveyor.block(function.body)
+    last = function.body.statements[-1] if function.body.statements else None
+    found.ends_in_only_return = found.returns == [last]
+    if isinstance(last, tree.Let) and last.value is not None:
+        found.last_write, found.last_write_is_nested = tree.Name(last.place, last.name), False
+    return found
+
+
+class _Surveyor:
+    def __init__(self, functions: Mapping[str, tree.Function]):
+        self.functions = functions
+        self.found = Survey()
+        self.scopes: list[dict[str, tree.Node]] = []
+
+    def block(self, block: tree.Block | None) -> set[type]:
+        """Gives the kinds of statement by which control can leave the block."""
+        self.scopes.append({})
+        exits: set[type] = set()
+        for statement in block.statements if block else ():
+            if own := self._statement(statement):
+                self.found.leaving.add(statement)
+                exits |= own
+        self.scopes.pop()
+        return exits
+
+    def _statement(self, node: tree.Node) -> set[type]:
+        for child in node.children():
+            if not isinstance(child, tree.Block):
+                self._note_mut_arguments(child)
+        match node:
+            case tree.Let():
+                self._declare(node.name, node)
+            case tree.LetSeveral():
+                for name in node.names:
+                    self._declare(name.text, name)
+            case tree.Assignment():
+                depth = self._write(node.name)
+                self.found.local_names.add(node.name)
+                self.found.last_write = tree.Name(node.place, node.name)
+                self.found.last_write_is_nested = depth > 1
+            case tree.Return():
+                self.found.returns.append(node)
+                return {tree.Return}
+            case tree.Break():
+                return {tree.Break}
+            case tree.If():
+                return self.block(node.then) | self.block(node.otherwise)
+            case tree.Loop() | tree.While():
+                if isinstance(node, tree.Loop):
+                    self.found.divisors.update(name for bound in node.bounds for name in _divisors(bound))
+                if exits := self.block(node.body):
+                    self.found.stoppable.add(node)
+                return exits - {tree.Break}
+        return set()
+
+    def _declare(self, name: str, node: tree.Node) -> None:
+        self.scopes[-1][name] = node
+        self.found.local_names.add(name)
+
+    def _write(self, name: str) -> int:
+        """Gives the depth of the name's declaration: 0 for a parameter or none, and 1 for the function's own block."""
+        for depth in reversed(range(len(self.scopes))):
+            if name in self.scopes[depth]:
+                self.found.rewritten.add(self.scopes[depth][name])
+                return depth
+        self.found.undeclared.add(name)
+        return 0
+
+    def _note_mut_arguments(self, expression: tree.Node) -> None:
+        for node in tree.descendants(expression):
+            if isinstance(node, tree.Call) and (callee := self.functions.get(node.name)):
+                for parameter, argument in zip(callee.parameters, node.arguments, strict=False):
+                    if parameter.is_mut and (name := tree.root_name(argument)):
+                        self._write(name)
+
+
+def _divisors(extent: tree.Node) -> Iterator[str]:
+    for node in tree.descendants(extent):
+        if isinstance(node, tree.Chain):
+            for (operator, _), operand in zip(node.operators, node.operands[1:], strict=True):
+                if operator == "/":
+                    is_product = isinstance(operand, tree.Chain) and all(op == "*" for op, _ in operand.operators)
+                    factors = operand.children() if is_product else [operand]
+                    yield from (factor.text for factor in factors if isinstance(factor, tree.Name))
