@@ -1,0 +1,15 @@
+"""The errors of a run."""
+
+from mlir import ir
+
+from texpr_mlir.dialect.places import place_of
+from texpr_mlir.errors import Diagnostic, LaunchError, Place
+
+
+def fault(place: Place | None, message: str, *notes: str, help: str | None = None) -> LaunchError:
+    return LaunchError(Diagnostic(message, place, notes, help).render({}))
+
+
+def cannot_run(op: ir.OpView, what: str | None = None) -> LaunchError:
+    message = f"the reference cannot run {what or f'`{op.operation.name}`'}"
+    return fault(place_of(op), message, help="run a scheduled module on the simulator: `--on sim`")
