@@ -3,6 +3,7 @@
 #include "mlir/CAPI/IR.h"
 #include "mlir/CAPI/Support.h"
 #include "mlir/IR/IRMapping.h"
+#include "mlir/Parser/Parser.h"
 #include "mlir/Pass/Pass.h"
 #include "mlir/Pass/PassRegistry.h"
 
@@ -63,4 +64,9 @@ TEXPR_EXPORT MlirOperation texprClone(MlirOperation op, MlirBlock block, MlirOpe
   Operation *copy = unwrap(op)->clone(mapping);
   unwrap(block)->getOperations().insert(before.ptr ? unwrap(before)->getIterator() : unwrap(block)->end(), copy);
   return wrap(copy);
+}
+
+// Unlike the C API's parser, this takes the name that locations give for the text. Gives null on failure.
+TEXPR_EXPORT MlirModule texprParseModule(MlirContext context, const char *text, size_t length, const char *name) {
+  return wrap(parseSourceString<ModuleOp>(StringRef(text, length), unwrap(context), name).release());
 }

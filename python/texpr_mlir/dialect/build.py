@@ -57,6 +57,14 @@ def let(extents: Sequence[Index], element: ir.Type, name: str | None = None, lev
     return ops.LetOp(buffer_type(extents, element), split_indices(extents)[1], level_id=level, labels=labels).result
 
 
+def let_like(model: ops.LetOp, extents: Sequence[Index]) -> ir.Value:
+    """A buffer with other extents, and the name, type and attributes of `model`."""
+    buffer = let(extents, model.result.type.element_type)
+    for name in model.attributes:
+        buffer.owner.attributes[name] = model.attributes[name]
+    return buffer
+
+
 def _subscripts(items: Sequence[Subscript | Index]) -> list[Subscript]:
     return [item if isinstance(item, Subscript) else Subscript(item) for item in items]
 

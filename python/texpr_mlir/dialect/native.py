@@ -22,6 +22,7 @@ _new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, _Pointer, ctypes.c_char_p, _P
     ("PyCapsule_New", ctypes.pythonapi)
 )
 _OPERATION_CAPSULE = b"mlir.ir.Operation._CAPIPtr"
+_MODULE_CAPSULE = b"mlir.ir.Module._CAPIPtr"
 
 
 class _StringRef(ctypes.Structure):
@@ -37,12 +38,17 @@ def _unwrap(handle: Any) -> ctypes.c_void_p:
     return _Pointer(_capsule_pointer(capsule, _capsule_name(capsule)))
 
 
+def address_of(op: ir.OpView) -> int:
+    """What tells an op from all others for as long as it lives."""
+    return _unwrap(op.operation).value or 0
+
+
 def _wrap(pointer: int) -> ir.OpView:
     return ir.Operation._CAPICreate(_new_capsule(pointer, _OPERATION_CAPSULE, None)).opview
 
 
 _library.texprRegisterDialect(_unwrap(get_dialect_registry()))
-_library.texprClone.restype = _Pointer
+_library.texprClone.restype = _library.texprParseModule.restype = _Pointer
 
 
 def new_context() -> ir.Context:
@@ -60,6 +66,15 @@ def register_pass(name: str, body: Callable[[ir.OpView, str], bool]) -> None:
 
     _callbacks.append(_PassCallback(callback))
     _library.texprRegisterPass(name.encode(), _callbacks[-1])
+
+
+def parse_named(text: str, file: str) -> ir.Module | None:
+    """Parse a module whose locations name `file`, in the current context. Errors go to its diagnostic handlers."""
+    source = text.encode()
+    pointer = _library.texprParseModule(
+        _unwrap(ir.Context.current), source, ctypes.c_size_t(len(source)), file.encode(errors="replace")
+    )
+    return ir.Module._CAPICreate(_new_capsule(pointer, _MODULE_CAPSULE, None)) if pointer else None
 
 
 def clone(op: ir.OpView, mapping: Mapping[ir.Value, ir.Value]) -> ir.OpView:

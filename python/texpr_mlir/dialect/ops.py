@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from mlir import ir
 from mlir._mlir_libs._mlir import globals as mlir_globals
 from mlir.dialects import arith
 
-import texpr_mlir.dialect.native  # noqa: F401  Registers the dialect.
 from texpr_mlir._gen import _ops_gen as generated
 from texpr_mlir._gen._enum_gen import Edge, Kind, Level, Scope
 from texpr_mlir._gen._ods_common import _cext
@@ -24,6 +24,7 @@ from texpr_mlir._gen._ops_gen import (
     TileOp,
     WorkspaceOp,
 )
+from texpr_mlir.dialect.native import address_of
 from texpr_mlir.dialect.types import DYNAMIC, Index, is_buffer
 
 __all__ = [
@@ -44,8 +45,21 @@ __all__ = [
     "WorkspaceOp",
 ]
 
+_OpClass = TypeVar("_OpClass", bound=type)
+
 mlir_globals.append_dialect_search_prefix("texpr_mlir._gen")
-_extends_generated = _cext.register_operation(generated._Dialect, replace=True)
+
+
+def _extends_generated(op_class: _OpClass) -> _OpClass:
+    """Register a subclass in place of the generated class.
+
+    MLIR's own `==` raises if the other side is None, and its hash changes when an attribute or an operand does.
+    """
+    equals = ir.OpView.__eq__
+    setattr(op_class, "__eq__", lambda op, other: other is not None and equals(op, other))  # noqa: B010
+    setattr(op_class, "__hash__", address_of)  # noqa: B010
+    return _cext.register_operation(generated._Dialect, replace=True)(op_class)
+
 
 DROPPED = -1  # `kDropped` in TExpr.h.
 

@@ -105,3 +105,9 @@ def erase_unused(root: ir.OpView) -> None:
     for op in reversed(nested(root, (*_PURE, ops.ViewOp, ops.LetOp))):
         if next(iter(op.result.uses), None) is None:
             op.erase()
+
+
+def first_statement(function: ir.OpView) -> ir.OpView:
+    """The first op of a function that does work. Its shapes and requirements stand before that."""
+    works = (op for op in function.entry_block if len(op.regions) or isinstance(op, ops.BindOp))
+    return next(works, function.entry_block.operations[len(function.entry_block.operations) - 1])

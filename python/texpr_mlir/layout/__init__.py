@@ -1,0 +1,1 @@
+"""Where the elements of a tile are. Needs no MLIR."""

@@ -1,0 +1,1 @@
+"""The order of passes, and the driver that runs them."""

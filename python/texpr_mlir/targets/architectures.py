@@ -30,7 +30,6 @@ class CopyEngine:
     max_rank: int = 5
     # Coordinates are signed 32-bit numbers. Half of that range is left for tiles that overhang.
     max_extent: int = 2**30
-    max_stride_bytes: int = 2**40
 
 
 @dataclass(frozen=True)
@@ -42,6 +41,8 @@ class Architecture:
     thread_registers: int = 255
     barriers: int = 16
     ptx_feature: str = "+ptx83"
+    stmatrix: bool = False
+    register_budgets: bool = False  # PTX ISA, "setmaxnreg".
     wgmma: WarpgroupProduct | None = None
     tma: CopyEngine | None = None
 
@@ -51,6 +52,14 @@ ARCHITECTURES = {
     for architecture in (
         # An A100 has 163 KiB, but these cubins also run on sm_86 and sm_89, which have 99.
         Architecture("sm_80", 80, shared_bytes=101_376),
-        Architecture("sm_90a", 90, shared_bytes=232_448, wgmma=WarpgroupProduct(), tma=CopyEngine()),
+        Architecture(
+            "sm_90a",
+            90,
+            shared_bytes=232_448,
+            stmatrix=True,
+            register_budgets=True,
+            wgmma=WarpgroupProduct(),
+            tma=CopyEngine(),
+        ),
     )
 }

@@ -1,0 +1,116 @@
+"""Decide whether a subscript stays inside its dimension: always, never, at some sizes, or who knows."""
+
+import math
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+from mlir import ir
+
+from texpr_mlir.analysis.constraints import Constraints, isl, parse_set
+from texpr_mlir.analysis.expressions import Dimension, leaves, poly_of
+from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.dialect.ops import ElemwiseOp, Kind, ParOp, SeqOp, Subscript, defining_op
+from texpr_mlir.dialect.types import Index
+
+
+class Verdict(Enum):
+    PROVED = auto()
+    ALWAYS_OUTSIDE = auto()  # In some iteration, at every size at which it runs.
+    CONDITIONAL = auto()
+    UNKNOWN = auto()
+
+
+@dataclass(frozen=True)
+class Bounds:
+    verdict: Verdict
+    overhangs: bool = False  # A partial tile reaches outside, which is forgiven and has no part in the verdict.
+    example: tuple[int, int, dict[ir.Value, int]] | None = None  # An index, the extent, and the sizes.
+    condition: Any = None  # An isl expression that is true at the good sizes.
+    sizes: dict[str, ir.Value] | None = None  # What its names stand for.
+
+
+def bounds_of(op: ir.OpView, subscript: Subscript, extent: Index) -> Bounds:
+    index, limit = poly_of(subscript.start), poly_of(extent)
+    if _plainly_inside(index, subscript.extent, limit):
+        return Bounds(Verdict.PROVED)
+    constraints = Constraints()
+    constraints.enter(op)
+    if subscript.extent is not None:
+        constraints.facts.append(constraints.within(Poly.atom(Dimension(0)), poly_of(subscript.extent)))
+        index += Poly.atom(Dimension(0))
+    at, end = constraints.term(index), constraints.term(limit)
+    outside = f"({at} < 0 or {at} >= {end})"
+    if not constraints.allows(outside):
+        return Bounds(Verdict.PROVED)
+
+    roundings = {leaf: rounding for leaf in leaves(index) if (rounding := _rounding(leaf))}
+    if roundings:
+        outside = _beyond_rounding(constraints, index, limit, roundings)
+        if not constraints.allows(outside):
+            return Bounds(Verdict.PROVED, overhangs=True)
+    if not constraints.exact:
+        return Bounds(Verdict.UNKNOWN)
+
+    runs = parse_set(constraints.as_set(parameters=constraints.sizes)).params()
+    bad = parse_set(constraints.as_set(outside, parameters=constraints.sizes)).params()
+    if runs.is_subset(bad):
+        index_name, extent_name = constraints.fresh(), constraints.fresh()
+        values = constraints.example(outside, f"{index_name} = {at}", f"{extent_name} = {end}")
+        sizes = {size: values[name] for name, size in constraints.sizes.items()}
+        return Bounds(Verdict.ALWAYS_OUTSIDE, example=(values[index_name], values[extent_name], sizes))
+    names = ", ".join(constraints.sizes)
+    possible = parse_set(f"[{names}] -> {{ : {' and '.join(f'{name} >= 0' for name in constraints.sizes)} }}")
+    good = possible.subtract(bad).compute_divs().coalesce().gist(possible)
+    condition = isl().AstBuild.from_context(possible).expr_from_set(good)
+    return Bounds(Verdict.CONDITIONAL, bool(roundings), condition=condition, sizes=constraints.sizes)
+
+
+def _range(atom: Any) -> tuple[Index, Index] | None:
+    """The bounds of a loop's index."""
+    if not isinstance(atom, ir.BlockArgument):
+        return None
+    loop = atom.owner.owner.opview
+    if isinstance(loop, ParOp):
+        return 0, loop.extents[atom.arg_number]
+    return (loop.bounds[0], loop.bounds[1]) if isinstance(loop, SeqOp) else None
+
+
+def _plainly_inside(index: Poly, length: Index | None, limit: Poly) -> bool:
+    """Settle the common cases by putting each loop's first and last index into the polynomial."""
+    least, end = index, index + (Poly(1) if length is None else poly_of(length))
+    for atom in index.atoms():
+        factor, bounds = index.coefficient(atom), _range(atom)
+        if not factor or factor < 0 or bounds is None:
+            return False
+        least += factor * (poly_of(bounds[0]) - Poly.atom(atom))
+        end += factor * (poly_of(bounds[1]) - 1 - Poly.atom(atom))
+    room = (limit - end).constant
+    return least.constant is not None and least.constant >= 0 and room is not None and room >= 0
+
+
+def _rounding(atom: Any) -> tuple[Poly, int, Poly] | None:
+    """For the index of a loop over tiles: the length that they cover, a tile's extent, and their number."""
+    bounds = _range(atom)
+    op = defining_op(bounds[1]) if bounds and not isinstance(bounds[1], int) else None
+    if not isinstance(op, ElemwiseOp) or op.kind is not Kind.TILES:
+        return None
+    tile = poly_of(op.operands[1]).constant
+    return (poly_of(op.operands[0]), tile, poly_of(op.result)) if tile and tile > 0 else None
+
+
+def _beyond_rounding(
+    constraints: Constraints, index: Poly, limit: Poly, roundings: dict[ir.Value, tuple[Poly, int, Poly]]
+) -> str:
+    """The index is outside, and still would be with every tile moved back until the last one ends on the edge."""
+    scale = math.lcm(*(tile for _, tile, _ in roundings.values()))
+    moved, whole = index * scale, []
+    for atom, (length, tile, count) in roundings.items():
+        if factor := index.coefficient(atom):
+            moved -= (count * tile - length) * (factor * scale // tile)
+        else:  # The tile's index is under a division, so only sizes that need no rounding can be judged.
+            whole.append(f"{constraints.term(count * tile - length)} = 0")
+    at, back, end = constraints.term(index), constraints.term(moved), constraints.term(limit)
+    return " and ".join(
+        [f"({at} < 0 and {back} < 0 or {at} >= {end} and {back} >= {constraints.term(limit * scale)})", *whole]
+    )

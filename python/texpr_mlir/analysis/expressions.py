@@ -1,0 +1,110 @@
+"""Read an index in the IR as a polynomial.
+
+An atom is an `ir.Value` that cannot be looked into (a size, a loop's index, data), an `Apply` or a `Dimension`.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from mlir import ir
+
+from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.dialect.indices import FOLDS
+from texpr_mlir.dialect.ops import ElemwiseOp, Kind, defining_op, literal_of
+from texpr_mlir.dialect.types import Index, dtype_of, is_index
+
+# Past these, a value is left as an atom, which is always safe. A huge factor is the mark of a hash, which wraps.
+_MAX_DEPTH = 24
+_MAX_TERMS = 32
+_MAX_FACTOR = 2**32
+
+
+@dataclass(frozen=True)
+class Apply:
+    """`div`, `rem`, `cdiv`, `min` or `max` of two polynomials."""
+
+    kind: Kind
+    left: Poly
+    right: Poly
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """The index of a loop that a statement implies: a dimension of a structured statement, a fill or a window."""
+
+    number: int
+
+
+def poly_of(index: Index) -> Poly:
+    return Poly(index) if isinstance(index, int) else _read(index, {}, _MAX_DEPTH)
+
+
+def same(a: Index, b: Index) -> bool:
+    return poly_of(a) == poly_of(b)
+
+
+def is_multiple(poly: Poly, factor: int) -> bool:
+    return all(coefficient % factor == 0 for coefficient in poly.terms.values())
+
+
+def leaves(poly: Poly) -> Iterator[Any]:
+    """The atoms that are no `Apply`, at any depth."""
+    for atom in poly.atoms():
+        if isinstance(atom, Apply):
+            yield from leaves(atom.left)
+            yield from leaves(atom.right)
+        else:
+            yield atom
+
+
+def widened_from(op: ElemwiseOp) -> ir.Value | None:
+    """The operand of a cast between integer types that changes no value."""
+    source, target = dtype_of(op.operands[0].type), dtype_of(op.result.type)
+    if op.kind is not Kind.CAST or source.is_float or target.is_float:
+        return None
+    return op.operands[0] if target.limits[0] <= source.limits[0] and source.limits[1] <= target.limits[1] else None
+
+
+def _read(value: ir.Value, known: dict[ir.Value, Poly], depth: int) -> Poly:
+    if value not in known:
+        poly = _look_into(value, known, depth) if depth else None
+        known[value] = poly if poly is not None and _is_modest(poly) else Poly.atom(value)
+    return known[value]
+
+
+def _is_modest(poly: Poly) -> bool:
+    if poly.constant is not None:
+        return -(2**63) <= poly.constant < 2**63
+    return (
+        len(poly.terms) <= _MAX_TERMS
+        and all(abs(factor) <= _MAX_FACTOR for factor in poly.terms.values())
+        and all(power <= 4 for monomial in poly.terms for _, power in monomial)
+    )
+
+
+def _look_into(value: ir.Value, known: dict[ir.Value, Poly], depth: int) -> Poly | None:
+    op = defining_op(value)
+    if not isinstance(op, ElemwiseOp):
+        number = literal_of(value)
+        return Poly(number) if isinstance(number, int) else None
+    kind = op.kind
+    if (source := widened_from(op)) is not None:
+        return _read(source, known, depth - 1)
+    if not is_index(value) or (kind not in FOLDS and kind is not Kind.NEG):
+        return None
+    operands = [_read(operand, known, depth - 1) for operand in op.operands]
+    return -operands[0] if kind is Kind.NEG else _combine(kind, *operands)
+
+
+def _combine(kind: Kind, left: Poly, right: Poly) -> Poly:
+    if kind in (Kind.ADD, Kind.SUB, Kind.MUL):
+        return FOLDS[kind](left, right)  # type: ignore[arg-type, return-value]
+    if left.constant is not None and right.constant is not None:
+        return Poly(FOLDS[kind](left.constant, right.constant))
+    if kind in (Kind.MIN, Kind.MAX):
+        if (gap := (left - right).constant) is not None:
+            return left if (gap < 0) == (kind is Kind.MIN) else right
+    elif (divisor := right.constant) and is_multiple(left, divisor):
+        return Poly() if kind is Kind.REM else Poly({m: factor // divisor for m, factor in left.terms.items()})
+    return Poly.atom(Apply(Kind.CDIV if kind is Kind.TILES else kind, left, right))

@@ -1,0 +1,122 @@
+"""What the guards and requirements around an op say about sizes and addresses. When unsure, it knows nothing."""
+
+import math
+from collections.abc import Callable, Iterator
+from itertools import takewhile
+
+from mlir import ir
+from mlir.dialects import scf
+
+from texpr_mlir.analysis.expressions import is_multiple, poly_of, widened_from
+from texpr_mlir.analysis.intervals import Interval
+from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.dialect import ops
+from texpr_mlir.dialect.ops import ElemwiseOp, Kind, ParOp, SeqOp, defining_op, literal_of
+from texpr_mlir.dialect.scopes import function_of
+from texpr_mlir.dialect.signature import as_argument
+from texpr_mlir.dialect.traverse import first_statement, parent_of
+from texpr_mlir.dialect.types import Index, dtype_of, is_index
+from texpr_mlir.limits import MAX_SIZE
+
+WORKSPACE_ALIGNMENT_BYTES = 256
+_MAX_MULTIPROCESSORS = 2**16
+_MAX_DEPTH = 64
+
+INTERVAL_RULES: dict[Kind, Callable[[Interval, Interval], Interval]] = {
+    Kind.ADD: Interval.__add__,
+    Kind.SUB: Interval.__sub__,
+    Kind.MUL: Interval.__mul__,
+    Kind.DIV: Interval.div,
+    Kind.REM: Interval.rem,
+    Kind.CDIV: Interval.cdiv,
+    Kind.TILES: Interval.cdiv,
+    Kind.MIN: Interval.min,
+    Kind.MAX: Interval.max,
+}
+
+
+def branches_around(op: ir.OpView) -> Iterator[tuple[ir.Value, bool]]:
+    """The condition of each `scf.if` around `op`, and the value that it has there."""
+    while (parent := parent_of(op)) is not None:
+        if isinstance(parent, scf.IfOp):
+            yield parent.operands[0], op.operation.block == parent.regions[0].blocks[0]
+        op = parent
+
+
+def requirements_of(op: ir.OpView) -> list[ir.Value]:
+    function = function_of(op)
+    top = first_statement(function)
+    return [r.condition for r in takewhile(lambda r: r != top, function.entry_block) if isinstance(r, ops.RequireOp)]
+
+
+class Facts:
+    def __init__(self, op: ir.OpView):
+        self._alignments: dict[ir.Value, int] = {}
+        self._multiples: dict[Poly, int] = {}
+        self._limits: dict[Poly, Interval] = {}
+        self._intervals: dict[ir.Value, Interval] = {}
+        pending = [*requirements_of(op), *(condition for condition, holds in branches_around(op) if holds)]
+        while pending:
+            pending += self._learn(defining_op(pending.pop()))
+
+    def _learn(self, op: ir.OpView | None) -> list[ir.Value]:
+        """Take note of a true condition, and give the further conditions that it implies."""
+        if isinstance(op, ops.AlignedOp):
+            self._alignments[op.base] = math.lcm(self._alignments.get(op.base, 1), op.bytes.value)
+        if not isinstance(op, ElemwiseOp):
+            return []
+        if op.kind is Kind.AND:
+            return list(op.operands)
+        if len(op.operands) != 2 or not is_index(op.operands[0]) or (bound := poly_of(op.operands[1]).constant) is None:
+            return []
+        subject = defining_op(op.operands[0])
+        if op.kind is Kind.EQ and bound == 0 and isinstance(subject, ElemwiseOp) and subject.kind is Kind.REM:
+            dividend, divisor = map(poly_of, subject.operands)
+            self._multiples[dividend] = math.lcm(self._multiples.get(dividend, 1), divisor.constant or 1)
+        limits = {
+            Kind.LT: Interval(high=bound - 1),
+            Kind.LE: Interval(high=bound),
+            Kind.GT: Interval(low=bound + 1),
+            Kind.GE: Interval(low=bound),
+        }
+        if op.kind in limits:
+            poly = poly_of(op.operands[0])
+            self._limits[poly] = self._limits.get(poly, Interval()).meet(limits[op.kind])
+        return []
+
+    def alignment_bytes(self, root: ir.Value) -> int:
+        known = dtype_of(root.type).size_bytes if as_argument(root) else WORKSPACE_ALIGNMENT_BYTES
+        return max(known, self._alignments.get(root, 1))
+
+    def is_multiple(self, index: Index, factor: int) -> bool:
+        poly = poly_of(index)
+        return is_multiple(poly, factor) or self._multiples.get(poly, 1) % factor == 0
+
+    def interval(self, index: Index, depth: int = _MAX_DEPTH) -> Interval:
+        if isinstance(index, int):
+            return Interval(index, index)
+        if index not in self._intervals:
+            found = self._derive(index, depth - 1) if depth else Interval()
+            limit = self._limits.get(poly_of(index)) if self._limits else None
+            self._intervals[index] = found.meet(limit) if limit else found
+        return self._intervals[index]
+
+    def _derive(self, value: ir.Value, depth: int) -> Interval:
+        op = defining_op(value)
+        if isinstance(number := literal_of(value), int):
+            return Interval(number, number)
+        if isinstance(op, ElemwiseOp) and (source := widened_from(op)) is not None:
+            return self.interval(source, depth)
+        if not is_index(value):
+            return Interval.around(*dtype_of(value.type).limits)
+        if isinstance(op, ElemwiseOp) and op.kind in INTERVAL_RULES:
+            return INTERVAL_RULES[op.kind](*(self.interval(operand, depth) for operand in op.operands))
+        if isinstance(op, ops.MultiprocessorsOp):
+            return Interval(1, _MAX_MULTIPROCESSORS)
+        if op is not None:
+            return Interval()
+        loop = value.owner.owner.opview
+        if not isinstance(loop, ParOp | SeqOp):
+            return Interval(0, MAX_SIZE) if as_argument(value) else Interval()
+        lower, upper = (0, loop.extents[value.arg_number]) if isinstance(loop, ParOp) else loop.bounds[:2]
+        return Interval(low=self.interval(lower, depth).low).meet(Interval(high=self.interval(upper, depth).high - 1))

@@ -1,0 +1,87 @@
+"""Whether the values in a buffer are still needed. When unsure, they are."""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+from functools import cmp_to_key
+
+from mlir import ir
+from mlir.dialects import scf
+
+from texpr_mlir.analysis.accesses import Access, accesses_to
+from texpr_mlir.analysis.constraints import Constraints, parse_set
+from texpr_mlir.analysis.expressions import Dimension, poly_of
+from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.dialect.buffers import extents_of
+from texpr_mlir.dialect.ops import ParOp
+from texpr_mlir.dialect.structured import GenericOp, Structured
+from texpr_mlir.dialect.traverse import blocks_of, parent_of, statement_in
+
+
+class Fate(Enum):
+    READ = auto()
+    OVERWRITTEN = auto()  # Every element, before any is read.
+    KEPT = auto()  # Not read, and perhaps partly overwritten.
+
+
+def in_order(block: ir.Block, accesses: Sequence[Access]) -> list[tuple[ir.OpView, list[Access]]]:
+    """The statements of `block` that hold some of the accesses, each with its own."""
+    groups: dict[ir.OpView, list[Access]] = {}
+    for access in accesses:
+        if (statement := statement_in(block, access.op)) is not None:
+            groups.setdefault(statement, []).append(access)
+    order = sorted(groups, key=cmp_to_key(lambda a, b: -1 if a.is_before_in_block(b) else 1))
+    return [(statement, groups[statement]) for statement in order]
+
+
+def fate_of(root: ir.Value, block: ir.Block, after: ir.OpView | None = None) -> Fate:
+    """What the statements of `block`, or those of them after `after`, do with the values that `root` holds."""
+    return _fate(block, accesses_to(root), after)
+
+
+def _fate(block: ir.Block, accesses: Sequence[Access], after: ir.OpView | None = None) -> Fate:
+    for statement, own in in_order(block, accesses):
+        if after is not None and not after.is_before_in_block(statement):
+            continue
+        if any(access.reads and access.op == statement for access in own):
+            return Fate.READ
+        if any(a.reads for a in own) and any(_fate(inner, own) is Fate.READ for inner in blocks_of(statement)):
+            return Fate.READ
+        if any(access.writes and _covers(access, statement) for access in own):
+            return Fate.OVERWRITTEN
+    return Fate.KEPT
+
+
+def _covers(access: Access, statement: ir.OpView) -> bool:
+    """Whether one run of `statement` makes this write to every element of the root."""
+    if isinstance(access.op, GenericOp) and Structured.of(access.op).reduced:
+        return False  # A reduction over nothing writes nothing.
+    if _plainly_covers(access, statement):
+        return True
+    if not access.root.type.rank and isinstance(statement, scf.IfOp | scf.WhileOp):
+        return False
+    constraints = Constraints(statement)
+    levels = access.levels()
+    element = [constraints.fresh() for _ in levels[-1]]
+    box = [f"0 <= {name} < {constraints.term(extent)}" for name, (_, extent) in zip(element, levels[-1], strict=True)]
+    constraints.enter(access.op, only_scope=True)
+    constraints.facts += [constraints.within(index, extent) for level in levels for index, extent in level]
+    constraints.facts += [f"{name} = {constraints.term(i)}" for name, (i, _) in zip(element, levels[-1], strict=True)]
+    if not constraints.exact_inside:
+        return False
+    written = parse_set(constraints.as_set(parameters=constraints.outer, dimensions=element))
+    constraints.facts = box
+    return bool(parse_set(constraints.as_set(parameters=constraints.outer, dimensions=element)).is_subset(written))
+
+
+def _plainly_covers(access: Access, statement: ir.OpView) -> bool:
+    """A whole-buffer statement, or a `par` with the buffer's own extents."""
+    if access.buffer != access.root:
+        return False
+    if access.op == statement:
+        atoms = [next(index.atoms(), None) for index in access.indices]
+        return all(isinstance(atom, Dimension) for atom in atoms) and len(set(atoms)) == len(atoms)
+    if not isinstance(statement, ParOp) or parent_of(access.op) != statement:
+        return False
+    loops = [(Poly.atom(i), poly_of(extent)) for i, extent in zip(statement.indices, statement.extents, strict=True)]
+    axes = list(zip(access.indices, map(poly_of, extents_of(access.buffer)), strict=True))
+    return len(loops) == len(axes) and set(loops) == set(axes)

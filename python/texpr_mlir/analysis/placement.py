@@ -1,0 +1,50 @@
+"""Where a window lies in the memory behind it."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from mlir import ir
+
+from texpr_mlir.analysis.expressions import poly_of, same
+from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.dialect.buffers import extents_of, root_of, windows_over
+from texpr_mlir.dialect.ops import Edge, ViewOp, literal_of
+
+
+class Overhang(Enum):
+    NONE = auto()
+    ZEROS = auto()  # Only beyond the root, where it reads 0 and drops writes.
+    OTHER = auto()
+
+
+@dataclass(frozen=True)
+class Placement:
+    root: ir.Value
+    starts: tuple[Poly, ...]  # For each axis of the root.
+    axes: tuple[int, ...]  # For each axis of the window, the root's.
+    overhang: Overhang
+
+
+def placement_of(buffer: ir.Value) -> Placement:
+    starts, axes = [Poly()] * buffer.type.rank, list(range(buffer.type.rank))
+    overhang, clipped = Overhang.NONE, set[int]()
+    for view in windows_over(buffer):
+        subscripts, limits = view.subscripts, extents_of(view.base)
+        kept = [axis for axis, subscript in enumerate(subscripts) if subscript.extent is not None]
+        clipped = {kept[axis] for axis in clipped}
+        # An edge of an outer window is the root's own only if the windows under it take that whole axis.
+        whole = all(same(subscripts[a].start, 0) and same(subscripts[a].extent, limits[a]) for a in clipped)
+        clipped |= {axis for axis, subscript in enumerate(subscripts) if subscript.edge is not Edge.INSIDE}
+        if overhang is Overhang.OTHER or not whole or not _gives_zeros(view):
+            overhang = Overhang.OTHER
+        elif clipped:
+            overhang = Overhang.ZEROS
+        within = iter(starts)
+        starts = [poly_of(s.start) + (0 if s.extent is None else next(within)) for s in subscripts]
+        axes = [kept[axis] for axis in axes]
+    return Placement(root_of(buffer), tuple(starts), tuple(axes), overhang)
+
+
+def _gives_zeros(view: ViewOp) -> bool:
+    is_zero = view.pad is None or str(literal_of(view.pad)) in ("0", "0.0")  # Not -0.0.
+    return is_zero and all(subscript.edge is not Edge.CHECK for subscript in view.subscripts)

@@ -1,0 +1,83 @@
+"""Where an op stands: in host code, or in a kernel, and there with how many threads."""
+
+import math
+
+from mlir import ir
+from mlir.dialects import func
+
+from texpr_mlir.dialect.buffers import extents_of
+from texpr_mlir.dialect.ops import KernelOp, LetOp, Level, ParOp, Scope
+from texpr_mlir.dialect.structured import GenericOp, Structured
+from texpr_mlir.dialect.traverse import ancestors, blocks_of, nested
+from texpr_mlir.targets.architectures import ARCHITECTURES, WARP_THREADS, WARPGROUP_THREADS, Architecture
+
+ARCH_ATTRIBUTE = "texpr.arch"
+
+
+def target_of(op: ir.OpView) -> Architecture:
+    """The architecture that a module around `op` names, or else the latest."""
+    for outer in ancestors(op):
+        if ARCH_ATTRIBUTE in outer.attributes:
+            return ARCHITECTURES[outer.attributes[ARCH_ATTRIBUTE].value]
+    return list(ARCHITECTURES.values())[-1]
+
+
+def function_of(op: ir.OpView) -> func.FuncOp:
+    return next(outer for outer in (op, *ancestors(op)) if isinstance(outer, func.FuncOp))
+
+
+def pars_around(op: ir.OpView) -> list[ParOp]:
+    """Innermost first."""
+    return [outer for outer in ancestors(op) if isinstance(outer, ParOp)]
+
+
+def host_blocks(op: ir.OpView) -> list[ir.Block]:
+    """The blocks of a function that are outside every kernel, outer ones first."""
+    if isinstance(op, ParOp | KernelOp | GenericOp):
+        return []
+    return [b for block in blocks_of(op) for b in (block, *(inner for child in block for inner in host_blocks(child)))]
+
+
+def outermost_pars(function: func.FuncOp) -> list[ParOp]:
+    """Each of these is one launch."""
+    return [op for block in host_blocks(function) for op in block if isinstance(op, ParOp)]
+
+
+def grids(function: func.FuncOp) -> list[ParOp]:
+    """The loops whose iterations are blocks."""
+    return [par for par in outermost_pars(function) if par.scope is Scope.GRID]
+
+
+def iterations_of(op: ir.OpView) -> int | None:
+    """How many parallel iterations a `par` or a structured statement has, if that is a literal."""
+    extents = op.extents if isinstance(op, ParOp) else extents_of(Structured.of(op).output)
+    return math.prod(max(n, 0) for n in extents) if all(isinstance(n, int) for n in extents) else None
+
+
+def has_parallel_work(op: ir.OpView) -> bool:
+    """Whether what is inside `op` needs a team of threads: work for a warp or more, or shared memory."""
+    for inner in nested(op, (ParOp, GenericOp, LetOp)):
+        if isinstance(inner, LetOp):
+            if inner.level is Level.SHARED:
+                return True
+        elif inner != op and ((count := iterations_of(inner)) is None or count >= WARP_THREADS):
+            return True
+    return False
+
+
+def is_block_level(op: ir.OpView) -> bool:
+    """Whether all the threads of a block or warpgroup carry out `op` together, or will once loops are bound."""
+    pars = pars_around(op)
+    if len(pars) == 1 and pars[0].scope is None:
+        return has_parallel_work(pars[0])
+    return team_of(op) is not None
+
+
+def team_of(op: ir.OpView) -> ParOp | None:
+    """The `grid` or `warpgroup` loop whose threads carry out `op` together. None in host code and in one thread."""
+    pars = pars_around(op)
+    return pars[0] if pars and pars[0].scope in (Scope.GRID, Scope.WARPGROUP) else None
+
+
+def threads_of(team: ParOp) -> int:
+    return WARPGROUP_THREADS if team.scope is Scope.WARPGROUP else team.threads

@@ -1,0 +1,274 @@
+"""Walk a loop that is bound to the grid, and emit its kernel."""
+
+import math
+
+from mlir import ir
+from mlir.dialects import arith, scf
+
+from texpr_mlir.analysis.facts import Facts
+from texpr_mlir.analysis.intervals import Interval
+from texpr_mlir.dialect import ops
+from texpr_mlir.dialect.buffers import level_of
+from texpr_mlir.dialect.layouts import layout_of
+from texpr_mlir.dialect.ops import Kind, Level, Scope
+from texpr_mlir.dialect.scopes import target_of
+from texpr_mlir.dialect.structured import GenericOp, Structured
+from texpr_mlir.dialect.traverse import is_pure, nested, parent_of, statements
+from texpr_mlir.dialect.types import Index, dtype_of
+from texpr_mlir.layout.algebra import Axis
+from texpr_mlir.targets import rings
+from texpr_mlir.targets.architectures import MAX_BLOCKS, WARP_THREADS, WARPGROUP_THREADS
+from texpr_mlir.targets.nvvm import atomics, instructions, memory, shared_memory
+from texpr_mlir.targets.nvvm.control import choose, loop, repeat, when
+from texpr_mlir.targets.nvvm.indices import Int, delinearise
+from texpr_mlir.targets.nvvm.kernel import Kernel, Team
+from texpr_mlir.targets.nvvm.memory import Memory
+from texpr_mlir.targets.nvvm.signless import constant, integer, memory_type, register_type
+from texpr_mlir.targets.rules import tma, wgmma
+from texpr_mlir.targets.rules.ranking import RULES
+from texpr_mlir.targets.rules.rule import via_of
+
+
+def shared_bytes_of(launch: ops.ParOp) -> tuple[int, int]:
+    """Where a block's buffers end and its mbarriers start, and where those end."""
+    lets = [let for let in nested(launch, ops.LetOp) if let.level is Level.SHARED]
+    end = max((let.offset_bytes + shared_memory.total_bytes(let) for let in lets), default=0)
+    end = shared_memory.round_up(end, shared_memory.MBARRIER_BYTES)
+    return end, end + sum(group.barrier_bytes for group in rings.groups_in(launch).values())
+
+
+def entry_registers(launch: ops.ParOp) -> int:
+    """What ptxas gives each thread of a kernel that has a multiprocessor to itself."""
+    target = target_of(launch)
+    return min(target.thread_registers, target.registers // launch.threads) // 8 * 8
+
+
+def emit_kernel(name: str, launch: ops.ParOp, iterations: Index) -> Kernel:
+    """`iterations` is the number of the loop's iterations, computed in host code."""
+    kernel = Kernel(name, launch)
+    with ir.InsertionPoint(kernel.end):
+        _Emitter(kernel).launch(launch, iterations)
+    kernel.finish()
+    if nested(launch, ops.RegistersOp):  # Without this, ptxas ignores the budgets.
+        kernel.function.attributes["nvvm.minctasm"] = ir.IntegerAttr.get(integer(32), 1)
+    return kernel
+
+
+class _Emitter:
+    def __init__(self, kernel: Kernel):
+        self.kernel = kernel
+        self.rings: dict[tuple[ir.Value, ...], rings.LoadedRing | rings.StoredRing] = {}
+        self.alone = False  # Whether only the team's leader runs what is being emitted.
+
+    def launch(self, par: ops.ParOp, iterations: Index) -> None:
+        kernel, threads = self.kernel, par.threads
+        total = kernel[iterations].assuming(Interval(low=1))
+        extents, thread = [kernel[extent] for extent in par.extents], instructions.thread_index(threads)
+        each = threads if par.scope is Scope.GRID_THREADS else 1
+        blocks = -(-total.interval.high // each)
+        first = instructions.block_index(min(blocks, MAX_BLOCKS)) * each + (thread if each > 1 else 0)
+        shared_bytes = 0
+        if par.scope is Scope.GRID:
+            warp = thread // WARP_THREADS
+            needs_uniform = self._has_asynchrony(par)
+            kernel.team = Team(threads, thread, instructions.uniform(warp) if needs_uniform else warp)
+            offset_bytes, shared_bytes = shared_bytes_of(par)
+            self._start_rings(par, offset_bytes)
+        if blocks <= MAX_BLOCKS:
+            with when(first.is_inside(total) if each > 1 else None):
+                self._iteration(par, first.assuming(Interval(high=total.interval.high - 1)), extents)
+            return
+        with loop(first, total, instructions.block_count() * each, rolled=True) as linear:
+            self._iteration(par, linear, extents)
+            if shared_bytes and kernel.team is not None:  # The next iteration reuses the shared memory.
+                kernel.team.synchronise()
+
+    @staticmethod
+    def _has_asynchrony(par: ops.ParOp) -> bool:
+        """Descriptors and coordinates go in uniform registers, and often come from the warp's number."""
+        return any(via_of(op) in (wgmma.WGMMA.name, tma.TMA.name) for op in nested(par, GenericOp))
+
+    def _start_rings(self, par: ops.ParOp, offset_bytes: int) -> None:
+        loaded = []
+        for key, group in rings.groups_in(par).items():
+            if group.is_loaded:
+                loaded.append(rings.LoadedRing(self.kernel, group, offset_bytes))
+                offset_bytes += group.barrier_bytes
+            self.rings[key] = loaded[-1] if group.is_loaded else rings.StoredRing(self.kernel, group)
+        if loaded and (team := self.kernel.team) is not None:
+            with when(team.thread.test(Kind.EQ, 0)):
+                for ring in loaded:
+                    ring.initialise()
+                instructions.mbarrier_init_fence()
+            team.synchronise()
+
+    def _iteration(self, par: ops.ParOp, linear: Int, extents: list[Int]) -> None:
+        for index, value in zip(par.indices, delinearise(linear, extents), strict=True):
+            self.kernel.define(index, value)
+        self.block(par.body)
+
+    def block(self, block: ir.Block) -> None:
+        for op in block:
+            with op.location:
+                self._op(op)
+        for ring in self.rings.values():
+            # Shared memory must outlive the stores that read it.
+            if isinstance(ring, rings.StoredRing) and ring.group.lets[0].operation.block == block:
+                ring.wait(0)
+
+    def _op(self, op: ir.OpView) -> None:
+        kernel, team = self.kernel, self.kernel.team
+        match op:
+            case ops.ElemwiseOp() | ops.ViewOp() | arith.ConstantOp():
+                kernel.compute(op)
+            case ops.BindOp():
+                self._bind(op)
+            case ops.LetOp():
+                kernel.define(op.result, self._let(op))
+            case ops.SeqOp():
+                self._seq(op)
+            case ops.ParOp():
+                (self._warpgroups if op.scope is Scope.WARPGROUP else self._threads)(op)
+            case scf.IfOp():
+                self._if(op)
+            case scf.WhileOp():
+                with repeat(lambda: self._results(op.before.blocks[0])[0]):
+                    self.block(op.after.blocks[0])
+            case GenericOp():
+                RULES[via_of(op) or ""].emit(Structured.of(op), kernel)
+            case ops.ProduceOp():
+                self.rings[tuple(op.operands)].produce(op, self.block, alone=self.alone)
+            case ops.ConsumeOp():
+                self.rings[tuple(op.operands)].consume(op, self.block)
+            case ops.DrainOp():
+                self._drain(op)
+            case ops.BarrierOp():
+                assert team is not None
+                if op.proxy:
+                    instructions.proxy_fence()
+                team.synchronise()
+            case ops.RegistersOp():
+                instructions.set_registers(op.count.value, increase=op.count.value >= entry_registers(kernel.launch))
+            case _:
+                assert isinstance(op, scf.YieldOp | scf.ConditionOp), f"{op.operation.name} in a kernel"
+
+    def _let(self, let: ops.LetOp) -> Memory:
+        dtype, layout, team = dtype_of(let.result.type), layout_of(let.result), self.kernel.team
+        if let.level is Level.REG:
+            count = math.prod(let.result.type.shape) if layout is None else layout.span(Axis.REGISTER)
+            pointer = self.kernel.allocate(memory_type(dtype), max(count, 1))
+        else:
+            assert team is not None
+            owners = shared_memory.owners(let)
+            copy = 0 if team.warpgroup is None else team.warpgroup - owners.start
+            pointer = self.kernel.shared(copy * (shared_memory.slot_bytes(let) * (let.ring or 1)) + let.offset_bytes)
+        return Memory(let.level, pointer, dtype, self.kernel.extents(let.result), layout)
+
+    def _bind(self, op: ops.BindOp) -> None:
+        value, dtype, combiner = self.kernel.scalar(op.value), dtype_of(op.value.type), op.combiner
+        private, team = level_of(op.base) is Level.REG, self.kernel.team
+
+        def change(home: Memory, address: ir.Value) -> None:
+            if op.atomic and not private and combiner is None:
+                atomics.atomic_store(address, value, home.dtype)
+            elif op.atomic and not private:
+                atomics.atomic_update(address, home.dtype, combiner, value, dtype)
+            elif combiner is None:
+                home.store(address, value)
+            else:
+                home.store(address, atomics.combined(home.load(address), home.dtype, combiner, value, dtype))
+
+        # Every thread of a team computes its scalars, so one of them writes for all.
+        with when(None if team is None or private else team.thread.test(Kind.EQ, 0)):
+            memory.modify(self.kernel.window(op), [], change)
+
+    def _seq(self, op: ops.SeqOp) -> None:
+        kernel, team = self.kernel, self.kernel.team
+        if team is not None and not self.alone and self._only_loads(op):
+            self.alone = True
+            with when(team.is_leader()):
+                self._seq(op)
+            self.alone = False
+            return
+        lower, upper, step = (kernel[bound] for bound in op.bounds)
+        if op.unroll:
+            for index in range(*op.bounds):
+                kernel.define(op.index, Int.of(index))
+                self.block(op.body)
+        elif op.until is not None:
+            self._seq_until(op, lower, upper, step)
+        else:
+            for ring in self._drained_after(op):
+                products = ring.products_in_flight(op)
+                wgmma.pin([sums for product in products for sums in wgmma.accumulators_of(product, kernel)])
+            with loop(lower, upper, step, rolled=team is not None and bool(nested(op, (GenericOp, ops.ParOp)))) as i:
+                kernel.define(op.index, i)
+                self.block(op.body)
+
+    def _only_loads(self, op: ir.OpView) -> bool:
+        """Whether all that a loop does is what one thread does for a team."""
+        if isinstance(op, ops.SeqOp):
+            body = statements(op.body)
+            return bool(body) and all(map(self._only_loads, body))
+        return isinstance(op, ops.ProduceOp) and isinstance(self.rings[tuple(op.operands)], rings.LoadedRing)
+
+    def _seq_until(self, op: ops.SeqOp, lower: Int, upper: Int, step: Int) -> None:
+        counter = self.kernel.variable(integer(64))
+        counter.set(lower.as_bits(64))
+
+        def continues() -> ir.Value:
+            stopped = memory.read(self.kernel[op.until], [])
+            return arith.andi(
+                Int(counter.get(), Interval()).test(Kind.LT, upper), arith.xori(stopped, constant(1, integer(1)))
+            )
+
+        with repeat(continues):
+            self.kernel.define(op.index, Int.holding(counter.get(), Facts(op).interval(op.index)))
+            self.block(op.body)
+            counter.set(arith.addi(counter.get(), step.as_bits(64)))
+
+    def _drained_after(self, op: ops.SeqOp) -> list[rings.LoadedRing]:
+        if not self.rings:
+            return []
+        siblings = statements(op.operation.block)
+        drains = [other for other in siblings[siblings.index(op) + 1 :][:1] if isinstance(other, ops.DrainOp)]
+        return [ring for other in drains if isinstance(ring := self.rings[tuple(other.operands)], rings.LoadedRing)]
+
+    def _drain(self, op: ops.DrainOp) -> None:
+        if isinstance(ring := self.rings[tuple(op.operands)], rings.LoadedRing):
+            earlier = [other for other in op.operation.block if other.is_before_in_block(op) and not is_pure(other)]
+            ring.drain(ring.products_in_flight(earlier[-1] if earlier else parent_of(op)))
+
+    def _threads(self, par: ops.ParOp) -> None:
+        kernel, team = self.kernel, self.kernel.team
+        assert team is not None
+        extents = [kernel[extent].apply(Kind.MAX, 0) for extent in par.extents]
+        total = math.prod(extents, start=Int.of(1)).assuming(Interval(low=0))
+        kernel.team = None
+        if total.interval.high <= team.threads:
+            with when(team.thread.is_inside(total)):
+                self._iteration(par, team.thread, extents)
+        else:
+            with loop(team.thread, total, team.threads) as linear:
+                self._iteration(par, linear, extents)
+        kernel.team = team
+
+    def _warpgroups(self, par: ops.ParOp) -> None:
+        block, warps = self.kernel.team, WARPGROUP_THREADS // WARP_THREADS
+        assert block is not None
+        number = block.warp // warps
+        self.kernel.team = Team(WARPGROUP_THREADS, block.thread % WARPGROUP_THREADS, block.warp % warps, number)
+        self.kernel.define(par.indices[0], number)
+        with when(number.is_inside(Int.of(par.extents[0]))):
+            self.block(par.body)
+        self.kernel.team = block
+
+    def _results(self, block: ir.Block) -> list[ir.Value]:
+        self.block(block)
+        return [self.kernel.scalar(value) for value in block.operations[len(block.operations) - 1].operands]
+
+    def _if(self, op: scf.IfOp) -> None:
+        types = [register_type(dtype_of(result.type)) for result in op.results]
+        sides = [lambda r=region: self._results(r.blocks[0]) if len(r.blocks) else [] for region in op.regions]
+        for result, value in zip(op.results, choose(self.kernel[op.operands[0]], types, *sides), strict=True):
+            self.kernel.define_scalar(result, value)

@@ -1,0 +1,1 @@
+"""Build the body of a kernel in the `scf`, `arith`, `llvm` and `nvvm` dialects."""

@@ -1,0 +1,77 @@
+"""Writes and updates that may collide with those of other threads."""
+
+from collections.abc import Callable
+
+from mlir import ir
+from mlir.dialects import arith, llvm, scf
+
+from texpr_mlir.dialect.ops import Kind
+from texpr_mlir.dtypes import DType
+from texpr_mlir.targets.nvvm import functions
+from texpr_mlir.targets.nvvm.control import choose
+from texpr_mlir.targets.nvvm.conversions import convert, reinterpret
+from texpr_mlir.targets.nvvm.signless import compare, constant, integer, intrinsic, register_type
+
+_RELAXED = llvm.AtomicOrdering.monotonic
+_SCOPE = "device"
+_Op = llvm.AtomicBinOp
+_EITHER_SIGN = {Kind.ADD: _Op.add, Kind.AND: _Op._and, Kind.OR: _Op._or, Kind.XOR: _Op._xor}
+_SIGNED = {**_EITHER_SIGN, Kind.MIN: _Op.min, Kind.MAX: _Op.max}
+_UNSIGNED = {**_EITHER_SIGN, Kind.MIN: _Op.umin, Kind.MAX: _Op.umax}
+# PTX ISA, "atom": `add.f32` flushes subnormals. Beside a term this large they round away, and no sum is one.
+_SAFE_F32_TERM = 2.0**-100
+
+
+def combined(old: ir.Value, element: DType, combiner: Kind, value: ir.Value, dtype: DType) -> ir.Value:
+    """What a combining `texpr.bind` leaves in an element."""
+    return convert(functions.apply(combiner, [convert(old, element, dtype), value], dtype, dtype), dtype, element)
+
+
+def atomic_store(address: ir.Value, value: ir.Value, element: DType) -> None:
+    llvm.StoreOp(_as_word(value, element), address, alignment=element.size_bytes, ordering=_RELAXED, syncscope=_SCOPE)
+
+
+def atomic_update(address: ir.Value, element: DType, combiner: Kind, value: ir.Value, dtype: DType) -> None:
+    def native(operation: llvm.AtomicBinOp) -> list[ir.Value]:
+        llvm.AtomicRMWOp(operation, address, value, _RELAXED, syncscope=_SCOPE)
+        return []
+
+    def by_swapping() -> list[ir.Value]:
+        _swap_until_settled(address, element, lambda old: combined(old, element, combiner, value, dtype))
+        return []
+
+    integers = {} if dtype.is_float or dtype is DType.BOOL else _SIGNED if dtype.is_signed else _UNSIGNED
+    if element == dtype and combiner in integers:
+        native(integers[combiner])
+    elif element == dtype == DType.F64 and combiner is Kind.ADD:
+        native(_Op.fadd)
+    elif element == dtype == DType.F32 and combiner is Kind.ADD:
+        magnitude = intrinsic("llvm.fabs", value.type, value)
+        tiny = arith.cmpf(arith.CmpFPredicate.OLT, magnitude, constant(_SAFE_F32_TERM, value.type))
+        choose(tiny, [], by_swapping, lambda: native(_Op.fadd))
+    else:
+        by_swapping()
+
+
+def _as_word(value: ir.Value, element: DType) -> ir.Value:
+    return arith.extui(integer(8), value) if element is DType.BOOL else reinterpret(value, integer(element.bits))
+
+
+def _swap_until_settled(address: ir.Value, element: DType, update: Callable[[ir.Value], ir.Value]) -> None:
+    word = integer(8 * element.size_bytes)
+    first = llvm.LoadOp(word, address, alignment=element.size_bytes, ordering=_RELAXED, syncscope=_SCOPE).result
+    op = scf.WhileOp([word], [first])
+    with ir.InsertionPoint(attempt := op.before.blocks.append(word)):
+        seen = attempt.arguments[0]
+        old = compare(Kind.NE, seen, 0) if element is DType.BOOL else reinterpret(seen, register_type(element))
+        new = _as_word(update(old), element)
+
+        def swap() -> list[ir.Value]:
+            pair = llvm.AtomicCmpXchgOp(address, seen, new, _RELAXED, _RELAXED, syncscope=_SCOPE).result
+            return [llvm.ExtractValueOp(word, pair, [0]).result]
+
+        # An update that changes nothing, as most of a maximum's do, needs no swap.
+        [found] = choose(compare(Kind.NE, new, seen), [word], swap, lambda: [seen])
+        scf.ConditionOp(compare(Kind.NE, found, seen), [found])
+    with ir.InsertionPoint(again := op.after.blocks.append(word)):
+        scf.YieldOp(list(again.arguments))

@@ -1,0 +1,59 @@
+"""Branches and loops in a kernel."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from mlir import ir
+from mlir.dialects import scf
+
+from texpr_mlir.analysis.intervals import Interval
+from texpr_mlir.targets.nvvm.indices import Int
+
+
+@contextmanager
+def when(condition: ir.Value | None) -> Iterator[None]:
+    """None is a condition that always holds."""
+    if condition is None:
+        yield
+        return
+    with ir.InsertionPoint(scf.IfOp(condition).then_block):
+        yield
+        scf.YieldOp([])
+
+
+def choose(
+    condition: ir.Value,
+    types: Sequence[ir.Type],
+    if_true: Callable[[], Sequence[ir.Value]],
+    if_false: Callable[[], Sequence[ir.Value]],
+) -> list[ir.Value]:
+    op = scf.IfOp(condition, types, has_else=True)
+    for block, side in ((op.then_block, if_true), (op.else_block, if_false)):
+        with ir.InsertionPoint(block):
+            scf.YieldOp(list(side()))
+    return list(op.results)
+
+
+@contextmanager
+def loop(lower: Int | int, upper: Int | int, step: Int | int = 1, *, rolled: bool = False) -> Iterator[Int]:
+    """With `rolled`, LLVM may not unroll it: a body of tile statements is large already."""
+    lower, upper, step = Int.of(lower), Int.of(upper), Int.of(step).assuming(Interval(low=1))
+    bits = max(lower.bits, step.bits, upper.bits, 32 if (upper.interval + step.interval).fits(32) else 64)
+    op = scf.ForOp(*(bound.as_bits(bits) for bound in (lower, upper, step)))
+    if rolled:
+        op.attributes["loop_annotation"] = ir.Attribute.parse("#llvm.loop_annotation<unroll = <disable = true>>")
+    with ir.InsertionPoint(op.body):
+        inside = Interval(low=lower.interval.low).meet(Interval(high=upper.interval.high - 1))
+        yield Int.holding(op.induction_variable, inside)
+        scf.YieldOp([])
+
+
+@contextmanager
+def repeat(test: Callable[[], ir.Value]) -> Iterator[None]:
+    """A `while` loop."""
+    op = scf.WhileOp([], [])
+    with ir.InsertionPoint(op.before.blocks.append()):
+        scf.ConditionOp(test(), [])
+    with ir.InsertionPoint(op.after.blocks.append()):
+        yield
+        scf.YieldOp([])

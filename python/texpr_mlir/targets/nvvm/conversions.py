@@ -1,0 +1,87 @@
+"""Convert between element types, as the language defines it."""
+
+from dataclasses import dataclass
+
+from mlir import ir
+from mlir.dialects import arith
+
+from texpr_mlir.dialect.ops import Kind
+from texpr_mlir.dtypes import DType
+from texpr_mlir.targets.nvvm.signless import compare, constant, integer, intrinsic, register_type, resize
+
+
+@dataclass(frozen=True)
+class _Format:
+    mantissa_bits: int
+    bias: int
+    greatest: float = 0.0
+
+
+_FORMATS = {
+    DType.F8E4M3: _Format(3, 7, 448.0),
+    DType.F8E5M2: _Format(2, 15, 57344.0),
+    DType.F32: _Format(23, 127),
+    DType.F64: _Format(52, 1023),
+}
+
+
+def convert(value: ir.Value, source: DType, target: DType) -> ir.Value:
+    if source == target:
+        return value
+    type_ = register_type(target)
+    if source.is_float and source.bits < 32:
+        wide = _from_8_bits(value, source) if source.bits == 8 else arith.extf(ir.F32Type.get(), value)
+        return convert(wide, DType.F32, target)
+    if target is DType.BOOL:
+        zero = constant(0, value.type)
+        return arith.cmpf(arith.CmpFPredicate.UNE, value, zero) if source.is_float else compare(Kind.NE, value, zero)
+    if not target.is_float:
+        if source.is_float:
+            return intrinsic("llvm.fptosi.sat" if target.is_signed else "llvm.fptoui.sat", type_, value)
+        return resize(value, target.bits, signed=source.is_signed)
+    if not source.is_float:
+        through = target if target.bits >= 32 else DType.F32
+        converted = (arith.sitofp if source.is_signed else arith.uitofp)(register_type(through), value)
+        return convert(converted, through, target)
+    if target.bits == 8:
+        return _to_8_bits(value, source, target)
+    return (arith.extf if target.bits > source.bits else arith.truncf)(type_, value)
+
+
+def reinterpret(value: ir.Value, type_: ir.Type) -> ir.Value:
+    return value if value.type == type_ else arith.bitcast(type_, value)
+
+
+def _from_8_bits(value: ir.Value, source: DType) -> ir.Value:
+    """Through f16, whose top byte is an e5m2, and which holds an e4m3 scaled by 2^-8. sm_80 has no instruction."""
+    i16, f32 = integer(16), ir.F32Type.get()
+    bits = arith.extui(i16, value)
+    if source is DType.F8E5M2:
+        return arith.extf(f32, arith.bitcast(ir.F16Type.get(), arith.shli(bits, constant(8, i16))))
+    magnitude, sign = (arith.andi(bits, constant(mask, i16)) for mask in (0x7F, 0x80))
+    half = arith.ori(arith.shli(magnitude, constant(7, i16)), arith.shli(sign, constant(8, i16)))
+    number = arith.mulf(arith.extf(f32, arith.bitcast(ir.F16Type.get(), half)), constant(256.0, f32))
+    return arith.select(compare(Kind.EQ, magnitude, 0x7F), constant(float("nan"), f32), number)
+
+
+def _to_8_bits(value: ir.Value, source: DType, target: DType) -> ir.Value:
+    wide, narrow, word = _FORMATS[source], _FORMATS[target], integer(source.bits)
+    dropped_bits = wide.mantissa_bits - narrow.mantissa_bits
+
+    def shifted(bits: ir.Value, count: int) -> ir.Value:
+        return arith.shrui(bits, constant(count, word))
+
+    magnitude = arith.minnumf(intrinsic("llvm.fabs", value.type, value), constant(narrow.greatest, value.type))
+    bits = arith.bitcast(word, magnitude)
+    # Add just under half a step, and the last kept bit, to round to even; move the exponent to the narrow bias.
+    offset = 2 ** (dropped_bits - 1) - 1 - ((wide.bias - narrow.bias) << wide.mantissa_bits)
+    odd = arith.andi(shifted(bits, dropped_bits), constant(1, word))
+    normal = shifted(arith.addi(arith.addi(bits, odd), constant(offset, word)), dropped_bits)
+    # Adding a number whose last place is the narrow type's least subnormal rounds to a count of those.
+    anchor = constant(2.0 ** (1 - narrow.bias + dropped_bits), value.type)
+    subnormal = arith.subi(arith.bitcast(word, arith.addf(magnitude, anchor)), arith.bitcast(word, anchor))
+    is_small = arith.cmpf(arith.CmpFPredicate.OLT, magnitude, constant(2.0 ** (1 - narrow.bias), value.type))
+    is_nan = arith.cmpf(arith.CmpFPredicate.UNO, value, value)
+    unsigned = arith.select(is_nan, constant(0x7F, word), arith.select(is_small, subnormal, normal))
+    sign = arith.andi(shifted(arith.bitcast(word, value), source.bits - 8), constant(0x80, word))
+    return arith.trunci(integer(8), arith.ori(unsigned, sign))

@@ -1,0 +1,234 @@
+"""One kernel under construction: its parameters, and what stands for each value of the program inside it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from mlir import ir
+from mlir.dialects import arith, linalg, llvm
+
+from texpr_mlir.analysis.facts import Facts
+from texpr_mlir.analysis.host import is_host_value
+from texpr_mlir.analysis.intervals import Interval
+from texpr_mlir.dialect import ops
+from texpr_mlir.dialect.buffers import extents_of
+from texpr_mlir.dialect.indices import FOLDS, TESTS
+from texpr_mlir.dialect.ops import Kind, Level, defining_op, literal_of
+from texpr_mlir.dialect.places import place_of
+from texpr_mlir.dialect.structured import Structured
+from texpr_mlir.dialect.types import Index, dtype_of, is_buffer, is_index
+from texpr_mlir.dtypes import DType
+from texpr_mlir.targets.architectures import WARP_THREADS
+from texpr_mlir.targets.nvvm import functions, instructions, memory
+from texpr_mlir.targets.nvvm.atomics import atomic_update
+from texpr_mlir.targets.nvvm.conversions import convert
+from texpr_mlir.targets.nvvm.indices import Int
+from texpr_mlir.targets.nvvm.memory import Buffer, Memory, Window
+from texpr_mlir.targets.nvvm.pointers import Space, Variable, advance, pointer_type
+from texpr_mlir.targets.nvvm.signless import compare, constant, i32, integer, memory_type, register_type
+
+SHARED_SYMBOL = "texpr_shared"
+FAULT_SYMBOL = "texpr_fault"
+_FAULT_COLUMNS = 4096  # The fault word is `line * 4096 + column`.
+_TENSOR_MAP_BYTES = 128
+
+
+@dataclass(frozen=True)
+class Team:
+    """The threads that carry out a tile statement together: a block, or one of its warpgroups."""
+
+    threads: int
+    thread: Int
+    warp: Int
+    warpgroup: Int | None = None  # Which one of the block this is.
+
+    @property
+    def lane(self) -> Int:
+        return self.thread % WARP_THREADS
+
+    def is_leader(self) -> ir.Value:
+        return arith.andi(self.warp.test(Kind.EQ, 0), instructions.elect())
+
+    def synchronise(self) -> None:
+        instructions.barrier(None if self.warpgroup is None else self.warpgroup + 1, self.threads)
+
+
+class Kernel:
+    def __init__(self, name: str, launch: ops.ParOp):
+        """Starts an `llvm.func` at the insertion point. Build its body before `end`."""
+        self.launch = launch
+        self.function = llvm.LLVMFuncOp(name, ir.TypeAttr.get(ir.Type.parse("!llvm.func<void ()>")))
+        self._entry = self.function.body.blocks.append()
+        with ir.InsertionPoint(self._entry):
+            self._anchor = i32(0).owner
+            self.end = llvm.ReturnOp()
+        self.arguments: list[ir.Value] = []  # The host's values, one for each parameter.
+        self._argument_attributes: list[dict[str, ir.Attribute]] = []
+        self._values: dict[ir.Value, Any] = {}
+        self._tensor_maps: dict[tuple[ir.Value, tuple[int, ...], int], ir.Value] = {}
+        self._facts = Facts(launch)
+        self.team: Team | None = None
+        self.full_barrier: ir.Value | None = None  # Of the slot being produced.
+        self.overlaps = False  # Whether products are left in flight, for a ring to commit and wait for.
+
+    @contextmanager
+    def prologue(self) -> Iterator[None]:
+        with ir.InsertionPoint(self._anchor):
+            yield
+
+    def finish(self) -> None:
+        types = ", ".join(str(argument.type) for argument in self._entry.arguments)
+        attributes = self.function.attributes
+        attributes["function_type"] = ir.TypeAttr.get(ir.Type.parse(f"!llvm.func<void ({types})>"))
+        attributes["arg_attrs"] = ir.ArrayAttr.get([ir.DictAttr.get(items) for items in self._argument_attributes])
+        attributes["gpu.kernel"] = attributes["nvvm.kernel"] = ir.UnitAttr.get()
+        attributes["nvvm.reqntid"] = ir.DenseI32ArrayAttr.get([self.launch.threads, 1, 1])
+
+    # Values.
+
+    def define(self, value: ir.Value, lowered: Int | ir.Value | Buffer) -> None:
+        self._values[value] = lowered
+
+    def __getitem__(self, value: Index) -> Any:
+        """An `Int` for an index, a `Buffer` for a buffer, and an `ir.Value` for any other scalar."""
+        if isinstance(value, int):
+            return Int.of(value)
+        if value not in self._values:
+            with self.prologue():
+                self._import(value)
+        return self._values[value]
+
+    def scalar(self, value: ir.Value) -> ir.Value:
+        return self[value].as_bits(64) if is_index(value) else self[value]
+
+    def define_scalar(self, value: ir.Value, lowered: ir.Value) -> None:
+        self.define(value, Int(lowered, Interval()) if is_index(value) else lowered)
+
+    def _import(self, value: ir.Value) -> None:
+        """Bring in a value from host code: as a parameter, unless it is a constant, a window or beyond the stub."""
+        op, dtype = defining_op(value), dtype_of(value.type)
+        if isinstance(op, ops.ViewOp | arith.ConstantOp) or not (is_buffer(value) or is_host_value(value)):
+            self.compute(op)
+        elif is_buffer(value):
+            # The stub refuses an output that overlaps another argument, and inputs are only read.
+            pointer = self._parameter(value, pointer_type(Space.GLOBAL), {"llvm.noalias": ir.UnitAttr.get()})
+            self.define(value, Memory(Level.GLOBAL, pointer, dtype, self.extents(value)))
+        elif is_index(value):
+            self.define(value, Int.holding(self._parameter(value, integer(64)), self._facts.interval(value)))
+        else:
+            parameter = self._parameter(value, memory_type(dtype))
+            self.define(value, compare(Kind.NE, parameter, 0) if dtype is DType.BOOL else parameter)
+
+    def _parameter(self, value: ir.Value, type_: ir.Type, attributes: dict[str, Any] | None = None) -> ir.Value:
+        self.arguments.append(value)
+        self._argument_attributes.append(attributes or {})
+        return self._entry.add_argument(type_, self.function.location)
+
+    def extents(self, buffer: ir.Value) -> tuple[Int, ...]:
+        return tuple(self[extent].assuming(Interval(low=0)) for extent in extents_of(buffer))
+
+    def tensor_map(self, root: ir.Value, box: Sequence[int], swizzle_bytes: int) -> ir.Value:
+        key = (root, tuple(box), swizzle_bytes)
+        if key not in self._tensor_maps:
+            with ir.InsertionPoint(self.launch):
+                encoded = ops.TensorMapOp(ir.VectorType.get([_TENSOR_MAP_BYTES], integer(8)), root, box, swizzle_bytes)
+            by_value = {
+                "llvm.byval": ir.TypeAttr.get(ir.Type.parse(f"!llvm.array<{_TENSOR_MAP_BYTES} x i8>")),
+                "llvm.align": ir.IntegerAttr.get(integer(64), 64),
+                "nvvm.grid_constant": ir.UnitAttr.get(),
+            }
+            self._tensor_maps[key] = self._parameter(encoded.result, pointer_type(Space.GENERIC), by_value)
+        return self._tensor_maps[key]
+
+    @property
+    def tensor_maps(self) -> list[ir.Value]:
+        return list(self._tensor_maps.values())
+
+    # Memory.
+
+    def allocate(self, type_: ir.Type, count: int = 1) -> ir.Value:
+        with self.prologue():
+            return llvm.AllocaOp(pointer_type(Space.GENERIC), i32(count), type_).result
+
+    def variable(self, type_: ir.Type, initial: int | None = None) -> Variable:
+        """`initial` is its value when the kernel starts."""
+        variable = Variable(self.allocate(type_), type_)
+        if initial is not None:
+            with self.prologue():
+                variable.set(constant(initial, type_))
+        return variable
+
+    def shared(self, offset_bytes: Int | int) -> ir.Value:
+        return advance(llvm.AddressOfOp(pointer_type(Space.SHARED), SHARED_SYMBOL).result, offset_bytes)
+
+    def window(self, op: ops.ViewOp | ops.BindOp) -> Window:
+        subscripts, place = op.subscripts, place_of(op)
+        word = min(place.line * _FAULT_COLUMNS + min(place.column, _FAULT_COLUMNS - 1), 2**32 - 1) if place else 0
+
+        def fault() -> None:  # The greatest word wins, so the report is the same on every run.
+            address = llvm.AddressOfOp(pointer_type(Space.GLOBAL), FAULT_SYMBOL).result
+            atomic_update(address, DType.U32, Kind.MAX, i32(max(word, 1)), DType.U32)
+
+        return Window(
+            self[op.base],
+            tuple(self[s.start] for s in subscripts),
+            tuple(None if s.extent is None else self._length(s.extent) for s in subscripts),
+            tuple(s.edge for s in subscripts),
+            self.scalar(op.pad) if isinstance(op, ops.ViewOp) and op.pad is not None else None,
+            fault,
+        )
+
+    def _length(self, extent: Index) -> Int:
+        return self[extent].apply(Kind.MAX, 0)
+
+    # Scalar code.
+
+    def compute(self, op: ir.OpView) -> None:
+        """Emit a constant, a view or an `elemwise`."""
+        if isinstance(op, ops.ViewOp):
+            window = self.window(op)
+            if op.is_window:
+                self.define(op.result, window)
+            else:
+                self.define_scalar(op.result, memory.read(window, []))
+        elif isinstance(op, ops.ElemwiseOp):
+            self._elemwise(op)
+        else:
+            self.define(op.result, _constant(op.result))
+
+    def _elemwise(self, op: ops.ElemwiseOp) -> None:
+        kind, inputs, result = op.kind, list(op.operands), op.result
+        source = dtype_of(inputs[-1].type)
+        if is_index(inputs[0]) and kind in FOLDS:
+            self.define(result, self[inputs[0]].apply(kind, self[inputs[1]]))
+        elif is_index(inputs[0]) and kind in TESTS:
+            self.define(result, self[inputs[0]].test(kind, self[inputs[1]]))
+        else:
+            lowered = functions.apply(kind, [self.scalar(value) for value in inputs], source, dtype_of(result.type))
+            self.define_scalar(result, lowered)
+            if is_index(result) and kind is Kind.CAST and not source.is_float:
+                self.define(result, Int.holding(lowered, Interval.around(*source.limits)))
+
+    def evaluate(self, statement: Structured, elements: Sequence[ir.Value | None], point: Sequence[Int]) -> ir.Value:
+        """The body of a structured statement, at one point of its loops."""
+        for argument, element in zip(statement.body.arguments, elements, strict=True):
+            if element is not None:
+                self.define_scalar(argument, element)
+        for op in list(statement.body)[:-1]:
+            if isinstance(op, linalg.IndexOp):
+                self.define(op.result, point[op.dim.value])
+            else:
+                with op.location:
+                    self.compute(op)
+        return self.scalar(statement.yielded)
+
+
+def _constant(value: ir.Value) -> Int | ir.Value:
+    number, dtype = literal_of(value), dtype_of(value.type)
+    assert number is not None
+    if is_index(value):
+        return Int.of(int(number))
+    if dtype.is_float and dtype.bits == 8:
+        return convert(constant(number, ir.F32Type.get()), DType.F32, dtype)
+    return constant(number, register_type(dtype))

@@ -1,0 +1,51 @@
+"""Addresses, loads and stores."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+from mlir import ir
+from mlir.dialects import llvm
+
+from texpr_mlir.targets.nvvm.indices import Int
+from texpr_mlir.targets.nvvm.signless import integer
+
+_DYNAMIC_INDEX = -(2**31)  # LLVM::GEPOp::kDynamicIndex.
+_IN_BOUNDS = 3  # LLVM::GEPNoWrapFlags::inbounds.
+
+
+class Space(IntEnum):
+    """NVVM's address spaces."""
+
+    GENERIC = 0
+    GLOBAL = 1
+    SHARED = 3
+    SHARED_CLUSTER = 7
+
+
+def pointer_type(space: Space) -> ir.Type:
+    return llvm.PointerType.get(int(space))
+
+
+def advance(pointer: ir.Value, count: Int | int, element: ir.Type | None = None) -> ir.Value:
+    """The address `count` elements on, or that many bytes if no element type is given."""
+    count = Int.of(count)
+    if count.constant == 0:
+        return pointer
+    literal = count.constant is not None and abs(count.constant) < 2**20
+    dynamic, static = ([], count.constant) if literal else ([count.as_bits(count.bits)], _DYNAMIC_INDEX)
+    flags = ir.IntegerAttr.get(integer(32), _IN_BOUNDS)
+    return llvm.GEPOp(pointer.type, pointer, dynamic, [static], element or integer(8), flags).result
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A value in a thread's own memory, which LLVM turns into registers."""
+
+    pointer: ir.Value
+    type: ir.Type
+
+    def get(self) -> ir.Value:
+        return llvm.LoadOp(self.type, self.pointer).result
+
+    def set(self, value: ir.Value) -> None:
+        llvm.StoreOp(value, self.pointer)

@@ -1,0 +1,210 @@
+"""Lower rings. The copy engine either fills their slots or empties them, and each has its own way to signal."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from mlir import ir
+from mlir.dialects import arith
+
+from texpr_mlir.analysis.intervals import Interval
+from texpr_mlir.analysis.roles import roles_reaching
+from texpr_mlir.dialect.describe import buffer_name
+from texpr_mlir.dialect.ops import ConsumeOp, DrainOp, Kind, LetOp, ProduceOp, Scope, defining_op
+from texpr_mlir.dialect.places import error_at
+from texpr_mlir.dialect.scopes import team_of
+from texpr_mlir.dialect.structured import Structured, structured_in
+from texpr_mlir.dialect.traverse import nested, statements
+from texpr_mlir.targets.architectures import WARP_THREADS, WARPGROUP_THREADS
+from texpr_mlir.targets.nvvm import instructions
+from texpr_mlir.targets.nvvm.control import when
+from texpr_mlir.targets.nvvm.indices import Int
+from texpr_mlir.targets.nvvm.kernel import Kernel, Team
+from texpr_mlir.targets.nvvm.pointers import advance
+from texpr_mlir.targets.nvvm.shared_memory import MBARRIER_BYTES, slot_bytes
+from texpr_mlir.targets.nvvm.signless import compare, i32, integer
+from texpr_mlir.targets.rules import tma, wgmma
+from texpr_mlir.targets.rules.ranking import first_to_accept
+from texpr_mlir.targets.rules.rule import Rule, via_of
+
+EmitBlock = Callable[[ir.Block], None]
+
+
+def is_all_via(op: ProduceOp | ConsumeOp, rule: Rule) -> bool:
+    body = statements(op.body)
+    return bool(body) and all(via_of(inner) == rule.name for inner in body)
+
+
+@dataclass(frozen=True)
+class Group:
+    """Rings that go round together, and the ops that use them."""
+
+    lets: tuple[LetOp, ...]
+    producers: tuple[ProduceOp, ...]
+    consumers: tuple[ConsumeOp, ...]
+
+    @property
+    def depth(self) -> int:
+        return self.lets[0].ring or 1
+
+    @property
+    def is_loaded(self) -> bool:
+        return all(is_all_via(op, tma.TMA) for op in self.producers)
+
+    @property
+    def barrier_bytes(self) -> int:
+        return 2 * self.depth * MBARRIER_BYTES if self.is_loaded else 0
+
+
+def groups_in(launch: ir.OpView) -> dict[tuple[ir.Value, ...], Group]:
+    uses: dict[tuple[ir.Value, ...], list[ir.OpView]] = {}
+    for op in nested(launch, (ProduceOp, ConsumeOp, DrainOp)):
+        rings = tuple(op.operands)
+        if rings not in uses and any(ring in others for others in uses for ring in rings):
+            raise error_at(op, "rings that go round together must be named together, in one order, everywhere")
+        uses.setdefault(rings, []).append(op)
+    groups = {}
+    for rings, users in uses.items():
+        producers, consumers = (tuple(op for op in users if isinstance(op, kind)) for kind in (ProduceOp, ConsumeOp))
+        group = groups[rings] = Group(tuple(map(defining_op, rings)), producers, consumers)
+        name, home = buffer_name(rings[0]), team_of(group.lets[0])
+        if not producers or not consumers:
+            raise error_at(users[0], f"the ring `{name}` needs both a `produce` and a `consume`")
+        is_stored = all(is_all_via(op, tma.TMA) for op in consumers) and all(team_of(op) == home for op in users)
+        if not (group.is_loaded and home.scope is Scope.GRID) and not is_stored:
+            copies = [statement for op in users for statement in structured_in(op) if statement.is_copy]
+            reasons = [r for copy in copies for r in first_to_accept(copy)[1] if r.startswith(tma.TMA.name)]
+            raise error_at(users[0], f"TMA must either fill the block's ring `{name}`, or empty it", *reasons[:2])
+    return groups
+
+
+class _Cursor:
+    """Where one side stands in the ring. It lives in each thread's registers, so it carries across loops."""
+
+    def __init__(self, kernel: Kernel, group: Group):
+        self._kernel, self._group = kernel, group
+        self._slot, self.lap = kernel.variable(integer(32), 0), kernel.variable(integer(32), 0)
+
+    @property
+    def slot(self) -> Int:
+        return Int.holding(self._slot.get(), Interval(0, self._group.depth - 1))
+
+    def run(self, op: ProduceOp | ConsumeOp, emit_block: EmitBlock) -> None:
+        """Emit the op's body with each ring standing for the current slot."""
+        wholes, slot = [self._kernel[let.result] for let in self._group.lets], self.slot
+        for let, whole in zip(self._group.lets, wholes, strict=True):
+            self._kernel.define(let.result, replace(whole, pointer=advance(whole.pointer, slot * slot_bytes(let))))
+        emit_block(op.body)
+        for let, whole in zip(self._group.lets, wholes, strict=True):
+            self._kernel.define(let.result, whole)
+
+    def step(self) -> None:
+        following = arith.addi(self._slot.get(), i32(1))
+        wraps = compare(Kind.EQ, following, self._group.depth)
+        self._slot.set(arith.select(wraps, i32(0), following))
+        self.lap.set(arith.xori(self.lap.get(), arith.extui(integer(32), wraps)))
+
+
+class Ring:
+    def __init__(self, kernel: Kernel, group: Group):
+        self._kernel, self.group = kernel, group
+        self._producer, self._consumer = _Cursor(kernel, group), _Cursor(kernel, group)
+
+    @property
+    def _team(self) -> Team:
+        assert self._kernel.team is not None
+        return self._kernel.team
+
+
+class LoadedRing(Ring):
+    """A slot's `full` mbarrier counts the bytes that arrive; its `empty` one counts the warps that have read them."""
+
+    def __init__(self, kernel: Kernel, group: Group, offset_bytes: int):
+        super().__init__(kernel, group)
+        self._offset_bytes = offset_bytes
+        self._held = kernel.variable(integer(32), -1)  # The slot that products in flight still read.
+
+    def _full(self, slot: Int | int) -> ir.Value:
+        return self._kernel.shared(Int.of(slot) * MBARRIER_BYTES + self._offset_bytes)
+
+    def _empty(self, slot: Int | int) -> ir.Value:
+        return self._full(slot + self.group.depth)
+
+    def initialise(self) -> None:
+        """By one thread, before the block's first barrier."""
+        team = team_of(self.group.consumers[0])
+        if team.scope is Scope.GRID:
+            threads = team.threads
+        else:
+            threads = WARPGROUP_THREADS * len({r for op in self.group.consumers for r in roles_reaching(op, team)})
+        for slot in range(self.group.depth):
+            instructions.mbarrier_init(self._full(slot), 1)
+            instructions.mbarrier_init(self._empty(slot), threads // WARP_THREADS)
+
+    def produce(self, op: ProduceOp, emit_block: EmitBlock, *, alone: bool) -> None:
+        """`alone` says that only the team's leader is here."""
+        cursor = self._producer
+        with when(None if alone else self._team.is_leader()):
+            # This waits for the previous lap's readers. On a fresh mbarrier, parity 1 passes at once.
+            instructions.mbarrier_wait(self._empty(cursor.slot), arith.xori(cursor.lap.get(), i32(1)))
+            self._kernel.full_barrier = self._full(cursor.slot)
+            instructions.mbarrier_arrive(self._kernel.full_barrier, sum(map(tma.bytes_moved, structured_in(op))))
+            cursor.run(op, emit_block)
+        cursor.step()
+
+    def overlaps(self, op: ConsumeOp) -> bool:
+        """With one slot, holding it while waiting for the next would never end."""
+        return bool(op.overlap) and self.group.depth > 1 and is_all_via(op, wgmma.WGMMA)
+
+    def consume(self, op: ConsumeOp, emit_block: EmitBlock) -> None:
+        cursor = self._consumer
+        instructions.mbarrier_wait(self._full(cursor.slot), cursor.lap.get())
+        self._kernel.overlaps = self.overlaps(op)
+        cursor.run(op, emit_block)
+        if self._kernel.overlaps:
+            instructions.wgmma_commit()
+            instructions.wgmma_wait(1)
+            self._release_held()
+            self._held.set(cursor.slot.as_bits(32))
+        else:
+            instructions.warp_barrier()
+            with when(self._team.lane.test(Kind.EQ, 0)):
+                instructions.mbarrier_arrive(self._empty(cursor.slot))
+        self._kernel.overlaps = False
+        cursor.step()
+
+    def products_in_flight(self, around: ir.OpView) -> list[Structured]:
+        inside = [op for op in nested(around, ConsumeOp) if op in self.group.consumers and self.overlaps(op)]
+        return list({s.output: s for op in inside for s in structured_in(op)}.values())
+
+    def drain(self, products: list[Structured]) -> None:
+        if any(map(self.overlaps, self.group.consumers)):
+            wgmma.wait_for([sums for product in products for sums in wgmma.accumulators_of(product, self._kernel)])
+            self._release_held()
+            self._held.set(i32(-1))
+
+    def _release_held(self) -> None:
+        held = self._held.get()
+        with when(arith.andi(compare(Kind.GE, held, 0), self._team.lane.test(Kind.EQ, 0))):
+            instructions.mbarrier_arrive(self._empty(Int(held, Interval(0, self.group.depth - 1))))
+
+
+class StoredRing(Ring):
+    """The team fills a slot and its leader stores it. The leader's bulk groups say when a slot has been read."""
+
+    def produce(self, op: ProduceOp, emit_block: EmitBlock, *, alone: bool) -> None:
+        self.wait(self.group.depth - 1)
+        self._team.synchronise()
+        self._producer.run(op, emit_block)
+        instructions.proxy_fence()
+        self._team.synchronise()
+        self._producer.step()
+
+    def consume(self, op: ConsumeOp, emit_block: EmitBlock) -> None:
+        with when(self._team.is_leader()):
+            self._consumer.run(op, emit_block)
+            instructions.bulk_commit()
+        self._consumer.step()
+
+    def wait(self, pending: int) -> None:
+        with when(self._team.is_leader()):
+            instructions.bulk_wait_for_reads(pending)

@@ -1,0 +1,143 @@
+"""Copy a tile between global and shared memory with the copy engine. PTX ISA, "cp.async.bulk.tensor"."""
+
+import math
+from collections.abc import Sequence
+
+from mlir import ir
+
+from texpr_mlir.analysis.expressions import is_multiple
+from texpr_mlir.analysis.facts import Facts
+from texpr_mlir.analysis.placement import Overhang, placement_of
+from texpr_mlir.dialect import build, indices, ops
+from texpr_mlir.dialect.buffers import extents_of, level_of, root_of, windows_over
+from texpr_mlir.dialect.describe import buffer_name, describe
+from texpr_mlir.dialect.layouts import layout_of
+from texpr_mlir.dialect.ops import Kind, Level
+from texpr_mlir.dialect.scopes import target_of
+from texpr_mlir.dialect.structured import Structured
+from texpr_mlir.dialect.traverse import parent_of
+from texpr_mlir.dialect.types import dtype_of, scalar_type
+from texpr_mlir.dtypes import DType
+from texpr_mlir.layout import standard
+from texpr_mlir.targets.architectures import CopyEngine
+from texpr_mlir.targets.nvvm import instructions, memory
+from texpr_mlir.targets.nvvm.indices import Int
+from texpr_mlir.targets.nvvm.kernel import Kernel
+from texpr_mlir.targets.nvvm.pointers import advance
+from texpr_mlir.targets.rules.rule import Declined, Rule
+
+
+def decline_window(window: ir.Value, op: ir.OpView) -> Declined | None:
+    """Why the engine cannot take this window of global memory, whatever the guards."""
+    engine, placement, name = target_of(op).tma, placement_of(window), buffer_name(window)
+    if engine is None:
+        return Declined(f"{target_of(op).name} has no TMA")
+    rank, size_bytes, shape = placement.root.type.rank, dtype_of(window.type).size_bytes, window.type.shape
+    if len(shape) != 2 or min(shape) < 1 or rank > engine.max_rank or placement.axes[-1] != rank - 1:
+        return Declined(f"the tile must be a matrix of literal extents whose rows run along the last axis of `{name}`")
+    if shape[0] > engine.max_box_extent or standard.swizzled(shape, size_bytes) is None:
+        return Declined(
+            f"the tile must have a multiple of 8 rows up to {engine.max_box_extent}, of a multiple of 32 bytes"
+        )
+    if placement.overhang is Overhang.OTHER:
+        return Declined(f"the engine gives zeros beyond `{name}`, and this window needs something else")
+    if not is_multiple(placement.starts[-1] * size_bytes, engine.alignment_bytes):
+        return Declined(f"the tile may not start on a multiple of {engine.alignment_bytes} bytes in a row of `{name}`")
+    extents = extents_of(placement.root)
+    if any(isinstance(extent, int) and not 1 <= extent <= engine.max_extent for extent in extents):
+        return Declined(f"`{name}` is empty, or too long for 32-bit coordinates")
+    if isinstance(extents[-1], int) and extents[-1] * size_bytes % engine.alignment_bytes:
+        return Declined(f"the rows of `{name}` are not a multiple of {engine.alignment_bytes} bytes")
+    return None
+
+
+def decline_store(window: ir.Value, op: ir.OpView) -> Declined | None:
+    """A store, unlike a load, may not start before its tensor."""
+    facts = Facts(op)
+    if any(facts.interval(s.start).low < 0 for view in windows_over(window) for s in view.subscripts):
+        return Declined(f"the tile may start before `{buffer_name(window)}`")
+    return None
+
+
+def build_conditions(roots: Sequence[ir.Value], engine: CopyEngine) -> list[ir.Value]:
+    """What `decline_facts` needs a guard to say."""
+    conditions = [ops.AlignedOp(scalar_type(DType.BOOL), root, engine.alignment_bytes).result for root in roots]
+    rows = [(extents_of(root)[-1], engine.alignment_bytes // dtype_of(root.type).size_bytes) for root in roots]
+    for length, multiple in dict.fromkeys(rows):
+        if not isinstance(length, int):
+            conditions.append(build.elemwise(Kind.EQ, indices.rem(length, multiple), 0))
+    for extent in dict.fromkeys(extent for root in roots for extent in extents_of(root)):
+        if not isinstance(extent, int):
+            conditions += [build.elemwise(Kind.GE, extent, 1), build.elemwise(Kind.LE, extent, engine.max_extent)]
+    return conditions
+
+
+def decline_facts(root: ir.Value, op: ir.OpView) -> Declined | None:
+    engine, facts, name, extents = target_of(op).tma, Facts(op), buffer_name(root), extents_of(root)
+    assert engine is not None
+    if facts.alignment_bytes(root) % engine.alignment_bytes:
+        return Declined(f"no guard says that `{name}` is aligned to {engine.alignment_bytes} bytes")
+    multiple = engine.alignment_bytes // dtype_of(root.type).size_bytes
+    if not facts.is_multiple(extents[-1], multiple):
+        return Declined(f"no guard says that {describe(extents[-1])} is a multiple of {multiple}")
+    for extent in extents:
+        if facts.interval(extent).low < 1 or facts.interval(extent).high > engine.max_extent:
+            return Declined(f"no guard says that {describe(extent)} is from 1 to {engine.max_extent}")
+    return None
+
+
+def _sides(statement: Structured) -> tuple[ir.Value, ir.Value]:
+    """The window of global memory, and the shared tile."""
+    source, target = statement.operands
+    return (source, target) if level_of(source) is Level.GLOBAL else (target, source)
+
+
+def _decline(statement: Structured) -> Declined | None:
+    if not statement.is_copy or {level_of(operand) for operand in statement.operands} != {Level.GLOBAL, Level.SHARED}:
+        return Declined("it is not a copy between global and shared memory")
+    (window, tile), op = _sides(statement), statement.op
+    loads = tile == statement.output
+    if declined := decline_window(window, op) or decline_facts(root_of(window), op):
+        return declined
+    if not loads and (declined := decline_store(window, op)):
+        return declined
+    holder = parent_of(op)
+    if not isinstance(holder, ops.ProduceOp if loads else ops.ConsumeOp) or tile not in list(holder.operands):
+        return Declined(
+            f"`{buffer_name(tile)}` is not a whole slot of a ring that a `{'produce' if loads else 'consume'}` holds"
+        )
+    if layout_of(tile) != standard.swizzled(tile.type.shape, dtype_of(tile.type).size_bytes):
+        return Declined(f"`{buffer_name(tile)}` is not laid out in swizzled panels")
+    return None
+
+
+def bytes_moved(statement: Structured) -> int:
+    return math.prod(statement.output.type.shape) * dtype_of(statement.output.type).size_bytes
+
+
+def _emit(statement: Structured, kernel: Kernel) -> None:
+    """For the one thread that a ring picks. Each panel is a box."""
+    (window, tile), engine = _sides(statement), target_of(statement.op).tma
+    assert engine is not None
+    placement, home = placement_of(window), kernel[tile]
+    (rows, columns), swizzle_bytes = tile.type.shape, home.layout.swizzle_bytes
+    width = swizzle_bytes // home.dtype.size_bytes
+    lengths = dict(zip(placement.axes, (rows, width), strict=True))
+    box = [lengths.get(axis, 1) for axis in range(len(placement.starts))]
+    tensor_map = kernel.tensor_map(placement.root, box, swizzle_bytes)
+    for panel in range(columns // width):
+        _, start = memory.locate(kernel[window], [Int.of(0), Int.of(panel * width)])
+        # A box that starts further out than this is as wholly outside as the clamped one.
+        near = [
+            i if i.bits == 32 else i.apply(Kind.MAX, -engine.max_extent).apply(Kind.MIN, engine.max_extent)
+            for i in start
+        ]
+        coordinates = [index.as_bits(32) for index in near]
+        address = advance(home.pointer, panel * rows * swizzle_bytes)
+        if tile == statement.output:
+            instructions.tensor_load(address, tensor_map, coordinates, kernel.full_barrier)
+        else:
+            instructions.tensor_store(address, tensor_map, coordinates)
+
+
+TMA = Rule("tma", _decline, _emit)

@@ -1,0 +1,1 @@
+"""Refuse what cannot be compiled, and prove or guard every access."""

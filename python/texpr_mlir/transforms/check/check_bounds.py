@@ -1,0 +1,93 @@
+"""Prove each subscript in bounds, or else forgive a partial tile, add a condition, refuse it or guard it.
+
+texpr.view %a[%i]                   texpr.view %a[%i]
+texpr.view %b[%i]                   texpr.view %b[%i], after texpr.require %fits, "N <= M"
+texpr.view %a[%it * 64 + %i]   =>   texpr.view %a[%it * 64 + %i pad]
+texpr.view %a[%from_data]           texpr.view %a[%from_data check]
+"""
+
+from functools import reduce
+from typing import Any
+
+from mlir import ir
+from mlir.dialects import func
+
+from texpr_mlir.analysis.bounds import Bounds, Verdict, bounds_of
+from texpr_mlir.analysis.constraints import isl
+from texpr_mlir.dialect import build, indices
+from texpr_mlir.dialect.buffers import extents_of
+from texpr_mlir.dialect.describe import buffer_name, describe
+from texpr_mlir.dialect.ops import BindOp, Edge, Kind, RequireOp, Subscript, ViewOp
+from texpr_mlir.dialect.places import place_of
+from texpr_mlir.dialect.traverse import first_statement, nested
+from texpr_mlir.dialect.types import Index
+from texpr_mlir.errors import CompileError, Diagnostic
+from texpr_mlir.transforms.rewriting import before
+
+_MAX_ERRORS = 20
+_ISL_KINDS = {
+    "add": Kind.ADD, "sub": Kind.SUB, "mul": Kind.MUL, "min": Kind.MIN, "max": Kind.MAX,
+    "div": Kind.DIV, "fdiv_q": Kind.DIV, "pdiv_q": Kind.DIV, "pdiv_r": Kind.REM, "zdiv_r": Kind.REM,
+    "eq": Kind.EQ, "le": Kind.LE, "lt": Kind.LT, "ge": Kind.GE, "gt": Kind.GT,
+    "and_": Kind.AND, "and_then": Kind.AND, "or_": Kind.OR, "or_else": Kind.OR,
+}
+
+
+def check_bounds(function: func.FuncOp) -> None:
+    errors: dict[Diagnostic, None] = {}
+    conditions: dict[tuple[str, tuple[ir.Value, ...]], tuple[Bounds, ir.OpView]] = {}
+    for op in nested(function, (ViewOp, BindOp)):
+        edges = []
+        for dimension, (subscript, extent) in enumerate(zip(op.subscripts, extents_of(op.base), strict=False)):
+            edges.append(subscript.edge)
+            if subscript.edge is not Edge.INSIDE or len(errors) == _MAX_ERRORS:
+                continue
+            bounds = bounds_of(op, subscript, extent)
+            if bounds.verdict is Verdict.ALWAYS_OUTSIDE:
+                errors[_refusal(op, dimension, subscript, extent, bounds)] = None
+            elif bounds.verdict is Verdict.CONDITIONAL:
+                conditions.setdefault((bounds.condition.to_C_str(), tuple(bounds.sizes.values())), (bounds, op))
+            if bounds.verdict is Verdict.UNKNOWN or bounds.overhangs:
+                edges[-1] = Edge.PAD if bounds.overhangs else Edge.CHECK
+        op.attributes["edge_ids"] = ir.DenseI32ArrayAttr.get([int(edge) for edge in edges])
+    if errors:
+        raise CompileError(errors)
+    stated = {op.message.value for op in nested(function, RequireOp)}
+    for bounds, op in conditions.values():
+        with before(first_statement(function)), op.location:
+            condition = _build(bounds.condition, bounds.sizes)
+            if (text := describe(condition)) not in stated:
+                RequireOp(condition, text)
+                stated.add(text)
+
+
+def _refusal(op: ir.OpView, dimension: int, subscript: Subscript, extent: Index, bounds: Bounds) -> Diagnostic:
+    assert bounds.example is not None
+    index, length, sizes = bounds.example
+    name, start = buffer_name(op.base), describe(subscript.start)
+    what = f"index `{start}`" if subscript.extent is None else f"the slice from `{start}`"
+    where = f"dimension {dimension} of `{name}`" if op.base.type.rank > 1 else f"`{name}`"
+    given = ", ".join(f"{describe(size)} = {value}" for size, value in sizes.items())
+    reads = isinstance(op, ViewOp)
+    return Diagnostic(
+        f"{what} is out of bounds for {where}, whose extent is {describe(extent)}",
+        place_of(op),
+        (f"{f'with {given}, ' if given else ''}it reaches {index}, and the extent is {length}",),
+        "shorten the range, or guard the access with `if`" + (", or read it with `pad(..., 0)`" if reads else ""),
+    )
+
+
+def _build(expression: Any, sizes: dict[str, ir.Value]) -> Index:
+    """An isl expression as ops."""
+    kinds = isl().ast_expr_type
+    if expression.get_type() == kinds.int:
+        return int(expression.get_val().to_python())
+    if expression.get_type() == kinds.id:
+        return sizes[expression.get_id().get_name()]
+    operands = [_build(expression.get_op_arg(n), sizes) for n in range(expression.get_op_n_arg())]
+    if (name := expression.get_op_type().name) == "minus":
+        return build.elemwise(Kind.NEG, operands[0])
+    kind = _ISL_KINDS[name]
+    return reduce(
+        lambda a, b: indices.apply(kind, a, b) if kind in indices.FOLDS else build.elemwise(kind, a, b), operands
+    )

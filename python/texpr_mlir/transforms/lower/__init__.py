@@ -1,0 +1,1 @@
+"""Infer what a scheduled program leaves out, and turn it into `scf`, `gpu` and `nvvm`."""

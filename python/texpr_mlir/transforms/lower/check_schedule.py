@@ -1,0 +1,84 @@
+"""Refuse a program that is not wholly bound to hardware, or whose bindings cannot hold."""
+
+import math
+
+from mlir.dialects import func, scf
+
+from texpr_mlir.analysis.host import is_host_value
+from texpr_mlir.analysis.roles import roles_reaching
+from texpr_mlir.dialect import ops
+from texpr_mlir.dialect.describe import buffer_name
+from texpr_mlir.dialect.ops import LetOp, Level, ParOp, Scope
+from texpr_mlir.dialect.places import error_at
+from texpr_mlir.dialect.scopes import host_blocks, outermost_pars, pars_around, target_of, team_of
+from texpr_mlir.dialect.structured import GenericOp
+from texpr_mlir.dialect.traverse import nested, statements
+from texpr_mlir.dialect.types import dtype_of
+from texpr_mlir.targets.architectures import WARPGROUP_THREADS
+from texpr_mlir.targets.emit import entry_registers
+
+_SCHEDULE_IT = "build the program without `--no-schedule`"
+_MAX_LOCAL_BYTES = 2**16  # Of a `{reg}` tensor in one thread, which spills to local memory.
+_MAX_UNROLLED = 2**16  # Ops.
+
+
+def check_schedule(function: func.FuncOp) -> None:
+    for op in nested(function, (ParOp, GenericOp, ops.BindOp)):
+        if (isinstance(op, ParOp) and op.scope is None) or (isinstance(op, GenericOp) and team_of(op) is None):
+            raise error_at(op, "this loop is not bound to hardware", help=_SCHEDULE_IT)
+        if isinstance(op, ops.BindOp) and op.is_fill:
+            raise error_at(op, "this fill is not bound to hardware", help=_SCHEDULE_IT)
+    for op in (op for block in host_blocks(function) for op in statements(block)):
+        allowed = isinstance(op, ParOp | LetOp | ops.ShapeOp | ops.RequireOp | ops.SeqOp | scf.IfOp)
+        if not allowed or not all(map(is_host_value, op.operands[isinstance(op, ops.ShapeOp) :])):
+            raise error_at(op, "this stands outside every kernel, and the stub cannot carry it out", help=_SCHEDULE_IT)
+    for let in nested(function, LetOp):
+        _check_level(let)
+    for launch in outermost_pars(function):
+        if launch.threads is None:
+            raise error_at(launch, "this loop does not say how many `threads` a block has", help=_SCHEDULE_IT)
+        _check_unrolling(launch)
+        for par in nested(launch, ParOp):
+            if par.scope is Scope.WARPGROUP:
+                _check_roles(par, launch)
+        for op in nested(launch, ops.RegistersOp):
+            if team_of(op).scope is not Scope.WARPGROUP or not target_of(op).register_budgets:
+                raise error_at(op, "a budget of registers needs a `warpgroup` loop, on sm_90a")
+
+
+def _check_level(let: LetOp) -> None:
+    name, type_, inside = buffer_name(let.result), let.result.type, bool(pars_around(let))
+    if let.level is None or (let.level is Level.GLOBAL) == inside:
+        raise error_at(let, f"`{name}` has no level of memory that it can have here", help=_SCHEDULE_IT)
+    if inside and not type_.has_static_shape:
+        message = f"`{name}` cannot be `{{{let.level}}}`, because its extents are not known when it is built"
+        raise error_at(let, message, help="fix its sizes with `-D`, or leave the level out")
+    if let.level is Level.SHARED and team_of(let) is None:
+        message = f"`{name}` cannot be `{{shared}}` here, because it belongs to one thread"
+        raise error_at(let, message, help="declare it in the outermost `par`, or leave the level out")
+    size_bytes = math.prod(type_.shape) * dtype_of(type_).size_bytes
+    if let.level is Level.REG and team_of(let) is None and size_bytes > _MAX_LOCAL_BYTES:
+        raise error_at(let, f"`{name}` takes {size_bytes} bytes, and a thread can hold {_MAX_LOCAL_BYTES}")
+
+
+def _check_unrolling(launch: ParOp) -> None:
+    def size_of(op: ops.SeqOp) -> int:
+        inner = sum(size_of(child) for region in op.regions for block in region.blocks for child in block)
+        size = 1 + inner * (len(range(*op.bounds)) if isinstance(op, ops.SeqOp) and op.unroll else 1)
+        if isinstance(op, ops.SeqOp) and op.unroll and size > _MAX_UNROLLED:
+            raise error_at(op, f"unrolling this loop gives {size} ops, and the limit is {_MAX_UNROLLED}")
+        return size
+
+    if any(loop.unroll for loop in nested(launch, ops.SeqOp)):
+        size_of(launch)
+
+
+def _check_roles(par: ParOp, launch: ParOp) -> None:
+    count = launch.threads // WARPGROUP_THREADS
+    if len(par.operands) or len(par.extents) != 1 or not 1 <= par.extents[0] <= count:
+        raise error_at(par, f"a `warpgroup` loop needs one literal extent, and this block has {count} warpgroups")
+    budgets = dict.fromkeys(range(count), entry_registers(launch))
+    for op in nested(par, ops.RegistersOp):
+        budgets.update(dict.fromkeys(roles_reaching(op, par), op.count.value))
+    if (asked := sum(budgets.values())) > (held := entry_registers(launch) * count):
+        raise error_at(par, f"the roles' budgets add up to {asked} registers a thread, and the block has {held}")

@@ -1,0 +1,54 @@
+"""Give every tile in shared memory or spread over registers a layout.
+
+    %at = texpr.let shared          %at = texpr.let shared layout "[128:64@mem] [64:1@mem] swizzle 128"
+    %ct = texpr.let reg        =>   %ct = texpr.let reg layout "[4:1@warp, 2:2@reg, 8:4@lane] [...]"
+
+An instruction fixes the layouts of its operands, and a register tile passes its layout on to those that it meets.
+"""
+
+from mlir.dialects import func
+
+from texpr_mlir.dialect.describe import buffer_name
+from texpr_mlir.dialect.layouts import layout_of, set_layout
+from texpr_mlir.dialect.ops import LetOp, Level
+from texpr_mlir.dialect.places import error_at
+from texpr_mlir.dialect.scopes import team_of, threads_of
+from texpr_mlir.dialect.traverse import nested
+from texpr_mlir.layout.algebra import Axis, Layout
+from texpr_mlir.targets.architectures import WARP_THREADS
+from texpr_mlir.targets.rules.rule import Declined
+from texpr_mlir.transforms.tile_layouts import register_layouts, shared_layout
+
+
+def infer_layouts(function: func.FuncOp) -> None:
+    lets = nested(function, LetOp)
+    for let in lets:
+        if (layout := layout_of(let.result)) is not None:
+            _check(let, layout)
+        elif let.level is Level.SHARED and 0 not in let.result.type.shape and let.result.type.rank:
+            set_layout(let, shared_layout(let))
+    teams = dict.fromkeys(team for let in lets if let.level is Level.REG and (team := team_of(let)) is not None)
+    found = {tile: layout for team in teams for tile, layout in register_layouts(team).items()}
+    for let in lets:
+        if let.level is Level.REG and let.result in found:
+            if isinstance(layout_or_reason := found[let.result], Declined):
+                message = f"`{buffer_name(let.result)}` cannot be in registers"
+                raise error_at(let, message, layout_or_reason.reason, help="leave the level out, or make it `{shared}`")
+            set_layout(let, layout_or_reason)
+
+
+def _check(let: LetOp, layout: Layout) -> None:
+    name, team = buffer_name(let.result), team_of(let)
+    if list(layout.shape) != let.result.type.shape:
+        raise error_at(let, f"the layout of `{name}` has the shape {list(layout.shape)}, not {let.result.type.shape}")
+    spans = [layout.span(axis) for axis in (Axis.MEMORY, Axis.REGISTER, Axis.LANE, Axis.WARP)]
+    if let.level is Level.SHARED:
+        fits = spans[1:] == [1, 1, 1]
+    else:
+        warps = None if team is None else threads_of(team) // WARP_THREADS
+        fits = (
+            let.level is Level.REG and not layout.swizzle_bytes and [spans[0], *spans[2:]] == [1, WARP_THREADS, warps]
+        )
+    if not fits:
+        note = "a shared tile moves along `mem` alone, and a register tile covers every lane and warp of its team"
+        raise error_at(let, f"the layout of `{name}` does not suit its level", note)

@@ -1,0 +1,129 @@
+"""Put a barrier between statements of a team when one may write memory that the other uses.
+
+    at(i, k) = a(i, k)                 at(i, k) = a(i, k)
+    ct(i, j) += at(i, k) * ...    =>   texpr.barrier
+                                       ct(i, j) += at(i, k) * ...
+
+Shared memory is compared by address, so the reuse of space is covered, and global memory by tensor. Rings
+synchronise themselves. When unsure, this errs towards a barrier.
+"""
+
+from dataclasses import dataclass
+
+from mlir import ir
+from mlir.dialects import func, scf
+
+from texpr_mlir.analysis.accesses import Access, accesses_in, accesses_of
+from texpr_mlir.dialect.buffers import let_of, level_of
+from texpr_mlir.dialect.ops import BarrierOp, BindOp, Level, ParOp, Scope, SeqOp
+from texpr_mlir.dialect.scopes import grids, team_of
+from texpr_mlir.dialect.structured import GenericOp
+from texpr_mlir.dialect.traverse import blocks_of
+from texpr_mlir.targets.nvvm.shared_memory import total_bytes
+from texpr_mlir.targets.rules.rule import via_of
+from texpr_mlir.targets.rules.tma import TMA
+from texpr_mlir.targets.rules.wgmma import WGMMA
+from texpr_mlir.transforms.rewriting import before
+
+
+@dataclass(frozen=True)
+class _Use:
+    place: ir.Value | range  # A global tensor, or bytes of shared memory.
+    writes: bool
+    by_first_thread: bool  # A scalar write, which is always that thread's.
+    by_tensor_cores: bool
+
+    def meets(self, other: "_Use") -> bool:
+        a, b = self.place, other.place
+        return a.start < b.stop and b.start < a.stop if isinstance(a, range) and isinstance(b, range) else a == b
+
+    def conflicts(self, other: "_Use") -> bool:
+        return (
+            (self.writes or other.writes) and not (self.by_first_thread and other.by_first_thread) and self.meets(other)
+        )
+
+
+@dataclass(frozen=True)
+class _State:
+    unordered: frozenset[_Use] = frozenset()  # Since the last barrier.
+    unfenced: frozenset[_Use] = frozenset()  # Writes to shared memory since the last proxy fence.
+
+    def __or__(self, other: "_State") -> "_State":
+        return _State(self.unordered | other.unordered, self.unfenced | other.unfenced)
+
+    def after_barrier(self, *, proxy: bool) -> "_State":
+        return _State(unfenced=frozenset() if proxy else self.unfenced)
+
+
+def insert_barriers(function: func.FuncOp) -> None:
+    for grid in grids(function):
+        _walk(grid.body, _State())
+
+
+def _use(access: Access) -> _Use | None:
+    let, via = let_of(access.buffer), via_of(access.op)
+    if level_of(access.buffer) is Level.REG or via == TMA.name or (let is not None and let.ring):
+        return None
+    shared = let is not None and let.level is Level.SHARED
+    place = range(let.offset_bytes, let.offset_bytes + total_bytes(let)) if shared else access.root
+    return _Use(
+        place, access.writes, isinstance(access.op, BindOp) and team_of(access.op) is not None, via == WGMMA.name
+    )
+
+
+def _walk(block: ir.Block, state: _State) -> _State:
+    for op in list(block):
+        if isinstance(op, BarrierOp):
+            state = state.after_barrier(proxy=bool(op.proxy))
+        elif isinstance(op, ParOp | GenericOp):
+            state = _order(op, accesses_in(op), state)
+            if isinstance(op, ParOp) and op.scope is Scope.WARPGROUP:
+                _walk(op.body, _State())
+        elif isinstance(op, SeqOp | scf.WhileOp):
+            state = _walk_loop(op, state)
+        elif isinstance(op, scf.IfOp):
+            ends = [_walk(inner, state) for inner in blocks_of(op)]
+            state = ends[0] | (ends[1] if len(ends) > 1 else state)
+        else:
+            state = _order(op, accesses_of(op), state)
+            for inner in blocks_of(op):
+                state = _walk(inner, state)
+    return state
+
+
+def _walk_loop(loop: ir.OpView, entry: _State) -> _State:
+    """Go round until what an iteration leaves behind adds nothing to what the next starts with."""
+    flag = accesses_of(loop)
+    state = _order(loop, flag, entry)
+    while True:
+        end, ends = state, []
+        for inner in blocks_of(loop):
+            ends.append(end := _walk(inner, end))
+        if flag and _hazard(uses := _uses(flag), end) is not None:
+            with ir.InsertionPoint(loop.body), loop.location:
+                BarrierOp()
+            end = end.after_barrier(proxy=False) | _State(uses)
+        if state | end == state:
+            return state | ends[0]
+        state |= end
+
+
+def _uses(accesses: list[Access]) -> frozenset[_Use]:
+    return frozenset(filter(None, map(_use, accesses)))
+
+
+def _hazard(uses: frozenset[_Use], state: _State) -> bool | None:
+    """None if the uses need no barrier; otherwise whether it must be a proxy fence too."""
+    if any(use.by_tensor_cores and use.meets(write) for use in uses for write in state.unfenced):
+        return True
+    return False if any(use.conflicts(earlier) for use in uses for earlier in state.unordered) else None
+
+
+def _order(op: ir.OpView, accesses: list[Access], state: _State) -> _State:
+    if not (uses := _uses(accesses)):
+        return state
+    if (proxy := _hazard(uses, state)) is not None:
+        with before(op):
+            BarrierOp(proxy=proxy)
+        state = state.after_barrier(proxy=proxy)
+    return state | _State(uses, frozenset(use for use in uses if use.writes and isinstance(use.place, range)))

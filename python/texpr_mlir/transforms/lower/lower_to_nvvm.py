@@ -1,0 +1,102 @@
+"""Move each loop over the grid into a kernel of a `gpu.module`, and leave a launch in its place.
+
+texpr.par grid (%b) in (%n) threads 128 { ... }   =>   gpu.launch_func @f_kernels::@f_0 blocks in (%n, 1, 1) ...
+                                                       gpu.module @f_kernels { llvm.func @f_0(...) { ... } }
+"""
+
+import re
+from importlib.metadata import distribution
+
+from mlir import ir
+from mlir.dialects import func, gpu, llvm
+
+from texpr_mlir.analysis.facts import Facts
+from texpr_mlir.dialect import build, indices
+from texpr_mlir.dialect.ops import ParOp, Scope
+from texpr_mlir.dialect.places import place_of
+from texpr_mlir.dialect.scopes import outermost_pars, target_of
+from texpr_mlir.dialect.traverse import erase_unused, nested, parent_of
+from texpr_mlir.targets.architectures import MAX_BLOCKS, Architecture
+from texpr_mlir.targets.emit import emit_kernel, shared_bytes_of
+from texpr_mlir.targets.nvvm.functions import LIBDEVICE_PREFIX
+from texpr_mlir.targets.nvvm.kernel import FAULT_SYMBOL, SHARED_SYMBOL
+from texpr_mlir.targets.nvvm.pointers import Space
+from texpr_mlir.targets.nvvm.shared_memory import SWIZZLE_ALIGNMENT_BYTES
+from texpr_mlir.targets.nvvm.signless import i32, integer
+from texpr_mlir.transforms.rewriting import before
+
+
+def kernel_name(function: func.FuncOp, number: int) -> str:
+    """An identifier of C and PTX that is no keyword or symbol of either, whatever the user's name is."""
+    return f"texpr_{re.sub(r'[^A-Za-z0-9_]', '_', function.sym_name.value)[:200]}_{number}"
+
+
+def lower_to_nvvm(function: func.FuncOp) -> None:
+    parent_of(function).attributes["gpu.container_module"] = ir.UnitAttr.get()
+    with before(function):
+        module = gpu.GPUModuleOp(f"{function.sym_name.value}.kernels")
+    module.move_after(function)
+    body = module.bodyRegion.blocks.append()
+    for number, launch in enumerate(outermost_pars(function)):
+        _outline(launch, kernel_name(function, number), module, body)
+    erase_unused(function)
+    with ir.InsertionPoint.at_block_begin(body), function.location:
+        symbols = {op.global_name.value for op in nested(module, llvm.AddressOfOp)}
+        _declare_globals(symbols)
+        links = _declare_callees(module)
+    module.attributes["targets"] = ir.ArrayAttr.get([_target_attribute(target_of(function), links)])
+    if FAULT_SYMBOL in symbols:
+        place = place_of(function)
+        function.attributes["texpr.faults"] = ir.UnitAttr.get()
+        function.attributes["texpr.file"] = ir.StringAttr.get(place.file if place else "")
+
+
+def _outline(launch: ParOp, name: str, module: gpu.GPUModuleOp, body: ir.Block) -> None:
+    facts = Facts(launch)
+    with before(launch):
+        total = indices.product(n if facts.interval(n).low >= 0 else indices.maximum(n, 0) for n in launch.extents)
+        blocks = indices.cdiv(total, launch.threads if launch.scope is Scope.GRID_THREADS else 1)
+        if facts.interval(blocks).high > MAX_BLOCKS:  # The kernel then loops.
+            blocks = indices.minimum(blocks, MAX_BLOCKS)
+    if not (isinstance(total, int) and total <= 0):
+        with ir.InsertionPoint(body), launch.location:
+            kernel = emit_kernel(name, launch, total)
+        shared_bytes = shared_bytes_of(launch)[1]
+        with before(launch):
+            one = build.index(1)
+            gpu.LaunchFuncOp(
+                [module.sym_name.value, name],
+                (build.index(blocks), one, one),
+                (build.index(launch.threads), one, one),
+                kernel.arguments,
+                dynamic_shared_memory_size=i32(shared_bytes) if shared_bytes else None,
+            )
+    launch.erase()
+
+
+def _declare_globals(symbols: set[str]) -> None:
+    external = ir.Attribute.parse("#llvm.linkage<external>")
+    if SHARED_SYMBOL in symbols:
+        type_ = ir.Type.parse("!llvm.array<0 x i8>")
+        llvm.GlobalOp(type_, SHARED_SYMBOL, external, alignment=SWIZZLE_ALIGNMENT_BYTES, addr_space=int(Space.SHARED))
+    if FAULT_SYMBOL in symbols:
+        zero = ir.IntegerAttr.get(integer(32), 0)
+        llvm.GlobalOp(integer(32), FAULT_SYMBOL, external, value=zero, addr_space=int(Space.GLOBAL))
+
+
+def _declare_callees(module: gpu.GPUModuleOp) -> bool:
+    """Declare the functions of libdevice that kernels call, and say if there are any."""
+    calls = {call.callee.value: call for call in nested(module, llvm.CallOp)}
+    for name, call in calls.items():
+        assert name.startswith(LIBDEVICE_PREFIX)
+        arguments = ", ".join(str(operand.type) for operand in call.operands)
+        llvm.LLVMFuncOp(name, ir.TypeAttr.get(ir.Type.parse(f"!llvm.func<{call.result.type} ({arguments})>")))
+    return bool(calls)
+
+
+def _target_attribute(target: Architecture, links_libdevice: bool) -> ir.Attribute:
+    fields = f'O = 3, chip = "{target.name}", features = "{target.ptx_feature}"'
+    if links_libdevice:  # Only then, as reading it takes time.
+        path = distribution("nvidia-nvvm").locate_file("nvidia/cu13/nvvm/libdevice/libdevice.10.bc")
+        fields += f", link = [{ir.StringAttr.get(str(path))}]"
+    return ir.Attribute.parse(f"#nvvm.target<{fields}>")

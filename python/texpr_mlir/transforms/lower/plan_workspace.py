@@ -1,0 +1,70 @@
+"""Give each global `let` a place in the workspace, and say how large that is.
+
+    %t = texpr.let global (%N)         texpr.reserve max(bytes of %t, bytes of %u)
+    (last use of %t)              =>   %t = texpr.workspace at %c0 (%N)
+    %u = texpr.let global (%M)         %u = texpr.workspace at %c0 (%M)
+
+Sizes are not known yet, so buffers are dealt to slots, each as large as the largest that ever lives in it.
+"""
+
+import math
+from dataclasses import dataclass, field
+from functools import reduce
+
+from mlir.dialects import func
+
+from texpr_mlir.analysis.expressions import poly_of
+from texpr_mlir.analysis.facts import WORKSPACE_ALIGNMENT_BYTES
+from texpr_mlir.analysis.lifetimes import lifetimes
+from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.dialect import build, indices
+from texpr_mlir.dialect.buffers import extents_of
+from texpr_mlir.dialect.ops import LetOp, Level, ReserveOp, WorkspaceOp
+from texpr_mlir.dialect.traverse import first_statement, nested, replace
+from texpr_mlir.dialect.types import Index, dtype_of
+from texpr_mlir.transforms.rewriting import before
+from texpr_mlir.transforms.upper_bounds import upper_bound
+
+
+@dataclass
+class _Slot:
+    free_after: int = -1
+    sizes: dict[Poly, LetOp] = field(default_factory=dict)  # One buffer of each size in bytes.
+    lets: list[LetOp] = field(default_factory=list)
+
+
+def plan_workspace(function: func.FuncOp) -> None:
+    lets = [let for let in nested(function, LetOp) if let.level is Level.GLOBAL]
+    if not lets:
+        return
+    slots, offsets = _deal(function, lets), list[Index]([0])
+    top = first_statement(function)
+    with before(lets[0] if lets[0].operation.block == top.operation.block and lets[0].is_before_in_block(top) else top):
+        for slot in slots:
+            largest = reduce(indices.maximum, map(_size_bytes, slot.sizes.values()))
+            rounded = indices.mul(indices.cdiv(largest, WORKSPACE_ALIGNMENT_BYTES), WORKSPACE_ALIGNMENT_BYTES)
+            offsets.append(indices.add(offsets[-1], rounded))
+        ReserveOp(build.index(offsets[-1]))
+    for slot, offset in zip(slots, offsets, strict=False):
+        for let in slot.lets:
+            with before(let):
+                replace(let, WorkspaceOp(let.result.type, build.index(offset), let.operands, labels=let.labels).result)
+
+
+def _deal(function: func.FuncOp, lets: list[LetOp]) -> list[_Slot]:
+    lives, slots = lifetimes(function, lets), list[_Slot]()
+    for let in sorted(lets, key=lambda let: lives[let].first):
+        size = math.prod(map(poly_of, extents_of(let.result)), start=Poly(dtype_of(let.result.type).size_bytes))
+        free = [slot for slot in slots if slot.free_after < lives[let].first]
+        slot = next((slot for slot in free if size in slot.sizes), free[0] if free else None)
+        if slot is None:
+            slots.append(slot := _Slot())
+        slot.free_after = lives[let].last
+        slot.sizes.setdefault(size, let)
+        slot.lets.append(let)
+    return slots
+
+
+def _size_bytes(let: LetOp) -> Index:
+    bounds = [upper_bound(extent, let) for extent in extents_of(let.result)]
+    return indices.product([*bounds, dtype_of(let.result.type).size_bytes])

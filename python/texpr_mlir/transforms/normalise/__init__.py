@@ -1,0 +1,1 @@
+"""Bring every spelling of a computation to one form."""

@@ -1,0 +1,43 @@
+"""Turn a `seq` whose iterations are independent into a `par`, where threads are free to take it.
+
+texpr.seq %i in 1 to %N {              texpr.par (%n) in (%N - 1) {
+  texpr.bind %y[%i] = %v         =>      texpr.bind %y[%n + 1] = %v
+}                                      }
+"""
+
+from mlir.dialects import func
+
+from texpr_mlir.analysis.dependences import collisions
+from texpr_mlir.dialect import build, indices
+from texpr_mlir.dialect.ops import ParOp, SeqOp, labels_of
+from texpr_mlir.dialect.scopes import has_parallel_work, is_block_level, pars_around
+from texpr_mlir.dialect.traverse import nested, parent_of, statements
+from texpr_mlir.transforms.rewriting import before, is_invariant, take_body
+
+
+def parallelise(function: func.FuncOp) -> None:
+    for loop in nested(function, SeqOp):
+        if loop.until is None and _gains_threads(loop) and next(collisions(loop), None) is None:
+            lower, upper, step = loop.bounds
+            with before(loop):
+                par = build.par([indices.cdiv(indices.sub(upper, lower), step)], labels_of(loop))
+                with build.inside(par.body):
+                    index = indices.add(indices.mul(par.indices[0], step), lower)
+            take_body(loop, par.body, [index])
+
+
+def _gains_threads(loop: SeqOp) -> bool:
+    pars, body = pars_around(loop), statements(loop.body)
+    if any(par.scope is not None for par in (*pars, *nested(loop, ParOp))):
+        return False
+    # Around other parallel work, a `par` would take the grid from it, unless the two can merge.
+    if has_parallel_work(loop) and not (len(body) == 1 and isinstance(body[0], ParOp) and _merges(body[0], loop)):
+        return False
+    parent = parent_of(loop)
+    if isinstance(parent, ParOp) and len(statements(parent.body)) == 1:
+        return all(is_invariant(bound, parent) for bound in loop.bounds)
+    return not pars or is_block_level(loop)
+
+
+def _merges(inner: ParOp, loop: SeqOp) -> bool:
+    return not has_parallel_work(inner) and all(is_invariant(extent, loop) for extent in inner.extents)

@@ -1,0 +1,93 @@
+"""Edits to loops and accesses that several passes make."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from mlir import ir
+
+from texpr_mlir.dialect import build, indices
+from texpr_mlir.dialect.native import clone
+from texpr_mlir.dialect.ops import ElemwiseOp, ParOp, SeqOp, defining_op, labels_of, literal_of
+from texpr_mlir.dialect.traverse import is_defined_in, is_pure, move
+from texpr_mlir.dialect.types import Index, is_index
+
+
+@contextmanager
+def before(op: ir.OpView) -> Iterator[None]:
+    """Build before `op`, at its place in the source."""
+    with ir.InsertionPoint(op), op.location:
+        yield
+
+
+def index_names(loop: ParOp | SeqOp) -> list[str]:
+    return labels_of(loop) or ["i"] * len(loop.body.arguments)
+
+
+def take_body(old: ParOp | SeqOp, block: ir.Block, new_indices: Sequence[Index]) -> None:
+    """Move the body of `old` to the end of `block`, with new values for its indices, and erase it."""
+    with build.inside(block), old.location:
+        for argument, index in zip(old.body.arguments, new_indices, strict=True):
+            argument.replace_all_uses_with(build.index(index))
+    move(old.body, block)
+    old.erase()
+
+
+def seq_nest(extents: Sequence[Index], names: Sequence[str] = ()) -> tuple[ir.Block | None, list[ir.Value]]:
+    """Nested `seq` loops from 0: the innermost body, which is None if there are no extents, and the indices."""
+    block, made = None, []
+    for number, extent in enumerate(extents):
+        with ir.InsertionPoint.current if block is None else ir.InsertionPoint(block):
+            loop = build.seq(0, extent, name=names[number] if names else None)
+        block = loop.body
+        made.append(loop.index)
+    return block, made
+
+
+def at_end_of(block: ir.Block | None) -> ir.InsertionPoint:
+    """None stands for where we already are."""
+    return ir.InsertionPoint.current if block is None else ir.InsertionPoint(block)
+
+
+def slice_of(values: Iterable[ir.Value], is_leaf: Callable[[ir.Value], bool]) -> list[ir.OpView]:
+    """The ops that compute `values` from leaves and block arguments, each after those whose results it uses."""
+    order, seen = [], set()
+    stack = [(value, False) for value in reversed(list(values))]
+    while stack:
+        value, expanded = stack.pop()
+        op = defining_op(value)
+        if expanded:
+            order.append(op)
+        elif op is not None and value not in seen and not is_leaf(value):
+            seen.add(value)
+            stack += [(value, True), *((operand, False) for operand in reversed(list(op.operands)))]
+    return order
+
+
+def is_invariant(index: Index, loop: ir.OpView, allowed: Sequence[ir.Value] = ()) -> bool:
+    """Whether pure ops compute the value from the `allowed` ones and from what is defined outside the loop."""
+    if isinstance(index, int):
+        return True
+    ops = slice_of([index], lambda value: not is_defined_in(value, loop))
+    arguments = [v for v in (index, *(o for op in ops for o in op.operands)) if isinstance(v, ir.BlockArgument)]
+    return all(map(is_pure, ops)) and all(value in allowed or not is_defined_in(value, loop) for value in arguments)
+
+
+def recompute(index: Index, is_leaf: Callable[[ir.Value], bool], given: dict[ir.Value, Index] | None = None) -> Index:
+    """Compute a value again at the insertion point, from its leaves and from `given` values for some of them."""
+    if isinstance(index, int):
+        return index
+    known = dict(given or {})
+    for op in slice_of([index], lambda value: value in known or is_leaf(value)):
+        operands = [known.get(operand, operand) for operand in op.operands]
+        if is_index(op.result) and isinstance(number := literal_of(op.result), int):
+            known[op.result] = number
+        elif isinstance(op, ElemwiseOp) and op.kind in indices.FOLDS and is_index(op.result):
+            known[op.result] = indices.apply(op.kind, *operands)
+        else:
+            known[op.result] = clone(op, dict(zip(op.operands, map(build.index, operands), strict=True))).result
+    return known.get(index, index)
+
+
+def hoisted(index: Index, loop: ir.OpView, given: dict[ir.Value, Index] | None = None) -> Index:
+    """An invariant value of `loop`, computed at the insertion point."""
+    return recompute(index, lambda value: not is_defined_in(value, loop), given)

@@ -1,0 +1,1 @@
+"""Rewrite a program into a more explicit one that says how it runs on the GPU."""

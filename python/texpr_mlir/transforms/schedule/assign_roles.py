@@ -1,0 +1,148 @@
+"""Split a block into one warpgroup that only loads, and others that each compute their own rows of every tile.
+
+                                             texpr.par warpgroup (%role) in (3) {
+    texpr.seq %k {                             scf.if %role < 2 {
+      texpr.produce %at { ... }                  texpr.registers 232
+      texpr.consume %at {             =>         texpr.seq %k { texpr.consume %at { ct += at[%role * 64 for 64] ... } }
+        ct += at ...                           } else {
+      }                                          texpr.registers 40
+    }                                            texpr.seq %k { texpr.produce %at { ... } }
+                                               }
+                                             }
+
+Both sides keep the loops, and meet only at the ring, so the loads run as far ahead as it has slots.
+"""
+
+from dataclasses import replace as with_fields
+
+from mlir import ir
+from mlir.dialects import func
+
+from texpr_mlir.analysis.accesses import accesses_in, by_root
+from texpr_mlir.dialect import build, indices, ops
+from texpr_mlir.dialect.buffers import let_of, level_of, root_of, windows_over
+from texpr_mlir.dialect.describe import buffer_name
+from texpr_mlir.dialect.ops import Kind, LetOp, Level, ParOp, ProduceOp, Scope, Subscript, defining_op
+from texpr_mlir.dialect.scopes import grids, target_of
+from texpr_mlir.dialect.structured import GenericOp, Structured, build_part, structured_in
+from texpr_mlir.dialect.traverse import ancestors, clone_all, erase_unused, is_pure, is_within, move, nested, statements
+from texpr_mlir.targets.architectures import WARPGROUP_THREADS
+from texpr_mlir.targets.rules.rule import Declined
+from texpr_mlir.transforms import journal
+from texpr_mlir.transforms.products import suits_tensor_cores
+from texpr_mlir.transforms.rewriting import before
+
+_LOADER_REGISTERS = 40
+_MAX_REGISTERS = 232  # With two computing warpgroups and the loader, this is all that there are.
+_SPLITTABLE = (GenericOp, LetOp, ops.SeqOp, ProduceOp, ops.ConsumeOp)
+
+
+def assign_roles(function: func.FuncOp) -> None:
+    for grid in grids(function):
+        loads = [op for op in nested(grid, ProduceOp) if _only_loads(op)]
+        if not loads or any(par.scope is Scope.WARPGROUP for par in nested(grid, ParOp)):
+            continue
+        if isinstance(split := _split_by_rows(grid, loads), Declined):
+            journal.note(grid, f"no warpgroup is set apart to load ahead, because {split.reason}")
+        else:
+            _assign(grid, loads, *split)
+    erase_unused(function)
+
+
+def _only_loads(produce: ProduceOp) -> bool:
+    copies = structured_in(produce)
+    return len(copies) == len(statements(produce.body)) and all(
+        copy.is_copy and level_of(copy.inputs[0]) is Level.GLOBAL for copy in copies
+    )
+
+
+def _split_by_rows(grid: ParOp, loads: list[ProduceOp]) -> tuple[dict[GenericOp, int], list[LetOp]] | Declined:
+    """For each statement that computes, the dimension along its tiles' rows; and the tiles that are split so."""
+    for op in nested(grid)[1:]:
+        if not (isinstance(op, _SPLITTABLE) or is_pure(op) or any(isinstance(o, GenericOp) for o in ancestors(op))):
+            return Declined("the block also runs scalar code, or loops of its own over the threads")
+    for root, accesses in by_root(accesses_in(grid)).items():
+        if level_of(root) is Level.GLOBAL and any(a.writes for a in accesses) and len({a.op for a in accesses}) > 1:
+            return Declined(f"several statements use `{buffer_name(root)}`, and one writes it")
+    loaded = {ring for produce in loads for ring in produce.operands}
+    tiles = [let for let in nested(grid, LetOp) if let.result not in loaded]
+    computing = [s for s in structured_in(grid) if not any(is_within(s.op, produce) for produce in loads)]
+    rows = next((s.output.type.shape[0] for s in computing if suits_tensor_cores(s.op)), None)
+    if rows is None or grid.threads % WARPGROUP_THREADS or any(let.result.type.shape[:1] != [rows] for let in tiles):
+        return Declined("its tiles do not all have the rows of one product")
+    dimensions = {}
+    for statement in computing:
+        own = [(o, m) for o, m in zip(statement.operands, statement.maps, strict=True) if let_of(o) in tiles]
+        along = {map_[0] for operand, map_ in own if _keeps_rows(operand, rows)}
+        if len(along) != 1 or not along <= set(statement.parallel) or not all(_keeps_rows(o, rows) for o, _ in own):
+            return Declined("a statement mixes the rows of its tiles")
+        dimensions[statement.op] = along.pop()
+    return dimensions, tiles
+
+
+def _keeps_rows(operand: ir.Value, rows: int) -> bool:
+    firsts = [view.subscripts[0] for view in windows_over(operand)]
+    return all(indices.is_literal(s.start, 0) and indices.is_literal(s.extent, rows) for s in firsts)
+
+
+def _assign(grid: ParOp, loads: list[ProduceOp], dimensions: dict[GenericOp, int], tiles: list[LetOp]) -> None:
+    count, loaded = grid.threads // WARPGROUP_THREADS, {ring for produce in loads for ring in produce.operands}
+    body = [op for op in grid.body if not (isinstance(op, LetOp) and op.result in loaded)]
+    grid.bind_to(Scope.GRID, grid.threads + WARPGROUP_THREADS)
+    with ir.InsertionPoint(grid.body), grid.location:
+        roles = build.par([count + 1], ["role"], Scope.WARPGROUP)
+        with ir.InsertionPoint(roles.body):
+            branch = build.branch(build.elemwise(Kind.LT, roles.indices[0], count), has_else=True)
+        for block, registers in zip((branch.then_block, branch.else_block), _budgets(grid, count), strict=False):
+            with build.inside(block):
+                ops.RegistersOp(registers)
+        with build.inside(branch.else_block):
+            clone_all(body, {})
+    _keep_only_loads(branch.else_block, loaded)
+    move(body, branch.then_block)
+    for produce in loads:
+        produce.erase()
+    _take_own_rows(dimensions, tiles, roles.indices[0], count)
+    journal.note(grid, f"one warpgroup loads ahead, and {count} compute")
+
+
+def _budgets(grid: ParOp, count: int) -> list[int]:
+    """The registers of a computing thread and of a loading one, if moving some over gains anything."""
+    target = target_of(grid)
+    at_entry = target.registers // grid.threads // 8 * 8
+    computing = min(_MAX_REGISTERS, (at_entry * (count + 1) - _LOADER_REGISTERS) // count // 8 * 8)
+    return [computing, _LOADER_REGISTERS] if target.register_budgets and computing > at_entry else []
+
+
+def _keep_only_loads(block: ir.Block, loaded: set[ir.Value]) -> None:
+    for op in reversed(statements(block)):
+        if isinstance(op, ops.SeqOp):
+            _keep_only_loads(op.body, loaded)
+        kept = isinstance(op, LetOp | ops.RegistersOp) or (isinstance(op, ProduceOp) and op.operands[0] in loaded)
+        if not kept and not (isinstance(op, ops.SeqOp) and nested(op, ProduceOp)):
+            op.erase()
+
+
+def _take_own_rows(dimensions: dict[GenericOp, int], tiles: list[LetOp], role: ir.Value, count: int) -> None:
+    rows = tiles[0].result.type.shape[0] // count
+    shares: dict[ir.Value, ir.Value] = {}
+    for let in tiles:
+        with before(let):
+            shares[let.result] = build.let_like(let, [rows, *let.result.type.shape[1:]])
+
+    def share_of(buffer: ir.Value) -> ir.Value:
+        if buffer in shares:
+            return shares[buffer]
+        view = defining_op(buffer)
+        first, *rest = view.subscripts
+        return build.window(share_of(view.base), [with_fields(first, extent=rows), *rest], view.pad)
+
+    for op, dimension in dimensions.items():
+        statement = Structured.of(op)
+        with before(op):
+            given = {operand: share_of(operand) for operand in statement.operands if root_of(operand) in shares}
+            build_part(statement, {dimension: Subscript(indices.mul(role, rows), rows)}, given)
+        op.erase()
+    for old, new in shares.items():
+        for use in [use for use in old.uses if not isinstance(use.owner.opview, ops.ViewOp)]:
+            use.owner.operands[use.operand_number] = new

@@ -1,0 +1,91 @@
+"""Give every `par` to hardware: the outermost to the grid, the next to a block's threads, and any further to `seq`.
+
+    texpr.par (%it) in (%n) {              texpr.par grid (%it) in (%n) threads 256 {
+      texpr.par (%i) in (256) {              texpr.par thread (%i) in (256) {
+        texpr.par (%r) in (4) { }     =>       texpr.seq %r in 0 to 4 unroll { }
+      }                                      }
+    }                                      }
+
+An outermost loop with too little inside it to occupy a block gives each iteration to one thread of the grid.
+"""
+
+from mlir import ir
+from mlir.dialects import func
+
+from texpr_mlir.analysis.accesses import accesses_in
+from texpr_mlir.analysis.expressions import leaves
+from texpr_mlir.dialect.buffers import let_of
+from texpr_mlir.dialect.ops import ParOp, Scope, SeqOp
+from texpr_mlir.dialect.scopes import has_parallel_work, iterations_of, outermost_pars, pars_around, team_of
+from texpr_mlir.dialect.structured import GenericOp, structured_in
+from texpr_mlir.dialect.traverse import nested
+from texpr_mlir.targets.architectures import WARP_THREADS, WARPGROUP_THREADS
+from texpr_mlir.targets.rules import wgmma
+from texpr_mlir.transforms.rewriting import before, index_names, seq_nest, take_body
+
+_USUAL_THREADS = 256
+_MAX_THREADS = 1024
+_MAX_UNROLLED = 512  # Copies of one statement.
+
+
+def bind_scopes(function: func.FuncOp) -> None:
+    for launch in outermost_pars(function):
+        scope = launch.scope
+        if scope is None:
+            scope = Scope.GRID if has_parallel_work(launch) else Scope.GRID_THREADS
+        launch.bind_to(scope)
+        for par in nested(launch, ParOp)[1:]:
+            if par.scope is None and team_of(par) is not None:
+                par.bind_to(Scope.THREAD)
+        launch.bind_to(scope, launch.threads or _threads_for(launch))
+        for par in nested(launch, ParOp):
+            if par.scope is None:
+                _serialise(par)
+        _unroll_over_registers(launch)
+
+
+def _whole_warps(count: int | None, limit: int) -> int:
+    return limit if count is None else min(limit, max(1, -(-count // WARP_THREADS)) * WARP_THREADS)
+
+
+def _threads_for(launch: ParOp) -> int:
+    if launch.scope is Scope.GRID_THREADS:
+        return _whole_warps(iterations_of(launch), _USUAL_THREADS)
+    inner = nested(launch, ParOp)[1:]
+    if roles := [iterations_of(par) or 1 for par in inner if par.scope is Scope.WARPGROUP]:
+        return min(max(roles) * WARPGROUP_THREADS, _MAX_THREADS)
+    for statement in structured_in(launch):
+        if isinstance(count := wgmma.warpgroups_for(statement), int):
+            return count * WARPGROUP_THREADS
+    # A loop whose iterations have loops of their own was tiled for one thread each.
+    tiled = [iterations_of(par) for par in inner if par.scope is Scope.THREAD and len(nested(par, ParOp)) > 1]
+    if tiled and tiled[0] is not None and tiled[0] <= 2 * _USUAL_THREADS:
+        return _whole_warps(tiled[0], _MAX_THREADS)
+    counts = [iterations_of(op) for op in nested(launch, (ParOp, GenericOp)) if team_of(op) is not None]
+    return max((_whole_warps(count, _USUAL_THREADS) for count in counts), default=WARP_THREADS)
+
+
+def _serialise(par: ParOp) -> None:
+    with before(par):
+        block, made = seq_nest(par.extents or [1], index_names(par))
+    take_body(par, block, made[: len(par.extents)])
+
+
+def _unroll_over_registers(launch: ParOp) -> None:
+    """Registers cannot be indexed, so the short loops whose indices pick from a kernel's own buffers are unrolled."""
+    own = [access for access in accesses_in(launch) if (let := let_of(access.buffer)) is not None and pars_around(let)]
+    private = [access for access in own if team_of(let_of(access.buffer)) is None]
+    picking = {leaf for access in private for index in access.root_indices for leaf in leaves(index)}
+
+    def copies_in(op: ir.OpView) -> int:
+        """Mark the loops in `op`, and give the most copies that this makes of any statement."""
+        inner = max((copies_in(child) for region in op.regions for b in region.blocks for child in b), default=1)
+        if not isinstance(op, SeqOp) or len(op.operands):
+            return inner
+        trips = len(range(*op.bounds))
+        if op.index in picking and trips * inner <= _MAX_UNROLLED:
+            op.unroll = True
+        return trips * inner if op.unroll else inner
+
+    if picking:
+        copies_in(launch)

@@ -1,0 +1,58 @@
+"""The plain lowering, which always applies: one iteration of a `par` for each element, with reductions as `seq`.
+
+    texpr.kernel {                        texpr.par (%i) in (%N) {
+      %t = texpr.let (%N)                   %t = texpr.let
+      t(i) = 0                              t = 0
+      t(i) += a(i, k)               =>      texpr.seq %k in 0 to %K { t = t + a[%i, %k] }
+      y(i) = sqrt(t(i))                     y[%i] = sqrt(t)
+    }                                     }
+
+It also expands structured statements that one thread carries out. Those of a team wait for an instruction.
+"""
+
+from collections.abc import Sequence
+
+from mlir import ir
+from mlir.dialects import func
+
+from texpr_mlir.dialect import build
+from texpr_mlir.dialect.ops import KernelOp, Subscript, ViewOp, defining_op
+from texpr_mlir.dialect.scopes import is_block_level, pars_around
+from texpr_mlir.dialect.structured import Structured, structured_in
+from texpr_mlir.dialect.traverse import erase_unused, nested
+from texpr_mlir.dialect.types import Index
+from texpr_mlir.transforms.kernels import build_share, domain_of
+from texpr_mlir.transforms.rewriting import at_end_of, before, seq_nest
+
+
+def expand_to_loops(function: func.FuncOp) -> None:
+    for kernel in nested(function, KernelOp):
+        with before(kernel):
+            par = build.par(domain_of(kernel))
+            with ir.InsertionPoint(par.body):
+                build_share(kernel, [Subscript(index) for index in par.indices])
+        kernel.erase()
+    for statement in [s for s in structured_in(function) if pars_around(s.op) and not is_block_level(s.op)]:
+        _expand(statement)
+    erase_unused(function)
+
+
+def _element(buffer: ir.Value, element: Sequence[Index]) -> tuple[ir.Value, Sequence[Subscript | Index]]:
+    """Look through a window that holds one element and has no pad value of its own."""
+    view = defining_op(buffer)
+    if isinstance(view, ViewOp) and not element and view.pad is None:
+        return view.base, view.subscripts
+    return buffer, element
+
+
+def _expand(statement: Structured) -> None:
+    with before(statement.op):
+        block, point = seq_nest(statement.extents)
+        with at_end_of(block):
+            places = [
+                _element(o, [point[d] for d in m]) for o, m in zip(statement.operands, statement.maps, strict=True)
+            ]
+            elements = [build.read(*place) for place in places[:-1]]
+            old = build.read(*places[-1]) if statement.reads_output else None
+            build.bind(*places[-1], statement.evaluate([*elements, old], point.__getitem__))
+    statement.op.erase()

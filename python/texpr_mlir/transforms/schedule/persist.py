@@ -1,0 +1,63 @@
+"""Give a grid with rings one block for each multiprocessor, and let each block walk over many tiles.
+
+    texpr.par grid (%i, %j) in (%n, %m) {       texpr.par grid (%block) in (%blocks) {
+      %at = texpr.let shared ring 4               %at = texpr.let shared ring 4
+      ...                                 =>      texpr.seq %tile in %block to %n * %m step %blocks { ... }
+    }                                           }
+
+Rings stay outside that loop, so the loads of one tile overlap the end of the tile before. Tiles go down the columns
+of a band of rows, band after band, so that those in flight at one time share their operands in the L2 cache.
+"""
+
+from mlir import ir
+from mlir.dialects import func
+
+from texpr_mlir.analysis.facts import Facts
+from texpr_mlir.dialect import build, indices
+from texpr_mlir.dialect.ops import LetOp, MultiprocessorsOp, ParOp, ProduceOp, Scope
+from texpr_mlir.dialect.scopes import grids
+from texpr_mlir.dialect.traverse import move, nested
+from texpr_mlir.dialect.types import Index, index_type
+from texpr_mlir.transforms.rewriting import before, slice_of, take_body
+
+_BAND_ROWS = 16
+
+
+def persist(function: func.FuncOp) -> None:
+    for grid in grids(function):
+        sources = slice_of(grid.operands, lambda _: False)
+        scheduled = any(isinstance(op, MultiprocessorsOp) for op in sources) or any(
+            par.scope is Scope.WARPGROUP for par in nested(grid, ParOp)
+        )
+        if nested(grid, ProduceOp) and grid.extents and not scheduled:
+            _persist(grid)
+
+
+def _persist(grid: ParOp) -> None:
+    facts = Facts(grid)
+    with before(grid):
+        extents = [n if facts.interval(n).low >= 0 else indices.maximum(n, 0) for n in grid.extents]
+        tiles = indices.product(extents)
+        blocks = indices.minimum(tiles, MultiprocessorsOp(index_type()).result)
+        par = build.par([blocks], ["block"], Scope.GRID, grid.threads)
+        move([op for op in grid.body if isinstance(op, LetOp) and op.ring], par.body)
+        with ir.InsertionPoint(par.body):
+            loop = build.seq(par.indices[0], tiles, blocks, "tile")
+        with ir.InsertionPoint(loop.body):
+            point = _point(loop.index, extents)
+    take_body(grid, loop.body, point)
+
+
+def _point(tile: Index, extents: list[Index]) -> list[Index]:
+    if len(extents) == 1:
+        return [tile]
+    if len(extents) > 2:
+        inner = indices.product(extents[1:])
+        return [indices.div(tile, inner), *_point(indices.rem(tile, inner), extents[1:])]
+    rows, columns = extents
+    band_tiles = indices.mul(columns, _BAND_ROWS)
+    top, within = indices.mul(indices.div(tile, band_tiles), _BAND_ROWS), indices.rem(tile, band_tiles)
+    # The last band may be lower. The outer clamps change nothing, but let the bounds of the result be proved.
+    height = indices.maximum(indices.minimum(indices.sub(rows, top), _BAND_ROWS), 1)
+    row, column = indices.add(top, indices.rem(within, height)), indices.div(within, height)
+    return [indices.minimum(row, indices.sub(rows, 1)), indices.minimum(column, indices.sub(columns, 1))]

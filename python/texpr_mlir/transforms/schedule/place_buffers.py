@@ -1,0 +1,89 @@
+"""Give each `let` a level: registers if each element stays with one thread, else shared memory, else the workspace.
+
+texpr.par grid_threads (%p) in (%B) {        %row = texpr.let global (%B, %M)
+  %row = texpr.let (%M)                =>    texpr.par grid_threads (%p) in (%B) {
+  %sum = texpr.let                             %own = texpr.view %row[%p, 0 for %M]
+}                                              %sum = texpr.let reg
+                                             }
+"""
+
+import math
+
+from mlir.dialects import func
+
+from texpr_mlir.dialect import build
+from texpr_mlir.dialect.buffers import extents_of
+from texpr_mlir.dialect.describe import buffer_name, name_of
+from texpr_mlir.dialect.ops import LetOp, Level, ParOp, Subscript
+from texpr_mlir.dialect.places import error_at
+from texpr_mlir.dialect.scopes import outermost_pars, pars_around, target_of, team_of
+from texpr_mlir.dialect.traverse import nested, replace
+from texpr_mlir.dialect.types import dtype_of
+from texpr_mlir.layout.algebra import Layout
+from texpr_mlir.targets.nvvm.shared_memory import SWIZZLE_ALIGNMENT_BYTES, total_bytes
+from texpr_mlir.transforms.rewriting import before
+from texpr_mlir.transforms.tile_layouts import is_uniform, register_layouts, shared_layout
+from texpr_mlir.transforms.upper_bounds import upper_bound
+
+# Of one thread. What does not stay in its registers goes to its local memory, which is set aside for a whole GPU.
+MAX_PRIVATE_BYTES = 4096
+
+
+def place_buffers(function: func.FuncOp) -> None:
+    for let in nested(function, LetOp):
+        if not pars_around(let):
+            if let.level not in (None, Level.GLOBAL):
+                raise error_at(
+                    let,
+                    f"`{buffer_name(let.result)}` cannot be `{{{let.level}}}` here",
+                    "it is declared outside every `par`, so it must outlast a kernel",
+                    help="declare it inside the `par` that uses it, or leave the level out",
+                )
+            let.level = Level.GLOBAL
+    for launch in outermost_pars(function):
+        _place_in(launch)
+
+
+def _size_bytes(let: LetOp) -> float:
+    type_ = let.result.type
+    return math.prod(type_.shape) * dtype_of(type_).size_bytes if type_.has_static_shape else math.inf
+
+
+def _place_in(launch: ParOp) -> None:
+    lets = nested(launch, LetOp)
+    teams = dict.fromkeys(team for let in lets if (team := team_of(let)) is not None)
+    in_registers = {
+        tile for team in teams for tile, found in register_layouts(team).items() if isinstance(found, Layout)
+    }
+
+    def shared_bytes(let: LetOp) -> float:
+        return _size_bytes(let) if _size_bytes(let) in (0, math.inf) else total_bytes(let, shared_layout(let))
+
+    # Alignment can leave a gap before each tile.
+    free_bytes = target_of(launch).shared_bytes - sum(shared_bytes(let) for let in lets if let.level is Level.SHARED)
+    for let in lets:
+        if let.level is not None:
+            pass
+        elif team_of(let) is None:
+            let.level = Level.REG if _size_bytes(let) <= MAX_PRIVATE_BYTES else Level.GLOBAL
+        elif is_uniform(let) or let.result in in_registers:
+            let.level = Level.REG
+        elif (needed_bytes := shared_bytes(let) + SWIZZLE_ALIGNMENT_BYTES) <= free_bytes:
+            let.level = Level.SHARED
+            free_bytes -= needed_bytes
+        else:
+            let.level = Level.GLOBAL
+    for let in lets:
+        if let.level is Level.GLOBAL:
+            _move_to_workspace(let)
+
+
+def _move_to_workspace(let: LetOp) -> None:
+    """Each iteration of the loops around it gets its own slice of one buffer."""
+    pars, extents = pars_around(let)[::-1], extents_of(let.result)
+    with before(pars[0]), let.location:
+        bounds = [upper_bound(extent, let) for extent in (*(n for par in pars for n in par.extents), *extents)]
+        whole = build.let(bounds, let.result.type.element_type, name_of(let.result), Level.GLOBAL)
+    with before(let):
+        own = [*(index for par in pars for index in par.indices), *(Subscript(0, extent) for extent in extents)]
+        replace(let, build.window(whole, own))

@@ -1,0 +1,1 @@
+"""Raise loops to structured statements, and group those into kernels."""
