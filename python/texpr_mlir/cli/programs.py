@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from texpr_mlir.cli.flags import UsageError
 from texpr_mlir.dtypes import DType
+from texpr_mlir.errors import CompileError
 from texpr_mlir.source import read_source
 
 if TYPE_CHECKING:
@@ -35,7 +36,13 @@ def check_file(flags: Namespace) -> Compilation:
         raise UsageError("-D and --dtype do not apply to an MLIR module, whose constants and types are already chosen")
     from texpr_mlir.compilation import Compilation, parse_module  # After the checks that need no MLIR, which is slow.
 
-    module = parse_module(source, flags.fn, dict(flags.defines), flags.dtype and DType(flags.dtype))
+    try:
+        module = parse_module(source, flags.fn, dict(flags.defines), flags.dtype and DType(flags.dtype))
+    except CompileError as error:
+        # A fault with no place in the text is that of --fn or -D.
+        if source.is_mlir or any(diagnostic.place for diagnostic in error.diagnostics):
+            raise
+        raise UsageError(str(error).removeprefix("error: ")) from None
     compilation = Compilation(module, source, flags.fn)
     for warning in compilation.warnings:
         print(warning, file=sys.stderr)
