@@ -5,7 +5,7 @@ from mlir import ir
 from texpr_mlir.dialect.indices import TESTS
 from texpr_mlir.dialect.ops import ElemwiseOp, Kind, defining_op
 from texpr_mlir.dialect.traverse import is_pure
-from texpr_mlir.dialect.types import dtype_of
+from texpr_mlir.dialect.types import dtype_of, is_buffer
 
 _DEVICE_ONLY = frozenset({Kind.POPCOUNT, Kind.CLZ, Kind.BITCAST})
 
@@ -25,7 +25,7 @@ def is_host_value(value: ir.Value) -> bool:
         if (op := defining_op(pending.pop())) is not None:
             if not is_host_op(op):
                 return False
-            fresh = [operand for operand in op.operands if operand not in seen]
+            fresh = [operand for operand in op.operands if operand not in seen and not is_buffer(operand)]
             seen.update(fresh)
             pending += fresh
     return True

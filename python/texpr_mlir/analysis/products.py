@@ -12,7 +12,7 @@ from texpr_mlir.dtypes import DType
 
 @dataclass(frozen=True, eq=False)
 class Product:
-    """`output(row, column) += left(row, depth) * right(depth, column)`, in any order of axes, among other dimensions."""
+    """`output(row, column) += left(row, depth) * right(depth, column)`, in any order, among other dimensions."""
 
     statement: Structured
     left: int  # Positions among the statement's operands.

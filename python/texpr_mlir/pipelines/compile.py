@@ -83,7 +83,7 @@ def _check_container(module: ir.Module) -> None:
         if not isinstance(op, func.FuncOp) or op.operation.block not in holders:
             raise error_at(op, f"`{op.operation.name}` is not supported here")
     signatures = [
-        [(f.sym_name, f.type, f.attributes["arg_attrs"] if "arg_attrs" in f.attributes else None) for f in b]
+        [(f.sym_name, f.type, dict(f.attributes).get("arg_attrs")) for f in b]
         for b in holders
     ]
     if not signatures[0] or any(other != signatures[0] for other in signatures):

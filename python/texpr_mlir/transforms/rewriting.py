@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from mlir import ir
 
+from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.native import clone
 from texpr_mlir.dialect.ops import ElemwiseOp, ParOp, SeqOp, defining_op, labels_of, literal_of
@@ -17,6 +18,11 @@ def before(op: ir.OpView) -> Iterator[None]:
     """Build before `op`, at its place in the source."""
     with ir.InsertionPoint(op), op.location:
         yield
+
+
+def not_negative(index: Index, facts: Facts) -> Index:
+    """`max(index, 0)`, unless the facts make that needless. A loop's extent may be negative, but no count is."""
+    return index if facts.interval(index).low >= 0 else indices.maximum(index, 0)
 
 
 def index_names(loop: ParOp | SeqOp) -> list[str]:

@@ -14,6 +14,7 @@ from texpr_mlir.dialect.describe import buffer_name, describe
 from texpr_mlir.dialect.layouts import layout_of
 from texpr_mlir.dialect.ops import Kind, Level
 from texpr_mlir.dialect.scopes import target_of
+from texpr_mlir.dialect.signature import as_argument
 from texpr_mlir.dialect.structured import Structured
 from texpr_mlir.dialect.traverse import parent_of
 from texpr_mlir.dialect.types import dtype_of, scalar_type
@@ -61,7 +62,7 @@ def decline_store(window: ir.Value, op: ir.OpView) -> Declined | None:
 
 def build_conditions(roots: Sequence[ir.Value], engine: CopyEngine) -> list[ir.Value]:
     """What `decline_facts` needs a guard to say."""
-    conditions = [ops.AlignedOp(scalar_type(DType.BOOL), root, engine.alignment_bytes).result for root in roots]
+    conditions = [ops.AlignedOp(scalar_type(DType.BOOL), root, engine.alignment_bytes).result for root in filter(as_argument, roots)]
     rows = [(extents_of(root)[-1], engine.alignment_bytes // dtype_of(root.type).size_bytes) for root in roots]
     for length, multiple in dict.fromkeys(rows):
         if not isinstance(length, int):

@@ -23,7 +23,7 @@ from texpr_mlir.targets.nvvm.kernel import FAULT_SYMBOL, SHARED_SYMBOL
 from texpr_mlir.targets.nvvm.pointers import Space
 from texpr_mlir.targets.nvvm.shared_memory import SWIZZLE_ALIGNMENT_BYTES
 from texpr_mlir.targets.nvvm.signless import i32, integer
-from texpr_mlir.transforms.rewriting import before
+from texpr_mlir.transforms.rewriting import before, not_negative
 
 
 def kernel_name(function: func.FuncOp, number: int) -> str:
@@ -54,7 +54,7 @@ def lower_to_nvvm(function: func.FuncOp) -> None:
 def _outline(launch: ParOp, name: str, module: gpu.GPUModuleOp, body: ir.Block) -> None:
     facts = Facts(launch)
     with before(launch):
-        total = indices.product(n if facts.interval(n).low >= 0 else indices.maximum(n, 0) for n in launch.extents)
+        total = indices.product(not_negative(extent, facts) for extent in launch.extents)
         blocks = indices.cdiv(total, launch.threads if launch.scope is Scope.GRID_THREADS else 1)
         if facts.interval(blocks).high > MAX_BLOCKS:  # The kernel then loops.
             blocks = indices.minimum(blocks, MAX_BLOCKS)

@@ -18,7 +18,7 @@ from texpr_mlir.dialect.ops import LetOp, MultiprocessorsOp, ParOp, ProduceOp, S
 from texpr_mlir.dialect.scopes import grids
 from texpr_mlir.dialect.traverse import move, nested
 from texpr_mlir.dialect.types import Index, index_type
-from texpr_mlir.transforms.rewriting import before, slice_of, take_body
+from texpr_mlir.transforms.rewriting import before, not_negative, slice_of, take_body
 
 _BAND_ROWS = 16
 
@@ -36,7 +36,7 @@ def persist(function: func.FuncOp) -> None:
 def _persist(grid: ParOp) -> None:
     facts = Facts(grid)
     with before(grid):
-        extents = [n if facts.interval(n).low >= 0 else indices.maximum(n, 0) for n in grid.extents]
+        extents = [not_negative(extent, facts) for extent in grid.extents]
         tiles = indices.product(extents)
         blocks = indices.minimum(tiles, MultiprocessorsOp(index_type()).result)
         par = build.par([blocks], ["block"], Scope.GRID, grid.threads)
@@ -44,7 +44,8 @@ def _persist(grid: ParOp) -> None:
         with ir.InsertionPoint(par.body):
             loop = build.seq(par.indices[0], tiles, blocks, "tile")
         with ir.InsertionPoint(loop.body):
-            point = _point(loop.index, extents)
+            # What was known of the old indices must be known of the new: later rules rely on it.
+            point = [not_negative(index, facts) for index in _point(loop.index, extents)]
     take_body(grid, loop.body, point)
 
 

@@ -29,7 +29,7 @@ from texpr_mlir.dialect.structured import Map, build_structured
 from texpr_mlir.dialect.traverse import clone_all, erase_unused, is_defined_in, is_pure, nested
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.transforms import journal
-from texpr_mlir.transforms.rewriting import before, hoisted, is_invariant, slice_of
+from texpr_mlir.transforms.rewriting import before, hoisted, is_invariant, not_negative, slice_of
 
 
 class _Declined(Exception):
@@ -156,8 +156,7 @@ class _Nest:
         self.par.erase()
 
     def _length(self, extent: Index) -> Index:
-        """A loop's extent may be negative, but a buffer's may not."""
-        return extent if Facts(self.par).interval(extent).low >= 0 else indices.maximum(extent, 0)
+        return not_negative(extent, Facts(self.par))
 
     def _build(self, write: _Write, par_extents: list[Index]) -> None:
         bounds = [[hoisted(bound, self.par) for bound in loop.bounds] for loop in write.seqs]

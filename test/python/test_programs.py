@@ -1,0 +1,20 @@
+"""Each test program gives NumPy's answer on the reference, and on the simulator for both architectures."""
+
+import pytest
+
+import texpr_mlir as texpr
+from programs import PROGRAMS
+from texpr_mlir.sim import Simulator
+
+
+@pytest.mark.parametrize("case", PROGRAMS, ids=lambda case: case.name)
+def test_program_agrees_with_numpy(case):
+    program = texpr.compile(case.source, case.fn, case.defines, case.dtype)
+    runs = list(case.runs())
+    for inputs, expected in runs:
+        case.check(program.run(inputs, on="ref"), expected)
+    for arch in program.bundle.archs:
+        with Simulator(arch) as simulator:
+            for inputs, expected in runs:
+                case.check(program.run(inputs, on=simulator), expected)
+            case.check(program.run(runs[0][0], on=simulator, misalign=True), runs[0][1])
