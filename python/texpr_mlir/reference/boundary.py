@@ -23,7 +23,7 @@ def given_values(signature: Sequence[tuple[Argument, ir.Value]], given: Mapping[
         raise fault(None, f"no value is given for `{missing[0]}`")
     if extra := [name for name in given if name not in wanted]:
         raise fault(None, f"there is no parameter `{extra[0]}`")
-    values = [
+    values: list[Any] = [
         None if argument.role in (Role.EXTENT, Role.OUT) else _converted(argument, value, given[argument.name])
         for argument, value in signature
     ]

@@ -55,7 +55,7 @@ def dense(value: Lanes) -> Any:
         return np.int64(value)
     if type(value) is not Affine:
         return value
-    total = np.int64(value.base)
+    total: Any = np.int64(value.base)
     for axis, (stride, length) in value.steps.items():
         total = total + (np.arange(length, dtype=np.int64) * stride).reshape((length,) + (1,) * axis)
     return total

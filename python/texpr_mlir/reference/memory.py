@@ -103,7 +103,8 @@ def locate(
             break
         rest = iter(indices)
         indices = [start if extent is None else lanes.add(start, next(rest)) for start, extent in base.spans]
-        base, edges, pad, place = base.base, base.edges, base.pad, base.place
+        edges, pad, place = base.edges, base.pad, base.place
+        base = base.base
     address = base.origin
     for index, stride in zip(indices, base.strides, strict=True):
         address = lanes.add(address, lanes.multiply(index, stride))

@@ -47,7 +47,7 @@ class Watch:
             self.check()
 
     def check(self) -> None:
-        log = np.concatenate(self._log, axis=1) if self._log else np.empty((5, 0))
+        log = np.concatenate(self._log, axis=1) if self._log else np.empty((5, 0), np.int64)
         if not log.size:
             return
         log = log[:, np.argsort(log[0])]

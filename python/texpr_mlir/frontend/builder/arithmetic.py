@@ -234,7 +234,7 @@ def bitcast(b: Emitter, scalar: Scalar, dtype: DType) -> Scalar:
         scalar = adapt(b, scalar, widths.get(dtype.bits, DType.F32) if scalar.dtype.is_float else own)
     if scalar.dtype.bits != dtype.bits:
         raise b.error(
-            f"`bitcast` cannot turn the {scalar.dtype.bits} bits of `{scalar.dtype}` into the {dtype.bits} of `{dtype}`",
+            f"`bitcast` needs types of one width, but `{scalar.dtype}` and `{dtype}` differ",
             help=f"first convert the value to a type of {dtype.bits} bits",
         )
     return Computed(build.elemwise(Kind.BITCAST, emit(b, scalar), result=scalar_type(dtype)), dtype)

@@ -61,6 +61,9 @@ class Comprehension:
         if varies:
             with self._b.extending(self._left):
                 self._subscripts.append(evaluate())
+            for symbol in self._subscripts[-1].atoms():  # Data that is read here exists only inside the loops.
+                if Source.DATA in symbol.sources and symbol.serial > min(index.serial for index in self._places):
+                    symbol.indices = symbol.indices or frozenset(self._places)
         else:
             self._subscripts.append(evaluate())
 

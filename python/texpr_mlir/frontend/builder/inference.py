@@ -5,10 +5,10 @@ the IR built so far is wrong: the type is noted here, and the function is built 
 """
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from texpr_mlir.dtypes import DType
-from texpr_mlir.frontend.builder.scalars import promoted
+from texpr_mlir.frontend.builder.scalars import Literal, Scalar, adapts, promoted
 
 
 @dataclass
@@ -16,19 +16,27 @@ class Guess:
     """What the values assigned to one tensor say about its type."""
 
     typed: DType | None = None
-    literal: DType | None = None
+    literal: DType | None = None  # Of the values that adapt.
+    least: int = 0  # Of the integer literals.
+    greatest: int = 0
 
-    def add(self, dtype: DType, *, adapts: bool) -> None:
-        if adapts:
-            self.literal = _joined(self.literal, dtype)
-        else:
-            self.typed = _joined(self.typed, dtype)
+    def add(self, value: Scalar) -> None:
+        if not adapts(value):
+            self.typed = _joined(self.typed, value.dtype)
+            return
+        if isinstance(value, Literal) and isinstance(value.number, int):
+            self.least, self.greatest = min(self.least, value.number), max(self.greatest, value.number)
+            value = replace(value, is_computed=True)
+        self.literal = _joined(self.literal, value.dtype)
 
     @property
     def dtype(self) -> DType:
         if self.typed is None:
             return self.literal or DType.F32
-        return DType.F32 if self.literal and self.literal.is_float and not self.typed.is_float else self.typed
+        if self.literal is None or self.typed.is_float:
+            return self.typed
+        fits = self.typed.limits[0] <= self.least and self.greatest <= self.typed.limits[1]
+        return self.typed if fits and not self.literal.is_float else promoted(self.typed, self.literal)
 
 
 def _joined(first: DType | None, second: DType) -> DType:

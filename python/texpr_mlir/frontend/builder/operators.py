@@ -12,9 +12,20 @@ from texpr_mlir.frontend.builder.scalars import Constant, Scalar, adapts, operat
 from texpr_mlir.frontend.builder.tensors import Tensor
 
 _KINDS = {
-    "": None, "+": Kind.ADD, "-": Kind.SUB, "*": Kind.MUL, "/": Kind.DIV, "max": Kind.MAX, "min": Kind.MIN,
-    "&&": Kind.AND, "||": Kind.OR, "&": Kind.AND, "|": Kind.OR, "^": Kind.XOR,
-    "argmax": Kind.GT, "argmin": Kind.LT,
+    "": None,
+    "+": Kind.ADD,
+    "-": Kind.SUB,
+    "*": Kind.MUL,
+    "/": Kind.DIV,
+    "max": Kind.MAX,
+    "min": Kind.MIN,
+    "&&": Kind.AND,
+    "||": Kind.OR,
+    "&": Kind.AND,
+    "|": Kind.OR,
+    "^": Kind.XOR,
+    "argmax": Kind.GT,
+    "argmin": Kind.LT,
 }
 
 
@@ -69,16 +80,16 @@ def operand_for(b: Emitter, target: Tensor, operator: Operator, value: Scalar) -
     """`value` in the type in which the operator works. An untyped target takes its own type from that."""
     kind = operator.kind
     if kind is None:
-        tensors.note_assignment(b, target, value.dtype, adapts=adapts(value))
+        tensors.note_assignment(b, target, value)
         return arithmetic.stored(b, value, target.dtype)
     if operator.finds_position:
-        tensors.note_assignment(b, target, DType.I32, adapts=False)
+        tensors.note_assignment(b, target, Constant(0, DType.I32))
         return arithmetic.adapt(b, value, widened(value.dtype))
     if operator.name in ("&&", "||"):
-        tensors.note_assignment(b, target, DType.BOOL, adapts=False)
+        tensors.note_assignment(b, target, Constant(0, DType.BOOL))
         return arithmetic.truth(b, value)
     on_truths = kind in arithmetic.BITWISE and value.dtype is DType.BOOL
-    tensors.note_assignment(b, target, value.dtype if on_truths else widened(value.dtype), adapts=adapts(value))
+    tensors.note_assignment(b, target, value if on_truths or adapts(value) else Constant(0, widened(value.dtype)))
     if on_truths and target.dtype is DType.BOOL:
         return value
     dtype = operation_type([Constant(0, target.dtype), value])

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.analysis.poly import Monomial, Poly
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.errors import Place
 from texpr_mlir.frontend.builder.emitter import Emitter, Fragment
@@ -128,7 +128,8 @@ def _agreed_extent(b: Emitter, index: Symbol, uses: Sequence[_Use], smaller_wins
 
 def _split(poly: Poly, index: Symbol) -> tuple[Poly, Poly] | None:
     """`stride` and `rest`, neither of which depends on `index`, such that `poly` is `stride * index + rest`."""
-    stride, rest = {}, {}
+    stride: dict[Monomial, int] = {}
+    rest: dict[Monomial, int] = {}
     for monomial, factor in poly.terms.items():
         others = monomial - {(index, 1)}
         if any(index in symbol.indices for symbol, _ in others):

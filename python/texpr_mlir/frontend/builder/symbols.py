@@ -18,9 +18,23 @@ from texpr_mlir.frontend.builder.numbers import COMPARISONS, converted, fold_int
 
 _TERMS, _DEGREE = 32, 8  # Past these a sum or product stays unexpanded, since expanding can take exponential time.
 _INFIX = {
-    Kind.ADD: "+", Kind.SUB: "-", Kind.MUL: "*", Kind.DIV: "/", Kind.TILES: "/", Kind.REM: "%",
-    Kind.SHL: "<<", Kind.SHR: ">>", Kind.AND: "&", Kind.OR: "|", Kind.XOR: "^",
-    Kind.EQ: "==", Kind.NE: "!=", Kind.LT: "<", Kind.LE: "<=", Kind.GT: ">", Kind.GE: ">=",
+    Kind.ADD: "+",
+    Kind.SUB: "-",
+    Kind.MUL: "*",
+    Kind.DIV: "/",
+    Kind.TILES: "/",
+    Kind.REM: "%",
+    Kind.SHL: "<<",
+    Kind.SHR: ">>",
+    Kind.AND: "&",
+    Kind.OR: "|",
+    Kind.XOR: "^",
+    Kind.EQ: "==",
+    Kind.NE: "!=",
+    Kind.LT: "<",
+    Kind.LE: "<=",
+    Kind.GT: ">",
+    Kind.GE: ">=",
 }
 
 

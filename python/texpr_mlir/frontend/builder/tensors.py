@@ -1,7 +1,7 @@
 """Tensors and their slices: declaring them, and reading and writing their elements."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from math import prod
 
 from mlir import ir
@@ -93,7 +93,7 @@ class Access:
 
     tensor: Tensor
     position: tuple[Poly | None, ...]
-    is_guarded: bool = field(default=False)  # By `pad` or `?:`.
+    is_guarded: bool = False  # By `pad` or `?:`.
     gives_ranges: bool = True
 
 
@@ -150,10 +150,10 @@ def initialise(b: Emitter, tensor: Tensor, value: Scalar = ZERO) -> None:
     b.note_memory(changes=True)
 
 
-def note_assignment(b: Emitter, tensor: Tensor, dtype: DType, *, adapts: bool) -> None:
+def note_assignment(b: Emitter, tensor: Tensor, value: Scalar) -> None:
     """Let a value that is about to be written have its say in the tensor's type."""
     if guess := tensor.storage.guess:
-        guess.add(dtype, adapts=adapts)
+        guess.add(value)
         _retype(b, tensor.storage)
 
 

@@ -26,9 +26,23 @@ _INSTRUCTION = re.compile(r'cuda\.\w+|ptx(?=\(\s*")')
 _MORE_THAN_A_LEVEL = re.compile(r"\{\s*(?:(?:global|shared|reg)\s*,\s*)?(layout|ring)\s*=")
 
 _MARKS = {
-    "(": "_LPAR", ")": "_RPAR", "[": "LSQB", "]": "_RSQB", "{": "LBRACE", "}": "_RBRACE",
-    ",": "_COMMA", ":": "COLON", ";": "_END", "->": "_ARROW", "?": "QUESTION", "...": "ELLIPSIS",
-    "=": "EQUALS", "+": "SIGN", "-": "SIGN", "!": "PREFIX", "~": "PREFIX",
+    "(": "_LPAR",
+    ")": "_RPAR",
+    "[": "LSQB",
+    "]": "_RSQB",
+    "{": "LBRACE",
+    "}": "_RBRACE",
+    ",": "_COMMA",
+    ":": "COLON",
+    ";": "_END",
+    "->": "_ARROW",
+    "?": "QUESTION",
+    "...": "ELLIPSIS",
+    "=": "EQUALS",
+    "+": "SIGN",
+    "-": "SIGN",
+    "!": "PREFIX",
+    "~": "PREFIX",
 }
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _KEYWORDS = {word: word.upper() for word in ("let", "par", "seq", "if", "while", "break", "return", "require")} | {

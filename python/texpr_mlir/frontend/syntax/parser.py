@@ -14,8 +14,19 @@ from texpr_mlir.frontend.syntax.reductions import Reductions
 from texpr_mlir.frontend.syntax.tree import Item, Node
 
 _SPELLINGS = {
-    "NAME": "a name", "_LPAR": "`(`", "EQUALS": "`=`", "IN": "`in`", "COLON": "`:`", "_COMMA": "`,`",
-    "_RPAR": "`)`", "_RSQB": "`]`", "_BAR": "`|`", "_ARROW": "`->`", "LBRACE": "`{`", "FN": "`fn`", "IF": "`if`",
+    "NAME": "a name",
+    "_LPAR": "`(`",
+    "EQUALS": "`=`",
+    "IN": "`in`",
+    "COLON": "`:`",
+    "_COMMA": "`,`",
+    "_RPAR": "`)`",
+    "_RSQB": "`]`",
+    "_BAR": "`|`",
+    "_ARROW": "`->`",
+    "LBRACE": "`{`",
+    "FN": "`fn`",
+    "IF": "`if`",
     "_END": "the end of the statement",
 }
 _HABITS = {

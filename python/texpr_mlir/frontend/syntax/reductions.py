@@ -156,7 +156,7 @@ class Reductions:
         return tree.Break(children[0].place)
 
     def give(self, children: Children) -> tree.Return:
-        values = children[1] or ()
+        values: tuple[tree.Node, ...] = children[1] or ()
         return tree.Return(children[0].place, _items(values[0]) if len(values) == 1 else values)
 
     def loop(self, children: Children) -> tree.Loop:

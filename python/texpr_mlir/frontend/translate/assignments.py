@@ -121,7 +121,9 @@ def _comprehension(f: Frame, node: tree.Assignment, operator: Operator, target: 
                     varies = any(
                         isinstance(n, tree.Dots) or tree.root_name(n) in symbols for n in tree.descendants(item)
                     )
-                    comprehension.subscript(partial(expressions.index, f, item), varies=varies)
+                    comprehension.subscript(
+                        partial(expressions.index, f, item), varies=varies and bool(symbols or f.leading_indices)
+                    )
             comprehension.value(partial(expressions.scalar, f, node.value, "the right side of a comprehension"))
             for bounds in node.ranges:
                 with b.at(bounds.place):

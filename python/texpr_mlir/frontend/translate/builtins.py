@@ -73,8 +73,12 @@ _UNARY = "abs floor ceil round sqrt rsqrt exp exp2 expm1 log log2 log1p sin cos 
 
 OWN = {
     **{name: _plain(Kind[name.upper()]) for name in [*_UNARY.split(), "isnan", "isinf", "popcount", "clz"]},
-    "pow": _plain(Kind.POW, 2), "atan2": _plain(Kind.ATAN2, 2), "cdiv": _plain(Kind.CDIV, 2),
-    "fma": _plain(Kind.FMA, 3), "min": _extremum(Kind.MIN), "max": _extremum(Kind.MAX),
+    "pow": _plain(Kind.POW, 2),
+    "atan2": _plain(Kind.ATAN2, 2),
+    "cdiv": _plain(Kind.CDIV, 2),
+    "fma": _plain(Kind.FMA, 3),
+    "min": _extremum(Kind.MIN),
+    "max": _extremum(Kind.MAX),
     "clamp": Builtin(3, _clamp),
     "relu": Builtin(1, lambda b, x: apply(b, Kind.MAX, x, Literal(0))),
 }
@@ -82,9 +86,15 @@ OWN = {
 _SHARED_WITH_C = "floor ceil round sqrt rsqrt exp exp2 expm1 log log2 log1p pow sin cos atan2 tanh erf fma"
 _C = {
     **{name: OWN[name] for name in _SHARED_WITH_C.split()},
-    "fabs": OWN["abs"], "rint": OWN["round"], "nearbyint": OWN["round"], "fdivide": _plain(Kind.DIV, 2),
-    "fmax": _ignoring_nan(Kind.MAX), "fmin": _ignoring_nan(Kind.MIN), "copysign": Builtin(2, _copysign),
-    "sinh": _hyperbolic(Kind.EXPM1, Kind.SUB), "cosh": _hyperbolic(Kind.EXP, Kind.ADD),
+    "fabs": OWN["abs"],
+    "rint": OWN["round"],
+    "nearbyint": OWN["round"],
+    "fdivide": _plain(Kind.DIV, 2),
+    "fmax": _ignoring_nan(Kind.MAX),
+    "fmin": _ignoring_nan(Kind.MIN),
+    "copysign": Builtin(2, _copysign),
+    "sinh": _hyperbolic(Kind.EXPM1, Kind.SUB),
+    "cosh": _hyperbolic(Kind.EXP, Kind.ADD),
     "trunc": Builtin(1, lambda b, x: _with_sign_of(b, x, apply(b, Kind.FLOOR, apply(b, Kind.ABS, x)))),
     "fmod": Builtin(
         2, lambda b, x, y: _with_sign_of(b, x, apply(b, Kind.REM, apply(b, Kind.ABS, x), apply(b, Kind.ABS, y)))

@@ -10,7 +10,7 @@ from texpr_mlir.frontend.wording import error
 
 
 @dataclass(frozen=True)
-class Bulk:
+class _Bulk:
     """Of a function with its calls inlined."""
 
     nodes: int
@@ -25,17 +25,17 @@ def _nodes(function: tree.Function) -> Iterator[tuple[tree.Node, int]]:
         pending += [(child, depth + node.levels) for child in reversed(list(node.children()))]
 
 
-def measure(functions: Mapping[str, tree.Function], surveys: Mapping[str, Survey]) -> dict[str, Bulk]:
-    bulks: dict[str, Bulk] = {}
+def check_calls(functions: Mapping[str, tree.Function], surveys: Mapping[str, Survey]) -> None:
+    bulks: dict[str, _Bulk] = {}
     active: list[str] = []
 
-    def visit(function: tree.Function) -> Bulk:
+    def visit(function: tree.Function) -> _Bulk:
         active.append(function.name)
         nodes = deepest = 0
-        hidden = surveys[function.name].local_names
+        calls = surveys[function.name].calls
         for node, depth in _nodes(function):
             nodes, deepest = nodes + 1, max(deepest, depth)
-            if not isinstance(node, tree.Call) or node.name not in functions or node.name in hidden:
+            if not isinstance(node, tree.Call) or node not in calls:
                 continue
             if node.name in active:
                 cycle = " calls ".join(f"`{name}`" for name in [*active[active.index(node.name) :], node.name])
@@ -50,10 +50,9 @@ def measure(functions: Mapping[str, tree.Function], surveys: Mapping[str, Survey
             if nodes > limits.INLINED_NODES:
                 size = f"more than the limit of {limits.INLINED_NODES} operands and statements"
                 raise error(node.place, f"with its calls inlined, `{function.name}` has {size}", help="use a loop")
-        bulks[active.pop()] = Bulk(nodes, deepest)
+        bulks[active.pop()] = _Bulk(nodes, deepest)
         return bulks[function.name]
 
     for function in functions.values():
         if function.name not in bulks:
             visit(function)
-    return bulks

@@ -21,8 +21,9 @@ def is_read(f: Frame, name: str) -> bool:
     binding = f.local(name)
     if binding is FAULTY or (binding is not None and isinstance(binding.value, Tensor) and binding.value.extents):
         return True
-    is_function = name in f.program.functions or name in BUILTINS or name in _SPECIAL
-    return not is_function and names.type_named(f, name) is None
+    if name in f.program.functions:
+        return binding is not None
+    return name not in BUILTINS and name not in _SPECIAL and names.type_named(f, name) is None
 
 
 def callee_of(f: Frame, node: tree.Node) -> tree.Function | None:

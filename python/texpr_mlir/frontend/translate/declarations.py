@@ -73,8 +73,8 @@ def introduce(
 ) -> None:
     """Declare `name`, which `node` introduces. With no value, it holds zeros if `zeroed`."""
     b = f.b
-    result = f.results.redeclared(name) if f.results else None
-    if result and level is None and dtype in (None, result.dtype):
+    result = f.results.redeclared(name, dtype, level) if f.results else None
+    if result:
         if extents is not None:
             make_same_shape(b, extents, result.extents, (f"`{name}`", "the result"))
         f.bind(name, result, "a result")
@@ -96,7 +96,7 @@ def introduce(
         extents = () if value is None else elementwise.extents_of(value)
     tensor = new_tensor(f, node, name, extents, dtype, level)
     if isinstance(value, Literal):
-        tensors.note_assignment(b, tensor, replace(value, is_computed=True).dtype, adapts=True)
+        tensors.note_assignment(b, tensor, value)
         tensors.initialise(b, tensor, value)
     elif value is not None:
         elementwise.assign(b, tensor, ASSIGN, value)

@@ -19,9 +19,24 @@ from texpr_mlir.frontend.translate.frame import Frame
 from texpr_mlir.frontend.wording import error
 
 _BINARY = {
-    "+": Kind.ADD, "-": Kind.SUB, "*": Kind.MUL, "/": Kind.DIV, "%": Kind.REM, "<<": Kind.SHL, ">>": Kind.SHR,
-    "<": Kind.LT, "<=": Kind.LE, ">": Kind.GT, ">=": Kind.GE, "==": Kind.EQ, "!=": Kind.NE,
-    "&": Kind.AND, "|": Kind.OR, "^": Kind.XOR, "&&": Kind.AND, "||": Kind.OR,
+    "+": Kind.ADD,
+    "-": Kind.SUB,
+    "*": Kind.MUL,
+    "/": Kind.DIV,
+    "%": Kind.REM,
+    "<<": Kind.SHL,
+    ">>": Kind.SHR,
+    "<": Kind.LT,
+    "<=": Kind.LE,
+    ">": Kind.GT,
+    ">=": Kind.GE,
+    "==": Kind.EQ,
+    "!=": Kind.NE,
+    "&": Kind.AND,
+    "|": Kind.OR,
+    "^": Kind.XOR,
+    "&&": Kind.AND,
+    "||": Kind.OR,
 }
 
 _Thunk = Callable[[], Scalar]

@@ -7,7 +7,7 @@ from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.frontend.builder import arithmetic, elementwise, tensors
 from texpr_mlir.frontend.builder.elementwise import Value
-from texpr_mlir.frontend.builder.scalars import Scalar, Symbolic
+from texpr_mlir.frontend.builder.scalars import Constant, Scalar, Symbolic
 from texpr_mlir.frontend.builder.shapes import make_equal
 from texpr_mlir.frontend.builder.symbols import is_at_least, is_uniform, spell, spell_shape
 from texpr_mlir.frontend.builder.tensors import Storage, Tensor
@@ -21,8 +21,6 @@ def inline(caller: Frame, node: tree.Call, callee: tree.Function) -> list[Value]
     b = caller.b
     if caller.function is None:
         raise b.error(f"a const cannot call `{callee.name}`", "it can use only operators and built-ins")
-    if callee is caller.function or any(call.name == callee.name for call in caller.calls):
-        raise b.error(f"`{callee.name}` is recursive", help="use a loop")
     calls.check_arity(node, len(callee.parameters))
     parameters.check_names(callee)
     f = Frame(caller.build, callee, (*caller.calls, node))
@@ -78,7 +76,7 @@ def _passed(f: Frame, parameter: tree.Parameter, value: Value, written: Sequence
         if parameter.dimensions is None and parameter.type and value.extents:
             elementwise.as_scalar(b, value, what)
         if dtype is not None:
-            tensors.note_assignment(b, value, dtype, adapts=False)
+            tensors.note_assignment(b, value, Constant(0, dtype))
         if dtype not in (None, value.dtype):
             raise b.error(f"the `mut` parameter `{name}` holds `{dtype}`, but `{value.name}` holds `{value.dtype}`")
         return replace(tensors.as_window(b, value), is_temporary=False)

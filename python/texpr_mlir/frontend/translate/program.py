@@ -9,7 +9,7 @@ from texpr_mlir.frontend import limits
 from texpr_mlir.frontend.builder.scalars import FALSE, TRUE, Constant, Literal, Scalar
 from texpr_mlir.frontend.syntax import tree
 from texpr_mlir.frontend.syntax.reductions import parse_number
-from texpr_mlir.frontend.translate.call_graph import measure
+from texpr_mlir.frontend.translate.call_graph import check_calls
 from texpr_mlir.frontend.translate.survey import survey
 from texpr_mlir.frontend.wording import error, listed, suggestion
 
@@ -33,7 +33,7 @@ class Program:
         self.settings: dict[str, tree.Const | tree.Tile] = {}
         self._add(items)
         self.surveys = {name: survey(function, self.functions) for name, function in self.functions.items()}
-        self.bulks = measure(self.functions, self.surveys)
+        check_calls(self.functions, self.surveys)
         self._check_defines(defines)
         self.defines = {name: _parse_define(name, value) for name, value in defines.items()}
         # What the consts and tile declarations have been found to be. None marks one that is at fault.
@@ -77,7 +77,7 @@ class Program:
         yield from self.settings
         for function in self.functions.values():
             sizes, found = self.size_names(function.parameters), self.surveys[function.name]
-            yield from sorted(found.divisors - found.local_names - sizes.keys())
+            yield from sorted(found.divisors - sizes.keys())
             yield from (node.name for node in tree.descendants(function) if isinstance(node, tree.Const | tree.Tile))
             if function.is_entry_point:
                 yield from sizes

@@ -22,8 +22,6 @@ from texpr_mlir.frontend.translate import expressions, names
 from texpr_mlir.frontend.translate.frame import AlreadyReported, Binding, Frame
 from texpr_mlir.frontend.wording import counted, error
 
-_RESULT = "a result"
-
 
 @dataclass
 class _Slot:
@@ -121,7 +119,7 @@ class Results:
             with b.among_fills():
                 tensors.initialise(b, slot.tensor)
         if slot.name:
-            f.scopes[0].setdefault(slot.name, Binding(slot.tensor, _RESULT))
+            f.scopes[0].setdefault(slot.name, Binding(slot.tensor, "a result"))
         return slot.tensor
 
     def awaits(self, name: str) -> bool:
@@ -134,13 +132,16 @@ class Results:
             raise self._f.b.error(f"the result `{name}` must first be assigned outside any loop")
         return replace(self._create(slot, extents), place=self._f.b.place)
 
-    def redeclared(self, name: str) -> Tensor | None:
+    def redeclared(self, name: str, dtype: DType | None, level: ops.Level | None) -> Tensor | None:
         """The result that a `let` of this name in the function's own block stands for."""
         f = self._f
-        binding = f.scopes[0].get(name)
-        if len(f.scopes) > 2 or name in f.scopes[-1] or binding is None or binding.what != _RESULT:
+        tensor = next((slot.tensor for slot in self._slots if slot.name == name), None)
+        if tensor is None or len(f.scopes) > 2:
             return None
-        return binding.value if isinstance(binding.value, Tensor) else None
+        if self.flag:  # An early `return` would skip a copy at the end.
+            return tensor
+        is_first = name not in f.scopes[-1] and f.scopes[0][name].value is tensor
+        return tensor if is_first and level is None and dtype in (None, tensor.dtype) else None
 
     def give(self, node: tree.Return) -> None:
         f, b = self._f, self._f.b

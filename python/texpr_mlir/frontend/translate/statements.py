@@ -38,9 +38,8 @@ def _run(f: Frame, statements: Sequence[tree.Node]) -> None:
             _statement(f, node)
         flag = f.loops[-1].flag if f.loops else f.results and f.results.flag
         if node in f.survey.leaving and flag and position + 1 < len(statements):
-            rest = tree.Block(node.place, tuple(statements[position + 1 :]))
             with f.b.at(node.place):
-                control.branch(f.b, _is_clear(f, flag), partial(_block, f, rest))
+                control.branch(f.b, _is_clear(f, flag), partial(_run, f, statements[position + 1 :]))
             return
 
 

@@ -13,8 +13,8 @@ class Survey:
     stoppable: set[tree.Node] = field(default_factory=set)  # Loops that a `break` or `return` can end.
     returns: list[tree.Return] = field(default_factory=list)
     undeclared: set[str] = field(default_factory=set)  # Names that are written with no `let` or parameter.
-    local_names: set[str] = field(default_factory=set)
-    divisors: set[str] = field(default_factory=set)  # Names that divide a loop's extent.
+    calls: set[tree.Call] = field(default_factory=set)  # To functions of the file that nothing hides.
+    divisors: set[str] = field(default_factory=set)  # Names that divide a loop's extent, and that it does not declare.
     last_write: tree.Name | None = None
     last_write_is_nested: bool = False  # It is to something that a `let` in an inner block declares.
     ends_in_only_return: bool = False
@@ -23,9 +23,12 @@ class Survey:
 def survey(function: tree.Function, functions: Mapping[str, tree.Function]) -> Survey:
     surveyor = _Surveyor(functions)
     found = surveyor.found
-    surveyor.scopes.append({parameter.name: parameter for parameter in function.parameters})
-    found.local_names |= {parameter.name for parameter in (*function.parameters, *function.results)}
+    header = {parameter.name: parameter for parameter in (*function.parameters, *function.results)}
+    surveyor.scopes.append(dict(header))
+    for parameter in header.values():
+        surveyor.note_calls(parameter)
     surveyor.block(function.body)
+    found.divisors -= surveyor.declared | found.undeclared | header.keys()
     last = function.body.statements[-1] if function.body.statements else None
     found.ends_in_only_return = found.returns == [last]
     if isinstance(last, tree.Let) and last.value is not None:
@@ -38,6 +41,7 @@ class _Surveyor:
         self.functions = functions
         self.found = Survey()
         self.scopes: list[dict[str, tree.Node]] = []
+        self.declared: set[str] = set()
 
     def block(self, block: tree.Block | None) -> set[type]:
         """Gives the kinds of statement by which control can leave the block."""
@@ -51,9 +55,11 @@ class _Surveyor:
         return exits
 
     def _statement(self, node: tree.Node) -> set[type]:
+        if isinstance(node, tree.Assignment) and not isinstance(node.target, tree.Name):
+            self._hide(node)
         for child in node.children():
             if not isinstance(child, tree.Block):
-                self._note_mut_arguments(child)
+                self.note_calls(child)
         match node:
             case tree.Let():
                 self._declare(node.name, node)
@@ -61,8 +67,8 @@ class _Surveyor:
                 for name in node.names:
                     self._declare(name.text, name)
             case tree.Assignment():
+                self._hide(node)
                 depth = self._write(node.name)
-                self.found.local_names.add(node.name)
                 self.found.last_write = tree.Name(node.place, node.name)
                 self.found.last_write_is_nested = depth > 1
             case tree.Return():
@@ -74,6 +80,7 @@ class _Surveyor:
                 return self.block(node.then) | self.block(node.otherwise)
             case tree.Loop() | tree.While():
                 if isinstance(node, tree.Loop):
+                    self.declared.update(index.text for index in node.indices)
                     self.found.divisors.update(name for bound in node.bounds for name in _divisors(bound))
                 if exits := self.block(node.body):
                     self.found.stoppable.add(node)
@@ -82,20 +89,33 @@ class _Surveyor:
 
     def _declare(self, name: str, node: tree.Node) -> None:
         self.scopes[-1][name] = node
-        self.found.local_names.add(name)
+        self.declared.add(name)
+
+    def _is_local(self, name: str) -> bool:
+        return any(name in scope for scope in self.scopes)
+
+    def _hide(self, node: tree.Assignment) -> None:
+        """An assignment to a new name declares it."""
+        if not self._is_local(node.name):
+            self.scopes[-1][node.name] = node
+            self.found.undeclared.add(node.name)
 
     def _write(self, name: str) -> int:
-        """Gives the depth of the name's declaration: 0 for a parameter or none, and 1 for the function's own block."""
+        """Gives the depth of the name's `let`: 1 for the function's own block, and 0 if it has none."""
         for depth in reversed(range(len(self.scopes))):
             if name in self.scopes[depth]:
                 self.found.rewritten.add(self.scopes[depth][name])
-                return depth
-        self.found.undeclared.add(name)
+                return 0 if isinstance(self.scopes[depth][name], tree.Assignment) else depth
         return 0
 
-    def _note_mut_arguments(self, expression: tree.Node) -> None:
+    def note_calls(self, expression: tree.Node) -> None:
         for node in tree.descendants(expression):
-            if isinstance(node, tree.Call) and (callee := self.functions.get(node.name)):
+            if (
+                isinstance(node, tree.Call)
+                and (callee := self.functions.get(node.name))
+                and not self._is_local(node.name)
+            ):
+                self.found.calls.add(node)
                 for parameter, argument in zip(callee.parameters, node.arguments, strict=False):
                     if parameter.is_mut and (name := tree.root_name(argument)):
                         self._write(name)

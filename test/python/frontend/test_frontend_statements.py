@@ -1,0 +1,172 @@
+"""What loops, variables, slices, calls and results compute."""
+
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+from interpreting import interpret
+from numpy.testing import assert_allclose, assert_array_equal
+
+from texpr_mlir.dtypes import DType
+from texpr_mlir.errors import LaunchError
+
+X = np.array([3, -1, 4, 1, -5, 9, 2], np.int32)
+HELPERS = """
+fn twice(v) : i32 { return 2 * v }
+fn sign(v: i32): i32 { if v < 0 { return -1 } else if v > 0 { return 1 }; return 0 }
+fn find(t: [K], v: i32): i64 { seq K |k| { if t[k] == v { return k } }; return -1 }
+fn total(t: [..., K]): [...] { s(...) +=! t(..., k) }
+fn halves(t: [K]): (low: [K / 2], high: [K - K / 2]) { low = t[:K / 2]; high = t[K / 2:] }
+fn swapped(a: i32, b: i32): (i32, i32) { return b, a }
+fn bump(mut t: [K], by: [K]) { seq K |k| { t[k] += by[K - 1 - k] } }
+fn count(mut n: i32) { n += 1 }
+fn steps(t: [K + 1]): [K] { return t[1:] - t[:K] }
+fn same(t: [K]): [K] { return t }
+fn ramp(n: size): [n] { r(i) = i; return r }
+"""
+
+
+def result(body, x=X):
+    return interpret(f"{HELPERS}\npub fn f(x: i32[N]): (y: i32[N]) {{ {body} }}", {"x": x})["y"]
+
+
+def first(*values):
+    return np.r_[values, np.zeros(len(X) - len(values))]
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("par N |i| { y[i] = x[i] * i }", X * np.arange(7)),
+        ("par 2:5 |i| { y[i] = i }", first(0, 0, 2, 3, 4)),
+        ("par N - 9 |i| { y[i] = 1 }; par -3 |i| { y[i] = 1 }", first()),
+        ("par N |i| { par i |j| { y[i] += x[j] } }", X.cumsum() - X),
+        ("par N |i| { y[0] max= x[i] }", first(9)),
+        ("seq 1:N:2 |i| { y[i] = 1 }", [0, 1] * 3 + [0]),
+        ("let s = 0; seq N - 1:-1:-1 |i| { s += x[i]; y[i] = s }", X[::-1].cumsum()[::-1]),
+        ("seq 0:N:x[0] |i| { y[i] = 1 }", [1, 0, 0, 1, 0, 0, 1]),
+        ("seq (2, 3) |i, j| { y[0] = y[0] * 2 + j }", first(36)),
+        ("seq (1 | 2) |i| { y[i] = x[i] | 8 }", first(11, -1, 12)),
+        ("seq N |i| { if x[i] < -1 { break }; y[i] = 1 }", first(1, 1, 1, 1)),
+        ("par N |i| { seq N |j| { if j >= x[i] { break }; y[i] += 1 } }", X.clip(0, 7)),
+        ("par N |i| { let v = x[i]; while true { if v <= 0 { break }; v -= 2; y[i] += 1 } }", (X.clip(0) + 1) // 2),
+        (
+            "par N |i| { if x[i] < 0 { y[i] = 1 } else if x[i] < 4 { y[i] = 2 } else { y[i] = 3 } }",
+            [2, 1, 3, 2, 1, 3, 2],
+        ),
+        ("y[0] = 1; if x[0] > 0 { return }; y[1] = 1", first(1)),
+        ("if x[0] < 0 { return }; let y [N] = 5", [5] * 7),
+        ("let a = x[0]; y[0] = 1; if a { let a = 7; y[1] = a }; y[2] = a", first(1, 7, 3)),
+        ("let t = x; t[0] = 0; y = t + x", np.r_[3, 2 * X[1:]]),
+        ("let t 2 = 4; let u [2] = undef; u = t; y[:2] = u", first(4, 4)),
+        ("let y: f32[N] {shared} = 0.75; y += y", [1] * 7),
+        ("y = x > 0 && x < 4 ? -x : abs(x) + 1", [-3, 2, 5, -1, 6, 10, -2]),
+        ("y = pad(x[-1 : N - 1], 8)", np.r_[8, X[:-1]]),
+        ("y[:] = 3; y[2:4] *= 2; y[5:3] = 0", [3, 3, 6, 6, 3, 3, 3]),
+        ("y[0] = x[2:][1] + (x * x)[2]", first(17)),
+        ("y = cumsum(x > 0)", (X > 0).cumsum()),
+        ("const K = 2; tile T = 3; y[K] = T", first(0, 0, 3)),
+        ("let max = 2; let tile = 3; let edge = 4; max max= tile; y[0] = max(max, edge)", first(4)),
+        ("y(i) = twice(x(i)) + sign(x(i))", 2 * X + np.sign(X)),
+        ("y(i) = find(x, i)", [-1, 3, 6, 0, 2, -1, -1]),
+        ("y(i) = total(x[:i + 1])", X.cumsum()),
+        ("y = x; y(i) = total(y[:i])", X.cumsum() - X),
+        ("m(i, j) = x(i) * x(j); y = total(m)", X * X.sum()),
+        ("let (a, b) = halves(x); y[:N - N / 2] = b; y[N - N / 2:] = a", np.roll(X, 4)),
+        ("let (a, b) = swapped(1, x[0]); y[0] = a; y[1] = b", first(3, 1)),
+        ("y = x; bump(y, y)", X + X[::-1]),
+        ("bump(y[1:3], x[:2])", first(0, -1, 3)),
+        ("let n = 0; count(n); count(n); count(y[1]); y[0] = n", first(2, 1)),
+        ("y[1:] = steps(x)", np.r_[0, np.diff(X)]),
+        ("let t = x; let u = same(t); t[0] = 0; y = u", X),
+        ("let twice = twice(x[0]); y[0] = twice", first(6)),
+        ("y = ramp(N)", np.arange(7)),
+    ],
+)
+def test_statements(body, expected):
+    assert_array_equal(result(body), expected)
+
+
+def test_slice_bounds_its_callee():
+    source = "fn peek(t: [K]): i32 { return t[t[0]] }\npub fn f(x: i32[N]): i32[] { return peek(x[:3]) }"
+    with pytest.raises(LaunchError, match="1:31: error: index 3 is out of bounds for a slice of `x`"):
+        interpret(source, {"x": X})
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y(i) = x(i) * 2",
+        "return x * 2",
+        "let y = x * 2",
+        "y = x * 2",
+        "let y = x * 2; return y",
+        "let y: f64[N] = x; y *= 2",
+        "par N |i| { y[i] = x[i] * 2 }; return y",
+        "t(i) = x(i); seq 2 |k| { y(i) += t(i) }",
+        "if x[0] < 0 { return x }; return x + x",
+        "let x = x * 2",
+    ],
+)
+def test_unnamed_result(body):
+    results = interpret(f"pub fn f(x: i32[N]): i32[N] {{ {body} }}", {"x": X})
+    assert_array_equal(results["out"], 2 * X, strict=True)
+
+
+def test_returned_values_may_swap_named_results():
+    source = "pub fn f(x: i32[N]): (a: i32[N], b: i32[N]) { a = x; b = -x; return b, a }"
+    results = interpret(source, {"x": X})
+    assert_array_equal([results["a"], results["b"]], [-X, X])
+
+
+def test_sizes_scalars_and_defines():
+    source = """const STEP = HALF * 2
+        const HALF = 1
+        const T = i32
+        pub fn f(x: T[N], n: size, gain: f32): [n] { y(i) = x(i * STEP % N) * gain }"""
+    assert_array_equal(interpret(source, {"x": X, "n": 5, "gain": 2.0})["out"], [6, 8, -10, 4, -2])
+    defines = {"N": 7, "n": "2", "gain": "-0.5", "HALF": "0x2", "T": "i8"}
+    assert_array_equal(interpret(source, {"x": X.astype(np.int8)}, defines=defines)["out"], [-1.5, 2.5])
+
+
+def test_dimension_that_works_out_negative_is_empty():
+    assert interpret("pub fn f(x: i32[N]): [N - 9, 2] { y = 1 }", {"x": X})["out"].shape == (0, 2)
+
+
+def test_require_is_tested_before_anything_runs():
+    with pytest.raises(LaunchError, match="`N % 2 == 0 \\|\\| N < 3` is false\nnote: `N` is 7"):
+        result("y[99] = 0; require N % 2 == 0 || N < 3")
+
+
+@pytest.mark.parametrize("name", ["matmul", "matmul2", "matmul3"])
+@pytest.mark.parametrize(("n", "k", "m"), [(0, 3, 2), (3, 0, 2), (1, 1, 1), (13, 9, 17)])
+def test_example_products(name, n, k, m):
+    source = (Path(__file__).parents[3] / "examples" / "matmul.texpr").read_text()
+    rng = np.random.default_rng(0)
+    a, b = (rng.standard_normal(shape).astype(ml_dtypes.bfloat16) for shape in [(n, k), (k, m)])
+    got = interpret(source, {"a": a, "b": b}, fn=name, dtype=DType.BF16)["out"]
+    assert_allclose(got.astype(np.float64), a.astype(np.float64) @ b.astype(np.float64), rtol=2**-8, atol=1e-6)
+
+
+def test_layout_of_the_text_makes_no_difference():
+    lines = [
+        "\ufeff// Größe",
+        "@tf32",
+        "pub fn f(x: i32[N],",
+        "): i32[N]",
+        "{",
+        "  t(i) +=! x(k)  # sum,",
+        "",
+        "     where k in 0:2,",
+        "           i in 0:N",
+        "  if N > 0 { ; }",
+        "  else { }",
+        "  y(i) = t(i) *",
+        "     3  // +",
+        "     - x(i) > 5",
+        "     ? 1",
+        "     : 0",
+        "}",
+    ]
+    assert_array_equal(interpret("\r\n".join(lines), {"x": X})["out"], 6 - X > 5)
