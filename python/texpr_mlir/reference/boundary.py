@@ -12,7 +12,7 @@ from texpr_mlir.dialect.types import dtype_of, is_buffer, is_index
 from texpr_mlir.errors import Place
 from texpr_mlir.reference.faults import fault
 from texpr_mlir.reference.machine import Machine
-from texpr_mlir.reference.memory import Buffer
+from texpr_mlir.reference.memory import Buffer, zeros
 from texpr_mlir.reference.scalars import cast, numpy_type
 
 
@@ -72,7 +72,7 @@ class Shape:
         extents = [int(extent) for extent in m.get(self.extents)]
         buffer = m.slots[self.argument]
         if buffer is None:
-            m.slots[self.argument] = Buffer.of(self.name, np.zeros(extents, self.dtype))
+            m.slots[self.argument] = Buffer.of(self.name, zeros(extents, self.dtype))
             return
         for dimension, (actual, extent) in enumerate(zip(buffer.extents, extents, strict=True)):
             if actual != extent:

@@ -34,7 +34,7 @@ class Buffer:
     def new(name: str, dtype: np.dtype, extents: Sequence[Lanes], room: Sequence[int], axes: Sequence[int]) -> "Buffer":
         """`room` is the greatest of each extent, and `axes` are the lengths of the loops' axes."""
         steps = {axis: (prod(axes[:axis]), length) for axis, length in enumerate(axes)}
-        flat = np.zeros(prod(room) * prod(axes), dtype)
+        flat = zeros([prod(room) * prod(axes)], dtype)
         return Buffer(name, flat, extents, _strides(room, prod(axes)), Affine(0, steps) if steps else 0)
 
     def strided(self, address: Affine) -> np.ndarray:
@@ -43,6 +43,13 @@ class Buffer:
         return np.ndarray(
             shape, self.flat.dtype, self.flat.view(np.uint8), address.base * size, [s * size for s in strides]
         )
+
+
+def zeros(shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
+    try:
+        return np.zeros(shape, dtype)
+    except ValueError:  # NumPy's answer to a size that no address space could hold.
+        raise MemoryError from None
 
 
 def _strides(shape: Sequence[int], innermost: int) -> list[int]:

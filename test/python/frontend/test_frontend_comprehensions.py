@@ -90,7 +90,7 @@ def with_rows(rows):
         ("m(1, j) +=! m(k, j)", with_rows({1: SQUARE.sum(0)})),
         ("m(1, j) +=! 5 where j in 1:3", with_rows({1: [0, 5, 5, 0]})),
         ("m(at(1), j) = m(0, N - 1 - j)", with_rows({0: SQUARE[0, ::-1]})),
-        ("m(at(i), j) += m(i, j)", SQUARE + [SQUARE[1], 0 * X[:4], SQUARE[0] + SQUARE[2], SQUARE[3]]),
+        ("m(at(i), j) += m(i, j)", SQUARE + np.eye(4)[BINS[:4]].T @ SQUARE),
         ("m(0, at(i)) +=! m(0, i)", with_rows({0: [7, 0, 3, 10]})),
         ("m(0, i / 2) +=! m(1, i)", with_rows({0: [8, 14, 0, 0]})),
         ("seq 1:N |t| { m(t, j) += m(t - 1, j) }", SQUARE.cumsum(0)),

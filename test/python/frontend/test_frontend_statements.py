@@ -88,6 +88,12 @@ def test_statements(body, expected):
     assert_array_equal(result(body), expected)
 
 
+def test_pad_in_a_callee_covers_the_overhang_of_its_tile():
+    source = """fn least(t: [K]): [] { m() min=! pad(t(k + 1), 50) where k in 0:K }
+        pub fn f(x: i32[N]): i32[2] { par N / T |i| { y[i] = least(x[i * T : (i + 1) * T]) } }"""
+    assert_array_equal(interpret(source, {"x": X})["out"], [-1, 2])
+
+
 def test_slice_bounds_its_callee():
     source = "fn peek(t: [K]): i32 { return t[t[0]] }\npub fn f(x: i32[N]): i32[] { return peek(x[:3]) }"
     with pytest.raises(LaunchError, match="1:31: error: index 3 is out of bounds for a slice of `x`"):

@@ -118,7 +118,13 @@ def sigmoid(x):
 
 MEANINGS = {
     **{name: getattr(math, name) for name in BUILTINS if hasattr(math, name)},
-    "abs": abs, "min": min, "max": max, "fmin": min, "fmax": max, "round": round, "rint": round,
+    "abs": abs,
+    "min": min,
+    "max": max,
+    "fmin": min,
+    "fmax": max,
+    "round": round,
+    "rint": round,
     "rsqrt": lambda x: x**-0.5,
     "exp10": lambda x: 10**x,
     "sigmoid": sigmoid,

@@ -17,7 +17,7 @@ from texpr_mlir.frontend.builder.ranges import Range, Ranges, extreme, infer_ran
 from texpr_mlir.frontend.builder.scalars import Scalar
 from texpr_mlir.frontend.builder.symbols import Source, Symbol, indices_in, lone_symbol
 from texpr_mlir.frontend.builder.tensors import Access, Tensor
-from texpr_mlir.frontend.wording import error, listed, unsupported
+from texpr_mlir.frontend.wording import error, unsupported
 
 
 class Comprehension:
@@ -115,8 +115,9 @@ class Comprehension:
                 help="to sum over it, write `+=!`",
             )
         if operator.finds_position and len(reduced) != 1:
-            found = listed(index.name for index in reduced) or "none"
-            raise b.error(f"`{operator}` needs exactly one index that is only on the right, but there are: {found}")
+            raise b.error(
+                f"`{operator}` needs exactly one index that is only on the right, but this has {len(reduced)}"
+            )
         with b.extending(self._right):
             value = operand_for(b, target, operator, self._value)
         reads = self._reads()

@@ -54,8 +54,6 @@ def seq(
     b: Emitter, lower: Poly, upper: Poly, name: str, *, step: Poly | None = None, until: Tensor | None = None
 ) -> Iterator[Poly]:
     step = Poly(1) if step is None else step
-    if step == 0:
-        raise b.error("the step of a `seq` cannot be 0")
     flag = until.buffer if until else None
     if (step.constant or 0) > 0:
         op = build.seq(b.index(lower), b.index(upper), b.index(step), name, until=flag)

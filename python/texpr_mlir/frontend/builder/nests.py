@@ -162,7 +162,7 @@ def _direct(b: Emitter, nest: Nest) -> None:
         b.paste(nest.left)
         b.paste(nest.right)
         combiner = nest.operator.combiner
-        tensors.write(b, nest.target, nest.position, nest.value, combiner, atomic=not combiner and nest.is_scatter)
+        tensors.write(b, nest.target, nest.position, nest.value, combiner, atomic=combiner is None and nest.is_scatter)
 
 
 def _update(b: Emitter, target: Tensor, position: Sequence[Poly], operator: Operator, value: Scalar) -> None:

@@ -56,6 +56,7 @@ class Tensor:
     place: Place
     is_writable: bool = True
     is_temporary: bool = False  # Nothing else can name its storage.
+    window_onto: "Tensor | None" = None  # The slice that `buffer` is, if that is a window.
 
     @property
     def dtype(self) -> DType:
@@ -205,20 +206,30 @@ def read_padded(b: Emitter, tensor: Tensor, indices: Sequence[Poly], pad: Scalar
     """Out of bounds, gives `pad`, or the nearest element if that is None."""
     position = tensor.position(indices)
     note_access(b, Access(tensor, tuple(position), is_guarded=True))
+    return _load_padded(b, tensor, position, pad)
+
+
+def _load_padded(b: Emitter, tensor: Tensor, position: Sequence[Poly], pad: Scalar | None) -> Scalar:
+    """A window can overhang its base in a partial tile. The pad holds there too, so it is the base that is read."""
     dimensions = list(zip(position, tensor.buffer_extents, strict=True))
+    base = tensor.window_onto and replace(tensor.window_onto, place=tensor.place)
     if pad is None:
         nearest = [b.algebra.clamped(b.algebra.apply(Kind.MIN, index, extent - 1)) for index, extent in dimensions]
-        return _load(b, tensor, nearest, Edge.PAD)
+        return _load_padded(b, base, base.position(nearest), None) if base else _load(b, tensor, nearest, Edge.PAD)
     number = known_number(pad)
     if is_exact_in(number, tensor.dtype) if number is not None else pad.dtype is tensor.dtype:
-        return _load(b, tensor, position, Edge.PAD, arithmetic.convert(b, pad, tensor.dtype))
+        pad = arithmetic.convert(b, pad, tensor.dtype)
+        if base is None:
+            return _load(b, tensor, position, Edge.PAD, pad)
     inside: Scalar = TRUE
     for index, extent in dimensions:
         for kind, bound in ((Kind.GE, Poly(0)), (Kind.LT, extent)):
-            inside = arithmetic.logical(
-                b, Kind.AND, inside, arithmetic.apply(b, kind, Symbolic(index), Symbolic(bound))
-            )
-    element = _load(b, tensor, position, Edge.PAD, Constant(0, tensor.dtype))
+            holds = arithmetic.apply(b, kind, Symbolic(index), Symbolic(bound))
+            inside = arithmetic.logical(b, Kind.AND, inside, holds)
+    if base:
+        element = _load_padded(b, base, base.position(position), pad)
+    else:
+        element = _load(b, tensor, position, Edge.PAD, Constant(0, tensor.dtype))
     return arithmetic.select(b, inside, element, pad)
 
 
@@ -260,4 +271,6 @@ def as_window(b: Emitter, tensor: Tensor) -> Tensor:
     subscripts = [Subscript(b.index(s.start), None if s.extent is None else b.index(s.extent)) for s in tensor.spans]
     with b.at(tensor.place):
         window = build.window(tensor.buffer, subscripts)
-    return replace(tensor, buffer=window, buffer_extents=tensor.extents, spans=whole_spans(tensor.extents))
+    return replace(
+        tensor, buffer=window, buffer_extents=tensor.extents, spans=whole_spans(tensor.extents), window_onto=tensor
+    )

@@ -101,7 +101,7 @@ class _Lexer:
                 raise error(token.place, f"the source has more than the limit of {limits.TOKENS} tokens")
         if self.open:
             raise error(self.open[-1].place, f"this `{self.open[-1].text}` is never closed")
-        if tokens:
+        if tokens:  # So the parser meets the end of the file only between items.
             self._end_line()
         return tokens
 

@@ -72,10 +72,7 @@ def parse(text: str, file: str) -> list[Item]:
         position = _recover(parser.parser_state, tokens, position)
     if faults:
         raise CompileError(faults)
-    try:
-        items: list[Item] = parser.feed_token(lark.Token("$END", ""))
-    except lark.UnexpectedToken:
-        raise CompileError(Diagnostic("the file ends in the middle of an item", tokens[-1].place)) from None
+    items: list[Item] = parser.feed_token(lark.Token("$END", ""))
     for item in items:
         _check_depth(item)
     return items
@@ -120,7 +117,7 @@ def _unexpected(tokens: Sequence[Token], position: int, acceptable: set[str]) ->
     hint = _HABITS.get(token.text) or _HABITS.get(before)
     if token.text.isalpha() and token.type != "NAME" and "NAME" in acceptable:
         hint = f"`{token.text}` is a keyword, so it cannot be a name"
-    elif token.type == "EQUALS" and "OPERATOR" in acceptable:
+    elif token.type == "EQUALS" and before not in ("", "=") and {"OPERATOR", "LBRACE", "_RPAR"} & acceptable:
         hint = "to compare, write `==`"
     elif token.type == "_ARROW" and "COLON" in acceptable:
         hint = "the results of a `fn` follow a `:`"

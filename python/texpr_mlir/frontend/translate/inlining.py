@@ -14,7 +14,6 @@ from texpr_mlir.frontend.builder.tensors import Storage, Tensor
 from texpr_mlir.frontend.syntax import tree
 from texpr_mlir.frontend.translate import calls, expressions, names, parameters, results, statements
 from texpr_mlir.frontend.translate.frame import AlreadyReported, Frame
-from texpr_mlir.frontend.wording import counted
 
 
 def inline(caller: Frame, node: tree.Call, callee: tree.Function) -> list[Value]:
@@ -137,7 +136,7 @@ def _check_rank(f: Frame, parameter: tree.Parameter) -> None:
     dots = [at for at, node in enumerate(dimensions) if isinstance(node, tree.Dots)]
     spare = len(actual) - len(dimensions) + len(dots)
     if len(dots) > 1:
-        raise f.b.error(f"the shape of `{parameter.name}` has {counted(len(dots), '`...`', '`...`')}, but can have one")
+        raise f.b.error(f"the shape of `{parameter.name}` has more than one `...`")
     if spare < 0 or (spare and not dots):
         raise f.b.error(_mismatch(f, parameter))
     if dots and f.leading_extents is None:

@@ -128,15 +128,18 @@ class Results:
 
     def declare(self, name: str, extents: Sequence[Poly]) -> Tensor:
         slot = next(slot for slot in self._slots if slot.name == name)
-        if slot.argument is None and self._f.loops:
-            raise self._f.b.error(f"the result `{name}` must first be assigned outside any loop")
+        if slot.argument is None and (self._is_nested() or self.flag):
+            raise self._f.b.error(f"the result `{name}` must first be assigned in the function's own block")
         return replace(self._create(slot, extents), place=self._f.b.place)
+
+    def _is_nested(self) -> bool:
+        return len(self._f.scopes) > 2  # One for the header, and one for the function's own block.
 
     def redeclared(self, name: str, dtype: DType | None, level: ops.Level | None) -> Tensor | None:
         """The result that a `let` of this name in the function's own block stands for."""
         f = self._f
         tensor = next((slot.tensor for slot in self._slots if slot.name == name), None)
-        if tensor is None or len(f.scopes) > 2:
+        if tensor is None or self._is_nested():
             return None
         if self.flag:  # An early `return` would skip a copy at the end.
             return tensor
