@@ -7,8 +7,9 @@ from mlir import ir
 from mlir.dialects import func
 
 from texpr_mlir.bundle.interface import signature_of
+from texpr_mlir.dialect.places import place_of
 from texpr_mlir.dtypes import DType
-from texpr_mlir.errors import CompileError, Diagnostic
+from texpr_mlir.errors import CompileError, Diagnostic, LaunchError
 from texpr_mlir.manifest import Bundle, Signature
 from texpr_mlir.pipelines import compile as pipelines
 from texpr_mlir.pipelines.results import Lowered
@@ -71,9 +72,15 @@ class Compilation:
 
     def run_reference(self, name: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """`arguments` have their parameters' types. They are left as they were."""
-        from texpr_mlir import reference  # Building needs no NumPy.
+        from texpr_mlir import reference  # Building needs none of it.
 
         parameters = self.signature(name).parameters
         copies = {p.name: arguments[p.name].copy() if p.is_tensor else arguments[p.name][()] for p in parameters}
         with quoting(self.source):
-            return reference.run(self._functions[name], copies)
+            try:
+                return reference.run(self._functions[name], copies)
+            except LaunchError as error:
+                # A fault in the arguments is placed at the signature, as the stub places it.
+                if str(error).startswith("error: ") and (place := place_of(self._functions[name])):
+                    raise LaunchError(f"{place}: {error}") from None
+                raise

@@ -51,7 +51,11 @@ def _bundles(case: Any) -> dict[str, Bundle]:
     module = parse_module(source, case.fn, case.defines, case.dtype and DType(case.dtype))
     compilation = Compilation(module, source, case.fn)
     lowered = compilation.lower(compilation.names[0], None)
-    crossed = [replace(item, arch="sm_90a") for item in lowered if item.arch == "sm_80"]
+    crossed = [
+        replace(item, arch="sm_90a", ptx=item.ptx.replace(".target sm_80", ".target sm_90a"))
+        for item in lowered
+        if item.arch == "sm_80"
+    ]
     builds = {"native": lowered, "sm_80": crossed}
     return {name: with_library(compilation.bundle(items)) for name, items in builds.items() if items}
 

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from texpr_mlir.bundle import spelling
@@ -21,6 +21,7 @@ from texpr_mlir.targets.architectures import ARCHITECTURES
 def assemble_bundle(lowered: Sequence[Lowered], *, ptxas: str | None = None, siblings: Collection[str] = ()) -> Bundle:
     """`lowered` has an item for each architecture. `siblings` names the other entry points of the source file."""
     lowered = sorted(lowered, key=lambda item: ARCHITECTURES[item.arch].capability)
+    lowered = [replace(item, ptx=_without_folders(item.ptx)) for item in lowered]
     hosts = {item.arch: entry_points(item.host)[0] for item in lowered}
     function = hosts[lowered[0].arch]
     signature = signature_of(function)
@@ -42,6 +43,20 @@ def assemble_bundle(lowered: Sequence[Lowered], *, ptxas: str | None = None, sib
     manifest = _manifest(signature, lowered, cubins, toolkit_major)
     files[f"{signature.name}.json"] = (json.dumps(manifest, indent=2) + "\n").encode()
     return Bundle(signature.name, files)
+
+
+def _without_folders(ptx: str) -> str:
+    r"""A bundle must not depend on where its source lay, and ptxas copies these paths into the cubin.
+
+    >>> print(_without_folders(r'.file 1 "/home/me/\"f\".texpr"'))
+    .file 1 "_f_.texpr"
+    """
+
+    def shorten(directive: re.Match[str]) -> str:
+        name = re.sub(r'\\[\\"]', "_", directive[2].rpartition("/")[2])  # ptxas cannot read these escapes.
+        return f'{directive[1]}"{name}"'
+
+    return re.sub(r'^([ \t]*\.file\s+\d+\s+)"(.*)"$', shorten, ptx, flags=re.MULTILINE)
 
 
 def _manifest(

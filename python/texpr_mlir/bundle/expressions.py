@@ -74,7 +74,7 @@ def literal(number: int | float, dtype: DType) -> str:
     if dtype is DType.F64:
         return f"f64_from_bits(0x{struct.pack('>d', number).hex()})"
     if dtype.is_float:
-        import ml_dtypes  # noqa: F401  Loaded late: NumPy is slow to import, and such constants are rare.
+        import ml_dtypes  # noqa: F401  Loaded late, since such constants are rare.
         import numpy as np
 
         return hex(int.from_bytes(np.array(number, dtype.numpy_name).tobytes(), "little"))

@@ -110,6 +110,16 @@ def test_a_damaged_array_is_named(texpr, damage):
     assert texpr(f"run scale.texpr {INPUTS} --on ref", 1).startswith("error: x.npy is not a .npy file of numbers")
 
 
+@pytest.mark.parametrize("on", ["ref", "sim"])
+def test_a_bad_index_is_shown_at_its_line_whatever_the_file_is_called(texpr, on):
+    Path("a b").mkdir()
+    Path('a b/grö"ße.texpr').write_text("pub fn pick(x: [R, C], ids: i32[N]): [N] {\n    y(i) = x(0, ids(i))\n}")
+    printed = texpr(f"""run 'a b/grö"ße.texpr' --in x=x.npy --in ids=gain.npy --on {on}""", 1)
+    head, line, caret = printed.splitlines()[:3]
+    assert head.startswith('a b/grö"ße.texpr:2:12: error: ') and "out of bounds" in head
+    assert (line, caret) == ("    y(i) = x(0, ids(i))", " " * 11 + "^")
+
+
 def test_a_file_that_is_not_utf8_is_named(texpr):
     Path("old.texpr").write_bytes(COPY.encode() + "// Größe".encode("latin-1"))
     assert texpr("check old.texpr", 1).startswith("old.texpr:2:6: error: the file is not UTF-8")
@@ -182,8 +192,9 @@ def test_sim_passes_on_the_command_and_its_status(texpr):
     assert Path("said").read_text() == "--arch\n"
 
 
-def test_building_imports_no_numpy(texpr):
-    code = "import sys; from texpr_mlir.cli.main import main; main(sys.argv[1:]); print('numpy' in sys.modules)"
+def test_building_imports_nothing_that_only_running_needs(texpr):
+    code = "import sys; from texpr_mlir.cli.main import main; main(sys.argv[1:]); print(*sys.modules)"
     command = [sys.executable, "-c", code, "build", "scale.texpr", "-o", "out"]
-    assert subprocess.run(command, capture_output=True, text=True).stdout == "False\n"
+    imported = set(subprocess.run(command, capture_output=True, text=True).stdout.split())
+    assert not imported & {"texpr_mlir.runtime", "texpr_mlir.reference", "texpr_mlir.sim", "ml_dtypes", "cuda.bindings"}
     assert Path("out/scale.c").is_file()

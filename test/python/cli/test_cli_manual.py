@@ -30,7 +30,8 @@ def follow_transcripts(page: str, folder: Path) -> None:
 def test_the_page_on_commands(tmp_path):
     follow_transcripts("commands.md", tmp_path)
     ptx = [(tmp_path / "build" / folder / "matmul.sm_80.ptx").read_text() for folder in ("demo", "edited")]
-    assert ptx[0] == ptx[1]
+    built, rebuilt = (re.sub(r"\s*\.(loc|file)\s.*", "", text) for text in ptx)  # They cite different files.
+    assert built == rebuilt
 
 
 def test_the_page_on_embedding_and_its_application(tmp_path):
