@@ -1,5 +1,6 @@
 """Every test program that runs on the simulator, and on a GPU through `python -m tools.gpu_tests`."""
 
+from loop_programs import LOOPS
 from product_programs import PRODUCTS
 
-PROGRAMS = [*PRODUCTS]
+PROGRAMS = [*PRODUCTS, *LOOPS]

@@ -1,7 +1,7 @@
 """Decide whether a subscript stays inside its dimension: always, never, at some sizes, or who knows."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
@@ -27,7 +27,7 @@ class Bounds:
     overhangs: bool = False  # A partial tile reaches outside, which is forgiven and has no part in the verdict.
     example: tuple[int, int, dict[ir.Value, int]] | None = None  # An index, the extent, and the sizes.
     condition: Any = None  # An isl expression that is true at the good sizes.
-    sizes: dict[str, ir.Value] | None = None  # What its names stand for.
+    sizes: dict[str, ir.Value] = field(default_factory=dict)  # What its names stand for.
 
 
 def bounds_of(op: ir.OpView, subscript: Subscript, extent: Index) -> Bounds:

@@ -39,8 +39,11 @@ def collisions(loop: ParOp | SeqOp) -> Iterator[Collision]:
         owned = _owned_indices(loop, loop_indices, [indices for _, indices in placed])
         if len(owned) == len(loop_indices):
             continue
-        # Accesses that are alike in one block collide alike.
-        distinct = {(a.op.operation.block, a.buffer, i, a.writes, a.combiner, a.is_atomic): a for a, i in placed[::-1]}
+        # Accesses that are alike in one block collide alike, but a caller may rewrite every combining one.
+        distinct = {
+            a.op if a.combiner is not None else (a.op.operation.block, a.buffer, i, a.writes, a.is_atomic): a
+            for a, i in placed[::-1]
+        }
         for first, second in combinations_with_replacement(list(distinct.values())[::-1], 2):
             if first.writes or second.writes:
                 collision = _meet(loop, first, second, [index for index in loop_indices if index not in owned])

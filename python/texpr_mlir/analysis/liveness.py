@@ -29,8 +29,12 @@ def in_order(block: ir.Block, accesses: Sequence[Access]) -> list[tuple[ir.OpVie
     for access in accesses:
         if (statement := statement_in(block, access.op)) is not None:
             groups.setdefault(statement, []).append(access)
-    order = sorted(groups, key=cmp_to_key(lambda a, b: -1 if a.is_before_in_block(b) else 1))
+    order = sorted(groups, key=cmp_to_key(_compare_positions))
     return [(statement, groups[statement]) for statement in order]
+
+
+def _compare_positions(a: ir.OpView, b: ir.OpView) -> int:
+    return -1 if a.is_before_in_block(b) else 1
 
 
 def fate_of(root: ir.Value, block: ir.Block, after: ir.OpView | None = None) -> Fate:

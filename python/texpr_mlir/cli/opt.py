@@ -12,16 +12,24 @@ from mlir.passmanager import PassManager
 from texpr_mlir.dialect.native import new_context
 from texpr_mlir.dialect.parsing import diagnostics_of, parse_module
 from texpr_mlir.errors import CompileError, Diagnostic, Place
-from texpr_mlir.pipelines import driver
-from texpr_mlir.pipelines.passes import STAGES
+from texpr_mlir.pipelines import checking, driver, lowering, scheduling
 from texpr_mlir.transforms import journal
 
+STAGES = {
+    "check": checking.CHECK,
+    "normalise": scheduling.NORMALISE,
+    "schedule": scheduling.SCHEDULE,
+    "infer": lowering.INFER,
+    "lower": lowering.LOWER,
+    "ptx": lowering.TO_PTX,
+}
 _SEPARATOR = "// -----"
 _EXPECTATION = re.compile(r"expected-(error|warning)\s*(?:@([+-]\d+|above|below))?\s*\{\{(.*)\}\}")
 
 
 def _parser() -> argparse.ArgumentParser:
-    ours = [f"  --{driver.name_of(step)}" for step in driver.OUR_PASSES]
+    steps = dict.fromkeys(step for stage in STAGES.values() for step in stage if not isinstance(step, str))
+    ours = [f"  --{driver.registered(step)}" for step in steps]
     stages = [f"  --texpr-{name}-stage" for name in STAGES]
     parser = argparse.ArgumentParser(
         "texpr-opt",

@@ -104,7 +104,7 @@ def par(
 ) -> ops.ParOp:
     """An empty loop. Fill it under `with ir.InsertionPoint(loop.body)`."""
     literals, values = split_indices(extents)
-    op = ops.ParOp(values, literals, scope_id=scope, thread_count=threads, labels=_labels(names))
+    op = ops.ParOp(values, literals, scope_id=scope, thread_count=threads or None, labels=_labels(names))
     op.regions[0].blocks.append(*[index_type()] * len(extents))
     return op
 

@@ -11,9 +11,21 @@ from texpr_mlir.dtypes import DType
 
 # The spelling and the precedence of each infix operator.
 _INFIX = {
-    Kind.MUL: ("*", 10), Kind.DIV: ("/", 10), Kind.REM: ("%", 10), Kind.ADD: ("+", 9), Kind.SUB: ("-", 9),
-    Kind.SHL: ("<<", 8), Kind.SHR: (">>", 8), Kind.LT: ("<", 7), Kind.LE: ("<=", 7), Kind.GT: (">", 7),
-    Kind.GE: (">=", 7), Kind.EQ: ("==", 6), Kind.NE: ("!=", 6), Kind.AND: ("&", 5), Kind.XOR: ("^", 4),
+    Kind.MUL: ("*", 10),
+    Kind.DIV: ("/", 10),
+    Kind.REM: ("%", 10),
+    Kind.ADD: ("+", 9),
+    Kind.SUB: ("-", 9),
+    Kind.SHL: ("<<", 8),
+    Kind.SHR: (">>", 8),
+    Kind.LT: ("<", 7),
+    Kind.LE: ("<=", 7),
+    Kind.GT: (">", 7),
+    Kind.GE: (">=", 7),
+    Kind.EQ: ("==", 6),
+    Kind.NE: ("!=", 6),
+    Kind.AND: ("&", 5),
+    Kind.XOR: ("^", 4),
     Kind.OR: ("|", 3),
 }
 _DEPTH = 8  # Deeper than this, an expression is elided: as a tree, a shared value could be spelt without end.

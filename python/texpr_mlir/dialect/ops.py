@@ -45,6 +45,7 @@ __all__ = [
     "WorkspaceOp",
 ]
 
+_Op = TypeVar("_Op")
 _OpClass = TypeVar("_OpClass", bound=type)
 
 mlir_globals.append_dialect_search_prefix("texpr_mlir._gen")
@@ -88,6 +89,13 @@ def split_indices(indices: Sequence[Index]) -> tuple[list[int], list[ir.Value]]:
 def defining_op(value: ir.Value) -> ir.OpView | None:
     """The op whose result `value` is, or None for a block argument."""
     return value.owner.opview if isinstance(value, ir.OpResult) else None
+
+
+def source_of(value: ir.Value, kind: type[_Op]) -> _Op:
+    """The op that gives `value`, which is known to be of this kind."""
+    op = defining_op(value)
+    assert isinstance(op, kind), f"expected a {kind.__name__}"
+    return op
 
 
 def literal_of(value: ir.Value) -> int | float | None:
@@ -134,8 +142,9 @@ class ParOp(generated.ParOp):
         return None if number is None else Scope(number)
 
     @property
-    def threads(self) -> int | None:
-        return _optional_int(self, "thread_count")
+    def threads(self) -> int:
+        """Of a block; 0 until that is chosen."""
+        return _optional_int(self, "thread_count") or 0
 
     def bind_to(self, scope: Scope, threads: int | None = None) -> None:
         _set_int(self, "scope_id", scope, bits=32)
@@ -177,8 +186,9 @@ class LetOp(generated.LetOp):
         _set_int(self, "slots", slots)
 
     @property
-    def offset_bytes(self) -> int | None:
-        return _optional_int(self, "offset")
+    def offset_bytes(self) -> int:
+        """Once shared memory has been allocated."""
+        return self.attributes["offset"].value
 
     @offset_bytes.setter
     def offset_bytes(self, offset_bytes: int) -> None:

@@ -79,5 +79,12 @@ def team_of(op: ir.OpView) -> ParOp | None:
     return pars[0] if pars and pars[0].scope in (Scope.GRID, Scope.WARPGROUP) else None
 
 
+def team_around(op: ir.OpView) -> ParOp:
+    """For an op that is known to have a team."""
+    team = team_of(op)
+    assert team is not None
+    return team
+
+
 def threads_of(team: ParOp) -> int:
     return WARPGROUP_THREADS if team.scope is Scope.WARPGROUP else team.threads

@@ -5,14 +5,13 @@ from dataclasses import dataclass
 
 from mlir import ir
 from mlir.dialects import linalg
+from mlir.dialects.linalg import GenericOp
 
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.ops import ElemwiseOp, Kind, Subscript, defining_op
 from texpr_mlir.dialect.traverse import clone_all, nested, users_of
 from texpr_mlir.dialect.types import Index
-
-GenericOp = linalg.GenericOp
 
 # For each axis of an operand, the loop dimension that indexes it.
 Map = tuple[int, ...]

@@ -1,13 +1,14 @@
 """Convert between the language's element types and MLIR's."""
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 from mlir import ir
 
 from texpr_mlir.dtypes import DType
 
 # An extent or an index: a literal, or a value of type `index`.
-Index = int | ir.Value
+Index: TypeAlias = int | ir.Value
 
 DYNAMIC: int = ir.ShapedType.get_dynamic_size()
 

@@ -7,7 +7,7 @@ scheduled again.
 from collections.abc import Sequence
 
 from mlir import ir
-from mlir.dialects import func, gpu
+from mlir.dialects import func
 
 from texpr_mlir.dialect.native import clone, new_context
 from texpr_mlir.dialect.parsing import diagnostics_of, parse_module
@@ -16,9 +16,8 @@ from texpr_mlir.dialect.scopes import ARCH_ATTRIBUTE
 from texpr_mlir.dialect.signature import entry_points
 from texpr_mlir.dialect.traverse import nested
 from texpr_mlir.errors import CompileError
-from texpr_mlir.pipelines import passes
+from texpr_mlir.pipelines.checking import CHECK
 from texpr_mlir.pipelines.driver import run
-from texpr_mlir.pipelines.report import report_kernels
 from texpr_mlir.pipelines.results import Checked, Lowered
 from texpr_mlir.targets.architectures import ARCHITECTURES
 from texpr_mlir.transforms import journal
@@ -37,7 +36,7 @@ def check_module(module: ir.Module) -> Checked:
         _check_container(module)
         copy = _copy(module.operation, list(module.body))
         with journal.recording() as record:
-            run(copy, passes.CHECK)
+            run(copy, CHECK)
     return Checked(copy, tuple(dict.fromkeys(record.warnings)))
 
 
@@ -82,10 +81,7 @@ def _check_container(module: ir.Module) -> None:
     for op in [*(op for block in holders for op in block), *(op for op in module.body if inner and op not in inner)]:
         if not isinstance(op, func.FuncOp) or op.operation.block not in holders:
             raise error_at(op, f"`{op.operation.name}` is not supported here")
-    signatures = [
-        [(f.sym_name, f.type, dict(f.attributes).get("arg_attrs")) for f in b]
-        for b in holders
-    ]
+    signatures = [[(f.sym_name, f.type, dict(f.attributes).get("arg_attrs")) for f in b] for b in holders]
     if not signatures[0] or any(other != signatures[0] for other in signatures):
         raise error_at(module.operation, "the module needs entry points, and the same ones for every architecture")
 
@@ -111,6 +107,8 @@ def _scheduled(
     checked: Checked, name: str | None, archs: Sequence[str] | None, schedule: bool
 ) -> list[tuple[str, ir.Module, list[str]]]:
     """For each architecture: a scheduled copy of the named entry point, or of all, and the scheduler's notes."""
+    from texpr_mlir.pipelines.scheduling import NORMALISE, SCHEDULE  # `texpr check` starts faster without them.
+
     top, given = checked.module.operation, _schedules(checked.module)
 
     def chosen(holder: ir.Module | ir.OpView) -> list[func.FuncOp]:
@@ -124,20 +122,25 @@ def _scheduled(
         return [(arch, _copy(top, chosen(given.get(arch, checked.module)), arch), []) for arch in archs]
     normal, results = _copy(top, chosen(checked.module)), []
     with journal.recording() as common:
-        run(normal, passes.NORMALISE)
+        run(normal, NORMALISE)
     for arch in archs:
         module = _copy(top, list(normal.body), arch)
         with journal.recording() as own:
-            run(module, passes.SCHEDULE)
+            run(module, SCHEDULE)
         results.append((arch, module, [*common.notes, *own.notes]))
     return results
 
 
 def _lower(arch: str, module: ir.Module, notes: list[str]) -> Lowered:
+    from mlir.dialects import gpu
+
+    from texpr_mlir.pipelines.lowering import INFER, LOWER, TO_PTX
+    from texpr_mlir.pipelines.report import report_kernels
+
     with journal.recording():
-        run(module, passes.INFER)
+        run(module, INFER)
         kernels = report_kernels(entry_points(module)[0])
-        run(module, [*passes.LOWER, *passes.TO_PTX])
+        run(module, [*LOWER, *TO_PTX])
     [binary] = nested(module.operation, gpu.BinaryOp)
     ptx = gpu.ObjectAttr(binary.objects[0]).object.decode()
     return Lowered(arch, module, ptx, kernels, tuple(notes))

@@ -1,5 +1,6 @@
 """Put our passes in MLIR's registry, and run pipelines of them."""
 
+import functools
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -10,7 +11,9 @@ from mlir.dialects import func
 from mlir.passmanager import PassManager
 
 from texpr_mlir.dialect.native import register_pass
-from texpr_mlir.pipelines.passes import STAGES, Pass
+
+# A function is one of our passes; a string is a pipeline of MLIR's own.
+Pass = Callable[[func.FuncOp], None] | str
 
 # An exception that crossed MLIR's frames would poison the context, so a pass leaves it here.
 _failures: ContextVar[list[BaseException]] = ContextVar("failures")
@@ -18,37 +21,35 @@ _failures: ContextVar[list[BaseException]] = ContextVar("failures")
 _RECURSION_LIMIT = 20_000
 
 
-def name_of(step: Pass) -> str:
-    return step if isinstance(step, str) else "texpr-" + step.__name__.replace("_", "-")
-
-
 def spelling_of(steps: Iterable[Pass]) -> str:
-    return ",".join(map(name_of, steps))
+    """The steps as MLIR's pipeline syntax. Ours are registered on the way."""
+    return ",".join(step if isinstance(step, str) else registered(step) for step in steps)
 
 
-def _register(step: Callable[[func.FuncOp], None]) -> None:
+@functools.cache
+def registered(step: Callable[[func.FuncOp], None]) -> str:
+    """Register a pass, which runs on a function or on each one in a module, and give its name."""
+
     def body(op: ir.OpView, _options: str) -> bool:
         try:
             with op.context, op.location:
-                for function in [op] if isinstance(op, func.FuncOp) else _functions_in(op):
+                for function in _functions_in(op):
                     step(function)
         except BaseException as failure:
             _failures.get().append(failure)
             return False
         return True
 
-    register_pass(name_of(step), body)
+    name = "texpr-" + step.__name__.replace("_", "-")
+    register_pass(name, body)
+    return name
 
 
-def _functions_in(module: ir.OpView) -> list[func.FuncOp]:
-    children = [op for region in module.regions for block in region.blocks for op in block]
-    inner = [f for op in children if op.operation.name == "builtin.module" for f in _functions_in(op)]
-    return [*(op for op in children if isinstance(op, func.FuncOp)), *inner]
-
-
-OUR_PASSES = list(dict.fromkeys(step for steps in STAGES.values() for step in steps if not isinstance(step, str)))
-for _step in OUR_PASSES:
-    _register(_step)
+def _functions_in(op: ir.OpView) -> list[func.FuncOp]:
+    if isinstance(op, func.FuncOp):
+        return [op]
+    is_module = op.operation.name == "builtin.module"
+    return [function for child in op.regions[0].blocks[0] for function in _functions_in(child)] if is_module else []
 
 
 @contextmanager

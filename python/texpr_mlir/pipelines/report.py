@@ -56,7 +56,9 @@ def _guard(launch: ParOp) -> str | None:
 def _buffer(let: LetOp) -> BufferReport:
     type_, layout = let.result.type, layout_of(let.result)
     spelling = f"{dtype_of(type_)}[{', '.join(map(str, type_.shape))}]"
-    return BufferReport(buffer_name(let.result), spelling, str(let.level), let.ring or 1, layout and str(layout))
+    return BufferReport(
+        buffer_name(let.result), spelling, str(let.level), let.ring or 1, str(layout) if layout else None
+    )
 
 
 def _statement(statement: Structured) -> StatementReport:

@@ -9,9 +9,9 @@ from mlir.dialects import arith
 from texpr_mlir.analysis.intervals import Interval
 from texpr_mlir.analysis.roles import roles_reaching
 from texpr_mlir.dialect.describe import buffer_name
-from texpr_mlir.dialect.ops import ConsumeOp, DrainOp, Kind, LetOp, ProduceOp, Scope, defining_op
+from texpr_mlir.dialect.ops import ConsumeOp, DrainOp, Kind, LetOp, ProduceOp, Scope, source_of
 from texpr_mlir.dialect.places import error_at
-from texpr_mlir.dialect.scopes import team_of
+from texpr_mlir.dialect.scopes import team_around, team_of
 from texpr_mlir.dialect.structured import Structured, structured_in
 from texpr_mlir.dialect.traverse import nested, statements
 from texpr_mlir.targets.architectures import WARP_THREADS, WARPGROUP_THREADS
@@ -65,8 +65,8 @@ def groups_in(launch: ir.OpView) -> dict[tuple[ir.Value, ...], Group]:
     groups = {}
     for rings, users in uses.items():
         producers, consumers = (tuple(op for op in users if isinstance(op, kind)) for kind in (ProduceOp, ConsumeOp))
-        group = groups[rings] = Group(tuple(map(defining_op, rings)), producers, consumers)
-        name, home = buffer_name(rings[0]), team_of(group.lets[0])
+        group = groups[rings] = Group(tuple(source_of(ring, LetOp) for ring in rings), producers, consumers)
+        name, home = buffer_name(rings[0]), team_around(group.lets[0])
         if not producers or not consumers:
             raise error_at(users[0], f"the ring `{name}` needs both a `produce` and a `consume`")
         is_stored = all(is_all_via(op, tma.TMA) for op in consumers) and all(team_of(op) == home for op in users)
@@ -131,7 +131,7 @@ class LoadedRing(Ring):
 
     def initialise(self) -> None:
         """By one thread, before the block's first barrier."""
-        team = team_of(self.group.consumers[0])
+        team = team_around(self.group.consumers[0])
         if team.scope is Scope.GRID:
             threads = team.threads
         else:

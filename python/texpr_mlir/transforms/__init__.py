@@ -1,1 +1,1 @@
-"""The passes: one to a file, in a folder for each stage. `pipelines/passes.py` gives their order."""
+"""The passes: one to a file, in a folder for each stage. `pipelines` gives their order."""

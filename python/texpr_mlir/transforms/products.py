@@ -5,7 +5,7 @@ from mlir import ir
 from texpr_mlir.analysis.accesses import accesses_to
 from texpr_mlir.analysis.products import Product, as_product
 from texpr_mlir.dialect.buffers import level_of, root_of
-from texpr_mlir.dialect.ops import LetOp, Level, ParOp, SeqOp, defining_op
+from texpr_mlir.dialect.ops import LetOp, Level, ParOp, SeqOp, defining_op, source_of
 from texpr_mlir.dialect.scopes import is_block_level
 from texpr_mlir.dialect.structured import GenericOp, Structured, structured_in
 from texpr_mlir.dialect.traverse import ancestors, is_within, parent_of, users_of
@@ -33,7 +33,7 @@ def suits_tensor_cores(op: ir.OpView) -> bool:
 
 def as_feed(copy: Structured, grid: ParOp) -> Declined | None:
     """Why a copy into a shared tile could not run ahead on the copy engine, even under a guard."""
-    loop, let = parent_of(copy.op), defining_op(copy.output)
+    loop, let = parent_of(copy.op), source_of(copy.output, LetOp)
     if not isinstance(loop, SeqOp) or loop.until is not None or let.operation.block != loop.body:
         return Declined("the tile is not new in each step of a loop")
     if any(not isinstance(outer, SeqOp) for outer in ancestors(copy.op) if outer != grid and is_within(outer, grid)):

@@ -1,15 +1,16 @@
 """Edits to loops and accesses that several passes make."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from mlir import ir
 
 from texpr_mlir.analysis.facts import Facts
+from texpr_mlir.analysis.invariance import slice_of
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.native import clone
-from texpr_mlir.dialect.ops import ElemwiseOp, ParOp, SeqOp, defining_op, labels_of, literal_of
-from texpr_mlir.dialect.traverse import is_defined_in, is_pure, move
+from texpr_mlir.dialect.ops import ElemwiseOp, ParOp, SeqOp, labels_of, literal_of
+from texpr_mlir.dialect.traverse import is_defined_in, move
 from texpr_mlir.dialect.types import Index, is_index
 
 
@@ -18,6 +19,18 @@ def before(op: ir.OpView) -> Iterator[None]:
     """Build before `op`, at its place in the source."""
     with ir.InsertionPoint(op), op.location:
         yield
+
+
+def variant_of(op: ir.OpView, conditions: Sequence[ir.Value]) -> ir.OpView:
+    """A copy of `op` that runs in its place when the conditions hold. With none, that is `op` itself."""
+    if not conditions:
+        return op
+    with before(op):
+        variants = build.branch(indices.all_of(conditions), has_else=True)
+        with build.inside(variants.then_block):
+            copy = clone(op, {})
+    move([op], variants.else_block)
+    return copy
 
 
 def not_negative(index: Index, facts: Facts) -> Index:
@@ -52,30 +65,6 @@ def seq_nest(extents: Sequence[Index], names: Sequence[str] = ()) -> tuple[ir.Bl
 def at_end_of(block: ir.Block | None) -> ir.InsertionPoint:
     """None stands for where we already are."""
     return ir.InsertionPoint.current if block is None else ir.InsertionPoint(block)
-
-
-def slice_of(values: Iterable[ir.Value], is_leaf: Callable[[ir.Value], bool]) -> list[ir.OpView]:
-    """The ops that compute `values` from leaves and block arguments, each after those whose results it uses."""
-    order, seen = [], set()
-    stack = [(value, False) for value in reversed(list(values))]
-    while stack:
-        value, expanded = stack.pop()
-        op = defining_op(value)
-        if expanded:
-            order.append(op)
-        elif op is not None and value not in seen and not is_leaf(value):
-            seen.add(value)
-            stack += [(value, True), *((operand, False) for operand in reversed(list(op.operands)))]
-    return order
-
-
-def is_invariant(index: Index, loop: ir.OpView, allowed: Sequence[ir.Value] = ()) -> bool:
-    """Whether pure ops compute the value from the `allowed` ones and from what is defined outside the loop."""
-    if isinstance(index, int):
-        return True
-    ops = slice_of([index], lambda value: not is_defined_in(value, loop))
-    arguments = [v for v in (index, *(o for op in ops for o in op.operands)) if isinstance(v, ir.BlockArgument)]
-    return all(map(is_pure, ops)) and all(value in allowed or not is_defined_in(value, loop) for value in arguments)
 
 
 def recompute(index: Index, is_leaf: Callable[[ir.Value], bool], given: dict[ir.Value, Index] | None = None) -> Index:

@@ -2,28 +2,17 @@
 
 from collections.abc import Callable
 
-from mlir import ir
-
 from texpr_mlir.analysis.expressions import poly_of
 from texpr_mlir.analysis.facts import Facts
+from texpr_mlir.analysis.invariance import is_function_of_sizes
 from texpr_mlir.dialect import indices
 from texpr_mlir.dialect.describe import describe
 from texpr_mlir.dialect.ops import ElemwiseOp, Kind, LetOp, ParOp, SeqOp, defining_op
 from texpr_mlir.dialect.places import error_at
-from texpr_mlir.dialect.signature import as_argument
-from texpr_mlir.dialect.traverse import is_pure
 from texpr_mlir.dialect.types import Index, is_index
-from texpr_mlir.transforms.rewriting import recompute, slice_of
+from texpr_mlir.transforms.rewriting import recompute
 
 _MAX_DEPTH = 16
-
-
-def is_function_of_sizes(index: Index) -> bool:
-    if isinstance(index, int):
-        return True
-    ops = slice_of([index], lambda _: False)
-    arguments = [v for v in (index, *(o for op in ops for o in op.operands)) if isinstance(v, ir.BlockArgument)]
-    return all(map(is_pure, ops)) and all(is_index(value) and as_argument(value) for value in arguments)
 
 
 def upper_bound(extent: Index, let: LetOp) -> Index:

@@ -14,14 +14,22 @@ LIBDEVICE_PREFIX = "__nv_"
 
 _Test = arith.CmpFPredicate
 _TESTS = {
-    Kind.EQ: _Test.OEQ, Kind.NE: _Test.UNE, Kind.LT: _Test.OLT,
-    Kind.LE: _Test.OLE, Kind.GT: _Test.OGT, Kind.GE: _Test.OGE,
+    Kind.EQ: _Test.OEQ,
+    Kind.NE: _Test.UNE,
+    Kind.LT: _Test.OLT,
+    Kind.LE: _Test.OLE,
+    Kind.GT: _Test.OGT,
+    Kind.GE: _Test.OGE,
 }
 _CONTRACTIBLE = {Kind.ADD: arith.addf, Kind.SUB: arith.subf, Kind.MUL: arith.mulf}
 _PLAIN = {Kind.DIV: arith.divf, Kind.NEG: arith.negf, Kind.MIN: arith.minimumf, Kind.MAX: arith.maximumf}
 _INTRINSICS = {
-    Kind.ABS: "fabs", Kind.FLOOR: "floor", Kind.CEIL: "ceil",
-    Kind.ROUND: "roundeven", Kind.SQRT: "sqrt", Kind.FMA: "fma",
+    Kind.ABS: "fabs",
+    Kind.FLOOR: "floor",
+    Kind.CEIL: "ceil",
+    Kind.ROUND: "roundeven",
+    Kind.SQRT: "sqrt",
+    Kind.FMA: "fma",
 }
 
 

@@ -11,8 +11,12 @@ _Predicate = arith.CmpIPredicate
 _SIGNED_TESTS = {Kind.LT: _Predicate.slt, Kind.LE: _Predicate.sle, Kind.GT: _Predicate.sgt, Kind.GE: _Predicate.sge}
 _UNSIGNED_TESTS = {Kind.LT: _Predicate.ult, Kind.LE: _Predicate.ule, Kind.GT: _Predicate.ugt, Kind.GE: _Predicate.uge}
 _EITHER_SIGN = {
-    Kind.ADD: arith.addi, Kind.SUB: arith.subi, Kind.MUL: arith.muli,
-    Kind.AND: arith.andi, Kind.OR: arith.ori, Kind.XOR: arith.xori,
+    Kind.ADD: arith.addi,
+    Kind.SUB: arith.subi,
+    Kind.MUL: arith.muli,
+    Kind.AND: arith.andi,
+    Kind.OR: arith.ori,
+    Kind.XOR: arith.xori,
 }
 
 

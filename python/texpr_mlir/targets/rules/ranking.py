@@ -13,7 +13,7 @@ RULES = {rule.name: rule for rule in (WGMMA, TMA, STMATRIX, REGISTERS, THREADS)}
 
 def first_to_accept(statement: Structured) -> tuple[Rule | None, list[str]]:
     """The rule, and why each one before it declined."""
-    reasons = []
+    reasons: list[str] = []
     for rule in RULES.values():
         if (declined := rule.decline(statement)) is None:
             return rule, reasons

@@ -6,7 +6,7 @@ from mlir.dialects import llvm
 from texpr_mlir.dialect.buffers import level_of, root_of
 from texpr_mlir.dialect.layouts import layout_of
 from texpr_mlir.dialect.ops import Level
-from texpr_mlir.dialect.scopes import target_of, team_of, threads_of
+from texpr_mlir.dialect.scopes import target_of, team_around, threads_of
 from texpr_mlir.dialect.structured import Structured
 from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.layout import standard
@@ -31,8 +31,7 @@ def _decline(statement: Structured) -> Declined | None:
         return Declined(f"{target.name} has no stmatrix")
     if dtype_of(output.type).size_bytes != 2:
         return Declined(f"it stores elements of 2 bytes, not {dtype_of(output.type)}")
-    position, team = tile_positions(statement)[0], team_of(statement.op)
-    assert team is not None
+    position, team = tile_positions(statement)[0], team_around(statement.op)
     tile = root_of(statement.operands[position])
     accumulator = standard.accumulator(tile.type.shape, threads_of(team) // WARPGROUP_THREADS)
     if layout_of(tile) != accumulator or statement.maps[position] != statement.maps[-1]:

@@ -62,7 +62,10 @@ def decline_store(window: ir.Value, op: ir.OpView) -> Declined | None:
 
 def build_conditions(roots: Sequence[ir.Value], engine: CopyEngine) -> list[ir.Value]:
     """What `decline_facts` needs a guard to say."""
-    conditions = [ops.AlignedOp(scalar_type(DType.BOOL), root, engine.alignment_bytes).result for root in filter(as_argument, roots)]
+    conditions = [
+        ops.AlignedOp(scalar_type(DType.BOOL), root, engine.alignment_bytes).result
+        for root in filter(as_argument, roots)
+    ]
     rows = [(extents_of(root)[-1], engine.alignment_bytes // dtype_of(root.type).size_bytes) for root in roots]
     for length, multiple in dict.fromkeys(rows):
         if not isinstance(length, int):

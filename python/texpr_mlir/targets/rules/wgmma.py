@@ -12,7 +12,7 @@ from texpr_mlir.dialect.buffers import level_of, root_of
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.layouts import layout_of
 from texpr_mlir.dialect.ops import Level
-from texpr_mlir.dialect.scopes import target_of, team_of, threads_of
+from texpr_mlir.dialect.scopes import target_of, team_around, threads_of
 from texpr_mlir.dialect.structured import Structured
 from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.dtypes import DType
@@ -72,8 +72,7 @@ def warpgroups_for(statement: Structured) -> int | Declined:
 def _decline(statement: Structured) -> Declined | None:
     if isinstance(count := warpgroups_for(statement), Declined):
         return count
-    team, output = team_of(statement.op), statement.output
-    assert team is not None
+    team, output = team_around(statement.op), statement.output
     warpgroups, spare = divmod(threads_of(team), WARPGROUP_THREADS)
     expected = None if spare else standard.accumulator(output.type.shape, warpgroups)
     if (

@@ -26,10 +26,25 @@ from texpr_mlir.transforms.rewriting import before
 
 _MAX_ERRORS = 20
 _ISL_KINDS = {
-    "add": Kind.ADD, "sub": Kind.SUB, "mul": Kind.MUL, "min": Kind.MIN, "max": Kind.MAX,
-    "div": Kind.DIV, "fdiv_q": Kind.DIV, "pdiv_q": Kind.DIV, "pdiv_r": Kind.REM, "zdiv_r": Kind.REM,
-    "eq": Kind.EQ, "le": Kind.LE, "lt": Kind.LT, "ge": Kind.GE, "gt": Kind.GT,
-    "and_": Kind.AND, "and_then": Kind.AND, "or_": Kind.OR, "or_else": Kind.OR,
+    "add": Kind.ADD,
+    "sub": Kind.SUB,
+    "mul": Kind.MUL,
+    "min": Kind.MIN,
+    "max": Kind.MAX,
+    "div": Kind.DIV,
+    "fdiv_q": Kind.DIV,
+    "pdiv_q": Kind.DIV,
+    "pdiv_r": Kind.REM,
+    "zdiv_r": Kind.REM,
+    "eq": Kind.EQ,
+    "le": Kind.LE,
+    "lt": Kind.LT,
+    "ge": Kind.GE,
+    "gt": Kind.GT,
+    "and_": Kind.AND,
+    "and_then": Kind.AND,
+    "or_": Kind.OR,
+    "or_else": Kind.OR,
 }
 
 

@@ -5,6 +5,7 @@ from mlir.dialects import arith, func, linalg, scf
 
 from texpr_mlir.analysis.accesses import accesses_to
 from texpr_mlir.analysis.expressions import same
+from texpr_mlir.analysis.invariance import is_function_of_sizes
 from texpr_mlir.dialect import ops
 from texpr_mlir.dialect.buffers import extents_of, shape_op_of
 from texpr_mlir.dialect.describe import buffer_name, describe
@@ -14,7 +15,6 @@ from texpr_mlir.dialect.signature import Role, arguments_of
 from texpr_mlir.dialect.structured import GenericOp, Structured
 from texpr_mlir.dialect.traverse import nested, parent_of
 from texpr_mlir.dialect.types import DYNAMIC, dtype_of, is_buffer, is_index
-from texpr_mlir.transforms.upper_bounds import is_function_of_sizes
 
 _UPSTREAM = (
     *(func.FuncOp, func.ReturnOp, arith.ConstantOp, GenericOp, linalg.YieldOp, linalg.IndexOp),

@@ -5,6 +5,7 @@ harm if it stays 0 and is summed, or if the reduction does not run along those i
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 from mlir import ir
 from mlir.dialects import func
@@ -28,7 +29,7 @@ class _Padded:
     """For a scalar, `along` holds loop indices; for a buffer, the numbers of its axes."""
 
     source: str
-    along: frozenset[object]
+    along: frozenset[Any]
     is_zero: bool
 
 

@@ -11,7 +11,7 @@ from texpr_mlir.analysis.lifetimes import lifetimes
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.ops import LetOp, Level, ParOp, Scope
 from texpr_mlir.dialect.places import error_at
-from texpr_mlir.dialect.scopes import grids, target_of, team_of
+from texpr_mlir.dialect.scopes import grids, target_of, team_around
 from texpr_mlir.dialect.traverse import nested
 from texpr_mlir.targets.emit import shared_bytes_of
 from texpr_mlir.targets.nvvm.shared_memory import alignment_bytes, round_up, total_bytes
@@ -26,9 +26,9 @@ def allocate_shared(function: func.FuncOp) -> None:
 def _allocate(grid: ParOp, lets: list[LetOp]) -> None:
     lives = lifetimes(grid, lets)
     # The copy engine and other warpgroups run ahead of the text, so what they use is live throughout.
-    lasting = {let for let in lets if let.ring or team_of(let).scope is Scope.WARPGROUP}
-    placed = [let for let in lets if let.offset_bytes is not None]
-    for let in sorted((let for let in lets if let.offset_bytes is None), key=lambda let: -alignment_bytes(let)):
+    lasting = {let for let in lets if let.ring or team_around(let).scope is Scope.WARPGROUP}
+    placed = [let for let in lets if let.offset is not None]
+    for let in sorted((let for let in lets if let.offset is None), key=lambda let: -alignment_bytes(let)):
         taken = [other for other in placed if {let, other} & lasting or lives[let].overlaps(lives[other])]
         offset_bytes = 0
         for other in sorted(taken, key=lambda other: other.offset_bytes):

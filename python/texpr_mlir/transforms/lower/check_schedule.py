@@ -10,7 +10,7 @@ from texpr_mlir.dialect import ops
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.ops import LetOp, Level, ParOp, Scope
 from texpr_mlir.dialect.places import error_at
-from texpr_mlir.dialect.scopes import host_blocks, outermost_pars, pars_around, target_of, team_of
+from texpr_mlir.dialect.scopes import host_blocks, outermost_pars, pars_around, target_of, team_around, team_of
 from texpr_mlir.dialect.structured import GenericOp
 from texpr_mlir.dialect.traverse import nested, statements
 from texpr_mlir.dialect.types import dtype_of
@@ -35,14 +35,14 @@ def check_schedule(function: func.FuncOp) -> None:
     for let in nested(function, LetOp):
         _check_level(let)
     for launch in outermost_pars(function):
-        if launch.threads is None:
+        if not launch.threads:
             raise error_at(launch, "this loop does not say how many `threads` a block has", help=_SCHEDULE_IT)
         _check_unrolling(launch)
         for par in nested(launch, ParOp):
             if par.scope is Scope.WARPGROUP:
                 _check_roles(par, launch)
         for op in nested(launch, ops.RegistersOp):
-            if team_of(op).scope is not Scope.WARPGROUP or not target_of(op).register_budgets:
+            if team_around(op).scope is not Scope.WARPGROUP or not target_of(op).register_budgets:
                 raise error_at(op, "a budget of registers needs a `warpgroup` loop, on sm_90a")
 
 

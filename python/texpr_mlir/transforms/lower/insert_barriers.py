@@ -64,8 +64,9 @@ def _use(access: Access) -> _Use | None:
     let, via = let_of(access.buffer), via_of(access.op)
     if level_of(access.buffer) is Level.REG or via == TMA.name or (let is not None and let.ring):
         return None
-    shared = let is not None and let.level is Level.SHARED
-    place = range(let.offset_bytes, let.offset_bytes + total_bytes(let)) if shared else access.root
+    place = access.root
+    if let is not None and let.level is Level.SHARED:
+        place = range(let.offset_bytes, let.offset_bytes + total_bytes(let))
     return _Use(
         place, access.writes, isinstance(access.op, BindOp) and team_of(access.op) is not None, via == WGMMA.name
     )

@@ -15,7 +15,7 @@ from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.ops import ParOp, Scope
 from texpr_mlir.dialect.places import place_of
 from texpr_mlir.dialect.scopes import outermost_pars, target_of
-from texpr_mlir.dialect.traverse import erase_unused, nested, parent_of
+from texpr_mlir.dialect.traverse import erase_unused, nested
 from texpr_mlir.targets.architectures import MAX_BLOCKS, Architecture
 from texpr_mlir.targets.emit import emit_kernel, shared_bytes_of
 from texpr_mlir.targets.nvvm.functions import LIBDEVICE_PREFIX
@@ -32,7 +32,7 @@ def kernel_name(function: func.FuncOp, number: int) -> str:
 
 
 def lower_to_nvvm(function: func.FuncOp) -> None:
-    parent_of(function).attributes["gpu.container_module"] = ir.UnitAttr.get()
+    function.operation.parent.attributes["gpu.container_module"] = ir.UnitAttr.get()
     with before(function):
         module = gpu.GPUModuleOp(f"{function.sym_name.value}.kernels")
     module.move_after(function)

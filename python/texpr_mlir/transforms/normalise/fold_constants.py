@@ -42,6 +42,7 @@ def _literal(index: Index) -> Index:
 
 def _fold_elemwise(op: ops.ElemwiseOp) -> None:
     kind, type_ = op.kind, op.result.type
+    known: int | None
     if kind in indices.TESTS and is_index(op.operands[0]):
         gap = (poly_of(op.operands[0]) - poly_of(op.operands[1])).constant
         known = None if gap is None else indices.TESTS[kind](gap, 0)

@@ -14,6 +14,7 @@ from mlir import ir
 from mlir.dialects import func, scf
 
 from texpr_mlir.analysis.host import is_host_op
+from texpr_mlir.analysis.invariance import slice_of
 from texpr_mlir.dialect import build, ops
 from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.describe import buffer_name
@@ -22,7 +23,7 @@ from texpr_mlir.dialect.scopes import has_parallel_work
 from texpr_mlir.dialect.signature import Role, as_argument
 from texpr_mlir.dialect.structured import GenericOp
 from texpr_mlir.dialect.traverse import blocks_of, clone_all, erase_unused, is_pure, move, nested
-from texpr_mlir.transforms.rewriting import before, slice_of
+from texpr_mlir.transforms.rewriting import before
 
 _STAY = (ops.ShapeOp, ops.RequireOp, scf.YieldOp, func.ReturnOp)
 

@@ -7,11 +7,12 @@ texpr.par (%i) in (%N) {
 
 from mlir.dialects import func
 
+from texpr_mlir.analysis.invariance import is_invariant
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.ops import ParOp
 from texpr_mlir.dialect.scopes import has_parallel_work
 from texpr_mlir.dialect.traverse import move, nested, statements
-from texpr_mlir.transforms.rewriting import before, hoisted, index_names, is_invariant, take_body
+from texpr_mlir.transforms.rewriting import before, hoisted, index_names, take_body
 
 
 def merge_loops(function: func.FuncOp) -> None:

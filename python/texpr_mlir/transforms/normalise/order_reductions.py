@@ -6,37 +6,50 @@ loops, unless that would leave no parallel work and the order cannot matter.
     texpr.par (%i, %k) in (%N, %K) {          texpr.par (%i) in (%N) {
       texpr.bind %y[%i] add %v          =>      texpr.seq %k in 0 to %K { texpr.bind %y[%i] add %v }
     }                                         }
+
+Where the loop also has other work, it stays parallel: each iteration keeps its term, and a loop after it sums them.
 """
 
 from mlir import ir
 from mlir.dialects import func
 
-from texpr_mlir.analysis.accesses import Access, accesses_in
+from texpr_mlir.analysis.accesses import accesses_in
 from texpr_mlir.analysis.constraints import Constraints
 from texpr_mlir.analysis.dependences import Collision, collisions
 from texpr_mlir.analysis.expressions import leaves
+from texpr_mlir.analysis.facts import Facts
+from texpr_mlir.analysis.reductions import can_wait
 from texpr_mlir.dialect import build
-from texpr_mlir.dialect.ops import Kind, ParOp
+from texpr_mlir.dialect.ops import BindOp, Edge, Kind, ParOp, Subscript
+from texpr_mlir.dialect.scopes import has_parallel_work, pars_around
 from texpr_mlir.dialect.traverse import is_defined_in, nested
 from texpr_mlir.dialect.types import dtype_of
-from texpr_mlir.transforms.rewriting import at_end_of, before, index_names, seq_nest, take_body
+from texpr_mlir.transforms.rewriting import at_end_of, before, hoisted, index_names, not_negative, seq_nest, take_body
 
 
 def order_reductions(function: func.FuncOp) -> None:
     for loop in reversed(nested(function, ParOp)):
-        if loop.scope is not None:
-            continue
-        reductions = [collision for collision in collisions(loop) if collision.is_reduction]
-        regular = [collision for collision in reductions if not _is_scatter(loop, collision)]
-        serial = {index for collision in regular for index in collision.indices}
-        if len(serial) == len(loop.indices) and all(_commutes(c.first) and _commutes(c.second) for c in regular):
-            serial, regular = set(), []
-        atomic = {(c.first.root, c.first.combiner) for c in reductions if not any(c is other for other in regular)}
-        for access in accesses_in(loop) if atomic else ():
-            if (access.root, access.combiner) in atomic:
-                access.op.atomic = True
-        if serial:
-            _serialise(loop, serial)
+        if loop.scope is None:
+            _order(loop, [collision for collision in collisions(loop) if collision.is_reduction])
+
+
+def _order(loop: ParOp, reductions: list[Collision]) -> None:
+    scattered = {collision.first.root for collision in reductions if _is_scatter(loop, collision)}
+    regular = [collision for collision in reductions if collision.first.root not in scattered]
+    serial = {index for collision in regular for index in collision.indices}
+    updates = list(dict.fromkeys(access.op for c in regular for access in (c.first, c.second)))
+    free = [index for index in loop.indices if index not in serial]
+    waits = all(can_wait(update, loop, free) for update in updates)
+    if not free and not waits and all(map(_commutes, updates)):
+        serial = set()
+    for collision in reductions:
+        if collision.first.root in scattered or not serial:
+            collision.first.op.atomic = collision.second.op.atomic = True
+    if serial and waits and _does_more_than(loop, updates):
+        for update in updates:
+            _defer(update, loop, serial)
+    elif serial:
+        _serialise(loop, serial)
 
 
 def _is_scatter(loop: ParOp, collision: Collision) -> bool:
@@ -50,22 +63,53 @@ def _is_scatter(loop: ParOp, collision: Collision) -> bool:
     return not constraints.exact_inside or (by_inner_loop and not collision.constraints.exact_inside)
 
 
-def _commutes(access: Access) -> bool:
+def _commutes(update: BindOp) -> bool:
     """Whether updates like this one give the same bits in any order."""
-    element, value = dtype_of(access.buffer.type), dtype_of(access.op.value.type)
+    element, value = dtype_of(update.base.type), dtype_of(update.value.type)
     if element.is_float or value.is_float:
-        return element.is_float and value.is_float and access.combiner in (Kind.MIN, Kind.MAX)
-    return element == value or (element.bits > 1 and access.combiner not in (Kind.MIN, Kind.MAX))
+        return element.is_float and value.is_float and update.combiner in (Kind.MIN, Kind.MAX)
+    return element == value or (element.bits > 1 and update.combiner not in (Kind.MIN, Kind.MAX))
+
+
+def _does_more_than(loop: ParOp, updates: list[BindOp]) -> bool:
+    """Whether a kernel's loop has work beside these updates that would suffer from running in order."""
+    others = [a for a in accesses_in(loop) if a.writes and a.op not in updates and not is_defined_in(a.root, loop)]
+    return not pars_around(loop) and (bool(others) or has_parallel_work(loop))
+
+
+def _defer(update: BindOp, loop: ParOp, serial: set[ir.Value]) -> None:
+    """Let each iteration update an element of its own, and combine those after the loop."""
+    type_, combiner, facts = update.value.type, update.combiner, Facts(loop)
+    with before(loop), update.location:
+        terms = build.let([not_negative(extent, facts) for extent in loop.extents], type_, "terms")
+    with before(loop.body.operations[0]), update.location:
+        build.bind(terms, loop.indices, build.constant(build.identity(combiner, dtype_of(type_)), type_))
+    with ir.InsertionPoint.after(loop), update.location:
+        block, point = _ordered_nest(loop, serial)
+        with ir.InsertionPoint(block):
+            given = dict(zip(loop.indices, point, strict=True))
+            # A condition in the loop may have been what kept these in bounds.
+            element = [Subscript(hoisted(s.start, loop, given), edge=Edge.PAD) for s in update.subscripts]
+            build.bind(update.base, element, build.read(terms, point), combiner)
+    with before(update):
+        build.bind(terms, loop.indices, update.value, combiner).atomic = update.atomic
+    update.erase()
 
 
 def _serialise(loop: ParOp, serial: set[ir.Value]) -> None:
+    with before(loop):
+        block, point = _ordered_nest(loop, serial)
+    take_body(loop, block, point)
+
+
+def _ordered_nest(loop: ParOp, serial: set[ir.Value]) -> tuple[ir.Block, list[ir.Value]]:
+    """Loops over the same points with the serial indices innermost: their body, and their indices in the old order."""
     dimensions = list(zip(loop.indices, loop.extents, index_names(loop), strict=True))
     outer = [dimension for dimension in dimensions if dimension[0] not in serial]
     inner = [dimension for dimension in dimensions if dimension[0] in serial]
-    with before(loop):
-        par = build.par([extent for _, extent, _ in outer], [name for *_, name in outer]) if outer else None
-        with at_end_of(None if par is None else par.body):
-            block, made = seq_nest([extent for _, extent, _ in inner], [name for *_, name in inner])
+    par = build.par([extent for _, extent, _ in outer], [name for *_, name in outer]) if outer else None
+    with at_end_of(None if par is None else par.body):
+        block, made = seq_nest([extent for _, extent, _ in inner], [name for *_, name in inner])
     made = made if par is None else [*par.indices, *made]
     new = dict(zip((index for index, *_ in (*outer, *inner)), made, strict=True))
-    take_body(loop, block, [new[index] for index in loop.indices])
+    return block, [new[index] for index in loop.indices]

@@ -8,11 +8,12 @@ texpr.seq %i in 1 to %N {              texpr.par (%n) in (%N - 1) {
 from mlir.dialects import func
 
 from texpr_mlir.analysis.dependences import collisions
+from texpr_mlir.analysis.invariance import is_invariant
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.ops import ParOp, SeqOp, labels_of
 from texpr_mlir.dialect.scopes import has_parallel_work, is_block_level, pars_around
 from texpr_mlir.dialect.traverse import nested, parent_of, statements
-from texpr_mlir.transforms.rewriting import before, is_invariant, take_body
+from texpr_mlir.transforms.rewriting import before, take_body
 
 
 def parallelise(function: func.FuncOp) -> None:

@@ -22,7 +22,7 @@ from texpr_mlir.analysis.accesses import accesses_in, by_root
 from texpr_mlir.dialect import build, indices, ops
 from texpr_mlir.dialect.buffers import let_of, level_of, root_of, windows_over
 from texpr_mlir.dialect.describe import buffer_name
-from texpr_mlir.dialect.ops import Kind, LetOp, Level, ParOp, ProduceOp, Scope, Subscript, defining_op
+from texpr_mlir.dialect.ops import Kind, LetOp, Level, ParOp, ProduceOp, Scope, Subscript, source_of
 from texpr_mlir.dialect.scopes import grids, target_of
 from texpr_mlir.dialect.structured import GenericOp, Structured, build_part, structured_in
 from texpr_mlir.dialect.traverse import ancestors, clone_all, erase_unused, is_pure, is_within, move, nested, statements
@@ -133,7 +133,7 @@ def _take_own_rows(dimensions: dict[GenericOp, int], tiles: list[LetOp], role: i
     def share_of(buffer: ir.Value) -> ir.Value:
         if buffer in shares:
             return shares[buffer]
-        view = defining_op(buffer)
+        view = source_of(buffer, ops.ViewOp)
         first, *rest = view.subscripts
         return build.window(share_of(view.base), [with_fields(first, extent=rows), *rest], view.pad)
 

@@ -3,7 +3,7 @@
     texpr.kernel {                        texpr.par (%i) in (%N) {
       %t = texpr.let (%N)                   %t = texpr.let
       t(i) = 0                              t = 0
-      t(i) += a(i, k)               =>      texpr.seq %k in 0 to %K { t = t + a[%i, %k] }
+      t(i) += a(i, k)               =>      texpr.seq %k in 0 to %K { t += a[%i, %k] }
       y(i) = sqrt(t(i))                     y[%i] = sqrt(t)
     }                                     }
 
@@ -54,5 +54,8 @@ def _expand(statement: Structured) -> None:
             ]
             elements = [build.read(*place) for place in places[:-1]]
             old = build.read(*places[-1]) if statement.reads_output else None
-            build.bind(*places[-1], statement.evaluate([*elements, old], point.__getitem__))
+            value, combiner = statement.evaluate([*elements, old], point.__getitem__), None
+            if statement.combination is not None:  # Later passes know a reduction by its combining `bind`.
+                combiner, value = statement.combination[0], next(x for x in value.owner.operands if x != old)
+            build.bind(*places[-1], value, combiner)
     statement.op.erase()

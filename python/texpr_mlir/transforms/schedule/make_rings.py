@@ -12,10 +12,10 @@ from mlir.dialects import func
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.describe import buffer_name
-from texpr_mlir.dialect.ops import ConsumeOp, LetOp, Level, ParOp, ProduceOp, SeqOp, defining_op
+from texpr_mlir.dialect.ops import ConsumeOp, LetOp, Level, ParOp, ProduceOp, SeqOp, source_of
 from texpr_mlir.dialect.scopes import grids, target_of
 from texpr_mlir.dialect.structured import Structured
-from texpr_mlir.dialect.traverse import move, nested, parent_of, users_of
+from texpr_mlir.dialect.traverse import move, nested, users_of
 from texpr_mlir.targets.nvvm.shared_memory import SWIZZLE_ALIGNMENT_BYTES, round_up, total_bytes
 from texpr_mlir.targets.rules import tma
 from texpr_mlir.transforms import journal
@@ -31,9 +31,13 @@ def make_rings(function: func.FuncOp) -> None:
         loops: dict[SeqOp, list[Structured]] = {}
         for copy in loads_of(grid):
             if not as_feed(copy, grid) and not tma.decline_facts(root_of(copy.inputs[0]), copy.op):
-                loops.setdefault(parent_of(copy.op), []).append(copy)
+                loops.setdefault(copy.op.operation.parent.opview, []).append(copy)
         loops = {loop: copies for loop, copies in loops.items() if _come_first(copies)}
-        slots = _slots(grid, [defining_op(copy.output) for copies in loops.values() for copy in copies]) if loops else 0
+        slots = (
+            _slots(grid, [source_of(copy.output, LetOp) for copies in loops.values() for copy in copies])
+            if loops
+            else 0
+        )
         for loop, copies in loops.items():
             _make_ring(grid, loop, copies, slots)
 
@@ -54,7 +58,7 @@ def _slots(grid: ParOp, tiles: list[LetOp]) -> int:
 
 def _make_ring(grid: ParOp, loop: SeqOp, copies: list[Structured], slots: int) -> None:
     rings, last = [copy.output for copy in copies], copies[-1].op
-    for let in map(defining_op, reversed(rings)):
+    for let in [source_of(ring, LetOp) for ring in reversed(rings)]:
         let.ring = slots
         let.move_before(grid.body.operations[0])
     rest = [op for op in loop.body if last.is_before_in_block(op)]

@@ -13,15 +13,13 @@ from mlir.dialects import func
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.describe import buffer_name
-from texpr_mlir.dialect.native import clone
 from texpr_mlir.dialect.ops import Kind, ParOp
 from texpr_mlir.dialect.scopes import grids, target_of
-from texpr_mlir.dialect.traverse import move
 from texpr_mlir.targets.architectures import CopyEngine
 from texpr_mlir.targets.rules import tma
 from texpr_mlir.transforms import journal
 from texpr_mlir.transforms.products import as_feed, loads_of, stores_of
-from texpr_mlir.transforms.rewriting import before
+from texpr_mlir.transforms.rewriting import before, variant_of
 
 
 def make_variants(function: func.FuncOp) -> None:
@@ -39,10 +37,7 @@ def make_variants(function: func.FuncOp) -> None:
             continue
         with before(grid):
             conditions = [*tma.build_conditions(list(roots), engine), *_few_tiles(grid, engine)]
-            variants = build.branch(indices.all_of(conditions), has_else=True)
-            with build.inside(variants.then_block):
-                clone(grid, {})
-        move([grid], variants.else_block)
+            variant_of(grid, conditions)
 
 
 def _few_tiles(grid: ParOp, engine: CopyEngine) -> list[ir.Value]:

@@ -13,12 +13,13 @@ from mlir import ir
 from mlir.dialects import func
 
 from texpr_mlir.analysis.facts import Facts
+from texpr_mlir.analysis.invariance import slice_of
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.ops import LetOp, MultiprocessorsOp, ParOp, ProduceOp, Scope
 from texpr_mlir.dialect.scopes import grids
 from texpr_mlir.dialect.traverse import move, nested
 from texpr_mlir.dialect.types import Index, index_type
-from texpr_mlir.transforms.rewriting import before, not_negative, slice_of, take_body
+from texpr_mlir.transforms.rewriting import before, not_negative, take_body
 
 _BAND_ROWS = 16
 

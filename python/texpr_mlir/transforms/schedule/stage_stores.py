@@ -15,7 +15,7 @@ from mlir.dialects import func
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.describe import buffer_name
-from texpr_mlir.dialect.ops import ConsumeOp, Level, ParOp, ProduceOp, Subscript, defining_op
+from texpr_mlir.dialect.ops import ConsumeOp, LetOp, Level, ParOp, ProduceOp, Subscript, source_of
 from texpr_mlir.dialect.scopes import grids
 from texpr_mlir.dialect.structured import Structured, build_copy, build_part, structured_in
 from texpr_mlir.dialect.types import dtype_of
@@ -49,7 +49,7 @@ def _stage(store: Structured, grid: ParOp) -> None:
         stage = build.let(
             [rows, width], store.output.type.element_type, f"{buffer_name(store.output)}_stage", Level.SHARED
         )
-        defining_op(stage).ring = _SLOTS
+        source_of(stage, LetOp).ring = _SLOTS
     with before(store.op):
         loop = build.seq(0, columns // width, name="panel", unroll=True)
         with ir.InsertionPoint(loop.body):

@@ -15,6 +15,7 @@ from mlir.dialects import func
 
 from texpr_mlir.analysis.products import Product, as_product
 from texpr_mlir.dialect import build, indices
+from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.ops import Edge, KernelOp, Kind, LetOp, Subscript, defining_op
 from texpr_mlir.dialect.structured import Structured, build_copy, build_fill, build_structured, structured_in
 from texpr_mlir.dialect.traverse import move, nested, parent_of
@@ -95,7 +96,7 @@ def _accumulate_privately(product: Structured, previous: Structured | None) -> N
         return
     target, same = product.output, tuple(range(2))
     # Statements of one kernel that write one tensor write the same elements of it.
-    starts = previous is not None and previous.is_fill and defining_op(previous.output).base == home.base
+    starts = previous is not None and previous.is_fill and root_of(previous.output) == root_of(target)
     with before(product.op):
         total = build.let(target.type.shape, target.type.element_type, "sum")
         if previous is not None and starts:

@@ -19,6 +19,7 @@ from mlir.dialects import func, linalg
 from texpr_mlir.analysis.constraints import Constraints
 from texpr_mlir.analysis.expressions import poly_of, same
 from texpr_mlir.analysis.facts import Facts
+from texpr_mlir.analysis.invariance import is_invariant, slice_of
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import extents_of, root_of
@@ -29,7 +30,7 @@ from texpr_mlir.dialect.structured import Map, build_structured
 from texpr_mlir.dialect.traverse import clone_all, erase_unused, is_defined_in, is_pure, nested
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.transforms import journal
-from texpr_mlir.transforms.rewriting import before, hoisted, is_invariant, not_negative, slice_of
+from texpr_mlir.transforms.rewriting import before, hoisted, not_negative
 
 
 class _Declined(Exception):
@@ -44,6 +45,10 @@ class _Write:
     computation: list[ir.OpView]  # Of the value, without its reads.
     inputs: list[ViewOp] = field(default_factory=list)
     own: list[ViewOp] = field(default_factory=list)  # Reads of the very element that it writes.
+
+    @property
+    def accesses(self) -> list[ViewOp | BindOp]:
+        return [*self.inputs, self.bind]
 
 
 def raise_loops(function: func.FuncOp) -> None:
@@ -64,7 +69,7 @@ def raise_loops(function: func.FuncOp) -> None:
 class _Nest:
     def __init__(self, par: ParOp):
         self.par = par
-        self.scalars: dict[ir.Value, ir.Value | None] = {}
+        self.scalars: dict[ir.Value, ir.Value] = {}  # Each to itself, and then to its expansion.
         self.writes: list[_Write] = []
         self.maps: dict[ir.OpView, Map] = {}
         self._stale: set[ir.OpView] = set()  # Reads of memory that has been written since.
@@ -79,7 +84,7 @@ class _Nest:
                 and set(op.result.type.shape) <= {1}
                 and op.level in (None, Level.REG)
             ):
-                self.scalars[op.result] = None
+                self.scalars[op.result] = op.result
             elif isinstance(op, SeqOp):
                 self._survey_seq(op, seqs)
             elif isinstance(op, BindOp) and not op.atomic and not op.is_fill:
@@ -111,7 +116,7 @@ class _Nest:
             if read in self._stale or (aliases and not _is_same_element(read, bind)):
                 raise _Declined(f"it reads `{buffer_name(read.base)}` and also changes it")
             (write.own if aliases else write.inputs).append(read)
-        for op in (*write.inputs, bind):
+        for op in write.accesses:
             self.maps[op] = self._map_of(op, write.indices)
         rank = len(self.par.indices)
         covered = {dimension for read in write.inputs for dimension in self.maps[read]}
@@ -162,11 +167,10 @@ class _Nest:
         bounds = [[hoisted(bound, self.par) for bound in loop.bounds] for loop in write.seqs]
         firsts = [*[0] * len(par_extents), *(lower for lower, _, _ in bounds)]
         extents = [*par_extents, *(self._length(indices.sub(upper, lower)) for lower, upper, _ in bounds)]
-        accesses = [*write.inputs, write.bind]
-        operands = [self._operand(op, write.indices, firsts, extents) for op in accesses]
+        operands = [self._operand(op, write.indices, firsts, extents) for op in write.accesses]
 
         def body(elements: list[ir.Value]) -> ir.Value:
-            old, bind = elements[-1], write.bind
+            old, bind = elements[len(write.inputs)], write.bind
             mapping = {read.result: element for read, element in zip(write.inputs, elements, strict=False)}
             mapping.update((read.result, old) for read in write.own)
             used = {bind.value, *(operand for op in write.computation for operand in op.operands)}
@@ -174,12 +178,12 @@ class _Nest:
                 if index in used:
                     mapping[index] = build.index(indices.add(linalg.IndexOp(dimension).result, first))
             clone_all(write.computation, mapping)
-            value = mapping.get(bind.value, bind.value)
+            value = mapping.get(bind.value) or bind.value
             if bind.combiner is None:
                 return value
             return build.cast(build.elemwise(bind.combiner, build.cast(old, value.type), value), old.type)
 
-        build_structured(operands, [self.maps[op] for op in accesses], body)
+        build_structured(operands, [self.maps[op] for op in write.accesses], body)
 
     def _operand(
         self, op: ViewOp | BindOp, loops: list[ir.Value], firsts: list[Index], extents: list[Index]

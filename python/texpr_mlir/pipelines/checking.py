@@ -1,0 +1,20 @@
+"""The passes that judge a program. What comes out is what the reference runs."""
+
+from texpr_mlir.pipelines.driver import Pass
+from texpr_mlir.transforms.check.check_bounds import check_bounds
+from texpr_mlir.transforms.check.check_races import check_races
+from texpr_mlir.transforms.check.choose_tiles import choose_tiles
+from texpr_mlir.transforms.check.hoist_requirements import hoist_requirements
+from texpr_mlir.transforms.check.validate import validate
+from texpr_mlir.transforms.check.warn_about_padding import warn_about_padding
+from texpr_mlir.transforms.normalise.fold_constants import fold_constants
+
+CHECK: tuple[Pass, ...] = (
+    validate,
+    choose_tiles,
+    hoist_requirements,  # Before the proofs, which rely on them.
+    check_bounds,
+    check_races,  # After check_bounds: iterations cannot meet in a write that is dropped.
+    warn_about_padding,
+    fold_constants,  # After check_bounds, which must still see a `tiles` of two constants.
+)
