@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
+from texpr_mlir.dialect.places import place_at
 from texpr_mlir.dialect.signature import Argument, Role
 from texpr_mlir.dialect.types import dtype_of, is_buffer, is_index
 from texpr_mlir.errors import Place
@@ -33,7 +34,10 @@ def given_values(signature: Sequence[tuple[Argument, ir.Value]], given: Mapping[
             values[position] = tensor.extents[origin.dimension] - origin.offset
             if values[position] < 0:
                 shape = f"`{tensor.name}` has shape {list(tensor.extents)}"
-                raise fault(None, f"{shape}, which makes the size `{argument.name}` negative")
+                raise fault(
+                    place_at(signature[origin.argument][1].location),
+                    f"{shape}, which makes the size `{argument.name}` negative",
+                )
     return values
 
 
@@ -63,6 +67,7 @@ class Shape:
 
     argument: int
     name: str
+    place: Place | None
     dtype: np.dtype
     extents: Sequence[int]
     spellings: Sequence[str]
@@ -79,7 +84,9 @@ class Shape:
                 spelling = self.spellings[dimension]
                 wanted = str(extent) if spelling == str(extent) else f"{spelling} = {extent}"
                 notes = [f"`{spelling}` comes from `{self.origins[spelling]}`"] if spelling in self.origins else []
-                raise fault(None, f"dimension {dimension} of `{self.name}` is {actual}, but must be {wanted}", *notes)
+                raise fault(
+                    self.place, f"dimension {dimension} of `{self.name}` is {actual}, but must be {wanted}", *notes
+                )
 
 
 @dataclass

@@ -13,7 +13,7 @@ from texpr_mlir.dialect import ops
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.describe import buffer_name, describe
 from texpr_mlir.dialect.ops import Edge
-from texpr_mlir.dialect.places import place_of
+from texpr_mlir.dialect.places import place_at, place_of
 from texpr_mlir.dialect.signature import Role, arguments_of
 from texpr_mlir.dialect.types import DYNAMIC, Index, dtype_of, is_buffer, is_index
 from texpr_mlir.reference import generic, races, scalars
@@ -137,7 +137,17 @@ class Planner:
         extents, signature = extents_of(value), self._signature
         origins = {a.name: signature[a.origin.argument][0].name for a, _ in signature if a.origin}
         slots, spellings = [self.slot(extent) for extent in extents], [describe(extent) for extent in extents]
-        self.steps.append(Shape(self.slot(value), buffer_name(value), _type_of(value), slots, spellings, origins))
+        self.steps.append(
+            Shape(
+                self.slot(value),
+                buffer_name(value),
+                place_at(value.location),
+                _type_of(value),
+                slots,
+                spellings,
+                origins,
+            )
+        )
 
     def _note(self, base: int, starts: Sequence[int], manner: int, *, converts: bool = False) -> None:
         on_data = self._data_guards > 0 or self._any_data([base, *starts])

@@ -10,6 +10,7 @@ import numpy as np
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.reference.scalars import COMBINERS, identity
 
+_STEP = 2**18  # The terms that are written out at once, where BLAS does not apply.
 _BLAS_WORK = 4096  # For fewer multiplications than this in each matrix product, a call costs more than it saves.
 
 
@@ -78,16 +79,17 @@ def _sum_of_products(factors: list[Any], lanes: Sequence[int], axes: tuple[int, 
 
 
 def _sum_by_steps(factors: Sequence[Any], lanes: Sequence[int], axes: tuple[int, ...]) -> Any:
-    """One position of the last loop at a time, which is the loop whose length no budget has limited."""
-    first, *others = axes
-    total = None
-    for position in range(lanes[first]):
-        cut = (slice(None),) * first + (slice(position, position + 1),)
+    """A few positions of the innermost loop at a time, as that is the one whose length no budget has limited."""
+    first, total = axes[0], None
+    length = max(1, _STEP // (prod(lanes) // lanes[first]))
+    for start in range(0, lanes[first], length):
+        cut = (slice(None),) * first + (slice(start, start + length),)
         term, *rest = (factor[cut] if factor.shape[first] > 1 else factor for factor in factors)
         for factor in rest:
             term = term * factor
-        if others:
-            term = reduce(Kind.ADD, term, None, lanes, tuple(others))
+        part = [*lanes[:first], min(length, lanes[first] - start), *lanes[first + 1 :]]
+        if any(part[axis] > 1 for axis in axes):
+            term = reduce(Kind.ADD, term, None, part, axes)
         total = term if total is None else np.add(total, term, out=total)
     return total
 

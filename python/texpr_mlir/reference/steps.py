@@ -11,6 +11,8 @@ from texpr_mlir.errors import Place
 from texpr_mlir.reference import lanes, memory, races
 from texpr_mlir.reference.machine import Machine, Step
 from texpr_mlir.reference.memory import Buffer, Target, Window
+from texpr_mlir.reference.reductions import forced
+from texpr_mlir.reference.scalars import COMBINERS, cast
 
 
 @dataclass
@@ -51,6 +53,19 @@ class Access:
                 watch.record(target, manner, self.place)
         return target
 
+    def lone_address(self, m: Machine) -> int | None:
+        """The address, if there is one lane and its access is plain. Serial loops spend their time here."""
+        buffer = m.slots[self.base]
+        if m.axes or m.mask is not None or m.watches or type(buffer) is not Buffer:
+            return None
+        address = 0
+        for slot, extent, stride in zip(self.starts, buffer.extents, buffer.strides, strict=True):
+            index = m.slots[slot]
+            if type(index) is not int or not 0 <= index < extent:
+                return None
+            address += index * stride
+        return address
+
 
 @dataclass
 class Read(Access):
@@ -58,6 +73,9 @@ class Read(Access):
     pad: int | None = None
 
     def run(self, m: Machine) -> None:
+        if (address := self.lone_address(m)) is not None:
+            m.slots[self.result] = m.slots[self.base].flat[address]
+            return
         pad = None if self.pad is None else lanes.dense(m.slots[self.pad])
         m.slots[self.result] = memory.read(self.locate(m, races.READ, pad))
 
@@ -86,7 +104,14 @@ class Write(Access):
         return races.manner_of_write(self.combiner, atomic=self.atomic)
 
     def run(self, m: Machine) -> None:
-        memory.write(self.locate(m, self.manner), lanes.dense(m.slots[self.value]), self.combiner, m.axes[::-1])
+        value = lanes.dense(m.slots[self.value])
+        if (address := self.lone_address(m)) is None:
+            memory.write(self.locate(m, self.manner), value, self.combiner, m.axes[::-1])
+            return
+        flat, value = m.slots[self.base].flat, forced(value)
+        if self.combiner is not None:
+            value = cast(COMBINERS[self.combiner](cast(flat[address], value.dtype), value), flat.dtype)
+        flat[address : address + 1] = value
 
 
 @dataclass

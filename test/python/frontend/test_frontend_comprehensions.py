@@ -170,3 +170,9 @@ def test_tensor_comprehensions_types_and_built_ins():
     results = interpret(source, {"in": np.array([np.nan, 2.0]), "alpha": 2, "b": np.array([1, 2], np.uint8)})
     assert_array_equal(results["y"], np.array([2.0, 6.0]), strict=True)
     assert results["z"].dtype == np.uint8
+
+
+def test_tensor_comprehensions_stride_gives_a_shape():
+    source = "def f(int(N) x, int(R) w, int stride, int bias) -> (y) { y(i) +=! x(stride * i + r) * w(r) + bias }"
+    got = interpret(source, {"x": X, "w": W, "stride": 2, "bias": -1})["y"]
+    assert_array_equal(got, np.correlate(X, W)[::2] - 3)

@@ -10,7 +10,7 @@ fn both(p: [K]): (u: [K], v: [K]) { u = p; v = p }
 fn clear(mut p: f32[K]) { p = 0 }
 fn inner(p: [K + 5]): [] { s() +=! p(k) }
 fn add(p: [...], q: [...]): [...] { return p + q }
-fn scale(s: f32): f32 { return s }
+fn scale(s: f32): [2] { return s }
 """
 
 
@@ -68,7 +68,7 @@ NAMES = {
     "y[$k] = 1": "unknown name `k`",
     "$total += 1": "unknown name `total` // declare it first: `let total = 0`",
     "par N |i| { $tmp[i] = 1 }": "unknown name `tmp` // declare it first: `let tmp [...]`",
-    "if n { let t = 1 }; y = $t": "unknown name `t`",
+    "if n { let t = 1 }; y = $t": "unknown name `t` // a name lasts from its declaration to the end of that block",
     "y = $f32": "`f32` is a type, not a value",
     "y = $dot": "`dot` is a function, not a value",
     "let t: $flot32": "`flot32` is not a type // did you mean `float32`?",
@@ -182,7 +182,8 @@ ITEMS = {
     "pub fn f(mut $s: f32) { }": "the scalar `s` is passed by value, so it cannot be `mut`",
     "pub fn f(x: [$...]) { }": "`...` has no meaning here",
     "pub fn f(): ($[1], [1]) { return 1, 1 }": "the results of an entry point need names",
-    "pub fn f(out: [1]): $[1] { y = 1 }": "the result is called `out`, and so is a parameter or size",
+    "pub fn f(out: [1]): $[1] { y = 1 }": "a result with no name is called `out`, and so is a parameter",
+    "pub fn f(x: [N]): ($N: [1]) { }": "`N` is already the name of a size",
     "pub fn $f(): [1] { }": "`f` never gives its result",
     "pub fn f(): [1] { if true { let t = 0; $t = 1 } }": "`t` would be the result, but is local to its block",
     "pub fn f(x: [N]): [N] { $s() +=! x(i) }": "`s` is the result, of shape [N], but is written with rank 0",

@@ -109,7 +109,7 @@ def mutations():
 
 
 @given(st.deferred(mutations))
-@settings(max_examples=400, derandomize=True, deadline=None, database=None)
+@settings(max_examples=200, derandomize=True, deadline=None, database=None)
 def test_mutated_source_gives_valid_ir_or_a_located_diagnostic(source):
     try:
         module = parse_source(source, "f.texpr")

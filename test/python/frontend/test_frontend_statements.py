@@ -23,6 +23,7 @@ fn bump(mut t: [K], by: [K]) { seq K |k| { t[k] += by[K - 1 - k] } }
 fn count(mut n: i32) { n += 1 }
 fn steps(t: [K + 1]): [K] { return t[1:] - t[:K] }
 fn same(t: [K]): [K] { return t }
+fn positive(t: [...]): [...] { p(...) = max(t(...), 0) }
 fn ramp(n: size): [n] { r(i) = i; return r }
 """
 
@@ -81,6 +82,7 @@ def first(*values):
         ("y[1:] = steps(x)", np.r_[0, np.diff(X)]),
         ("let t = x; let u = same(t); t[0] = 0; y = u", X),
         ("let twice = twice(x[0]); y[0] = twice", first(6)),
+        ("y = sign(x - 1) + positive(x) + positive(x[1])", np.sign(X - 1) + X.clip(0)),
         ("y = ramp(N)", np.arange(7)),
     ],
 )

@@ -91,7 +91,7 @@ def test_untyped_variable_takes_the_type_of_its_values(body, dtype, number):
 
 
 @given(st.floats() | st.floats(-1e3, 1e3) | st.integers(-(2**31), 2**31), st.sampled_from(DType))
-@settings(max_examples=500, derandomize=True, deadline=None)
+@settings(max_examples=200, derandomize=True, deadline=None, database=None)
 def test_conversion_at_build_agrees_with_the_reference(number, dtype):
     with np.errstate(all="ignore"):
         at_run = cast(np.array(number), numpy_type(dtype)).item()

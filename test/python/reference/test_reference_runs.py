@@ -10,7 +10,7 @@ from texpr_mlir import reference
 from texpr_mlir.dialect.signature import entry_points
 from texpr_mlir.errors import LaunchError
 from texpr_mlir.frontend import parse_source
-from texpr_mlir.reference import loops, races
+from texpr_mlir.reference import loops, races, reductions
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -24,6 +24,7 @@ def run(source, **arguments):
 def any_budget(request, monkeypatch):
     if request.param == "chunked":
         monkeypatch.setattr(loops, "LANES", 4)
+        monkeypatch.setattr(reductions, "_STEP", 50)
         monkeypatch.setattr(races, "_BATCH", 1)
 
 
@@ -34,16 +35,16 @@ def floats(*shape):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"b": floats(4)}, "dimension 0 of `b` is 4, but must be N = 3\nnote: `N` comes from `a`"),
-        ({"a": floats(3, 5)}, "dimension 1 of `a` is 5, but must be 2"),
-        ({"c": floats(0)}, "`c` has shape [0], which makes the size `R` negative"),
-        ({"b": floats(3, 1)}, "`b` must have rank 1, but has shape [3, 1]"),
-        ({"b": np.zeros(3)}, "`b` must hold `f32`, not `float64`"),
-        ({"k": 256}, "256 does not fit `k`, which is `u8`"),
-        ({"n": -1}, "-1 does not fit `n`, which is a size"),
-        ({"n": 2**62}, "the tensors are too large for this machine's memory"),
-        ({"k": None}, "no value is given for `k`"),
-        ({"z": 1}, "there is no parameter `z`"),
+        ({"b": floats(4)}, "f.texpr:1:21: error: dimension 0 of `b` is 4, but must be N = 3\nnote: `N` comes from `a`"),
+        ({"a": floats(3, 5)}, "f.texpr:1:10: error: dimension 1 of `a` is 5, but must be 2"),
+        ({"c": floats(0)}, "f.texpr:1:29: error: `c` has shape [0], which makes the size `R` negative"),
+        ({"b": floats(3, 1)}, "error: `b` must have rank 1, but has shape [3, 1]"),
+        ({"b": np.zeros(3)}, "error: `b` must hold `f32`, not `float64`"),
+        ({"k": 256}, "error: 256 does not fit `k`, which is `u8`"),
+        ({"n": -1}, "error: -1 does not fit `n`, which is a size"),
+        ({"n": 2**62}, "error: the tensors are too large for this machine's memory"),
+        ({"k": None}, "error: no value is given for `k`"),
+        ({"z": 1}, "error: there is no parameter `z`"),
     ],
 )
 def test_faulty_call(changes, message):
@@ -51,7 +52,7 @@ def test_faulty_call(changes, message):
     source = "pub fn f(a: [N, 2], b: [N], c: [R + 1], k: u8, n: size): [n] { y = 1 }"
     with pytest.raises(LaunchError) as raised:
         run(source, **{name: value for name, value in arguments.items() if value is not None})
-    assert str(raised.value) == f"error: {message}"
+    assert str(raised.value) == message
 
 
 def test_arguments_are_left_alone_whatever_their_order_in_memory():

@@ -41,7 +41,7 @@ def call(f: Frame, node: tree.Call) -> Value:
         if not f.defines(name):
             raise names.unknown(f, name, node, [*f.program.functions, *OWN, *_SPECIAL, *TYPES])
         base = expressions.reference(f, tree.Name(node.place, name))
-        if node.arguments and not isinstance(base, Tensor):
+        if not isinstance(base, Tensor) and not all(isinstance(item, tree.Dots) for item in node.arguments):
             raise f.b.error(f"`{name}` is a scalar, so it takes no indices", help="to multiply, write `*`")
         return subscripts.select(f, base, node.arguments)
     if callee := f.program.functions.get(name):

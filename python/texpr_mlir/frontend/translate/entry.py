@@ -21,7 +21,7 @@ from texpr_mlir.frontend.builder.symbols import Source
 from texpr_mlir.frontend.syntax import tree
 from texpr_mlir.frontend.translate import expressions, names, parameters, results, statements
 from texpr_mlir.frontend.translate.frame import AlreadyReported, Build, Frame, TooManyErrors
-from texpr_mlir.frontend.translate.program import Program
+from texpr_mlir.frontend.translate.program import TYPES, Program
 from texpr_mlir.frontend.wording import error
 
 _BUILDS = 16  # Types only widen, and one build carries a change through all that follows it, so two or three do.
@@ -34,10 +34,37 @@ def translate(program: Program, functions: Sequence[tree.Function], start: Place
     for function in functions:
         if len(faults) < limits.ERRORS:
             attempt = _entry_point(program, function)
+            if attempt.failures and (resized := _with_strides_as_sizes(function)):
+                attempt.b.function.erase()
+                attempt = _entry_point(program, resized)
             faults += attempt.diagnostics.values()
             failed |= attempt.failures > 0
     if failed:
         raise CompileError(_in_order(faults))
+
+
+def _with_strides_as_sizes(function: tree.Function) -> tree.Function | None:
+    """Tensor Comprehensions has no `size`: it passes a stride as an `int`, and shapes then depend on that."""
+    if not function.is_def:
+        return None
+    tensor_names = {p.name for p in (*function.parameters, *function.results) if p.type is None or p.dimensions}
+    tensor_names |= {node.name for node in tree.descendants(function) if isinstance(node, tree.Assignment)}
+    in_indices = {
+        inner.text
+        for node in tree.descendants(function)
+        if isinstance(node, tree.Range | tree.Type) or (isinstance(node, tree.Call) and node.name in tensor_names)
+        for inner in tree.descendants(node)
+        if isinstance(inner, tree.Name)
+    }
+
+    def resized(parameter: tree.Parameter) -> tree.Parameter:
+        element = parameter.type.element if parameter.type and parameter.dimensions is None else None
+        if element is None or parameter.name not in in_indices or TYPES.get(element.text, DType.F32).is_float:
+            return parameter
+        return replace(parameter, type=tree.Type(element.place, tree.Name(element.place, "size"), None))
+
+    header = tuple(map(resized, function.parameters))
+    return None if header == function.parameters else replace(function, parameters=header)
 
 
 def _in_order(faults: Iterable[Diagnostic]) -> list[Diagnostic]:
@@ -169,7 +196,9 @@ def _result_argument(f: Frame, function: tree.Function, result: tree.Parameter) 
     with f.b.at(result.place):
         if not result.name and len(function.results) > 1:
             raise f.b.error("the results of an entry point need names", help="write them as `(y: [N], z: [N])`")
-        if f.local(result.name or "out") is not None:
-            hint = None if result.name else "name the result, as in `: (y: [N])`"
-            raise f.b.error(f"the result is called `{result.name or 'out'}`, and so is a parameter or size", help=hint)
+        if f.local(result.name) is not None:
+            raise f.b.error(f"`{result.name}` is already the name of a size")
+        if not result.name and any(parameter.name == "out" for parameter in function.parameters):
+            hint = "name the result, as in `: (y: [N])`"
+            raise f.b.error("a result with no name is called `out`, and so is a parameter", help=hint)
         return f.b.add_argument(Argument(result.name or "out", Role.OUT), index_type())

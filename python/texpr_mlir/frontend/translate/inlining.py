@@ -1,6 +1,6 @@
 """Inline a call: bind the callee's parameters and sizes to the arguments, and translate its body in place."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from texpr_mlir.analysis.poly import Poly
@@ -22,9 +22,26 @@ def inline(caller: Frame, node: tree.Call, callee: tree.Function) -> list[Value]
         raise b.error(f"a const cannot call `{callee.name}`", "it can use only operators and built-ins")
     calls.check_arity(node, len(callee.parameters))
     parameters.check_names(callee)
-    f = Frame(caller.build, callee, (*caller.calls, node))
     with caller.extent_rules(False):
         values = [_argument(caller, *pair) for pair in zip(callee.parameters, node.arguments, strict=True)]
+    if _is_on_scalars(callee) and any(map(elementwise.extents_of, values)):
+
+        def element(operands: list[Callable[[], Scalar]]) -> Scalar:
+            [result] = _expand(caller, node, callee, [operand() for operand in operands])
+            return elementwise.element_of(b, result, ())
+
+        return [elementwise.lift(b, values, element)]
+    return _expand(caller, node, callee, values)
+
+
+def _is_on_scalars(callee: tree.Function) -> bool:
+    """Such a function applies element by element, as a built-in does."""
+    header = (*callee.parameters, *callee.results)
+    return len(callee.results) == 1 and all(p.type and p.dimensions is None and not p.is_mut for p in header)
+
+
+def _expand(caller: Frame, node: tree.Call, callee: tree.Function, values: Sequence[Value]) -> list[Value]:
+    b, f = caller.b, Frame(caller.build, callee, (*caller.calls, node))
     written = [v.storage for p, v in zip(callee.parameters, values, strict=True) if p.is_mut and isinstance(v, Tensor)]
     for parameter, argument, value in zip(callee.parameters, node.arguments, values, strict=True):
         with b.at(argument.place):

@@ -43,6 +43,10 @@ def unknown(f: Frame, name: str, at: tree.Node, others: Iterable[str] = (), help
     """Also marks the name, so that it is reported once."""
     if f.results and f.results.awaits(name):
         failure = error(at.place, f"the result `{name}` is read before anything is assigned to it")
+    elif help is None and name in f.survey.declared | f.survey.undeclared:
+        failure = error(
+            at.place, f"unknown name `{name}`", "a name lasts from its declaration to the end of that block"
+        )
     else:
         failure = error(
             at.place, f"unknown name `{name}`", help=suggestion(name, [*f.visible_names(), *others]) or help

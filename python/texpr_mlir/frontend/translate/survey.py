@@ -13,6 +13,7 @@ class Survey:
     stoppable: set[tree.Node] = field(default_factory=set)  # Loops that a `break` or `return` can end.
     returns: list[tree.Return] = field(default_factory=list)
     undeclared: set[str] = field(default_factory=set)  # Names that are written with no `let` or parameter.
+    declared: set[str] = field(default_factory=set)  # By a `let` or a loop, in any block.
     calls: set[tree.Call] = field(default_factory=set)  # To functions of the file that nothing hides.
     divisors: set[str] = field(default_factory=set)  # Names that divide a loop's extent, and that it does not declare.
     last_write: tree.Name | None = None
@@ -28,7 +29,7 @@ def survey(function: tree.Function, functions: Mapping[str, tree.Function]) -> S
     for parameter in header.values():
         surveyor.note_calls(parameter)
     surveyor.block(function.body)
-    found.divisors -= surveyor.declared | found.undeclared | header.keys()
+    found.divisors -= found.declared | found.undeclared | header.keys()
     last = function.body.statements[-1] if function.body.statements else None
     found.ends_in_only_return = found.returns == [last]
     if isinstance(last, tree.Let) and last.value is not None:
@@ -41,7 +42,6 @@ class _Surveyor:
         self.functions = functions
         self.found = Survey()
         self.scopes: list[dict[str, tree.Node]] = []
-        self.declared: set[str] = set()
 
     def block(self, block: tree.Block | None) -> set[type]:
         """Gives the kinds of statement by which control can leave the block."""
@@ -80,7 +80,7 @@ class _Surveyor:
                 return self.block(node.then) | self.block(node.otherwise)
             case tree.Loop() | tree.While():
                 if isinstance(node, tree.Loop):
-                    self.declared.update(index.text for index in node.indices)
+                    self.found.declared.update(index.text for index in node.indices)
                     self.found.divisors.update(name for bound in node.bounds for name in _divisors(bound))
                 if exits := self.block(node.body):
                     self.found.stoppable.add(node)
@@ -89,7 +89,7 @@ class _Surveyor:
 
     def _declare(self, name: str, node: tree.Node) -> None:
         self.scopes[-1][name] = node
-        self.declared.add(name)
+        self.found.declared.add(name)
 
     def _is_local(self, name: str) -> bool:
         return any(name in scope for scope in self.scopes)
