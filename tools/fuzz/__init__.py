@@ -1,0 +1,1 @@
+"""Look for wrong answers and crashes with generated programs and mutated sources."""

@@ -1,0 +1,129 @@
+"""Decide whether the compiler treats an input as it must."""
+
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from texpr_mlir.compilation import Compilation, parse_module
+from texpr_mlir.errors import CompileError, LaunchError
+from texpr_mlir.pipelines.results import Lowered
+from texpr_mlir.runtime.program import Program
+from texpr_mlir.runtime.values import convert_arguments, portable
+from texpr_mlir.sim import Simulator
+from texpr_mlir.source import Source
+from tools.fuzz.programs import Call, Sample
+
+_TOLERANCE = 1e-5
+
+
+class Finding(Exception):
+    """`kind` is short, and the same for most inputs that meet one fault."""
+
+    def __init__(self, kind: str, detail: str):
+        super().__init__(f"{kind}\n{detail}")
+        self.kind = kind
+        self.detail = detail
+
+
+@contextmanager
+def _stage(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Finding:
+        raise
+    except (CompileError, LaunchError) as error:
+        raise Finding(f"{name}: {str(error).splitlines()[0].split('error: ')[-1]}", str(error)) from None
+    except Exception as error:
+        last = traceback.extract_tb(error.__traceback__)[-1]
+        kind = f"{name}: {type(error).__name__} in {last.name} of {Path(last.filename).name}"
+        raise Finding(kind, traceback.format_exc()) from None
+
+
+def _checked(source: Source, defines: Mapping[str, int] | None = None) -> Compilation:
+    return Compilation(parse_module(source, None, defines, None), source, None)
+
+
+def judge_program(sample: Sample, until: str = "eject") -> None:
+    """Raises a `Finding` unless the reference and both simulated GPUs give the answers, and printed IR reads back."""
+    steps = _steps(sample)
+    stage = next(steps)
+    while stage:
+        with _stage(stage):
+            following = next(steps, "")
+        stage = "" if stage == until else following
+
+
+def _steps(sample: Sample) -> Iterator[str]:
+    """Yields the name of each stage before it runs."""
+    yield "check"
+    source = Source("fuzz.texpr", sample.source)
+    module = parse_module(source, None, sample.defines, None)
+    compilation = Compilation(module, source, None)
+    [name] = compilation.names
+    yield "print"
+    if str(parse_module(Source("printed.mlir", str(module)), None, None, None)) != str(module):
+        raise Finding("print: the module reads back as another", str(module))
+    yield "reference"
+    for call in sample.calls:
+        arguments = convert_arguments(compilation.signature(name), call.inputs)
+        _compare("reference", sample, call, compilation.run_reference(name, arguments))
+    yield "lower"
+    lowered = compilation.lower(name, None)
+    yield "assemble"
+    program = Program(compilation.bundle(lowered), source)
+    yield "simulator"
+    for turn, arch in enumerate(program.bundle.archs):
+        with Simulator(arch) as simulator:
+            for number, call in enumerate(sample.calls):
+                # The first call on the newest GPU stays aligned, for the sake of the fastest variants.
+                outputs = program.run(call.inputs, on=simulator, misalign=(number + turn) % 2 == 0)
+                _compare("simulator", sample, call, outputs, f" on {arch}")
+    yield "eject"
+    _rebuild(compilation, name, lowered)
+
+
+def _rebuild(compilation: Compilation, name: str, lowered: Sequence[Lowered]) -> None:
+    ejected = compilation.eject_mlir(None)
+    again = _checked(Source("ejected.mlir", ejected)).lower(name, None, schedule=False)
+    if [_instructions(item.ptx) for item in again] != [_instructions(item.ptx) for item in lowered]:
+        raise Finding("eject: the module builds to other PTX", ejected)
+
+
+def _instructions(ptx: str) -> list[str]:
+    """Source lines, and the labels that mark them, differ with the file that was built."""
+    lines = (line.split("//")[0].strip() for line in ptx.splitlines())
+    return [line for line in lines if line.endswith(";")]
+
+
+def _compare(stage: str, sample: Sample, call: Call, outputs: Mapping[str, np.ndarray], where: str = "") -> None:
+    for name, right in call.expected.items():
+        got = portable(np.asarray(outputs[name]))
+        if got.shape != np.shape(right):
+            raise Finding(f"{stage}: wrong shape", f"`{name}`{where} is {got.shape}, not {np.shape(right)}")
+        if name in sample.approximate:
+            agrees = np.isclose(got, right, _TOLERANCE, _TOLERANCE, equal_nan=True)
+        else:
+            agrees = (got == right) | ((got != got) & (right != right))
+        if not np.all(agrees):
+            at = tuple(np.argwhere(~agrees)[0].tolist())
+            shapes = ", ".join(f"{key}{list(value.shape) or f'={value}'}" for key, value in call.inputs.items())
+            detail = f"`{name}`{list(at)}{where} is {got[at]}, not {right[at]}; {np.sum(~agrees)} of {got.size} differ"
+            raise Finding(f"{stage}: wrong answer", f"{detail}\ninputs: {shapes}")
+
+
+def judge_text(text: str, *, builds: bool) -> str:
+    """Whether it was "refused", "checked" or "built". Anything but a program or a diagnostic raises a `Finding`."""
+    with _stage("mutation"):
+        try:
+            compilation = _checked(Source("fuzz.texpr", text))
+            if not builds:
+                return "checked"
+            compilation.bundle(compilation.lower(compilation.names[0], None))
+        except CompileError as error:
+            if "error: " not in str(error):
+                raise Finding("mutation: a refusal with no message", repr(error)) from None
+            return "refused"
+    return "built"

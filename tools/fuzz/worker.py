@@ -1,0 +1,32 @@
+"""The child process of a long run. A job is a kind and a seed, from which either side can make the input."""
+
+import faulthandler
+import os
+from random import Random
+
+from tools.fuzz.judge import Finding, judge_program, judge_text
+from tools.fuzz.mutations import mutant
+from tools.fuzz.programs import generate
+from tools.supervisor import work
+
+# Ejecting builds a program twice more, and building a mutant costs as much as checking dozens.
+_EJECT_EVERY = 4
+_BUILD_EVERY = 25
+
+
+def do(job: tuple[str, int]) -> dict[str, str]:
+    kind, seed = job
+    try:
+        if kind == "mutation":
+            return {"verdict": judge_text(mutant(Random(seed)), builds=seed % _BUILD_EVERY == 0)}
+        judge_program(generate(Random(seed)), "simulator" if seed % _EJECT_EVERY else "eject")
+    except Finding as finding:
+        return {"verdict": "failed", "kind": finding.kind, "detail": finding.detail}
+    return {"verdict": "agreed"}
+
+
+if __name__ == "__main__":
+    faulthandler.enable()
+    # Optimising each stub would take a quarter of the run. The last -O on a command line wins.
+    os.environ["CC"] = f"sh -c 'exec {os.environ.get('CC') or 'cc'} \"$@\" -O0' cc"
+    work(do, lambda: True)
