@@ -60,7 +60,7 @@ def main(root: Path, backend: str) -> None:
         return
     with Gpu() as gpu:
         gpu.free(gpu.allocate(1))  # Where a sanitizer cannot work, this is what fails.
-        work(partial(run_case, root, gpu, gpu.arch), lambda: not int(bindings().cuCtxSynchronize()[0]))
+        work(partial(run_case, root, gpu, gpu.arch), lambda: not int(bindings().cuStreamSynchronize(0)[0]))
 
 
 if __name__ == "__main__":

@@ -76,7 +76,7 @@ class Gpu:
         return max(fitting)[1] if fitting else None
 
     def attribute(self, name: str) -> int:
-        which = bindings().CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"]
+        which = getattr(bindings().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return drive("cuDeviceGetAttribute", which, self._device)
 
     def allocate(self, size_bytes: int) -> int:

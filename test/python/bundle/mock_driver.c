@@ -50,7 +50,8 @@ CUresult cuLibraryGetGlobal(CUdeviceptr *address, size_t *bytes, CUlibrary libra
     CALL(*address = (uintptr_t)&mock.fault_word; REQUIRE(library && !strcmp(name, "texpr_fault")))
 CUresult cuKernelGetFunction(CUfunction *function, CUkernel kernel) CALL(mock.functions++; REQUIRE(kernel))
 CUresult cuKernelSetAttribute(CUfunction_attribute which, int value, CUkernel kernel, CUdevice device)
-    CALL(mock.opted_in[device] = value; REQUIRE(which == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES))
+    CALL(if (value > mock.opted_in[device]) mock.opted_in[device] = value;
+         REQUIRE(which == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES))
 CUresult cuLaunchKernel(CUfunction kernel, unsigned x, unsigned y, unsigned z, unsigned threads, unsigned ty,
                         unsigned tz, unsigned shared_bytes, CUstream stream, void **arguments, void **extra)
     CALL(mock.launches++; snprintf(mock.kernel, sizeof mock.kernel, "%s", (const char *)kernel); mock.blocks = x;
