@@ -93,9 +93,9 @@ def _rebuild(compilation: Compilation, name: str, lowered: Sequence[Lowered]) ->
 
 
 def _instructions(ptx: str) -> list[str]:
-    """Source lines, and the labels that mark them, differ with the file that was built."""
+    """Without the places in the source, which are those of the file that was built. The fault word records one."""
     lines = (line.split("//")[0].strip() for line in ptx.splitlines())
-    return [line for line in lines if line.endswith(";")]
+    return [line.split("[texpr_fault]")[0] for line in lines if line.endswith(";")]
 
 
 def _compare(stage: str, sample: Sample, call: Call, outputs: Mapping[str, np.ndarray], where: str = "") -> None:
