@@ -30,8 +30,9 @@ def flatten(loop: SeqOp) -> SeqOp:
     with before(loop):
         counts = trip_counts(nest, loop)
         starts = [[hoisted(bound, loop) for bound in inner.bounds[::2]] for inner in nest]
-        flat = build.seq(0, indices.product(counts), name="term")
+        total = indices.product(counts)
         counts = [indices.maximum(count, 1) for count in counts]  # A divisor that is known to be positive is cheaper.
+        flat = build.seq(0, total, name="term")
         with ir.InsertionPoint(flat.body):
             rest, point = flat.index, list[Index]()
             for depth, (count, (lower, step)) in reversed(list(enumerate(zip(counts, starts, strict=True)))):

@@ -1,0 +1,16 @@
+"""Run each lit test from pytest."""
+
+import subprocess
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+FOLDER = Path(__file__).parent
+LIT = Path(sysconfig.get_path("scripts"), "lit")
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.rglob("*.mlir")), ids=lambda path: str(path.relative_to(FOLDER)))
+def test_lit(path, tmp_path):
+    done = subprocess.run([LIT, "-v", "-j1", f"-Dscratch={tmp_path}", path], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
