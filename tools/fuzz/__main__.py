@@ -12,6 +12,7 @@ from random import Random
 
 import numpy as np
 
+from texpr_mlir.targets.architectures import ARCHITECTURES
 from tools.fuzz.mutations import mutant
 from tools.fuzz.programs import generate
 from tools.supervisor import Outcome, supervise
@@ -22,16 +23,18 @@ def main() -> int:
     parser.add_argument("--programs", type=int, default=0, help="how many programs to generate and run")
     parser.add_argument("--mutations", type=int, default=0, help="how many mutated sources to check")
     parser.add_argument("--seed", type=int, default=0, help="the seed of the first input")
+    parser.add_argument("--arch", choices=ARCHITECTURES, help="build programs for this one only, in half the time")
     parser.add_argument("--timeout", type=float, default=60, help="the seconds after which one input counts as a hang")
     parser.add_argument("--out", type=Path, default=Path("build/fuzz"), help="where to save inputs that fail")
     flags = parser.parse_args()
     counts = {"program": flags.programs, "mutation": flags.mutations}
     if not any(counts.values()):
         parser.error("give --programs, --mutations or both")
+    archs = [flags.arch] if flags.arch else list(ARCHITECTURES)
     jobs = [(kind, flags.seed + number) for kind, count in counts.items() for number in range(count)]
     verdicts: dict[str, Counter[str]] = {kind: Counter() for kind in counts}
     faults: Counter[str] = Counter()
-    for outcome in supervise([sys.executable, "-m", "tools.fuzz.worker"], jobs, flags.timeout):
+    for outcome in supervise([sys.executable, "-m", "tools.fuzz.worker", *archs], jobs, flags.timeout):
         result = _result_of(outcome)
         if outcome.job:
             verdicts[outcome.job[0]][result["verdict"]] += 1

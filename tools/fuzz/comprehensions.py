@@ -12,7 +12,7 @@ from tools.fuzz.arithmetic import computed_in, convert
 from tools.fuzz.draft import Draft, Part, Scope
 from tools.fuzz.expressions import anchor, operator_for, term_for, value
 from tools.fuzz.oracle import Expression, Tensor, apply, cast, listed, literal, named, read, respelled
-from tools.fuzz.statements import Index, Statement, comprehend, declare, sequence
+from tools.fuzz.statements import Index, Statement, comprehend, declare, evaluation, sequence
 
 _erf = np.vectorize(math.erf, otypes=[float])
 _FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
@@ -179,8 +179,13 @@ def slice_update(draft: Draft, scope: Scope, part: Part) -> Statement:
     operator = part.only_operator or (operator_for(draft, tensor.dtype) if draft.chance(0.3) else "")
     trim = int(draft.chance(0.2) and all(indices[-1].extent.extent_in(world) for world in draft.contents.worlds))
 
+    scalars: list[Expression] = []
+
     def leaf() -> Expression:
-        return value(draft, scope, 0) if draft.chance(0.2) else _slice_of(draft, scope, indices, trim)
+        if not draft.chance(0.2):
+            return _slice_of(draft, scope, indices, trim)
+        scalars.append(value(draft, scope, 0))
+        return scalars[-1]
 
     if draft.chance(0.3):
         term = _mapping_call(draft, _slice_of(draft, scope, indices, trim))
@@ -189,7 +194,9 @@ def slice_update(draft: Draft, scope: Scope, part: Part) -> Statement:
     term = term_for(term, operator, tensor.dtype)
     text, at = _window(draft, part, indices, trim)
     indices[-1] = replace(indices[-1], narrowed_high=apply("-", indices[-1].extent, trim))
-    return comprehend(tensor, at, operator, term, indices).respelled(f"{text} {operator}= {term}")
+    # A scalar is read once, and must be in bounds even if the slices are empty.
+    effect = sequence(*map(evaluation, scalars), comprehend(tensor, at, operator, term, indices))
+    return effect.respelled(f"{text} {operator}= {term}")
 
 
 def _mapping_call(draft: Draft, argument: Expression) -> Expression:
@@ -230,6 +237,27 @@ def add_row_call(draft: Draft) -> None:
     statement, part = row_call(draft, draft.scope)
     draft.add(statement)
     draft.contents.parts.append(part)
+
+
+def add_pair_call(draft: Draft) -> None:
+    """A function with two results, one of which it reads to make the other."""
+    row, column = draft.index(draft.extent()), draft.index(draft.extent())
+    term, both = _slice_of(draft, draft.scope, [row, column]), [row, column]
+    name, dtype = draft.name("g"), computed_in(term.dtype)
+    folded, rest = (
+        Tensor(draft.name("t"), dtype, tuple(i.extent for i in both[:rank]), may_keep_precision=True) for rank in (1, 2)
+    )
+    operator = operator_for(draft, dtype)
+    body = f"p(i) {operator}=! {dtype}(a(i, j)); q(i, j) = a(i, j) - p(i)"
+    draft.contents.items.append(f"fn {name}(a: [R, L]): (p: [R], q: [R, L]) {{ {body} }}")
+    effect = sequence(
+        declare(folded),
+        declare(rest),
+        comprehend(folded, [row.value], operator, term, both, [None]),
+        comprehend(rest, values_of(both), "", apply("-", term, read(folded, [row.value], "()")), both),
+    )
+    draft.add(effect.respelled(f"let ({folded.name}, {rest.name}) = {name}({term})"))
+    draft.contents.parts += [Part.whole(tensor, is_writable=False) for tensor in (folded, rest)]
 
 
 def keep(draft: Draft, tensor: Tensor) -> None:

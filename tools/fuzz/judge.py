@@ -1,11 +1,13 @@
 """Decide whether the compiler treats an input as it must."""
 
+import re
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+from mlir import ir
 
 from texpr_mlir.compilation import Compilation, parse_module
 from texpr_mlir.errors import CompileError, LaunchError
@@ -14,9 +16,11 @@ from texpr_mlir.runtime.program import Program
 from texpr_mlir.runtime.values import convert_arguments, portable
 from texpr_mlir.sim import Simulator
 from texpr_mlir.source import Source
+from texpr_mlir.targets.architectures import ARCHITECTURES
 from tools.fuzz.programs import Call, Sample
 
 _TOLERANCE = 1e-5
+*_, _NEWEST = ARCHITECTURES
 
 
 class Finding(Exception):
@@ -46,9 +50,9 @@ def _checked(source: Source, defines: Mapping[str, int] | None = None) -> Compil
     return Compilation(parse_module(source, None, defines, None), source, None)
 
 
-def judge_program(sample: Sample, until: str = "eject") -> None:
+def judge_program(sample: Sample, until: str = "eject", archs: Sequence[str] | None = None) -> None:
     """Raises a `Finding` unless the reference and both simulated GPUs give the answers, and printed IR reads back."""
-    steps = _steps(sample)
+    steps = _steps(sample, archs)
     stage = next(steps)
     while stage:
         with _stage(stage):
@@ -56,7 +60,7 @@ def judge_program(sample: Sample, until: str = "eject") -> None:
         stage = "" if stage == until else following
 
 
-def _steps(sample: Sample) -> Iterator[str]:
+def _steps(sample: Sample, archs: Sequence[str] | None) -> Iterator[str]:
     """Yields the name of each stage before it runs."""
     yield "check"
     source = Source("fuzz.texpr", sample.source)
@@ -64,29 +68,34 @@ def _steps(sample: Sample) -> Iterator[str]:
     compilation = Compilation(module, source, None)
     [name] = compilation.names
     yield "print"
-    if str(parse_module(Source("printed.mlir", str(module)), None, None, None)) != str(module):
+    if _generic(parse_module(Source("printed.mlir", str(module)), None, None, None)) != _generic(module):
         raise Finding("print: the module reads back as another", str(module))
     yield "reference"
     for call in sample.calls:
         arguments = convert_arguments(compilation.signature(name), call.inputs)
         _compare("reference", sample, call, compilation.run_reference(name, arguments))
     yield "lower"
-    lowered = compilation.lower(name, None)
+    lowered = compilation.lower(name, archs)
     yield "assemble"
     program = Program(compilation.bundle(lowered), source)
     yield "simulator"
-    for turn, arch in enumerate(program.bundle.archs):
+    for arch in program.bundle.archs:
         with Simulator(arch) as simulator:
             for number, call in enumerate(sample.calls):
                 # The first call on the newest GPU stays aligned, for the sake of the fastest variants.
-                outputs = program.run(call.inputs, on=simulator, misalign=(number + turn) % 2 == 0)
+                outputs = program.run(call.inputs, on=simulator, misalign=(number + (arch == _NEWEST)) % 2 == 0)
                 _compare("simulator", sample, call, outputs, f" on {arch}")
     yield "eject"
     _rebuild(compilation, name, lowered)
 
 
+def _generic(module: ir.Module) -> str:
+    """Without the names of values, which gain a suffix in print if two are equal."""
+    return re.sub(r"labels = \[.*?\]", "", module.operation.get_asm(print_generic_op_form=True))
+
+
 def _rebuild(compilation: Compilation, name: str, lowered: Sequence[Lowered]) -> None:
-    ejected = compilation.eject_mlir(None)
+    ejected = compilation.eject_mlir([item.arch for item in lowered])
     again = _checked(Source("ejected.mlir", ejected)).lower(name, None, schedule=False)
     if [_instructions(item.ptx) for item in again] != [_instructions(item.ptx) for item in lowered]:
         raise Finding("eject: the module builds to other PTX", ejected)

@@ -48,7 +48,8 @@ def _local(draft: Draft, scope: Scope, *, is_scalar: bool) -> tuple[Tensor, Stat
     rank = 0 if is_scalar else draft.pick([1, 1, 1, 2])
     shape = tuple(draft.pick(wanted) if wanted and draft.chance(0.6) else draft.extent() for _ in range(rank))
     tensor = Tensor(draft.name("v"), draft.dtype(), shape, is_scalar, may_keep_precision=True)
-    return tensor, declare(tensor, value(draft, scope, 1)) if draft.chance(0.4) else declare(tensor)
+    level = " {global}" if shape and draft.chance(0.1) else ""
+    return tensor, declare(tensor, value(draft, scope, 1) if draft.chance(0.4) else statements.ZERO, level)
 
 
 def _statement(draft: Draft, scope: Scope, goal: Tensor, depth: int) -> Statement:
@@ -66,6 +67,9 @@ def _statement(draft: Draft, scope: Scope, goal: Tensor, depth: int) -> Statemen
     if (local := [p for p in scope.readable if p.tensor.name[0] == "v" and p != part]) and draft.chance(0.7):
         term = apply("+", expressions.element(draft, scope, local[-1]), term)
     at = part.filled(expressions.subscripts(draft, scope, part.free_extents))
+    if not operator and draft.chance(0.05):
+        halved = write(goal, at, "", apply("/", read(goal, at, "[]"), 2))
+        return halved.respelled(f"{goal.spell(at, '[]')} /= 2")
     return write(goal, at, operator, term_for(term, operator, goal.dtype))
 
 
@@ -122,8 +126,10 @@ def _seq(draft: Draft, scope: Scope, goal: Tensor, depth: int) -> Statement:
 
 
 def _branch(draft: Draft, scope: Scope, goal: Tensor, depth: int) -> Statement:
-    otherwise = _block(draft, scope, goal, 0) if draft.chance(0.5) else None
-    return statements.branch(condition(draft, scope), _block(draft, scope, goal, depth), otherwise)
+    is_chained = draft.chance(0.15)
+    otherwise = (_branch if is_chained else _block)(draft, scope, goal, 0) if is_chained or draft.chance(0.5) else None
+    test, body = condition(draft, scope), _block(draft, scope, goal, depth)
+    return statements.branch(test, body, otherwise, is_chained=is_chained)
 
 
 def _while(draft: Draft, scope: Scope, goal: Tensor, depth: int) -> Statement:

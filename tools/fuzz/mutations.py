@@ -19,8 +19,8 @@ _OPERATORS = "= += +=! -= /= *=! max= min=! argmax=! &&=! ^= + - * / % << >> < <
 _MARKS = '( ) [ ] { } , ; ... [] () [:] [...] [?] {shared} {reg} {global} @tf32 @grid @unroll // # " \\ é \x00 \ufeff'
 _NUMBERS = "0 1 2 -1 7 64 1000000 2147483648 9223372036854775807 99999999999999999999 0xff 0x 0.5 1e999 1e-999 1."
 _VOCABULARY = [*f"{_KEYWORDS} {_BUILT_INS} {_OPERATORS} {_MARKS} {_NUMBERS}".split(" "), *DType, "\n", "\r"]
-_GENERATED = 150
-_MAX_LENGTH = 700
+_GENERATED = 200
+_MAX_LENGTH = 450
 
 
 @cache

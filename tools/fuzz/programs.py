@@ -26,6 +26,7 @@ MAKERS: dict[Callable[[Draft], None], int] = {
     comprehensions.add_function: 1,
     comprehensions.add_slice_update: 2,
     comprehensions.add_row_call: 1,
+    comprehensions.add_pair_call: 1,
     tiles.add_tiled_map: 1,
     tiles.add_tiled_sum: 1,
 }
@@ -53,7 +54,7 @@ class Sample:
 
 
 def samples() -> strategies.SearchStrategy[Sample]:
-    """Hypothesis makes every choice, so it can shrink a program that fails."""
+    """Hypothesis makes every choice but the values in the tensors."""
     return strategies.randoms(use_true_random=False).map(generate)
 
 
@@ -86,7 +87,7 @@ def _insist(draft: Draft, choose: Callable[[], Callable[[Draft], None]]) -> None
 def _plain_sizes(random: Random) -> list[dict[str, int]]:
     ragged = {name: random.choice([2, 3, 4, 5, 6, 7, 8, 9]) for name in "NMK"}
     long = {name: random.choice([1, 2, 3, 4]) for name in "NMK"}
-    long[random.choice("NMK")] = random.choice([16, 31, 32, 33, 40, 64, 65, 130, 257, 300])
+    long[random.choice("NMK")] = random.choice([16, 31, 32, 33, 40, 64, 65, 130, 257, 300, 1025, 4100, 20011])
     edge = {name: random.choice([1, 1, 0, 2, 3]) for name in "NMK"}
     return [ragged, long, edge]
 

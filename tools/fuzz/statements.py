@@ -70,6 +70,10 @@ def sequence(*statements: Statement) -> Statement:
     return Statement("\n".join(statement.text for statement in statements if statement.text), run)
 
 
+def evaluation(expression: Expression) -> Statement:
+    return Statement("", lambda lanes: lanes.bind("", expression.evaluate(lanes)))
+
+
 def declare(tensor: Tensor, initial: Expression = ZERO, level: str = "") -> Statement:
     def run(lanes: Lanes) -> Lanes:
         shape = tensor.shape_in(lanes.world)
@@ -170,7 +174,9 @@ def seq(index: Index, body: Statement, step: int = 1, stop: Expression | None = 
     return Statement(braced(f"seq {bounds} |{index}|", body.text + leave), run)
 
 
-def branch(condition: Expression, yes: Statement, no: Statement | None = None) -> Statement:
+def branch(
+    condition: Expression, yes: Statement, no: Statement | None = None, *, is_chained: bool = False
+) -> Statement:
     def run(lanes: Lanes) -> Lanes:
         taken = condition.evaluate(lanes)
         yes.run(lanes.select(taken))
@@ -178,7 +184,10 @@ def branch(condition: Expression, yes: Statement, no: Statement | None = None) -
             no.run(lanes.select(~taken))
         return lanes
 
-    return Statement(braced(f"if {condition}", yes.text) + (braced(" else", no.text) if no else ""), run)
+    text = braced(f"if {condition}", yes.text)
+    if no:
+        text += f" else {no.text}" if is_chained else braced(" else", no.text)
+    return Statement(text, run)
 
 
 def repeat(condition: Expression, body: Statement) -> Statement:

@@ -2,6 +2,8 @@
 
 import faulthandler
 import os
+import sys
+from functools import partial
 from random import Random
 
 from tools.fuzz.judge import Finding, judge_program, judge_text
@@ -14,12 +16,12 @@ _EJECT_EVERY = 4
 _BUILD_EVERY = 25
 
 
-def do(job: tuple[str, int]) -> dict[str, str]:
+def do(archs: list[str], job: tuple[str, int]) -> dict[str, str]:
     kind, seed = job
     try:
         if kind == "mutation":
             return {"verdict": judge_text(mutant(Random(seed)), builds=seed % _BUILD_EVERY == 0)}
-        judge_program(generate(Random(seed)), "simulator" if seed % _EJECT_EVERY else "eject")
+        judge_program(generate(Random(seed)), "simulator" if seed % _EJECT_EVERY else "eject", archs)
     except Finding as finding:
         return {"verdict": "failed", "kind": finding.kind, "detail": finding.detail}
     return {"verdict": "agreed"}
@@ -29,4 +31,4 @@ if __name__ == "__main__":
     faulthandler.enable()
     # Optimising each stub would take a quarter of the run. The last -O on a command line wins.
     os.environ["CC"] = f"sh -c 'exec {os.environ.get('CC') or 'cc'} \"$@\" -O0' cc"
-    work(do, lambda: True)
+    work(partial(do, sys.argv[1:]), lambda: True)

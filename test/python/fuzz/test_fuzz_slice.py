@@ -1,0 +1,31 @@
+"""A seeded slice of the fuzzer. `python -m tools.fuzz` does a long run."""
+
+from hypothesis import HealthCheck, Phase, given, note, seed, settings
+from tools.fuzz.judge import Finding, judge_program, judge_text
+from tools.fuzz.mutations import corpus, mutants
+from tools.fuzz.programs import samples
+from tools.fuzz.reduce import reduce_sample
+
+SLICE = settings(deadline=None, database=None, suppress_health_check=list(HealthCheck), report_multiple_bugs=False)
+
+
+@seed(1)
+@settings(SLICE, max_examples=25, phases=[Phase.generate])  # Shrinking takes minutes; `reduce_sample` takes seconds.
+@given(samples())
+def test_generated_programs_give_the_right_answers(sample):
+    try:
+        judge_program(sample)
+    except Finding as finding:
+        note(f"{sample!r}\nreduced:\n{reduce_sample(sample, finding)!r}")
+        raise
+
+
+@seed(1)
+@settings(SLICE, max_examples=400)
+@given(mutants())
+def test_a_mutated_source_gives_a_program_or_a_diagnostic(text):
+    assert judge_text(text, builds=len(text) % 16 == 0) in ("refused", "checked", "built")
+
+
+def test_mutations_start_from_valid_programs():
+    assert {judge_text(text, builds=False) for text in corpus()[::4]} == {"checked"}

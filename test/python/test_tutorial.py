@@ -1,0 +1,40 @@
+"""The programs and commands of the tutorial, and of the page of examples."""
+
+import doctest
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from case import EXAMPLES_FOLDER
+from example_programs import EXAMPLES
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (DOCS / page).read_text(), re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize("page", ["tutorial.md", "examples.md"])
+def test_each_command_prints_what_the_page_shows(page, tmp_path):
+    (tmp_path / "examples").symlink_to(EXAMPLES_FOLDER)
+    for program in blocks(page, "texpr"):
+        (tmp_path / program.splitlines()[0].removeprefix("// ")).write_text(program)
+    environment = {**os.environ, "LC_ALL": "C", "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    steps = re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", "".join(blocks(page, "console")), re.MULTILINE)
+    assert steps
+    for command, expected in steps:
+        done = subprocess.run(command, shell=True, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        printed = done.stdout + done.stderr
+        assert done.returncode == int(" error: " in expected), f"{command}\n{printed}"
+        assert doctest.OutputChecker().check_output(expected, printed, doctest.ELLIPSIS), f"{command}\n{printed}"
+
+
+def test_every_example_is_listed_and_has_answers():
+    files = {path.name for path in EXAMPLES_FOLDER.iterdir() if path.is_file()}
+    assert files == set(re.findall(r"^\| \[`(.*?)`\]", (DOCS / "examples.md").read_text(), re.MULTILINE))
+    assert files - {"matmul.texpr"} == {case.source.name for case in EXAMPLES}
