@@ -6,6 +6,7 @@ So the constraints allow everything that can happen, and `exact` says whether th
 
 import functools
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import Any
 
 from mlir import ir
@@ -16,7 +17,7 @@ from texpr_mlir.analysis.facts import branches_around, requirements_of
 from texpr_mlir.analysis.poly import Monomial, Poly
 from texpr_mlir.dialect.ops import ElemwiseOp, Kind, ParOp, SeqOp, defining_op, literal_of
 from texpr_mlir.dialect.signature import as_argument
-from texpr_mlir.dialect.traverse import ancestors, is_defined_in, is_within
+from texpr_mlir.dialect.traverse import ancestors, is_defined_in
 from texpr_mlir.dialect.types import dtype_of, is_index
 
 _RELATIONS = {Kind.EQ: "=", Kind.NE: "!=", Kind.LT: "<", Kind.LE: "<=", Kind.GT: ">", Kind.GE: ">="}
@@ -25,6 +26,7 @@ TRUE, FALSE = "0 = 0", "0 = 1"
 # isl expands disjunctions into a sum of products, so each one can double its work.
 _MAX_DISJUNCTIONS = 8
 _MAX_CONDITION_DEPTH = 8
+_MAX_BRANCHES = 16  # Around one op, counted from the innermost.
 
 
 class Constraints:
@@ -59,9 +61,10 @@ class Constraints:
 
     def enter(self, op: ir.OpView, copy: int = 0, *, only_scope: bool = False) -> None:
         """Add what holds whenever `op` runs: the ranges of its loops, its conditions and the requirements."""
-        for outer in ancestors(op):
-            if only_scope and not is_within(outer, self._scope):
-                break
+        around = list(ancestors(op))
+        if only_scope:
+            around = around[: 0 if op == self._scope else around.index(self._scope) + 1]
+        for outer in around:
             if isinstance(outer, ParOp):
                 for index, extent in zip(outer.indices, outer.extents, strict=True):
                     self.facts.append(self.within(Poly.atom(index), poly_of(extent), copy))
@@ -69,10 +72,10 @@ class Constraints:
                 self._enter_seq(outer, copy)
             elif isinstance(outer, scf.WhileOp):
                 self.loosen()
-        branches = list(branches_around(op))
-        if only_scope:
-            branches = branches[: len(branches) - len(list(branches_around(self._scope)))]
-        elif copy == 0:
+        branches = list(islice(branches_around(op, self._scope if only_scope else None), _MAX_BRANCHES))
+        if len(branches) == _MAX_BRANCHES:
+            self.loosen()
+        if copy == 0 and not only_scope:
             exactness = self.exact, self.exact_inside  # Whatever a requirement leaves unsaid, the stub still tests.
             self.facts += [self.condition(condition, True, copy) for condition in requirements_of(op)]
             self.exact, self.exact_inside = exactness
@@ -105,7 +108,8 @@ class Constraints:
                 return f"({' or '.join(map(part, op.operands))})"
         elif op is not None and kind in _RELATIONS and not dtype_of(op.operands[0].type).is_float:
             relation = _RELATIONS[kind] if holds else _OPPOSITES[_RELATIONS[kind]]
-            if relation != "!=" or self._may_split():
+            # That data differs from something bounds nothing, and would cost a disjunction.
+            if relation != "!=" or (is_index(op.operands[0]) and self._may_split()):
                 left, right = (self.term(poly_of(operand), copy) for operand in op.operands)
                 return f"{left} {relation} {right}"
         elif depth and (choice := _choice(op, value)) is not None and self._may_split():
@@ -143,7 +147,7 @@ class Constraints:
         """What is known of a new variable, and whether that is all there is to know."""
         (atom, power), *others = monomial
         if others or power > 1:
-            return (f"{name} >= 0" if all(_is_size(factor) for factor, _ in monomial) else TRUE), False
+            return self._define_product(name, [factor for factor, _ in monomial], copy), False
         if isinstance(atom, Apply):
             return self._define_apply(name, atom, copy)
         if isinstance(atom, Dimension):
@@ -155,6 +159,12 @@ class Constraints:
             return TRUE, isinstance(atom, ir.BlockArgument)
         least, greatest = dtype_of(atom.type).limits
         return f"{least} <= {name} <= {greatest}", False
+
+    def _define_product(self, name: str, factors: Sequence[Any], copy: int) -> str:
+        if not all(map(_is_count, factors)):
+            return TRUE
+        within = " and ".join(f"1 <= {self.term(Poly.atom(factor), copy)} <= {name}" for factor in factors)
+        return f"({name} = 0 or {within})" if self._may_split() else f"{name} >= 0"
 
     def _define_apply(self, name: str, atom: Apply, copy: int) -> tuple[str, bool]:
         a, b, divisor = self.term(atom.left, copy), self.term(atom.right, copy), atom.right.constant
@@ -203,6 +213,11 @@ class Constraints:
 
 def _is_size(atom: Any) -> bool:
     return isinstance(atom, ir.Value) and is_index(atom) and as_argument(atom) is not None
+
+
+def _is_count(atom: Any) -> bool:
+    """Whether the atom is plainly never negative."""
+    return _is_size(atom) or (isinstance(atom, Apply) and atom.kind is Kind.MAX and atom.right == 0)
 
 
 def _choice(op: ir.OpView | None, value: ir.Value) -> tuple[ir.Value, ir.Value, ir.Value] | None:

@@ -36,8 +36,9 @@ class Dimension:
     number: int
 
 
-def poly_of(index: Index) -> Poly:
-    return Poly(index) if isinstance(index, int) else _read(index, {}, _MAX_DEPTH)
+def poly_of(index: Index, known: dict[ir.Value, Poly] | None = None) -> Poly:
+    """`known` keeps the work of one call for the next, for as long as the IR does not change."""
+    return Poly(index) if isinstance(index, int) else _read(index, {} if known is None else known, _MAX_DEPTH)
 
 
 def same(a: Index, b: Index) -> bool:
@@ -97,7 +98,9 @@ def _look_into(value: ir.Value, known: dict[ir.Value, Poly], depth: int) -> Poly
     return -operands[0] if kind is Kind.NEG else _combine(kind, *operands)
 
 
-def _combine(kind: Kind, left: Poly, right: Poly) -> Poly:
+def _combine(kind: Kind, left: Poly, right: Poly) -> Poly | None:
+    if kind is Kind.MUL and len(left.terms) * len(right.terms) > _MAX_TERMS:
+        return None
     if kind in (Kind.ADD, Kind.SUB, Kind.MUL):
         return FOLDS[kind](left, right)  # type: ignore[arg-type, return-value]
     if left.constant is not None and right.constant is not None:

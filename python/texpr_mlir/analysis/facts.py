@@ -16,9 +16,9 @@ from texpr_mlir.dialect.scopes import function_of
 from texpr_mlir.dialect.signature import as_argument
 from texpr_mlir.dialect.traverse import first_statement, parent_of
 from texpr_mlir.dialect.types import Index, dtype_of, is_index
-from texpr_mlir.limits import MAX_SIZE
 
 WORKSPACE_ALIGNMENT_BYTES = 256
+_MAX_SIZE = 2**48  # `MAX_SIZE_BITS` in the stub, which refuses a larger size.
 _MAX_MULTIPROCESSORS = 2**16
 _MAX_DEPTH = 64
 
@@ -35,9 +35,9 @@ INTERVAL_RULES: dict[Kind, Callable[[Interval, Interval], Interval]] = {
 }
 
 
-def branches_around(op: ir.OpView) -> Iterator[tuple[ir.Value, bool]]:
-    """The condition of each `scf.if` around `op`, and the value that it has there."""
-    while (parent := parent_of(op)) is not None:
+def branches_around(op: ir.OpView, outermost: ir.OpView | None = None) -> Iterator[tuple[ir.Value, bool]]:
+    """The condition of each `scf.if` around `op`, from the innermost, and the value that it has there."""
+    while (outermost is None or op != outermost) and (parent := parent_of(op)) is not None:
         if isinstance(parent, scf.IfOp):
             yield parent.operands[0], op.operation.block == parent.regions[0].blocks[0]
         op = parent
@@ -117,6 +117,6 @@ class Facts:
             return Interval()
         loop = value.owner.owner.opview
         if not isinstance(loop, ParOp | SeqOp):
-            return Interval(0, MAX_SIZE) if as_argument(value) else Interval()
+            return Interval(0, _MAX_SIZE) if as_argument(value) else Interval()
         lower, upper = (0, loop.extents[value.arg_number]) if isinstance(loop, ParOp) else loop.bounds[:2]
         return Interval(low=self.interval(lower, depth).low).meet(Interval(high=self.interval(upper, depth).high - 1))

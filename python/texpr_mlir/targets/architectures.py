@@ -25,7 +25,6 @@ class CopyEngine:
     """CUDA Driver API, `cuTensorMapEncodeTiled`."""
 
     alignment_bytes: int = 16  # Of a tensor's base and strides, and of a box's start within a row.
-    shared_alignment_bytes: int = 128
     max_box_extent: int = 256
     max_rank: int = 5
     # Coordinates are signed 32-bit numbers. Half of that range is left for tiles that overhang.
@@ -39,7 +38,6 @@ class Architecture:
     shared_bytes: int  # The most that one block may have.
     registers: int = 65536  # In a multiprocessor.
     thread_registers: int = 255
-    barriers: int = 16
     ptx_feature: str = "+ptx83"
     stmatrix: bool = False
     register_budgets: bool = False  # PTX ISA, "setmaxnreg".

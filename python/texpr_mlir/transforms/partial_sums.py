@@ -36,7 +36,8 @@ def flatten(loop: SeqOp) -> SeqOp:
         with ir.InsertionPoint(flat.body):
             rest, point = flat.index, list[Index]()
             for depth, (count, (lower, step)) in reversed(list(enumerate(zip(counts, starts, strict=True)))):
-                digit = indices.rem(rest, count) if depth else rest
+                # The outermost digit is in range already, but only with a remainder can that be proved again.
+                digit = indices.rem(rest, count) if len(nest) > 1 else rest
                 point.insert(0, indices.add(indices.mul(digit, step), lower))
                 rest = indices.div(rest, count) if depth else rest
     for inner, index in zip(nest, point, strict=True):

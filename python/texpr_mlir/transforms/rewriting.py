@@ -72,15 +72,19 @@ def recompute(index: Index, is_leaf: Callable[[ir.Value], bool], given: dict[ir.
     if isinstance(index, int):
         return index
     known = dict(given or {})
-    for op in slice_of([index], lambda value: value in known or is_leaf(value)):
+    for op in slice_of([index], lambda value: value in known or (is_leaf(value) and not _is_literal(value))):
         operands = [known.get(operand, operand) for operand in op.operands]
-        if is_index(op.result) and isinstance(number := literal_of(op.result), int):
-            known[op.result] = number
+        if _is_literal(op.result):
+            known[op.result] = literal_of(op.result)
         elif isinstance(op, ElemwiseOp) and op.kind in indices.FOLDS and is_index(op.result):
             known[op.result] = indices.apply(op.kind, *operands)
         else:
             known[op.result] = clone(op, dict(zip(op.operands, map(build.index, operands), strict=True))).result
     return known.get(index, index)
+
+
+def _is_literal(value: ir.Value) -> bool:
+    return is_index(value) and literal_of(value) is not None
 
 
 def hoisted(index: Index, loop: ir.OpView, given: dict[ir.Value, Index] | None = None) -> Index:

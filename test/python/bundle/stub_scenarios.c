@@ -77,7 +77,7 @@ static void a_loop_launches_each_step(void) {
 }
 
 static void empty_tensors_may_be_null(void) {
-  shapes[X_ROWS] = shapes[T] = 0, shapes[STARTS_LENGTH] = 1, shapes[X_COLUMNS] = INT64_C(1) << 61;
+  shapes[X_ROWS] = shapes[T] = 0, shapes[STARTS_LENGTH] = 1, shapes[X_COLUMNS] = INT64_C(1) << 48;
   in[0] = out[1] = workspace = NULL;
   EXPECT(!launch() && !mock.launches);
 }
@@ -94,9 +94,11 @@ static void bad_shapes_are_refused(void) {
   REFUSES("the size `T` cannot be negative");
   shapes[X_COLUMNS] = 12;
   REFUSES("sweep.texpr:2:5: error: the condition `C % 8 == 0` does not hold");
-  shapes[X_COLUMNS] = INT64_C(1) << 62;
+  shapes[X_COLUMNS] = (INT64_C(1) << 48) + 8;
+  REFUSES("the size `C` is too large: the limit is 2^48");
+  shapes[X_COLUMNS] = INT64_C(1) << 48, shapes[STARTS_LENGTH] = (INT64_C(1) << 20) + 1, shapes[X_ROWS] = 1 << 20;
   REFUSES("a dimension does not fit in 64 bits");
-  shapes[X_COLUMNS] = INT64_C(1) << 58;
+  shapes[X_COLUMNS] = INT64_C(1) << 48, shapes[STARTS_LENGTH] = (1 << 14) + 1, shapes[X_ROWS] = 1 << 14;
   REFUSES("`x` is too large");
   shapes[T] = INT64_C(1) << 32;
   REFUSES("the size of the workspace does not fit in 64 bits");

@@ -5,6 +5,8 @@
 #include <stdio.h>
 
 enum { MAX_DEVICES = 128, WORKSPACE_ALIGNMENT = 256, FAULT_COLUMNS = 4096 };
+/* Kernels rely on this to know that sums and small multiples of sizes do not overflow. */
+enum { MAX_SIZE_BITS = 48 };
 
 typedef struct Call Call;
 
@@ -139,6 +141,9 @@ static texpr_status find_extents(Call *call) {
     if (call->sizes[i] < 0)
       return with_sizes(call, fail(TEXPR_INVALID_ARGUMENT, program->arguments[size->argument].place,
                                    "the size `%s` cannot be negative", size->name));
+    if (call->sizes[i] > INT64_C(1) << MAX_SIZE_BITS)
+      return with_sizes(call, fail(TEXPR_INVALID_ARGUMENT, program->arguments[size->argument].place,
+                                   "the size `%s` is too large: the limit is 2^%d", size->name, MAX_SIZE_BITS));
   }
   program->find_extents(call);
   return call->overflow ? refuse_overflow(call, "a dimension") : TEXPR_OK;

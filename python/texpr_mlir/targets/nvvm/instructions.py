@@ -88,10 +88,6 @@ def mbarrier_wait(address: ir.Value, parity: ir.Value) -> None:
     llvm.InlineAsmOp(None, operands, _WAIT_FOR_PHASE, "r,r,~{memory}", has_side_effects=True)
 
 
-def prefetch_tensor_map(tensor_map: ir.Value) -> None:
-    nvvm.PrefetchOp(tensor_map, tensormap=True)
-
-
 def tensor_load(target: ir.Value, tensor_map: ir.Value, coordinates: Sequence[ir.Value], mbarrier: ir.Value) -> None:
     """Coordinates go outermost first."""
     in_cluster = llvm.AddrSpaceCastOp(pointer_type(Space.SHARED_CLUSTER), target).result

@@ -141,10 +141,6 @@ class Kernel:
             self._tensor_maps[key] = self._parameter(encoded.result, pointer_type(Space.GENERIC), by_value)
         return self._tensor_maps[key]
 
-    @property
-    def tensor_maps(self) -> list[ir.Value]:
-        return list(self._tensor_maps.values())
-
     # Memory.
 
     def allocate(self, type_: ir.Type, count: int = 1) -> ir.Value:

@@ -19,8 +19,8 @@ from texpr_mlir.analysis.products import factors_of
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.ops import BindOp, ElemwiseOp, Kind, LetOp, Level, ParOp, SeqOp, TileOp, defining_op
-from texpr_mlir.dialect.scopes import pars_around
-from texpr_mlir.dialect.traverse import nested, replace
+from texpr_mlir.dialect.scopes import outermost_pars, pars_around
+from texpr_mlir.dialect.traverse import nested, replace, statements
 from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.targets.architectures import ARCHITECTURES, WarpgroupProduct
 from texpr_mlir.targets.tile_shapes import SCALAR_PRODUCT, TENSOR_CORE_PRODUCT, THREAD_PRODUCT
@@ -56,9 +56,10 @@ def _divisors(loop: ParOp | SeqOp) -> list[ir.Value]:
 
 def _wishes(function: func.FuncOp) -> dict[ir.Value, int]:
     wishes: dict[ir.Value, int] = {}
-    for outer in nested(function, ParOp):
-        if pars_around(outer):
-            continue
+    for outer in outermost_pars(function):
+        # A loop around nothing but the loop over tiles, such as a batch, will merge with it.
+        while not _divisors(outer) and len(body := statements(outer.body)) == 1 and isinstance(body[0], ParOp):
+            outer = body[0]
         products = [factors_of(op.value) for op in nested(outer, BindOp) if op.combiner is Kind.ADD]
         types = {dtype_of(factor.type) for factors in products for factor in factors or ()}
         loops = [(loop, tiles) for loop in nested(outer, (ParOp, SeqOp)) if (tiles := _divisors(loop))]
@@ -67,7 +68,7 @@ def _wishes(function: func.FuncOp) -> dict[ir.Value, int]:
         block = TENSOR_CORE_PRODUCT if narrow and not by_thread else SCALAR_PRODUCT
         for loop, tiles in loops:
             if isinstance(loop, SeqOp):
-                values = [block.depth if len(pars_around(loop)) == 1 else THREAD_PRODUCT.depth]
+                values = [block.depth if pars_around(loop)[0] == outer else THREAD_PRODUCT.depth]
             elif loop != outer:
                 values = [THREAD_PRODUCT.rows, THREAD_PRODUCT.columns]
             elif len(tiles) == 1:

@@ -58,19 +58,18 @@ def _outline(launch: ParOp, name: str, module: gpu.GPUModuleOp, body: ir.Block) 
         blocks = indices.cdiv(total, launch.threads if launch.scope is Scope.GRID_THREADS else 1)
         if facts.interval(blocks).high > MAX_BLOCKS:  # The kernel then loops.
             blocks = indices.minimum(blocks, MAX_BLOCKS)
-    if not (isinstance(total, int) and total <= 0):
-        with ir.InsertionPoint(body), launch.location:
-            kernel = emit_kernel(name, launch, total)
-        shared_bytes = shared_bytes_of(launch)[1]
-        with before(launch):
-            one = build.index(1)
-            gpu.LaunchFuncOp(
-                [module.sym_name.value, name],
-                (build.index(blocks), one, one),
-                (build.index(launch.threads), one, one),
-                kernel.arguments,
-                dynamic_shared_memory_size=i32(shared_bytes) if shared_bytes else None,
-            )
+    with ir.InsertionPoint(body), launch.location:
+        kernel = emit_kernel(name, launch, total)
+    shared_bytes = shared_bytes_of(launch)[1]
+    with before(launch):
+        one = build.index(1)
+        gpu.LaunchFuncOp(
+            [module.sym_name.value, name],
+            (build.index(blocks), one, one),
+            (build.index(launch.threads), one, one),
+            kernel.arguments,
+            dynamic_shared_memory_size=i32(shared_bytes) if shared_bytes else None,
+        )
     launch.erase()
 
 

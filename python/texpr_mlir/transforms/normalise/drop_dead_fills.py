@@ -16,12 +16,14 @@ def drop_dead_fills(function: func.FuncOp) -> None:
     seen = set()
     for op in nested(function, BindOp):
         block, root = op.operation.block, root_of(op.base)
-        # Only a buffer's first fill is tried: that is the one the user did not write, and the work stays linear.
-        if op.subscripts or op.combiner is not None or root in seen:
+        let = defining_op(root)
+        home = function.entry_block if let is None else let.operation.block
+        # The search ends at a buffer's first live fill. The user wrote any later ones, and the work stays linear.
+        if op.subscripts or op.combiner is not None or root in seen or block != home:
             continue
-        fate, let = fate_of(root, block, after=op), defining_op(root)
-        if fate is Fate.OVERWRITTEN or (fate is Fate.KEPT and let is not None and let.operation.block == block):
+        fate = fate_of(root, block, after=op)
+        if fate is Fate.OVERWRITTEN or (fate is Fate.KEPT and let is not None):
             op.erase()
-        elif fate is Fate.READ:
+        else:
             seen.add(root)
     erase_unused(function)

@@ -11,6 +11,7 @@ from mlir import ir
 from mlir.dialects import func
 
 from texpr_mlir.analysis.expressions import poly_of
+from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect import build, indices, ops
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.ops import Subscript, labels_of, literal_of
@@ -21,10 +22,13 @@ from texpr_mlir.transforms.rewriting import before, take_body
 
 
 def fold_constants(function: func.FuncOp) -> None:
-    for op in nested(function, (ops.ElemwiseOp, ops.ParOp, ops.SeqOp, ops.LetOp, ops.ViewOp, ops.BindOp)):
-        if isinstance(op, ops.ElemwiseOp):
-            _fold_elemwise(op)
-        elif any(is_index(operand) and isinstance(_literal(operand), int) for operand in op.operands):
+    known: dict[ir.Value, Poly] = {}
+    for op, number in [(op, _value_of(op, known)) for op in nested(function, ops.ElemwiseOp)]:
+        if number is not None:
+            with before(op):
+                replace(op, build.constant(number, op.result.type))
+    for op in nested(function, (ops.ParOp, ops.SeqOp, ops.LetOp, ops.ViewOp, ops.BindOp)):
+        if any(is_index(operand) and isinstance(_literal(operand), int) for operand in op.operands):
             with before(op):
                 _rebuild(op)
     for op in nested(function, ops.RequireOp):
@@ -40,17 +44,11 @@ def _literal(index: Index) -> Index:
     return number if isinstance(number, int) else index
 
 
-def _fold_elemwise(op: ops.ElemwiseOp) -> None:
-    kind, type_ = op.kind, op.result.type
-    known: int | None
-    if kind in indices.TESTS and is_index(op.operands[0]):
-        gap = (poly_of(op.operands[0]) - poly_of(op.operands[1])).constant
-        known = None if gap is None else indices.TESTS[kind](gap, 0)
-    else:
-        known = poly_of(op.result).constant if is_index(op.result) else None
-    if known is not None:
-        with before(op):
-            replace(op, build.constant(known, type_))
+def _value_of(op: ops.ElemwiseOp, known: dict[ir.Value, Poly]) -> int | None:
+    if op.kind in indices.TESTS and is_index(op.operands[0]):
+        gap = (poly_of(op.operands[0], known) - poly_of(op.operands[1], known)).constant
+        return None if gap is None else indices.TESTS[op.kind](gap, 0)
+    return poly_of(op.result, known).constant if is_index(op.result) else None
 
 
 def _folded(subscripts: Sequence[Subscript]) -> list[Subscript]:

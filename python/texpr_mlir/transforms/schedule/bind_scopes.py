@@ -9,23 +9,25 @@
 An outermost loop with too little inside it to occupy a block gives each iteration to one thread of the grid.
 """
 
+import math
+
 from mlir import ir
 from mlir.dialects import func
 
-from texpr_mlir.analysis.accesses import accesses_in
+from texpr_mlir.analysis.accesses import accesses_to
 from texpr_mlir.analysis.expressions import leaves
-from texpr_mlir.dialect.buffers import let_of
-from texpr_mlir.dialect.ops import ParOp, Scope, SeqOp
-from texpr_mlir.dialect.scopes import has_parallel_work, iterations_of, outermost_pars, pars_around, team_of
+from texpr_mlir.dialect.ops import LetOp, ParOp, Scope, SeqOp
+from texpr_mlir.dialect.scopes import has_parallel_work, iterations_of, outermost_pars, team_of
 from texpr_mlir.dialect.structured import GenericOp, structured_in
-from texpr_mlir.dialect.traverse import nested
+from texpr_mlir.dialect.traverse import blocks_of, nested
 from texpr_mlir.targets.architectures import WARP_THREADS, WARPGROUP_THREADS
 from texpr_mlir.targets.rules import wgmma
 from texpr_mlir.transforms.rewriting import before, index_names, seq_nest, take_body
 
 _USUAL_THREADS = 256
 _MAX_THREADS = 1024
-_MAX_UNROLLED = 512  # Copies of one statement.
+_MAX_UNROLLED_OPS = 4096
+_MAX_REGISTERS = 256  # A larger buffer goes to local memory, which can be indexed.
 
 
 def bind_scopes(function: func.FuncOp) -> None:
@@ -73,19 +75,20 @@ def _serialise(par: ParOp) -> None:
 
 def _unroll_over_registers(launch: ParOp) -> None:
     """Registers cannot be indexed, so the short loops whose indices pick from a kernel's own buffers are unrolled."""
-    own = [access for access in accesses_in(launch) if (let := let_of(access.buffer)) is not None and pars_around(let)]
-    private = [access for access in own if team_of(let_of(access.buffer)) is None]
+    lets = [let for let in nested(launch, LetOp) if team_of(let) is None and let.result.type.has_static_shape]
+    small = [let.result for let in lets if math.prod(let.result.type.shape) <= _MAX_REGISTERS]
+    private = [access for buffer in small for access in accesses_to(buffer)]
     picking = {leaf for access in private for index in access.root_indices for leaf in leaves(index)}
 
-    def copies_in(op: ir.OpView) -> int:
-        """Mark the loops in `op`, and give the most copies that this makes of any statement."""
-        inner = max((copies_in(child) for region in op.regions for b in region.blocks for child in b), default=1)
+    def size_of(op: ir.OpView) -> int:
+        """Mark the loops in `op`, and give its number of ops once they are unrolled."""
+        inner = 1 + sum(size_of(child) for block in blocks_of(op) for child in block)
         if not isinstance(op, SeqOp) or len(op.operands):
             return inner
         trips = len(range(*op.bounds))
-        if op.index in picking and trips * inner <= _MAX_UNROLLED:
+        if op.index in picking and trips * inner <= _MAX_UNROLLED_OPS:
             op.unroll = True
         return trips * inner if op.unroll else inner
 
     if picking:
-        copies_in(launch)
+        size_of(launch)

@@ -1,0 +1,25 @@
+// RUN: texpr-opt %s --texpr-tile-reductions | FileCheck %s
+
+#product = {
+  indexing_maps = [affine_map<(i, j, k) -> (i, k)>, affine_map<(i, j, k) -> (k, j)>, affine_map<(i, j, k) -> (i, j)>],
+  iterator_types = ["parallel", "parallel", "reduction"]
+}
+
+// CHECK: texpr.seq %k in 0 to 4 {
+// CHECK: texpr.view %arg0[0 for 64, %[[K:.*]] for 64 pad]
+// CHECK: texpr.view %arg1[%[[K]] for 64 pad, 0 for 64]
+// CHECK: outs(%t
+func.func @f(%a: memref<64x200xf16>, %b: memref<200x64xf16>) {
+  texpr.par (%block) in (4) {
+    %t = texpr.let : memref<64x64xf32>
+    linalg.generic #product ins(%a, %b : memref<64x200xf16>, memref<200x64xf16>) outs(%t : memref<64x64xf32>) {
+    ^bb0(%x: f16, %y: f16, %old: f32):
+      %wx = texpr.elemwise cast %x : f16 -> f32
+      %wy = texpr.elemwise cast %y : f16 -> f32
+      %xy = texpr.elemwise mul %wx, %wy : f32
+      %new = texpr.elemwise add %old, %xy : f32
+      linalg.yield %new : f32
+    }
+  }
+  return
+}

@@ -1,0 +1,117 @@
+"""What the checks say about programs in the text language, and what the scheduler does with their answers."""
+
+import numpy as np
+import pytest
+
+import texpr_mlir as texpr
+from texpr_mlir.sim import Simulator
+
+
+def refusal(source, **options):
+    with pytest.raises(texpr.CompileError) as caught:
+        texpr.compile(source, arch="sm_80", **options)
+    return str(caught.value)
+
+
+def test_an_index_that_is_always_outside_is_shown():
+    assert refusal("pub fn f(x: [N]): (y: [N]) {\n  par N |i| { y[i] = x[i + 1] }\n}").splitlines() == [
+        "<source>:2:22: error: index `i + 1` is out of bounds for `x`, whose extent is N",
+        "  par N |i| { y[i] = x[i + 1] }",
+        "                     ^",
+        "note: with N = 1, it reaches 1, and the extent is 1",
+        "help: shorten the range, or guard the access with `if`, or read it with `pad(..., 0)`",
+    ]
+
+
+def test_a_race_shows_two_iterations():
+    message = refusal("pub fn f(mut x: [N + 1]) {\n  par N |i| { x[i + 1] = x[i] }\n}")
+    assert "race on `x[1]`" in message
+    assert "note: iteration i = 1 reads it at line 2\nnote: iteration i = 0 writes it at line 2" in message
+
+
+SOME_SIZES = "pub fn f(x: [N], w: [M]): (y: [N]) { par N |i| { y[i] = x[i] * w[i] } }"
+
+
+def test_a_condition_is_tested_before_the_launch():
+    program = texpr.compile(SOME_SIZES, arch="sm_80")
+    assert program(np.ones(2), np.full(3, 2), on="sim").tolist() == [2, 2]
+    with pytest.raises(texpr.LaunchError, match="the condition `M >= N` does not hold"):
+        program(np.ones(3), np.ones(2), on="sim")
+
+
+def test_a_condition_on_fixed_sizes_is_tested_at_build():
+    assert "out of bounds for `w`" in refusal(SOME_SIZES, defines={"N": 3, "M": 2})
+
+
+def test_a_partial_tile_does_not_hide_a_tensor_that_is_too_short():
+    program = texpr.compile(
+        "pub fn f(x: [N], w: [M]): (y: [N]) { par N/T |t| { par T |i| { y[t*T + i] = w[t*T + i] } } }", arch="sm_80"
+    )
+    assert program(np.ones(3), np.arange(3), on="sim").tolist() == [0, 1, 2]
+    with pytest.raises(texpr.LaunchError, match="does not hold"):
+        program(np.ones(3), np.ones(2), on="sim")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "require N <= M; par N |i| { y[i] = w[i] }",
+        "par N |i| { if i < M { y[i] = w[i] } }",
+        "y(i) = i + 1 < M && w(i + 1) > 0 ? w(i) : 0",
+        "require M > 0; y(i) = w(min(i, M - 1)) + w(i % M)",
+    ],
+)
+def test_a_proved_access_costs_nothing(body):
+    program = texpr.compile(f"pub fn f(x: [N], w: [M]): (y: [N]) {{ {body} }}", arch="sm_80")
+    assert b"texpr_fault" not in program.bundle.files["f.sm_80.ptx"]
+
+
+def test_a_bad_index_from_data_is_reported_at_its_line():
+    program = texpr.compile("pub fn f(x: [N], at: i32[M]): [M] {\n  y(i) = x(at(i))\n}", arch="sm_80")
+    with pytest.raises(texpr.LaunchError, match="<source>:2:10: error"):
+        program(np.ones(3), np.array([0, 3]), on="sim")
+
+
+def test_padding_that_changes_a_maximum_is_warned_of():
+    source = "pub fn f(x: [N]): (y: [1]) { seq N/T |t| { seq T |i| { y[0] max= x[t*T + i] } } }"
+    with pytest.warns(UserWarning, match="partial tile can change this reduction"):
+        texpr.compile(source, arch="sm_80")
+
+
+@pytest.mark.parametrize(
+    ("declaration", "message"),
+    [
+        ("let t [N] {shared}", "extents are not known"),
+        ("let t [40000] {shared}", "needs 160000 bytes of shared memory, and sm_80 has 101376"),
+        ("let t [64] {reg}", "cannot be in registers"),
+    ],
+)
+def test_a_level_that_cannot_hold_a_tensor_is_refused(declaration, message):
+    body = f"par N |b| {{ {declaration}; par 64 |i| {{ t[i] = x[b] }}; par 64 |i| {{ y[b, i] = t[63 - i] }} }}"
+    assert message in refusal(f"pub fn f(x: [N]): (y: [N, 64]) {{ {body} }}")
+
+
+def stats_of(source, *arguments):
+    program = texpr.compile(source, arch="sm_80")
+    with Simulator("sm_80") as simulator:
+        program(*arguments, on=simulator)
+        return program, simulator.stats
+
+
+def test_a_result_that_is_overwritten_is_not_zeroed_first():
+    _, stats = stats_of("pub fn f(x: [N]): (y: [N]) { seq N |i| { y[N - 1 - i] = x[i] } }", np.ones(1000))
+    assert (stats["launches"], stats["bytes_written"]) == (1, 4000)
+    assert sum(count for name, count in stats["instructions"].items() if name.startswith("st.global")) == 32
+
+
+def test_dead_intermediates_give_up_their_space():
+    steps = "\n".join(f"t{n + 1}(i) = t{n}(N - 1 - i) + 1 where i in 0:N" for n in range(6))
+    program = texpr.compile(f"pub fn f(t0: [N]): [N] {{ {steps} }}", arch="sm_80")
+    assert program.library.workspace_bytes([1024]) == 2 * 4096
+    assert program(np.arange(5), on="sim").tolist() == [6, 7, 8, 9, 10]
+
+
+def test_a_float_sum_uses_no_atomics():
+    program, stats = stats_of("pub fn f(x: [N]): (s: [1]) { par N |i| { s[0] += x[i] } }", np.ones(9000))
+    assert b"atom" not in program.bundle.files["f.sm_80.ptx"]
+    assert stats["instructions"]["bar.sync"] > 0
