@@ -40,7 +40,7 @@ def main() -> int:
             verdicts[outcome.job[0]][result["verdict"]] += 1
         if result["verdict"] == "failed":
             faults[re.sub(r"`[^`]*`|\b\d+\b", "_", result["kind"])] += 1
-            saved = _save(flags.out, *outcome.job, result) if outcome.job else "at exit"
+            saved = _save(flags.out, outcome.job, result) if outcome.job else "at exit"
             print(f"{saved}: {result['kind']}", flush=True)
     for kind, tally in verdicts.items():
         if tally:
@@ -56,8 +56,9 @@ def _result_of(outcome: Outcome) -> dict[str, str]:
     return outcome.result
 
 
-def _save(folder: Path, kind: str, seed: int, result: dict[str, str]) -> Path:
+def _save(folder: Path, job: tuple[str, int], result: dict[str, str]) -> Path:
     """The source, the report, and for each call the inputs as `texpr run --in` takes them."""
+    kind, seed = job
     folder /= f"{kind}-{seed}"
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "report.txt").write_text(f"{result['kind']}\n{result['detail']}\n")

@@ -116,7 +116,8 @@ def add_scatter(draft: Draft) -> None:
     kept = [draft.index(extent) for extent in tensor.shape[1:]]
     scope, extent = draft.scope.with_indices(sources, "()"), tensor.shape[0]
     at = expressions.table(draft, scope, extent)
-    at = apply("%", expressions.small(draft, scope), extent) if draft.chance(0.4) else at
+    if draft.chance(0.4):  # With an index in it, for a `!` would reset only the slice that a constant selects.
+        at = apply("%", apply("+", expressions.small(draft, scope), sources[0].value), extent)
     operator = operator_for(draft, tensor.dtype)
     term = term_for(_anchored(draft, scope.with_indices(kept, "()"), [*sources, *kept]), operator, tensor.dtype)
     cleared = [None] * len(tensor.shape) if draft.chance(0.6) else None

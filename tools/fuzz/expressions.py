@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from texpr_mlir.dtypes import DType
 from tools.fuzz import oracle
 from tools.fuzz.arithmetic import computed_in, convert
@@ -22,8 +24,8 @@ def condition(draft: Draft, scope: Scope) -> Expression:
     if scope.indices and draft.chance(0.4):
         index = draft.pick(scope.indices).value
         left = apply("%", index, draft.pick([2, 3])) if draft.chance(0.4) else index
-        right = draft.pick([0, 1, 2, *(other.value for other in scope.indices), *draft.sizes])
-        return apply(draft.pick(["<", ">=", "==", "!="]), left, right)
+        bounds: list[Expression | int] = [0, 1, 2, *(other.value for other in scope.indices), *draft.sizes]
+        return apply(draft.pick(["<", ">=", "==", "!="]), left, draft.pick(bounds))
     return _test(draft, partial(leaf, draft, scope), 1)
 
 
@@ -88,7 +90,7 @@ def _scalar_call(draft: Draft, arguments: Sequence[Expression]) -> Expression:
     header = ", ".join(f"{formal}: {formal.dtype}" for formal in formals)
     draft.contents.items.append(f"fn {name}({header}): {dtype} {{ return {body} }}")
 
-    def evaluate(lanes: Lanes):
+    def evaluate(lanes: Lanes) -> np.ndarray:
         for formal, given in zip(formals, arguments, strict=True):
             lanes = lanes.bind(formal.text, convert(given.evaluate(lanes), formal.dtype))
         return convert(body.evaluate(lanes), dtype)
@@ -119,7 +121,7 @@ def leaf(draft: Draft, scope: Scope) -> Expression:
         return draft.pick(draft.sizes)
     extents = [index.extent for index in scope.indices]
     fitting = [part for part in scope.readable if all(extent in extents for extent in part.free_extents)]
-    candidates = scope.readable if draft.chance(0.15) else fitting
+    candidates = scope.readable if draft.chance(0.25) else fitting
     if kind == "new" or not candidates:
         indices = draft.shuffled(scope.indices)[: draft.pick([1, 2, 2, 3])]
         return anchor(draft, replace(scope, parts=()), indices if draft.chance(0.5) else _in_order(scope, indices))

@@ -7,7 +7,7 @@ from texpr_mlir.dtypes import DType
 from tools.fuzz import comprehensions, expressions, statements
 from tools.fuzz.draft import Draft, Part, Scope
 from tools.fuzz.expressions import condition, operator_for, term_for, value
-from tools.fuzz.oracle import Tensor, apply, cast, literal, logical, read
+from tools.fuzz.oracle import Expression, Tensor, apply, cast, literal, logical, read
 from tools.fuzz.statements import Index, Statement, braced, declare, sequence, write
 
 
@@ -16,6 +16,25 @@ def add_nest(draft: Draft) -> None:
     goal = draft.pick(writable) if writable and draft.chance(0.3) else Part.whole(draft.destination(draft.shape()))
     maker = draft.pick([_par, _par, _par, _par, _seq, _seq, _block, _branch, _while])
     draft.add(maker(draft, draft.scope, goal.tensor, draft.pick([1, 2, 2, 3])))
+
+
+def add_rows(draft: Draft) -> None:
+    """Statements that take turns on a row and on a scalar beside it, as the threads of a block must."""
+    row, length = draft.index(draft.pick(draft.sizes)), draft.extent()
+    dtype = draft.pick([DType.F32, DType.I32, None])
+    shapes = [(row.extent, length), (row.extent,), (row.extent, length)][: draft.pick([2, 3])]
+    goals = [draft.destination(shape, dtype) for shape in shapes]
+    is_shared = draft.chance(0.75)  # Otherwise the host runs the loop.
+    parts = [_dealt(draft, part, [row], is_goal=True) for part in draft.scope.parts if part.tensor in goals]
+    scope, lines = Scope(tuple(parts), (row,)), []
+    for shape in draft.shuffled([(), (length,), (length,)])[: draft.pick([0, 1, 2])]:
+        local = Tensor(draft.name("v"), dtype or draft.dtype(), shape, not shape, may_keep_precision=True)
+        lines.append(declare(local, value(draft, scope, 0)) if draft.chance(0.4) else declare(local))
+        scope, goals = scope.with_part(Part.whole(local)), [*goals, local]
+    for _ in range(draft.pick([2, 3, 4, 5])):
+        lines.append(_statement(draft, scope, draft.pick(goals), draft.pick([0, 1, 1, 2])))
+    body = sequence(*lines, _statement(draft, scope, goals[0], 1))
+    draft.add(statements.par([row], body) if is_shared else statements.seq(row, body))
 
 
 def _part_of(scope: Scope, tensor: Tensor) -> Part:
@@ -135,7 +154,8 @@ def _branch(draft: Draft, scope: Scope, goal: Tensor, depth: int) -> Statement:
 def _while(draft: Draft, scope: Scope, goal: Tensor, depth: int) -> Statement:
     counter = Tensor(draft.name("n"), DType.I32, (), is_scalar=True)
     scope = scope.with_part(Part.whole(counter, is_writable=False))
-    going = apply("<", read(counter, [], "[]"), draft.pick([2, 3, cast(draft.extent(), DType.I32)]))
+    limits: list[Expression | int] = [2, 3, cast(draft.extent(), DType.I32)]
+    going = apply("<", read(counter, [], "[]"), draft.pick(limits))
     going = logical("&&", going, condition(draft, scope)) if draft.chance(0.5) else going
     body = sequence(_block(draft, scope, goal, depth), write(counter, [], "+", literal(1)))
     return sequence(declare(counter), statements.repeat(going, body))

@@ -195,7 +195,8 @@ def apply(operator: str, *given: Expression | int) -> Expression:
         return Expression(f"{operator}({listed(operands)})", outer, evaluate)
     if len(operands) == 1:
         return Expression(f"{operator}{operands[0].within(_TIGHTEST)}", outer, evaluate, _TIGHTEST - 1)
-    return _infix(operator, *operands, outer, evaluate)
+    left, right = operands
+    return _infix(operator, left, right, outer, evaluate)
 
 
 def _infix(

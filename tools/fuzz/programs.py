@@ -20,7 +20,8 @@ from tools.fuzz.statements import braced
 MAKERS: dict[Callable[[Draft], None], int] = {
     comprehensions.add_update: 6,
     comprehensions.add_definition: 5,
-    loops.add_nest: 12,
+    loops.add_nest: 10,
+    loops.add_rows: 5,
     comprehensions.add_window: 1,
     comprehensions.add_scatter: 2,
     comprehensions.add_function: 1,
@@ -71,7 +72,7 @@ def generate(random: Random) -> Sample:
     for _ in range(draft.pick([0, 0, 1]) if has_products else draft.pick([1, 1, 2, 2, 3, 4])):
         _insist(draft, partial(draft.weighted, MAKERS))
     for part in list(draft.contents.parts):
-        if part.tensor.may_keep_precision and (draft.mentions(part.tensor.name) <= 2 or draft.chance(0.5)):
+        if part.tensor.may_keep_precision and (draft.mentions(part.tensor.name) <= 2 or draft.chance(0.75)):
             draft.attempt(partial(comprehensions.keep, tensor=part.tensor))
     if not draft.contents.results and not draft.contents.updated:
         draft.attempt(lambda draft: comprehensions.keep(draft, draft.parameter([draft.sizes[0]])))
