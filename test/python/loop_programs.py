@@ -161,6 +161,28 @@ LOOPS = [
         _runs(_vectors(301, 1, 0), _halved_until_small),
     ),
     Case(
+        "scalar-in-a-result-that-a-block-updates",
+        """pub fn f(x: [R, C], mut level: [R]): (y: [R, C]) {
+            par R |r| {
+                let before = level[r]
+                level[r] = before + 4
+                par C |c| { y[r, c] = x[r, c] + level[r] * before }
+            }
+        }""",
+        _runs(
+            [{"x": (3, 70), "level": (3,)}],
+            lambda x, level: {"level": level + 4, "y": x + ((level + 4) * level)[:, None]},
+        ),
+    ),
+    Case(
+        "scatter-of-an-identity",
+        """pub fn f(x: [N]): (sums: i32[4], bits: i64[4]) {
+            sums(i32(abs(x(i)))) += 0
+            bits(i32(abs(x(i)))) |= 0
+        }""",
+        _runs(_vectors(70), lambda x: {"sums": np.zeros(4, np.int32), "bits": np.zeros(4, np.int64)}),
+    ),
+    Case(
         "break",
         """pub fn f(x: [R, C]): i32[R] {
             let at: i32[R] = -1

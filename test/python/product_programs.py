@@ -112,6 +112,20 @@ PRODUCTS = [
         _batched_runs,
     ),
     Case(
+        "batch-of-hand-tiled-products",
+        """fn product(a: [M, K], b: [K, N]): [M, N] { c(m, n) +=! a(m, k) * b(k, n) }
+        pub fn f(a: f16[B, M, K], b: f16[B, K, N]): (out: [B, M, N]) {
+            par B |p| {
+                par (M/Tm, N/Tn) |i, j| {
+                    out[p, i*Tm : (i+1)*Tm, j*Tn : (j+1)*Tn] =
+                        product(a[p, i*Tm : (i+1)*Tm, :], b[p, :, j*Tn : (j+1)*Tn])
+                }
+            }
+        }""",
+        _batched_runs,
+    ),
+    Case("product-of-no-rows", product_source("nn"), partial(product_runs, [(0, 8, 8)], "f32"), defines={"M": 0}),
+    Case(
         "product-into-its-argument",
         """pub fn f(a: f16[M, K], b: f16[K, N], mut c: [M, N]) {
             seq M |i| { seq N |j| { seq K |k| { c[i, j] += a[i, k] * b[k, j] } } }

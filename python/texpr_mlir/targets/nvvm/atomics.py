@@ -7,7 +7,7 @@ from mlir.dialects import arith, llvm, scf
 
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.dtypes import DType
-from texpr_mlir.targets.nvvm import functions
+from texpr_mlir.targets.nvvm import functions, instructions
 from texpr_mlir.targets.nvvm.control import choose
 from texpr_mlir.targets.nvvm.conversions import convert, reinterpret
 from texpr_mlir.targets.nvvm.signless import compare, constant, integer, intrinsic, register_type
@@ -33,7 +33,9 @@ def atomic_store(address: ir.Value, value: ir.Value, element: DType) -> None:
 
 def atomic_update(address: ir.Value, element: DType, combiner: Kind, value: ir.Value, dtype: DType) -> None:
     def native(operation: llvm.AtomicBinOp) -> list[ir.Value]:
-        llvm.AtomicRMWOp(operation, address, value, _RELAXED, syncscope=_SCOPE)
+        # LLVM 22 aborts on an integer update that it can see to change nothing.
+        term = value if dtype.is_float else instructions.opaque(value)
+        llvm.AtomicRMWOp(operation, address, term, _RELAXED, syncscope=_SCOPE)
         return []
 
     def by_swapping() -> list[ir.Value]:

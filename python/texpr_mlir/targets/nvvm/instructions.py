@@ -147,6 +147,11 @@ def wgmma_wait(pending: int) -> None:
     nvvm.WgmmaWaitGroupSyncOp(pending)
 
 
+def opaque(value: ir.Value) -> ir.Value:
+    """The same i32 or i64, of which LLVM knows nothing."""
+    return llvm.InlineAsmOp(value.type, [value], "", "=r,0" if value.type.width == 32 else "=l,0").result
+
+
 def pinned(sums: ir.Value) -> ir.Value:
     """The same struct of f32. LLVM cannot move what makes it below this point, or what uses it above."""
     fields = [llvm.ExtractValueOp(type_, sums, [n]).result for n, type_ in enumerate(llvm.StructType(sums.type).body)]

@@ -8,6 +8,7 @@ from typing import Any
 from mlir import ir
 from mlir.dialects import arith, linalg, llvm
 
+from texpr_mlir.analysis.accesses import accesses_in
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.host import is_host_value
 from texpr_mlir.analysis.intervals import Interval
@@ -68,6 +69,8 @@ class Kernel:
         self._values: dict[ir.Value, Any] = {}
         self._tensor_maps: dict[tuple[ir.Value, tuple[int, ...], int], ir.Value] = {}
         self._facts = Facts(launch)
+        writes = [access for access in accesses_in(launch) if access.writes]
+        self._written_by_others = {a.root for a in writes if launch.scope is ops.Scope.GRID or a.is_atomic}
         self.team: Team | None = None
         self.full_barrier: ir.Value | None = None  # Of the slot being produced.
         self.overlaps = False  # Whether products are left in flight, for a ring to commit and wait for.
@@ -111,8 +114,10 @@ class Kernel:
         if isinstance(op, ops.ViewOp | arith.ConstantOp) or not (is_buffer(value) or is_host_value(value)):
             self.compute(op)
         elif is_buffer(value):
-            # The stub refuses an output that overlaps another argument, and inputs are only read.
-            pointer = self._parameter(value, pointer_type(Space.GLOBAL), {"llvm.noalias": ir.UnitAttr.get()})
+            # The stub refuses an output that overlaps another argument. But `noalias` also says that nothing else
+            # changes the memory, and would let LLVM move loads over the barriers that order other threads' writes.
+            attributes = {} if value in self._written_by_others else {"llvm.noalias": ir.UnitAttr.get()}
+            pointer = self._parameter(value, pointer_type(Space.GLOBAL), attributes)
             self.define(value, Memory(Level.GLOBAL, pointer, dtype, self.extents(value)))
         elif is_index(value):
             self.define(value, Int.holding(self._parameter(value, integer(64)), self._facts.interval(value)))
