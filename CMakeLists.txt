@@ -29,7 +29,17 @@ tablegen(Ops.cpp.inc -gen-op-defs)
 tablegen(_ops_gen.py -gen-python-op-bindings -bind-dialect=texpr)
 tablegen(_enum_gen.py -gen-python-enum-bindings)
 
-add_library(TExpr MODULE ${DIALECT}/TExpr.cpp ${GENERATED})
+# The specs of named ops go through the language's own parser, and come out as tables for C++ and for Python.
+file(GLOB PARSER CONFIGURE_DEPENDS ${CMAKE_SOURCE_DIR}/python/texpr_mlir/frontend/syntax/*.*)
+set(SPECS ${CMAKE_BINARY_DIR}/Specs.inc ${CMAKE_BINARY_DIR}/_specs_gen.py)
+add_custom_command(
+  OUTPUT ${SPECS} DEPENDS ${RECORDS} ${PARSER} ${DIALECT}/generate_specs.py VERBATIM
+  COMMAND ${SITE}/llvm/bin/llvm-tblgen --dump-json -I${SITE}/mlir/include -I${DIALECT} ${DIALECT}/TExpr.td
+          -o ${CMAKE_BINARY_DIR}/records.json
+  COMMAND ${Python_EXECUTABLE} -B ${DIALECT}/generate_specs.py ${CMAKE_BINARY_DIR}/records.json ${DIALECT}
+          ${CMAKE_BINARY_DIR})
+
+add_library(TExpr MODULE ${DIALECT}/TExpr.cpp ${SPECS} ${GENERATED})
 target_compile_features(TExpr PRIVATE cxx_std_17)
 target_include_directories(TExpr SYSTEM PRIVATE ${CMAKE_BINARY_DIR} ${SITE}/mlir/include ${SITE}/llvm/include)
 # These must match the wheels, which are built with assertions.
@@ -41,7 +51,8 @@ target_link_options(TExpr PRIVATE -Wl,-z,defs)
 set_target_properties(TExpr PROPERTIES SKIP_BUILD_RPATH ON VISIBILITY_INLINES_HIDDEN ON)
 
 install(TARGETS TExpr DESTINATION texpr_mlir/_gen)
-install(FILES ${CMAKE_BINARY_DIR}/_ops_gen.py ${CMAKE_BINARY_DIR}/_enum_gen.py DESTINATION texpr_mlir/_gen)
+install(FILES ${CMAKE_BINARY_DIR}/_ops_gen.py ${CMAKE_BINARY_DIR}/_enum_gen.py ${CMAKE_BINARY_DIR}/_specs_gen.py
+        DESTINATION texpr_mlir/_gen)
 
 if(EXISTS ${CMAKE_SOURCE_DIR}/python/texpr_mlir/sim/native/CMakeLists.txt)
   add_subdirectory(python/texpr_mlir/sim/native)

@@ -9,6 +9,7 @@ using namespace texpr;
 
 #include "Syntax.inc"
 #include "Verifiers.inc"
+#include "Named.inc"
 
 #include "Dialect.cpp.inc"
 #include "Enums.cpp.inc"

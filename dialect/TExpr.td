@@ -1,4 +1,5 @@
-// The ops that a program is written in. Schedule.td and Host.td hold those that later stages add.
+// The ops that a program is written in. Named.td holds the named ops; Schedule.td and Host.td hold
+// those that later stages add.
 #ifndef TEXPR_TD
 #define TEXPR_TD
 
@@ -192,6 +193,7 @@ def TExpr_TileOp : TExpr_Op<"tile", [Pure]> {
   let hasVerifier = 1;
 }
 
+include "Named.td"
 include "Schedule.td"
 include "Host.td"
 

@@ -12,35 +12,32 @@ from mlir.passmanager import PassManager
 from texpr_mlir.dialect.native import new_context
 from texpr_mlir.dialect.parsing import diagnostics_of, parse_module
 from texpr_mlir.errors import CompileError, Diagnostic, Place
-from texpr_mlir.pipelines import checking, driver, lowering, scheduling
+from texpr_mlir.pipelines import driver, plugins
 from texpr_mlir.transforms import journal
 
-STAGES = {
-    "check": checking.CHECK,
-    "normalise": scheduling.NORMALISE,
-    "schedule": scheduling.SCHEDULE,
-    "infer": lowering.INFER,
-    "lower": lowering.LOWER,
-    "ptx": lowering.TO_PTX,
-}
 _SEPARATOR = "// -----"
 _EXPECTATION = re.compile(r"expected-(error|warning)\s*(?:@([+-]\d+|above|below))?\s*\{\{(.*)\}\}")
 
 
 def _parser() -> argparse.ArgumentParser:
-    steps = dict.fromkeys(step for stage in STAGES.values() for step in stage if not isinstance(step, str))
-    ours = [f"  --{driver.registered(step)}" for step in steps]
-    stages = [f"  --texpr-{name}-stage" for name in STAGES]
+    ours = [f"  --{name}" for name in (*plugins.builtin_passes(), *plugins.stages())]
     parser = argparse.ArgumentParser(
         "texpr-opt",
         description=__doc__,
-        epilog="\n".join(["any other --PASS or --PASS=OPTIONS runs that pass: one of MLIR's, or", *ours, *stages]),
+        epilog="\n".join(["any other --PASS or --PASS=OPTIONS runs that pass: one of MLIR's, or", *ours]),
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
     parser.add_argument("file", nargs="?", default="-", help="the input; - is standard input")
     parser.add_argument("-o", dest="output", default="-", help="the output; - is standard output")
     parser.add_argument("--pass-pipeline", help="such as builtin.module(func.func(texpr-raise-loops))")
+    parser.add_argument(
+        "--plugin",
+        "--load-pass-plugin",
+        action="append",
+        default=[],
+        help="a Python file or module that registers passes or patterns",
+    )
     parser.add_argument("--split-input-file", action="store_true", help=f"treat the parts between `{_SEPARATOR}` apart")
     parser.add_argument("--verify-diagnostics", action="store_true", help="check diagnostics against `expected-error`")
     parser.add_argument("--mlir-print-ir-after-all", action="store_true")
@@ -60,14 +57,10 @@ def _pipeline(parser: argparse.ArgumentParser, given: str | None, flags: Sequenc
         for name, _, options in (f.lstrip("-").partition("=") for f in flags)
     ]
     pipeline = f"builtin.module({','.join(steps)})" if given is None else given
-    for name, stage in STAGES.items():
-        pipeline = pipeline.replace(f"texpr-{name}-stage", driver.spelling_of(stage))
-    with new_context():
-        try:
-            PassManager.parse(pipeline)
-        except ValueError as problem:
-            parser.error(str(problem).strip())
-    return pipeline
+    try:
+        return plugins.resolve(pipeline)
+    except ValueError as problem:
+        parser.error(str(problem))
 
 
 def _run(text: str, name: str, pipeline: str, options: argparse.Namespace) -> tuple[str | None, list[Diagnostic]]:
@@ -118,6 +111,11 @@ def _parts(text: str) -> list[str]:
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = _parser()
     options, flags = parser.parse_known_args(arguments)
+    for plugin in options.plugin:
+        try:
+            plugins.load_plugin(plugin)
+        except CompileError as error:
+            parser.error(str(error))
     pipeline = _pipeline(parser, options.pass_pipeline, flags)
     name = "<stdin>" if options.file == "-" else options.file
     try:

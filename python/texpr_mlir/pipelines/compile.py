@@ -7,23 +7,29 @@ scheduled again.
 from collections.abc import Sequence
 
 from mlir import ir
-from mlir.dialects import func
+from mlir.dialects import arith, func
 
+from texpr_mlir.dialect.buffers import shape_op_of
 from texpr_mlir.dialect.native import clone, new_context
+from texpr_mlir.dialect.ops import ParOp
 from texpr_mlir.dialect.parsing import diagnostics_of, parse_module
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import ARCH_ATTRIBUTE
 from texpr_mlir.dialect.signature import entry_points
+from texpr_mlir.dialect.specs import SPECS
 from texpr_mlir.dialect.traverse import nested
+from texpr_mlir.dialect.types import is_buffer
 from texpr_mlir.errors import CompileError
 from texpr_mlir.pipelines.checking import CHECK
-from texpr_mlir.pipelines.driver import run
+from texpr_mlir.pipelines.driver import Pass, run
 from texpr_mlir.pipelines.results import Checked, Lowered
 from texpr_mlir.targets.architectures import ARCHITECTURES
 from texpr_mlir.transforms import journal
 
 FORMAT_VERSION = 1
 _VERSION_ATTRIBUTE = "texpr.version"
+_NATIVE = {"builtin.module", "func.func", "func.return", "arith.constant", "scf.if", "scf.while", "scf.yield"}
+_NATIVE |= {"scf.condition"}
 
 
 def parse_mlir(text: str, file: str) -> ir.Module:
@@ -31,13 +37,50 @@ def parse_mlir(text: str, file: str) -> ir.Module:
         return parse_module(text, file)
 
 
-def check_module(module: ir.Module) -> Checked:
+def check_module(module: ir.Module, passes: str | Sequence[str] = ()) -> Checked:
+    """`passes`, which are names of passes or the text of pipelines, run before all others."""
     with module.context:
         _check_container(module)
         copy = _copy(module.operation, list(module.body))
         with journal.recording() as record:
+            if passes:
+                from texpr_mlir.pipelines.plugins import steps_of
+
+                _run_on_input(copy, steps_of(passes))
+            if (names := _foreign_ops(copy)) is not None:
+                from texpr_mlir.pipelines.preparing import steps_for  # Most programs start faster without it.
+
+                _run_on_input(copy, steps_for(names))
             run(copy, CHECK)
     return Checked(copy, tuple(dict.fromkeys(record.warnings)))
+
+
+def _run_on_input(module: ir.Module, steps: Sequence[Pass]) -> None:
+    """These passes may be a user's or upstream's, so their failures and what they leave are faults in the input."""
+    try:
+        run(module, steps)
+    except ir.MLIRError as error:
+        raise CompileError(diagnostics_of(error)) from None
+    _check_container(module)
+
+
+def _foreign_ops(module: ir.Module) -> set[str] | None:
+    """The names of the ops that the checks do not take. None if it has none, and only entry points of our own."""
+    ops = nested(module.operation)
+    names = {op.operation.name for op in ops}
+    if _schedules(module) or any(isinstance(op, ParOp) and op.scope is not None for op in ops):
+        names -= {"linalg.generic", "linalg.yield", "linalg.index"}  # A schedule's own statements.
+    names = {name for name in names - _NATIVE if not name.startswith("texpr.") or name.partition(".")[2] in SPECS}
+    has_tensors = any(isinstance(op, arith.ConstantOp) and isinstance(op.result.type, ir.ShapedType) for op in ops)
+    return names if names or has_tensors or not all(map(_is_entry_point, entry_points(module))) else None
+
+
+def _is_entry_point(function: func.FuncOp) -> bool:
+    """Whether it has the signature of one."""
+    if function.is_external or function.type.results or "sym_visibility" in function.attributes:
+        return False
+    shaped = [value for value in function.arguments if isinstance(value.type, ir.ShapedType)]
+    return all(is_buffer(v) and (v.type.has_static_shape or shape_op_of(v) is not None) for v in shaped)
 
 
 def functions_of(checked: Checked) -> list[func.FuncOp]:

@@ -1,7 +1,8 @@
-"""Translate `name(...)`: a read, a call to a function of the file, a conversion or a built-in."""
+"""Translate `name(...)`: a read, a call to a function of the file, a conversion, a built-in or a named op."""
 
 from collections.abc import Callable
 
+from texpr_mlir.dialect.specs import SPECS
 from texpr_mlir.frontend.builder import arithmetic, elementwise, tensors
 from texpr_mlir.frontend.builder.elementwise import Elementwise, Value
 from texpr_mlir.frontend.builder.scalars import Scalar
@@ -23,7 +24,16 @@ def is_read(f: Frame, name: str) -> bool:
         return True
     if name in f.program.functions:
         return binding is not None
+    if _is_named_op(f, name):
+        return False
     return name not in BUILTINS and name not in _SPECIAL and names.type_named(f, name) is None
+
+
+def _is_named_op(f: Frame, name: str) -> bool:
+    """Anything else of the name hides the op, a built-in included."""
+    if name not in SPECS or name in BUILTINS or name in _SPECIAL or name in TYPES:
+        return False
+    return not f.defines(name) and not (f.results and f.results.awaits(name))
 
 
 def callee_of(f: Frame, node: tree.Node) -> tree.Function | None:
@@ -39,7 +49,7 @@ def call(f: Frame, node: tree.Call) -> Value:
         raise AlreadyReported
     if is_read(f, name) or (f.local(name) is not None and not node.arguments):
         if not f.defines(name):
-            raise names.unknown(f, name, node, [*f.program.functions, *OWN, *_SPECIAL, *TYPES])
+            raise names.unknown(f, name, node, [*f.program.functions, *OWN, *_SPECIAL, *TYPES, *SPECS])
         base = expressions.reference(f, tree.Name(node.place, name))
         if not isinstance(base, Tensor) and not all(isinstance(item, tree.Dots) for item in node.arguments):
             raise f.b.error(f"`{name}` is a scalar, so it takes no indices", help="to multiply, write `*`")
@@ -50,6 +60,10 @@ def call(f: Frame, node: tree.Call) -> Value:
             hint = f"take them with `let (a, b) = {name}(...)`" if results else None
             raise f.b.error(f"expected one value, but `{name}` has {counted(len(results), 'result')}", help=hint)
         return results[0]
+    if _is_named_op(f, name):
+        from texpr_mlir.frontend.translate import named_ops  # Most programs start faster without it.
+
+        return named_ops.call(f, node, SPECS[name])
     if name in _SPECIAL:
         return {"pad": _pad, "bitcast": _bitcast, "cumsum": _cumsum}[name](f, node)
     if name in BUILTINS and name not in f.program.settings:

@@ -1,0 +1,57 @@
+"""Recognise `old = old OP term` in the body of a `linalg.generic`, through the conversions of a narrow type."""
+
+from dataclasses import dataclass
+
+from mlir import ir
+
+from texpr_mlir.dialect.ops import ElemwiseOp, Kind, defining_op
+from texpr_mlir.dialect.structured import COMBINERS
+from texpr_mlir.dialect.traverse import users_of
+from texpr_mlir.dialect.types import dtype_of
+from texpr_mlir.dtypes import DType
+
+
+@dataclass(frozen=True)
+class Combination:
+    """The terms may be accumulated in their own type, and converted once."""
+
+    kind: Kind
+    term: ir.Value
+
+
+def _uncast(value: ir.Value) -> ir.Value:
+    op = defining_op(value)
+    return op.operands[0] if isinstance(op, ElemwiseOp) and op.kind is Kind.CAST else value
+
+
+def _origin(value: ir.Value) -> ir.Value:
+    """Before conversions that lose nothing. An unsigned form of a narrow integer takes two."""
+    while (source := _uncast(value)) != value and _keeps(dtype_of(source.type), dtype_of(value.type)):
+        value = source
+    return value
+
+
+def _keeps(source: DType, target: DType) -> bool:
+    if source.is_float or target.is_float:
+        return source.is_float and target.is_float and target.bits > source.bits
+    return target.bits >= source.bits > 1
+
+
+def combination_of(old: ir.Value, yielded: ir.Value) -> Combination | None:
+    op = defining_op(_uncast(yielded))
+    if not isinstance(op, ElemwiseOp) or op.kind not in COMBINERS:
+        return None
+    for own, term in (op.operands, reversed(list(op.operands))):
+        if _origin(own) != old:
+            continue
+        chain = [yielded, op.result, own, _uncast(own), old]
+        if any(len(users_of(value)) != 1 for value in chain):
+            return None
+        held = dtype_of(old.type)
+        if op.kind in (Kind.MIN, Kind.MAX) and not held.is_float and _origin(term).type != old.type:
+            return None if term.type != old.type else Combination(op.kind, term)  # Each step could wrap.
+        # The language may keep more precision in a float temporary, so a term is not rounded to be widened again.
+        unrounded = _uncast(_uncast(term))
+        is_rounded = held.is_float and _uncast(term).type == old.type != term.type == unrounded.type
+        return Combination(op.kind, unrounded if is_rounded else term)
+    return None

@@ -1,0 +1,186 @@
+"""Make loops of upstream's structured ops, in the form that the front end gives a comprehension."""
+
+import math
+from collections.abc import Sequence
+
+from mlir import ir
+
+from texpr_mlir.dialect import build
+from texpr_mlir.dialect.named import Named, build_named, is_tensor
+from texpr_mlir.dialect.named_terms import arithmetic_type
+from texpr_mlir.dialect.ops import Kind, literal_of
+from texpr_mlir.dialect.places import error_at
+from texpr_mlir.dialect.traverse import erase_unused, users_of
+from texpr_mlir.dialect.types import Index, dtype_of, is_buffer, scalar_type
+from texpr_mlir.transforms.ingest.combinations import Combination, combination_of
+from texpr_mlir.transforms.ingest.maps import dimension_of, evaluate, maps_of
+from texpr_mlir.transforms.ingest.tensor_ops import run_body
+from texpr_mlir.transforms.ingest.values import Tensor, Values, new_buffer, write
+from texpr_mlir.transforms.named.extents import loop_extents
+from texpr_mlir.transforms.named.nests import accumulator, in_parallel, in_sequence
+
+
+class _Generic:
+    def __init__(self, values: Values, op: ir.OpView):
+        self._values, self._op = values, op
+        self._body, self._maps = op.regions[0].blocks[0], maps_of(op)
+        self._operands = [values[operand] for operand in op.operands]
+        self._count = len(op.inputs)
+        self._end = self._body.operations[len(self._body.operations) - 1]
+        found: dict[int | None, Index] = {}
+        for tensor, map_ in zip(self._operands, self._maps, strict=True):
+            for dimension, extent in zip(map(dimension_of, map_.results), tensor.extents, strict=True):
+                if dimension is not None:
+                    found[dimension] = values.agree(op, found.get(dimension, extent), extent)
+        # The verifier has seen that each dimension stands alone somewhere.
+        self._extents = [found[dimension] for dimension in range(len(op.iterator_types))]
+
+    def lower(self) -> list[Tensor]:
+        orders = [[dimension_of(result) for result in map_.results] for map_ in self._maps[self._count :]]
+        kept = list(dict.fromkeys(dimension for order in orders for dimension in order if dimension is not None))
+        if not all(len(order) == len(kept) and set(order) == set(kept) for order in orders):
+            return self._in_order()
+        if (value := self._uniform_value()) is not None:
+            return [Tensor.filled([self._extents[dimension] for dimension in kept], value)]
+        outputs = [
+            given if is_buffer(given) else new_buffer([self._extents[d or 0] for d in order], given.type.element_type)
+            for given, order in zip(self._op.outputs, orders, strict=True)
+        ]
+        with in_parallel([self._extents[dimension] for dimension in kept]) as made:
+            point = dict(zip(kept, made, strict=True))
+            news = self._reduce(point) if len(kept) < len(self._extents) else self._step(point, None)
+            for output, order, new in zip(outputs, orders, news, strict=True):
+                write(output, [point[dimension or 0] for dimension in order], new)
+        return self._results(outputs)
+
+    def _results(self, outputs: Sequence[ir.Value]) -> list[Tensor]:
+        pairs = zip(outputs, self._op.results, strict=False)
+        return [Tensor.in_buffer(output, result.type.element_type) for output, result in pairs]
+
+    def _uniform_value(self) -> ir.Value | None:
+        """What every element is, if the op only fills a tensor."""
+        if len(self._op.results) != 1 or len(self._maps[-1].results) < len(self._extents):
+            return None
+        yielded = self._end.operands[0]
+        if isinstance(yielded, ir.BlockArgument) and yielded.owner == self._body:
+            return self._operands[yielded.arg_number].uniform
+        return yielded if len(self._body.operations) == 1 else None
+
+    def _place(self, position: int, point: dict[int, ir.Value]) -> list[Index]:
+        dimensions = [point.get(dimension, 0) for dimension in range(len(self._extents))]
+        return [evaluate(result, dimensions) for result in self._maps[position].results]
+
+    def _step(self, point: dict[int, ir.Value], olds: Sequence[ir.Value | None] | None) -> list[ir.Value]:
+        """Run the body once. With no `olds`, the outputs' elements come from the operands too."""
+        elements = [
+            self._operands[n].read(self._place(n, point)) if users_of(self._body.arguments[n]) else None
+            for n in range(len(self._operands) if olds is None else self._count)
+        ]
+        return run_body(self._values, self._body, [*elements, *(olds or ())], [point[d] for d in sorted(point)])
+
+    def _reduce(self, point: dict[int, ir.Value]) -> list[ir.Value]:
+        positions = range(self._count, len(self._operands))
+        combinations = [combination_of(self._body.arguments[n], self._end.operands[n - self._count]) for n in positions]
+        for number, combination in enumerate(combinations):
+            if combination is not None:  # The op is about to go, so its body can be made to yield just the term.
+                self._end.operands[number] = combination.term
+        erase_unused(self._op)
+        totals = [accumulator(self._start(n, point, c)) for n, c in zip(positions, combinations, strict=True)]
+        reduced = [dimension for dimension in range(len(self._extents)) if dimension not in point]
+        with in_sequence([self._extents[dimension] for dimension in reduced]) as made:
+            olds = [None if c else build.read(total) for total, c in zip(totals, combinations, strict=True)]
+            news = self._step(point | dict(zip(reduced, made, strict=True)), olds)
+            for total, combination, new in zip(totals, combinations, news, strict=True):
+                build.bind(total, [], new, None if combination is None else combination.kind)
+        outcomes = []
+        for position, total, combination in zip(positions, totals, combinations, strict=True):
+            outcome, initial = build.read(total), self._operands[position]
+            if combination is not None and initial.uniform is None:
+                old = _as_type(initial.read(self._place(position, point)), outcome.type)
+                outcome = build.elemwise(combination.kind, old, outcome)
+            outcomes.append(outcome)
+        return outcomes
+
+    def _start(self, position: int, point: dict[int, ir.Value], combination: Combination | None) -> ir.Value:
+        """A product's accumulator must start uniform, so what the output holds is combined with it afterwards."""
+        initial = self._operands[position]
+        if combination is None:
+            return initial.read(self._place(position, point))
+        working = combination.term.type
+        if initial.uniform is not None:
+            return _as_type(initial.uniform, working)
+        return build.constant(build.identity(combination.kind, dtype_of(working)), working)
+
+    def _in_order(self) -> list[Tensor]:
+        """Iterations may meet in an output, or miss part of it. A later pass finds which loops are parallel."""
+        for position, given in enumerate(self._op.outputs, self._count):
+            if is_tensor(given):
+                self._operands[position] = self._operands[position].copied()
+        outputs = [tensor.stored() for tensor in self._operands[self._count :]]
+        with in_sequence(self._extents) as made:
+            point = dict(enumerate(made))
+            for position, (output, new) in enumerate(zip(outputs, self._step(point, None), strict=True), self._count):
+                write(output, self._place(position, point), new)
+        return self._results(outputs)
+
+
+def _as_type(value: ir.Value, type_: ir.Type) -> ir.Value:
+    """Convert what an output holds to the type of its accumulator, as the body did."""
+    number, source, target = literal_of(value), dtype_of(value.type), dtype_of(type_)
+    if number is not None and (target.is_float or target.is_signed):
+        return build.constant(number, type_)
+    if source.is_signed and not target.is_signed:
+        value = build.cast(value, ir.IntegerType.get_unsigned(source.bits))
+    return build.cast(value, type_)
+
+
+def generic(values: Values, op: ir.OpView) -> list[Tensor]:
+    return _Generic(values, op).lower()
+
+
+def softmax(values: Values, op: ir.OpView) -> list[Tensor]:
+    source, target, axis = values[op.operands[0]], op.operands[1], op.attributes["dimension"].value
+    if not dtype_of(source.element).is_float:
+        raise error_at(op, "`linalg.softmax` is supported only on floats")
+    extents = [values.agree(op, *pair) for pair in zip(source.extents, values[target].extents, strict=True)]
+    working = scalar_type(arithmetic_type(dtype_of(source.element)))
+    others = [*extents[:axis], *extents[axis + 1 :]]
+    greatest, total = build.let(others, working, "greatest"), build.let(others, working, "total")
+
+    def element(row: Sequence[Index], at: Index) -> ir.Value:
+        return build.cast(source.read([*row[:axis], at, *row[axis:]]), working)
+
+    def weight(row: Sequence[Index], at: Index) -> ir.Value:
+        return build.elemwise(Kind.EXP, build.elemwise(Kind.SUB, element(row, at), build.read(greatest, row)))
+
+    for buffer, kind, start, term in ((greatest, Kind.MAX, -math.inf, element), (total, Kind.ADD, 0, weight)):
+        with in_parallel(others) as row:
+            running = accumulator(build.constant(start, working))
+            with in_sequence([extents[axis]]) as (at,):
+                build.bind(running, [], term(row, at), kind)
+            build.bind(buffer, row, build.read(running))
+    output = target if is_buffer(target) else new_buffer(extents, target.type.element_type)
+    with in_parallel(extents) as point:
+        row = [*point[:axis], *point[axis + 1 :]]
+        write(output, point, build.elemwise(Kind.DIV, weight(row, point[axis]), build.read(total, row)))
+    return [Tensor.in_buffer(output, result.type.element_type) for result in op.results]
+
+
+def named_op(values: Values, op: ir.OpView) -> list[Tensor]:
+    """One of ours stays a named op, on buffers."""
+    named = Named.of(op)
+    assert named is not None
+    inputs, initial = [values[v] for v in named.inputs], None if named.output is None else values[named.output]
+    shapes = [list(tensor.extents) for tensor in inputs]
+    extents = loop_extents(named, shapes, None if initial is None else list(initial.extents), values.agreements)
+    operands = [tensor.stored() if is_tensor(v) else v for v, tensor in zip(named.inputs, inputs, strict=True)]
+    element = named.target.type.element_type
+    if not is_tensor(named.target):
+        output = named.target
+    elif initial is not None and named.accumulates:
+        output = initial.copied().stored()
+    else:
+        box = Tensor(extents[: named.spec.kept], element, lambda _: None)
+        output = new_buffer(values.declared(op, box, named.target.type).extents, element)
+    build_named(named.spec, operands, output, accumulate="accumulate" in op.attributes)
+    return [Tensor.in_buffer(output, element) for _ in op.results]

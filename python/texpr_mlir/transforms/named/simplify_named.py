@@ -1,0 +1,28 @@
+"""Apply the algebra of named ops: fold transpositions, move scalings, and reassociate chains of products.
+
+%t = texpr.transpose ins(%a)
+%p = texpr.matmul ins(%t, %b)     =>    %w = texpr.matvec ins(%b, %v)
+%y = texpr.matvec ins(%p, %v)           %y = texpr.vecmat ins(%w, %a)
+"""
+
+from functools import partial
+
+from mlir.dialects import func
+
+from texpr_mlir.transforms.named.memory import erase_dead
+from texpr_mlir.transforms.named.patterns import apply_patterns
+from texpr_mlir.transforms.named.permutations import drop_copy, read_through_permutation, write_through_permutation
+from texpr_mlir.transforms.named.products import move_scaling_off_operand, reassociate, scale_smaller_operand
+
+_PATTERNS = (
+    drop_copy,
+    read_through_permutation,
+    write_through_permutation,
+    scale_smaller_operand,
+    move_scaling_off_operand,
+    reassociate,
+)
+
+
+def simplify_named(function: func.FuncOp) -> None:
+    apply_patterns(function, _PATTERNS, partial(erase_dead, function))
