@@ -5,72 +5,76 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
 
 from texpr_mlir.dtypes import DType
 from texpr_mlir.errors import CompileError, Diagnostic
 from texpr_mlir.folders import read_bundle
-from texpr_mlir.source import Source, read_source
+from texpr_mlir.origins import ORIGINS, Maker, make_module
+from texpr_mlir.source import Source, python_source, read_source
 from texpr_mlir.targets.architectures import ARCHITECTURES
 
 if TYPE_CHECKING:
     from mlir import ir
 
+    from texpr_mlir.frontend.python.script import Script
     from texpr_mlir.runtime.program import Program
 
 
-@dataclass(frozen=True)
-class _Parsed:
-    """How `parse` made a module, and how the module then read."""
-
-    source: Source
-    fn: str | None
-    defines: Mapping[str, Any]
-    dtype: DType | None
-    printed: str
-
-
-_parsed: WeakKeyDictionary[ir.Module, _Parsed] = WeakKeyDictionary()
-
-
 def parse(
-    source: str | os.PathLike[str],
+    source: str | os.PathLike[str] | Script[..., Any],
     fn: str | None = None,
     defines: Mapping[str, Any] | None = None,
     dtype: str | None = None,
 ) -> ir.Module:
-    """The module of a program's text or, given a path object, of a file."""
-    from texpr_mlir.compilation import parse_module
-
-    text, element = _as_source(source), _as_dtype(dtype)
-    module = parse_module(text, fn, defines, element)
-    _parsed[module] = _Parsed(text, fn, dict(defines or {}), element, str(module))
-    return module
+    """The module of a program's text, of a script or, given a path object, of a file."""
+    return make_module(*_maker_of(source), fn, defines, _as_dtype(dtype))
 
 
 def compile(
-    source: str | os.PathLike[str] | ir.Module,
+    source: str | os.PathLike[str] | Script[..., Any] | ir.Module,
     fn: str | None = None,
     defines: Mapping[str, Any] | None = None,
     dtype: str | None = None,
     arch: str | Sequence[str] | None = None,
+    *,
+    passes: str | Sequence[str] = (),
 ) -> Program:
-    """Compile one entry point of a program's text, a file or a module. `fn` may be left out if there is only one."""
+    """Compile one entry point of a text, a file, a script or a module. `fn` may be left out if there is only one.
+
+    `passes`, which are names of passes or the text of pipelines, run before the compiler's own.
+    """
+    archs = None if arch is None else parse_architectures(arch)
+    if callable(source):
+        from texpr_mlir.deferred import DeferredProgram
+        from texpr_mlir.frontend.python.entry_points import needs_arguments
+        from texpr_mlir.frontend.python.script import Script
+
+        if isinstance(source, Script) and needs_arguments(source):
+            return DeferredProgram(source, lambda special: _compile(special, fn, defines, dtype, archs, passes))
+    return _compile(source, fn, defines, dtype, archs, passes)
+
+
+def _compile(
+    source: Any,
+    fn: str | None,
+    defines: Mapping[str, Any] | None,
+    dtype: str | None,
+    archs: Sequence[str] | None,
+    passes: str | Sequence[str],
+) -> Program:
     from texpr_mlir.compilation import Compilation
     from texpr_mlir.runtime.program import Program
 
-    archs = None if arch is None else parse_architectures(arch)
-    compilation = Compilation(*_module_of(source, fn, defines, _as_dtype(dtype)), fn)
+    compilation = Compilation(*_module_of(source, fn, defines, _as_dtype(dtype)), fn, passes)
     name, *others = compilation.names
     if others:
         choices = ", ".join(compilation.names)
         raise CompileError(Diagnostic("there are several entry points", help=f"choose one with `fn`: {choices}"))
     for warning in compilation.warnings:
-        warnings.warn(warning, stacklevel=2)
+        warnings.warn(warning, stacklevel=3)
     bundle = compilation.bundle(compilation.lower(name, archs))
     return Program(bundle, compilation.source, partial(compilation.run_reference, name))
 
@@ -101,26 +105,34 @@ def _module_of(
 ) -> tuple[ir.Module, Source | None]:
     from mlir import ir
 
-    from texpr_mlir.compilation import parse_module, refuse_settings_for_module
+    from texpr_mlir.compilation import refuse_settings_for_module
 
     if not isinstance(source, ir.Module):
-        text = _as_source(source)
-        return parse_module(text, fn, defines, dtype), text
-    parsed = _parsed.get(source)
+        text, make = _maker_of(source)
+        return make(fn, defines, dtype), text
+    origin = ORIGINS.get(source)
     # Defines and the dtype shape the module, so it is made again, unless that would undo the caller's edits.
-    if (defines or dtype) and parsed is not None and parsed.printed == str(source):
-        merged = {**parsed.defines, **(defines or {})}
-        return parse_module(parsed.source, fn or parsed.fn, merged, dtype or parsed.dtype), parsed.source
+    if (defines or dtype) and origin is not None and origin.printed == str(source):
+        merged = {**origin.defines, **(defines or {})}
+        return origin.make(fn or origin.fn, merged, dtype or origin.dtype), origin.source
     refuse_settings_for_module(defines, dtype)
-    return source, None if parsed is None else parsed.source
+    return source, None if origin is None else origin.source
 
 
-def _as_source(source: Any) -> Source:
-    if isinstance(source, str):
-        return Source("<source>", source.removeprefix("\ufeff"))
-    if isinstance(source, os.PathLike):
-        return read_source(Path(source))
-    raise TypeError(f"expected a program's text, a path or an MLIR module, not {type(source).__name__}")
+def _maker_of(source: Any) -> tuple[Source, Maker]:
+    from texpr_mlir.compilation import parse_module
+
+    if isinstance(source, str | os.PathLike):
+        text = (
+            Source("<source>", source.removeprefix("\ufeff")) if isinstance(source, str) else read_source(Path(source))
+        )
+        return text, partial(parse_module, text)
+    from texpr_mlir.frontend.python.entry_points import file_of, module_of_scripts
+    from texpr_mlir.frontend.python.script import Script
+
+    if not isinstance(source, Script):
+        raise TypeError(f"expected a program's text, a path, a script or an MLIR module, not {type(source).__name__}")
+    return python_source(file_of(source)), partial(module_of_scripts, {source.__name__: source})
 
 
 def _as_dtype(dtype: str | None) -> DType | None:

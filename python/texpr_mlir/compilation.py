@@ -18,6 +18,11 @@ from texpr_mlir.source import Source, quoting
 
 def parse_module(source: Source, fn: str | None, defines: Mapping[str, Any] | None, dtype: DType | None) -> ir.Module:
     with quoting(source):
+        if source.is_python:
+            from texpr_mlir.frontend.python.entry_points import module_of_scripts
+            from texpr_mlir.frontend.python.files import scripts_in
+
+            return module_of_scripts(scripts_in(source, fn), fn, defines, dtype)
         if not source.is_mlir:
             from texpr_mlir.frontend import parse_source  # A module needs no grammar.
 
@@ -35,10 +40,10 @@ def refuse_settings_for_module(defines: Mapping[str, Any] | None, dtype: DType |
 class Compilation:
     """A checked module. `names` are the entry points asked for: `fn`, or else all of them."""
 
-    def __init__(self, module: ir.Module, source: Source | None, fn: str | None):
+    def __init__(self, module: ir.Module, source: Source | None, fn: str | None, passes: str | Sequence[str] = ()):
         self.source = source
         with quoting(source):
-            self._checked = pipelines.check_module(module)
+            self._checked = pipelines.check_module(module, passes)
         self._functions: dict[str, func.FuncOp] = {f.name.value: f for f in pipelines.functions_of(self._checked)}
         where = source.file if source else "the module"
         if not self._functions:

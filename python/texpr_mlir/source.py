@@ -1,5 +1,6 @@
 """A program's text, and the messages that quote it. No MLIR."""
 
+import linecache
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,10 +19,17 @@ class Source:
     def is_mlir(self) -> bool:
         return self.file.endswith(".mlir")
 
+    @property
+    def is_python(self) -> bool:
+        return self.file.endswith(".py")
+
+
+def python_source(file: str) -> Source:
+    """The text that Python has for one of its files, which may be a notebook's cell."""
+    return Source(file, "".join(linecache.getlines(file)))
+
 
 def read_source(path: Path) -> Source:
-    if path.suffix == ".py":
-        raise CompileError(Diagnostic(f"{path}: Python programs are not supported yet", help="write a .texpr file"))
     try:
         return Source(str(path), path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError as error:
@@ -39,6 +47,9 @@ def quoting(source: Source | None) -> Iterator[None]:
     except CompileError as error:
         if source is not None:
             error.sources.setdefault(source.file, source.text)
+        for place in (diagnostic.place for diagnostic in error.diagnostics):
+            if place and place.file.endswith(".py"):  # A script may call one from another file.
+                error.sources.setdefault(place.file, python_source(place.file).text)
         raise
     except LaunchError as error:
         if source is not None:

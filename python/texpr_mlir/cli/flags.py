@@ -29,7 +29,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="texpr", description="An ahead-of-time tensor compiler.", allow_abbrev=False)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, summary: str, file: str = "a .texpr, .tc or .mlir file") -> argparse.ArgumentParser:
+    def command(name: str, summary: str, file: str = "a .texpr, .tc, .mlir or .py file") -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary.capitalize() + ".", allow_abbrev=False)
         sub.add_argument("file", metavar="FILE", type=Path, help=file)
         _add_compile_flags(sub)

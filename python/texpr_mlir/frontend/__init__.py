@@ -1,26 +1,20 @@
-"""The text front end: `syntax` parses, `translate` resolves names and inlines, and `builder` types and emits."""
+"""The front end. `syntax` parses text and `python` records Python into one kind of tree; neither needs MLIR.
 
-import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+`translate` resolves the tree's names and inlines its calls, and `builder` types and emits.
+"""
 
-from mlir import ir
+from __future__ import annotations
 
-from texpr_mlir.dialect.native import new_context
-from texpr_mlir.dialect.places import location_of
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
 from texpr_mlir.dtypes import DType
 from texpr_mlir.errors import CompileError, Place
-from texpr_mlir.frontend import limits
-from texpr_mlir.frontend.syntax.lexer import too_deep
-from texpr_mlir.frontend.syntax.parser import parse
-from texpr_mlir.frontend.translate.entry import translate
-from texpr_mlir.frontend.translate.program import Program
-from texpr_mlir.frontend.wording import error
+
+if TYPE_CHECKING:
+    from mlir import ir
 
 __all__ = ["parse_source"]
-
-_VERSION = 1
-_FRAMES_PER_LEVEL = 25
 
 
 def parse_source(
@@ -35,35 +29,14 @@ def parse_source(
 
     `defines` are the values of `-D`, and `dtype` is the type of parameters and results that have none.
     """
+    from texpr_mlir.frontend.modules import module_of, room_to_recurse
+    from texpr_mlir.frontend.syntax.parser import parse
+
     text = text.removeprefix("\ufeff")
     start = Place(file, 1, 1)
     try:
-        with _room_to_recurse(start):
-            program = Program(parse(text, file), defines or {}, dtype or DType.F32)
-            functions = program.entry_points(fn)
-            if not functions:
-                first = next(iter(program.functions.values()), None)
-                raise error(first.place if first else start, "the file has no entry point", help="declare a `pub fn`")
-            with new_context(), location_of(start):
-                module = ir.Module.create()
-                module.operation.attributes["texpr.version"] = ir.IntegerAttr.get(
-                    ir.IntegerType.get_signless(64), _VERSION
-                )
-                with ir.InsertionPoint(module.body):
-                    translate(program, functions, start)
-            return module
+        with room_to_recurse(start):
+            items = parse(text, file)
+        return module_of(items, start, fn, defines, dtype)
     except CompileError as failure:
         raise CompileError(failure.diagnostics, {file: text}) from None
-
-
-@contextmanager
-def _room_to_recurse(start: Place) -> Iterator[None]:
-    """Translation recurses through the tree. Limits are checked one by one, and only several together can run out."""
-    usual = sys.getrecursionlimit()
-    sys.setrecursionlimit(usual + limits.NESTING * _FRAMES_PER_LEVEL)
-    try:
-        yield
-    except RecursionError:
-        raise too_deep(start) from None
-    finally:
-        sys.setrecursionlimit(usual)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from mlir import ir
 
@@ -196,9 +197,7 @@ def choice_type(then: Scalar, otherwise: Scalar) -> DType:
     """Choosing is not arithmetic, so two sides of one type keep it."""
     if then.dtype is otherwise.dtype and not adapts(then) and not adapts(otherwise):
         return then.dtype
-    sides = [
-        Literal(side.number, is_computed=True) if isinstance(side, Literal) else side for side in (then, otherwise)
-    ]
+    sides = [replace(side, is_computed=True) if isinstance(side, Literal) else side for side in (then, otherwise)]
     return operation_type(sides)
 
 

@@ -18,13 +18,14 @@ class Literal:
     number: Number
     place: Place | None = None
     is_computed: bool = False
+    is_wide: bool = False
 
     @property
     def dtype(self) -> DType:
         """The type that it has if nothing gives it one."""
         if isinstance(self.number, float):
             return DType.F32
-        return DType.I64 if self.is_computed and not -(2**31) <= self.number < 2**31 else DType.I32
+        return DType.I64 if self.is_wide or (self.is_computed and not -(2**31) <= self.number < 2**31) else DType.I32
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,10 @@ class Name(Node):
 
 @dataclass(frozen=True, eq=False)
 class Number(Node):
+    """An integer that `is_wide`, as Python's are, is an `i64` if nothing gives it a type."""
+
     value: int | float
+    is_wide: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +98,33 @@ class Slice(Node):
 class Subscripted(Node):
     base: Node
     subscripts: tuple[Node, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Applied(Node):
+    """A built-in, or an operator of Python's, that no name can hide. Like the next three, only Python writes it."""
+
+    function: str
+    arguments: tuple[Node, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Converted(Node):
+    element: Name
+    operand: Node
+
+
+@dataclass(frozen=True, eq=False)
+class TypeOf(Name):
+    """Stands where the name of a type can."""
+
+    operand: Node
+
+
+@dataclass(frozen=True, eq=False)
+class ExtentOf(Node):
+    tensor: Node
+    dimension: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -215,11 +245,12 @@ class Tile(Node):
 
 @dataclass(frozen=True, eq=False)
 class Parameter(Node):
-    """A parameter or a result. An unnamed result has an empty name."""
+    """A parameter or a result. An unnamed result has an empty name, and outside its function is called `label`."""
 
     name: str
     type: Type | None
     is_mut: bool = False
+    label: str = "out"
 
     @property
     def dimensions(self) -> tuple[Node, ...] | None:
@@ -258,6 +289,14 @@ def spell(node: Node | None, precedence: int = 0) -> str:
             return node.operator + spell(node.operand, 11)
         case Call():
             return f"{node.name}({', '.join(map(spell, node.arguments))})"
+        case Applied() if not node.function.isidentifier() and len(node.arguments) == 2:
+            own, text = 0, f" {node.function} ".join(spell(argument, 11) for argument in node.arguments)
+        case Applied():
+            return f"{node.function}({', '.join(map(spell, node.arguments))})"
+        case Converted():
+            return f"{node.element.text}({spell(node.operand)})"
+        case ExtentOf():
+            return f"{spell(node.tensor, 12)}.shape[{node.dimension}]"
         case Group():
             return f"({', '.join(map(spell, node.items))})"
         case Subscripted():

@@ -194,11 +194,11 @@ def _tensor_parameter(f: Frame, parameter: tree.Parameter, buffer: ir.Value) -> 
 
 def _result_argument(f: Frame, function: tree.Function, result: tree.Parameter) -> ir.Value:
     with f.b.at(result.place):
-        if not result.name and len(function.results) > 1:
+        if not result.name and result.label == "out" and len(function.results) > 1:
             raise f.b.error("the results of an entry point need names", help="write them as `(y: [N], z: [N])`")
         if f.local(result.name) is not None:
             raise f.b.error(f"`{result.name}` is already the name of a size")
-        if not result.name and any(parameter.name == "out" for parameter in function.parameters):
+        if not result.name and any(parameter.name == result.label for parameter in function.parameters):
             hint = "name the result, as in `: (y: [N])`"
             raise f.b.error("a result with no name is called `out`, and so is a parameter", help=hint)
-        return f.b.add_argument(Argument(result.name or "out", Role.OUT), index_type())
+        return f.b.add_argument(Argument(result.name or result.label, Role.OUT), index_type())

@@ -6,6 +6,7 @@ from functools import partial
 
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect.ops import Kind
+from texpr_mlir.dtypes import DType
 from texpr_mlir.errors import Place
 from texpr_mlir.frontend.builder import arithmetic, control, elementwise
 from texpr_mlir.frontend.builder.elementwise import Elementwise, Value
@@ -16,6 +17,7 @@ from texpr_mlir.frontend.builder.tensors import Tensor
 from texpr_mlir.frontend.syntax import tree
 from texpr_mlir.frontend.translate import calls, inlining, names, subscripts
 from texpr_mlir.frontend.translate.frame import Frame
+from texpr_mlir.frontend.translate.python_operators import FUNCTIONS
 from texpr_mlir.frontend.wording import error
 
 _BINARY = {
@@ -47,7 +49,7 @@ def reference(f: Frame, node: tree.Node) -> Value:
     with f.b.at(node.place):
         match node:
             case tree.Number():
-                return Literal(node.value, node.place)
+                return Literal(node.value, node.place, is_wide=node.is_wide)
             case tree.Name():
                 value = names.value_of(f, node)
                 return replace(value, place=node.place) if isinstance(value, Tensor) else value
@@ -61,6 +63,13 @@ def reference(f: Frame, node: tree.Node) -> Value:
                 return _chain(f, node)
             case tree.Conditional():
                 return _conditional(f, node)
+            case tree.Applied():
+                return _applied(f, node.arguments, partial(FUNCTIONS[node.function], f.b))
+            case tree.Converted():
+                dtype = names.dtype_of(f, node.element)
+                return _applied(f, [node.operand], lambda operand: arithmetic.convert(f.b, operand, dtype))
+            case tree.ExtentOf():
+                return Symbolic(elementwise.extents_of(reference(f, node.tensor))[node.dimension])
             case tree.Dots():
                 raise f.b.error("`...` can stand only among dimensions or indices")
         raise f.b.error("expected one value, but these brackets hold several")
@@ -102,6 +111,19 @@ def leading_extents(f: Frame, dots: tree.Dots) -> tuple[Poly, ...]:
     if f.leading_extents is None:
         raise error(dots.place, "`...` has no meaning here", "it takes its dimensions from a parameter of a plain `fn`")
     return f.leading_extents
+
+
+def dtype_of_value(f: Frame, node: tree.Node) -> DType:
+    with f.b.extending(f.b.new_fragment()) as trial:
+        value = reference(f, node)
+        element = elementwise.element_of(f.b, value, [Poly(0)] * len(elementwise.extents_of(value)))
+    f.b.discard(trial)
+    return element.dtype
+
+
+def _applied(f: Frame, arguments: Sequence[tree.Node], function: Callable[..., Scalar]) -> Value:
+    operands = [evaluate(f, argument) for argument in arguments]
+    return elementwise.lift(f.b, operands, lambda thunks: function(*(thunk() for thunk in thunks)))
 
 
 def _prefixed(b: Emitter, operator: str, operands: list[_Thunk]) -> Scalar:

@@ -67,6 +67,8 @@ def type_named(f: Frame, name: str) -> DType | None:
 
 
 def dtype_of(f: Frame, node: tree.Node) -> DType:
+    if isinstance(node, tree.TypeOf):
+        return expressions.dtype_of_value(f, node.operand)
     if isinstance(node, tree.Name) and (dtype := type_named(f, node.text)):
         return dtype
     text = tree.spell(node)

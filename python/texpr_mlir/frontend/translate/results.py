@@ -104,23 +104,27 @@ class Results:
 
     def _create(self, slot: _Slot, extents: Sequence[Poly]) -> Tensor:
         f, b = self._f, self._f.b
-        name, key = slot.name or "out", f.key(slot.declared)
+        name, key = slot.name or slot.declared.label, f.key(slot.declared)
         if slot.argument is None:
             slot.tensor = tensors.declare(b, name, extents, slot.dtype, key=key)
             tensors.initialise(b, slot.tensor)
         else:
             extents = [b.algebra.clamped(extent) for extent in extents]
-            check_shape(f, extents, name)
-            slot.argument.set_type(tensors.memref(b, extents, slot.dtype or DType.F32, name))
-            dimensions = [b.index(extent) for extent in extents]
-            with b.among_sizes():
-                build.shape(slot.argument, dimensions)
+            self._shape_argument(slot.argument, extents, slot.dtype or DType.F32, name)
             slot.tensor = tensors.whole(b, tensors.new_storage(b, slot.argument, slot.dtype, key), extents, name)
             with b.among_fills():
                 tensors.initialise(b, slot.tensor)
         if slot.name:
             f.scopes[0].setdefault(slot.name, Binding(slot.tensor, "a result"))
         return slot.tensor
+
+    def _shape_argument(self, argument: ir.Value, extents: Sequence[Poly], dtype: DType, name: str) -> None:
+        b = self._f.b
+        check_shape(self._f, extents, name)
+        argument.set_type(tensors.memref(b, extents, dtype, name))
+        dimensions = [b.index(extent) for extent in extents]
+        with b.among_sizes():
+            build.shape(argument, dimensions)
 
     def awaits(self, name: str) -> bool:
         """Whether `name` is a result that its first assignment is still to declare."""
@@ -214,6 +218,8 @@ class Results:
             return arithmetic.settled(b, scalar) if slot.dtype is None else arithmetic.stored(b, scalar, slot.dtype)
         if isinstance(value, Tensor) and not self._is_own(slot, value) and self._can_become(slot, value, taken):
             taken[value.storage] = slot
+            if slot.argument is not None and slot.extents is None:
+                self._shape_argument(slot.argument, value.extents, value.dtype, slot.declared.label)
             return replace(value, is_temporary=True)
         self._store(slot, value)
         assert slot.tensor is not None
@@ -226,4 +232,5 @@ class Results:
             return False
         is_free = tensor.storage not in self._borrowed and tensor.storage not in taken
         is_in_scope = let.operation.block == ir.InsertionPoint.current.block
-        return is_free and is_in_scope and slot.dtype in (None, tensor.dtype) and list(tensor.extents) == slot.extents
+        fits = slot.dtype in (None, tensor.dtype) and slot.extents in (None, list(tensor.extents))
+        return is_free and is_in_scope and fits

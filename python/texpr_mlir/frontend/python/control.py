@@ -1,0 +1,150 @@
+"""Loops, branches, conditions and new arrays. Outside a build, those that a script can use are plain Python."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from typing import Any
+
+from texpr_mlir.dtypes import DType
+from texpr_mlir.errors import LaunchError
+from texpr_mlir.frontend.python import terms
+from texpr_mlir.frontend.python.places import here, misuse, names_given_here
+from texpr_mlir.frontend.python.trace import active, current, use
+from texpr_mlir.frontend.python.values import Operand, Value, element_type, index_of, term_of
+from texpr_mlir.frontend.syntax import tree
+
+
+class Loop:
+    """`with` adds it to the function that is being built; in a script, `for` does. Either gives its indices."""
+
+    def __init__(self, ranges: Sequence[tuple[Any, Any, Any]], *, is_parallel: bool):
+        self._ranges, self._is_parallel = ranges, is_parallel
+        self._entered: list[AbstractContextManager[Any]] = []
+
+    def __iter__(self) -> Iterator[Any]:
+        if active():
+            raise misuse("outside a script, a loop is entered with `with`", help="write `with texpr.seq(N) as i:`")
+        ranges = [range(*bounds) for bounds in self._ranges]
+        return iter(ranges[0]) if len(ranges) == 1 else itertools.product(*ranges)
+
+    def __enter__(self) -> Any:
+        self._entered.append(inside(self, names_given_here()))
+        return self._entered[-1].__enter__()
+
+    def __exit__(self, *failure: Any) -> None:
+        self._entered.pop().__exit__(*failure)
+
+
+@contextmanager
+def inside(loop: Loop, names: Sequence[str]) -> Iterator[Any]:
+    trace, place = current("a loop"), here()
+    ranges = [[terms.index_node(index_of(bound, "a loop's bound")) for bound in bounds] for bounds in loop._ranges]
+    bounds = ranges[0] if len(ranges) == 1 else [tree.Group(place, tuple(upper for _, upper, _ in ranges))]
+    labels = [trace.unique(name) for name in (names if len(names) == len(ranges) else ["i"] * len(ranges))]
+    with trace.nested() as body:
+        indices = [Value(replace(trace.name(label, has_memory=False), dtype=DType.I64)) for label in labels]
+        yield indices[0] if len(indices) == 1 else tuple(indices)
+    trace.names.difference_update(labels)
+    declared = tuple(tree.Name(place, label) for label in labels)
+    trace.add(tree.Loop(place, loop._is_parallel, tuple(bounds), declared, body.finished(place)))
+
+
+def backwards(loop: Loop) -> Loop:
+    if len(loop._ranges) > 1:
+        raise misuse("only a loop with one index can be reversed")
+    [(start, stop, step)] = loop._ranges
+    last = start + (-((start - stop) // step) - 1) * step if isinstance(step, Value) or step != 1 else stop - 1
+    return Loop([(last, start - step, -step)], is_parallel=loop._is_parallel)
+
+
+def _range(bounds: Sequence[Any]) -> tuple[Any, Any, Any]:
+    if not 1 <= len(bounds) <= 3:
+        raise misuse(f"a range takes `stop`, or `start, stop` and perhaps `step`, but is given {len(bounds)} values")
+    start, stop = bounds[:2] if len(bounds) > 1 else (0, bounds[0])
+    return start, stop, bounds[2] if len(bounds) == 3 else 1
+
+
+def par(*extents: Any) -> Loop:
+    """A loop whose iterations run in any order, or at once. It has an index for each extent, and takes a shape too."""
+    if len(extents) == 1 and isinstance(extents[0], tuple | list):
+        extents = tuple(extents[0])
+    if not extents:
+        raise misuse("`par` needs at least one extent")
+    return Loop([(0, extent, 1) for extent in extents], is_parallel=True)
+
+
+def seq(*bounds: Any) -> Loop:
+    """A loop whose iterations run in order. The bounds are those of `range`."""
+    return Loop([_range(bounds)], is_parallel=False)
+
+
+def vectorize_range(*bounds: Any) -> Loop:
+    """A `range` whose iterations are declared independent, so that they can run side by side."""
+    return Loop([_range(bounds)], is_parallel=True)
+
+
+def unroll_range(*bounds: int) -> range:
+    """A `range` whose body is repeated in the program, with its index as a Python integer."""
+    if any(isinstance(bound, Value) for bound in bounds):
+        hint = "fix the size with `-D`, or use `range`"
+        raise misuse("the bounds of `unroll_range` must be known when the program is built", help=hint)
+    return range(*_range(bounds))
+
+
+def condition_node(condition: object) -> tree.Node:
+    term = term_of(condition)
+    if term.shape:
+        raise misuse("a condition must be a scalar", help="to choose element by element, use `texpr.where`")
+    return use(term).node_here()
+
+
+@contextmanager
+def when(condition: Operand) -> Iterator[None]:
+    """A block that runs only if the condition holds."""
+    trace, place = current("`when`"), here()
+    node = condition_node(condition)
+    with trace.nested() as body:
+        yield
+    trace.add(tree.If(place, node, body.finished(place), None))
+
+
+@contextmanager
+def otherwise() -> Iterator[None]:
+    """A block that runs only if the `when` just before it did not."""
+    trace, place = current("`otherwise`"), here()
+    statements = trace.block.statements
+    branch = statements[-1] if statements else None
+    if not isinstance(branch, tree.If) or branch.otherwise is not None:
+        raise misuse("`otherwise` must come straight after a `when` block")
+    with trace.nested() as body:
+        yield
+    statements[-1] = replace(branch, otherwise=body.finished(place))
+
+
+def require(condition: Operand) -> None:
+    """State a condition on sizes. It is checked before the launch, and proofs of bounds rely on it."""
+    if trace := active():
+        trace.add(tree.Require(here(), condition_node(condition)))
+    elif not condition:
+        raise LaunchError(f"{here()}: error: this `require` does not hold")
+
+
+def array(shape: Any, dtype: Any = "f32") -> Any:
+    """A new array of zeros. One of shape `()` is a variable."""
+    dimensions = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
+    element = element_type(dtype)
+    if not active() and not any(isinstance(extent, Value) for extent in dimensions):
+        import numpy as np
+
+        return np.zeros(dimensions, element.dtype)
+    extents = [index_of(extent, "an extent") for extent in dimensions]
+    if any(isinstance(extent, int) and extent < 0 for extent in extents):
+        raise misuse("an extent cannot be negative")
+    name = element._node()
+    type_ = tree.Type(here(), name, tuple(map(terms.index_node, extents)))
+    term = terms.declare(next(iter(names_given_here()), "array"), None, type_)
+    found = zip(extents, terms.extents(term, len(extents)), strict=True)
+    term.shape = tuple(given if isinstance(given, int) else own for given, own in found)
+    term.dtype = None if isinstance(name, tree.TypeOf) else DType(name.text)
+    return Value(term)

@@ -1,0 +1,130 @@
+"""What a call means in a script, for the functions of Python, `math` and NumPy."""
+
+import builtins
+import math
+import sys
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+from texpr_mlir.frontend.python import control, functions
+from texpr_mlir.frontend.python.comprehensions import einsum
+from texpr_mlir.frontend.python.places import misuse
+from texpr_mlir.frontend.python.terms import DTYPES_BY_NUMPY_NAME
+from texpr_mlir.frontend.python.values import Value, element_type, operate
+
+_OWN_PACKAGE = "texpr_mlir."
+_ON_CONTAINERS = (enumerate, zip, tuple, list, isinstance, sum)  # They only move values about, or add them.
+
+
+def is_dynamic(value: Any) -> bool:
+    """Whether some of it is known only at run time."""
+    return isinstance(value, Value | control.Loop) or (isinstance(value, tuple | list) and any(map(is_dynamic, value)))
+
+
+def _unary(name: str) -> Callable[[Any], Value]:
+    return lambda x: operate(name, x)
+
+
+def _binary(name: str) -> Callable[[Any, Any], Value]:
+    return lambda x, y: operate(name, x, y)
+
+
+def _scalar(x: Any) -> Any:
+    if isinstance(x, Value) and x.ndim:
+        raise misuse("this function takes a scalar, not an array", help="use a loop, or a function of `texpr`")
+    return x
+
+
+def _whole(name: str) -> Callable[[Any], Value]:
+    return lambda x: operate(name, _scalar(x)).astype("i64")
+
+
+def _extremum(name: str, *operands: Any) -> Value:
+    items = operands[0] if len(operands) == 1 and isinstance(operands[0], tuple | list) else operands
+    return reduce(_binary(name), [_scalar(item) for item in items])
+
+
+def _length(x: Any) -> Any:
+    if isinstance(x, Value) and not x.ndim:
+        raise misuse("a scalar has no length")
+    return x.shape[0] if isinstance(x, Value) else len(x)
+
+
+def _log(x: Any, base: Any = None) -> Value:
+    return operate("log", x) if base is None else operate("log", x) / operate("log", base)
+
+
+def _is_finite(x: Any) -> Value:
+    return ~(operate("isnan", x) | operate("isinf", x))
+
+
+def _filled(shape: Any, fill_value: Any, dtype: Any = None) -> Value:
+    array: Value = control.array(shape, dtype or getattr(fill_value, "dtype", type(fill_value)))
+    array[...] = fill_value
+    return array
+
+
+_SAME_IN_BOTH = "sqrt exp exp2 expm1 log2 log10 log1p sin cos tan sinh cosh tanh cbrt fabs isnan isinf"
+_MATH_ONLY = "asin acos atan erf erfc"
+
+_PYTHON: dict[Any, Callable[..., Any]] = {
+    **{getattr(math, name): _unary(name) for name in f"{_SAME_IN_BOTH} {_MATH_ONLY}".split()},
+    **{getattr(math, name): _binary(name) for name in ["pow", "atan2", "hypot", "copysign", "fmod"]},
+    **{getattr(math, name): _whole(name) for name in ["floor", "ceil", "trunc"]},
+    math.log: _log,
+    math.isfinite: _is_finite,
+    abs: abs,
+    pow: _binary("**"),
+    round: _whole("round"),
+    divmod: lambda x, y: (x // y, x % y),
+    min: partial(_extremum, "min"),
+    max: partial(_extremum, "max"),
+    int: lambda x: _scalar(x).astype("i64"),
+    bool: lambda x: _scalar(x).astype("bool"),
+    float: lambda x: operate("float", _scalar(x)),
+    len: _length,
+    reversed: lambda items: control.backwards(items) if isinstance(items, control.Loop) else reversed(items),
+}
+_NUMPY: dict[str, Callable[..., Any]] = {
+    **{name: _unary(name) for name in [*_SAME_IN_BOTH.split(), "log", "floor", "ceil", "rint", "trunc"]},
+    "absolute": abs,
+    "isfinite": _is_finite,
+    "maximum": functions.maximum,
+    "minimum": functions.minimum,
+    "where": functions.where,
+    "einsum": einsum,
+    "matmul": lambda x, y: x @ y,
+    "zeros_like": lambda like, dtype=None: control.array(like.shape, dtype or like.dtype),
+    "empty_like": lambda like, dtype=None: control.array(like.shape, dtype or like.dtype),
+}
+# These make an array of the program, even from a shape that is known at build.
+_NUMPY_MAKERS: dict[str, Callable[..., Any]] = {
+    "zeros": lambda shape, dtype="f64": control.array(shape, dtype),
+    "empty": lambda shape, dtype="f64": control.array(shape, dtype),
+    "ones": lambda shape, dtype="f64": _filled(shape, 1, dtype),
+    "full": _filled,
+}
+
+
+def meaning_of(function: Any, arguments: list[Any]) -> Callable[..., Any]:
+    """What to call in place of `function`."""
+    name = getattr(function, "__name__", type(function).__name__)
+    is_numpys = getattr(sys.modules.get("numpy"), name, None) is function
+    if function is range:
+        return control.seq
+    if is_numpys and name in _NUMPY_MAKERS:
+        return _NUMPY_MAKERS[name]
+    if function in (builtins.print, builtins.input, builtins.open):
+        raise misuse(f"`{name}` is not supported in a script", help="to debug a script, call it on NumPy arrays")
+    is_own = any(str(getattr(item, "__module__", "")).startswith(_OWN_PACKAGE) for item in (function, type(function)))
+    if is_own or function in _ON_CONTAINERS or not is_dynamic(arguments):
+        return function
+    if is_numpys and name in _NUMPY:
+        return _NUMPY[name]
+    if isinstance(function, type) and function not in _PYTHON and name in DTYPES_BY_NUMPY_NAME:
+        return element_type(function)
+    if function not in _PYTHON:
+        hint = "mark it `@texpr.script`" if hasattr(function, "__code__") else None
+        raise misuse(f"a script cannot call `{name}` on values that are known only at run time", help=hint)
+    return _PYTHON[function]
