@@ -8,12 +8,13 @@ import numpy as np
 
 from texpr_mlir.dtypes import DType
 from tools.fuzz import expressions
-from tools.fuzz.arithmetic import computed_in, convert
+from tools.fuzz.arithmetic import Unfit, computed_in, convert
 from tools.fuzz.draft import Draft, Part, Scope
 from tools.fuzz.expressions import anchor, operator_for, term_for, value
 from tools.fuzz.oracle import Expression, Tensor, apply, cast, listed, literal, named, read, respelled
 from tools.fuzz.statements import Index, Statement, comprehend, declare, evaluation, sequence
 
+_MAX_COLLISIONS = 1100
 _erf = np.vectorize(math.erf, otypes=[float])
 _FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
     **{name: getattr(np, name) for name in ["sqrt", "exp", "exp2", "expm1", "log", "log2", "log1p", "sin", "cos"]},
@@ -113,6 +114,8 @@ def add_window(draft: Draft) -> None:
 def add_scatter(draft: Draft) -> None:
     tensor = draft.destination([draft.extent() for _ in range(draft.pick([1, 1, 2]))])
     sources = [draft.index(draft.extent()) for _ in range(draft.pick([1, 1, 2]))]
+    if any(math.prod(i.extent.extent_in(world) for i in sources) > _MAX_COLLISIONS for world in draft.contents.worlds):
+        raise Unfit("threads that retry a swap take the simulator quadratic time")
     kept = [draft.index(extent) for extent in tensor.shape[1:]]
     scope, extent = draft.scope.with_indices(sources, "()"), tensor.shape[0]
     at = expressions.table(draft, scope, extent)

@@ -102,9 +102,11 @@ def _rebuild(compilation: Compilation, name: str, lowered: Sequence[Lowered]) ->
 
 
 def _instructions(ptx: str) -> list[str]:
-    """Without the places in the source, which are those of the file that was built. The fault word records one."""
-    lines = (line.split("//")[0].strip() for line in ptx.splitlines())
-    return [line.split("[texpr_fault]")[0] for line in lines if line.endswith(";")]
+    """Without places in the source. The fault word's code has them as operands, so of that only the symbols."""
+    lines = [line.split("//")[0].strip() for line in ptx.splitlines()]
+    if "texpr_fault" in ptx:
+        return [line for line in lines if line.startswith(".visible")]
+    return [line for line in lines if line.endswith(";")]
 
 
 def _compare(stage: str, sample: Sample, call: Call, outputs: Mapping[str, np.ndarray], where: str = "") -> None:

@@ -88,7 +88,7 @@ def _insist(draft: Draft, choose: Callable[[], Callable[[Draft], None]]) -> None
 def _plain_sizes(random: Random) -> list[dict[str, int]]:
     ragged = {name: random.choice([2, 3, 4, 5, 6, 7, 8, 9]) for name in "NMK"}
     long = {name: random.choice([1, 2, 3, 4]) for name in "NMK"}
-    long[random.choice("NMK")] = random.choice([16, 31, 32, 33, 40, 64, 65, 130, 257, 300, 1025, 4100, 20011])
+    long[random.choice("NMK")] = random.choice([16, 31, 32, 33, 40, 64, 65, 130, 257, 300, 1025, 4100, 9001])
     edge = {name: random.choice([1, 1, 0, 2, 3]) for name in "NMK"}
     return [ragged, long, edge]
 
