@@ -1,6 +1,7 @@
 """Every test program that runs on the simulator, and on a GPU through `python -m tools.gpu_tests`."""
 
+from example_programs import EXAMPLES
 from loop_programs import LOOPS
 from product_programs import PRODUCTS
 
-PROGRAMS = [*PRODUCTS, *LOOPS]
+PROGRAMS = [*PRODUCTS, *LOOPS, *EXAMPLES]

@@ -53,3 +53,19 @@ def test_a_guard_brings_32_bit_division():
     assert "div.u32" in narrow
     assert "div.u64" not in narrow and "div.s64" not in narrow
     assert "div.u64" in wide
+
+
+def test_a_grid_that_is_too_long_goes_round(monkeypatch):
+    for module in ("targets.emit", "transforms.lower.lower_to_nvvm"):
+        monkeypatch.setattr(f"texpr_mlir.{module}.MAX_BLOCKS", 3)
+    source = """pub fn f(x: [R, 64]): (y: [R, 64], z: [R, 64]) {
+        par R |r| {
+            let row [64] {shared}
+            par 64 |c| { row[c] = x[r, c] }
+            par 64 |c| { y[r, c] = row[63 - c] }
+        }
+        z(r, c) = y(R - 1 - r, c)
+    }"""
+    x = np.arange(50 * 64).reshape(50, 64)
+    y, z = texpr.compile(source, arch="sm_80")(x, on="sim")
+    assert (y.tolist(), z.tolist()) == (x[:, ::-1].tolist(), x[::-1, ::-1].tolist())

@@ -11,7 +11,7 @@ from texpr_mlir.dialect.named_terms import arithmetic_type
 from texpr_mlir.dialect.ops import Kind, literal_of
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.traverse import erase_unused, users_of
-from texpr_mlir.dialect.types import Index, dtype_of, is_buffer, scalar_type
+from texpr_mlir.dialect.types import Index, dtype_of, scalar_type
 from texpr_mlir.transforms.ingest.combinations import Combination, combination_of
 from texpr_mlir.transforms.ingest.maps import dimension_of, evaluate, maps_of
 from texpr_mlir.transforms.ingest.tensor_ops import run_body
@@ -26,6 +26,7 @@ class _Generic:
         self._body, self._maps = op.regions[0].blocks[0], maps_of(op)
         self._operands = [values[operand] for operand in op.operands]
         self._count = len(op.inputs)
+        self._on_tensors = len(op.results) > 0  # Not known from the operands: an argument is a buffer by now.
         self._end = self._body.operations[len(self._body.operations) - 1]
         found: dict[int | None, Index] = {}
         for tensor, map_ in zip(self._operands, self._maps, strict=True):
@@ -43,7 +44,7 @@ class _Generic:
         if (value := self._uniform_value()) is not None:
             return [Tensor.filled([self._extents[dimension] for dimension in kept], value)]
         outputs = [
-            given if is_buffer(given) else new_buffer([self._extents[d or 0] for d in order], given.type.element_type)
+            new_buffer([self._extents[d or 0] for d in order], given.type.element_type) if self._on_tensors else given
             for given, order in zip(self._op.outputs, orders, strict=True)
         ]
         with in_parallel([self._extents[dimension] for dimension in kept]) as made:
@@ -113,9 +114,8 @@ class _Generic:
 
     def _in_order(self) -> list[Tensor]:
         """Iterations may meet in an output, or miss part of it. A later pass finds which loops are parallel."""
-        for position, given in enumerate(self._op.outputs, self._count):
-            if is_tensor(given):
-                self._operands[position] = self._operands[position].copied()
+        if self._on_tensors:
+            self._operands[self._count :] = [tensor.copied() for tensor in self._operands[self._count :]]
         outputs = [tensor.stored() for tensor in self._operands[self._count :]]
         with in_sequence(self._extents) as made:
             point = dict(enumerate(made))
@@ -159,7 +159,7 @@ def softmax(values: Values, op: ir.OpView) -> list[Tensor]:
             with in_sequence([extents[axis]]) as (at,):
                 build.bind(running, [], term(row, at), kind)
             build.bind(buffer, row, build.read(running))
-    output = target if is_buffer(target) else new_buffer(extents, target.type.element_type)
+    output = new_buffer(extents, target.type.element_type) if len(op.results) else target
     with in_parallel(extents) as point:
         row = [*point[:axis], *point[axis + 1 :]]
         write(output, point, build.elemwise(Kind.DIV, weight(row, point[axis]), build.read(total, row)))

@@ -18,13 +18,20 @@ from texpr_mlir.dialect.types import DYNAMIC, Index, index_type
 from texpr_mlir.transforms.rewriting import recompute
 
 
+def has_known_extents(buffer: ir.Value) -> bool:
+    """Whether its type or our own ops give them."""
+    if DYNAMIC not in shape_of(buffer):
+        return True
+    if isinstance(op := defining_op(buffer), LetOp | ViewOp):
+        return True
+    return op is None and as_argument(buffer) is not None and shape_op_of(buffer) is not None
+
+
 def measure(value: ir.Value) -> list[Index]:
     """The extents of a scalar, a tensor or a buffer. Those that the dialect does not give are asked for."""
     shape = shape_of(value)
-    if DYNAMIC not in shape:
-        return list(shape)
-    if isinstance(defining_op(value), LetOp | ViewOp) or (as_argument(value) and shape_op_of(value) is not None):
-        return extents_of(value)
+    if has_known_extents(value):
+        return extents_of(value) if shape else []
     name = "tensor.dim" if is_tensor(value) else "memref.dim"
     return [
         ir.Operation.create(name, [index_type()], [value, build.index(axis)]).result if extent == DYNAMIC else extent

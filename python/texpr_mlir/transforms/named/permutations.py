@@ -8,9 +8,14 @@ from dataclasses import replace
 
 from mlir import ir
 
+from texpr_mlir.analysis.expressions import same
 from texpr_mlir.dialect import build
+from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.named import Named, element_dtype, is_tensor
 from texpr_mlir.dialect.named_terms import Element, converted, unconverted
+from texpr_mlir.dialect.ops import BindOp, Edge, ElemwiseOp, Kind, ParOp, ViewOp
+from texpr_mlir.dialect.specs import Affine
+from texpr_mlir.transforms.named.extents import has_known_extents
 from texpr_mlir.transforms.named.forms import Access, Form, match
 from texpr_mlir.transforms.named.memory import is_read_once, producer_of
 
@@ -64,6 +69,35 @@ def write_through_permutation(op: ir.OpView) -> ir.OpView | None:
 def _share_identity(form: Form, named: Named) -> bool:
     assert form.combiner is not None
     return build.identity(form.combiner, form.dtype) == build.identity(form.combiner, element_dtype(named.target))
+
+
+def raise_copy(op: ir.OpView) -> ir.OpView | None:
+    """The loop by which an assignment copies what a named op gave. As a named op itself, it can be folded."""
+    if not isinstance(op, ParOp) or op.scope is not None or len(op.body.operations) not in (2, 3):
+        return None
+    read, *casts, write = op.body
+    if not isinstance(read, ViewOp) or not isinstance(write, BindOp) or write.combiner is not None or write.atomic:
+        return None
+    if not all(isinstance(cast, ElemwiseOp) and cast.kind is Kind.CAST for cast in casts) or read.is_window:
+        return None
+    if [(read, *casts)[-1].result, *(cast.operands[0] for cast in casts)] != [write.value, *[read.result] * len(casts)]:
+        return None
+    if not all(_is_whole(access, op) for access in (read, write)) or producer_of(read.base, op) is None:
+        return None
+    rank, dtype = len(op.extents), element_dtype(write.base)
+    source = Access(read.base, tuple(Affine.of_index(index, rank) for index in range(rank)))
+    found = match(
+        Form(rank, (None,) * rank, (source,), converted(Element(0, element_dtype(read.base)), dtype), None, dtype)
+    )
+    return found.into(write.base, accumulate=False) if found else None
+
+
+def _is_whole(access: ViewOp | BindOp, loop: ParOp) -> bool:
+    """Whether the loop's iterations take each element of the buffer in turn."""
+    if len(access.subscripts) != len(loop.indices) or not has_known_extents(access.base):
+        return False
+    dimensions = zip(access.subscripts, loop.indices, extents_of(access.base), loop.extents, strict=True)
+    return all(s.edge is Edge.INSIDE and same(s.start, i) and same(own, other) for s, i, own, other in dimensions)
 
 
 def drop_copy(op: ir.OpView) -> ir.Value | None:

@@ -11,10 +11,16 @@ from mlir.dialects import func
 
 from texpr_mlir.transforms.named.memory import erase_dead
 from texpr_mlir.transforms.named.patterns import apply_patterns
-from texpr_mlir.transforms.named.permutations import drop_copy, read_through_permutation, write_through_permutation
+from texpr_mlir.transforms.named.permutations import (
+    drop_copy,
+    raise_copy,
+    read_through_permutation,
+    write_through_permutation,
+)
 from texpr_mlir.transforms.named.products import move_scaling_off_operand, reassociate, scale_smaller_operand
 
 _PATTERNS = (
+    raise_copy,
     drop_copy,
     read_through_permutation,
     write_through_permutation,
