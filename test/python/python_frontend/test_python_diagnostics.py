@@ -147,6 +147,7 @@ ELSEWHERE = {
     "with t.Builder().function('f', dot=t.f32[N]) as v: $t.dot(v, v)": "the parameter `dot` hides the op of that name",
     "$t.dot(TABLE, TABLE[1:])": "index `k` of `dot` has extent 3 in `B` but 4 in `A`",
     "@t.script\ndef f($x): pass": "the parameter `x` has no type",
+    "@t.script\n$def f(x: int):\n    if x: return 1": "`f` returns a value, but can also reach its end without one",
     "@t.script\ndef f(*$x): pass": "an entry point cannot take any number of arguments, as `x` does",
     "@t.script\n$def f(x: 't.f32[Q]'): pass": "the annotation of `x` cannot be evaluated: name 'Q' is not defined",
     "$f = t.script(lambda: 1)": "the source of `<lambda>` cannot be found",

@@ -261,6 +261,24 @@ def test_the_simulator_agrees_with_plain_python(script, arguments):
         np.testing.assert_allclose(np.asarray(one, float), np.asarray(other, float), rtol=2e-6, atol=1e-6)
 
 
+@t.script
+def ramp(x: t.tensor[N]):
+    while True:
+        y = t.array(N, x.dtype)
+        for i in range(N):
+            y[i] = x[i] * -(0.1 * i + 1 / N) / math.sqrt(N) + float(i) ** 0.3
+        return x * (1 / math.sqrt(N)), y[-1]
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("f32", 1e-6), ("f64", 1e-14)])
+@pytest.mark.parametrize("defines", [{}, {"N": 7}])
+def test_floats_made_of_indices_take_the_precision_of_what_they_meet(dtype, tolerance, defines):
+    x = getattr(t, dtype)(FLOATS)
+    found = Compilation(t.parse(ramp, defines=defines, dtype=dtype), None, None).run_reference("ramp", {"x": x})
+    for one, other in zip(found.values(), ramp(x), strict=True):
+        np.testing.assert_allclose(one, other, rtol=tolerance, strict=True)
+
+
 def signature(script, **options):
     return str(Compilation(t.parse(script, **options), None, None).signature(script.__name__))
 

@@ -11,6 +11,7 @@ from texpr_mlir.frontend.syntax import tree
 from texpr_mlir.frontend.wording import counted
 
 DTYPES_BY_NUMPY_NAME = {dtype.numpy_name: dtype for dtype in DType}
+_WHOLE = {*tree.PRECEDENCE, "//", "?:", "!", "~", "abs", "min", "max"} - {"/"}  # They take integers to integers.
 
 Index = int | Term
 Subscript = Index | tuple[Index | None, Index | None]  # A pair is a slice.
@@ -29,7 +30,7 @@ def number(value: object) -> Term | None:
         return None
     if isinstance(plain, int) and not -(2**63) <= plain < 2**64:
         raise misuse("this integer is too large for any type")
-    literal = Term(tree.Number(here(), plain, is_wide=True))
+    literal = Term(tree.Number(here(), plain, is_wide=True), has_fractions=isinstance(plain, float))
     return literal if dtype is None else converted(literal, tree.Name(here(), dtype))
 
 
@@ -56,16 +57,23 @@ def operate(symbol: str, *operands: Term) -> Term:
     if other := next((shape for shape in shaped if len(shape) != len(shaped[0])), None):
         ranks = f"the operands have {len(shaped[0])} and {len(other)} dimensions"
         raise misuse(ranks, "only scalars are broadcast", help="use `texpr.einsum` or `texpr.comprehension`")
+    has_fractions = symbol not in _WHOLE or any(operand.has_fractions for operand in operands)
+    # Such as `0.1 * i`, whose precision is left open. The rest are chains, as the translator looks into those.
+    may_adapt = has_fractions and symbol in ("+", "-", "*") and not any(operand.reads for operand in operands)
     node: tree.Node
     if symbol == "?:":
         node = tree.Conditional(place, *nodes)
+    elif len(nodes) == 1 and symbol == "-" and may_adapt:
+        node = tree.Applied(place, "*", (tree.Number(place, -1), nodes[0]))
     elif len(nodes) == 1 and symbol in ("-", "+", "!"):
         node = tree.Prefixed(place, symbol, nodes[0])
-    elif symbol in tree.PRECEDENCE and symbol != "/":
+    elif symbol in tree.PRECEDENCE and symbol != "/" and not may_adapt:
         node = tree.Chain(place, nodes, ((symbol, place),))
     else:
         node = tree.Applied(place, symbol, nodes)
-    return derive(node, operands, shaped[0] if shaped else ())
+    term = derive(node, operands, shaped[0] if shaped else ())
+    term.has_fractions = has_fractions
+    return term
 
 
 def extents(term: Term, rank: int) -> tuple[Term, ...]:

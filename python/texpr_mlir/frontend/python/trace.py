@@ -67,6 +67,7 @@ class Term:
     sizes: frozenset[str] = frozenset()
     made_at: int = 0
     weight: int = 1
+    has_fractions: bool = False  # It holds a float literal, a true division or a function such as `sqrt`.
     slot: int | None = None
     label: str = "value"  # These two are for the variable that an expression may become.
     why_read_only: str | None = None

@@ -6,30 +6,36 @@ from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.dtypes import DType
 from texpr_mlir.frontend.builder.arithmetic import apply, convert, logical
 from texpr_mlir.frontend.builder.emitter import Emitter
-from texpr_mlir.frontend.builder.scalars import Computed, Literal, Scalar, known_number, operation_type, widened
+from texpr_mlir.frontend.builder.scalars import Computed, Literal, Scalar, adapts, known_number, operation_type, widened
 from texpr_mlir.frontend.translate.builtins import BUILTINS
 
 _GREATEST_UNROLLED_POWER = 64
 
 
-def _like_a_literal(make: Callable[[DType], Scalar], b: Emitter) -> Scalar:
-    """A float made from integers takes the precision of what it meets, as a Python float does among NumPy's."""
+def _adapting(function: Callable[..., Scalar]) -> Callable[..., Scalar]:
+    """A float made of integers and literals takes the precision of what it meets, as Python's do among NumPy's."""
 
-    def remake(wanted: DType) -> Scalar:
-        return convert(b, make(widened(wanted) if wanted.is_float else DType.F64), wanted)
+    def adapting(b: Emitter, *operands: Scalar) -> Scalar:
+        result = function(b, *operands)
+        is_open = all(adapts(operand) or not operand.dtype.is_float for operand in operands)
+        if not is_open or not result.dtype.is_float or adapts(result):
+            return result
 
-    exact = make(DType.F64)
-    if (number := known_number(exact)) is not None:
-        return Literal(number, b.place, is_computed=True)
-    usual = make(DType.F32)
-    assert isinstance(usual, Computed)
-    return Computed(usual.value, DType.F32, remake)
+        def remake(wanted: DType) -> Scalar:
+            dtype = widened(wanted) if wanted.is_float else DType.F64
+            wider = [operand if isinstance(operand, Literal) else convert(b, operand, dtype) for operand in operands]
+            return convert(b, function(b, *wider), wanted)
+
+        if isinstance(result, Computed):
+            return Computed(result.value, result.dtype, remake)
+        number = known_number(remake(DType.F64))
+        return result if number is None else Literal(number, b.place, is_computed=True)
+
+    return adapting
 
 
 def _true_divide(b: Emitter, x: Scalar, y: Scalar) -> Scalar:
-    if x.dtype.is_float or y.dtype.is_float:
-        return apply(b, Kind.DIV, x, y)
-    return _like_a_literal(lambda dtype: apply(b, Kind.DIV, convert(b, x, dtype), convert(b, y, dtype)), b)
+    return apply(b, Kind.DIV, x if y.dtype.is_float else _float(b, x), y)
 
 
 def _floor_divide(b: Emitter, x: Scalar, y: Scalar) -> Scalar:
@@ -58,15 +64,21 @@ def _invert(b: Emitter, x: Scalar) -> Scalar:
 
 
 def _float(b: Emitter, x: Scalar) -> Scalar:
-    if x.dtype.is_float:
-        return convert(b, x, widened(x.dtype))
-    return _like_a_literal(lambda dtype: convert(b, x, dtype), b)
+    if isinstance(x, Literal):
+        return Literal(float(x.number), x.place)
+    return convert(b, x, widened(x.dtype) if x.dtype.is_float else DType.F32)
 
 
-FUNCTIONS: dict[str, Callable[..., Scalar]] = {name: builtin.function for name, builtin in BUILTINS.items()} | {
+_PYTHONS: dict[str, Callable[..., Scalar]] = {
+    "+": lambda b, x, y: apply(b, Kind.ADD, x, y),
+    "-": lambda b, x, y: apply(b, Kind.SUB, x, y),
+    "*": lambda b, x, y: apply(b, Kind.MUL, x, y),
     "/": _true_divide,
     "//": _floor_divide,
     "**": _power,
     "~": _invert,
     "float": _float,
 }
+_BUILT_IN = {name: builtin.function for name, builtin in BUILTINS.items()}
+
+FUNCTIONS = {name: _adapting(function) for name, function in (_BUILT_IN | _PYTHONS).items()}

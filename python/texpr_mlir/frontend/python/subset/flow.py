@@ -74,3 +74,10 @@ def can_leave(node: ast.stmt, kinds: tuple[type, ...]) -> bool:
     """Whether a statement of one of these kinds is in `node`, and outside any loop in it."""
     inner = [*node.body, *node.orelse] if isinstance(node, ast.If) else []
     return isinstance(node, kinds) or any(can_leave(statement, kinds) for statement in inner)
+
+
+def is_endless(node: ast.stmt) -> bool:
+    """Whether it is a `while True` that only a `return` ends."""
+    if not isinstance(node, ast.While) or not isinstance(node.test, ast.Constant) or not node.test.value:
+        return False
+    return not any(can_leave(statement, (ast.Break,)) for statement in node.body)

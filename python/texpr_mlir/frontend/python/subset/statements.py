@@ -21,7 +21,7 @@ from texpr_mlir.frontend.python import control
 from texpr_mlir.frontend.python.places import here, misuse
 from texpr_mlir.frontend.python.subset.definitions import definition_of
 from texpr_mlir.frontend.python.subset.expressions import BINARY, Expressions, unsupported
-from texpr_mlir.frontend.python.subset.flow import Live, can_leave, in_loop, live_before
+from texpr_mlir.frontend.python.subset.flow import Live, can_leave, in_loop, is_endless, live_before
 from texpr_mlir.frontend.python.subset.variables import Cell, Variables
 from texpr_mlir.frontend.python.trace import Trace
 from texpr_mlir.frontend.python.values import Value, operate
@@ -62,13 +62,19 @@ class Activation:
         self._expressions = Expressions(trace, function, self._variables)
         self._depth = len(trace.blocks)
         self._loops: list[_Loop] = []
+        self._has_given = False
         self._result: Any = None
         self._result_cells: list[Cell] = []
         self._result_length: int | None = None  # Of what the first `return` in a branch gave: 0 for None, -1 if lone.
 
     def run(self) -> Any:
-        ending = ast.copy_location(ast.Return(None), self._definition)
-        self._run([*self._definition.body, *([] if self._give else [ending])], Live())
+        definition = self._definition
+        if self._give:
+            if self._run(definition.body, Live()) is None and self._has_given and not is_endless(definition.body[-1]):
+                with self._expressions.at(definition):
+                    raise misuse(f"`{definition.name}` returns a value, but can also reach its end without one")
+            return None
+        self._run([*definition.body, ast.copy_location(ast.Return(None), definition)], Live())
         if not self._result_length:
             return self._result
         results = tuple(cell.read() for cell in self._result_cells if cell.is_set)
@@ -180,6 +186,7 @@ class Activation:
         is_certain = len(self._trace.blocks) == self._depth
         if self._give:
             self._give(value)
+            self._has_given |= value is not None
         elif is_certain:
             self._result = value
         elif self._loops:
