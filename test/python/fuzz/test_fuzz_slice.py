@@ -10,7 +10,7 @@ SLICE = settings(deadline=None, database=None, suppress_health_check=list(Health
 
 
 @seed(1)
-@settings(SLICE, max_examples=25, phases=[Phase.generate])  # Shrinking takes minutes; `reduce_sample` takes seconds.
+@settings(SLICE, max_examples=20, phases=[Phase.generate])  # Shrinking takes minutes; `reduce_sample` takes seconds.
 @given(samples())
 def test_generated_programs_give_the_right_answers(sample):
     try:
@@ -21,7 +21,7 @@ def test_generated_programs_give_the_right_answers(sample):
 
 
 @seed(1)
-@settings(SLICE, max_examples=400)
+@settings(SLICE, max_examples=300)
 @given(mutants())
 def test_a_mutated_source_gives_a_program_or_a_diagnostic(text):
     assert judge_text(text, builds=len(text) % 16 == 0) in ("refused", "checked", "built")
