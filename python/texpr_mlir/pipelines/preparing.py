@@ -4,12 +4,13 @@ from collections.abc import Collection
 
 from texpr_mlir.pipelines.driver import Pass
 from texpr_mlir.transforms.ingest.bufferise import bufferise
+from texpr_mlir.transforms.ingest.check_types import check_types
 from texpr_mlir.transforms.ingest.convert_scalars import convert_scalars
 from texpr_mlir.transforms.ingest.inline_calls import inline_calls
 from texpr_mlir.transforms.named.named_to_loops import named_to_loops
 from texpr_mlir.transforms.named.simplify_named import simplify_named
 
-INLINE: tuple[Pass, ...] = (inline_calls, "symbol-dce")
+INLINE: tuple[Pass, ...] = (inline_calls, "symbol-dce", check_types)
 
 # These also fold whatever they meet, so they are kept from modules that have nothing for them.
 GENERALISE: tuple[Pass, ...] = ("convert-elementwise-to-linalg", "linalg-generalize-named-ops")

@@ -20,8 +20,8 @@ from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import pars_around
 from texpr_mlir.dialect.traverse import blocks_of, erase_unused, nested
 from texpr_mlir.transforms.ingest import linalg_ops, tensor_ops
+from texpr_mlir.transforms.ingest.check_types import check_types
 from texpr_mlir.transforms.ingest.entry_points import EntryPoint, lacks_shape
-from texpr_mlir.transforms.ingest.types import is_supported
 from texpr_mlir.transforms.ingest.values import Tensor, Values
 from texpr_mlir.transforms.rewriting import before
 
@@ -50,6 +50,7 @@ def _is_foreign(op: ir.OpView) -> bool:
 def bufferise(function: func.FuncOp) -> None:
     if not needs_bufferising(function):
         return
+    check_types(function)
     _refuse_unsupported(function)
     finished: list[ir.OpView] = []
 
@@ -106,13 +107,7 @@ def _refuse_unsupported(function: func.FuncOp) -> None:
     if len(function.body.blocks) != 1:
         end = function.entry_block.operations[len(function.entry_block.operations) - 1]
         raise error_at(end, f"`{end.operation.name}` is not supported", "an entry point has a body of one block")
-    for type_ in (*function.type.inputs, *function.type.results):
-        if not is_supported(type_):
-            raise error_at(function, f"`{function.sym_name.value}` takes or gives {type_}, which is not supported")
     for op in nested(function)[1:]:
         name = op.operation.name
         if _is_foreign(op) and _rule_for(op) is None and not isinstance(op, func.ReturnOp):
             raise error_at(op, f"`{name}` is not supported" + " on tensors" * name.startswith("scf."))
-        for value in op.results:
-            if not is_supported(value.type):
-                raise error_at(op, f"`{name}` gives {value.type}, which is not supported")

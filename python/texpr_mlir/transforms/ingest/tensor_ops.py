@@ -10,9 +10,10 @@ from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.ops import Edge, Subscript, join_indices
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.traverse import clone_all, nested, users_of
-from texpr_mlir.dialect.types import DYNAMIC, Index
+from texpr_mlir.dialect.types import Index
 from texpr_mlir.transforms.ingest.constants import dense_constant, flattened, listed
 from texpr_mlir.transforms.ingest.values import Tensor, Values, known, new_buffer, write
+from texpr_mlir.transforms.named.extents import in_shape_of
 
 # Gives what stands for each result: a tensor, or a scalar.
 Rule = Callable[[Values, ir.OpView], Sequence[Tensor | ir.Value]]
@@ -198,8 +199,7 @@ def _to_buffer(values: Values, op: ir.OpView) -> list[ir.Value]:
     tensor = values.declared(op, values[op.operands[0]], op.result.type)
     if "read_only" in op.attributes and tensor.buffer is not None and tensor.buffer.type == op.result.type:
         return [tensor.buffer]
-    pairs = zip(tensor.extents, op.result.type.shape, strict=True)
-    buffer = build.let([build.index(own) if other == DYNAMIC else own for own, other in pairs], tensor.element)
+    buffer = build.let(in_shape_of(op.result.type, tensor.extents), tensor.element)
     tensor.write_to(buffer)
     return [buffer]
 

@@ -1,5 +1,6 @@
 """The extents of a named op's operands and loops, and the conditions under which they agree."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mlir import ir
@@ -11,7 +12,7 @@ from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import extents_of, shape_op_of
 from texpr_mlir.dialect.describe import describe
 from texpr_mlir.dialect.named import Named, is_tensor, shape_of
-from texpr_mlir.dialect.ops import Kind, LetOp, RequireOp, ViewOp, defining_op
+from texpr_mlir.dialect.ops import Kind, LetOp, RequireOp, ViewOp, defining_op, split_indices
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.signature import as_argument
 from texpr_mlir.dialect.types import DYNAMIC, Index, index_type
@@ -37,6 +38,16 @@ def measure(value: ir.Value) -> list[Index]:
         ir.Operation.create(name, [index_type()], [value, build.index(axis)]).result if extent == DYNAMIC else extent
         for axis, extent in enumerate(shape)
     ]
+
+
+def empty_tensor(extents: Sequence[Index], element: ir.Type) -> ir.Value:
+    literals, values = split_indices(extents)
+    return ir.Operation.create("tensor.empty", [ir.RankedTensorType.get(literals, element)], values).result
+
+
+def in_shape_of(type_: ir.Type, extents: Sequence[Index]) -> list[Index]:
+    """The extents as the type has them: its own literals, and values for the rest."""
+    return [build.index(extent) if own == DYNAMIC else own for own, extent in zip(type_.shape, extents, strict=True)]
 
 
 @dataclass

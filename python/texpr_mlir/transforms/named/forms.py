@@ -70,13 +70,13 @@ class Match:
     def into(self, output: ir.Value, *, accumulate: bool) -> ir.OpView:
         """Build the op. A tensor is left out of `outs` if the op needs only its type."""
         spec = self.spec
-        is_needed = accumulate or spec.needs_output or not is_tensor(output) or has_windows(spec)
+        is_needed = accumulate or not is_tensor(output) or takes_extents_from_output(spec)
         given = output if is_needed else None
         return build_named(spec, self.inputs, given, result=output.type, accumulate=accumulate and spec.resets)
 
 
-def has_windows(spec: Spec) -> bool:
-    return any(subscript.alone is None for read in spec.reads for subscript in read.subscripts)
+def takes_extents_from_output(spec: Spec) -> bool:
+    return spec.needs_output or any(subscript.alone is None for read in spec.reads for subscript in read.subscripts)
 
 
 def match(form: Form, *, accumulates: bool = False) -> Match | None:

@@ -13,7 +13,7 @@ from mlir.dialects import func, linalg
 
 from texpr_mlir.dialect import build, ops
 from texpr_mlir.dialect.named import Named, element_dtype, is_tensor, shape_of
-from texpr_mlir.dialect.named_terms import Applied, Element, Number, Position, Term, converted
+from texpr_mlir.dialect.named_terms import Applied, Element, Number, Position, Term, converted, unconverted
 from texpr_mlir.dialect.native import clone
 from texpr_mlir.dialect.ops import Kind, defining_op, literal_of
 from texpr_mlir.dialect.specs import Affine
@@ -24,7 +24,7 @@ from texpr_mlir.transforms.ingest.convert_scalars import convert_scalars_in
 from texpr_mlir.transforms.ingest.maps import as_affine, maps_of
 from texpr_mlir.transforms.ingest.types import is_supported
 from texpr_mlir.transforms.named.forms import Access, Form, Match, match
-from texpr_mlir.transforms.named.memory import erase_dead, ops_before, reads_what_it_writes, touches
+from texpr_mlir.transforms.named.memory import erase_dead, ops_before, reads_what_it_writes, touches, writes
 from texpr_mlir.transforms.named.patterns import apply_patterns
 from texpr_mlir.transforms.named.permutations import write_through_permutation
 from texpr_mlir.transforms.rewriting import before
@@ -66,7 +66,7 @@ def _raise(op: linalg.GenericOp) -> ir.OpView | None:
         accumulates = form.combiner is not None and fill is None
         if (found := match(form, accumulates=accumulates)) is None:
             continue
-        inputs = tuple(clone(v.owner, {}).result if is_defined_in(v, op) else v for v in found.inputs)
+        inputs = tuple(clone(v.owner, {}).result if is_defined_in(v, op) else _original(v, op) for v in found.inputs)
         if fill is not None and is_tensor(output) and is_tensor(fill.operands[len(fill.operands) - 1]):
             output = fill.operands[len(fill.operands) - 1]
         built = Match(found.spec, inputs).into(output, accumulate=accumulates)
@@ -77,6 +77,18 @@ def _raise(op: linalg.GenericOp) -> ir.OpView | None:
             fill.erase()
         return built
     return None
+
+
+def _original(value: ir.Value, reader: ir.OpView) -> ir.Value:
+    """A named op takes tensors and buffers together, so it needs no conversion of one to the other."""
+    op = defining_op(value)
+    name = None if op is None else op.operation.name
+    if op is not None and name == "bufferization.to_buffer" and "read_only" in op.attributes:
+        return op.operands[0]
+    if op is not None and name == "bufferization.to_tensor" and op.operation.block == reader.operation.block:
+        between = (other for other in ops_before(reader) if op.is_before_in_block(other))
+        return value if any(writes(other, op.operands[0]) for other in between) else op.operands[0]
+    return value
 
 
 def _identity_fill(op: linalg.GenericOp, form: Form) -> ir.OpView | None:
@@ -92,7 +104,7 @@ def _identity_fill(op: linalg.GenericOp, form: Form) -> ir.OpView | None:
         value, target = fill.value, fill.base
     elif isinstance(fill, linalg.FillOp):
         value, target = fill.operands[0], fill.results[0] if is_tensor(output) else fill.operands[1]
-    elif (named := Named.of(fill)) and isinstance(named.term, Element) and not named.spec.combiner:
+    elif (named := Named.of(fill)) and isinstance(unconverted(named.term), Element) and not named.spec.combiner:
         value, target = named.inputs[0], named.target
     if value is None or target != output or not is_supported(value.type) or is_tensor(value):
         return None

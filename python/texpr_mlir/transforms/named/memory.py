@@ -1,6 +1,7 @@
 """Follow values through buffers as if they were tensors. When unsure, an op is taken to write."""
 
 from mlir import ir
+from mlir.dialects import linalg
 
 from texpr_mlir.dialect import ops
 from texpr_mlir.dialect.buffers import root_of
@@ -9,6 +10,9 @@ from texpr_mlir.dialect.ops import defining_op
 from texpr_mlir.dialect.specs import Affine
 from texpr_mlir.dialect.traverse import erase_unused, nested, users_of
 from texpr_mlir.dialect.types import is_buffer
+
+_CONVERSIONS = ("bufferization.to_tensor", "bufferization.to_buffer")
+_PURE_UPSTREAM = ("tensor.empty", "tensor.dim", "memref.dim", "linalg.fill", *_CONVERSIONS)
 
 
 def may_alias(first: ir.Value, second: ir.Value) -> bool:
@@ -32,7 +36,10 @@ def reads_what_it_writes(named: Named) -> bool:
 def _written_by(op: ir.OpView) -> list[ir.Value]:
     if named := Named.of(op):
         return [named.target]
-    return [] if isinstance(op, ops.ViewOp | ops.ShapeOp) else list(op.operands)
+    if isinstance(op, linalg.GenericOp):
+        return list(op.outputs)
+    only_reads = isinstance(op, ops.ViewOp | ops.ShapeOp) or op.operation.name in ("memref.dim", *_CONVERSIONS)
+    return [] if only_reads else list(op.operands)
 
 
 def writes(op: ir.OpView, buffer: ir.Value) -> bool:
@@ -100,6 +107,3 @@ def erase_dead(function: ir.OpView) -> None:
         if op.operation.name in _PURE_UPSTREAM and len(op.results) == 1 and not users_of(op.results[0]):
             op.erase()
     erase_unused(function)
-
-
-_PURE_UPSTREAM = ("tensor.empty", "tensor.dim", "memref.dim", "linalg.fill")

@@ -15,13 +15,13 @@ from mlir import ir
 from mlir.dialects import func, linalg
 
 from texpr_mlir.dialect import build
-from texpr_mlir.dialect.named import Named, is_tensor, named_in, shape_of
-from texpr_mlir.dialect.named_terms import combiner_of, emit
-from texpr_mlir.dialect.ops import split_indices
+from texpr_mlir.dialect.named import Named, element_dtype, is_tensor, named_in
+from texpr_mlir.dialect.named_terms import combiner_of, emit, unconverted
+from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.dialect.specs import Affine
 from texpr_mlir.dialect.traverse import erase_unused
-from texpr_mlir.dialect.types import DYNAMIC, Index, is_buffer, scalar_type
-from texpr_mlir.transforms.named.extents import loop_extents, measure
+from texpr_mlir.dialect.types import Index, is_buffer, scalar_type
+from texpr_mlir.transforms.named.extents import empty_tensor, in_shape_of, loop_extents, measure
 from texpr_mlir.transforms.named.memory import reads_what_it_writes
 from texpr_mlir.transforms.rewriting import before
 
@@ -46,10 +46,7 @@ def _generalise(named: Named) -> ir.Value:
     output = named.output
     if output is None:
         extents = loop_extents(named, [*map(measure, named.inputs)], None)
-        declared = zip(shape_of(named.target), extents, strict=False)
-        output = _new(
-            [build.index(found) if extent == DYNAMIC else extent for extent, found in declared], element, True
-        )
+        output = empty_tensor(in_shape_of(named.target.type, extents[: spec.kept]), element)
 
     reads: list[_Read] = [(_as_kind(named.inputs[r.operand], on_tensors), r.subscripts) for r in spec.reads]
     if fixed := {index: extent for index, extent in enumerate(spec.ranges) if extent is not None}:
@@ -66,7 +63,10 @@ def _generalise(named: Named) -> ir.Value:
         return combined(*elements) if named.accumulates else elements[0]
 
     working = scalar_type(term.dtype)
-    is_staged = working != element or reads_what_it_writes(named)
+    # Choosing among integers of the output's own type loses nothing at any step.
+    dtype = element_dtype(named.target)
+    chooses = combiner in (Kind.MIN, Kind.MAX) and not dtype.is_float and unconverted(term).dtype is dtype
+    is_staged = (working != element and not chooses) or reads_what_it_writes(named)
     total = _new(measure(output), working, on_tensors) if is_staged else output
     if combiner is not None and (is_staged or not named.accumulates):
         start = named.build_identity()
@@ -77,10 +77,7 @@ def _generalise(named: Named) -> ir.Value:
 
 
 def _new(extents: Sequence[Index], element: ir.Type, on_tensors: bool) -> ir.Value:
-    if not on_tensors:
-        return build.let(extents, element)
-    literals, values = split_indices(extents)
-    return ir.Operation.create("tensor.empty", [ir.RankedTensorType.get(literals, element)], values).result
+    return empty_tensor(extents, element) if on_tensors else build.let(extents, element)
 
 
 def _as_kind(value: ir.Value, on_tensors: bool) -> ir.Value:

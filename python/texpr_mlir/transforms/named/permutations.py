@@ -15,8 +15,8 @@ from texpr_mlir.dialect.named import Named, element_dtype, is_tensor
 from texpr_mlir.dialect.named_terms import Element, converted, unconverted
 from texpr_mlir.dialect.ops import BindOp, Edge, ElemwiseOp, Kind, ParOp, ViewOp
 from texpr_mlir.dialect.specs import Affine
-from texpr_mlir.transforms.named.extents import has_known_extents
-from texpr_mlir.transforms.named.forms import Access, Form, match
+from texpr_mlir.transforms.named.extents import empty_tensor, has_known_extents, in_shape_of, measure
+from texpr_mlir.transforms.named.forms import Access, Form, match, takes_extents_from_output
 from texpr_mlir.transforms.named.memory import is_read_once, producer_of
 
 
@@ -55,15 +55,21 @@ def write_through_permutation(op: ir.OpView) -> ir.OpView | None:
     if (producer := producer_of(named.inputs[0], op)) is None:
         return None
     form, dtype = Form.of(producer), element_dtype(named.target)
-    if named.output is None and (producer.output is not None or producer.spec.needs_output):
-        return None  # The producer's extents may come from its output.
     if form.combiner is None:
         form = replace(form, term=converted(form.term, dtype))
     elif dtype is not form.dtype and not (form.dtype is form.term.dtype and _share_identity(form, named)):
         return None  # The rounding between the two was asked for.
     kept = [order.index(axis) for axis in range(form.kept)]
     found = match(replace(form, dtype=dtype).reordered([*kept, *range(form.kept, form.rank)]))
-    return found.instead_of(named) if found else None
+    if found is None:
+        return None
+    if named.output is None and producer.output is not None and takes_extents_from_output(producer.spec):
+        extents = measure(producer.output)
+        shape = in_shape_of(named.target.type, [extents[axis] for axis in kept])
+        return found.into(empty_tensor(shape, named.target.type.element_type), accumulate=False)
+    if named.output is None and found.spec.needs_output and not named.target.type.has_static_shape:
+        return None
+    return found.instead_of(named)
 
 
 def _share_identity(form: Form, named: Named) -> bool:
