@@ -38,6 +38,18 @@ def _halved_until_small(x):
     return {"x": x}
 
 
+def _alternated(x):
+    y = np.zeros_like(x)
+    for t in range(1, len(x)):
+        y[t] = x[t] - y[t - 1]
+    return {"y": y}
+
+
+def _sums_of_first_rows(x, rows):
+    row, column = np.indices(x.shape)
+    return {"y": np.where((row < rows) & (column < abs(x[:, :1])), x.sum(1)[column], 0)}
+
+
 def _first_negative(x):
     return {"out": np.array([next((j for j, v in enumerate(row) if v < 0), -1) for row in x], np.int32)}
 
@@ -101,6 +113,25 @@ LOOPS = [
         ),
     ),
     Case(
+        "positions-in-long-rows",
+        """pub fn f(x: [R, C]): (top: i32[R], low: i32[R], whole: i32[]) {
+            top(r) argmax=! x(r, c)
+            low(r) argmin=! i32(x(r, c))
+            whole() argmin=! x(R - 1, c)
+        }""",
+        _runs(
+            _matrices((3, 5003), (4, 9)),
+            lambda x: {"top": x.argmax(1), "low": x.argmin(1), "whole": x[-1].argmin()},
+        ),
+    ),
+    Case(
+        "recurrence-over-whole-rows",
+        """pub fn f(x: [T, C]): (y: [T, C]) {
+            seq 1:T |t| { y(t, c) = x(t, c) - y(t - 1, c) }
+        }""",
+        _runs(_matrices((5, 300), (1, 4)), _alternated),
+    ),
+    Case(
         "row-by-hand",
         """pub fn f(x: [R, C]): (y: [R, C]) {
             par R |r| {
@@ -132,6 +163,23 @@ LOOPS = [
             }
         }""",
         _runs(_matrices((37, 11), (1, 1), (3, 0)), lambda x: {"y": x.cumsum(1)[:, ::-1]}),
+    ),
+    Case(
+        "private-tensors-in-loops-bounded-by-data",
+        """pub fn f(x: [R, C], rows: i32): (y: [R, C]) {
+            par rows |r| {
+                par i32(abs(x[r, 0])) |k| {
+                    let running = cumsum(x[k, :])
+                    y[r, k] = running[C - 1]
+                }
+            }
+        }""",
+        _runs(_matrices((6, 4)), _sums_of_first_rows, rows=5),
+    ),
+    Case(
+        "sum-that-rounds-at-each-step",
+        "pub fn f(x: [N]): (count: bf16[1]) { seq N |i| { count[0] += 1 } }",
+        _runs(_vectors(900), lambda x: {"count": [256.0]}),
     ),
     Case(
         "scalar-read-before-its-tensor-changes",

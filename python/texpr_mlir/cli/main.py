@@ -1,5 +1,7 @@
 """The `texpr` command. Each subcommand is the function `execute` of its own module, imported only when it runs."""
 
+import atexit
+import gc
 import importlib
 import os
 import signal
@@ -13,6 +15,9 @@ FAULT, WRONG_CALL = 1, 2
 
 
 def main(words: Sequence[str] | None = None) -> int:
+    # Nearly all that a command allocates lives until it ends, and looking for cycles took a tenth of its time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         flags = parse_command_line(list(sys.argv[1:] if words is None else words))
         status = importlib.import_module(f"texpr_mlir.cli.{flags.command}").execute(flags)

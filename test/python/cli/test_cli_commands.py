@@ -168,11 +168,6 @@ def test_one_of_several_entry_points_must_be_chosen(texpr):
     assert texpr("run two.texpr --fn copy --size N=1 --on ref") == "copy ran on the reference\nout: f32[1]\n"
 
 
-def test_python_programs_are_not_supported_yet(texpr):
-    Path("script.py").write_text("")
-    assert "not supported yet" in texpr("check script.py", 1)
-
-
 @needs_no_gpu
 @pytest.mark.parametrize("line", ["bench scale.texpr --size R=1 --size C=2", f"run scale.texpr {INPUTS} --on gpu"])
 def test_without_a_gpu_the_reason_is_given(texpr, line):

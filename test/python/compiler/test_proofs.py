@@ -29,6 +29,10 @@ def test_a_race_shows_two_iterations():
     assert "note: iteration i = 1 reads it at line 2\nnote: iteration i = 0 writes it at line 2" in message
 
 
+def test_a_result_is_called_what_the_body_calls_it():
+    assert "race on `y[0]`" in refusal("pub fn f(x: [N]): [N] { par N |i| { y[0] = x[i] } }")
+
+
 SOME_SIZES = "pub fn f(x: [N], w: [M]): (y: [N]) { par N |i| { y[i] = x[i] * w[i] } }"
 
 

@@ -62,6 +62,15 @@ def test_loops_and_tiles_give_the_comprehensions_main_loop(fn):
     assert main_loop_of(program.bundle.files[f"{fn}.sm_90a.ptx"].decode()) == main_loop_of(line.ptx)
 
 
+@pytest.mark.parametrize("order", ["mkn", "knm"])
+def test_loops_in_any_order_are_tuned(order):
+    loops = "".join(f"seq {index.upper()} |{index}| {{ " for index in order)
+    source = f"pub fn f(a: bf16[M, K], b: bf16[K, N]): f32[M, N] {{ {loops} c[m, n] += a[m, k] * b[k, n] }} }} }} }}"
+    executed = run(texpr.compile(source, arch="sm_90a"), "f32")
+    assert "wgmma.mma_async" in executed
+    assert "cp.async.bulk.tensor" in executed
+
+
 def test_what_the_copy_engine_cannot_take_falls_to_the_other_variant():
     program = texpr.compile(product_source("nn"), dtype="bf16", arch="sm_90a")
     assert "cp.async.bulk" not in run(program, sizes=[(40, 24, 12), (40, 20, 16)])

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mlir import ir
@@ -74,6 +74,10 @@ class Emitter:
 
     def set_argument(self, position: int, argument: Argument) -> None:
         self._arguments[position] = argument
+
+    def label_argument(self, value: ir.Value, label: str) -> None:
+        position = ir.BlockArgument(value).arg_number
+        self._arguments[position] = replace(self._arguments[position], label=label)
 
     def finish(self) -> None:
         for op in reversed(self._scaffolding):

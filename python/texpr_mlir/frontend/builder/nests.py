@@ -14,11 +14,11 @@ from dataclasses import dataclass, replace
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.dtypes import DType
-from texpr_mlir.frontend.builder import arithmetic, control, tensors
+from texpr_mlir.frontend.builder import arithmetic, control, positions, tensors
 from texpr_mlir.frontend.builder.emitter import Emitter, Fragment
 from texpr_mlir.frontend.builder.operators import Operator
 from texpr_mlir.frontend.builder.ranges import Ranges
-from texpr_mlir.frontend.builder.scalars import Constant, Scalar, Symbolic
+from texpr_mlir.frontend.builder.scalars import Scalar
 from texpr_mlir.frontend.builder.symbols import Source, Symbol, indices_in, lone_symbol, sources_of
 from texpr_mlir.frontend.builder.tensors import Access, Span, Tensor
 from texpr_mlir.frontend.wording import listed
@@ -194,26 +194,13 @@ def _start(nest: Nest) -> Scalar:
 
 def _find_position(b: Emitter, nest: Nest) -> Scalar:
     [index] = nest.reduced
-    value, better = nest.value, nest.operator.kind
-    assert better is not None
-    best = tensors.declare(b, f"{nest.target.name}_best", [], value.dtype)
-    tensors.initialise(b, best)
-    where = tensors.declare(b, f"{nest.target.name}_at", [], DType.I32)
-    tensors.initialise(b, where, Constant(-1, DType.I32))
+    assert nest.operator.kind is not None
+    search = positions.search_for(nest.value.dtype)(b, nest.target.name, nest.operator.kind, nest.value.dtype)
+    lower = nest.ranges[index].lower
     with _loops(b, nest, nest.reduced, parallel=False):
         b.paste(nest.right)
-        so_far = tensors.read(b, best)
-        is_first = arithmetic.apply(b, Kind.EQ, Symbolic(index.poly), Symbolic(nest.ranges[index].lower))
-        wins = arithmetic.apply(b, better, value, so_far)
-        if value.dtype.is_float:
-            is_number = arithmetic.logical(b, Kind.NOT, arithmetic.apply(b, Kind.ISNAN, so_far))
-            is_first_nan = arithmetic.logical(b, Kind.AND, arithmetic.apply(b, Kind.ISNAN, value), is_number)
-            wins = arithmetic.logical(b, Kind.OR, wins, is_first_nan)
-        wins = arithmetic.logical(b, Kind.OR, is_first, wins)
-        here = arithmetic.convert(b, Symbolic(index.poly), DType.I32)
-        tensors.write(b, where, [], arithmetic.select(b, wins, here, tensors.read(b, where)))
-        tensors.write(b, best, [], arithmetic.select(b, wins, value, so_far))
-    return tensors.read(b, where)
+        search.consider(nest.value, index.poly, lower)
+    return search.result()
 
 
 def _through_box(b: Emitter, nest: Nest, needs_fill: bool) -> None:

@@ -122,6 +122,7 @@ class Results:
         b = self._f.b
         check_shape(self._f, extents, name)
         argument.set_type(tensors.memref(b, extents, dtype, name))
+        b.label_argument(argument, name)
         dimensions = [b.index(extent) for extent in extents]
         with b.among_sizes():
             build.shape(argument, dimensions)
