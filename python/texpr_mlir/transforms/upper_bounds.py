@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from mlir import ir
+
 from texpr_mlir.analysis.expressions import poly_of
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.invariance import is_function_of_sizes
@@ -13,6 +15,11 @@ from texpr_mlir.dialect.types import Index, is_index
 from texpr_mlir.transforms.rewriting import recompute
 
 _MAX_DEPTH = 16
+
+
+def has_upper_bound(extent: Index, op: ir.OpView) -> bool:
+    """This may leave unused ops at the insertion point."""
+    return _bound(extent, True, Facts(op), _MAX_DEPTH) is not None
 
 
 def upper_bound(extent: Index, let: LetOp) -> Index:
