@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import Any, TypeVar
 
-from texpr_mlir._gen import _specs_gen as generated
+from texpr_mlir._gen._specs_gen import SPECS as _FIELDS
 
 DOTS = "..."
 
@@ -153,7 +153,7 @@ class Spec:
 
 def _spec(fields: dict[str, Any]) -> Spec:
     reads = tuple(Read(operand, tuple(Affine(*item) for item in items)) for operand, items in fields["reads"])
-    return Spec(**fields | {"reads": reads})
+    return replace(Spec(**fields), reads=reads)
 
 
-SPECS: Mapping[str, Spec] = MappingProxyType({fields["name"]: _spec(fields) for fields in generated.SPECS})
+SPECS: Mapping[str, Spec] = MappingProxyType({fields["name"]: _spec(fields) for fields in _FIELDS})

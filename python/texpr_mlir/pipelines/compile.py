@@ -41,7 +41,7 @@ def check_module(module: ir.Module, passes: str | Sequence[str] = ()) -> Checked
     """`passes`, which are names of passes or the text of pipelines, run before all others."""
     with module.context:
         _check_container(module)
-        copy = _copy(module.operation, list(module.body))
+        copy = _copy(module.operation, _contents(module))
         with journal.recording() as record:
             if passes:
                 from texpr_mlir.pipelines.plugins import steps_of
@@ -105,6 +105,15 @@ def eject_mlir(checked: Checked, archs: Sequence[str] | None) -> str:
         return whole.operation.get_asm(use_local_scope=True) + "\n"
 
 
+def _contents(module: ir.Module) -> list[ir.OpView]:
+    """Without the private globals that some front ends emit whether or not they are used."""
+
+    def is_private(op: ir.OpView) -> bool:
+        return "sym_visibility" in op.attributes and op.attributes["sym_visibility"] == ir.StringAttr.get("private")
+
+    return [op for op in module.body if len(op.regions) or not is_private(op)]
+
+
 def _check_container(module: ir.Module) -> None:
     try:
         module.operation.verify()
@@ -120,10 +129,10 @@ def _check_container(module: ir.Module) -> None:
         arch = getattr(op.attributes[ARCH_ATTRIBUTE], "value", None) if ARCH_ATTRIBUTE in op.attributes else None
         if arch not in ARCHITECTURES:
             raise error_at(op, f"an inner module needs a `{ARCH_ATTRIBUTE}` among {', '.join(ARCHITECTURES)}")
-    holders = [op.regions[0].blocks[0] for op in inner] or [module.body]
-    for op in [*(op for block in holders for op in block), *(op for op in module.body if inner and op not in inner)]:
-        if not isinstance(op, func.FuncOp) or op.operation.block not in holders:
-            raise error_at(op, f"`{op.operation.name}` is not supported here")
+    holders = [list(op.regions[0].blocks[0]) for op in inner] or [_contents(module)]
+    strays = [op for op in module.body if inner and op not in inner]
+    if strays := [op for block in holders for op in block if not isinstance(op, func.FuncOp)] + strays:
+        raise error_at(strays[0], f"`{strays[0].operation.name}` is not supported here")
     signatures = [[(f.sym_name, f.type, dict(f.attributes).get("arg_attrs")) for f in b] for b in holders]
     if not signatures[0] or any(other != signatures[0] for other in signatures):
         raise error_at(module.operation, "the module needs entry points, and the same ones for every architecture")

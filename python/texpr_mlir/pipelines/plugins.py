@@ -15,14 +15,18 @@ from mlir.dialects import func
 from mlir.passmanager import PassManager
 
 from texpr_mlir.dialect.native import new_context
+from texpr_mlir.dialect.places import error_at
+from texpr_mlir.dialect.traverse import nested
 from texpr_mlir.errors import CompileError, Diagnostic, Place
 from texpr_mlir.pipelines import driver
-from texpr_mlir.transforms.named.patterns import Replacement, apply_patterns
+from texpr_mlir.transforms.named.patterns import Pattern, Replacement, apply_once
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _PASS_NAME = re.compile(r"[A-Za-z][\w-]*", re.ASCII)
 # A word of a pipeline, or the options of a pass, which are left alone.
 _WORD = re.compile(r"\{[^}]*\}|[\w.-]+")
+_MAX_ROUNDS = 64
+_MAX_GROWTH = 1000
 
 _passes: dict[str, Callable[[func.FuncOp], object]] = {}
 
@@ -79,9 +83,18 @@ def register_pattern(op_name: str, /, name: str | None = None) -> Callable[[_Fun
         def on_named(op: ir.OpView) -> Replacement | None:
             return pattern(op) if op.operation.name == op_name else None
 
-        return _register(name, pattern, lambda function: apply_patterns(function, [on_named]))
+        return _register(name, pattern, functools.partial(_apply_until_settled, on_named))
 
     return decorate
+
+
+def _apply_until_settled(pattern: Pattern, function: func.FuncOp) -> None:
+    most_ops = len(nested(function)) * _MAX_GROWTH
+    for rounds in range(1, _MAX_ROUNDS + 1):
+        if not apply_once(function, [pattern]):
+            return
+        if rounds == _MAX_ROUNDS or len(nested(function)) > most_ops:
+            raise error_at(function, f"a pattern still applies after {rounds} rounds", "it may match what it builds")
 
 
 def _register(name: str | None, given: _Function, body: Callable[[func.FuncOp], object]) -> _Function:

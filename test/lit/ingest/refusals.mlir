@@ -109,3 +109,12 @@ func.func @f(%x: f32) -> f32 {
 ^next:
   return %x : f32
 }
+
+// -----
+
+func.func @f(%a: memref<?xf32>, %n: index) {
+  // expected-error @below {{`memref.alloc` is not supported}}
+  %t = memref.alloc(%n) : memref<?xf32>
+  linalg.copy ins(%a : memref<?xf32>) outs(%t : memref<?xf32>)
+  return
+}

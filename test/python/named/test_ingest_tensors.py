@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from mlir_programs import NUMPY, checked, outputs, parse, sample, simulated
+from mlir_programs import NUMPY, checked, op_names, outputs, parse, sample, simulated
 
 import texpr_mlir as texpr
 from texpr_mlir.cli.main import main
@@ -262,6 +262,24 @@ def test_every_spelling_of_a_product_has_one_main_loop():
     assert main_loop(texpr.parse(header + "{ return matmul(a, b) }")) == expected
     assert main_loop(parse(named)) == expected
     assert main_loop(parse(MATMUL)) == expected
+
+
+def test_a_product_reads_through_transposes_and_conversions():
+    text = """ml_program.global private mutable @seed(dense<0> : tensor<i64>) : tensor<i64>
+    func.func @f(%x: BF16, %w: BF16, %bias: tensor<128xf32>) -> F32 {
+      %t = linalg.transpose ins(%w : BF16) outs(%w : BF16) permutation = [1, 0]
+      %a = arith.extf %x : BF16 to F32
+      %b = arith.extf %t : BF16 to F32
+      %c = linalg.broadcast ins(%bias : tensor<128xf32>) outs(%a : F32) dimensions = [0]
+      %y = linalg.matmul ins(%a, %b : F32, F32) outs(%c : F32) -> F32
+      return %y : F32
+    }"""
+    text = text.replace("BF16", "tensor<128x128xbf16>").replace("F32", "tensor<128x128xf32>")
+    [lowered] = checked(text).lower("f", ["sm_90a"])
+    assert "wgmma" in lowered.ptx and "texpr.workspace" not in op_names(lowered.host)
+    rng = np.random.default_rng(0)
+    x, w, bias = sample(rng, (128, 128), "bf16"), sample(rng, (128, 128), "bf16"), sample(rng, 128)
+    np.testing.assert_array_equal(outputs(text, x, w, bias)[0], x.astype(float) @ w.astype(float).T + bias)
 
 
 def test_the_limit_on_constants():

@@ -56,7 +56,7 @@ def test_a_name_that_is_taken_or_malformed_is_refused(name):
         (lambda op: 1 / 0, r"test_named_plugins.py:\d+:\d+: error: the pass `faulty` raised ZeroDivisionError"),
         (lambda op: True, "replaces `texpr.add`, which gives tensor<4xf32>, with True"),
         (lambda op: op.result, "with its own result"),
-        (lambda op: op.operation.clone(), "patterns still apply after 64 rounds"),
+        (lambda op: op.operation.clone(), "a pattern still applies after 64 rounds"),
         (lambda op: ir.Operation.create("tensor.cast", [op.result.type]), "'tensor.cast' op requires a single operand"),
     ],
 )

@@ -50,6 +50,12 @@ def test_algebra_keeps_values(call, formula, expected):
     np.testing.assert_array_equal(outputs(texpr.parse(source), *arrays.values())[0], wanted)
 
 
+def test_a_long_chain_is_reassociated_throughout():
+    body = "; ".join(f"let t{n + 1} = matmul(t{n}, c)" for n in range(12))
+    source = f"pub fn f({HEADER}): [8] {{ let t0 = copy(c); {body}; return matvec(t12, v) }}"
+    assert [name for name, *_ in simplified(source)] == ["matvec"] * 13
+
+
 def test_a_scaling_goes_to_the_smaller_operand():
     source = f"pub fn f({HEADER}): [8, 2] {{ return matmul(scale(c, 3), a) }}"
     assert simplified(source) == [("scale", [8, 2], []), ("matmul", [8, 8], [8, 2])]

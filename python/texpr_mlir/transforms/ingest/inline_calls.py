@@ -16,7 +16,8 @@ _MAX_OPS = 100_000
 
 def inline_calls(function: func.FuncOp) -> None:
     symbols = ir.SymbolTable(function.operation.parent)
-    pending = [(call, (function.sym_name.value,)) for call in nested(function, func.CallOp)]
+    outermost: tuple[str, ...] = (function.sym_name.value,)
+    pending = [(call, outermost) for call in nested(function, func.CallOp)]
     added = 0
     while pending:
         call, callers = pending.pop()
@@ -30,8 +31,8 @@ def inline_calls(function: func.FuncOp) -> None:
         *body, end = callee.entry_block
         mapping = dict(zip(callee.arguments, call.operands, strict=True))
         with before(call):
-            outermost = clone_all([op for op in body if not isinstance(op, ShapeOp)], mapping)
-        copies = [inner for op in outermost for inner in nested(op)]
+            cloned = clone_all([op for op in body if not isinstance(op, ShapeOp)], mapping)
+        copies = [inner for op in cloned for inner in nested(op)]
         if (added := added + len(copies)) > _MAX_OPS:
             raise error_at(call, f"with its calls inlined, `{callers[0]}` has more than the limit of {_MAX_OPS} ops")
         pending += [(op, (*callers, name)) for op in copies if isinstance(op, func.CallOp)]

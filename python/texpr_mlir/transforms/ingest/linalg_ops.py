@@ -1,14 +1,14 @@
 """Make loops of upstream's structured ops, in the form that the front end gives a comprehension."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from mlir import ir
 
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.named import Named, build_named, is_tensor
 from texpr_mlir.dialect.named_terms import arithmetic_type
-from texpr_mlir.dialect.ops import Kind, literal_of
+from texpr_mlir.dialect.ops import ElemwiseOp, Kind, defining_op, literal_of
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.traverse import erase_unused, users_of
 from texpr_mlir.dialect.types import Index, dtype_of, scalar_type
@@ -43,6 +43,8 @@ class _Generic:
             return self._in_order()
         if (value := self._uniform_value()) is not None:
             return [Tensor.filled([self._extents[dimension] for dimension in kept], value)]
+        if (view := self._view(kept)) is not None:
+            return [view]
         outputs = [
             new_buffer([self._extents[d or 0] for d in order], given.type.element_type) if self._on_tensors else given
             for given, order in zip(self._op.outputs, orders, strict=True)
@@ -67,7 +69,26 @@ class _Generic:
             return self._operands[yielded.arg_number].uniform
         return yielded if len(self._body.operations) == 1 else None
 
-    def _place(self, position: int, point: dict[int, ir.Value]) -> list[Index]:
+    def _view(self, kept: Sequence[int]) -> Tensor | None:
+        """If the op only rearranges or widens an input. A product then reads that input, and may use tensor cores."""
+        if len(self._op.results) != 1 or len(kept) < len(self._extents):
+            return None
+        yielded = source = self._end.operands[0]
+        if isinstance(cast := defining_op(yielded), ElemwiseOp) and cast.kind is Kind.CAST:
+            source = cast.operands[0]
+        if not isinstance(source, ir.BlockArgument) or source.owner != self._body or source.arg_number >= self._count:
+            return None
+        if dtype_of(source.type).bits > dtype_of(yielded.type).bits:
+            return None
+        position, element = source.arg_number, yielded.type
+
+        def read(point: Sequence[Index]) -> ir.Value:
+            place = self._place(position, dict(zip(kept, point, strict=True)))
+            return build.cast(self._operands[position].read(place), element)
+
+        return Tensor([self._extents[dimension] for dimension in kept], element, read)
+
+    def _place(self, position: int, point: Mapping[int, Index]) -> list[Index]:
         dimensions = [point.get(dimension, 0) for dimension in range(len(self._extents))]
         return [evaluate(result, dimensions) for result in self._maps[position].results]
 

@@ -6,8 +6,6 @@
 Its body may be in `arith` and `math` or in `texpr.elemwise`. With no fill before it, a reduction gets `accumulate`.
 """
 
-from functools import partial
-
 from mlir import ir
 from mlir.dialects import func, linalg
 
@@ -24,8 +22,8 @@ from texpr_mlir.transforms.ingest.convert_scalars import convert_scalars_in
 from texpr_mlir.transforms.ingest.maps import as_affine, maps_of
 from texpr_mlir.transforms.ingest.types import is_supported
 from texpr_mlir.transforms.named.forms import Access, Form, Match, match
-from texpr_mlir.transforms.named.memory import erase_dead, ops_before, reads_what_it_writes, touches, writes
-from texpr_mlir.transforms.named.patterns import apply_patterns
+from texpr_mlir.transforms.named.memory import erase_dead, is_left_alone, last_user, reads_what_it_writes
+from texpr_mlir.transforms.named.patterns import apply_once
 from texpr_mlir.transforms.named.permutations import write_through_permutation
 from texpr_mlir.transforms.rewriting import before
 
@@ -52,7 +50,8 @@ def generic_to_named(function: func.FuncOp) -> None:
             op.erase()
     erase_dead(function)
     # A reduction in a wider type, and the conversion of its result, are one named op.
-    apply_patterns(function, [write_through_permutation], partial(erase_dead, function))
+    if apply_once(function, [write_through_permutation]):
+        erase_dead(function)
 
 
 def _raise(op: linalg.GenericOp) -> ir.OpView | None:
@@ -86,8 +85,7 @@ def _original(value: ir.Value, reader: ir.OpView) -> ir.Value:
     if op is not None and name == "bufferization.to_buffer" and "read_only" in op.attributes:
         return op.operands[0]
     if op is not None and name == "bufferization.to_tensor" and op.operation.block == reader.operation.block:
-        between = (other for other in ops_before(reader) if op.is_before_in_block(other))
-        return value if any(writes(other, op.operands[0]) for other in between) else op.operands[0]
+        return op.operands[0] if is_left_alone(op.operands[0], op, reader) else value
     return value
 
 
@@ -98,7 +96,9 @@ def _identity_fill(op: linalg.GenericOp, form: Form) -> ir.OpView | None:
     if is_tensor(output):
         fill = defining_op(output)
     else:
-        fill = next((other for other in ops_before(op) if touches(other, output)), None)
+        fill = last_user(output, op, lambda _: True)
+        if fill is None or not is_left_alone(output, fill, op, unread=True):
+            return None
     value, target = None, None
     if isinstance(fill, ops.BindOp) and fill.combiner is None and not fill.subscripts:
         value, target = fill.value, fill.base

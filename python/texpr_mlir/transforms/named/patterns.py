@@ -1,9 +1,10 @@
-"""Apply rewrite patterns until none matches.
+"""Apply rewrite patterns.
 
 MLIR's own driver is not used: an exception that crosses it aborts, and it folds ops that later passes want to see.
 """
 
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 from mlir import ir
 
@@ -12,21 +13,17 @@ from texpr_mlir.dialect.traverse import nested
 from texpr_mlir.transforms.rewriting import before
 
 # A pattern builds before the op that it is given. It gives what replaces that op, or None if it does not apply.
-Replacement = ir.OpView | ir.Operation | ir.Value | Sequence[ir.Value]
-Pattern = Callable[[ir.OpView], Replacement | None]
-
-_MAX_ROUNDS = 64
+Replacement: TypeAlias = ir.OpView | ir.Operation | ir.Value | Sequence[ir.Value]
+Pattern: TypeAlias = Callable[[ir.OpView], Replacement | None]
 
 
-def apply_patterns(root: ir.OpView, patterns: Sequence[Pattern], tidy: Callable[[], None] = lambda: None) -> None:
-    """`tidy` runs after each round that changed something."""
-    for _ in range(_MAX_ROUNDS):
-        # Later and inner ops go first, so that erasing one leaves no handle to it or into it still to be visited.
-        changed = [op for op in reversed(nested(root)[1:]) if any(_rewrite(op, pattern) for pattern in patterns)]
-        if not changed:
-            return
-        tidy()
-    raise error_at(root, f"patterns still apply after {_MAX_ROUNDS} rounds", "one may match the op that it builds")
+def apply_once(root: ir.OpView, patterns: Sequence[Pattern]) -> bool:
+    """Offer each op to the patterns, and say whether any applied."""
+    changed = False
+    # Later and inner ops go first, so that erasing one leaves no handle to it or into it still to be visited.
+    for op in reversed(nested(root)[1:]):
+        changed |= any(_rewrite(op, pattern) for pattern in patterns)
+    return changed
 
 
 def _rewrite(op: ir.OpView, pattern: Pattern) -> bool:

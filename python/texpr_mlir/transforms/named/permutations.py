@@ -14,7 +14,7 @@ from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.named import Named, element_dtype, is_tensor
 from texpr_mlir.dialect.named_terms import Element, converted, unconverted
 from texpr_mlir.dialect.ops import BindOp, Edge, ElemwiseOp, Kind, ParOp, ViewOp
-from texpr_mlir.dialect.specs import Affine
+from texpr_mlir.dialect.specs import Affine, Spec
 from texpr_mlir.transforms.named.extents import empty_tensor, has_known_extents, in_shape_of, measure
 from texpr_mlir.transforms.named.forms import Access, Form, match, takes_extents_from_output
 from texpr_mlir.transforms.named.memory import is_read_once, producer_of
@@ -22,7 +22,7 @@ from texpr_mlir.transforms.named.memory import is_read_once, producer_of
 
 def _permutation(named: Named | None) -> list[int] | None:
     """For each dimension of the input, that of the output, if the op only moves and converts elements."""
-    if named is None or named.spec.combiner is not None or len(named.spec.reads) != 1:
+    if named is None or not _is_unary(named.spec):
         return None
     form = Form.of(named)
     order = form.reads[0].indices
@@ -31,12 +31,16 @@ def _permutation(named: Named | None) -> list[int] | None:
     )
 
 
+def _is_unary(spec: Spec) -> bool:
+    return spec.combiner is None and len(spec.reads) == 1
+
+
 def read_through_permutation(op: ir.OpView) -> ir.OpView | None:
     if (named := Named.of(op)) is None:
         return None
     form = Form.of(named)
     for position, access in enumerate(form.reads):
-        producer = producer_of(access.value, op) if access.subscripts else None
+        producer = producer_of(access.value, op, _is_unary) if access.subscripts else None
         order = _permutation(producer)
         if producer is None or order is None or element_dtype(producer.inputs[0]) is not element_dtype(access.value):
             continue

@@ -140,7 +140,7 @@ def _product_form(factors: Sequence[Factor], kept: Sequence[int], dtype: DType) 
 
 def reassociate(op: ir.OpView) -> ir.OpView | None:
     outer = Named.of(op)
-    if outer is None or (factors := _factors(outer)) is None:
+    if outer is None or not any(map(is_read_once, outer.inputs)) or (factors := _factors(outer)) is None:
         return None
     for (middle, through), last in (factors, factors[::-1]):
         inner = producer_of(middle, op) if is_read_once(middle) else None

@@ -5,12 +5,10 @@
 %y = texpr.matvec ins(%p, %v)           %y = texpr.vecmat ins(%w, %a)
 """
 
-from functools import partial
-
 from mlir.dialects import func
 
 from texpr_mlir.transforms.named.memory import erase_dead
-from texpr_mlir.transforms.named.patterns import apply_patterns
+from texpr_mlir.transforms.named.patterns import apply_once
 from texpr_mlir.transforms.named.permutations import (
     drop_copy,
     raise_copy,
@@ -31,4 +29,6 @@ _PATTERNS = (
 
 
 def simplify_named(function: func.FuncOp) -> None:
-    apply_patterns(function, _PATTERNS, partial(erase_dead, function))
+    # Each pattern removes a copy or saves multiplications, so this ends.
+    while apply_once(function, _PATTERNS):
+        erase_dead(function)
