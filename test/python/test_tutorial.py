@@ -7,10 +7,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import texpr_mlir as texpr
 from case import EXAMPLES_FOLDER
 from example_programs import EXAMPLES
+from texpr_mlir.sim import Simulator
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -19,7 +22,7 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (DOCS / page).read_text(), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["tutorial.md", "examples.md"])
+@pytest.mark.parametrize("page", ["tutorial.md", "examples.md", "scheduling.md"])
 def test_each_command_prints_what_the_page_shows(page, tmp_path):
     (tmp_path / "examples").symlink_to(EXAMPLES_FOLDER)
     for program in blocks(page, "texpr"):
@@ -38,3 +41,17 @@ def test_every_example_is_listed_and_has_answers():
     files = {path.name for path in EXAMPLES_FOLDER.iterdir() if path.is_file()}
     assert files == set(re.findall(r"^\| \[`(.*?)`\]", (DOCS / "examples.md").read_text(), re.MULTILINE))
     assert files - {"matmul.texpr"} == {case.source.name for case in EXAMPLES}
+
+
+def test_the_readmes_program_is_one_tuned_kernel_and_its_links_lead_somewhere():
+    [source] = blocks("../README.md", "texpr")
+    x, w = np.ones((8, 16)), np.full((8, 16), 0.25)
+    with Simulator() as simulator:
+        y = texpr.compile(source, arch="sm_90a")(x, w, np.ones(8), on=simulator)
+        executed, launches = " ".join(simulator.stats["instructions"]), simulator.stats["launches"]
+    assert y.astype(float).tolist() == [[5.0] * 8] * 8
+    assert launches == 1
+    assert all(name in executed for name in ("wgmma", "cp.async.bulk.tensor", "setmaxnreg"))
+    for page in [DOCS.parent / "README.md", *DOCS.glob("*.md")]:
+        for link in re.findall(r"\]\((?!https?:|#)([\w./-]+\.\w+)", page.read_text()):
+            assert (page.parent / link).exists(), f"{page.name}: {link}"

@@ -9,6 +9,7 @@ from mlir import ir
 
 from texpr_mlir.analysis.constraints import Constraints, isl, parse_set
 from texpr_mlir.analysis.expressions import Dimension, leaves, poly_of
+from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect.ops import ElemwiseOp, Kind, ParOp, SeqOp, Subscript, defining_op
 from texpr_mlir.dialect.types import Index
@@ -41,7 +42,9 @@ def bounds_of(op: ir.OpView, subscript: Subscript, extent: Index) -> Bounds:
         index += Poly.atom(Dimension(0))
     at, end = constraints.term(index), constraints.term(limit)
     outside = f"({at} < 0 or {at} >= {end})"
-    if not constraints.allows(outside):
+    # Intervals see through some of what is not affine, such as a quotient of two counts.
+    only_above = not constraints.exact and Facts(op).interval(subscript.start).low >= 0
+    if not constraints.allows(f"{at} >= {end}" if only_above else outside):
         return Bounds(Verdict.PROVED)
 
     roundings = {leaf: rounding for leaf in leaves(index) if (rounding := _rounding(leaf))}

@@ -30,8 +30,9 @@ class Collision:
         return f"{self.constraints.variable(index, 0)} != {self.constraints.variable(index, 1)}"
 
 
-def collisions(loop: ParOp | SeqOp) -> Iterator[Collision]:
-    loop_indices = list(loop.body.arguments)
+def collisions(loop: ParOp | SeqOp, along: ParOp | SeqOp | None = None) -> Iterator[Collision]:
+    """With `along`, a loop in a perfect nest under `loop`: those in which its indices differ, whatever the others do."""
+    loop_indices = list((along or loop).body.arguments)
     for root, accesses in by_root(accesses_in(loop)).items():
         if not any(access.writes for access in accesses) or is_defined_in(root, loop):
             continue

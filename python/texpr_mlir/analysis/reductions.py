@@ -6,7 +6,7 @@ from mlir import ir
 
 from texpr_mlir.analysis.accesses import accesses_in, by_root
 from texpr_mlir.analysis.invariance import is_invariant
-from texpr_mlir.dialect.ops import BindOp, Edge, ParOp, SeqOp
+from texpr_mlir.dialect.ops import BindOp, Edge, Kind, ParOp, SeqOp
 from texpr_mlir.dialect.structured import GenericOp
 from texpr_mlir.dialect.traverse import is_defined_in, nested, statements
 from texpr_mlir.dialect.types import dtype_of
@@ -37,7 +37,8 @@ def can_wait(update: BindOp, loop: ir.OpView, free: Sequence[ir.Value] = ()) -> 
     if not all(s.edge is not Edge.CHECK and is_invariant(s.start, loop, free) for s in update.subscripts):
         return False
     element, term = dtype_of(update.base.type), dtype_of(update.value.type)
-    return element == term or (element.is_float and term.is_float)
+    # A sum into a narrower element is rounded at each step, as written.
+    return element == term or (element.is_float and term.is_float and update.combiner in (Kind.MIN, Kind.MAX))
 
 
 def perfect_nest(loop: SeqOp, outer: ir.OpView) -> list[SeqOp]:

@@ -34,7 +34,7 @@ _DEPTH = 8  # Deeper than this, an expression is elided: as a tree, a shared val
 def name_of(value: ir.Value) -> str | None:
     """The user's name for an argument, a loop's index or a buffer."""
     if argument := as_argument(value):
-        return argument.name
+        return argument.label or argument.name
     op = defining_op(value)
     if op is None:
         labels = labels_of(value.owner.owner.opview)

@@ -30,6 +30,7 @@ class Argument:
     name: str
     role: Role
     origin: Origin | None = None
+    label: str | None = None  # What the body calls a result that has no name in the header.
 
 
 def new_entry_point(name: str, arguments: Sequence[tuple[Argument, ir.Type]]) -> func.FuncOp:
@@ -45,6 +46,8 @@ def set_arguments(function: func.FuncOp, arguments: Sequence[Argument]) -> None:
         items = {"texpr.name": ir.StringAttr.get(argument.name), "texpr.role": ir.StringAttr.get(argument.role.value)}
         if origin := argument.origin:
             items["texpr.from"] = ir.DenseI64ArrayAttr.get([origin.argument, origin.dimension, origin.offset])
+        if argument.label not in (None, argument.name):
+            items["texpr.label"] = ir.StringAttr.get(argument.label)
         return ir.DictAttr.get(items)
 
     function.attributes["arg_attrs"] = ir.ArrayAttr.get([attributes(argument) for argument in arguments])
@@ -56,7 +59,8 @@ def argument_at(function: func.FuncOp, position: int) -> Argument:
     name = attributes["texpr.name"].value if "texpr.name" in attributes else f"arg{position}"
     origin = Origin(*attributes["texpr.from"]) if "texpr.from" in attributes else None
     if "texpr.role" in attributes:
-        return Argument(name, Role(attributes["texpr.role"].value), origin)
+        label = attributes["texpr.label"].value if "texpr.label" in attributes else None
+        return Argument(name, Role(attributes["texpr.role"].value), origin, label)
     roles = {ir.MemRefType: Role.MUT, ir.IndexType: Role.SIZE}
     return Argument(name, roles.get(type(function.arguments[position].type), Role.IN))
 

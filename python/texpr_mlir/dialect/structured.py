@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from mlir import ir
-from mlir.dialects import linalg
-from mlir.dialects.linalg import GenericOp
+
+# The package `mlir.dialects.linalg` spends a tenth of a second defining named ops, which `texpr check` can do without.
+from mlir.dialects._linalg_ops_gen import GenericOp, IndexOp, YieldOp
 
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import extents_of
@@ -72,7 +73,7 @@ class Structured:
     @property
     def is_fill(self) -> bool:
         """Whether every element gets one value that comes from no memory."""
-        return not self.inputs and not self.reads_output and not nested(self.op, linalg.IndexOp)
+        return not self.inputs and not self.reads_output and not nested(self.op, IndexOp)
 
     @property
     def is_copy(self) -> bool:
@@ -92,7 +93,7 @@ class Structured:
         """Copy the body to the insertion point, for these elements of the operands and this point of the loops."""
         mapping = {a: element for a, element in zip(self.body.arguments, elements, strict=True) if element is not None}
         for op in list(self.body)[:-1]:
-            if isinstance(op, linalg.IndexOp):
+            if isinstance(op, IndexOp):
                 mapping[op.result] = build.index(index_at(op.dim.value))
             else:
                 clone_all([op], mapping)
@@ -112,11 +113,12 @@ def build_structured(
     """`body` takes an element of each operand, and gives the output's new element."""
     rank = 1 + max((dimension for map_ in maps for dimension in map_), default=-1)
     affine_maps = [ir.AffineMap.get(rank, 0, [ir.AffineDimExpr.get(dimension) for dimension in m]) for m in maps]
-    kinds = [linalg.IteratorType.parallel if d in maps[-1] else linalg.IteratorType.reduction for d in range(rank)]
-    op = GenericOp([], operands[:-1], operands[-1:], affine_maps, kinds)
+    kinds = ["parallel" if dimension in maps[-1] else "reduction" for dimension in range(rank)]
+    iterators = ir.ArrayAttr.get([ir.Attribute.parse(f"#linalg.iterator_type<{kind}>") for kind in kinds])
+    op = GenericOp([], operands[:-1], operands[-1:], affine_maps, iterators)
     block = op.regions[0].blocks.append(*[operand.type.element_type for operand in operands])
     with ir.InsertionPoint(block):
-        linalg.YieldOp([body(list(block.arguments))])
+        YieldOp([body(list(block.arguments))])
     return Structured(op, tuple(operands), tuple(maps), rank)
 
 
@@ -148,7 +150,7 @@ def build_part(
             operands.append(operand)
 
     def index_at(dimension: int) -> Index:
-        within = linalg.IndexOp(kept.index(dimension)).result if dimension in kept else 0
+        within = IndexOp(kept.index(dimension)).result if dimension in kept else 0
         return indices.add(within, cuts[dimension].start if dimension in cuts else 0)
 
     maps = [tuple(kept.index(dimension) for dimension in map_ if dimension in kept) for map_ in statement.maps]

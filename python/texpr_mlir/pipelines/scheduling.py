@@ -3,6 +3,7 @@
 from texpr_mlir.pipelines.driver import Pass
 from texpr_mlir.transforms.normalise.drop_dead_fills import drop_dead_fills
 from texpr_mlir.transforms.normalise.expand_fills import expand_fills
+from texpr_mlir.transforms.normalise.interchange_loops import interchange_loops
 from texpr_mlir.transforms.normalise.isolate_serial_code import isolate_serial_code
 from texpr_mlir.transforms.normalise.merge_loops import merge_loops
 from texpr_mlir.transforms.normalise.order_reductions import order_reductions
@@ -11,6 +12,7 @@ from texpr_mlir.transforms.normalise.sink_lets import sink_lets
 from texpr_mlir.transforms.normalise.split_reductions import split_reductions
 from texpr_mlir.transforms.schedule.assign_roles import assign_roles
 from texpr_mlir.transforms.schedule.bind_scopes import bind_scopes
+from texpr_mlir.transforms.schedule.coalesce_stores import coalesce_stores
 from texpr_mlir.transforms.schedule.expand_to_loops import expand_to_loops
 from texpr_mlir.transforms.schedule.fold_windows import fold_windows
 from texpr_mlir.transforms.schedule.give_blocks_to_reductions import give_blocks_to_reductions
@@ -34,6 +36,7 @@ NORMALISE: tuple[Pass, ...] = (
     "cse",
     drop_dead_fills,
     sink_lets,  # After drop_dead_fills: a fill keeps its `let` where it is.
+    interchange_loops,
     parallelise,  # After sink_lets: a variable that iterations share is a dependence.
     merge_loops,
     order_reductions,
@@ -60,6 +63,7 @@ SCHEDULE: tuple[Pass, ...] = (
     make_variants,
     stage_stores,  # Before make_rings, which takes all the shared memory that is left.
     make_rings,
+    coalesce_stores,  # After make_rings: it is for the kernels that have none.
     persist,  # Before assign_roles, so that both roles get the loop over tiles.
     assign_roles,
     overlap_products,

@@ -63,17 +63,28 @@ def loads_of(grid: ParOp) -> list[Structured]:
     ]
 
 
-def stores_of(grid: ParOp) -> list[Structured]:
-    """The maps of register tiles whose results the copy engine could store, given a guard on the tensor."""
-    stores = []
+def feeds_of(grid: ParOp) -> list[Structured]:
+    """The loads that the copy engine can make ahead, under the guards that the grid has."""
+    loads = loads_of(grid)
+    return [copy for copy in loads if not as_feed(copy, grid) and not tma.decline_facts(root_of(copy.inputs[0]), grid)]
+
+
+def results_of(grid: ParOp) -> list[Structured]:
+    """The maps that write a register tile to global memory, once in each iteration of the grid."""
+    results = []
     for statement in structured_in(grid):
         tiles = [n for n, operand in enumerate(statement.inputs) if level_of(operand) is Level.REG]
         if parent_of(statement.op) != grid or level_of(statement.output) is not Level.GLOBAL or not tiles:
             continue
-        if statement.reduced or statement.reads_output or statement.maps[tiles[0]] != statement.maps[-1]:
-            continue
-        # The store lands some time later, so nothing else in the kernel may touch that tensor.
-        alone = sum(is_within(access.op, grid) for access in accesses_to(root_of(statement.output))) == 1
-        if alone and tma.decline_window(statement.output, statement.op) is None:
-            stores.append(statement)
-    return stores
+        if not statement.reduced and not statement.reads_output and statement.maps[tiles[0]] == statement.maps[-1]:
+            results.append(statement)
+    return results
+
+
+def stores_of(grid: ParOp) -> list[Structured]:
+    """The results that the copy engine could store, given a guard on the tensor."""
+
+    def is_alone(result: Structured) -> bool:  # The store lands some time later.
+        return sum(is_within(access.op, grid) for access in accesses_to(root_of(result.output))) == 1
+
+    return [result for result in results_of(grid) if is_alone(result) and not tma.decline_window(result.output, grid)]

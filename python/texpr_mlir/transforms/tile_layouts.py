@@ -10,7 +10,7 @@ from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.intervals import Interval
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.analysis.products import as_product
-from texpr_mlir.dialect.buffers import root_of
+from texpr_mlir.dialect.buffers import level_of, root_of
 from texpr_mlir.dialect.layouts import layout_of
 from texpr_mlir.dialect.ops import Edge, LetOp, Level, ParOp, Scope
 from texpr_mlir.dialect.scopes import iterations_of, pars_around, target_of, team_of, threads_of
@@ -39,8 +39,11 @@ def is_uniform(let: LetOp) -> bool:
 
 def shared_layout(let: LetOp) -> Layout:
     shape, size_bytes = let.result.type.shape, dtype_of(let.result.type).size_bytes
-    readers = [access for access in accesses_to(let.result) if isinstance(access.op, GenericOp) and not access.writes]
-    if let.ring or any(suits_tensor_cores(access.op) for access in readers):
+    accesses = [access for access in accesses_to(let.result) if isinstance(access.op, GenericOp)]
+    readers, writers = [a for a in accesses if not a.writes], [a.op for a in accesses if a.writes]
+    # A register tile is written a few columns of many rows at a time, which only a swizzle spreads over the banks.
+    from_registers = any(level_of(x) is Level.REG for op in writers for x in Structured.of(op).inputs)
+    if let.ring or from_registers or any(suits_tensor_cores(access.op) for access in readers):
         return standard.swizzled(shape, size_bytes) or standard.row_major(shape)
     for access in readers:
         statement = Structured.of(access.op)

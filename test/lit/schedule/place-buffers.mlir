@@ -15,6 +15,8 @@ func.func @f(%N: index, %x: f32) {
     texpr.par thread (%t) in (64) {
       %own = texpr.let : memref<4xf32>
       %long = texpr.let (%N) : memref<?xf32>
+      texpr.bind %own[0] = %x : f32 into memref<4xf32>
+      texpr.bind %long[0] = %x : f32 into memref<?xf32>
       texpr.bind %stays[%t] = %x : f32 into memref<64xf32>
       texpr.bind %moves[%t] = %x : f32 into memref<64xf32>
     }

@@ -1,12 +1,12 @@
 """Refuse a function that the verifiers accept but the passes do not: one that did not come from our front end."""
 
 from mlir import ir
-from mlir.dialects import arith, func, linalg, scf
+from mlir.dialects import arith, func, scf
 
 from texpr_mlir.analysis.accesses import accesses_to
 from texpr_mlir.analysis.expressions import same
 from texpr_mlir.analysis.invariance import is_function_of_sizes
-from texpr_mlir.dialect import ops
+from texpr_mlir.dialect import ops, structured
 from texpr_mlir.dialect.buffers import extents_of, shape_op_of
 from texpr_mlir.dialect.describe import buffer_name, describe
 from texpr_mlir.dialect.places import error_at
@@ -17,12 +17,12 @@ from texpr_mlir.dialect.traverse import nested, parent_of
 from texpr_mlir.dialect.types import DYNAMIC, dtype_of, is_buffer, is_index
 
 _UPSTREAM = (
-    *(func.FuncOp, func.ReturnOp, arith.ConstantOp, GenericOp, linalg.YieldOp, linalg.IndexOp),
+    *(func.FuncOp, func.ReturnOp, arith.ConstantOp, GenericOp, structured.YieldOp, structured.IndexOp),
     *(scf.IfOp, scf.WhileOp, scf.YieldOp, scf.ConditionOp),
 )
 _LOWERED = (ops.ReserveOp, ops.WorkspaceOp, ops.TensorMapOp)
 _COLLECTIVE = (ops.ProduceOp, ops.ConsumeOp, ops.DrainOp, ops.BarrierOp, ops.RegistersOp)
-_IN_GENERIC = (ops.ElemwiseOp, arith.ConstantOp, linalg.IndexOp, linalg.YieldOp)
+_IN_GENERIC = (ops.ElemwiseOp, arith.ConstantOp, structured.IndexOp, structured.YieldOp)
 
 
 def validate(function: func.FuncOp) -> None:

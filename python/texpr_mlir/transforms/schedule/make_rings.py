@@ -10,16 +10,14 @@ texpr.seq %k {                          %at = texpr.let shared ring 4
 from mlir.dialects import func
 
 from texpr_mlir.dialect import build
-from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.ops import ConsumeOp, LetOp, Level, ParOp, ProduceOp, SeqOp, source_of
 from texpr_mlir.dialect.scopes import grids, target_of
 from texpr_mlir.dialect.structured import Structured
 from texpr_mlir.dialect.traverse import move, nested, users_of
 from texpr_mlir.targets.nvvm.shared_memory import SWIZZLE_ALIGNMENT_BYTES, round_up, total_bytes
-from texpr_mlir.targets.rules import tma
 from texpr_mlir.transforms import journal
-from texpr_mlir.transforms.products import as_feed, loads_of
+from texpr_mlir.transforms.products import feeds_of
 from texpr_mlir.transforms.rewriting import before
 from texpr_mlir.transforms.tile_layouts import shared_layout
 
@@ -29,9 +27,8 @@ _MAX_SLOTS = 8
 def make_rings(function: func.FuncOp) -> None:
     for grid in grids(function):
         loops: dict[SeqOp, list[Structured]] = {}
-        for copy in loads_of(grid):
-            if not as_feed(copy, grid) and not tma.decline_facts(root_of(copy.inputs[0]), copy.op):
-                loops.setdefault(copy.op.operation.parent.opview, []).append(copy)
+        for copy in feeds_of(grid):
+            loops.setdefault(copy.op.operation.parent.opview, []).append(copy)
         loops = {loop: copies for loop, copies in loops.items() if _come_first(copies)}
         slots = (
             _slots(grid, [source_of(copy.output, LetOp) for copies in loops.values() for copy in copies])

@@ -45,8 +45,11 @@ def _persist(grid: ParOp) -> None:
         with ir.InsertionPoint(par.body):
             loop = build.seq(par.indices[0], tiles, blocks, "tile")
         with ir.InsertionPoint(loop.body):
-            # What was known of the old indices must be known of the new: later rules rely on it.
-            point = [not_negative(index, facts) for index in _point(loop.index, extents)]
+            # The clamps change nothing, but what could be proved of the old indices can then be of the new.
+            point = [
+                indices.minimum(not_negative(index, facts), indices.sub(extent, 1))
+                for index, extent in zip(_point(loop.index, extents), extents, strict=True)
+            ]
     take_body(grid, loop.body, point)
 
 
@@ -59,7 +62,6 @@ def _point(tile: Index, extents: list[Index]) -> list[Index]:
     rows, columns = extents
     band_tiles = indices.mul(columns, _BAND_ROWS)
     top, within = indices.mul(indices.div(tile, band_tiles), _BAND_ROWS), indices.rem(tile, band_tiles)
-    # The last band may be lower. The outer clamps change nothing, but let the bounds of the result be proved.
+    # The last band may be lower.
     height = indices.maximum(indices.minimum(indices.sub(rows, top), _BAND_ROWS), 1)
-    row, column = indices.add(top, indices.rem(within, height)), indices.div(within, height)
-    return [indices.minimum(row, indices.sub(rows, 1)), indices.minimum(column, indices.sub(columns, 1))]
+    return [indices.add(top, indices.rem(within, height)), indices.div(within, height)]

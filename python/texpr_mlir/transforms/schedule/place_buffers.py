@@ -9,24 +9,26 @@ texpr.par grid_threads (%p) in (%B) {        %row = texpr.let global (%B, %M)
 
 import math
 
+from mlir import ir
 from mlir.dialects import func
 
-from texpr_mlir.dialect import build
+from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.describe import buffer_name, name_of
-from texpr_mlir.dialect.ops import LetOp, Level, ParOp, Subscript
+from texpr_mlir.dialect.ops import LetOp, Level, ParOp, Subscript, labels_of
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import outermost_pars, pars_around, target_of, team_of
-from texpr_mlir.dialect.traverse import nested, replace
+from texpr_mlir.dialect.traverse import erase_unused, is_within, nested, replace
 from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.layout.algebra import Layout
 from texpr_mlir.targets.nvvm.shared_memory import SWIZZLE_ALIGNMENT_BYTES, total_bytes
-from texpr_mlir.transforms.rewriting import before
+from texpr_mlir.transforms.rewriting import before, take_body
 from texpr_mlir.transforms.tile_layouts import is_uniform, register_layouts, shared_layout
-from texpr_mlir.transforms.upper_bounds import upper_bound
+from texpr_mlir.transforms.upper_bounds import has_upper_bound, upper_bound
 
 # Of one thread. What does not stay in its registers goes to its local memory, which is set aside for a whole GPU.
-MAX_PRIVATE_BYTES = 4096
+_MAX_PRIVATE_BYTES = 4096
+_MAX_COPIES = 1024
 
 
 def place_buffers(function: func.FuncOp) -> None:
@@ -42,6 +44,7 @@ def place_buffers(function: func.FuncOp) -> None:
             let.level = Level.GLOBAL
     for launch in outermost_pars(function):
         _place_in(launch)
+    erase_unused(function)
 
 
 def _size_bytes(let: LetOp) -> float:
@@ -65,7 +68,7 @@ def _place_in(launch: ParOp) -> None:
         if let.level is not None:
             pass
         elif team_of(let) is None:
-            let.level = Level.REG if _size_bytes(let) <= MAX_PRIVATE_BYTES else Level.GLOBAL
+            let.level = Level.REG if _size_bytes(let) <= _MAX_PRIVATE_BYTES else Level.GLOBAL
         elif is_uniform(let) or let.result in in_registers:
             let.level = Level.REG
         elif (needed_bytes := shared_bytes(let) + SWIZZLE_ALIGNMENT_BYTES) <= free_bytes:
@@ -73,9 +76,28 @@ def _place_in(launch: ParOp) -> None:
             free_bytes -= needed_bytes
         else:
             let.level = Level.GLOBAL
-    for let in lets:
-        if let.level is Level.GLOBAL:
-            _move_to_workspace(let)
+    spilled = [let for let in lets if let.level is Level.GLOBAL]
+    for par in reversed([par for par in nested(launch, ParOp) if any(is_within(let, par) for let in spilled)]):
+        _cap_iterations(par)
+    for let in spilled:
+        _move_to_workspace(let)
+
+
+def _cap_iterations(par: ParOp) -> None:
+    """Where data decides an extent, a fixed number of iterations share it, so that their memory can be set aside."""
+    with before(par):
+        open_ended = [not has_upper_bound(extent, par) for extent in par.extents]
+        if not any(open_ended):
+            return
+        limit = _MAX_COPIES if sum(open_ended) == 1 else math.isqrt(_MAX_COPIES)
+        extents = [indices.minimum(n, limit) if cap else n for n, cap in zip(par.extents, open_ended, strict=True)]
+        capped = build.par(extents, labels_of(par), par.scope, par.threads)
+    block, point = capped.body, list(capped.indices)
+    for axis in (axis for axis, cap in enumerate(open_ended) if cap):
+        with ir.InsertionPoint(block), par.location:
+            loop = build.seq(point[axis], par.extents[axis], limit)
+        block, point[axis] = loop.body, loop.index
+    take_body(par, block, point)
 
 
 def _move_to_workspace(let: LetOp) -> None:
