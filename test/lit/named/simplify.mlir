@@ -34,3 +34,12 @@ func.func @a_scaling_that_quantises_stays(%a: tensor<8x8xf32>, %v: tensor<8xf32>
   %y = texpr.matvec ins(%q, %v : tensor<8x8xf8E4M3FN>, tensor<8xf32>) -> tensor<8xf32>
   return %y : tensor<8xf32>
 }
+
+// CHECK-LABEL: func.func @a_scaling_leaves_a_narrow_operand
+// CHECK-NEXT: %[[Y:.*]] = texpr.matvec ins(%arg0, %arg1 : {{.*}}) -> tensor<8xf32>
+// CHECK-NEXT: texpr.scale ins(%[[Y]], %arg2 : {{.*}}) -> tensor<8xbf16>
+func.func @a_scaling_leaves_a_narrow_operand(%a: tensor<8x8xbf16>, %v: tensor<8xbf16>, %s: f32) -> tensor<8xbf16> {
+  %q = texpr.scale ins(%a, %s : tensor<8x8xbf16>, f32) -> tensor<8x8xbf16>
+  %y = texpr.matvec ins(%q, %v : tensor<8x8xbf16>, tensor<8xbf16>) -> tensor<8xbf16>
+  return %y : tensor<8xbf16>
+}

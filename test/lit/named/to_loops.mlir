@@ -21,3 +21,6 @@ func.func @requires_what_the_verifier_cannot_see(%a: tensor<?xf32>, %b: memref<8
   %c = texpr.dot ins(%a, %b : tensor<?xf32>, memref<8xf32>) -> tensor<f32>
   return %c : tensor<f32>
 }
+
+// CHECK-LABEL: func.func private @a_declaration_is_left_alone(tensor<4xf32>)
+func.func private @a_declaration_is_left_alone(tensor<4xf32>)

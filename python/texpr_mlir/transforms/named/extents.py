@@ -92,6 +92,8 @@ class Agreements:
 
     def require(self, function: func.FuncOp) -> None:
         """Make conditions of the launch, at the top of the function."""
+        if not self._pairs:
+            return
         stated = {op.message.value for op in function.entry_block if isinstance(op, RequireOp)}
         top = ir.InsertionPoint.at_block_begin(function.entry_block)
         for pair in self._pairs:
