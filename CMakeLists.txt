@@ -54,6 +54,10 @@ install(TARGETS TExpr DESTINATION texpr_mlir/_gen)
 install(FILES ${CMAKE_BINARY_DIR}/_ops_gen.py ${CMAKE_BINARY_DIR}/_enum_gen.py ${CMAKE_BINARY_DIR}/_specs_gen.py
         DESTINATION texpr_mlir/_gen)
 
-if(EXISTS ${CMAKE_SOURCE_DIR}/python/texpr_mlir/sim/native/CMakeLists.txt)
-  add_subdirectory(python/texpr_mlir/sim/native)
+add_subdirectory(python/texpr_mlir/sim/native)
+
+# An editable install runs from the sources, which no installer compiles. Where Python may not write bytecode, every
+# command would compile them again, which takes as long as checking a program does.
+if(SKBUILD_STATE STREQUAL "editable")
+  execute_process(COMMAND ${Python_EXECUTABLE} -m compileall -q ${CMAKE_SOURCE_DIR}/python)
 endif()

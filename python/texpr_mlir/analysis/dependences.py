@@ -31,7 +31,7 @@ class Collision:
 
 
 def collisions(loop: ParOp | SeqOp, along: ParOp | SeqOp | None = None) -> Iterator[Collision]:
-    """With `along`, a loop in a perfect nest under `loop`: those in which its indices differ, whatever the others do."""
+    """With `along`, a loop in a perfect nest under `loop`: those in which its indices differ, and any others may."""
     loop_indices = list((along or loop).body.arguments)
     for root, accesses in by_root(accesses_in(loop)).items():
         if not any(access.writes for access in accesses) or is_defined_in(root, loop):
