@@ -223,6 +223,18 @@ LOOPS = [
         ),
     ),
     Case(
+        "narrow-scatter-beside-other-blocks-rows",
+        """pub fn f(x: [R, C]): (bytes: u8[R, 5], halves: i16[R, 5]) {
+            par R |r| {
+                par 5 |bin| { bytes[r, bin] = 1; halves[r, bin] = 1 }
+                par C |c| { bytes[r, i32(abs(x[r, c]))] += 1; halves[r, i32(abs(x[r, c]))] += 1 }
+            }
+        }""",
+        _runs(
+            _matrices((3, 70)), lambda x: dict.fromkeys(["bytes", "halves"], 1 + (abs(x)[..., None] == range(5)).sum(1))
+        ),
+    ),
+    Case(
         "scatter-of-an-identity",
         """pub fn f(x: [N]): (sums: i32[4], bits: i64[4]) {
             sums(i32(abs(x(i)))) += 0

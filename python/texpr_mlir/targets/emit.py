@@ -162,7 +162,7 @@ class _Emitter:
             owners = shared_memory.owners(let)
             copy = 0 if team.warpgroup is None else team.warpgroup - owners.start
             pointer = self.kernel.shared(copy * (shared_memory.slot_bytes(let) * (let.ring or 1)) + let.offset_bytes)
-        return Memory(let.level, pointer, dtype, self.kernel.extents(let.result), layout)
+        return self.kernel.memory(let.result, let.level, pointer)
 
     def _bind(self, op: ops.BindOp) -> None:
         value, dtype, combiner = self.kernel.scalar(op.value), dtype_of(op.value.type), op.combiner

@@ -27,6 +27,10 @@ def combined(old: ir.Value, element: DType, combiner: Kind, value: ir.Value, dty
     return convert(functions.apply(combiner, [convert(old, element, dtype), value], dtype, dtype), dtype, element)
 
 
+def atomic_load(address: ir.Value, element: DType) -> ir.Value:
+    return _from_word(_load_word(address, element), element)
+
+
 def atomic_store(address: ir.Value, value: ir.Value, element: DType) -> None:
     llvm.StoreOp(_as_word(value, element), address, alignment=element.size_bytes, ordering=_RELAXED, syncscope=_SCOPE)
 
@@ -59,14 +63,22 @@ def _as_word(value: ir.Value, element: DType) -> ir.Value:
     return arith.extui(integer(8), value) if element is DType.BOOL else reinterpret(value, integer(element.bits))
 
 
-def _swap_until_settled(address: ir.Value, element: DType, update: Callable[[ir.Value], ir.Value]) -> None:
+def _from_word(word: ir.Value, element: DType) -> ir.Value:
+    return compare(Kind.NE, word, 0) if element is DType.BOOL else reinterpret(word, register_type(element))
+
+
+def _load_word(address: ir.Value, element: DType) -> ir.Value:
     word = integer(8 * element.size_bytes)
-    first = llvm.LoadOp(word, address, alignment=element.size_bytes, ordering=_RELAXED, syncscope=_SCOPE).result
+    return llvm.LoadOp(word, address, alignment=element.size_bytes, ordering=_RELAXED, syncscope=_SCOPE).result
+
+
+def _swap_until_settled(address: ir.Value, element: DType, update: Callable[[ir.Value], ir.Value]) -> None:
+    first = _load_word(address, element)
+    word = first.type
     op = scf.WhileOp([word], [first])
     with ir.InsertionPoint(attempt := op.before.blocks.append(word)):
         seen = attempt.arguments[0]
-        old = compare(Kind.NE, seen, 0) if element is DType.BOOL else reinterpret(seen, register_type(element))
-        new = _as_word(update(old), element)
+        new = _as_word(update(_from_word(seen, element)), element)
 
         def swap() -> list[ir.Value]:
             pair = llvm.AtomicCmpXchgOp(address, seen, new, _RELAXED, _RELAXED, syncscope=_SCOPE).result

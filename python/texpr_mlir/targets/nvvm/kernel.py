@@ -15,6 +15,7 @@ from texpr_mlir.analysis.intervals import Interval
 from texpr_mlir.dialect import ops
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.indices import FOLDS, TESTS
+from texpr_mlir.dialect.layouts import layout_of
 from texpr_mlir.dialect.ops import Kind, Level, defining_op, literal_of
 from texpr_mlir.dialect.places import place_of
 from texpr_mlir.dialect.structured import Structured
@@ -71,6 +72,8 @@ class Kernel:
         self._facts = Facts(launch)
         writes = [access for access in accesses_in(launch) if access.writes]
         self._written_by_others = {a.root for a in writes if launch.scope is ops.Scope.GRID or a.is_atomic}
+        updated = {access.root for access in writes if access.is_atomic and access.reads}
+        self._narrow_atomics = {root for root in updated if dtype_of(root.type).size_bytes < 4}
         self.team: Team | None = None
         self.full_barrier: ir.Value | None = None  # Of the slot being produced.
         self.overlaps = False  # Whether products are left in flight, for a ring to commit and wait for.
@@ -118,7 +121,7 @@ class Kernel:
             # changes the memory, and would let LLVM move loads over the barriers that order other threads' writes.
             attributes = {} if value in self._written_by_others else {"llvm.noalias": ir.UnitAttr.get()}
             pointer = self._parameter(value, pointer_type(Space.GLOBAL), attributes)
-            self.define(value, Memory(Level.GLOBAL, pointer, dtype, self.extents(value)))
+            self.define(value, self.memory(value, Level.GLOBAL, pointer))
         elif is_index(value):
             self.define(value, Int.holding(self._parameter(value, integer(64)), self._facts.interval(value)))
         else:
@@ -147,6 +150,10 @@ class Kernel:
         return self._tensor_maps[key]
 
     # Memory.
+
+    def memory(self, root: ir.Value, level: Level, pointer: ir.Value) -> Memory:
+        collides = level is not Level.REG and root in self._narrow_atomics
+        return Memory(level, pointer, dtype_of(root.type), self.extents(root), layout_of(root), collides)
 
     def allocate(self, type_: ir.Type, count: int = 1) -> ir.Value:
         with self.prologue():

@@ -10,6 +10,7 @@ from mlir.dialects import arith, llvm
 from texpr_mlir.dialect.ops import Edge, Kind, Level
 from texpr_mlir.dtypes import DType
 from texpr_mlir.layout.algebra import Axis, Layout
+from texpr_mlir.targets.nvvm.atomics import atomic_load, atomic_store
 from texpr_mlir.targets.nvvm.control import choose, when
 from texpr_mlir.targets.nvvm.indices import Int
 from texpr_mlir.targets.nvvm.pointers import advance
@@ -23,6 +24,8 @@ class Memory:
     dtype: DType
     extents: tuple[Int, ...]
     layout: Layout | None = None  # None is dense and row-major.
+    # An atomic update of a narrow element swaps its whole word, so it collides with any access to a neighbour.
+    has_narrow_atomics: bool = False
 
     def address(self, element: Sequence[Int]) -> ir.Value:
         if self.layout is None:
@@ -36,12 +39,17 @@ class Memory:
         return advance(self.pointer, offset, memory_type(self.dtype))
 
     def load(self, address: ir.Value) -> ir.Value:
+        if self.has_narrow_atomics:
+            return atomic_load(address, self.dtype)
         value = llvm.LoadOp(memory_type(self.dtype), address, alignment=self.dtype.size_bytes).result
         return compare(Kind.NE, value, 0) if self.dtype is DType.BOOL else value
 
     def store(self, address: ir.Value, value: ir.Value) -> None:
-        value = arith.extui(integer(8), value) if self.dtype is DType.BOOL else value
-        llvm.StoreOp(value, address, alignment=self.dtype.size_bytes)
+        if self.has_narrow_atomics:
+            atomic_store(address, value, self.dtype)
+        else:
+            value = arith.extui(integer(8), value) if self.dtype is DType.BOOL else value
+            llvm.StoreOp(value, address, alignment=self.dtype.size_bytes)
 
 
 @dataclass(frozen=True, eq=False)
