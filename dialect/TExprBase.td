@@ -25,7 +25,7 @@ def TExpr_Dialect : Dialect {
     | `size` | a parameter of type `size` |
     | `in` | a read-only tensor, or a scalar |
     | `mut` | a tensor that is updated in place |
-    | `out` | a result, which holds anything on entry |
+    | `out` | a result, which holds anything on entry; messages call it by its `texpr.label`, if it has one |
   }];
 }
 

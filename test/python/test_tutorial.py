@@ -40,7 +40,8 @@ def test_each_command_prints_what_the_page_shows(page, tmp_path):
 def test_every_example_is_listed_and_has_answers():
     files = {path.name for path in EXAMPLES_FOLDER.iterdir() if path.is_file()}
     assert files == set(re.findall(r"^\| \[`(.*?)`\]", (DOCS / "examples.md").read_text(), re.MULTILINE))
-    assert files - {"matmul.texpr"} == {case.source.name for case in EXAMPLES}
+    # These two have tests of their own.
+    assert files - {"matmul.texpr", "linear_algebra.py"} == {case.source.name for case in EXAMPLES}
 
 
 def test_the_readmes_program_is_one_tuned_kernel_and_its_links_lead_somewhere():

@@ -96,9 +96,7 @@ static void bad_shapes_are_refused(void) {
   REFUSES("sweep.texpr:2:5: error: the condition `C % 8 == 0` does not hold");
   shapes[X_COLUMNS] = (INT64_C(1) << 48) + 8;
   REFUSES("the size `C` is too large: the limit is 2^48");
-  shapes[X_COLUMNS] = INT64_C(1) << 48, shapes[STARTS_LENGTH] = (INT64_C(1) << 20) + 1, shapes[X_ROWS] = 1 << 20;
-  REFUSES("a dimension does not fit in 64 bits");
-  shapes[X_COLUMNS] = INT64_C(1) << 48, shapes[STARTS_LENGTH] = (1 << 14) + 1, shapes[X_ROWS] = 1 << 14;
+  shapes[X_COLUMNS] = INT64_C(1) << 48, shapes[STARTS_LENGTH] = (1 << 20) + 1, shapes[X_ROWS] = 1 << 20;
   REFUSES("`x` is too large");
   shapes[T] = INT64_C(1) << 32;
   REFUSES("the size of the workspace does not fit in 64 bits");

@@ -1,6 +1,7 @@
 """Intervals and polynomials never claim more than is true, and wide indices are right."""
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -69,3 +70,9 @@ def test_a_grid_that_is_too_long_goes_round(monkeypatch):
     x = np.arange(50 * 64).reshape(50, 64)
     y, z = texpr.compile(source, arch="sm_80")(x, on="sim")
     assert (y.tolist(), z.tolist()) == (x[:, ::-1].tolist(), x[::-1, ::-1].tolist())
+
+
+def test_a_dimension_that_overflows_is_refused():
+    program = texpr.compile("pub fn f(n: size): (y: [n * n]) { y(i) = 1 }", arch="sm_80")
+    with pytest.raises(texpr.LaunchError, match="a dimension does not fit in 64 bits"):
+        program(2**40, on="sim")

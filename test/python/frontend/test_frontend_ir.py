@@ -40,7 +40,7 @@ def test_order_and_roles_of_arguments(built):
         Argument("R", Role.EXTENT, Origin(2, 0, 1)),
         Argument("N", Role.EXTENT, Origin(6, 0, 0)),
         *[Argument("s", Role.IN), Argument("k", Role.IN), Argument("x", Role.MUT)],
-        *[Argument("n", Role.SIZE), Argument("z", Role.IN), Argument("out", Role.OUT)],
+        *[Argument("n", Role.SIZE), Argument("z", Role.IN), Argument("out", Role.OUT, label="y")],
     ]
     extents = [describe(op.dynamic_extents[0]) for op in nested(function, ops.ShapeOp)]
     assert extents == ["R + 1", "max(N - 1, 0)", "N", "n"]
