@@ -32,6 +32,8 @@ class Bounds:
 
 
 def bounds_of(op: ir.OpView, subscript: Subscript, extent: Index) -> Bounds:
+    if subscript.extent is None and _range(subscript.start) == (0, extent):
+        return Bounds(Verdict.PROVED)
     index, limit = poly_of(subscript.start), poly_of(extent)
     if _plainly_inside(index, subscript.extent, limit):
         return Bounds(Verdict.PROVED)

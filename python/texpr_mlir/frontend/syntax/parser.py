@@ -51,8 +51,11 @@ class _NoLexer(lark.lexer.Lexer):
 
 @cache
 def _grammar() -> lark.Lark:
-    text = Path(__file__).with_name("grammar.lark").read_text(encoding="utf-8")
-    return lark.Lark(text, parser="lalr", lexer=_NoLexer, transformer=Reductions())
+    """Making the tables takes a tenth of a second, so Lark keeps them beside the bytecode, where it can write there."""
+    grammar = Path(__file__).with_name("grammar.lark")
+    cache = str(grammar.with_name("__pycache__") / "grammar.tables")
+    text = grammar.read_text(encoding="utf-8")
+    return lark.Lark(text, parser="lalr", lexer=_NoLexer, transformer=Reductions(), cache=cache)
 
 
 def parse(text: str, file: str) -> list[Item]:
