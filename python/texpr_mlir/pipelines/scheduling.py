@@ -28,6 +28,7 @@ from texpr_mlir.transforms.schedule.stage_stores import stage_stores
 from texpr_mlir.transforms.schedule.tile import tile
 from texpr_mlir.transforms.schedule.tile_reductions import tile_reductions
 from texpr_mlir.transforms.structure.fuse import fuse
+from texpr_mlir.transforms.structure.fuse_products import fuse_products
 from texpr_mlir.transforms.structure.merge_accumulators import merge_accumulators
 from texpr_mlir.transforms.structure.raise_loops import raise_loops
 
@@ -47,7 +48,8 @@ NORMALISE: tuple[Pass, ...] = (
     raise_loops,
     "cse",
     merge_accumulators,
-    fuse,
+    fuse_products,
+    fuse,  # After fuse_products: every statement that is left.
 )
 
 # What comes out is what `texpr eject` prints.

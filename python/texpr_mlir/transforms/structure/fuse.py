@@ -16,7 +16,6 @@ from mlir.dialects import func
 from texpr_mlir.analysis.accesses import accesses_of
 from texpr_mlir.analysis.expressions import Dimension, poly_of
 from texpr_mlir.analysis.poly import Poly
-from texpr_mlir.analysis.products import as_product
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.ops import KernelOp, LetOp, defining_op
 from texpr_mlir.dialect.scopes import host_blocks
@@ -54,16 +53,13 @@ class _Group:
         self._domain: list[Poly] | None = None
         self._places: dict[ir.Value, set[tuple[Poly, ...]]] = {}
         self._written: set[ir.Value] = set()
-        self._reduces = self._multiplies = False
 
     def admit(self, statement: Structured) -> bool:
         """Add the statement if it can join."""
-        extents, is_product = statement.extents, as_product(statement) is not None
+        extents = statement.extents
         domain = [poly_of(extents[dimension]) for dimension in statement.parallel]
         if self._domain not in (None, domain) or len(self.statements) == _MAX_STATEMENTS:
             return False
-        if (self._multiplies and statement.reduced) or (self._reduces and is_product):
-            return False  # A product's accumulator takes all the registers that there are.
         # Parallel dimensions are numbered alike in all statements, and reduced ones match nothing.
         numbers = {d: n for n, d in enumerate(statement.parallel)} | {d: -1 - d for d in statement.reduced}
 
@@ -80,8 +76,6 @@ class _Group:
             self._places.setdefault(root, set()).add(place)
         self._domain = domain
         self._written.add(written)
-        self._reduces |= bool(statement.reduced)
-        self._multiplies |= is_product
         self.statements.append(statement)
         return True
 

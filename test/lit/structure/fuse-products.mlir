@@ -1,4 +1,4 @@
-// RUN: texpr-opt %s --texpr-fuse | FileCheck %s
+// RUN: texpr-opt %s --texpr-fuse-products | FileCheck %s
 
 #ij = affine_map<(i, j) -> (i, j)>
 #map = {indexing_maps = [#ij, #ij], iterator_types = ["parallel", "parallel"]}
