@@ -2,7 +2,7 @@
 
     python tools/check_simulator.py DIRECTORY [KERNEL ...]
 
-DIRECTORY has `gemm_nt.mlir`, `gemm_mma_sync.mlir`, `softmax.mlir` and perhaps `attention.mlir`, in the `nvvm` dialect.
+DIRECTORY has a file KERNEL.mlir, in the `nvvm` dialect, for each kernel that `--help` lists.
 Each must give the right answer at ragged sizes. Then each wait, barrier and fence is taken out of its PTX in turn,
 which must be reported unless it is listed here as one that the kernel can do without.
 """
@@ -34,9 +34,10 @@ PIPELINE = (
     "convert-cf-to-llvm,convert-ub-to-llvm,reconcile-unrealized-casts,gpu-module-to-binary{format=isa})"
 )
 SYNCHRONISATION = re.compile(
-    r"^\s*(bar\.|fence\.|mbarrier\.(try_wait|arrive)|wgmma\.(fence|commit|wait)|cp\.async\.(bulk\.)?(commit|wait))"
+    r"^\s*(bar\.|barrier\.|fence\.|mbarrier\.(try_wait|arrive)|wgmma\.(fence|commit|wait)|cp\.async\.(bulk\.)?(commit|wait))"
 )
 BF16 = np.dtype(ml_dtypes.bfloat16)
+FP8 = np.dtype(ml_dtypes.float8_e4m3fn)
 MULTIPROCESSORS = 2
 
 
@@ -48,9 +49,9 @@ class Run:
         self.machine = Machine(Gpu(multiprocessors=MULTIPROCESSORS))
         self.random = np.random.default_rng(0)
 
-    def input(self, *shape: int) -> tuple[int, np.ndarray]:
-        values = self.random.standard_normal(shape).astype(BF16)
-        address = self.output(*shape)
+    def input(self, *shape: int, dtype: np.dtype = BF16) -> tuple[int, np.ndarray]:
+        values = self.random.standard_normal(shape).astype(dtype)
+        address = self.machine.memory.allocate(values.nbytes)
         self.machine.memory.write(address, values.tobytes())
         return address, values.astype(np.float64)
 
@@ -63,11 +64,12 @@ class Run:
         np.testing.assert_allclose(actual, expected.reshape(-1), rtol=2**-7, atol=2**-9 * np.abs(expected).max())
 
 
-def tensor_map(base: int, box_rows: int, *shape: int) -> bytes:
-    """Of a dense bf16 tensor, in boxes 128 bytes wide with the 128-byte swizzle."""
+def tensor_map(base: int, box_rows: int, *shape: int, dtype: np.dtype = BF16) -> bytes:
+    """Of a dense tensor, in boxes 128 bytes wide with the 128-byte swizzle."""
     extents, rank = shape[::-1], len(shape)
-    strides = tuple(2 * int(np.prod(extents[:axis])) for axis in range(rank))
-    return TensorMap(9, 3, False, base, extents, strides, (64, box_rows, 1)[:rank], (1,) * rank).encode()
+    strides = tuple(dtype.itemsize * int(np.prod(extents[:axis])) for axis in range(rank))
+    box = (128 // dtype.itemsize, box_rows, 1)[:rank]
+    return TensorMap(9 if dtype == BF16 else 0, 3, False, base, extents, strides, box, (1,) * rank).encode()
 
 
 def gemm_nt(run: Run, m: int, n: int, k: int) -> None:
@@ -75,6 +77,19 @@ def gemm_nt(run: Run, m: int, n: int, k: int) -> None:
     maps = tensor_map(a, 128, m, k) + tensor_map(b, 256, n, k) + tensor_map(c, 64, m, n)
     grid = Grid((min(-(-m // 128) * -(-n // 256), MULTIPROCESSORS), 1, 1), (384, 1, 1), 229504)
     run.check(grid, maps + struct.pack("3i", m, n, k), c, left @ right.T)
+
+
+def gemm_fp8_nt(run: Run, m: int, n: int, k: int) -> None:
+    (a, left), (b, right), c = run.input(m, k, dtype=FP8), run.input(n, k, dtype=FP8), run.output(m, n)
+    maps = tensor_map(a, 128, m, k, dtype=FP8) + tensor_map(b, 256, n, k, dtype=FP8) + tensor_map(c, 64, m, n)
+    grid = Grid((min(-(-m // 128) * -(-n // 256), MULTIPROCESSORS), 1, 1), (384, 1, 1), 229504)
+    run.check(grid, maps + struct.pack("3if", m, n, k, 0.5), c, 0.5 * left @ right.T)
+
+
+def gemm_nn_cluster(run: Run, m: int, n: int, k: int) -> None:
+    (a, left), (b, right), c = run.input(m, k), run.input(k, n), run.output(m, n)
+    maps = tensor_map(a, 128, m, k) + tensor_map(b, 64, k, n) + tensor_map(c, 64, m, n)
+    run.check(Grid((MULTIPROCESSORS, 1, 1), (384, 1, 1), 229504), maps + struct.pack("3i", m, n, k), c, left @ right)
 
 
 def gemm_mma_sync(run: Run, m: int, n: int, k: int) -> None:
@@ -118,15 +133,14 @@ class Case:
     mutated: bool = True
 
 
+SPARE_IN_PRODUCTS = {
+    ("wgmma.wait_group.sync.aligned", 1): "LLVM peels the first step, where only one group can be pending",
+    ("wgmma.fence.sync.aligned", 2): "after the first step, only `wgmma`s of one shape use the accumulator",
+}
 CASES = {
-    "gemm_nt": Case(
-        gemm_nt,
-        [(1, 8, 8), (200, 264, 136), (256, 256, 256), (300, 264, 328)],
-        {
-            ("wgmma.wait_group.sync.aligned", 1): "LLVM peels the first step, where only one group can be pending",
-            ("wgmma.fence.sync.aligned", 2): "after the first step, only `wgmma`s of one shape use the accumulator",
-        },
-    ),
+    "gemm_nt": Case(gemm_nt, [(1, 8, 8), (200, 264, 136), (256, 256, 256), (300, 264, 328)], SPARE_IN_PRODUCTS),
+    "gemm_fp8_nt": Case(gemm_fp8_nt, [(1, 8, 16), (256, 256, 256), (300, 264, 656)], SPARE_IN_PRODUCTS),
+    "gemm_nn_cluster": Case(gemm_nn_cluster, [(1, 8, 8), (256, 256, 256), (300, 264, 328)], SPARE_IN_PRODUCTS),
     "gemm_mma_sync": Case(gemm_mma_sync, [(1, 8, 8), (256, 256, 256), (131, 136, 200)]),
     "softmax": Case(softmax, [(1, 8), (3, 8192), (5, 2056)]),
     "attention": Case(attention, [(1, 1), (2, 300)], mutated=False),
@@ -177,7 +191,6 @@ def main() -> int:
     parser.add_argument("kernels", nargs="*", metavar="KERNEL", help=f"of {', '.join(CASES)}; all by default")
     arguments = parser.parse_args()
     paths = [arguments.directory / f"{name}.mlir" for name in arguments.kernels or CASES]
-    paths = [path for path in paths if path.stem != "attention" or path.exists()]
     if missing := [str(path) for path in paths if path.stem not in CASES or not path.exists()]:
         parser.error(f"cannot check {', '.join(missing)}")
     surprises = sum(check_kernel(path.stem, compile_to_ptx(path)) for path in paths)

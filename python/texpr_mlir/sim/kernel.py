@@ -17,13 +17,15 @@ from texpr_mlir.sim.ptx.types import PRED
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """`steps` and `guards` go with `program.statements`. `orders_blocks` says if one block can release to another."""
+    """`steps` and `guards` go with `program.statements`. `orders_blocks` says if one block can release to another,
+    and `signals_copies` if an mbarrier can count the end of a `cp.async`."""
 
     program: Program
     steps: list[Step]
     guards: list[Reader | None]
     accumulator_count: int
     orders_blocks: bool
+    signals_copies: bool
 
 
 @lru_cache(maxsize=32)
@@ -35,7 +37,9 @@ def load_kernel(module: Module, name: str) -> Kernel:
         steps = [_guard_accumulators(*pair, slots) for pair in zip(steps, program.statements, strict=True)]
     guards = [reader(statement.guard, PRED) if statement.guard else None for statement in program.statements]
     opcodes = {statement.site.opcode for statement in program.statements}
-    return Kernel(program, steps, guards, len(slots), any(map(_releases, opcodes)))
+    orders_blocks = program.cluster_blocks > 1 or any(map(_releases, opcodes))
+    signals_copies = any(opcode.startswith("cp.async.mbarrier") for opcode in opcodes)
+    return Kernel(program, steps, guards, len(slots), orders_blocks, signals_copies)
 
 
 def _releases(opcode: str) -> bool:

@@ -13,8 +13,8 @@ from texpr_mlir.sim.kernel import Kernel
 from texpr_mlir.sim.machine.batch import Batch, Launch
 from texpr_mlir.sim.machine.grid import Grid
 from texpr_mlir.sim.machine.memory import GlobalMemory
-from texpr_mlir.sim.ptx.program import DYNAMIC_SHARED
-from texpr_mlir.sim.ptx.spaces import SHARED_START
+from texpr_mlir.sim.ptx.program import DYNAMIC_SHARED, STATIC_SHARED
+from texpr_mlir.sim.ptx.spaces import SHARED_START, align
 from texpr_mlir.sim.scheduler import Scheduler
 
 # More lanes than this no longer fit the host's cache, and fewer leave the interpreter's overhead showing.
@@ -38,12 +38,13 @@ class Machine:
         if len(parameters) != program.parameter_bytes:
             raise Fault(f"`{program.name}` takes {program.parameter_bytes} bytes of parameters, not {len(parameters)}")
         sites = [statement.site for statement in program.statements]
-        symbols = {**variables, DYNAMIC_SHARED: SHARED_START + program.static_shared_bytes}
+        symbols = {**variables, STATIC_SHARED: SHARED_START, DYNAMIC_SHARED: SHARED_START + program.static_shared_bytes}
         launch = Launch(program, sites, kernel.accumulator_count, grid, parameters, symbols, self.memory)
         blocks, batch_blocks = prod(grid.blocks), self._batch_blocks(launch)
         counts, held = [0] * len(sites), np.frombuffer(parameters, np.uint8).copy()
         self.launches += 1
-        checker.call("sim_begin_launch", grid.block_warps, kernel.orders_blocks, held.ctypes.data, len(held))
+        shape, needs = (grid.block_warps, program.cluster_blocks), (kernel.orders_blocks, kernel.signals_copies)
+        checker.call("sim_begin_launch", *shape, *needs, held.ctypes.data, len(held))
         try:
             with np.errstate(all="ignore"):
                 for first in range(0, blocks, batch_blocks):
@@ -61,4 +62,5 @@ class Machine:
         thread_bytes = 2 * sum(type.size_bytes for type in program.register_types) + program.local_bytes + 64
         block_bytes = lanes * thread_bytes + _SHADOW_BYTES_PER_BYTE * launch.shared_bytes
         # Hardware runs a block on each multiprocessor at once, so those blocks may wait for each other.
-        return max(self.gpu.multiprocessors, min(_BATCH_LANES // lanes, _BATCH_BYTES // block_bytes))
+        blocks = max(self.gpu.multiprocessors, min(_BATCH_LANES // lanes, _BATCH_BYTES // block_bytes))
+        return align(blocks, program.cluster_blocks)

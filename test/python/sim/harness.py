@@ -23,7 +23,7 @@ class Unwritten:
     dtype: type = np.uint32
 
 
-def kernel_text(body, buffers, *, header="", parameters="", arch="sm_90a"):
+def kernel_text(body, buffers, *, header="", parameters="", arch="sm_90a", cluster=None):
     """A kernel `k`. Buffer `i` is at `%bufI`, and `%mineI` is word `%gid` of it. `%own` is word `%t` of `smem`."""
     pointers = ", ".join(f".param .u64 p{i}" for i in range(buffers))
     loads = "".join(f"ld.param.u64 %buf{i}, [p{i}]; mad.wide.u32 %mine{i}, %gid, 4, %buf{i};\n" for i in range(buffers))
@@ -32,7 +32,7 @@ def kernel_text(body, buffers, *, header="", parameters="", arch="sm_90a"):
 .address_size 64
 .extern .shared .align 1024 .b8 smem[];
 {header}
-.visible .entry k({parameters}{pointers})
+.visible .entry k({parameters}{pointers}) {f".explicitcluster .reqnctapercluster {cluster}" if cluster else ""}
 {{
 .reg .pred %p<16>; .reg .b16 %h<16>; .reg .b32 %r<160>; .reg .b64 %d<16>, %buf<8>, %mine<8>;
 .reg .b32 %t, %block, %gid, %smem, %own;
@@ -62,10 +62,9 @@ def launch(ptx, arguments, *, blocks=1, threads=32, shared=0, maps=None, machine
     ]
 
 
-def run(body, *arguments, header="", parameters="", arch="sm_90a", **options):
-    return launch(
-        kernel_text(body, len(arguments), header=header, parameters=parameters, arch=arch), arguments, **options
-    )
+def run(body, *arguments, header="", parameters="", arch="sm_90a", cluster=None, **options):
+    text = kernel_text(body, len(arguments), header=header, parameters=parameters, arch=arch, cluster=cluster)
+    return launch(text, arguments, **options)
 
 
 def fault_of(body, *arguments, **options):

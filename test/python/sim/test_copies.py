@@ -47,6 +47,32 @@ def wait(address, parity):
     return f"{{ .reg .pred p; AGAIN: mbarrier.try_wait.parity.shared.b64 p, [{address}], {parity}; @!p bra AGAIN; }}"
 
 
+SIGNAL = "cp.async.mbarrier.arrive.noinc.shared.b64 [smem+256];"
+SIGNALLED = f"""setp.eq.u32 %p0, %t, 0; @%p0 mbarrier.init.shared.b64 [smem+256], 32; bar.sync 0;
+cp.async.ca.shared.global [%own], [%mine0], 4; {SIGNAL} {wait("smem+256", 0)}
+xor.b32 %r0, %own, 4; ld.shared.b32 %r1, [%r0]; st.global.b32 [%mine1], %r1;"""
+
+
+@pytest.mark.parametrize("signal", [SIGNAL, SIGNAL.replace(".noinc", "") + "mbarrier.arrive.shared.b64 _, [smem+256];"])
+def test_mbarrier_counts_the_end_of_copies(signal):
+    landed = run(without(SIGNALLED, SIGNAL, signal), WORDS, Unwritten(32), shared=264)[1]
+    assert landed.tolist() == [1000 + (t ^ 1) for t in range(32)]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        (SIGNAL, "mbarrier.arrive.shared.b64 _, [smem+256];", "before the wait"),
+        (wait("smem+256", 0), "bar.sync 0;", "before the wait"),
+        (wait("smem+256", 0), "cp.async.wait_group 0; bar.sync 0;", "before the wait"),
+        (".noinc", "", "deadlock"),
+        ("cp.async.ca.shared.global [%own], [%mine0], 4;", "st.shared.b32 [%own], 0;", "race in shared memory"),
+    ],
+)
+def test_broken_signal(old, new, expected):
+    assert expected in fault_of(without(SIGNALLED, old, new), WORDS, Unwritten(32), shared=264)
+
+
 WAIT_FULL, WAIT_EMPTY = wait("smem+128", "%r1"), wait("smem+136", "%r2")
 RING = f"""
 setp.eq.u32 %p0, %t, 0; setp.eq.u32 %p1, %t, 32;

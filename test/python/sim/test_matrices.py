@@ -126,6 +126,65 @@ def test_wgmma(options):
     assert run(body, *arguments, threads=128, shared=40960)[1].tolist() == expected
 
 
+OTHERS = {
+    "e4m3": (ml_dtypes.float8_e4m3fn, "f32"),
+    "e5m2": (ml_dtypes.float8_e5m2, "f32"),
+    "s8": (np.int8, "s32"),
+    "tf32": (np.float32, "f32"),
+}
+TOTALS = {"f32": np.float32, "s32": np.int32}
+
+
+def left_fragments(matrix, run_length):
+    """For each thread, an A operand whose four registers each hold a run along K."""
+    corners = [[(t // 32 * 16 + t % 32 // 4 + i % 2 * 8, i // 2 * 4 + t % 4) for i in range(4)] for t in range(128)]
+    return np.array(
+        [[matrix.reshape(len(matrix), 8, run_length)[at] for at in each] for each in corners[: 2 * len(matrix)]]
+    )
+
+
+@pytest.mark.parametrize("name", OTHERS)
+def test_mma_of_other_types(name):
+    dtype, total = OTHERS[name]
+    depth = 32 // np.dtype(dtype).itemsize
+    a, b, c = small_integers(0, 16, depth), small_integers(1, 8, depth), small_integers(2, 16, 8)
+    right = np.array([[b.reshape(8, 8, -1)[t // 4, i * 4 + t % 4] for i in range(2)] for t in range(32)])
+    body = f"""{move("ld", 0, 10, 4)} {move("ld", 1, 14, 2)} {move("ld", 2, 20, 4)}
+    mma.sync.aligned.m16n8k{depth}.row.col.{total}.{name}.{name}.{total}
+        {vector(20, 4)}, {vector(10, 4)}, {vector(14, 2)}, {vector(20, 4)}; {move("st", 2, 20, 4)}"""
+    arguments = left_fragments(a, depth // 8).astype(dtype), right.astype(dtype), fragments(c).astype(TOTALS[total])
+    assert run(body, *arguments)[2].tolist() == fragments(a @ b.T + c).tolist()
+    if name[0] == "e":
+        assert "needs sm_89" in fault_of(body, *arguments, arch="sm_86")
+
+
+def test_mma_of_doubles():
+    a, b, c = small_integers(0, 8, 4) + 2.0**-30, small_integers(1, 8, 4) + 0.0, small_integers(2, 8, 8) + 0.0
+    body = """mad.wide.u32 %d0, %t, 8, %buf0; ld.global.b64 %d1, [%d0]; mad.wide.u32 %d0, %t, 8, %buf1;
+    ld.global.b64 %d2, [%d0]; mad.wide.u32 %d0, %t, 16, %buf2; ld.global.v2.b64 {%d3, %d4}, [%d0];
+    mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%d3, %d4}, {%d1}, {%d2}, {%d3, %d4};
+    st.global.v2.b64 [%d0], {%d3, %d4};"""
+    assert run(body, a, b, c, arch="sm_80")[2].tolist() == (a @ b.T + c).tolist()
+
+
+@pytest.mark.parametrize("a_in_registers", [False, True])
+@pytest.mark.parametrize("name", OTHERS)
+def test_wgmma_of_other_types(name, a_in_registers):
+    dtype, total = OTHERS[name]
+    depth = 32 // np.dtype(dtype).itemsize
+    a, b, c = small_integers(0, 64, depth), small_integers(1, 16, depth), small_integers(2, 64, 16)
+    image = np.zeros(8192, np.uint16)  # These types are K-major, and lie as pairs of bytes do.
+    left, right = (place(image, x.astype(dtype).view(np.uint16), at, 128, False) for x, at in ((a, 0), (b, 8192)))
+    body = f"""{fill_shared(image.nbytes, 128)} fence.proxy.async; bar.sync 0;
+    cvt.u64.u32 %d5, %smem; shr.u64 %d5, %d5, 4; add.u64 %d3, %d5, {left}; add.u64 %d4, %d5, {right};
+    {move("ld", 1, 20, 8)} {move("ld", 2, 10, 4)} setp.ne.u32 %p0, 1, 0; wgmma.fence.sync.aligned;
+    wgmma.mma_async.sync.aligned.m64n16k{depth}.{total}.{name}.{name}
+        {vector(20, 8)}, {vector(10, 4) if a_in_registers else "%d3"}, %d4, %p0 {", 1, 1" * (total == "f32")};
+    wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0; {move("st", 1, 20, 8)}"""
+    arguments = image, fragments(c).astype(TOTALS[total]), left_fragments(a, depth // 8).astype(dtype)
+    assert run(body, *arguments, threads=128, shared=16384)[1].tolist() == fragments(a @ b.T + c).tolist()
+
+
 WAIT = "wgmma.wait_group.sync.aligned 0;"
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from texpr_mlir.sim.driver.handles import Context, Event, Function, Graph, Handles, Library, Stream, Work
 from texpr_mlir.sim.driver.images import module_for
-from texpr_mlir.sim.driver.limits import device_attributes, launch_problem
+from texpr_mlir.sim.driver.limits import cluster_problem, device_attributes, launch_problem
 from texpr_mlir.sim.driver.status import Refusal, Status
 from texpr_mlir.sim.faults import Fault
 from texpr_mlir.sim.kernel import load_kernel
@@ -218,6 +218,8 @@ class Driver:
         context, program = stream.context, function.kernel.program
         if problem := launch_problem(program, grid, function.opted_in_bytes.get(context.device)):
             raise Refusal(Status.INVALID_VALUE, f"the driver refuses to launch `{program.name}`: {problem}")
+        if problem := cluster_problem(program, grid):
+            raise Refusal(Status.INVALID_CLUSTER_SIZE, f"the driver refuses to launch `{program.name}`: {problem}")
 
         def run() -> None:
             try:
@@ -232,7 +234,9 @@ class Driver:
     def do_encode_tensor_map(self, address: int, data_type: int, rank: int, base: int, *words: int) -> None:
         interleave, swizzle, promotion, fill, *dimensions = words
         if self._gpu.capability < (9, 0) or interleave:
-            raise Refusal(Status.NOT_SUPPORTED, "the simulator has tensor maps only on sm_90a, and none interleaved")
+            raise Refusal(
+                Status.NOT_SUPPORTED, "the simulator has tensor maps only from sm_90a on, and none interleaved"
+            )
         try:
             if address % MAP_ALIGNMENT_BYTES:
                 raise ValueError(f"its storage must be aligned to {MAP_ALIGNMENT_BYTES} bytes")

@@ -2,7 +2,15 @@
 
 from math import prod
 
-from texpr_mlir.sim.gpu import DEFAULT_SHARED_BYTES, LARGEST_BLOCK, LARGEST_GRID, MOST_BLOCK_THREADS, WARP_THREADS, Gpu
+from texpr_mlir.sim.gpu import (
+    DEFAULT_SHARED_BYTES,
+    LARGEST_BLOCK,
+    LARGEST_GRID,
+    MOST_BLOCK_THREADS,
+    MOST_CLUSTER_BLOCKS,
+    WARP_THREADS,
+    Gpu,
+)
 from texpr_mlir.sim.machine.grid import Grid
 from texpr_mlir.sim.ptx.program import Program
 from texpr_mlir.sim.ptx.spaces import SHARED_START
@@ -17,7 +25,7 @@ def device_attributes(gpu: Gpu) -> dict[int, int]:
         10: WARP_THREADS,
         12: 65536,  # MAX_REGISTERS_PER_BLOCK
         16: gpu.multiprocessors,
-        39: 2048,  # MAX_THREADS_PER_MULTIPROCESSOR
+        39: gpu.multiprocessor_threads,  # MAX_THREADS_PER_MULTIPROCESSOR
         41: 1,  # UNIFIED_ADDRESSING
         75: gpu.capability[0],
         76: gpu.capability[1],
@@ -25,7 +33,18 @@ def device_attributes(gpu: Gpu) -> dict[int, int]:
         82: 65536,  # MAX_REGISTERS_PER_MULTIPROCESSOR
         97: gpu.most_shared_bytes,  # MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
         106: 32,  # MAX_BLOCKS_PER_MULTIPROCESSOR
+        120: int(gpu.capability >= (9, 0)),  # CLUSTER_LAUNCH
     }
+
+
+def cluster_problem(program: Program, grid: Grid) -> str | None:
+    if "explicitcluster" in program.tuning and "reqnctapercluster" not in program.tuning:
+        return "it is marked `.explicitcluster`, and nothing gives the size of its clusters"
+    if not 1 <= program.cluster_blocks <= MOST_CLUSTER_BLOCKS:
+        return f"its clusters have {program.cluster_blocks} blocks, and may have from 1 to {MOST_CLUSTER_BLOCKS}"
+    if grid.blocks[0] % program.cluster_blocks:
+        return f"its grid is {grid.blocks}, which is not made of whole clusters of {program.cluster_blocks}"
+    return None
 
 
 def launch_problem(program: Program, grid: Grid, opted_in_bytes: int | None) -> str | None:

@@ -21,6 +21,7 @@ class Status(IntEnum):
     NOT_SUPPORTED = 801
     STREAM_CAPTURE_UNSUPPORTED = 900
     STREAM_CAPTURE_INVALIDATED = 901
+    INVALID_CLUSTER_SIZE = 912
 
 
 class Refusal(Exception):

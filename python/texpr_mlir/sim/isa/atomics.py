@@ -16,7 +16,7 @@ def _operation(name: str, type: Type, space: Space) -> Atomic:
     if type.is_float:
         if name != "add":
             raise Fault(f"unknown instruction: the simulator has no atomic `{name}` of .{type.name}")
-        if type.name == "f32" and space is not Space.SHARED:  # Only global memory flushes subnormal numbers.
+        if type.name == "f32" and space & Space.GLOBAL:  # Only global memory flushes subnormal numbers.
             return Atomic.ADD_F32_FTZ
         return Atomic[f"ADD_{(type.element or type).name.upper()}"]
     return Atomic[f"{name}_{type.name[0]}".upper() if name in ("min", "max") else name.upper()]
@@ -26,7 +26,7 @@ def _operation(name: str, type: Type, space: Space) -> Atomic:
 def _atomic(op: Operation) -> Run:
     name = op.require("add", "min", "max", "and", "or", "xor", "exch", "cas", "inc", "dec")
     op.take("noftz")
-    type, space = op.type(), op.space() & (Space.GLOBAL | Space.SHARED)
+    type, space = op.type(), op.space() & (Space.GLOBAL | Space.DISTRIBUTED)
     operation, bits = _operation(name, type, space), UNSIGNED[type.size_bytes]
     kind = Kind.READ | Kind.WRITE | semantics(op, "relaxed")
     if type.name == "b32" and name != "exch":  # Narrower atomics are made of these, whose word can overhang the tensor.

@@ -12,14 +12,13 @@ import numpy as np
 from texpr_mlir.sim.faults import Fault
 from texpr_mlir.sim.isa.operation import Operation, Run, gather
 from texpr_mlir.sim.isa.swizzle import swizzle
-from texpr_mlir.sim.isa.synchronisation import mbarrier_numbers
 from texpr_mlir.sim.isa.table import instruction
 from texpr_mlir.sim.machine.access import Access
 from texpr_mlir.sim.machine.batch import Batch
 from texpr_mlir.sim.machine.checker import UNTIL_MBARRIER, Kind, Queue, until
 from texpr_mlir.sim.machine.lanes import Lanes
-from texpr_mlir.sim.ptx.spaces import Space
-from texpr_mlir.sim.ptx.types import S32, U32, Array
+from texpr_mlir.sim.ptx.spaces import RANK_SHIFT, SPACES, Space
+from texpr_mlir.sim.ptx.types import S32, U16, U32, Array
 from texpr_mlir.sim.tensor_map import MAP_ALIGNMENT_BYTES, MAP_BYTES, TensorMap
 
 
@@ -40,7 +39,8 @@ Planner = Callable[[Batch, Lanes], Iterator[list[_Pieces]]]
 
 @instruction("cp.async.bulk", "cp.async.bulk.tensor", sm=90)
 def _bulk_copy(op: Operation) -> Run:
-    stores = op.require("global", "shared::cta", "shared::cluster") == "global"
+    target = SPACES[op.require("global", "shared::cta", "shared::cluster")]
+    stores = target is Space.GLOBAL
     op.require(*(["shared::cta"] if stores else ["global"]))
     op.require("bulk_group" if stores else "mbarrier::complete_tx::bytes")
     op.take("L2::cache_hint")
@@ -48,27 +48,51 @@ def _bulk_copy(op: Operation) -> Run:
         plan, mbarrier_index = _plan_boxes(op, stores), 2
     else:
         plan, mbarrier_index = _plan_runs(op, stores), 3
-    return _store(op, plan) if stores else _load(op, plan, mbarrier_index)
+    return _store(op, plan) if stores else _load(op, plan, target, mbarrier_index)
 
 
-def _load(op: Operation, plan: Planner, mbarrier_index: int) -> Run:
-    numbers, kind = mbarrier_numbers(op, mbarrier_index, Space.SHARED), Kind.ASYNC_PROXY | UNTIL_MBARRIER
+def _load(op: Operation, plan: Planner, space: Space, mbarrier_index: int) -> Run:
+    """A multicast lands at the same offsets in each block of its mask, and counts on the mbarrier of each."""
+    kind, places, barriers = Kind.ASYNC_PROXY | UNTIL_MBARRIER, op.addresses(0), op.addresses(mbarrier_index)
+    mask = op.source(mbarrier_index + 1, U16) if op.take("multicast::cluster") else None
+    # Naming the mbarrier counts as an access, so it must be ordered after the `init`.
+    naming = Access(op.at, space, Kind.READ | Kind.STRONG | Kind.FOR_COPY, 8)
 
     def run(batch: Batch, lanes: Lanes) -> None:
-        each = zip(lanes.threads.tolist(), numbers(batch, lanes).tolist(), plan(batch, lanes), strict=True)
-        for thread, number, copy in each:
-            mbarrier, total_bytes = batch.mbarriers.find(number, thread), 0
+        masks = lanes.each(mask(batch, lanes)).tolist() if mask else [None] * lanes.count
+        columns = (each.tolist() for each in (lanes.threads, places(batch, lanes), barriers(batch, lanes)))
+        for thread, place, barrier, bits, copy in zip(*columns, masks, plan(batch, lanes), strict=True):
+            shifts = _shifts(batch, thread, place % 2**32, barrier % 2**32, bits)
+            threads, addresses = np.full(len(shifts), thread), barrier + np.array(shifts)
+            batch.memory.touch(naming, threads, addresses)
+            numbers = batch.mbarriers.numbers(threads, addresses).tolist()
+            mbarriers, total_bytes = [batch.mbarriers.find(number, thread) for number in numbers], 0
+            tags = [batch.mbarriers.tag(each) for each in mbarriers]
             for pieces in copy:
                 threads, sources = np.full(len(pieces.inside), thread), pieces.in_global[pieces.inside]
                 data = np.full((len(threads), pieces.size_bytes), 0xFF if pieces.fills_with_nan else 0, np.uint8)
                 read = Access(op.at, Space.GLOBAL, Kind.READ | kind, pieces.size_bytes)
-                data[pieces.inside] = batch.memory.load(read, threads[: len(sources)], sources, mbarrier.slot)
-                write = Access(op.at, Space.SHARED, Kind.WRITE | kind, pieces.size_bytes)
-                batch.memory.store(write, threads, pieces.in_shared, data, mbarrier.slot)
+                data[pieces.inside] = batch.memory.load(read, threads[: len(sources)], sources, tags[0])
+                write = Access(op.at, space, Kind.WRITE | kind, pieces.size_bytes)
+                for shift, tag in zip(shifts, tags, strict=True):
+                    batch.memory.store(write, threads, pieces.in_shared.view(np.int64) + shift, data, tag)
                 total_bytes += data.size
-            batch.mbarriers.complete_copy(mbarrier, total_bytes, thread, op.site)
+            for mbarrier in mbarriers:
+                batch.mbarriers.complete_copy(mbarrier, total_bytes, thread, op.site)
 
     return run
+
+
+def _shifts(batch: Batch, thread: int, place: int, barrier: int, mask: int | None) -> list[int]:
+    """How far from the addresses that a copy was given it lands, in each block that it goes to."""
+    rank = place >> RANK_SHIFT
+    if barrier >> RANK_SHIFT != rank:
+        raise Fault("a copy and its mbarrier lie in different blocks", thread=thread)
+    if mask is None:
+        return [0]
+    if not 0 < mask < 1 << batch.cluster_blocks:
+        raise Fault(f"the mask {mask:#b} must name blocks of a cluster of {batch.cluster_blocks}", thread=thread)
+    return [(other - rank) << RANK_SHIFT for other in range(batch.cluster_blocks) if mask >> other & 1]
 
 
 def _store(op: Operation, plan: Planner) -> Run:

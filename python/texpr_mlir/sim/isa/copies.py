@@ -4,6 +4,7 @@ import numpy as np
 
 from texpr_mlir.sim.faults import Fault
 from texpr_mlir.sim.isa.operation import Operation, Run
+from texpr_mlir.sim.isa.synchronisation import mbarrier_numbers
 from texpr_mlir.sim.isa.table import instruction
 from texpr_mlir.sim.machine.access import Access
 from texpr_mlir.sim.machine.batch import Batch
@@ -62,5 +63,18 @@ def _group(op: Operation) -> Run:
         if waits:
             batch.ordering.wait_group(lanes, Queue.COPY, left_pending)
             batch.copies.wait(lanes, left_pending)
+
+    return run
+
+
+@instruction("cp.async.mbarrier.arrive")
+def _arrive(op: Operation) -> Run:
+    """Without `.noinc` the mbarrier first expects one more arrival, which cancels this one."""
+    op.require("b64")
+    count, numbers = int(bool(op.take("noinc"))), mbarrier_numbers(op, 0, op.space() & Space.SHARED)
+
+    def run(batch: Batch, lanes: Lanes) -> None:
+        batch.mbarriers.arrive_after_copies(lanes, numbers(batch, lanes), count, op.site)
+        batch.copies.hand_over(lanes)
 
     return run

@@ -14,18 +14,34 @@ from texpr_mlir.sim.machine.batch import Batch
 from texpr_mlir.sim.machine.checker import Kind
 from texpr_mlir.sim.machine.lanes import Lanes
 from texpr_mlir.sim.ptx.spaces import Space
-from texpr_mlir.sim.ptx.types import U32, Array, Type
+from texpr_mlir.sim.ptx.types import U32, U64, Array, Type
+
+# The types that can be multiplied with each other, and those in which they can be summed.
+_TYPES = (
+    ({"f16"}, {"f16", "f32"}),
+    ({"bf16"}, {"f32"}),
+    ({"tf32"}, {"f32"}),
+    ({"e4m3", "e5m2"}, {"f16", "f32"}),
+    ({"s8", "u8"}, {"s32"}),
+    ({"f64"}, {"f64"}),
+)
 
 
 def to_numbers(words: Array, type: Type) -> Array:
     """The elements of `type` packed along the last axis, as float64, which holds sums of their products well."""
     if type.name == "tf32":
         words = words.view(np.uint32) & 0xFFFFE000
-    return words.view(type.dtype).astype(np.float32).astype(np.float64)
+    elements = words.view(type.dtype)
+    return elements if type.name == "f64" else elements.astype(np.float32).astype(np.float64)
+
+
+def check_types(op: Operation, total: Type, left: Type, right: Type) -> None:
+    if not any({left.name, right.name} <= factors and total.name in totals for factors, totals in _TYPES):
+        raise Fault(f"unknown instruction `{op.site.opcode}`: tensor cores have no such types")
 
 
 def rows_of_16(fragment: Array, type: Type) -> Array:
-    """Each warp's A operand or accumulator, from a row of 32-bit registers for each lane.
+    """Each warp's A operand or accumulator, from a row of registers for each lane.
 
     Even registers hold the upper eight rows and odd ones the lower; each pair lies to the right of the last.
     """
@@ -40,32 +56,44 @@ def accumulator_matrix(fragment: Array, type: Type) -> Array:
     return elements.transpose(0, 4, 1, 3, 2, 5).astype(np.float64, order="C").reshape(len(elements), 16, -1)
 
 
-def accumulator_fragment(matrix: Array, type: Type) -> Array:
+def accumulator_fragment(matrix: Array, type: Type, *, saturates: bool = False) -> Array:
     """The inverse of `accumulator_matrix`."""
     elements = matrix.reshape(len(matrix), 2, 8, -1, 4, 2).transpose(0, 2, 4, 3, 1, 5)
     if type.name == "s32":
-        elements = elements.astype(np.int64)
-    return elements.astype(type.dtype, order="C").reshape(32 * len(matrix), -1).view(np.uint32)
+        elements = (elements.clip(-(2**31), 2**31 - 1) if saturates else elements).astype(np.int64)
+    return elements.astype(type.dtype, order="C").reshape(32 * len(matrix), -1).view(_word(type).dtype)
+
+
+def _word(type: Type) -> Type:
+    return U64 if type.size_bytes == 8 else U32
 
 
 @instruction("mma.sync.aligned")
 def _mma(op: Operation) -> Step:
-    depth = int(op.require("m16n8k4", "m16n8k8", "m16n8k16", "m16n8k32").removeprefix("m16n8k"))
+    shape = op.require("m8n8k4", "m16n8k4", "m16n8k8", "m16n8k16", "m16n8k32")
+    rows, depth = map(int, shape[1:].split("n8k"))
     op.require("row")
     op.require("col")
-    d_type, a_type, b_type, c_type = op.type(), op.type(), op.type(), op.type()
-    counts = [d_type.size_bytes, depth * a_type.size_bytes // 8, depth * b_type.size_bytes // 16, c_type.size_bytes]
-    if a_type.name == "f64" or counts != [len(op.elements(index)) for index in range(4)]:
+    saturates, (d_type, a_type, b_type, c_type) = op.take("satfinite"), (op.type() for _ in range(4))
+    check_types(op, d_type, a_type, b_type)
+    op.need(89 if a_type.name[0] == "e" else 90 if (a_type.name, rows) == ("f64", 16) else 80, f"`{op.site.opcode}`")
+    word = _word(a_type)
+    sizes = (rows * 8, d_type), (rows * depth, a_type), (depth * 8, b_type), (rows * 8, c_type)
+    counts = [elements * type.size_bytes // (32 * word.size_bytes) for elements, type in sizes]
+    if (rows == 8 and word is U32) or counts != [len(op.elements(index)) for index in range(4)]:
         raise Fault(f"unknown instruction `{op.site.opcode}`: the simulator has no such fragments")
-    write = scatter(op.elements(0), U32)
-    a, b, c = (gather(op.elements(index), U32) for index in (1, 2, 3))
+    write = scatter(op.elements(0), word)
+    a, b, c = (gather(op.elements(index), word) for index in (1, 2, 3))
 
     def run(batch: Batch, lanes: Lanes) -> None:
         # B's fragment holds its transpose: `g` is the column, and each register lies further along K.
         words = np.ascontiguousarray(b(batch, lanes).reshape(lanes.warp_count, 8, 4, -1).transpose(0, 1, 3, 2))
         columns = to_numbers(words.reshape(lanes.warp_count, 8, -1), b_type)
-        product = rows_of_16(a(batch, lanes), a_type) @ columns.transpose(0, 2, 1)
-        write(batch, lanes, accumulator_fragment(product + accumulator_matrix(c(batch, lanes), c_type), d_type))
+        left, before = a(batch, lanes), c(batch, lanes)
+        if rows == 8:  # These are the upper half of the fragments of 16 rows.
+            left, before = np.tile(left, 2), np.tile(before, 2)
+        total = rows_of_16(left, a_type) @ columns.transpose(0, 2, 1) + accumulator_matrix(before, c_type)
+        write(batch, lanes, accumulator_fragment(total, d_type, saturates=bool(saturates))[:, : counts[0]])
 
     return aligned(run)
 

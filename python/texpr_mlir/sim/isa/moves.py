@@ -27,7 +27,7 @@ def _mov(op: Operation) -> Run:
 @instruction("cvta")
 def _cvta(op: Operation) -> Run:
     from_generic, space, type = op.take("to"), op.space(), op.type()
-    window = np.array([SHARED_WINDOW if space is Space.SHARED else 0]).astype(type.dtype)
+    window = np.array([SHARED_WINDOW if space in Space.DISTRIBUTED else 0]).astype(type.dtype)
     return op.map(lambda a: a - window if from_generic else a + window, type, type)
 
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from texpr_mlir.sim.faults import Fault, Site
+from texpr_mlir.sim.gpu import capability_of
 from texpr_mlir.sim.isa.special import SPECIAL_REGISTERS
 from texpr_mlir.sim.machine.batch import Batch
 from texpr_mlir.sim.machine.lanes import Lanes
 from texpr_mlir.sim.ptx.operands import Address, Literal, Operand, Register, Sink, Special, Symbol, Vector
-from texpr_mlir.sim.ptx.program import Program
+from texpr_mlir.sim.ptx.program import DYNAMIC_SHARED, STATIC_SHARED, Program
 from texpr_mlir.sim.ptx.spaces import SPACES, Space
 from texpr_mlir.sim.ptx.types import TYPES, U64, UNSIGNED, Array, Type, literal, parse_integer
 
@@ -54,6 +55,10 @@ class Operation:
         if modifier := self.take(*choices):
             return modifier
         raise Fault(f"unknown instruction `{self.site.opcode}`: it needs one of .{', .'.join(choices)}")
+
+    def need(self, sm: int, what: str) -> None:
+        if divmod(sm, 10) > capability_of(self.program.target):
+            raise Fault(f"{what} needs sm_{sm}; the target is {self.program.target}")
 
     def ignore(self, *prefixes: str) -> None:
         """Takes the modifiers, such as cache hints, that change no result."""
@@ -132,7 +137,10 @@ def reader(operand: Operand, type: Type) -> Reader:
         constant = literal(operand.text, type.name)
         return lambda batch, lanes: constant
     if isinstance(operand, Symbol):
-        return lambda batch, lanes: np.array([batch.launch.symbols[operand.name] + operand.offset_bytes]).astype(dtype)
+        name, offset_bytes = operand.name, operand.offset_bytes
+        if name in (STATIC_SHARED, DYNAMIC_SHARED):
+            return lambda batch, lanes: (batch.window(lanes) + batch.launch.symbols[name] + offset_bytes).astype(dtype)
+        return lambda batch, lanes: np.array([batch.launch.symbols[name] + offset_bytes]).astype(dtype)
     if isinstance(operand, Special):
         if operand.name not in SPECIAL_REGISTERS:
             raise Fault(f"unknown register `{operand.name}`")

@@ -26,11 +26,22 @@ def _coordinate(index: Array | int, extents: tuple[int, int, int], axis: int) ->
 
 def _along(axis: int) -> dict[str, Value]:
     name = "xyz"[axis]
+
+    def block(batch: Batch, lanes: Lanes) -> Array | int:
+        return _coordinate(_block(batch, lanes), batch.launch.grid.blocks, axis)
+
+    def width(batch: Batch) -> int:
+        return 1 if axis else batch.cluster_blocks
+
     return {
         f"%tid.{name}": lambda batch, lanes: _coordinate(_thread(batch, lanes), batch.launch.grid.threads, axis),
-        f"%ctaid.{name}": lambda batch, lanes: _coordinate(_block(batch, lanes), batch.launch.grid.blocks, axis),
+        f"%ctaid.{name}": block,
         f"%ntid.{name}": lambda batch, lanes: batch.launch.grid.threads[axis],
         f"%nctaid.{name}": lambda batch, lanes: batch.launch.grid.blocks[axis],
+        f"%cluster_ctaid.{name}": lambda batch, lanes: 0 if axis else batch.ranks(lanes),
+        f"%cluster_nctaid.{name}": lambda batch, lanes: width(batch),
+        f"%clusterid.{name}": lambda batch, lanes: block(batch, lanes) // width(batch),
+        f"%nclusterid.{name}": lambda batch, lanes: batch.launch.grid.blocks[axis] // width(batch),
     }
 
 
@@ -38,6 +49,8 @@ SPECIAL_REGISTERS: dict[str, Value] = {
     **_along(0),
     **_along(1),
     **_along(2),
+    "%cluster_ctarank": Batch.ranks,
+    "%cluster_nctarank": lambda batch, lanes: batch.cluster_blocks,
     "WARP_SZ": lambda batch, lanes: 32,
     "%laneid": lambda batch, lanes: lanes.lane,
     "%warpid": lambda batch, lanes: _thread(batch, lanes) >> 5,

@@ -10,6 +10,7 @@ from texpr_mlir.sim.machine.access import Access
 from texpr_mlir.sim.machine.batch import Batch
 from texpr_mlir.sim.machine.checker import Kind
 from texpr_mlir.sim.machine.lanes import Lanes
+from texpr_mlir.sim.ptx.operands import Sink
 from texpr_mlir.sim.ptx.spaces import Space
 from texpr_mlir.sim.ptx.types import PRED, U32, U64, Array
 
@@ -90,7 +91,7 @@ def _setmaxnreg(op: Operation) -> Step:
 
 def mbarrier_numbers(op: Operation, index: int, space: Space, kind: Kind = Kind.READ | Kind.STRONG) -> Reader:
     """Reads which mbarrier each lane names. That counts as an access, so it must be ordered after the `init`."""
-    access, addresses = Access(op.at, space & Space.SHARED, kind, 8), op.addresses(index)
+    access, addresses = Access(op.at, space, kind, 8), op.addresses(index)
 
     def numbers(batch: Batch, lanes: Lanes) -> Array:
         at = addresses(batch, lanes)
@@ -100,11 +101,11 @@ def mbarrier_numbers(op: Operation, index: int, space: Space, kind: Kind = Kind.
     return numbers
 
 
-def _mbarrier(op: Operation, index: int, kind: Kind = Kind.READ | Kind.STRONG) -> Reader:
+def _mbarrier(op: Operation, index: int, kind: Kind = Kind.READ | Kind.STRONG, reach: Space = Space.SHARED) -> Reader:
     op.require("b64")
     op.take("release", "acquire")
     op.take("cta", "cluster")
-    return mbarrier_numbers(op, index, op.space(), kind)
+    return mbarrier_numbers(op, index, op.space() & reach, kind)
 
 
 @instruction("mbarrier.init")
@@ -123,7 +124,8 @@ def _invalidate(op: Operation) -> Run:
 
 @instruction("mbarrier.arrive")
 def _arrive(op: Operation) -> Run:
-    expects, write, numbers = op.take("expect_tx"), op.result(0, U64), _mbarrier(op, 1)
+    reach = Space.DISTRIBUTED if isinstance(op.operand(0), Sink) else Space.SHARED  # Another block gives no state.
+    expects, write, numbers = op.take("expect_tx"), op.result(0, U64), _mbarrier(op, 1, reach=reach)
     last = op.source(2, U32) if len(op.operands) > 2 else lambda batch, lanes: _ONE
 
     def run(batch: Batch, lanes: Lanes) -> None:
@@ -136,7 +138,7 @@ def _arrive(op: Operation) -> Run:
 @instruction("mbarrier.expect_tx", sm=90)
 def _expect(op: Operation) -> Run:
     op.take("relaxed")
-    numbers, sizes = _mbarrier(op, 0), op.source(1, U32)
+    numbers, sizes = _mbarrier(op, 0, reach=Space.DISTRIBUTED), op.source(1, U32)
 
     def run(batch: Batch, lanes: Lanes) -> None:
         batch.mbarriers.arrive(lanes, numbers(batch, lanes), lanes.each(_ZERO), lanes.each(sizes(batch, lanes)))

@@ -49,9 +49,8 @@ def decode(program: Program, at: int, accumulator_slots: dict[int, int]) -> Step
     site = program.statements[at].site
     try:
         name, modifiers, sm, decoder = _look_up(site.opcode)
-        if sm > int(program.target.removeprefix("sm_").rstrip("af")):
-            raise Fault(f"`{name}` needs sm_{sm}; the target is {program.target}")
         operation = Operation(program, at, name, list(modifiers), accumulator_slots)
+        operation.need(sm, f"`{name}`")
         decoded = decoder(operation)
         if operation.modifiers:
             raise Fault(f"unknown instruction `{site.opcode}`: the simulator has no `.{operation.modifiers[0]}` here")

@@ -8,7 +8,7 @@ import re
 import numpy as np
 
 from texpr_mlir.sim.faults import Fault
-from texpr_mlir.sim.isa.matrices import accumulator_fragment, accumulator_matrix, rows_of_16, to_numbers
+from texpr_mlir.sim.isa.matrices import accumulator_fragment, accumulator_matrix, check_types, rows_of_16, to_numbers
 from texpr_mlir.sim.isa.operation import Operation, gather, scatter
 from texpr_mlir.sim.isa.swizzle import swizzle
 from texpr_mlir.sim.isa.table import Step, instruction
@@ -54,6 +54,7 @@ def _load(batch: Batch, lanes: Lanes, site: int, descriptors: Array, mn: Array, 
     if (descriptors >> 49 & 7).any():
         raise Fault("the simulator has no descriptors with a base offset", thread=int(lanes.threads[0]))
     addresses = _chunk_addresses(np.ascontiguousarray(by_warpgroup.reshape(-1)[::32]), mn, mn_major=mn_major)
+    addresses += lanes.each(batch.window(lanes))[::32, None, None]  # A descriptor has no room for the block's rank.
     threads = (32 * lanes.warps).repeat(addresses[0].size)
     chunks = to_numbers(batch.memory.load(Access(site, Space.SHARED, _READS, 16), threads, addresses.reshape(-1)), type)
     if mn_major:
@@ -64,16 +65,20 @@ def _load(batch: Batch, lanes: Lanes, site: int, descriptors: Array, mn: Array, 
 @instruction("wgmma.mma_async.sync.aligned", sm=90)
 def _mma_async(op: Operation) -> Step:
     shape = re.fullmatch(r"m64n(\d+)k(\d+)", op.modifiers.pop(0) if op.modifiers else "")
-    d_type, a_type, b_type = op.type(), op.type(), op.type()
+    saturates, (d_type, a_type, b_type) = op.take("satfinite"), (op.type() for _ in range(3))
     columns, depth = map(int, shape.groups()) if shape else (0, 0)
-    if columns not in range(8, 257, 8) or depth * a_type.size_bytes != _DEPTH_BYTES or not a_type.is_float:
-        raise Fault(f"unknown instruction `{op.site.opcode}`: the simulator has `wgmma` of .f16 and .bf16")
+    if columns not in range(8, 257, 8) or depth * a_type.size_bytes != _DEPTH_BYTES:
+        raise Fault(f"unknown instruction `{op.site.opcode}`: `wgmma` has no such shape")
+    check_types(op, d_type, a_type, b_type)
     if len(op.elements(0)) != columns * d_type.size_bytes // 8:
         raise Fault(f"`{op.site.opcode}` needs {columns * d_type.size_bytes // 8} registers for its accumulator")
     a_in_registers = isinstance(op.operand(1), Vector)
     a = gather(op.elements(1), U32) if a_in_registers else op.source(1, U64)
-    b, accumulates, sign = op.source(2, U64), op.source(3, PRED), op.constant(4) * op.constant(5)
-    a_mn_major, b_mn_major = not a_in_registers and bool(op.constant(6)), bool(op.constant(6 if a_in_registers else 7))
+    b, accumulates = op.source(2, U64), op.source(3, PRED)
+    # Only floats can be negated, and only 16-bit ones transposed.
+    sign, transposes = op.constant(4) * op.constant(5) if d_type.is_float else 1, a_type.size_bytes == 2
+    a_mn_major = transposes and not a_in_registers and bool(op.constant(6))
+    b_mn_major = transposes and bool(op.constant(6 if a_in_registers else 7))
     read, write = gather(op.elements(0), U32), scatter(op.elements(0), U32)
     held = registers_in(op.operand(0)) + (registers_in(op.operand(1)) if a_in_registers else [])
     slots = np.array([op.accumulator_slots.setdefault(each.number, len(op.accumulator_slots)) for each in held])
@@ -89,7 +94,7 @@ def _mma_async(op: Operation) -> Step:
         total = (sign * left) @ right.swapaxes(1, 2)
         if (adds := lanes.each(accumulates(batch, lanes))[::32, None, None]).any():
             total += np.where(adds, accumulator_matrix(read(batch, lanes), d_type), 0)
-        write(batch, lanes, accumulator_fragment(total, d_type))
+        write(batch, lanes, accumulator_fragment(total, d_type, saturates=bool(saturates)))
 
     return aligned(run, warps=4)
 

@@ -9,7 +9,15 @@ from texpr_mlir.sim.faults import Fault, Site
 from texpr_mlir.sim.machine.checker import UNTIL_MBARRIER, Atomic, Kind, Queue, Verdict, until
 from texpr_mlir.sim.machine.grid import Grid
 from texpr_mlir.sim.machine.memory import GlobalMemory
-from texpr_mlir.sim.ptx.spaces import LOCAL_WINDOW, PARAM_WINDOW, SHARED_START, SHARED_WINDOW, Space, space_of
+from texpr_mlir.sim.ptx.spaces import (
+    LOCAL_WINDOW,
+    PARAM_WINDOW,
+    RANK_SHIFT,
+    SHARED_START,
+    SHARED_WINDOW,
+    Space,
+    space_of,
+)
 from texpr_mlir.sim.ptx.types import Array
 
 _WAITS = {
@@ -22,7 +30,7 @@ _WAITS = {
 
 
 class Access:
-    """One instruction's way of touching memory. Addresses in `Space.SHARED` alone are not generic."""
+    """One instruction's way of touching memory. Addresses in `Space.DISTRIBUTED` alone are not generic."""
 
     def __init__(self, site: int, spaces: Space, kind: int, size_bytes: int, offset_bytes: int = 0):
         self.site = site
@@ -35,12 +43,13 @@ class Access:
 class MemoryPort:
     """In each call, `threads` and `addresses` (of `uint64`) are contiguous and equally long."""
 
-    def __init__(self, memory: GlobalMemory, sites: Sequence[Site], grid: Grid, shared_bytes: int):
+    def __init__(self, memory: GlobalMemory, sites: Sequence[Site], grid: Grid, shared_bytes: int, cluster_blocks: int):
         self._memory = memory
         self._call = memory.checker.call
         self._sites = sites
         self._grid = grid
         self._shared_bytes = shared_bytes
+        self._cluster_blocks = cluster_blocks
 
     def load(self, access: Access, threads: Array, addresses: Array, slot: int = 0) -> Array:
         """The bytes read, in a row for each address."""
@@ -64,6 +73,14 @@ class MemoryPort:
         self._run("sim_atomic", access, threads, addresses, operation, pointer(old), pointer(swaps))
         return old.astype(values.dtype)
 
+    def check_exits(self) -> None:
+        """At the end of a batch: no block may have left while another could still use its shared memory."""
+        if self._call("sim_check_exits"):
+            report = self._memory.checker.report
+            message = "another block of the cluster may exit before this access to its shared memory"
+            note = "that block must wait for it, as with a `barrier.cluster` at the end"
+            raise Fault(message, note, thread=report.thread, site=self._sites[report.other_site])
+
     def _move(self, access: Access, threads: Array, addresses: Array, slot: int, data: int) -> None:
         self._run("sim_access", access, threads, addresses, slot, data)
 
@@ -83,6 +100,9 @@ class MemoryPort:
         if verdict is Verdict.OUT_OF_BOUNDS:
             problem = "out of bounds" if space & access.spaces else f"given an address in {memory}, the wrong space"
             return Fault(f"{this} is {problem}", where, thread=report.thread)
+        if verdict is Verdict.NOT_STARTED:
+            note = "a `barrier.cluster` must come first"
+            return Fault(f"{this} is in a block that may not have started", where, note, thread=report.thread)
         if verdict is Verdict.MISALIGNED:
             return Fault(f"{this} is misaligned", where, thread=report.thread)
         if verdict is Verdict.NEVER_WRITTEN:
@@ -105,8 +125,10 @@ class MemoryPort:
     def _describe(self, address: int) -> str:
         space = space_of(address)
         if space is Space.SHARED:
-            offset = address - SHARED_WINDOW - SHARED_START
-            return f"byte {offset} of the block's {self._shared_bytes} bytes of shared memory"
+            rank, offset = divmod(address - SHARED_WINDOW, 1 << RANK_SHIFT)
+            block = self._memory.checker.report.thread // self._grid.block_lanes
+            whose = "" if rank == block % self._cluster_blocks else f", in the block of rank {rank}"
+            return f"byte {offset - SHARED_START} of the block's {self._shared_bytes} bytes of shared memory{whose}"
         if space is Space.LOCAL:
             return f"byte {address - LOCAL_WINDOW} of the thread's local memory"
         if space is Space.PARAM:

@@ -11,6 +11,7 @@ from texpr_mlir.sim.faults import Site
 from texpr_mlir.sim.machine.access import MemoryPort
 from texpr_mlir.sim.machine.accumulators import Accumulators
 from texpr_mlir.sim.machine.barriers import Barriers
+from texpr_mlir.sim.machine.cluster_barriers import ClusterBarriers
 from texpr_mlir.sim.machine.drains import Drain
 from texpr_mlir.sim.machine.grid import Grid
 from texpr_mlir.sim.machine.lanes import Lanes
@@ -19,6 +20,10 @@ from texpr_mlir.sim.machine.memory import GlobalMemory
 from texpr_mlir.sim.machine.ordering import Ordering
 from texpr_mlir.sim.machine.registers import Registers
 from texpr_mlir.sim.ptx.program import Program
+from texpr_mlir.sim.ptx.spaces import RANK_SHIFT
+from texpr_mlir.sim.ptx.types import Array
+
+_FIRST = np.zeros(1, np.int64)
 
 
 @dataclass(frozen=True)
@@ -47,14 +52,15 @@ class Batch:
         self.launch = launch
         self.first_block = first_block
         self.blocks = blocks
+        self.cluster_blocks = launch.program.cluster_blocks
         threads = np.arange(blocks * grid.block_lanes)
         self.known_lanes: dict[bytes, Lanes] = {}
         self.everyone = Lanes(threads[threads % grid.block_lanes < prod(grid.threads)], self.known_lanes)
         self.live = self.everyone.present.copy()  # For each warp, the mask of the lanes that have not exited.
         self.registers = Registers(launch.program.register_types, len(threads), self.everyone.count)
-        self.memory = MemoryPort(launch.memory, launch.sites, grid, launch.shared_bytes)
+        self.memory = MemoryPort(launch.memory, launch.sites, grid, launch.shared_bytes, self.cluster_blocks)
         self.ordering = Ordering(checker)
-        self.mbarriers = Mbarriers(grid.block_lanes, self.ordering)
+        self.mbarriers = Mbarriers(grid.block_lanes, self.cluster_blocks, self.ordering)
         self.copies = Drain(len(threads), launch.sites, "cp.async.wait_group")
         self.bulk_stores = Drain(len(threads), launch.sites, "cp.async.bulk.wait_group")
         self.register_limits: dict[int, int] = {}  # For each warp that has run `setmaxnreg`.
@@ -65,8 +71,22 @@ class Batch:
         return Barriers(self.blocks, self.launch.grid.block_warps, self.live, self.ordering)
 
     @cached_property
+    def cluster_barriers(self) -> ClusterBarriers:
+        return ClusterBarriers(self.cluster_blocks * self.launch.grid.block_warps, self.live, self.ordering)
+
+    @cached_property
     def accumulators(self) -> Accumulators:
         return Accumulators(len(self.live), self.launch.accumulator_count, self.launch.sites)
+
+    def ranks(self, lanes: Lanes) -> Array:
+        """The place of each lane's block in its cluster."""
+        if self.cluster_blocks == 1:
+            return _FIRST
+        return lanes.threads // self.launch.grid.block_lanes % self.cluster_blocks
+
+    def window(self, lanes: Lanes) -> Array:
+        """The shared address at which each lane's own block starts."""
+        return self.ranks(lanes) << RANK_SHIFT
 
     def exit(self, lanes: Lanes) -> None:
         self.live[lanes.warps] &= ~lanes.present
@@ -76,6 +96,7 @@ class Batch:
         self.mbarriers.check_nothing_in_flight()
         self.copies.check_empty()
         self.bulk_stores.check_empty()
+        self.memory.check_exits()
 
     def thread_name(self, thread: int) -> str:
         return self.launch.grid.name(self.first_block * self.launch.grid.block_lanes + thread)

@@ -29,6 +29,7 @@ class Kind(IntFlag):
     ACQUIRE = 2048
     RELEASE = 4096
     READ_ONLY = 8192
+    FOR_COPY = 16384
 
 
 UNTIL_MBARRIER = 5 << 4
@@ -48,6 +49,7 @@ class Verdict(IntEnum):
     NOT_WAITED = 5
     NO_PROXY_FENCE = 6
     NOT_READ_ONLY = 7
+    NOT_STARTED = 8
 
 
 class Atomic(IntEnum):

@@ -28,6 +28,10 @@ class Drain:
     def wait(self, lanes: Lanes, left_pending: int) -> None:
         self._site[lanes.threads[self._commits_since[lanes.threads] > left_pending]] = _NONE
 
+    def hand_over(self, lanes: Lanes) -> None:
+        """An mbarrier follows these lanes' copies from here on."""
+        self._site[lanes.threads] = _NONE
+
     def check_empty(self) -> None:
         for thread in np.flatnonzero(self._site != _NONE)[:1].tolist():
             message = "the block exits with no wait for this asynchronous copy, which uses its shared memory"

@@ -10,6 +10,7 @@ from texpr_mlir.sim.faults import Fault, Site
 from texpr_mlir.sim.machine.checker import MBARRIER_SLOTS
 from texpr_mlir.sim.machine.lanes import Lanes
 from texpr_mlir.sim.machine.ordering import Channel, Ordering
+from texpr_mlir.sim.ptx.spaces import RANK_SHIFT
 from texpr_mlir.sim.ptx.types import Array
 
 _LARGEST_COUNT = 2**20 - 1
@@ -33,15 +34,22 @@ class Mbarrier:
 class Mbarriers:
     """An mbarrier is numbered by its block and its address in shared memory."""
 
-    def __init__(self, block_lanes: int, ordering: Ordering):
+    def __init__(self, block_lanes: int, cluster_blocks: int, ordering: Ordering):
         self._block_lanes = block_lanes
+        self._cluster_blocks = cluster_blocks
         self._ordering = ordering
         self._objects: dict[int, Mbarrier] = {}
         self._slots: dict[int, int] = {}
         self._slots_used: Counter[int] = Counter()
 
     def numbers(self, threads: Array, addresses: Array) -> Array:
-        return (threads // self._block_lanes << 32) + addresses.astype(np.uint32)
+        ranks, offsets = np.divmod(addresses.astype(np.uint32), 1 << RANK_SHIFT)
+        blocks = threads // self._block_lanes
+        return (blocks - blocks % self._cluster_blocks + ranks << 32) + offsets
+
+    def tag(self, mbarrier: Mbarrier) -> int:
+        """What the checker calls an mbarrier, within its cluster."""
+        return (mbarrier.number >> 32) % self._cluster_blocks * MBARRIER_SLOTS + mbarrier.slot
 
     def find(self, number: int, thread: int) -> Mbarrier:
         if number not in self._objects:
@@ -84,6 +92,16 @@ class Mbarriers:
         """Returns the phase that each lane arrives in."""
         if counts.any():
             self._ordering.release(lanes.threads, numbers + int(Channel.MBARRIER_ARRIVALS))
+        return self._count_arrivals(lanes, numbers, counts, expected_bytes)
+
+    def arrive_after_copies(self, lanes: Lanes, numbers: Array, count: int, site: Site) -> None:
+        """Each lane's `cp.async`s so far end within the current phase, and then it makes `count` arrivals."""
+        self._ordering.signal_copies(lanes.threads, numbers + int(Channel.MBARRIER_ARRIVALS))
+        for mbarrier, _, _ in self._each(lanes, numbers):
+            mbarrier.unawaited_copy = site, mbarrier.phase
+        self._count_arrivals(lanes, numbers, np.full(lanes.count, count), np.zeros(lanes.count, np.int64))
+
+    def _count_arrivals(self, lanes: Lanes, numbers: Array, counts: Array, expected_bytes: Array) -> Array:
         phases = np.empty(lanes.count, np.uint64)
         for mbarrier, chosen, thread in self._each(lanes, numbers):
             count = int(counts[chosen].sum())

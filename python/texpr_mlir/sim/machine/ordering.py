@@ -17,6 +17,7 @@ class Channel(IntEnum):
     WARP = 2 << 56
     MBARRIER_ARRIVALS = 3 << 56
     MBARRIER_PHASE = 4 << 56
+    CLUSTER = 5 << 56
 
 
 class Ordering:
@@ -29,6 +30,10 @@ class Ordering:
     def release(self, threads: Array, keys: Array) -> None:
         self.releases += 1
         self._call("sim_release", len(threads), pointer(threads), pointer(keys))
+
+    def signal_copies(self, threads: Array, keys: Array) -> None:
+        self.releases += 1
+        self._call("sim_signal_copies", len(threads), pointer(threads), pointer(keys))
 
     def acquire(self, threads: Array, keys: Array) -> None:
         self._call("sim_acquire", len(threads), pointer(threads), pointer(keys))

@@ -8,13 +8,14 @@
 
 #include "clocks.h"
 
-/* The generic address space. An address in the shared space is an offset from SHARED_WINDOW. */
+/* The generic address space. An address in the shared space is an offset from SHARED_WINDOW, and holds the
+ * rank of its block in the cluster from bit RANK_SHIFT up. CLUSTER is the shared memory of the cluster's other blocks. */
 #define PARAM_WINDOW 0x20000000u
 #define LOCAL_WINDOW 0x40000000u
 #define SHARED_WINDOW 0x10000000000u
 #define GLOBAL_WINDOW 0x20000000000u
-enum { SHARED_START = 1024, MBARRIER_SLOTS = 128 };
-enum { GLOBAL = 1, SHARED = 2, LOCAL = 4, PARAM = 8 };
+enum { SHARED_START = 1024, MBARRIER_SLOTS = 128, RANK_SHIFT = 24 };
+enum { GLOBAL = 1, SHARED = 2, LOCAL = 4, PARAM = 8, CLUSTER = 16 };
 
 /* What ends an asynchronous access: the wait for its group in one of four queues, or the phase of an mbarrier. */
 enum { AT_ONCE, COPY_QUEUE, BULK_READ_QUEUE, BULK_WRITE_QUEUE, WGMMA_QUEUE, BY_MBARRIER, QUEUES = 4 };
@@ -31,10 +32,11 @@ enum {
   ACQUIRE = 2048,
   RELEASE = 4096,
   READ_ONLY = 8192, /* Through the cache that no write updates. */
+  FOR_COPY = 16384, /* To the mbarrier of a bulk copy. */
 };
 static inline unsigned ending(unsigned kind) { return kind >> 4 & 7; }
 
-enum { FINE, OUT_OF_BOUNDS, MISALIGNED, NEVER_WRITTEN, RACE, NOT_WAITED, NO_PROXY_FENCE, NOT_READ_ONLY };
+enum { FINE, OUT_OF_BOUNDS, MISALIGNED, NEVER_WRITTEN, RACE, NOT_WAITED, NO_PROXY_FENCE, NOT_READ_ONLY, NOT_STARTED };
 
 typedef struct {
   uint64_t bytes_read, bytes_written;
@@ -45,7 +47,7 @@ typedef struct {
 /* An earlier access to one cell by some lanes of a warp. */
 typedef struct {
   uint32_t warp;  /* Counted through the whole grid. */
-  uint32_t lanes; /* A mask; or the slot of the mbarrier that ends the access. */
+  uint32_t lanes; /* A mask; or the mbarrier that ends the access, as its rank * MBARRIER_SLOTS + its slot. */
   uint32_t time;  /* Or the group, if a queue ends the access. */
   uint32_t site : 24, kind : 8;
   uint32_t next;
@@ -64,10 +66,20 @@ typedef struct {
   uint64_t first_page, end_page; /* The range that has been touched. */
 } Region;
 
+/* `cp.async.mbarrier.arrive` ends a group that `is_open`: for a wait, it is still a part of the next one. */
 typedef struct {
-  uint32_t committed, completed, capacity;
-  uint32_t *completed_at;
+  uint32_t completed_at, signalled_at, is_open;
+} Group;
+
+typedef struct {
+  uint32_t committed, completed, signalled, capacity;
+  Group *groups;
 } Queue;
+
+/* A thread's last access to the shared memory of another block. */
+typedef struct {
+  uint32_t time, site;
+} Visit;
 
 typedef struct {
   Clock *view; /* What happens before this thread's next step, its own past aside. */
@@ -84,7 +96,7 @@ typedef struct {
 
   /* The launch. */
   Region param;
-  uint32_t now, block_warps, block_threads, clock_width;
+  uint32_t now, block_warps, block_threads, cluster_blocks, clock_width;
   int ordering; /* Whether anything in the kernel can order one block after another. */
   ClockTable global_clocks;
   Entry *entries;
@@ -96,16 +108,21 @@ typedef struct {
   Region shared, local;
   Thread *threads;
   uint32_t *last_release; /* For each warp. */
+  Visit *visits;          /* For each thread, and each block of its cluster. */
   ClockTable block_clocks;
 } Checker;
 
-/* The columns of a row: each thread, each warp, each thread again as of its last proxy fence, each mbarrier. */
+/* The columns of a row: each thread, each warp, each thread again as of its last proxy fence, each mbarrier; and, if
+ * the kernel has `cp.async.mbarrier.arrive`, each thread's copies. */
 static inline uint32_t warp_column(const Checker *c, uint32_t warp) { return c->block_threads + warp; }
 static inline uint32_t proxy_column(const Checker *c, uint32_t thread) {
   return c->block_threads + c->block_warps + thread;
 }
 static inline uint32_t mbarrier_column(const Checker *c, uint32_t slot) {
   return 2 * c->block_threads + c->block_warps + slot;
+}
+static inline uint32_t copy_column(const Checker *c, uint32_t thread) {
+  return mbarrier_column(c, MBARRIER_SLOTS) + thread;
 }
 
 /* An access being made by some lanes of one warp, which have the same view. */

@@ -32,9 +32,10 @@ void sim_unmap(Checker *c, uint64_t base) {
   memmove(region, region + 1, (c->allocations + --c->allocation_count - region) * sizeof(Region));
 }
 
-void sim_begin_launch(Checker *c, int64_t block_warps, int64_t ordering, uint8_t *param, int64_t param_bytes) {
+void sim_begin_launch(Checker *c, int64_t block_warps, int64_t cluster_blocks, int64_t ordering,
+                      int64_t signals_copies, uint8_t *param, int64_t param_bytes) {
   c->now = 1, c->block_warps = block_warps, c->block_threads = 32 * block_warps, c->ordering = ordering;
-  c->clock_width = mbarrier_column(c, MBARRIER_SLOTS);
+  c->cluster_blocks = cluster_blocks, c->clock_width = copy_column(c, signals_copies ? c->block_threads : 0);
   c->param = (Region){.size_bytes = param_bytes, .data = param};
 }
 
@@ -42,12 +43,13 @@ static void end_batch(Checker *c) {
   for (size_t i = 0; i < (size_t)c->blocks * c->block_threads; i++) {
     Thread *thread = &c->threads[i];
     clock_drop(thread->view), clock_drop(thread->observed), clock_drop(thread->fence_view);
-    for (int queue = 0; thread->queues && queue < QUEUES; queue++) free(thread->queues[queue].completed_at);
+    for (int queue = 0; thread->queues && queue < QUEUES; queue++) free(thread->queues[queue].groups);
     free(thread->queues);
   }
   if (c->blocks) {
     shadow_clear(c, &c->shared);
     free(c->threads), free(c->last_release), free(c->shared.data), free(c->shared.written), free(c->local.data);
+    free(c->visits);
   }
   table_clear(&c->block_clocks);
   c->blocks = 0;
@@ -63,6 +65,7 @@ void sim_begin_batch(Checker *c, int64_t first_block, int64_t blocks, int64_t sh
   c->threads = allocate_zeros(threads, sizeof(Thread));
   for (uint32_t i = 0; i < threads; i++) c->threads[i].block = i / c->block_threads;
   c->last_release = allocate_zeros(threads / 32, sizeof(uint32_t));
+  c->visits = allocate_zeros(c->cluster_blocks > 1 ? threads * c->cluster_blocks : 0, sizeof(Visit));
 }
 
 void sim_end_launch(Checker *c) {
@@ -89,8 +92,11 @@ static inline Location locate(Checker *c, Region **recent, uint32_t thread, uint
     offset = address - (*recent)->base, size_bytes = (*recent)->size_bytes;
     at = (Location){*recent, offset, 0, GLOBAL};
   } else if (address >= SHARED_WINDOW) {
-    offset = address - SHARED_WINDOW - SHARED_START, size_bytes = c->shared_bytes;
-    at = (Location){&c->shared, c->threads[thread].block * c->shared_stride + offset, 0, SHARED};
+    uint64_t rank = (address - SHARED_WINDOW) >> RANK_SHIFT, own = c->threads[thread].block;
+    if (rank >= c->cluster_blocks) return at;
+    uint64_t block = c->cluster_blocks > 1 ? own - own % c->cluster_blocks + rank : own;
+    offset = address % (1u << RANK_SHIFT) - SHARED_START, size_bytes = c->shared_bytes;
+    at = (Location){&c->shared, block * c->shared_stride + offset, 0, block == own ? SHARED : CLUSTER};
   } else if (address >= LOCAL_WINDOW) {
     offset = address - LOCAL_WINDOW, size_bytes = c->local_bytes;
     at = (Location){&c->local, thread * c->local_bytes + offset, 0, LOCAL};
@@ -117,6 +123,32 @@ static inline uint32_t count_written(const Location *at, uint32_t size_bytes) {
   return count;
 }
 
+/* PTX ISA, "Cluster of CTAs": the other block must have started, and must not exit too soon. A copy's mbarrier keeps
+ * it from that; any other access is noted for `sim_check_exits`. */
+static int visit_block(Checker *c, uint32_t block, const Access *access) {
+  if (!clock_row(c->threads[access->thread].view, c->first_block + block)) return NOT_STARTED;
+  int is_copy = access->kind & (ASYNC_PROXY | FOR_COPY);
+  for (uint32_t lanes = is_copy ? 0 : access->lanes; lanes; lanes &= lanes - 1) {
+    size_t thread = (access->thread & ~31u) + __builtin_ctz(lanes);
+    c->visits[thread * c->cluster_blocks + block % c->cluster_blocks] = (Visit){c->now, access->site};
+  }
+  return FINE;
+}
+
+/* Whether a block may have exited before another's access to its memory. The report has the thread and the site. */
+int sim_check_exits(Checker *c) {
+  for (size_t i = 0; c->cluster_blocks > 1 && i < (size_t)c->blocks * c->block_threads * c->cluster_blocks; i++) {
+    uint32_t thread = i / c->cluster_blocks, own = c->threads[thread].block, ordered = !c->visits[i].time;
+    const Thread *hosts = &c->threads[(own - own % c->cluster_blocks + i % c->cluster_blocks) * c->block_threads];
+    for (uint32_t host = 0; !ordered && host < c->block_threads; host++) {
+      const uint32_t *known = clock_row(hosts[host].view, c->first_block + own);
+      ordered = known && known[thread % c->block_threads] >= c->visits[i].time;
+    }
+    if (!ordered) return c->report.thread = thread, c->report.other_site = c->visits[i].site, 1;
+  }
+  return 0;
+}
+
 static inline int check(Checker *c, const Location *at, uint64_t address, uint32_t size_bytes, unsigned spaces,
                         const Access *access) {
   unsigned kind = access->kind;
@@ -125,6 +157,7 @@ static inline int check(Checker *c, const Location *at, uint64_t address, uint32
   if (address & (size_bytes - 1)) return MISALIGNED;
   if (!at->region->written) return FINE;
   int fault = shadow_access(c, at->region, at->offset, size_bytes, access);
+  if (!fault && at->space == CLUSTER) fault = visit_block(c, at->offset / c->shared_stride, access);
   if (fault) return fault;
   if ((kind & READ) && count_written(at, size_bytes) < (kind & PARTIAL ? 1 : size_bytes)) return NEVER_WRITTEN;
   if ((kind & ORDERING) && c->ordering)
@@ -134,7 +167,7 @@ static inline int check(Checker *c, const Location *at, uint64_t address, uint32
 }
 
 static inline uint64_t generic(uint64_t address, unsigned spaces) {
-  return spaces == SHARED ? SHARED_WINDOW + (uint32_t)address : address;
+  return (spaces & ~CLUSTER) == SHARED ? SHARED_WINDOW + (uint32_t)address : address;
 }
 
 /* Lane i loads or stores `size_bytes`, a power of two, at `addresses[i] + offset`, to or from its part of `data`.

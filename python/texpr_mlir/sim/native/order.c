@@ -16,15 +16,16 @@ static void stamp(Checker *c, uint32_t *times, int64_t thread, uint32_t time) {
   c->last_release[thread / 32] = c->now;
 }
 
-/* Each thread adds all that it knows and has done to the clock under its key. Keys belong to one block. */
+/* Each thread adds all that it knows and has done to the clock under its key. */
 void sim_release(Checker *c, int64_t count, const int64_t *threads, const int64_t *keys) {
   c->now++;
   for (int64_t first = 0, end; first < count; first = end) {
     Clock **place = table_place(&c->block_clocks, keys[first]), *last = NULL;
-    for (end = first; end < count && keys[end] == keys[first]; end++)
+    uint32_t block = block_of(c, threads[first]);
+    for (end = first; end < count && keys[end] == keys[first] && block_of(c, threads[end]) == block; end++)
       if (c->threads[threads[end]].view != last) clock_join_into(place, last = c->threads[threads[end]].view);
     uint32_t *times;
-    clock_assign(place, clock_edit(*place, block_of(c, threads[first]), c->clock_width, &times));
+    clock_assign(place, clock_edit(*place, block, c->clock_width, &times));
     for (int64_t i = first; i < end; i++) stamp(c, times, threads[i], c->now);
   }
 }
@@ -69,7 +70,10 @@ void sim_proxy_fence(Checker *c, int64_t count, const int64_t *threads) {
       for (uint32_t row = 0; row < before->count; row++) {
         uint32_t *times;
         clock_assign(&after, clock_edit(after, before->rows[row]->block, c->clock_width, &times));
-        for (uint32_t other = 0; other < c->block_threads; other++) times[proxy_column(c, other)] = times[other];
+        for (uint32_t other = 0; other < c->block_threads; other++) {
+          uint32_t copied = copy_column(c, other) < c->clock_width ? times[copy_column(c, other)] : 0;
+          times[proxy_column(c, other)] = copied > times[other] ? copied : times[other];
+        }
       }
     }
     clock_assign(&thread->view, clock_share(after));
@@ -112,18 +116,41 @@ static Queue *queue_of(Checker *c, int64_t thread, int64_t which) {
   return &c->threads[thread].queues[which - 1];
 }
 
+static void end_group(Queue *queue, int is_open) {
+  if (queue->committed == queue->capacity) {
+    queue->capacity = 2 * queue->capacity + 8;
+    queue->groups = resize(queue->groups, queue->capacity * sizeof(Group));
+  }
+  queue->groups[queue->committed++] = (Group){.is_open = is_open};
+}
+
 void sim_commit_group(Checker *c, int64_t count, const int64_t *threads, int64_t which) {
-  for (int64_t i = 0; i < count; i++) queue_of(c, threads[i], which)->committed++;
+  for (int64_t i = 0; i < count; i++) end_group(queue_of(c, threads[i], which), 0);
+}
+
+/* The clock under each thread's key learns that its copies so far have ended, and nothing else of it. */
+void sim_signal_copies(Checker *c, int64_t count, const int64_t *threads, const int64_t *keys) {
+  uint32_t *times = NULL;
+  c->now++;
+  for (int64_t i = 0; i < count; i++) {
+    Queue *queue = queue_of(c, threads[i], COPY_QUEUE);
+    end_group(queue, 1);
+    while (queue->signalled < queue->committed) queue->groups[queue->signalled++].signalled_at = c->now;
+    if (!i || keys[i] != keys[i - 1]) {
+      Clock **place = table_place(&c->block_clocks, keys[i]);
+      clock_assign(place, clock_edit(*place, block_of(c, threads[i]), c->clock_width, &times));
+    }
+    times[copy_column(c, threads[i] % c->block_threads)] = c->now;
+  }
 }
 
 void sim_wait_group(Checker *c, int64_t count, const int64_t *threads, int64_t which, int64_t left_pending) {
   c->now++;
   for (int64_t i = 0; i < count; i++) {
     Queue *queue = queue_of(c, threads[i], which);
-    if (queue->committed > queue->capacity) {
-      queue->capacity = 2 * queue->committed;
-      queue->completed_at = resize(queue->completed_at, queue->capacity * sizeof(uint32_t));
-    }
-    while (queue->completed + left_pending < queue->committed) queue->completed_at[queue->completed++] = c->now;
+    uint32_t end = queue->committed;
+    for (int64_t left = left_pending; end > queue->completed; end--)
+      if (!queue->groups[end - 1].is_open && !left--) break;
+    while (queue->completed < end) queue->groups[queue->completed++].completed_at = c->now;
   }
 }

@@ -81,7 +81,16 @@ static uint32_t end_time(const Checker *c, const Entry *entry, uint32_t lane) {
   if (entry->warp < first_warp) return 1; /* Its block has gone, and its queues with it. */
   const Queue *queues = c->threads[(entry->warp - first_warp) * 32 + lane].queues;
   const Queue *queue = queues ? &queues[ending(entry->kind) - 1] : NULL;
-  return queue && entry->time < queue->completed ? queue->completed_at[entry->time] : 0;
+  return queue && entry->time < queue->completed ? queue->groups[entry->time].completed_at : 0;
+}
+
+/* When an mbarrier was told of the end of a lane's part of `entry`, or 0. */
+static uint32_t signal_time(const Checker *c, const Entry *entry, uint32_t lane) {
+  uint32_t first_warp = c->first_block * c->block_warps;
+  if (ending(entry->kind) != COPY_QUEUE || entry->warp < first_warp) return 0;
+  const Queue *queues = c->threads[(entry->warp - first_warp) * 32 + lane].queues;
+  const Queue *queue = queues ? &queues[COPY_QUEUE - 1] : NULL;
+  return queue && entry->time < queue->signalled ? queue->groups[entry->time].signalled_at : 0;
 }
 
 /* FINE if all of `entry` happens before `access`; else the fault, with the lane at fault in the report. */
@@ -94,13 +103,22 @@ static int check_order(Checker *c, const Entry *entry, const Access *access, uin
   const uint32_t *known = clock_row(thread->view, block);
   int unfinished = is_near ? NOT_WAITED : RACE; /* No wait could help another block. */
   c->report.other_lane = 0;
-  if (ending(entry->kind) == BY_MBARRIER)
-    return known && known[mbarrier_column(c, entry->lanes)] >= entry->time ? FINE : unfinished;
+  if (ending(entry->kind) == BY_MBARRIER) {
+    uint32_t owner = block - block % c->cluster_blocks + entry->lanes / MBARRIER_SLOTS;
+    if (owner != block) known = clock_row(thread->view, owner);
+    if (known && known[mbarrier_column(c, entry->lanes % MBARRIER_SLOTS)] >= entry->time) return FINE;
+    return owner == own_block ? NOT_WAITED : unfinished;
+  }
   int crosses_proxies = (access->kind & ASYNC_PROXY) && (entry->kind & (WRITE | ASYNC_PROXY)) == WRITE;
   for (uint32_t lanes = entry->lanes; lanes; lanes &= lanes - 1) {
     uint32_t lane = __builtin_ctz(lanes), other = warp_in_block * 32 + lane, time = end_time(c, entry, lane);
     int whole = entry->kind & WHOLE_WARP, own = entry->warp == warp && (whole || access->lanes == 1u << lane);
     c->report.other_lane = lane;
+    uint32_t signalled = signal_time(c, entry, lane);
+    if (signalled && known && known[copy_column(c, other)] >= signalled) {
+      if (crosses_proxies && known[proxy_column(c, other)] < signalled) return NO_PROXY_FENCE;
+      continue;
+    }
     if (!time) return unfinished;
     if (!own && !(known && known[whole ? warp_column(c, warp_in_block) : other] >= time)) {
       uint32_t not_its_own = entry->warp == warp ? access->lanes & ~(1u << lane) : access->lanes;

@@ -10,10 +10,10 @@ from texpr_mlir.sim.faults import Fault, Site
 from texpr_mlir.sim.ptx import syntax
 from texpr_mlir.sim.ptx.operands import Address, Literal, Operand, Register, Sink, Special, Symbol, Vector
 from texpr_mlir.sim.ptx.order import loop_order
-from texpr_mlir.sim.ptx.spaces import LOCAL_WINDOW, PARAM_WINDOW, SHARED_START, align
+from texpr_mlir.sim.ptx.spaces import LOCAL_WINDOW, PARAM_WINDOW, align
 from texpr_mlir.sim.ptx.types import Type, parse_integer
 
-DYNAMIC_SHARED = "<dynamic shared>"
+STATIC_SHARED, DYNAMIC_SHARED = "<static shared>", "<dynamic shared>"
 
 
 @dataclass
@@ -43,6 +43,13 @@ class Program:
     @property
     def parameter_bytes(self) -> int:
         return sum(self.parameters[-1]) if self.parameters else 0
+
+    @cached_property
+    def cluster_blocks(self) -> int:
+        along_x, *others = self.tuning.get("reqnctapercluster", (1,))
+        if any(extent != 1 for extent in others):
+            raise Fault(f"the simulator has clusters only along x, and `{self.name}` asks for {(along_x, *others)}")
+        return along_x
 
     @cached_property
     def has_swaps(self) -> bool:
@@ -130,7 +137,7 @@ class _Linker:
         if id(variable) not in self.shared:  # A function that is inlined twice still has one copy.
             offset = align(self.shared_bytes, variable.alignment_bytes)
             self.shared_bytes = offset + variable.size_bytes
-            self.shared[id(variable)] = Literal(str(SHARED_START + offset))
+            self.shared[id(variable)] = Symbol(STATIC_SHARED, offset)
         return self.shared[id(variable)]
 
     def _instruction(self, instruction: syntax.Instruction, frame: _Frame) -> None:
@@ -199,7 +206,7 @@ class _Linker:
             name, _, offset = text.partition("+")
             variable = self._operand(name, frame)
             if isinstance(variable, Symbol):
-                return Symbol(variable.name, parse_integer(offset))
+                return Symbol(variable.name, variable.offset_bytes + parse_integer(offset))
             if isinstance(variable, Literal):
                 return Literal(str(parse_integer(variable.text) + parse_integer(offset)))
         if text in self.module.variables:

@@ -10,6 +10,7 @@ LOCAL_WINDOW = 0x4000_0000
 SHARED_WINDOW = 0x100_0000_0000
 GLOBAL_WINDOW = 0x200_0000_0000
 SHARED_START = 1024  # The driver keeps the first kilobyte of a block's shared memory.
+RANK_SHIFT = 24  # As on hardware, a shared address holds the rank of its block in the cluster, from this bit up.
 
 
 class Space(IntFlag):
@@ -17,7 +18,9 @@ class Space(IntFlag):
     SHARED = 2
     LOCAL = 4
     PARAM = 8
-    GENERIC = 15
+    CLUSTER = 16  # The shared memory of the cluster's other blocks.
+    GENERIC = 31
+    DISTRIBUTED = SHARED | CLUSTER
 
 
 SPACES = {
@@ -25,7 +28,7 @@ SPACES = {
     "const": Space.GLOBAL,
     "shared": Space.SHARED,
     "shared::cta": Space.SHARED,
-    "shared::cluster": Space.SHARED,  # A launch without clusters has clusters of one block.
+    "shared::cluster": Space.DISTRIBUTED,
     "local": Space.LOCAL,
     "param": Space.PARAM | Space.LOCAL,  # The parameters of a call are in the caller's frame.
 }
