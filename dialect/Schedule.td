@@ -106,13 +106,16 @@ def TExpr_RegistersOp : TExpr_Op<"registers"> {
 def TExpr_BarrierOp : TExpr_Op<"barrier"> {
   let summary = "order the accesses of the threads of a scope";
   let description = [{
-    The threads of the block or warpgroup around this op wait for each other. With `proxy`, what they wrote to
-    shared memory is also made visible to the tensor cores and the copy engine.
+    The threads of the `warp`, `warpgroup`, `block` or `cluster` wait for each other; with no scope, those of the team
+    around this op. With `proxy`, what they wrote to shared memory is also made visible to the tensor cores and the
+    copy engine.
 
     ```mlir
     texpr.barrier proxy
+    texpr.barrier of cluster
     ```
   }];
-  let arguments = (ins UnitAttr:$proxy);
-  let assemblyFormat = "(`proxy` $proxy^)? attr-dict";
+  let arguments = (ins UnitAttr:$proxy, OptionalAttr<TExpr_Scope>:$scope_id);
+  let assemblyFormat = "(`of` $scope_id^)? (`proxy` $proxy^)? attr-dict";
+  let hasVerifier = 1;
 }

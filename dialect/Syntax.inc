@@ -59,7 +59,7 @@ ParseResult parseSubscripts(OpAsmParser &parser, Operands &starts, DenseI64Array
     else if (parseIndex(parser, extents, extentLiterals))
       return failure();
     StringRef edge = "inside";
-    (void)parser.parseOptionalKeyword(&edge, {"pad", "check"});
+    (void)parser.parseOptionalKeyword(&edge, {"pad", "check", "unchecked"});
     edgeIds.push_back(static_cast<int32_t>(*symbolizeEdge(edge)));
     return success();
   };
@@ -171,11 +171,13 @@ ParseResult ParOp::parse(OpAsmParser &parser, OperationState &state) {
       parser.resolveOperands(extents, builder.getIndexType(), state.operands))
     return failure();
   state.addAttribute("static_extents", builder.getDenseI64ArrayAttr(literals));
-  if (succeeded(parser.parseOptionalKeyword("threads"))) {
-    int64_t threads;
-    if (parser.parseInteger(threads))
+  for (auto [keyword, name] : {std::pair{"threads", "thread_count"}, std::pair{"cluster", "cluster_blocks"}}) {
+    if (failed(parser.parseOptionalKeyword(keyword)))
+      continue;
+    int64_t count;
+    if (parser.parseInteger(count))
       return failure();
-    state.addAttribute("thread_count", builder.getI64IntegerAttr(threads));
+    state.addAttribute(name, builder.getI64IntegerAttr(count));
   }
   return parseLoopBody(parser, state, indices);
 }
@@ -189,6 +191,8 @@ void ParOp::print(OpAsmPrinter &printer) {
   printer << ')';
   if (getThreadCount())
     printer << " threads " << *getThreadCount();
+  if (getClusterBlocks())
+    printer << " cluster " << *getClusterBlocks();
   printLoopBody(printer, *this);
 }
 

@@ -1,5 +1,5 @@
-// The ops that a program is written in. Named.td holds the named ops; Schedule.td and Host.td hold
-// those that later stages add.
+// The ops that a program is written in. Named.td holds the named ops; Explicit.td those that bypass dispatch;
+// Schedule.td and Host.td hold those that later stages add.
 #ifndef TEXPR_TD
 #define TEXPR_TD
 
@@ -13,17 +13,20 @@ def TExpr_ParOp : TExpr_Op<"par", [RecursiveMemoryEffects, SingleBlock, NoTermin
     touch one element only if both read it, or both update it with the same combining operator.
 
     A scope binds the loop to hardware. `grid` gives an iteration to a block of `threads` threads, and `grid_threads`
-    gives one to each thread of as many such blocks as it takes. Inside a `grid` loop, `warpgroup` gives iteration
-    `n` to warpgroup `n`, and `thread` deals iterations out to the threads of the scope around it. What stands in a
-    `grid` or `warpgroup` loop is carried out by its threads together.
+    gives one to each thread of as many such blocks as it takes. `cluster` gives an iteration to a cluster of
+    `cluster` blocks, in which `block` gives iteration `n` to block `n`. On a `grid` loop, that attribute groups the
+    blocks of consecutive iterations. Inside a block, `warpgroup` gives iteration `n` to warpgroup `n`; `warp` and
+    `thread` deal iterations out to the warps or threads of the scope around them. What stands in a loop of any scope
+    but `thread` and `grid_threads` is carried out by its threads together.
 
     ```mlir
     texpr.par (%i, %j) in (%N, 4) { ... }
-    texpr.par grid (%block) in (%blocks) threads 384 { ... }
+    texpr.par grid (%block) in (%blocks) threads 384 cluster 2 { ... }
     ```
   }];
   let arguments = (ins Variadic<Index>:$dynamic_extents, DenseI64ArrayAttr:$static_extents,
                        OptionalAttr<TExpr_Scope>:$scope_id, OptionalAttr<I64Attr>:$thread_count,
+                       OptionalAttr<I64Attr>:$cluster_blocks,
                        OptionalAttr<StrArrayAttr>:$labels);
   let regions = (region SizedRegion<1>:$loop);
   let hasCustomAssemblyFormat = 1;
@@ -85,7 +88,7 @@ def TExpr_ViewOp : TExpr_Op<"view", [AttrSizedOperandSegments, DeclareOpInterfac
 
     A subscript must stay inside its dimension unless it is marked. Outside a `pad` one, a read gives the `else`
     value, or 0 if there is none, and a write is dropped. Outside a `check` one, a read gives 0, a write is dropped,
-    and the program's fault word records the place.
+    and the program's fault word records the place. An `unchecked` one is taken to be inside without a proof.
 
     ```mlir
     %x = texpr.view %a[%i, %j check] : memref<?x?xf32> -> f32
@@ -195,6 +198,7 @@ def TExpr_TileOp : TExpr_Op<"tile", [Pure]> {
 
 include "Named.td"
 include "Schedule.td"
+include "Explicit.td"
 include "Host.td"
 
 #endif

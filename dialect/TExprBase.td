@@ -47,9 +47,10 @@ def TExpr_Kind : TExpr_Enum<"Kind", "a function of scalars", [
 def TExpr_Level : TExpr_Enum<"Level", "a level of memory", ["global", "shared", "reg"]>;
 
 def TExpr_Scope : TExpr_Enum<"Scope", "the hardware that takes a loop's iterations",
-                             ["grid", "grid_threads", "warpgroup", "thread"]>;
+                             ["grid", "grid_threads", "warpgroup", "thread", "warp", "cluster", "block"]>;
 
-def TExpr_Edge : TExpr_Enum<"Edge", "what a subscript does outside its dimension", ["inside", "pad", "check"]>;
+def TExpr_Edge : TExpr_Enum<"Edge", "what a subscript does outside its dimension",
+                            ["inside", "pad", "check", "unchecked"]>;
 
 def TExpr_Scalar : AnyTypeOf<[Index, I1, I8, UI8, I16, UI16, I32, UI32, I64, UI64,
                               F8E4M3FN, F8E5M2, F16, BF16, F32, F64], "scalar">;

@@ -104,8 +104,13 @@ LogicalResult ParOp::verify() {
   if (failed(verifyIndices(*this, getStaticExtents(), getDynamicExtents())) ||
       failed(verifyLoopIndices(*this, getStaticExtents().size())))
     return failure();
-  bool launches = getScopeId() == Scope::GRID || getScopeId() == Scope::GRID_THREADS;
-  if (getThreadCount() && !launches)
+  bool hasTeams = getScopeId() == Scope::GRID || getScopeId() == Scope::CLUSTER;
+  if (getClusterBlocks() ? !hasTeams : getScopeId() == Scope::CLUSTER)
+    return emitOpError("takes `cluster` only with the scope `grid` or `cluster`, and the latter needs it");
+  // CUDA C++ Programming Guide, "Thread Block Clusters": the portable size.
+  if (int64_t blocks = getClusterBlocks().value_or(1); blocks < 1 || blocks > 8)
+    return emitOpError("needs a cluster of 1 to 8 blocks, not ") << blocks;
+  if (getThreadCount() && !hasTeams && getScopeId() != Scope::GRID_THREADS)
     return emitOpError("takes `threads` only with a grid scope");
   if (int64_t threads = getThreadCount().value_or(32); threads < 32 || threads > 1024 || threads % 32)
     return emitOpError("needs a multiple of 32 threads up to 1024, not ") << threads;
@@ -229,6 +234,29 @@ LogicalResult RegistersOp::verify() {
   if (int64_t count = getCount(); count < 24 || count > 256 || count % 8)
     return emitOpError("needs a multiple of 8 from 24 to 256, not ") << count;
   return success();
+}
+
+LogicalResult BarrierOp::verify() {
+  if (auto scope = getScopeId(); scope == Scope::GRID || scope == Scope::GRID_THREADS || scope == Scope::THREAD)
+    return emitOpError("cannot be of the scope `") << stringifyScope(*scope) << "`";
+  return success();
+}
+
+LogicalResult InstructionOp::verify() {
+  TypeRange types = getInputs().getTypes();
+  for (int64_t position : getWrites().value_or(ArrayRef<int64_t>()))
+    if (position < 0 || size_t(position) >= types.size() || !isa<MemRefType>(types[position]))
+      return emitOpError("writes operand ") << position << ", which is no buffer";
+  if (getPure() && (!getOutput() || llvm::any_of(types, llvm::IsaPred<MemRefType>)))
+    return emitOpError("can be `pure` only with a result and no buffers");
+  return success();
+}
+
+void InstructionOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
+  if (!getPure()) {
+    effects.emplace_back(MemoryEffects::Read::get());
+    effects.emplace_back(MemoryEffects::Write::get());
+  }
 }
 
 LogicalResult WorkspaceOp::verify() { return verifyExtents(*this, getBuffer().getType(), getDynamicExtents()); }

@@ -10,7 +10,7 @@ from texpr_mlir.dialect.specs import SPECS, Spec
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs" / "ops.md"
 
-_SECTIONS = {"TExpr.td": "Programs", "Schedule.td": "Schedules", "Host.td": "Host code"}
+_SECTIONS = {"TExpr.td": "Programs", "Schedule.td": "Schedules", "Explicit.td": "Instructions", "Host.td": "Host code"}
 # The records of these files are read as text: TableGen itself would need MLIR's headers, which only a build has.
 _RECORD = re.compile(
     r'^def TExpr_\w+ : \w+<"(\w+)".*?let summary = "(.*?)";\s*let description = \[\{(.*?)\}\];', re.M | re.S

@@ -3,7 +3,7 @@
 from mlir import ir
 
 from texpr_mlir.dialect.indices import TESTS
-from texpr_mlir.dialect.ops import ElemwiseOp, Kind, defining_op
+from texpr_mlir.dialect.ops import ElemwiseOp, InstructionOp, Kind, defining_op
 from texpr_mlir.dialect.traverse import is_pure
 from texpr_mlir.dialect.types import dtype_of, is_buffer
 
@@ -13,7 +13,7 @@ _DEVICE_ONLY = frozenset({Kind.POPCOUNT, Kind.CLZ, Kind.BITCAST})
 def is_host_op(op: ir.OpView) -> bool:
     """Whether the stub can run this op, given its operands."""
     if not isinstance(op, ElemwiseOp):
-        return is_pure(op)
+        return is_pure(op) and not isinstance(op, InstructionOp)
     on_floats = any(dtype_of(value.type).is_float for value in (*op.operands, op.result))
     return op.kind in TESTS or not (on_floats or op.kind in _DEVICE_ONLY)
 

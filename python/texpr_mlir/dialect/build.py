@@ -100,12 +100,27 @@ def _labels(names: Sequence[str]) -> ir.ArrayAttr | None:
 
 
 def par(
-    extents: Sequence[Index], names: Sequence[str] = (), scope: Scope | None = None, threads: int | None = None
+    extents: Sequence[Index],
+    names: Sequence[str] = (),
+    scope: Scope | None = None,
+    threads: int | None = None,
+    cluster: int | None = None,
 ) -> ops.ParOp:
     """An empty loop. Fill it under `with ir.InsertionPoint(loop.body)`."""
     literals, values = split_indices(extents)
-    op = ops.ParOp(values, literals, scope_id=scope, thread_count=threads or None, labels=_labels(names))
+    op = ops.ParOp(
+        values, literals, scope_id=scope, thread_count=threads or None, cluster_blocks=cluster, labels=_labels(names)
+    )
     op.regions[0].blocks.append(*[index_type()] * len(extents))
+    return op
+
+
+def par_like(model: ops.ParOp, extents: Sequence[Index], names: Sequence[str] | None = None) -> ops.ParOp:
+    """An empty loop with other extents, and the scope, sizes and attributes of `model`."""
+    op = par(extents, ops.labels_of(model) if names is None else names)
+    for name in model.attributes:
+        if name not in ("static_extents", "labels"):
+            op.attributes[name] = model.attributes[name]
     return op
 
 

@@ -13,8 +13,8 @@ from texpr_mlir._gen._enum_gen import Edge, Kind, Level, Scope
 from texpr_mlir._gen._ods_common import _cext
 from texpr_mlir._gen._ops_gen import (
     AlignedOp,
-    BarrierOp,
     DrainOp,
+    ExitOp,
     MultiprocessorsOp,
     RegistersOp,
     RequireOp,
@@ -29,9 +29,9 @@ from texpr_mlir.dialect.types import DYNAMIC, Index, is_buffer
 
 __all__ = [
     "AlignedOp",
-    "BarrierOp",
     "DrainOp",
     "Edge",
+    "ExitOp",
     "Kind",
     "Level",
     "MultiprocessorsOp",
@@ -120,6 +120,11 @@ def _set_int(op: ir.OpView, name: str, value: int, bits: int = 64) -> None:
     op.attributes[name] = ir.IntegerAttr.get(ir.IntegerType.get_signless(bits), int(value))
 
 
+def _scope_of(op: ir.OpView) -> Scope | None:
+    number = _optional_int(op, "scope_id")
+    return None if number is None else Scope(number)
+
+
 def _only_block(op: ir.OpView) -> ir.Block:
     return op.regions[0].blocks[0]
 
@@ -138,16 +143,22 @@ class ParOp(generated.ParOp):
 
     @property
     def scope(self) -> Scope | None:
-        number = _optional_int(self, "scope_id")
-        return None if number is None else Scope(number)
+        return _scope_of(self)
 
     @property
     def threads(self) -> int:
         """Of a block; 0 until that is chosen."""
         return _optional_int(self, "thread_count") or 0
 
-    def bind_to(self, scope: Scope, threads: int | None = None) -> None:
+    @property
+    def cluster(self) -> int:
+        """The blocks of a cluster; 1 if there are no clusters."""
+        return _optional_int(self, "cluster_blocks") or 1
+
+    def bind_to(self, scope: Scope, threads: int | None = None, cluster: int | None = None) -> None:
         _set_int(self, "scope_id", scope, bits=32)
+        if cluster is not None:
+            _set_int(self, "cluster_blocks", cluster)
         if threads is not None:
             _set_int(self, "thread_count", threads)
 
@@ -255,3 +266,16 @@ class ProduceOp(generated.ProduceOp):
 @_extends_generated
 class ConsumeOp(generated.ConsumeOp):
     body = property(_only_block)
+
+
+@_extends_generated
+class BarrierOp(generated.BarrierOp):
+    @property
+    def scope(self) -> Scope | None:
+        return _scope_of(self)
+
+
+@_extends_generated
+class InstructionOp(generated.InstructionOp):
+    def may_write(self, position: int) -> bool:
+        return self.writes is not None and position in list(self.writes)

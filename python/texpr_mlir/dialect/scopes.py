@@ -12,6 +12,7 @@ from texpr_mlir.dialect.traverse import ancestors, blocks_of, nested
 from texpr_mlir.targets.architectures import ARCHITECTURES, WARP_THREADS, WARPGROUP_THREADS, Architecture
 
 ARCH_ATTRIBUTE = "texpr.arch"
+TEAM_SCOPES = frozenset({Scope.CLUSTER, Scope.GRID, Scope.BLOCK, Scope.WARPGROUP, Scope.WARP})
 
 
 def target_of(op: ir.OpView) -> Architecture:
@@ -48,6 +49,16 @@ def grids(function: func.FuncOp) -> list[ParOp]:
     return [par for par in outermost_pars(function) if par.scope is Scope.GRID]
 
 
+def team_launches(function: func.FuncOp) -> list[ParOp]:
+    """The loops whose iterations are blocks or clusters."""
+    return [par for par in outermost_pars(function) if par.scope in TEAM_SCOPES]
+
+
+def launch_of(op: ir.OpView) -> ParOp:
+    """The outermost loop around an op of a kernel, which may be the op itself."""
+    return (pars_around(op) or [op])[-1]
+
+
 def iterations_of(op: ir.OpView) -> int | None:
     """How many parallel iterations a `par` or a structured statement has, if that is a literal."""
     extents = op.extents if isinstance(op, ParOp) else extents_of(Structured.of(op).output)
@@ -66,7 +77,7 @@ def has_parallel_work(op: ir.OpView) -> bool:
 
 
 def is_block_level(op: ir.OpView) -> bool:
-    """Whether all the threads of a block or warpgroup carry out `op` together, or will once loops are bound."""
+    """Whether all the threads of a team carry out `op` together, or will once loops are bound."""
     pars = pars_around(op)
     if len(pars) == 1 and pars[0].scope is None:
         return has_parallel_work(pars[0])
@@ -74,9 +85,9 @@ def is_block_level(op: ir.OpView) -> bool:
 
 
 def team_of(op: ir.OpView) -> ParOp | None:
-    """The `grid` or `warpgroup` loop whose threads carry out `op` together. None in host code and in one thread."""
+    """The loop whose threads carry out `op` together. None in host code and in one thread."""
     pars = pars_around(op)
-    return pars[0] if pars and pars[0].scope in (Scope.GRID, Scope.WARPGROUP) else None
+    return pars[0] if pars and pars[0].scope in TEAM_SCOPES else None
 
 
 def team_around(op: ir.OpView) -> ParOp:
@@ -87,4 +98,5 @@ def team_around(op: ir.OpView) -> ParOp:
 
 
 def threads_of(team: ParOp) -> int:
-    return WARPGROUP_THREADS if team.scope is Scope.WARPGROUP else team.threads
+    """For a cluster, those of each of its blocks."""
+    return {Scope.WARP: WARP_THREADS, Scope.WARPGROUP: WARPGROUP_THREADS}.get(team.scope) or launch_of(team).threads

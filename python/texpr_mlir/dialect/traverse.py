@@ -66,6 +66,8 @@ def users_of(value: ir.Value) -> list[ir.OpView]:
 
 def is_pure(op: ir.OpView) -> bool:
     """Whether the op only computes a scalar or a window from its operands, and touches no memory."""
+    if isinstance(op, ops.InstructionOp):
+        return bool(op.pure)
     return isinstance(op, _PURE) or (isinstance(op, ops.ViewOp) and op.is_window)
 
 
@@ -102,8 +104,8 @@ def replace(op: ir.OpView, value: ir.Value) -> None:
 
 def erase_unused(root: ir.OpView) -> None:
     """Erase the pure ops, reads and buffers inside `root` that nothing uses."""
-    for op in reversed(nested(root, (*_PURE, ops.ViewOp, ops.LetOp))):
-        if next(iter(op.result.uses), None) is None:
+    for op in reversed(nested(root, (*_PURE, ops.ViewOp, ops.LetOp, ops.InstructionOp))):
+        if (not isinstance(op, ops.InstructionOp) or op.pure) and next(iter(op.result.uses), None) is None:
             op.erase()
 
 

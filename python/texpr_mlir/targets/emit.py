@@ -1,6 +1,7 @@
 """Walk a loop that is bound to the grid, and emit its kernel."""
 
 import math
+from dataclasses import replace
 
 from mlir import ir
 from mlir.dialects import arith, scf
@@ -28,6 +29,8 @@ from texpr_mlir.targets.rules import tma, wgmma
 from texpr_mlir.targets.rules.ranking import RULES
 from texpr_mlir.targets.rules.rule import via_of
 
+_IN_A_BLOCK = (Scope.WARPGROUP, Scope.WARP)
+
 
 def shared_bytes_of(launch: ops.ParOp) -> tuple[int, int]:
     """Where a block's buffers end and its mbarriers start, and where those end."""
@@ -41,6 +44,11 @@ def entry_registers(launch: ops.ParOp) -> int:
     """What ptxas gives each thread of a kernel that has a multiprocessor to itself."""
     target = target_of(launch)
     return min(target.thread_registers, target.registers // launch.threads) // 8 * 8
+
+
+def most_blocks(launch: ops.ParOp) -> int:
+    """If a loop has work for more, its kernel goes round."""
+    return MAX_BLOCKS // launch.cluster * launch.cluster
 
 
 def emit_kernel(name: str, launch: ops.ParOp, iterations: Index) -> Kernel:
@@ -65,20 +73,24 @@ class _Emitter:
         total = kernel[iterations].assuming(Interval(low=1))
         extents, thread = [kernel[extent] for extent in par.extents], instructions.thread_index(threads)
         each = threads if par.scope is Scope.GRID_THREADS else 1
-        blocks = -(-total.interval.high // each)
-        first = instructions.block_index(min(blocks, MAX_BLOCKS)) * each + (thread if each > 1 else 0)
+        together = par.cluster if par.scope is Scope.CLUSTER else 1  # The blocks of one iteration.
+        blocks = shared_memory.round_up(-(-total.interval.high // each) * together, par.cluster)
+        first = instructions.block_index(min(blocks, most_blocks(par))) * each + (thread if each > 1 else 0)
+        first = first // together
         shared_bytes = 0
-        if par.scope is Scope.GRID:
+        if par.scope is not Scope.GRID_THREADS:
             warp = thread // WARP_THREADS
-            needs_uniform = self._has_asynchrony(par)
-            kernel.team = Team(threads, thread, instructions.uniform(warp) if needs_uniform else warp)
+            kernel.team = Team(threads, thread, instructions.uniform(warp) if self._has_asynchrony(par) else warp)
             offset_bytes, shared_bytes = shared_bytes_of(par)
             self._start_rings(par, offset_bytes)
-        if blocks <= MAX_BLOCKS:
-            with when(first.is_inside(total) if each > 1 else None):
+            if together > 1:
+                kernel.team = replace(kernel.team, scope=Scope.CLUSTER, member=instructions.cluster_rank(together))
+        if blocks <= most_blocks(par):
+            has_spare = each > 1 or (par.cluster > together and not Facts(par).is_multiple(iterations, par.cluster))
+            with when(first.is_inside(total) if has_spare else None):
                 self._iteration(par, first.assuming(Interval(high=total.interval.high - 1)), extents)
             return
-        with loop(first, total, instructions.block_count() * each, rolled=True) as linear:
+        with loop(first, total, instructions.block_count() * each // together, rolled=True) as linear:
             self._iteration(par, linear, extents)
             if shared_bytes and kernel.team is not None:  # The next iteration reuses the shared memory.
                 kernel.team.synchronise()
@@ -128,7 +140,8 @@ class _Emitter:
             case ops.SeqOp():
                 self._seq(op)
             case ops.ParOp():
-                (self._warpgroups if op.scope is Scope.WARPGROUP else self._threads)(op)
+                inner = {Scope.BLOCK: self._blocks, Scope.WARPGROUP: self._warpgroups, Scope.WARP: self._warps}
+                inner.get(op.scope, self._threads)(op)
             case scf.IfOp():
                 self._if(op)
             case scf.WhileOp():
@@ -160,7 +173,7 @@ class _Emitter:
         else:
             assert team is not None
             owners = shared_memory.owners(let)
-            copy = 0 if team.warpgroup is None else team.warpgroup - owners.start
+            copy = 0 if team.member is None or team.scope not in _IN_A_BLOCK else team.member - owners.start
             pointer = self.kernel.shared(copy * (shared_memory.slot_bytes(let) * (let.ring or 1)) + let.offset_bytes)
         return self.kernel.memory(let.result, let.level, pointer)
 
@@ -179,7 +192,10 @@ class _Emitter:
                 home.store(address, atomics.combined(home.load(address), home.dtype, combiner, value, dtype))
 
         # Every thread of a team computes its scalars, so one of them writes for all.
-        with when(None if team is None or private else team.thread.test(Kind.EQ, 0)):
+        writer = None if team is None or private else team.thread
+        if team is not None and team.scope is Scope.CLUSTER and level_of(op.base) is Level.GLOBAL:
+            writer = team.thread + (team.member or 0)
+        with when(None if writer is None else writer.test(Kind.EQ, 0)):
             memory.modify(self.kernel.window(op), [], change)
 
     def _seq(self, op: ops.SeqOp) -> None:
@@ -242,22 +258,50 @@ class _Emitter:
     def _threads(self, par: ops.ParOp) -> None:
         kernel, team = self.kernel, self.kernel.team
         assert team is not None
+        kernel.team = None
+        self._deal(par, team, team.thread, team.threads)
+        kernel.team = team
+
+    def _warps(self, par: ops.ParOp) -> None:
+        team = self.kernel.team
+        assert team is not None
+        in_block = team.warp + (0 if team.warpgroup is None else team.warpgroup * (team.threads // WARP_THREADS))
+        self.kernel.team = Team(WARP_THREADS, team.lane, Int.of(0), Scope.WARP, in_block)
+        self._deal(par, team, team.warp, team.threads // WARP_THREADS)
+        self.kernel.team = team
+
+    def _deal(self, par: ops.ParOp, team: Team, own: Int, takers: int) -> None:
+        """Give iteration `n` to thread or warp `n` of the team, and go round if there are more."""
+        kernel = self.kernel
+        if team.scope is Scope.CLUSTER and team.member is not None:
+            own, takers = team.member * takers + own, takers * kernel.launch.cluster
         extents = [kernel[extent].apply(Kind.MAX, 0) for extent in par.extents]
         total = math.prod(extents, start=Int.of(1)).assuming(Interval(low=0))
-        kernel.team = None
-        if total.interval.high <= team.threads:
-            with when(team.thread.is_inside(total)):
-                self._iteration(par, team.thread, extents)
-        else:
-            with loop(team.thread, total, team.threads) as linear:
-                self._iteration(par, linear, extents)
-        kernel.team = team
+        if total.interval.high <= takers:
+            with when(own.is_inside(total)):
+                self._iteration(par, own, extents)
+            return
+        with loop(own, total, takers, rolled=kernel.team is not None) as linear:
+            self._iteration(par, linear, extents)
+            if kernel.team is not None and any(let.level is Level.SHARED for let in nested(par, ops.LetOp)):
+                kernel.team.synchronise()  # The next iteration reuses the shared memory.
+
+    def _blocks(self, par: ops.ParOp) -> None:
+        cluster = self.kernel.team
+        assert cluster is not None
+        number = cluster.member or Int.of(0)
+        self.kernel.team = replace(cluster, scope=Scope.BLOCK)
+        self.kernel.define(par.indices[0], number)
+        with when(number.is_inside(Int.of(par.extents[0]))):
+            self.block(par.body)
+        self.kernel.team = cluster
 
     def _warpgroups(self, par: ops.ParOp) -> None:
         block, warps = self.kernel.team, WARPGROUP_THREADS // WARP_THREADS
         assert block is not None
         number = block.warp // warps
-        self.kernel.team = Team(WARPGROUP_THREADS, block.thread % WARPGROUP_THREADS, block.warp % warps, number)
+        thread = block.thread % WARPGROUP_THREADS
+        self.kernel.team = Team(WARPGROUP_THREADS, thread, block.warp % warps, Scope.WARPGROUP, number)
         self.kernel.define(par.indices[0], number)
         with when(number.is_inside(Int.of(par.extents[0]))):
             self.block(par.body)

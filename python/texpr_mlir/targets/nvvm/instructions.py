@@ -56,6 +56,17 @@ def barrier(number: Int | None = None, threads: int | None = None) -> None:
         nvvm.BarrierOp(None, barrierId=number.as_bits(32), numberOfThreads=i32(threads))
 
 
+def cluster_rank(blocks: int) -> Int:
+    """Which block of its cluster this is."""
+    return Int.holding(nvvm.ClusterId(integer(32)).result, Interval(0, blocks - 1))
+
+
+def cluster_barrier() -> None:
+    """Releases and acquires, for every thread of the cluster."""
+    nvvm.ClusterArriveOp()
+    nvvm.ClusterWaitOp()
+
+
 def warp_barrier() -> None:
     nvvm.SyncWarpOp(i32(-1))
 

@@ -16,7 +16,7 @@ from texpr_mlir.dialect import ops
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.indices import FOLDS, TESTS
 from texpr_mlir.dialect.layouts import layout_of
-from texpr_mlir.dialect.ops import Kind, Level, defining_op, literal_of
+from texpr_mlir.dialect.ops import Kind, Level, Scope, defining_op, literal_of
 from texpr_mlir.dialect.places import place_of
 from texpr_mlir.dialect.structured import Structured
 from texpr_mlir.dialect.types import Index, dtype_of, is_buffer, is_index
@@ -38,22 +38,35 @@ _TENSOR_MAP_BYTES = 128
 
 @dataclass(frozen=True)
 class Team:
-    """The threads that carry out a tile statement together: a block, or one of its warpgroups."""
+    """The threads that carry out a tile statement together: a warp, a warpgroup, a block or a cluster.
+
+    In a cluster, the numbers of threads and warps are those within each block.
+    """
 
     threads: int
     thread: Int
     warp: Int
-    warpgroup: Int | None = None  # Which one of the block this is.
+    scope: Scope = Scope.BLOCK
+    member: Int | None = None  # Which warp or warpgroup of the block this is, or which block of the cluster.
 
     @property
     def lane(self) -> Int:
         return self.thread % WARP_THREADS
 
+    @property
+    def warpgroup(self) -> Int | None:
+        return self.member if self.scope is Scope.WARPGROUP else None
+
     def is_leader(self) -> ir.Value:
         return arith.andi(self.warp.test(Kind.EQ, 0), instructions.elect())
 
     def synchronise(self) -> None:
-        instructions.barrier(None if self.warpgroup is None else self.warpgroup + 1, self.threads)
+        if self.scope is Scope.CLUSTER:
+            instructions.cluster_barrier()
+        elif self.scope is Scope.WARP:
+            instructions.warp_barrier()
+        else:
+            instructions.barrier(None if self.warpgroup is None else self.warpgroup + 1, self.threads)
 
 
 class Kernel:
@@ -71,7 +84,7 @@ class Kernel:
         self._tensor_maps: dict[tuple[ir.Value, tuple[int, ...], int], ir.Value] = {}
         self._facts = Facts(launch)
         writes = [access for access in accesses_in(launch) if access.writes]
-        self._written_by_others = {a.root for a in writes if launch.scope is ops.Scope.GRID or a.is_atomic}
+        self._written_by_others = {a.root for a in writes if launch.scope is not Scope.GRID_THREADS or a.is_atomic}
         updated = {access.root for access in writes if access.is_atomic and access.reads}
         self._narrow_atomics = {root for root in updated if dtype_of(root.type).size_bytes < 4}
         self.team: Team | None = None
@@ -90,6 +103,8 @@ class Kernel:
         attributes["arg_attrs"] = ir.ArrayAttr.get([ir.DictAttr.get(items) for items in self._argument_attributes])
         attributes["gpu.kernel"] = attributes["nvvm.kernel"] = ir.UnitAttr.get()
         attributes["nvvm.reqntid"] = ir.DenseI32ArrayAttr.get([self.launch.threads, 1, 1])
+        if self.launch.cluster > 1:
+            attributes["nvvm.cluster_dim"] = ir.DenseI32ArrayAttr.get([self.launch.cluster, 1, 1])
 
     # Values.
 

@@ -5,9 +5,10 @@ import math
 from texpr_mlir.analysis.roles import roles_reaching
 from texpr_mlir.dialect.layouts import layout_of
 from texpr_mlir.dialect.ops import LetOp, Scope
-from texpr_mlir.dialect.scopes import team_of
+from texpr_mlir.dialect.scopes import iterations_of, launch_of, team_around, team_of
 from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.layout.algebra import Axis, Layout
+from texpr_mlir.targets.architectures import WARP_THREADS
 
 # A swizzle acts on addresses, and its widest pattern repeats after this many bytes.
 SWIZZLE_ALIGNMENT_BYTES = 1024
@@ -33,8 +34,11 @@ def slot_bytes(let: LetOp, layout: Layout | None = None) -> int:
 
 
 def owners(let: LetOp) -> range:
-    """The warpgroups that each have their own copy of a `let` in their loop. A block's `let` has one copy."""
+    """The block's warpgroups or warps that each have their own copy of a `let`. A block's `let` has one copy."""
     team = team_of(let)
+    if team is not None and team.scope is Scope.WARP:
+        warps, count = launch_of(team).threads // WARP_THREADS, iterations_of(team)
+        return range(warps if count is None or team_around(team).scope is Scope.WARPGROUP else min(count, warps))
     roles = roles_reaching(let, team) if team is not None and team.scope is Scope.WARPGROUP else [0]
     return range(min(roles), max(roles) + 1) if roles else range(0)
 

@@ -92,11 +92,15 @@ def _validate_scope(par: ops.ParOp) -> None:
     allowed = {
         ops.Scope.GRID: not around,
         ops.Scope.GRID_THREADS: not around,
-        ops.Scope.WARPGROUP: around == [ops.Scope.GRID],
+        ops.Scope.CLUSTER: not around,
+        ops.Scope.BLOCK: around == [ops.Scope.CLUSTER],
+        ops.Scope.WARPGROUP: around[:1] in ([ops.Scope.GRID], [ops.Scope.BLOCK]),
+        ops.Scope.WARP: team_of(par) is not None and around[0] is not ops.Scope.WARP,
         ops.Scope.THREAD: team_of(par) is not None,
     }
     if not allowed.get(par.scope, True):
-        raise error_at(par, f"a `{par.scope}` loop cannot stand here", "scopes nest as grid, warpgroup, thread")
+        order = "scopes nest as grid (or cluster, then block), warpgroup, warp, thread"
+        raise error_at(par, f"a `{par.scope}` loop cannot stand here", order)
 
 
 def _validate_structured(op: GenericOp) -> None:

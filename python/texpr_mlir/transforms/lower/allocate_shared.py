@@ -11,22 +11,22 @@ from texpr_mlir.analysis.lifetimes import lifetimes
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.ops import LetOp, Level, ParOp, Scope
 from texpr_mlir.dialect.places import error_at
-from texpr_mlir.dialect.scopes import grids, target_of, team_around
+from texpr_mlir.dialect.scopes import target_of, team_around, team_launches
 from texpr_mlir.dialect.traverse import nested
 from texpr_mlir.targets.emit import shared_bytes_of
 from texpr_mlir.targets.nvvm.shared_memory import alignment_bytes, round_up, total_bytes
 
 
 def allocate_shared(function: func.FuncOp) -> None:
-    for grid in grids(function):
+    for grid in team_launches(function):
         if lets := [let for let in nested(grid, LetOp) if let.level is Level.SHARED]:
             _allocate(grid, lets)
 
 
 def _allocate(grid: ParOp, lets: list[LetOp]) -> None:
     lives = lifetimes(grid, lets)
-    # The copy engine and other warpgroups run ahead of the text, so what they use is live throughout.
-    lasting = {let for let in lets if let.ring or team_around(let).scope is Scope.WARPGROUP}
+    # The copy engine and other warps run ahead of the text, so what they use is live throughout.
+    lasting = {let for let in lets if let.ring or team_around(let).scope in (Scope.WARPGROUP, Scope.WARP)}
     placed = [let for let in lets if let.offset is not None]
     for let in sorted((let for let in lets if let.offset is None), key=lambda let: -alignment_bytes(let)):
         taken = [other for other in placed if {let, other} & lasting or lives[let].overlaps(lives[other])]

@@ -20,6 +20,7 @@ from texpr_mlir.targets.emit import entry_registers
 _SCHEDULE_IT = "build the program without `--no-schedule`"
 _MAX_LOCAL_BYTES = 2**16  # Of a `{reg}` tensor in one thread, which spills to local memory.
 _MAX_UNROLLED = 2**16  # Ops.
+_FIRST_WITH_CLUSTERS = 90
 
 
 def check_schedule(function: func.FuncOp) -> None:
@@ -41,6 +42,10 @@ def check_schedule(function: func.FuncOp) -> None:
         for par in nested(launch, ParOp):
             if par.scope is Scope.WARPGROUP:
                 _check_roles(par, launch)
+            if par.scope is Scope.BLOCK and not _has_roles(par, launch.cluster):
+                raise error_at(par, f"a `block` loop needs one literal extent, and this cluster has {launch.cluster}")
+        if launch.cluster > 1 and target_of(launch).capability < _FIRST_WITH_CLUSTERS:
+            raise error_at(launch, f"{target_of(launch).name} has no clusters", help="build for `--arch sm_90a`")
         for op in nested(launch, ops.RegistersOp):
             if team_around(op).scope is not Scope.WARPGROUP or not target_of(op).register_budgets:
                 raise error_at(op, "a budget of registers needs a `warpgroup` loop, on sm_90a")
@@ -73,9 +78,13 @@ def _check_unrolling(launch: ParOp) -> None:
         size_of(launch)
 
 
+def _has_roles(par: ParOp, most: int) -> bool:
+    return not len(par.operands) and len(par.extents) == 1 and 1 <= par.extents[0] <= most
+
+
 def _check_roles(par: ParOp, launch: ParOp) -> None:
     count = launch.threads // WARPGROUP_THREADS
-    if len(par.operands) or len(par.extents) != 1 or not 1 <= par.extents[0] <= count:
+    if not _has_roles(par, count):
         raise error_at(par, f"a `warpgroup` loop needs one literal extent, and this block has {count} warpgroups")
     budgets = dict.fromkeys(range(count), entry_registers(launch))
     for op in nested(par, ops.RegistersOp):

@@ -15,8 +15,8 @@ from mlir.dialects import func, scf
 
 from texpr_mlir.analysis.accesses import Access, accesses_in, accesses_of
 from texpr_mlir.dialect.buffers import let_of, level_of
-from texpr_mlir.dialect.ops import BarrierOp, BindOp, Level, ParOp, Scope, SeqOp
-from texpr_mlir.dialect.scopes import grids, team_of
+from texpr_mlir.dialect.ops import BarrierOp, BindOp, Level, ParOp, SeqOp
+from texpr_mlir.dialect.scopes import TEAM_SCOPES, team_launches, team_of
 from texpr_mlir.dialect.structured import GenericOp
 from texpr_mlir.dialect.traverse import blocks_of
 from texpr_mlir.targets.nvvm.shared_memory import total_bytes
@@ -56,7 +56,7 @@ class _State:
 
 
 def insert_barriers(function: func.FuncOp) -> None:
-    for grid in grids(function):
+    for grid in team_launches(function):
         _walk(grid.body, _State())
 
 
@@ -78,7 +78,7 @@ def _walk(block: ir.Block, state: _State) -> _State:
             state = state.after_barrier(proxy=bool(op.proxy))
         elif isinstance(op, ParOp | GenericOp):
             state = _order(op, accesses_in(op), state)
-            if isinstance(op, ParOp) and op.scope is Scope.WARPGROUP:
+            if isinstance(op, ParOp) and op.scope in TEAM_SCOPES:
                 _walk(op.body, _State())
         elif isinstance(op, SeqOp | scf.WhileOp):
             state = _walk_loop(op, state)

@@ -16,8 +16,8 @@ from texpr_mlir.dialect.ops import ParOp, Scope
 from texpr_mlir.dialect.places import place_of
 from texpr_mlir.dialect.scopes import outermost_pars, target_of
 from texpr_mlir.dialect.traverse import erase_unused, nested
-from texpr_mlir.targets.architectures import MAX_BLOCKS, Architecture
-from texpr_mlir.targets.emit import emit_kernel, shared_bytes_of
+from texpr_mlir.targets.architectures import Architecture
+from texpr_mlir.targets.emit import emit_kernel, most_blocks, shared_bytes_of
 from texpr_mlir.targets.nvvm.functions import LIBDEVICE_PREFIX
 from texpr_mlir.targets.nvvm.kernel import FAULT_SYMBOL, SHARED_SYMBOL
 from texpr_mlir.targets.nvvm.pointers import Space
@@ -56,8 +56,10 @@ def _outline(launch: ParOp, name: str, module: gpu.GPUModuleOp, body: ir.Block) 
     with before(launch):
         total = indices.product(not_negative(extent, facts) for extent in launch.extents)
         blocks = indices.cdiv(total, launch.threads if launch.scope is Scope.GRID_THREADS else 1)
-        if facts.interval(blocks).high > MAX_BLOCKS:  # The kernel then loops.
-            blocks = indices.minimum(blocks, MAX_BLOCKS)
+        clusters = blocks if launch.scope is Scope.CLUSTER else indices.cdiv(blocks, launch.cluster)
+        blocks = indices.mul(clusters, launch.cluster)
+        if facts.interval(blocks).high > most_blocks(launch):
+            blocks = indices.minimum(blocks, most_blocks(launch))
     with ir.InsertionPoint(body), launch.location:
         kernel = emit_kernel(name, launch, total)
     shared_bytes = shared_bytes_of(launch)[1]

@@ -13,6 +13,7 @@ from mlir.dialects import func
 from texpr_mlir.analysis.expressions import poly_of
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect import build, indices, ops
+from texpr_mlir.dialect.attributes import copy_choices
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.ops import Subscript, labels_of, literal_of
 from texpr_mlir.dialect.places import error_at
@@ -61,13 +62,14 @@ def _folded(subscripts: Sequence[Subscript]) -> list[Subscript]:
 
 def _rebuild(op: ir.OpView) -> None:
     if isinstance(op, ops.ParOp):
-        par = build.par([_literal(extent) for extent in op.extents], labels_of(op), op.scope, op.threads)
+        par = build.par_like(op, [_literal(extent) for extent in op.extents])
         take_body(op, par.body, par.indices)
     elif isinstance(op, ops.SeqOp):
         lower, upper, step = map(_literal, op.bounds)
         if isinstance(step, int) and step < 1:
             raise error_at(op, f"a loop needs a positive step, not {step}")
         seq = build.seq(lower, upper, step, *labels_of(op)[:1], until=op.until, unroll=op.unroll)
+        copy_choices(op, seq)
         take_body(op, seq.body, [seq.index])
     elif isinstance(op, ops.LetOp):
         extents = [s.extent for s in _folded([Subscript(0, extent) for extent in extents_of(op.result)])]
@@ -75,5 +77,7 @@ def _rebuild(op: ir.OpView) -> None:
     elif isinstance(op, ops.ViewOp):
         replace(op, (build.window if op.is_window else build.read)(op.base, _folded(op.subscripts), op.pad))
     else:
-        build.bind(op.base, _folded(op.subscripts), op.value, op.combiner).atomic = op.atomic
+        bind = build.bind(op.base, _folded(op.subscripts), op.value, op.combiner)
+        bind.atomic = op.atomic
+        copy_choices(op, bind)
         op.erase()

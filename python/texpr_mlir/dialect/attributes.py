@@ -1,0 +1,62 @@
+"""The choices that a statement, a loop or a `let` carries as `texpr.NAME` attributes, and source spells `@NAME`.
+
+The parser and `texpr eject` both read this table, so a new choice is one row.
+"""
+
+from dataclasses import dataclass
+from enum import Enum
+
+from mlir import ir
+
+PREFIX = "texpr."
+
+Choice = bool | int | str | tuple[int, ...]
+
+
+class Form(Enum):
+    """What stands in the brackets after the name."""
+
+    FLAG = "nothing"
+    COUNT = "an integer"
+    COUNTS = "integers"
+    WORD = "a name or a string"
+    LAYOUT = "a layout"
+
+
+@dataclass(frozen=True)
+class Attribute:
+    form: Form
+    summary: str
+
+
+ATTRIBUTES = {
+    "via": Attribute(Form.WORD, "the instruction that carries out a tile statement"),
+}
+
+
+def choice_of(op: ir.OpView, name: str) -> Choice | None:
+    assert name in ATTRIBUTES
+    if PREFIX + name not in op.attributes:
+        return None
+    attribute = op.attributes[PREFIX + name]
+    if isinstance(attribute, ir.DenseI64ArrayAttr):
+        return tuple(attribute)
+    return True if isinstance(attribute, ir.UnitAttr) else attribute.value
+
+
+def set_choice(op: ir.OpView, name: str, choice: Choice = True) -> None:
+    assert name in ATTRIBUTES
+    if choice is True:
+        attribute = ir.UnitAttr.get()
+    elif isinstance(choice, int):
+        attribute = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), choice)
+    else:
+        attribute = ir.StringAttr.get(choice) if isinstance(choice, str) else ir.DenseI64ArrayAttr.get(list(choice))
+    op.attributes[PREFIX + name] = attribute
+
+
+def copy_choices(source: ir.OpView, target: ir.OpView) -> None:
+    """For an op that is built again in another's place."""
+    for name in source.attributes:
+        if name.startswith(PREFIX):
+            target.attributes[name] = source.attributes[name]
