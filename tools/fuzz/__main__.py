@@ -12,7 +12,7 @@ from random import Random
 
 import numpy as np
 
-from texpr_mlir.targets.architectures import ARCHITECTURES
+from texpr_mlir.targets.architectures import ARCHITECTURES, DEFAULT_ARCHITECTURES
 from tools.fuzz.mutations import mutant
 from tools.fuzz.programs import generate
 from tools.supervisor import Outcome, supervise
@@ -30,7 +30,7 @@ def main() -> int:
     counts = {"program": flags.programs, "mutation": flags.mutations}
     if not any(counts.values()):
         parser.error("give --programs, --mutations or both")
-    archs = [flags.arch] if flags.arch else list(ARCHITECTURES)
+    archs = [flags.arch] if flags.arch else list(DEFAULT_ARCHITECTURES)
     jobs = [(kind, flags.seed + number) for kind, count in counts.items() for number in range(count)]
     verdicts: dict[str, Counter[str]] = {kind: Counter() for kind in counts}
     faults: Counter[str] = Counter()

@@ -16,11 +16,11 @@ from texpr_mlir.runtime.program import Program
 from texpr_mlir.runtime.values import convert_arguments, portable
 from texpr_mlir.sim import Simulator
 from texpr_mlir.source import Source
-from texpr_mlir.targets.architectures import ARCHITECTURES
+from texpr_mlir.targets.architectures import DEFAULT_ARCHITECTURES
 from tools.fuzz.programs import Call, Sample
 
 _TOLERANCE = 1e-5
-*_, _NEWEST = ARCHITECTURES
+*_, _NEWEST = DEFAULT_ARCHITECTURES
 
 
 class Finding(Exception):

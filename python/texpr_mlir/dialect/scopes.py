@@ -9,18 +9,24 @@ from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.ops import KernelOp, LetOp, Level, ParOp, Scope
 from texpr_mlir.dialect.structured import GenericOp, Structured
 from texpr_mlir.dialect.traverse import ancestors, blocks_of, nested
-from texpr_mlir.targets.architectures import ARCHITECTURES, WARP_THREADS, WARPGROUP_THREADS, Architecture
+from texpr_mlir.targets.architectures import (
+    ARCHITECTURES,
+    DEFAULT_ARCHITECTURES,
+    WARP_THREADS,
+    WARPGROUP_THREADS,
+    Architecture,
+)
 
 ARCH_ATTRIBUTE = "texpr.arch"
 TEAM_SCOPES = frozenset({Scope.CLUSTER, Scope.GRID, Scope.BLOCK, Scope.WARPGROUP, Scope.WARP})
 
 
 def target_of(op: ir.OpView) -> Architecture:
-    """The architecture that a module around `op` names, or else the latest."""
+    """The architecture that a module around `op` names, or else the later of the default ones."""
     for outer in ancestors(op):
         if ARCH_ATTRIBUTE in outer.attributes:
             return ARCHITECTURES[outer.attributes[ARCH_ATTRIBUTE].value]
-    return list(ARCHITECTURES.values())[-1]
+    return ARCHITECTURES[DEFAULT_ARCHITECTURES[-1]]
 
 
 def function_of(op: ir.OpView) -> func.FuncOp:

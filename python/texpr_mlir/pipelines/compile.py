@@ -23,7 +23,7 @@ from texpr_mlir.errors import CompileError
 from texpr_mlir.pipelines.checking import CHECK
 from texpr_mlir.pipelines.driver import Pass, run
 from texpr_mlir.pipelines.results import Checked, Lowered
-from texpr_mlir.targets.architectures import ARCHITECTURES
+from texpr_mlir.targets.architectures import ARCHITECTURES, DEFAULT_ARCHITECTURES
 from texpr_mlir.transforms import journal
 
 FORMAT_VERSION = 1
@@ -169,7 +169,7 @@ def _scheduled(
     if missing := [arch for arch in archs or () if given and arch not in given]:
         message = f"this module is scheduled for {', '.join(given)}, not for {missing[0]}"
         raise error_at(top, message, help=f"eject it again with `--arch {missing[0]}`")
-    archs = archs or list(given or ARCHITECTURES)
+    archs = archs or list(given or DEFAULT_ARCHITECTURES)
     if given or not schedule:
         return [(arch, _copy(top, chosen(given.get(arch, checked.module)), arch), []) for arch in archs]
     normal, results = _copy(top, chosen(checked.module)), []

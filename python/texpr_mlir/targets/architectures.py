@@ -21,6 +21,16 @@ class WarpgroupProduct:
 
 
 @dataclass(frozen=True)
+class WarpProduct:
+    """PTX ISA, "Warp Level Matrix Multiply-Accumulate Instructions". An `f32` operand is read as TF32."""
+
+    operand_types: tuple[DType, ...] = (DType.F16, DType.BF16, DType.F32, DType.I8, DType.U8)
+    rows: int = 16
+    columns: int = 8
+    depth_bytes: int = 32
+
+
+@dataclass(frozen=True)
 class CopyEngine:
     """CUDA Driver API, `cuTensorMapEncodeTiled`."""
 
@@ -38,18 +48,23 @@ class Architecture:
     shared_bytes: int  # The most that one block may have.
     registers: int = 65536  # In a multiprocessor.
     thread_registers: int = 255
-    ptx_feature: str = "+ptx83"
+    ptx_feature: str = "+ptx84"
     stmatrix: bool = False
     register_budgets: bool = False  # PTX ISA, "setmaxnreg".
+    mma: WarpProduct = WarpProduct()
     wgmma: WarpgroupProduct | None = None
     tma: CopyEngine | None = None
 
+
+_WITH_F8 = WarpProduct((*WarpProduct.operand_types, DType.F8E4M3, DType.F8E5M2))
 
 ARCHITECTURES = {
     architecture.name: architecture
     for architecture in (
         # An A100 has 163 KiB, but these cubins also run on sm_86 and sm_89, which have 99.
         Architecture("sm_80", 80, shared_bytes=101_376),
+        Architecture("sm_86", 86, shared_bytes=101_376),
+        Architecture("sm_89", 89, shared_bytes=101_376, mma=_WITH_F8),
         Architecture(
             "sm_90a",
             90,
@@ -59,5 +74,8 @@ ARCHITECTURES = {
             wgmma=WarpgroupProduct(),
             tma=CopyEngine(),
         ),
+        Architecture("sm_100", 100, shared_bytes=232_448, ptx_feature="+ptx86", stmatrix=True, mma=_WITH_F8),
+        Architecture("sm_120", 120, shared_bytes=101_376, ptx_feature="+ptx87", stmatrix=True, mma=_WITH_F8),
     )
 }
+DEFAULT_ARCHITECTURES = ("sm_80", "sm_90a")

@@ -134,7 +134,7 @@ def test_a_file_that_is_not_utf8_is_named(texpr):
         ("build scale.texpr -o x.npy", "x.npy is a file"),
         ("build missing.texpr -o out", "missing.texpr: No such file or directory"),
         ("build . -o out", "Is a directory"),
-        ("build scale.texpr -o out --arch sm_75", "unknown architecture `sm_75`; choose from sm_80, sm_90a"),
+        ("build scale.texpr -o out --arch sm_75", "unknown architecture `sm_75`; choose from sm_80, sm_86,"),
         ("build scale.texpr -o out --dtype float", "invalid choice: 'float'"),
         ("build scale.texpr -o out -D R", "expected NAME=VALUE, not `R`"),
         ("build scale.texpr -o out -D Q=1", "`-D Q` names no"),

@@ -220,3 +220,36 @@ def test_tensor_map_that_the_driver_would_refuse(change, expected):
     assert TensorMap.decode(TensorMap(**fields).encode()) == TensorMap(**fields)
     with pytest.raises(ValueError, match=expected):
         TensorMap(**fields | change)
+
+
+def pixels_of(images, first, offsets, corners=((-1, -1), (-1, 0)), steps=(1, 2, 1, 1)):
+    """The arguments of a run that loads 24 pixels of 8 channels."""
+    body = (
+        load_box(first, 24 * 16).replace("4d.", "4d.im2col.").replace("}], [smem+4096]", f"}}], [smem+4096], {offsets}")
+    )
+    fields = images.shape[::-1], images.strides[::-1], (8, 24, 1, 1), steps, corners
+    options = {"maps": lambda base, *_: TensorMap(1, 0, False, base, *fields).encode(), "threads": 96, "shared": 4104}
+    return (body, images, Unwritten(24 * 8, np.uint16)), options | MAP
+
+
+IMAGES = np.arange(1, 2 * 3 * 5 * 16 + 1, dtype=np.uint16).reshape(2, 3, 5, 16)
+
+
+def test_im2col_walks_the_bounding_box_through_images():
+    padded = np.pad(IMAGES, [(0, 1), (1, 2), (1, 2), (0, 0)])
+    walk = [padded[n, 1 + h + 1, 1 + w + 2, 8:] for n in range(3) for h in range(-1, 3) for w in range(-1, 4, 2)]
+    arguments, options = pixels_of(IMAGES, (8, 1, 0, 0), "{2, 1}")
+    assert run(*arguments, **options)[1].tolist() == np.concatenate(walk[4:28]).tolist()
+
+
+@pytest.mark.parametrize(
+    ("first", "offsets", "expected"),
+    [
+        ((0, 0, 0, 0), "{0, 0}", "not a place"),
+        ((0, 1, 3, 0), "{0, 0}", "not a place"),
+        ((0, 1, 0, 0), "{256, 0}", "below"),
+    ],
+)
+def test_broken_im2col(first, offsets, expected):
+    arguments, options = pixels_of(IMAGES, first, offsets)
+    assert expected in fault_of(*arguments, **options)

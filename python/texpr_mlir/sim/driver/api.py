@@ -242,8 +242,11 @@ class Driver:
                 raise ValueError(f"its storage must be aligned to {MAP_ALIGNMENT_BYTES} bytes")
             if rank > 5 or promotion > 3 or fill > 1:
                 raise ValueError(f"the rank {rank}, the L2 promotion {promotion} or the fill {fill} does not exist")
-            fields = (tuple(dimensions[field::4]) for field in range(4))
-            self._reply = TensorMap(data_type, swizzle, bool(fill), base, *fields).encode()
+            extents, strides, box, steps = (tuple(dimensions[field::4]) for field in range(4))
+            corners = tuple(struct.iter_unpack("2i", self._data))[: max(rank - 2, 0)] if self._data else None
+            self._reply = TensorMap(
+                data_type, swizzle, bool(fill), base, extents, strides, box, steps, corners
+            ).encode()
         except ValueError as error:
             raise Refusal(Status.INVALID_VALUE, f"the driver refuses a tensor map: {error}") from None
 

@@ -45,16 +45,17 @@ def _bulk_copy(op: Operation) -> Run:
     op.require("bulk_group" if stores else "mbarrier::complete_tx::bytes")
     op.take("L2::cache_hint")
     if op.name.endswith("tensor"):
-        plan, mbarrier_index = _plan_boxes(op, stores), 2
+        gathers = not stores and bool(op.take("im2col"))
+        plan, mbarrier_index, mask_index = _plan_boxes(op, stores, gathers), 2, 3 + gathers
     else:
-        plan, mbarrier_index = _plan_runs(op, stores), 3
-    return _store(op, plan) if stores else _load(op, plan, target, mbarrier_index)
+        plan, mbarrier_index, mask_index = _plan_runs(op, stores), 3, 4
+    return _store(op, plan) if stores else _load(op, plan, target, mbarrier_index, mask_index)
 
 
-def _load(op: Operation, plan: Planner, space: Space, mbarrier_index: int) -> Run:
+def _load(op: Operation, plan: Planner, space: Space, mbarrier_index: int, mask_index: int) -> Run:
     """A multicast lands at the same offsets in each block of its mask, and counts on the mbarrier of each."""
     kind, places, barriers = Kind.ASYNC_PROXY | UNTIL_MBARRIER, op.addresses(0), op.addresses(mbarrier_index)
-    mask = op.source(mbarrier_index + 1, U16) if op.take("multicast::cluster") else None
+    mask = op.source(mask_index, U16) if op.take("multicast::cluster") else None
     # Naming the mbarrier counts as an access, so it must be ordered after the `init`.
     naming = Access(op.at, space, Kind.READ | Kind.STRONG | Kind.FOR_COPY, 8)
 
@@ -127,18 +128,23 @@ def _plan_runs(op: Operation, stores: bool) -> Planner:
     return plan
 
 
-def _plan_boxes(op: Operation, stores: bool) -> Planner:
+def _plan_boxes(op: Operation, stores: bool, gathers: bool) -> Planner:
     rank = int(op.require("1d", "2d", "3d", "4d", "5d")[0])
     op.take("tile")
     in_shared, maps = op.addresses(int(stores)), op.addresses(int(not stores))
     corners = gather(op.address(int(not stores)).coordinates, S32)
+    offsets = gather(op.elements(3) if gathers else (), U16)
 
     def plan(batch: Batch, lanes: Lanes) -> Iterator[list[_Pieces]]:
         columns = lanes.threads, in_shared(batch, lanes), maps(batch, lanes), corners(batch, lanes)
-        for thread, shared, address, corner in zip(*(column.tolist() for column in columns), strict=True):
+        for thread, shared, address, corner, offset in zip(
+            *(column.tolist() for column in (*columns, offsets(batch, lanes))), strict=True
+        ):
             tensor = _read_map(batch, op.at, thread, address)
             if not rank == len(corner) == len(tensor.extents):
                 raise Fault(f"a {rank}-D copy is given a {len(tensor.extents)}-D tensor map", thread=thread)
+            if gathers != (tensor.corners is not None):
+                raise Fault("an im2col copy needs an im2col tensor map, and no other copy takes one", thread=thread)
             if shared % 128:
                 raise Fault("a box in shared memory is misaligned: it must start at a multiple of 128", thread=thread)
             if corner[0] * tensor.element_bytes % 16:
@@ -147,7 +153,8 @@ def _plan_boxes(op: Operation, stores: bool) -> Planner:
                 )
             if stores and min(corner) < 0:
                 raise Fault(f"a box cannot be stored at the negative coordinates {corner}", thread=thread)
-            yield _box_pieces(tensor, shared % 2**32, corner)
+            rows = _pixel_rows(tensor, corner, offset, thread) if gathers else _box_rows(tensor, corner)
+            yield _row_pieces(tensor, shared % 2**32, corner[0], *rows)
 
     return plan
 
@@ -166,14 +173,36 @@ def _read_map(batch: Batch, site: int, thread: int, address: int) -> TensorMap:
 _decode_map = lru_cache(maxsize=64)(TensorMap.decode)
 
 
-def _box_pieces(tensor: TensorMap, shared: int, corner: list[int]) -> list[_Pieces]:
-    """The box in pieces of 16 bytes, but for those that a row's end cuts, which go element by element."""
+def _pixel_rows(tensor: TensorMap, first: list[int], offsets: list[int], thread: int) -> tuple[Array, Array]:
+    """PTX ISA, "im2col mode". A pixel walks the bounding box, image after image, and is read `offsets` further on."""
+    if len(offsets) != len(first) - 2 or max(offsets) >= tensor.offset_limit:
+        raise Fault(
+            f"the offsets {offsets} must be {len(first) - 2} numbers below {tensor.offset_limit}", thread=thread
+        )
+    carry, positions = np.arange(tensor.box[1]), []
+    for start, places, offset in zip(first[1:], tensor.bounding_box, offsets, strict=False):
+        if start not in places:
+            raise Fault(f"the first pixel {first} is not a place that the bounding box visits", thread=thread)
+        carry, place = np.divmod(carry + places.index(start), len(places))
+        positions.append(places.start + place * places.step + offset)
+    points = np.stack([*positions, first[-1] + carry * tensor.steps[-1]], axis=1)
+    inside = np.logical_and.reduce((points >= 0) & (points < tensor.extents[1:]), axis=1)
+    return tensor.base + points @ np.array(tensor.strides_bytes[1:]), inside
+
+
+def _box_rows(tensor: TensorMap, corner: list[int]) -> tuple[Array, Array]:
+    """The address of each row's first column in the tensor, and whether the row is inside it."""
     row_starts, rows_inside = np.array([tensor.base]), np.array([True])
     for axis in reversed(range(1, len(corner))):
         positions = corner[axis] + np.arange(0, tensor.box[axis], tensor.steps[axis])
         row_starts = (row_starts[:, None] + positions * tensor.strides_bytes[axis]).reshape(-1)
         rows_inside = (rows_inside[:, None] & (positions >= 0) & (positions < tensor.extents[axis])).reshape(-1)
-    start_bytes, end_bytes = corner[0] * tensor.element_bytes, tensor.extents[0] * tensor.element_bytes
+    return row_starts, rows_inside
+
+
+def _row_pieces(tensor: TensorMap, shared: int, column: int, row_starts: Array, rows_inside: Array) -> list[_Pieces]:
+    """The rows in pieces of 16 bytes, but for those that a row's end cuts, which go element by element."""
+    start_bytes, end_bytes = column * tensor.element_bytes, tensor.extents[0] * tensor.element_bytes
     dense_rows = shared + np.arange(len(row_starts))[:, None] * tensor.row_bytes
 
     def pieces(offsets: Array, size_bytes: int) -> _Pieces:

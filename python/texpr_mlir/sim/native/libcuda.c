@@ -258,17 +258,35 @@ int cuLaunchKernelEx(const LaunchConfig *config, Word kernel, void **arguments, 
                         config->block[2], config->shared_bytes, config->stream, arguments, extra);
 }
 
-int cuTensorMapEncodeTiled(void *map, int type, uint32_t rank, Word base, const uint64_t *extents,
-                           const uint64_t *strides, const uint32_t *box, const uint32_t *steps, int interleave,
-                           int swizzle, int promotion, int fill) {
-  if (!map || !extents || !box || !steps || (rank > 1 && !strides)) return INVALID_VALUE;
-  Word words[MOST_WORDS] = {(uintptr_t)map, type, rank, base, interleave, swizzle, promotion, fill};
-  size_t count = 8;
-  for (uint32_t i = 0; i < rank && i < 5; i++) {
+/* `words` starts with the eight that are not arrays. The corners of an im2col map go as the request's data. */
+static int encode_map(Word *words, const uint64_t *extents, const uint64_t *strides, const uint32_t *box,
+                      const uint32_t *steps, const int *corners, size_t corner_bytes) {
+  size_t count = 8, rank = words[2];
+  if (!words[0] || !extents || !box || !steps || (rank > 1 && !strides)) return INVALID_VALUE;
+  for (size_t i = 0; i < rank && i < 5; i++) {
     words[count++] = extents[i], words[count++] = i ? strides[i - 1] : 0;
     words[count++] = box[i], words[count++] = steps[i];
   }
-  return exchange("encode_tensor_map", words, count, NULL, 0, map);
+  return exchange("encode_tensor_map", words, count, corners, corner_bytes, (void *)(uintptr_t)words[0]);
+}
+
+int cuTensorMapEncodeTiled(void *map, int type, uint32_t rank, Word base, const uint64_t *extents,
+                           const uint64_t *strides, const uint32_t *box, const uint32_t *steps, int interleave,
+                           int swizzle, int promotion, int fill) {
+  Word words[MOST_WORDS] = {(uintptr_t)map, type, rank, base, interleave, swizzle, promotion, fill};
+  return encode_map(words, extents, strides, box, steps, NULL, 0);
+}
+
+int cuTensorMapEncodeIm2col(void *map, int type, uint32_t rank, Word base, const uint64_t *extents,
+                            const uint64_t *strides, const int *lower, const int *upper, uint32_t channels,
+                            uint32_t pixels, const uint32_t *steps, int interleave, int swizzle, int promotion,
+                            int fill) {
+  Word words[MOST_WORDS] = {(uintptr_t)map, type, rank, base, interleave, swizzle, promotion, fill};
+  uint32_t box[5] = {channels, pixels, 1, 1, 1};
+  int corners[6] = {0};
+  if (!lower || !upper) return INVALID_VALUE;
+  for (uint32_t i = 0; i + 2 < rank && i < 3; i++) corners[2 * i] = lower[i], corners[2 * i + 1] = upper[i];
+  return encode_map(words, extents, strides, box, steps, corners, sizeof corners);
 }
 
 /* ---- Memory. A synchronous call is the asynchronous one on the null stream. */
