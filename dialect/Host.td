@@ -36,12 +36,20 @@ def TExpr_TensorMapOp : TExpr_Op<"tensor_map", [Pure]> {
     Encodes a tiled `CUtensorMap` of a dense row-major tensor, with zeros outside it. The box gives an extent for
     each dimension, outermost first. The swizzle is 0, 32, 64 or 128 bytes.
 
+    With `steps`, the map is for im2col loads from a batch of images whose channels come last. The box is then a
+    number of pixels and one of channels. Each axis between the batch and the channels has a step, and the offsets of
+    the traversal's corners from the image's.
+
     ```mlir
     %map = texpr.tensor_map %a box [128, 64] swizzle 128 : memref<?x?xbf16> -> vector<128xi8>
     ```
   }];
-  let arguments = (ins TExpr_Buffer:$base, DenseI64ArrayAttr:$box, I64Attr:$swizzle_bytes);
+  let arguments = (ins TExpr_Buffer:$base, Variadic<Index>:$upper, DenseI64ArrayAttr:$box, I64Attr:$swizzle_bytes,
+                       OptionalAttr<DenseI64ArrayAttr>:$steps, OptionalAttr<DenseI64ArrayAttr>:$lower);
   let results = (outs FixedVectorOfLengthAndType<[128], [I8]>:$map);
-  let assemblyFormat = "$base `box` $box `swizzle` $swizzle_bytes attr-dict `:` type($base) `->` type($map)";
+  let assemblyFormat = [{
+    $base `box` $box `swizzle` $swizzle_bytes (`steps` $steps^ `lower` $lower `upper` `(` $upper `)`)? attr-dict
+    `:` type($base) `->` type($map)
+  }];
   let hasVerifier = 1;
 }

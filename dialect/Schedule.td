@@ -28,6 +28,29 @@ def TExpr_AlignedOp : TExpr_Op<"aligned", [Pure]> {
   let assemblyFormat = "$base `,` $bytes attr-dict `:` type($base)";
 }
 
+def TExpr_AliasOp : TExpr_Op<"alias", [Pure, AttrSizedOperandSegments]> {
+  let summary = "the memory of a whole global tensor, under other extents";
+  let description = [{
+    Gives a dense buffer that starts where its base does. With `unless`, it starts where the other tensor does if
+    that condition holds. The stub refuses to launch if the buffer has more elements than the tensor behind it.
+
+    The op stands in host code. A kernel that writes some memory must have only one name for it.
+
+    ```mlir
+    %rows = texpr.alias %x (%BS, %K) : memref<?x?x?xbf16> -> memref<?x?xbf16>
+    %even = texpr.alias %a (%M, %K8) unless %ragged then %padded : memref<?x?xbf16> : memref<?x?xbf16> -> memref<?x?xbf16>
+    ```
+  }];
+  let arguments = (ins TExpr_Buffer:$base, Variadic<Index>:$dynamic_extents, Optional<I1>:$diverts,
+                       Optional<TExpr_Buffer>:$other);
+  let results = (outs TExpr_Buffer:$buffer);
+  let assemblyFormat = [{
+    $base ` ` `(` $dynamic_extents `)` (`unless` $diverts^ `then` $other `:` type($other))? attr-dict
+    `:` type($base) `->` type($buffer)
+  }];
+  let hasVerifier = 1;
+}
+
 def TExpr_MultiprocessorsOp : TExpr_Op<"multiprocessors", [Pure]> {
   let summary = "how many multiprocessors the GPU has";
   let description = [{

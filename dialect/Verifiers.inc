@@ -261,8 +261,21 @@ void InstructionOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &e
 
 LogicalResult WorkspaceOp::verify() { return verifyExtents(*this, getBuffer().getType(), getDynamicExtents()); }
 
+LogicalResult AliasOp::verify() {
+  if (!getDiverts() != !getOther())
+    return emitOpError("needs a condition and another tensor, or neither");
+  for (Value tensor : {Value(getBase()), Value(getOther())})
+    if (tensor && cast<MemRefType>(tensor.getType()).getElementType() != getBuffer().getType().getElementType())
+      return emitOpError("cannot give the elements of ") << tensor.getType() << " another type";
+  return verifyExtents(*this, getBuffer().getType(), getDynamicExtents());
+}
+
 LogicalResult TensorMapOp::verify() {
-  if (getBox().size() != size_t(getBase().getType().getRank()))
+  size_t rank = getBase().getType().getRank(), axes = getSteps() ? rank - 2 : 0;
+  if (getSteps().value_or(ArrayRef<int64_t>()).size() != axes || getUpper().size() != axes ||
+      getLower().value_or(ArrayRef<int64_t>()).size() != axes)
+    return emitOpError("needs a step and two corners for each axis of an image, or none");
+  if (getBox().size() != (getSteps() ? 2 : rank))
     return emitOpError("has a box of rank ") << getBox().size() << " for " << getBase().getType();
   if (!llvm::is_contained({0, 32, 64, 128}, int64_t(getSwizzleBytes())))
     return emitOpError("needs a swizzle of 0, 32, 64 or 128 bytes, not ") << getSwizzleBytes();

@@ -8,7 +8,7 @@ from mlir import ir
 from texpr_mlir.analysis.expressions import Dimension, poly_of
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect.buffers import extents_of, root_of, windows_over
-from texpr_mlir.dialect.ops import BindOp, Kind, SeqOp, ViewOp
+from texpr_mlir.dialect.ops import AliasOp, BindOp, Kind, SeqOp, ViewOp
 from texpr_mlir.dialect.structured import GenericOp, Structured
 from texpr_mlir.dialect.traverse import nested, users_of
 
@@ -74,10 +74,10 @@ def accesses_in(op: ir.OpView) -> list[Access]:
 
 
 def accesses_to(buffer: ir.Value) -> list[Access]:
-    """Every access to a buffer or to a window onto it, in no particular order."""
+    """Every access to a buffer, or to a window onto it or an alias of it, in no particular order."""
     found = []
     for user in dict.fromkeys(users_of(buffer)):
-        if isinstance(user, ViewOp) and user.is_window:
+        if isinstance(user, AliasOp) or (isinstance(user, ViewOp) and user.is_window):
             found += accesses_to(user.result)
         else:
             found += [access for access in accesses_of(user) if access.buffer == buffer]

@@ -3,13 +3,14 @@
 An atom is an `ir.Value` that cannot be looked into (a size, a loop's index, data), an `Apply` or a `Dimension`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from mlir import ir
 
 from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.dialect import indices
 from texpr_mlir.dialect.indices import FOLDS
 from texpr_mlir.dialect.ops import ElemwiseOp, Kind, defining_op, literal_of
 from texpr_mlir.dialect.types import Index, dtype_of, is_index
@@ -57,6 +58,36 @@ def leaves(poly: Poly) -> Iterator[Any]:
             yield from leaves(atom.right)
         else:
             yield atom
+
+
+def evaluate(poly: Poly, value_of: Callable[[Any], Any], apply: Callable[[Kind, Any, Any], Any]) -> Any:
+    """In any arithmetic whose `apply` also takes Python's integers. `value_of` is asked for each leaf."""
+
+    def atom_value(atom: Any) -> Any:
+        if not isinstance(atom, Apply):
+            return value_of(atom)
+        return apply(atom.kind, evaluate(atom.left, value_of, apply), evaluate(atom.right, value_of, apply))
+
+    total: Any = 0
+    for monomial, factor in poly.terms.items():
+        term: Any = factor
+        for atom, power in sorted(monomial, key=lambda pair: _order_of(pair[0])):
+            for value in [atom_value(atom)] * power:
+                term = apply(Kind.MUL, term, value)
+        total = apply(Kind.ADD, total, term)
+    return total
+
+
+def _order_of(atom: Any) -> tuple[int, ...]:
+    """A set of atoms comes in the order of their addresses, which would make builds differ."""
+    if isinstance(atom, Apply):
+        return (2, *(n for poly in (atom.left, atom.right) for a in poly.atoms() for n in _order_of(a)))
+    return (0, atom.arg_number) if isinstance(atom, ir.BlockArgument) else (1,)
+
+
+def build_poly(poly: Poly) -> Index:
+    """At the insertion point, where its leaves must be in scope."""
+    return evaluate(poly, lambda leaf: leaf, indices.apply)
 
 
 def widened_from(op: ElemwiseOp) -> ir.Value | None:

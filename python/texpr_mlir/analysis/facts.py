@@ -86,6 +86,8 @@ class Facts:
 
     def alignment_bytes(self, root: ir.Value) -> int:
         known = dtype_of(root.type).size_bytes if as_argument(root) else WORKSPACE_ALIGNMENT_BYTES
+        if isinstance(alias := defining_op(root), ops.AliasOp):
+            known = min(map(self.alignment_bytes, alias.tensors))
         return max(known, self._alignments.get(root, 1))
 
     def is_multiple(self, index: Index, factor: int) -> bool:

@@ -35,7 +35,7 @@ def placement_of(buffer: ir.Value) -> Placement:
         # An edge of an outer window is the root's own only if the windows under it take that whole axis.
         whole = all(same(subscripts[a].start, 0) and same(subscripts[a].extent, limits[a]) for a in clipped)
         clipped |= {axis for axis, subscript in enumerate(subscripts) if subscript.edge is not Edge.INSIDE}
-        if overhang is Overhang.OTHER or not whole or not _gives_zeros(view):
+        if overhang is Overhang.OTHER or not whole or not gives_zeros(view):
             overhang = Overhang.OTHER
         elif clipped:
             overhang = Overhang.ZEROS
@@ -45,6 +45,6 @@ def placement_of(buffer: ir.Value) -> Placement:
     return Placement(root_of(buffer), tuple(starts), tuple(axes), overhang)
 
 
-def _gives_zeros(view: ViewOp) -> bool:
+def gives_zeros(view: ViewOp) -> bool:
     is_zero = view.pad is None or str(literal_of(view.pad)) in ("0", "0.0")  # Not -0.0.
     return is_zero and all(subscript.edge is not Edge.CHECK for subscript in view.subscripts)

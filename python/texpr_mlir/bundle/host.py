@@ -80,7 +80,9 @@ def _needs(op: ir.OpView) -> list[Index]:
     if isinstance(op, ops.WorkspaceOp):
         return [op.offset_bytes]
     if isinstance(op, ops.TensorMapOp):
-        return [op.base, *extents_of(op.base)]
+        return [op.base, *extents_of(op.base), *op.upper]
+    if isinstance(op, ops.AliasOp):
+        return [*op.operands, *(extent for tensor in op.tensors for extent in extents_of(tensor))]
     return list(op.operands)
 
 
@@ -189,6 +191,8 @@ class _Printer:
             self.line(f"uint8_t {self._new_variable(value)} = is_aligned({self.spell(op.base)}, {op.bytes.value});")
         elif isinstance(op, ops.WorkspaceOp):
             self.line(f"void *{self._new_variable(value)} = in_workspace(call, {self.spell(op.offset_bytes)});")
+        elif isinstance(op, ops.AliasOp):
+            self._alias(op)
         elif isinstance(op, ops.TensorMapOp):
             self._encode(op)
         else:
@@ -201,6 +205,17 @@ class _Printer:
             converts = op.kind in (Kind.CAST, Kind.BITCAST) or dtype not in (DType.I64, DType.BOOL)
             self.line(f"{type_} {self._new_variable(value)} = {f'({type_})({text})' if converts else text};")
 
+    def _alias(self, op: ops.AliasOp) -> None:
+        def either(texts: Sequence[str]) -> str:
+            return texts[0] if op.diverts is None else f"{self.spell(op.diverts)} ? {texts[1]} : {texts[0]}"
+
+        def elements(buffer: ir.Value) -> str:
+            return " * ".join(["1.0", *(f"as_count({self.spell(extent)})" for extent in extents_of(buffer))])
+
+        place = spelling.string(cite(op.location, self._function))
+        self.line(f"TRY(check_alias(call, {place}, {elements(op.result)}, {either(list(map(elements, op.tensors)))}));")
+        self.line(f"void *{self._new_variable(op.result)} = {either(list(map(self.spell, op.tensors)))};")
+
     def _encode(self, op: ops.TensorMapOp) -> None:
         name, dtype = self._new_variable(op.result), dtype_of(op.base.type)
         kind = _MAP_TYPES.get(dtype, f"UINT{dtype.size_bytes * 8}")
@@ -208,8 +223,13 @@ class _Printer:
         self.line(f"const uint32_t {name}_box[] = {{{', '.join(map(str, op.box))}}};")
         self.line(f"TensorMapRoom {name}_room;")
         self.line(f"void *{name} = tensor_map_in(&{name}_room);")
-        tensor = f"{self.spell(op.base)}, MAP_{kind}, {dtype.size_bytes}, {len(op.box)}, {name}_extents"
-        self.line(f"TRY(encode_tensor_map(call, {name}, {tensor}, {name}_box, {_SWIZZLES[op.swizzle_bytes.value]}));")
+        traversal = "NULL"
+        if op.steps is not None:
+            axes = [", ".join(map(self.spell, axis)) for axis in zip(op.steps, op.lower, op.upper, strict=True)]
+            self.line(f"const Traversal {(traversal := f'{name}_axes')}[] = {{{{{'}, {'.join(axes)}}}}};")
+        tensor = f"{self.spell(op.base)}, MAP_{kind}, {dtype.size_bytes}, {op.base.type.rank}, {name}_extents"
+        tile = f"{name}_box, {_SWIZZLES[op.swizzle_bytes.value]}, {traversal}"
+        self.line(f"TRY(encode_tensor_map(call, {name}, {tensor}, {tile}));")
 
     def _branch(self, op: scf.IfOp) -> None:
         assert not len(op.results), "an scf.if in host code gives no value"

@@ -42,6 +42,12 @@ def root_of(buffer: ir.Value) -> ir.Value:
     return chain[-1].base if chain else buffer
 
 
+def tensors_behind(buffer: ir.Value) -> list[ir.Value]:
+    """The roots whose memory a buffer may be, through any aliases."""
+    op = defining_op(root := root_of(buffer))
+    return [t for tensor in op.tensors for t in tensors_behind(tensor)] if isinstance(op, ops.AliasOp) else [root]
+
+
 def let_of(buffer: ir.Value) -> ops.LetOp | None:
     op = defining_op(root_of(buffer))
     return op if isinstance(op, ops.LetOp) else None

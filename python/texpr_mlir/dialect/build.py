@@ -65,6 +65,13 @@ def let_like(model: ops.LetOp, extents: Sequence[Index]) -> ir.Value:
     return buffer
 
 
+def alias(
+    base: ir.Value, extents: Sequence[Index], diverts: ir.Value | None = None, other: ir.Value | None = None
+) -> ir.Value:
+    type_ = buffer_type(extents, base.type.element_type)
+    return ops.AliasOp(type_, base, split_indices(extents)[1], diverts=diverts, other=other).result
+
+
 def _subscripts(items: Sequence[Subscript | Index]) -> list[Subscript]:
     return [item if isinstance(item, Subscript) else Subscript(item) for item in items]
 

@@ -3,7 +3,7 @@
 from mlir import ir
 
 from texpr_mlir.dialect import ops
-from texpr_mlir.dialect.buffers import root_of
+from texpr_mlir.dialect.buffers import tensors_behind
 from texpr_mlir.dialect.ops import Kind, defining_op, labels_of, literal_of
 from texpr_mlir.dialect.signature import as_argument
 from texpr_mlir.dialect.types import Index, dtype_of
@@ -45,7 +45,7 @@ def name_of(value: ir.Value) -> str | None:
 
 
 def buffer_name(buffer: ir.Value) -> str:
-    return name_of(root_of(buffer)) or "a temporary"
+    return name_of(tensors_behind(buffer)[0]) or "a temporary"
 
 
 def describe(value: Index, precedence: int = 0, depth: int = _DEPTH) -> str:

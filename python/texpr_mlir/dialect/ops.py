@@ -254,6 +254,14 @@ class ElemwiseOp(generated.ElemwiseOp):
 
 
 @_extends_generated
+class AliasOp(generated.AliasOp):
+    @property
+    def tensors(self) -> list[ir.Value]:
+        """Those whose memory it may be."""
+        return [self.base] if self.other is None else [self.base, self.other]
+
+
+@_extends_generated
 class KernelOp(generated.KernelOp):
     body = property(_only_block)
 

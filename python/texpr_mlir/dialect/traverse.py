@@ -10,7 +10,8 @@ from texpr_mlir.dialect import ops
 from texpr_mlir.dialect.native import clone
 from texpr_mlir.dialect.ops import defining_op
 
-_PURE = (ops.ElemwiseOp, arith.ConstantOp, ops.TileOp, ops.AlignedOp, ops.MultiprocessorsOp, ops.TensorMapOp)
+_HOST = (ops.AlignedOp, ops.AliasOp, ops.MultiprocessorsOp, ops.TensorMapOp)
+_PURE = (ops.ElemwiseOp, arith.ConstantOp, ops.TileOp, *_HOST)
 
 
 def blocks_of(op: ir.OpView) -> list[ir.Block]:

@@ -13,7 +13,14 @@ MAX_BLOCKS = 2**31 - 1  # CUDA C++ Programming Guide, "Technical Specifications 
 class WarpgroupProduct:
     """PTX ISA, "Asynchronous Warpgroup Level Matrix Multiply-Accumulate Instructions"."""
 
-    operand_types: tuple[DType, ...] = (DType.F16, DType.BF16)
+    operand_types: tuple[DType, ...] = (DType.F16, DType.BF16)  # Each by the same, and in either orientation.
+    # Each by any other of its family, with depth along the rows of both tiles. The last type is that of the sum.
+    families: tuple[tuple[tuple[DType, ...], DType], ...] = (
+        ((DType.F8E4M3, DType.F8E5M2), DType.F32),
+        ((DType.I8, DType.U8), DType.I32),
+        ((DType.F32,), DType.F32),  # As TF32.
+    )
+    f8_terms: int = 128  # How many may be summed in the unit's own precision, which is about 14 bits.
     rows: int = 64
     column_step: int = 8
     max_columns: int = 256

@@ -153,7 +153,8 @@ class LoadedRing(Ring):
 
     def overlaps(self, op: ConsumeOp) -> bool:
         """With one slot, holding it while waiting for the next would never end."""
-        return bool(op.overlap) and self.group.depth > 1 and is_all_via(op, wgmma.WGMMA)
+        can = is_all_via(op, wgmma.WGMMA) and all(map(wgmma.can_overlap, structured_in(op)))
+        return bool(op.overlap) and self.group.depth > 1 and can
 
     def consume(self, op: ConsumeOp, emit_block: EmitBlock) -> None:
         cursor = self._consumer

@@ -66,6 +66,11 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuui
          memcpy(mock.map_box, box, sizeof mock.map_box); mock.map_stride_bytes = strides[0]; mock.map_type = type;
          mock.map_swizzle = swizzle;
          REQUIRE((uintptr_t)map % 128 == 0 && (uintptr_t)base % 16 == 0 && extents[0] && extents[1] && steps[1] == 1))
+CUresult cuTensorMapEncodeIm2col(CUtensorMap *map, CUtensorMapDataType type, cuuint32_t rank, void *base,
+                                 const cuuint64_t *extents, const cuuint64_t *strides, const int *lower,
+                                 const int *upper, cuuint32_t channels, cuuint32_t pixels, const cuuint32_t *steps,
+                                 CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
+                                 CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) CALL()
 CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream stream)
     CALL(memcpy(to, (void *)from, bytes))
 CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t count, CUstream stream) CALL(*(unsigned *)to = value)

@@ -23,6 +23,8 @@ typedef unsigned long long DevicePointer;
     (Function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Stream, void **, void **))    \
   X(cuTensorMapEncodeTiled, (void *, int, uint32_t, void *, const uint64_t *, const uint64_t *, const uint32_t *,  \
                              const uint32_t *, int, int, int, int))                                                \
+  X(cuTensorMapEncodeIm2col, (void *, int, uint32_t, void *, const uint64_t *, const uint64_t *, const int *,      \
+                              const int *, uint32_t, uint32_t, const uint32_t *, int, int, int, int))              \
   X(cuMemcpyDtoHAsync_v2, (void *, DevicePointer, size_t, Stream))                                                 \
   X(cuMemsetD32Async, (DevicePointer, unsigned, size_t, Stream))                                                   \
   X(cuStreamIsCapturing, (Stream, int *))                                                                          \

@@ -13,6 +13,7 @@ from texpr_mlir.targets.nvvm.pointers import Space, pointer_type
 from texpr_mlir.targets.nvvm.signless import i32, integer
 
 _attribute = ir.Attribute.parse
+_OPERAND_TYPES = {DType.F8E4M3: "e4m3", DType.F8E5M2: "e5m2", DType.I8: "s8", DType.F32: "tf32"}
 
 # `nvvm.mbarrier.try_wait.parity` adds a time hint, which ptxas turns into a sleep.
 _WAIT_FOR_PHASE = """{
@@ -130,24 +131,36 @@ def wgmma_fence() -> None:
 
 
 def wgmma(
-    sums: ir.Value, descriptors: Sequence[ir.Value], shape: Sequence[int], dtype: DType, k_major: Sequence[bool]
+    sums: ir.Value | ir.Type,
+    left: ir.Value | Sequence[ir.Value],
+    right: ir.Value,
+    dtypes: Sequence[DType],
+    k_major: Sequence[bool],
 ) -> ir.Value:
-    """Add the product of two shared tiles to a struct of accumulators."""
-    operand, one = _attribute(f"#nvvm.wgmma_type<{dtype}>"), _attribute("#nvvm.wgmma_scale_in<one>")
-    layouts = ["row" if k_major[0] else "col", "col" if k_major[1] else "row"]
-    return nvvm.WgmmaMmaAsyncOp(
-        sums.type,
-        sums,
-        *descriptors,
-        _attribute("#nvvm.shape<m = {}, n = {}, k = {}>".format(*shape)),
-        operand,
-        operand,
-        _attribute("#nvvm.wgmma_type<f32>"),
-        _attribute("#nvvm.wgmma_scale_out<one>"),
-        one,
-        one,
-        *(_attribute(f"#nvvm.mma_layout<{layout}>") for layout in layouts),
-    ).result
+    """Add a product to a struct of accumulators or, given only its type, to zeros.
+
+    `right` is a descriptor, and `left` is one too or four words. NVVM's own op takes neither those nor a fresh sum.
+    """
+    type_ = sums if isinstance(sums, ir.Type) else sums.type
+    held, count = [] if isinstance(sums, ir.Type) else _fields(sums), len(llvm.StructType(type_).body)
+    words = [] if isinstance(left, ir.Value) else list(left)
+    operands = [*held, *(words or [left]), right]
+    *left_names, right_name = (f"${count + n}" for n in range(len(held), len(operands)))
+    flags = [bool(held), *[True, True] * dtypes[0].is_float]  # Add to the sums, and negate neither operand.
+    if dtypes[0].bits == 16:
+        flags += [not is_k_major for is_k_major in k_major[bool(words) :]]
+    text = "wgmma.mma_async.sync.aligned.m64n{}k{}.{}.{}.{} {{{}}}, {}, {}, {};".format(
+        2 * count,
+        256 // dtypes[0].bits,
+        "f32" if dtypes[0].is_float else "s32",
+        *(_OPERAND_TYPES.get(dtype, dtype) for dtype in dtypes),
+        ", ".join(f"${n}" for n in range(count)),
+        f"{{{', '.join(left_names)}}}" if words else left_names[0],
+        right_name,
+        ", ".join(str(int(flag)) for flag in flags),
+    )
+    constraints = [*_outputs(type_), *map(str, range(len(held))), *(["r"] * len(words) or ["l"]), "l"]
+    return llvm.InlineAsmOp(type_, operands, text, ",".join(constraints), has_side_effects=True).result
 
 
 def wgmma_commit() -> None:
@@ -163,8 +176,20 @@ def opaque(value: ir.Value) -> ir.Value:
     return llvm.InlineAsmOp(value.type, [value], "", "=r,0" if value.type.width == 32 else "=l,0").result
 
 
-def pinned(sums: ir.Value) -> ir.Value:
-    """The same struct of f32. LLVM cannot move what makes it below this point, or what uses it above."""
-    fields = [llvm.ExtractValueOp(type_, sums, [n]).result for n, type_ in enumerate(llvm.StructType(sums.type).body)]
-    constraints = ",".join([*["=f"] * len(fields), *map(str, range(len(fields)))])
-    return llvm.InlineAsmOp(sums.type, fields, "", constraints, has_side_effects=True).result
+def pinned(values: ir.Value) -> ir.Value:
+    """The same struct of f32 or i32. LLVM cannot move what makes it below this point, or what uses it above."""
+    fields = _fields(values)
+    constraints = ",".join([*_outputs(values.type), *map(str, range(len(fields)))])
+    return llvm.InlineAsmOp(values.type, fields, "", constraints, has_side_effects=True).result
+
+
+def pinned_word(word: ir.Value) -> ir.Value:
+    return llvm.InlineAsmOp(word.type, [word], "", "=r,0", has_side_effects=True).result
+
+
+def _fields(struct: ir.Value) -> list[ir.Value]:
+    return [llvm.ExtractValueOp(type_, struct, [n]).result for n, type_ in enumerate(llvm.StructType(struct.type).body)]
+
+
+def _outputs(struct: ir.Type) -> list[str]:
+    return ["=f" if isinstance(type_, ir.F32Type) else "=r" for type_ in llvm.StructType(struct).body]

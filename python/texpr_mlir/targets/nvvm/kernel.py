@@ -9,10 +9,12 @@ from mlir import ir
 from mlir.dialects import arith, linalg, llvm
 
 from texpr_mlir.analysis.accesses import accesses_in
+from texpr_mlir.analysis.expressions import build_poly
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.host import is_host_value
 from texpr_mlir.analysis.intervals import Interval
-from texpr_mlir.dialect import ops
+from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.dialect import build, ops
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.indices import FOLDS, TESTS
 from texpr_mlir.dialect.layouts import layout_of
@@ -81,7 +83,7 @@ class Kernel:
         self.arguments: list[ir.Value] = []  # The host's values, one for each parameter.
         self._argument_attributes: list[dict[str, ir.Attribute]] = []
         self._values: dict[ir.Value, Any] = {}
-        self._tensor_maps: dict[tuple[ir.Value, tuple[int, ...], int], ir.Value] = {}
+        self._tensor_maps: dict[tuple[Any, ...], ir.Value] = {}
         self._facts = Facts(launch)
         writes = [access for access in accesses_in(launch) if access.writes]
         self._written_by_others = {a.root for a in writes if launch.scope is not Scope.GRID_THREADS or a.is_atomic}
@@ -151,11 +153,17 @@ class Kernel:
     def extents(self, buffer: ir.Value) -> tuple[Int, ...]:
         return tuple(self[extent].assuming(Interval(low=0)) for extent in extents_of(buffer))
 
-    def tensor_map(self, root: ir.Value, box: Sequence[int], swizzle_bytes: int) -> ir.Value:
-        key = (root, tuple(box), swizzle_bytes)
+    def tensor_map(
+        self, root: ir.Value, box: Sequence[int], swizzle_bytes: int, walks: Sequence[tuple[int, int, Poly]] = ()
+    ) -> ir.Value:
+        """For im2col, `walks` has the step and the two corners of each axis of an image."""
+        key = (root, tuple(box), swizzle_bytes, tuple(walks))
         if key not in self._tensor_maps:
             with ir.InsertionPoint(self.launch):
-                encoded = ops.TensorMapOp(ir.VectorType.get([_TENSOR_MAP_BYTES], integer(8)), root, box, swizzle_bytes)
+                type_ = ir.VectorType.get([_TENSOR_MAP_BYTES], integer(8))
+                steps, lower = ([walk[n] for walk in walks] or None for n in (0, 1))
+                upper = [build.index(build_poly(walk[2])) for walk in walks]
+                encoded = ops.TensorMapOp(type_, root, upper, box, swizzle_bytes, steps=steps, lower=lower)
             by_value = {
                 "llvm.byval": ir.TypeAttr.get(ir.Type.parse(f"!llvm.array<{_TENSOR_MAP_BYTES} x i8>")),
                 "llvm.align": ir.IntegerAttr.get(integer(64), 64),

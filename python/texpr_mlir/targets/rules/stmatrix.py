@@ -1,8 +1,5 @@
 """Store a map of accumulators to shared memory, 16x16 elements of 2 bytes a warp at a time. PTX ISA, "stmatrix"."""
 
-from mlir import ir
-from mlir.dialects import llvm
-
 from texpr_mlir.dialect.buffers import level_of, root_of
 from texpr_mlir.dialect.layouts import layout_of
 from texpr_mlir.dialect.ops import Level
@@ -15,7 +12,7 @@ from texpr_mlir.targets.architectures import WARPGROUP_THREADS
 from texpr_mlir.targets.nvvm import instructions
 from texpr_mlir.targets.nvvm.indices import Int
 from texpr_mlir.targets.nvvm.kernel import Kernel
-from texpr_mlir.targets.nvvm.signless import i32, integer
+from texpr_mlir.targets.nvvm.signless import packed
 from texpr_mlir.targets.rules.registers import Fragment, decline_registers, tile_positions
 from texpr_mlir.targets.rules.rule import Declined, Rule
 
@@ -53,14 +50,7 @@ def _emit(statement: Structured, kernel: Kernel) -> None:
         square = fragment.offsets[first : first + _REGISTERS]
         values = [fragment.value(offset) for offset in square]
         address = kernel[statement.output].address([row + square[0][0], column + square[0][1]])
-        instructions.store_matrices(address, [_packed(values[n : n + 2]) for n in range(0, _REGISTERS, 2)])
-
-
-def _packed(pair: list[ir.Value]) -> ir.Value:
-    vector = llvm.PoisonOp(ir.VectorType.get([2], pair[0].type)).result
-    for lane, value in enumerate(pair):
-        vector = llvm.InsertElementOp(vector, value, i32(lane)).result
-    return llvm.BitcastOp(integer(32), vector).result
+        instructions.store_matrices(address, [packed(values[n : n + 2]) for n in range(0, _REGISTERS, 2)])
 
 
 STMATRIX = Rule("stmatrix", _decline, _emit)

@@ -3,14 +3,14 @@
 from mlir import ir
 from mlir.dialects import arith, func, scf
 
-from texpr_mlir.analysis.accesses import accesses_to
+from texpr_mlir.analysis.accesses import accesses_in, accesses_to
 from texpr_mlir.analysis.expressions import same
 from texpr_mlir.analysis.invariance import is_function_of_sizes
 from texpr_mlir.dialect import ops, structured
-from texpr_mlir.dialect.buffers import extents_of, shape_op_of
+from texpr_mlir.dialect.buffers import extents_of, root_of, shape_op_of, tensors_behind
 from texpr_mlir.dialect.describe import buffer_name, describe
 from texpr_mlir.dialect.places import error_at
-from texpr_mlir.dialect.scopes import pars_around, team_of
+from texpr_mlir.dialect.scopes import launch_of, pars_around, team_of
 from texpr_mlir.dialect.signature import Role, arguments_of
 from texpr_mlir.dialect.structured import GenericOp, Structured
 from texpr_mlir.dialect.traverse import nested, parent_of
@@ -37,10 +37,12 @@ def validate(function: func.FuncOp) -> None:
             raise error_at(op, "`scf.while` is supported only when it carries no values")
         if isinstance(op, _COLLECTIVE) and team_of(op) is None:
             raise error_at(op, f"`{name}` must stand in a `grid` or `warpgroup` loop")
-        if isinstance(op, ops.AlignedOp | ops.MultiprocessorsOp | ops.KernelOp) and pars_around(op):
+        if isinstance(op, ops.AlignedOp | ops.AliasOp | ops.MultiprocessorsOp | ops.KernelOp) and pars_around(op):
             raise error_at(op, f"`{name}` must stand in host code")
         if isinstance(op, ops.ShapeOp) and not all(map(is_function_of_sizes, op.dynamic_extents)):
             raise error_at(op, "a shape must depend on the sizes alone")
+        if isinstance(op, ops.AliasOp):
+            _validate_alias(op)
         if isinstance(op, ops.ParOp):
             _validate_scope(op)
         if isinstance(op, GenericOp):
@@ -85,6 +87,19 @@ def _validate_signature(function: func.FuncOp) -> None:
             for access in accesses_to(value):
                 if access.writes:
                     raise error_at(access.op, f"`{argument.name}` is read-only", help="give it the role `mut`")
+
+
+def _validate_alias(op: ops.AliasOp) -> None:
+    """The passes take different roots for different memory."""
+    if any(tensor != root_of(tensor) for tensor in op.tensors):
+        raise error_at(op, "an alias needs a whole tensor, not a slice")
+    tensors = set(tensors_behind(op.result))
+    for launch in dict.fromkeys(launch_of(access.op) for access in accesses_to(op.result)):
+        if not isinstance(launch, ops.ParOp) or launch.scope is None:
+            raise error_at(launch, "only a loop that is bound to the grid can use an alias")
+        same_memory = [access for access in accesses_in(launch) if tensors.intersection(tensors_behind(access.root))]
+        if any(access.writes for access in same_memory) and len({access.root for access in same_memory}) > 1:
+            raise error_at(launch, f"this kernel writes `{buffer_name(op.result)}`, and has two names for it")
 
 
 def _validate_scope(par: ops.ParOp) -> None:

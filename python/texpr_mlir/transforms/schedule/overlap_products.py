@@ -15,6 +15,7 @@ from texpr_mlir.dialect.buffers import level_of, root_of
 from texpr_mlir.dialect.ops import ConsumeOp, DrainOp, Level, ProduceOp, SeqOp
 from texpr_mlir.dialect.structured import structured_in
 from texpr_mlir.dialect.traverse import nested, parent_of, statements
+from texpr_mlir.targets.rules import wgmma
 from texpr_mlir.transforms.products import suits_tensor_cores
 from texpr_mlir.transforms.rewriting import before
 
@@ -26,6 +27,8 @@ def overlap_products(function: func.FuncOp) -> None:
             continue
         products = structured_in(consume)
         if not all(level_of(p.output) is Level.REG and all(root_of(x) in rings for x in p.inputs) for p in products):
+            continue
+        if not all(map(wgmma.can_overlap, products)):
             continue
         outermost = consume
         while isinstance(loop := parent_of(outermost), SeqOp) and _holds_only(loop, outermost, rings):
