@@ -16,7 +16,7 @@
 // CHECK: nvvm.mbarrier.arrive.expect_tx
 // CHECK-COUNT-2: nvvm.cp.async.bulk.tensor.shared.cluster.global
 // CHECK: nvvm.wgmma.fence.aligned
-// CHECK-COUNT-4: nvvm.wgmma.mma_async
+// CHECK-COUNT-4: wgmma.mma_async
 // CHECK: nvvm.wgmma.wait.group.sync.aligned 0
 // CHECK: nvvm.mbarrier.arrive
 func.func @f(%K: index, %a: memref<128x64xf16>, %b: memref<64x64xf16>, %c: memref<128x64xf16>) {

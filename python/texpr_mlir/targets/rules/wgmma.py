@@ -75,7 +75,9 @@ def takes_from_registers(statement: Structured, operand: ir.Value) -> bool:
     if product is None or isinstance(warpgroups_for(statement), Declined) or operand != root_of(operand):
         return False
     is_left = operand == statement.operands[product.left] and operand != statement.operands[product.right]
-    return is_left and statement.maps[product.left] == (product.row, product.depth) and dtype_of(operand.type).bits == 16
+    return (
+        is_left and statement.maps[product.left] == (product.row, product.depth) and dtype_of(operand.type).bits == 16
+    )
 
 
 def _part_columns(columns: int) -> int:
@@ -172,7 +174,9 @@ class _RegisterOperand:
     def __init__(self, kernel: Kernel, tile: ir.Value):
         home = kernel[tile]
         type_, self._layout = register_type(home.dtype), home.layout
-        values = [Variable(advance(home.pointer, n, type_), type_).get() for n in range(self._layout.span(Axis.REGISTER))]
+        values = [
+            Variable(advance(home.pointer, n, type_), type_).get() for n in range(self._layout.span(Axis.REGISTER))
+        ]
         self._words = [instructions.pinned_word(packed(values[n : n + 2])) for n in range(0, len(values), 2)]
 
     def at(self, row: int, depth: int) -> list[ir.Value]:
@@ -216,7 +220,10 @@ class _Multiplication:
         assert product is not None and team is not None and unit is not None
         self._kernel, self._unit, self._dtypes = kernel, unit, product.operand_types
         self._columns, self._depth = (statement.extents[d] for d in (product.column, product.depth))
-        self._accumulators, self._step = accumulators_of(statement, kernel), unit.depth_bytes * 8 // self._dtypes[0].bits
+        self._accumulators, self._step = (
+            accumulators_of(statement, kernel),
+            unit.depth_bytes * 8 // self._dtypes[0].bits,
+        )
         self._is_fresh = _follows_zeros(statement.op, statement.output)
         first_row = team.warp // (WARPGROUP_THREADS // WARP_THREADS) * (len(self._accumulators) * unit.rows)
         left = statement.operands[product.left]
