@@ -31,10 +31,13 @@ class WarpgroupProduct:
 class WarpProduct:
     """PTX ISA, "Warp Level Matrix Multiply-Accumulate Instructions". An `f32` operand is read as TF32."""
 
-    operand_types: tuple[DType, ...] = (DType.F16, DType.BF16, DType.F32, DType.I8, DType.U8)
-    rows: int = 16
-    columns: int = 8
-    depth_bytes: int = 32
+    # Each type by any other of its family. The last type is that of the sum.
+    families: tuple[tuple[tuple[DType, ...], DType], ...] = (
+        ((DType.F16,), DType.F32),
+        ((DType.BF16,), DType.F32),
+        ((DType.F32,), DType.F32),
+        ((DType.I8, DType.U8), DType.I32),
+    )
 
 
 @dataclass(frozen=True)
@@ -57,13 +60,14 @@ class Architecture:
     thread_registers: int = 255
     ptx_feature: str = "+ptx84"
     stmatrix: bool = False
+    waits_for_phases: bool = False  # PTX ISA, "mbarrier.try_wait".
     register_budgets: bool = False  # PTX ISA, "setmaxnreg".
     mma: WarpProduct = WarpProduct()
     wgmma: WarpgroupProduct | None = None
     tma: CopyEngine | None = None
 
 
-_WITH_F8 = WarpProduct((*WarpProduct.operand_types, DType.F8E4M3, DType.F8E5M2))
+_WITH_F8 = WarpProduct((*WarpProduct.families, ((DType.F8E4M3, DType.F8E5M2), DType.F32)))
 
 ARCHITECTURES = {
     architecture.name: architecture
@@ -77,12 +81,13 @@ ARCHITECTURES = {
             90,
             shared_bytes=232_448,
             stmatrix=True,
+            waits_for_phases=True,
             register_budgets=True,
             wgmma=WarpgroupProduct(),
             tma=CopyEngine(),
         ),
-        Architecture("sm_100", 100, shared_bytes=232_448, ptx_feature="+ptx86", stmatrix=True, mma=_WITH_F8),
-        Architecture("sm_120", 120, shared_bytes=101_376, ptx_feature="+ptx87", stmatrix=True, mma=_WITH_F8),
+        Architecture("sm_100", 100, shared_bytes=232_448, ptx_feature="+ptx86", stmatrix=True, waits_for_phases=True, mma=_WITH_F8),
+        Architecture("sm_120", 120, shared_bytes=101_376, ptx_feature="+ptx87", stmatrix=True, waits_for_phases=True, mma=_WITH_F8),
     )
 }
 DEFAULT_ARCHITECTURES = ("sm_80", "sm_90a")

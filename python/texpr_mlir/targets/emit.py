@@ -28,6 +28,7 @@ from texpr_mlir.targets.nvvm.signless import constant, integer, memory_type, reg
 from texpr_mlir.targets.rules import tma, wgmma
 from texpr_mlir.targets.rules.ranking import RULES
 from texpr_mlir.targets.rules.rule import via_of
+from texpr_mlir.targets.thread_rings import FilledRing, TeamRing
 
 _IN_A_BLOCK = (Scope.WARPGROUP, Scope.WARP)
 
@@ -65,7 +66,7 @@ def emit_kernel(name: str, launch: ops.ParOp, iterations: Index) -> Kernel:
 class _Emitter:
     def __init__(self, kernel: Kernel):
         self.kernel = kernel
-        self.rings: dict[tuple[ir.Value, ...], rings.LoadedRing | rings.StoredRing] = {}
+        self.rings: dict[tuple[ir.Value, ...], rings.LoadedRing | rings.StoredRing | TeamRing] = {}
         self.alone = False  # Whether only the team's leader runs what is being emitted.
 
     def launch(self, par: ops.ParOp, iterations: Index) -> None:
@@ -103,10 +104,11 @@ class _Emitter:
     def _start_rings(self, par: ops.ParOp, offset_bytes: int) -> None:
         loaded = []
         for key, group in rings.groups_in(par).items():
-            if group.is_loaded:
-                loaded.append(rings.LoadedRing(self.kernel, group, offset_bytes))
-                offset_bytes += group.barrier_bytes
-            self.rings[key] = loaded[-1] if group.is_loaded else rings.StoredRing(self.kernel, group)
+            if group.has_mbarriers:
+                loaded.append((rings.LoadedRing if group.is_loaded else FilledRing)(self.kernel, group, offset_bytes))
+                self.rings[key], offset_bytes = loaded[-1], offset_bytes + group.barrier_bytes
+            else:
+                self.rings[key] = (rings.StoredRing if group.is_stored else TeamRing)(self.kernel, group)
         if loaded and (team := self.kernel.team) is not None:
             with when(team.thread.test(Kind.EQ, 0)):
                 for ring in loaded:
@@ -124,9 +126,8 @@ class _Emitter:
             with op.location:
                 self._op(op)
         for ring in self.rings.values():
-            # Shared memory must outlive the stores that read it.
-            if isinstance(ring, rings.StoredRing) and ring.group.lets[0].operation.block == block:
-                ring.wait(0)
+            if ring.group.lets[0].operation.block == block:
+                ring.finish()
 
     def _op(self, op: ir.OpView) -> None:
         kernel, team = self.kernel, self.kernel.team
@@ -148,7 +149,8 @@ class _Emitter:
                 with repeat(lambda: self._results(op.before.blocks[0])[0]):
                     self.block(op.after.blocks[0])
             case GenericOp():
-                RULES[via_of(op) or ""].emit(Structured.of(op), kernel)
+                with when(kernel.issuer if via_of(op) == tma.TMA.name else None):
+                    RULES[via_of(op) or ""].emit(Structured.of(op), kernel)
             case ops.ProduceOp():
                 self.rings[tuple(op.operands)].produce(op, self.block, alone=self.alone)
             case ops.ConsumeOp():
@@ -226,7 +228,7 @@ class _Emitter:
         if isinstance(op, ops.SeqOp):
             body = statements(op.body)
             return bool(body) and all(map(self._only_loads, body))
-        return isinstance(op, ops.ProduceOp) and isinstance(self.rings[tuple(op.operands)], rings.LoadedRing)
+        return isinstance(op, ops.ProduceOp) and self.rings[tuple(op.operands)].group.is_loaded
 
     def _seq_until(self, op: ops.SeqOp, lower: Int, upper: Int, step: Int) -> None:
         counter = self.kernel.variable(integer(64))

@@ -1,6 +1,6 @@
-"""Lower rings. The copy engine either fills their slots or empties them, and each has its own way to signal."""
+"""Lower the rings that the copy engine fills or empties. `thread_rings.py` has those that threads fill."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from mlir import ir
@@ -11,7 +11,7 @@ from texpr_mlir.analysis.roles import roles_reaching
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.ops import ConsumeOp, DrainOp, Kind, LetOp, ProduceOp, Scope, source_of
 from texpr_mlir.dialect.places import error_at
-from texpr_mlir.dialect.scopes import team_around, team_of
+from texpr_mlir.dialect.scopes import target_of, team_around, team_of
 from texpr_mlir.dialect.structured import Structured, structured_in
 from texpr_mlir.dialect.traverse import nested, statements
 from texpr_mlir.targets.architectures import WARP_THREADS, WARPGROUP_THREADS
@@ -23,7 +23,6 @@ from texpr_mlir.targets.nvvm.pointers import advance
 from texpr_mlir.targets.nvvm.shared_memory import MBARRIER_BYTES, slot_bytes
 from texpr_mlir.targets.nvvm.signless import compare, i32, integer
 from texpr_mlir.targets.rules import tma, wgmma
-from texpr_mlir.targets.rules.ranking import first_to_accept
 from texpr_mlir.targets.rules.rule import Rule, via_of
 
 EmitBlock = Callable[[ir.Block], None]
@@ -51,8 +50,30 @@ class Group:
         return all(is_all_via(op, tma.TMA) for op in self.producers)
 
     @property
+    def is_stored(self) -> bool:
+        return all(is_all_via(op, tma.TMA) for op in self.consumers)
+
+    @property
+    def has_mbarriers(self) -> bool:
+        """Whether the copy engine helps to fill it, or a team other than its own uses it."""
+        home, users = team_around(self.lets[0]), (*self.producers, *self.consumers)
+        return any(map(_uses_engine, self.producers)) or any(team_of(op) != home for op in users)
+
+    @property
     def barrier_bytes(self) -> int:
-        return 2 * self.depth * MBARRIER_BYTES if self.is_loaded else 0
+        return 2 * self.depth * MBARRIER_BYTES if self.has_mbarriers else 0
+
+
+def _uses_engine(op: ProduceOp | ConsumeOp) -> bool:
+    return any(via_of(statement.op) == tma.TMA.name for statement in structured_in(op))
+
+
+def threads_in(ops: Sequence[ProduceOp | ConsumeOp]) -> int:
+    """How many threads of the block run one or another of these ops, which are all of one side of a ring."""
+    team = team_around(ops[0])
+    if team.scope is Scope.GRID:
+        return team.threads
+    return WARPGROUP_THREADS * len({role for op in ops for role in roles_reaching(op, team)})
 
 
 def groups_in(launch: ir.OpView) -> dict[tuple[ir.Value, ...], Group]:
@@ -66,15 +87,25 @@ def groups_in(launch: ir.OpView) -> dict[tuple[ir.Value, ...], Group]:
     for rings, users in uses.items():
         producers, consumers = (tuple(op for op in users if isinstance(op, kind)) for kind in (ProduceOp, ConsumeOp))
         group = groups[rings] = Group(tuple(source_of(ring, LetOp) for ring in rings), producers, consumers)
-        name, home = buffer_name(rings[0]), team_around(group.lets[0])
-        if not producers or not consumers:
-            raise error_at(users[0], f"the ring `{name}` needs both a `produce` and a `consume`")
-        is_stored = all(is_all_via(op, tma.TMA) for op in consumers) and all(team_of(op) == home for op in users)
-        if not (group.is_loaded and home.scope is Scope.GRID) and not is_stored:
-            copies = [statement for op in users for statement in structured_in(op) if statement.is_copy]
-            reasons = [r for copy in copies for r in first_to_accept(copy)[1] if r.startswith(tma.TMA.name)]
-            raise error_at(users[0], f"TMA must either fill the block's ring `{name}`, or empty it", *reasons[:2])
+        if problem := _problem_with(group):
+            raise error_at(users[0], f"the ring `{buffer_name(rings[0])}` {problem}")
     return groups
+
+
+def _problem_with(group: Group) -> str | None:
+    if not group.producers or not group.consumers:
+        return "needs both a `produce` and a `consume`"
+    if any(map(_uses_engine, group.consumers)) and (not group.is_stored or group.has_mbarriers):
+        return "is emptied by TMA, so its own team must fill it, and nothing else may read it"
+    if not group.has_mbarriers:
+        return None
+    teams = [team_of(op) for op in (*group.producers, *group.consumers)]
+    if team_around(group.lets[0]).scope is not Scope.GRID or not all(
+        team is not None and team.scope in (Scope.GRID, Scope.WARPGROUP) for team in teams
+    ):
+        return "is filled by TMA or by another team, so it must be a block's, and only blocks and warpgroups may use it"
+    target = target_of(group.lets[0])
+    return None if target.waits_for_phases else f"passes between warpgroups, which {target.name} cannot do"
 
 
 class _Cursor:
@@ -114,6 +145,9 @@ class Ring:
         assert self._kernel.team is not None
         return self._kernel.team
 
+    def finish(self) -> None:
+        """At the end of its scope. Shared memory must outlive the copies that use it."""
+
 
 class LoadedRing(Ring):
     """A slot's `full` mbarrier counts the bytes that arrive; its `empty` one counts the warps that have read them."""
@@ -129,15 +163,15 @@ class LoadedRing(Ring):
     def _empty(self, slot: Int | int) -> ir.Value:
         return self._full(slot + self.group.depth)
 
+    @property
+    def _full_arrivals(self) -> int:
+        return 1
+
     def initialise(self) -> None:
         """By one thread, before the block's first barrier."""
-        team = team_around(self.group.consumers[0])
-        if team.scope is Scope.GRID:
-            threads = team.threads
-        else:
-            threads = WARPGROUP_THREADS * len({r for op in self.group.consumers for r in roles_reaching(op, team)})
+        threads = threads_in(self.group.consumers)
         for slot in range(self.group.depth):
-            instructions.mbarrier_init(self._full(slot), 1)
+            instructions.mbarrier_init(self._full(slot), self._full_arrivals)
             instructions.mbarrier_init(self._empty(slot), threads // WARP_THREADS)
 
     def produce(self, op: ProduceOp, emit_block: EmitBlock, *, alone: bool) -> None:
@@ -156,9 +190,12 @@ class LoadedRing(Ring):
         can = is_all_via(op, wgmma.WGMMA) and all(map(wgmma.can_overlap, structured_in(op)))
         return bool(op.overlap) and self.group.depth > 1 and can
 
+    def _wait_until_full(self, op: ConsumeOp) -> None:
+        instructions.mbarrier_wait(self._full(self._consumer.slot), self._consumer.lap.get())
+
     def consume(self, op: ConsumeOp, emit_block: EmitBlock) -> None:
         cursor = self._consumer
-        instructions.mbarrier_wait(self._full(cursor.slot), cursor.lap.get())
+        self._wait_until_full(op)
         self._kernel.overlaps = self.overlaps(op)
         cursor.run(op, emit_block)
         if self._kernel.overlaps:
@@ -205,6 +242,9 @@ class StoredRing(Ring):
             self._consumer.run(op, emit_block)
             instructions.bulk_commit()
         self._consumer.step()
+
+    def finish(self) -> None:
+        self.wait(0)
 
     def wait(self, pending: int) -> None:
         with when(self._team.is_leader()):

@@ -10,7 +10,7 @@ from texpr_mlir.dtypes import DType
 from texpr_mlir.targets.architectures import MAX_BLOCKS, WARP_THREADS
 from texpr_mlir.targets.nvvm.indices import Int
 from texpr_mlir.targets.nvvm.pointers import Space, pointer_type
-from texpr_mlir.targets.nvvm.signless import i32, integer
+from texpr_mlir.targets.nvvm.signless import i32, integer, intrinsic
 
 _attribute = ir.Attribute.parse
 _OPERAND_TYPES = {DType.F8E4M3: "e4m3", DType.F8E5M2: "e5m2", DType.I8: "s8", DType.F32: "tf32"}
@@ -95,6 +95,15 @@ def mbarrier_arrive(address: ir.Value, expected_bytes: int = 0) -> None:
         nvvm.MBarrierArriveOp(None, address)
 
 
+def mbarrier_expect(address: ir.Value, size_bytes: int) -> None:
+    nvvm.MBarrierExpectTxOp(address, i32(size_bytes))
+
+
+def mbarrier_arrive_after_copies(address: ir.Value, *, counts: bool) -> None:
+    """The phase also waits for this thread's `cp.async`s so far. If it `counts`, that is the thread's arrival."""
+    nvvm.CpAsyncMBarrierArriveOp(address, noinc=counts)
+
+
 def mbarrier_wait(address: ir.Value, parity: ir.Value) -> None:
     operands = [llvm.PtrToIntOp(integer(32), address).result, parity]
     llvm.InlineAsmOp(None, operands, _WAIT_FOR_PHASE, "r,r,~{memory}", has_side_effects=True)
@@ -116,6 +125,39 @@ def bulk_commit() -> None:
 
 def bulk_wait_for_reads(pending: int) -> None:
     nvvm.CpAsyncBulkWaitGroupOp(pending, read=True)
+
+
+def copy_async(target: ir.Value, size_bytes: int, source: ir.Value, reads: ir.Value | None) -> None:
+    """Unless it `reads`, it writes zeros, and `source` may be any address."""
+    read_bytes = None if reads is None else llvm.SelectOp(reads, i32(size_bytes), i32(0)).result
+    cache = _attribute(f"#nvvm<load_cache_modifier {'cg' if size_bytes == 16 else 'ca'}>")
+    nvvm.CpAsyncOp(target, source, size_bytes, cache, cpSize=read_bytes)
+
+
+def copies_commit() -> None:
+    nvvm.CpAsyncCommitGroupOp()
+
+
+def copies_wait(pending: int) -> None:
+    nvvm.CpAsyncWaitGroupOp(pending)
+
+
+def load_matrices(address: ir.Value, count: int, *, transposes: bool) -> list[ir.Value]:
+    """Two or four words."""
+    name = f"llvm.nvvm.ldmatrix.sync.aligned.m8n8.x{count}{'.trans' * transposes}.b16"
+    return _fields(intrinsic(name, llvm.StructType.get_literal([integer(32)] * count), address))
+
+
+def mma(
+    sums: Sequence[ir.Value], left: Sequence[ir.Value], right: Sequence[ir.Value], dtypes: Sequence[DType]
+) -> list[ir.Value]:
+    """Add the product of four words and two, which hold 32 bytes of depth, to a thread's four sums of a 16x8 piece."""
+    type_, total = llvm.StructType.get_literal([sums[0].type] * 4), "f32" if dtypes[0].is_float else "s32"
+    types = ".".join([total, *(_OPERAND_TYPES.get(dtype, dtype) for dtype in dtypes), total])
+    operands = "{$0, $1, $2, $3}, {$4, $5, $6, $7}, {$8, $9}, {$10, $11, $12, $13}"
+    text = f"mma.sync.aligned.m16n8k{256 // dtypes[0].bits}.row.col.{types} {operands};"
+    constraints = ",".join([*_outputs(type_), *"rrrrrr", *(output[1] for output in _outputs(type_))])
+    return _fields(llvm.InlineAsmOp(type_, [*left, *right, *sums], text, constraints, has_side_effects=True).result)
 
 
 def store_matrices(address: ir.Value, words: Sequence[ir.Value]) -> None:

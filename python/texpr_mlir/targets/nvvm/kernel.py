@@ -91,6 +91,7 @@ class Kernel:
         self._narrow_atomics = {root for root in updated if dtype_of(root.type).size_bytes < 4}
         self.team: Team | None = None
         self.full_barrier: ir.Value | None = None  # Of the slot being produced.
+        self.issuer: ir.Value | None = None  # Picks the thread that starts the copy engine, if a whole team is here.
         self.overlaps = False  # Whether products are left in flight, for a ring to commit and wait for.
 
     @contextmanager

@@ -122,6 +122,13 @@ def modify(buffer: Buffer, element: Sequence[Int], change: Callable[[Memory, ir.
     _record_faults(guards)
 
 
+def reach(buffer: Buffer, element: Sequence[Int]) -> tuple[ir.Value, ir.Value | None]:
+    """An element's address, and whether it is inside, which is None if that is certain. Records no fault."""
+    guards: list[_Guard] = []
+    memory, point = locate(buffer, element, guards)
+    return memory.address(point), _all_hold(guards) if guards else None
+
+
 def write(buffer: Buffer, element: Sequence[Int], value: ir.Value) -> None:
     modify(buffer, element, lambda memory, address: memory.store(address, value))
 

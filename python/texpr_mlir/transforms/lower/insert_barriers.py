@@ -5,7 +5,7 @@
                                        ct(i, j) += at(i, k) * ...
 
 Shared memory is compared by address, so the reuse of space is covered, and global memory by tensor. Rings
-synchronise themselves. When unsure, this errs towards a barrier.
+synchronise themselves, but for statements within one `produce` or `consume`. When unsure, this errs towards a barrier.
 """
 
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from mlir.dialects import func, scf
 
 from texpr_mlir.analysis.accesses import Access, accesses_in, accesses_of
 from texpr_mlir.dialect.buffers import let_of, level_of
-from texpr_mlir.dialect.ops import BarrierOp, BindOp, Level, ParOp, SeqOp
+from texpr_mlir.dialect.ops import BarrierOp, BindOp, ConsumeOp, Level, ParOp, ProduceOp, SeqOp
 from texpr_mlir.dialect.scopes import TEAM_SCOPES, team_launches, team_of
 from texpr_mlir.dialect.structured import GenericOp
 from texpr_mlir.dialect.traverse import blocks_of
@@ -32,6 +32,7 @@ class _Use:
     writes: bool
     by_first_thread: bool  # A scalar write, which is always that thread's.
     by_tensor_cores: bool
+    ring: ir.Value | None = None
 
     def meets(self, other: "_Use") -> bool:
         a, b = self.place, other.place
@@ -51,6 +52,10 @@ class _State:
     def __or__(self, other: "_State") -> "_State":
         return _State(self.unordered | other.unordered, self.unfenced | other.unfenced)
 
+    def without(self, rings: list[ir.Value]) -> "_State":
+        uses = self.unordered, self.unfenced
+        return _State(*(frozenset(use for use in each if use.ring is None or use.ring not in rings) for each in uses))
+
     def after_barrier(self, *, proxy: bool) -> "_State":
         return _State(unfenced=frozenset() if proxy else self.unfenced)
 
@@ -62,14 +67,13 @@ def insert_barriers(function: func.FuncOp) -> None:
 
 def _use(access: Access) -> _Use | None:
     let, via = let_of(access.buffer), via_of(access.op)
-    if level_of(access.buffer) is Level.REG or via == TMA.name or (let is not None and let.ring):
+    if level_of(access.buffer) is Level.REG or via == TMA.name:
         return None
     place = access.root
     if let is not None and let.level is Level.SHARED:
         place = range(let.offset_bytes, let.offset_bytes + total_bytes(let))
-    return _Use(
-        place, access.writes, isinstance(access.op, BindOp) and team_of(access.op) is not None, via == WGMMA.name
-    )
+    by_first_thread = isinstance(access.op, BindOp) and team_of(access.op) is not None
+    return _Use(place, access.writes, by_first_thread, via == WGMMA.name, access.root if let and let.ring else None)
 
 
 def _walk(block: ir.Block, state: _State) -> _State:
@@ -82,6 +86,8 @@ def _walk(block: ir.Block, state: _State) -> _State:
                 _walk(op.body, _State())
         elif isinstance(op, SeqOp | scf.WhileOp):
             state = _walk_loop(op, state)
+        elif isinstance(op, ProduceOp | ConsumeOp):
+            state = _walk(op.body, state.without(list(op.operands))).without(list(op.operands))
         elif isinstance(op, scf.IfOp):
             ends = [_walk(inner, state) for inner in blocks_of(op)]
             state = ends[0] | (ends[1] if len(ends) > 1 else state)
