@@ -1,0 +1,42 @@
+"""What version 0.1 made still works. Never make these files again: they stand for those that users have kept.
+
+    pub fn scale(x: f32[N], alpha: f32): f32[N] { y(i) = alpha * x(i) }
+    pub fn product(a: bf16[M, K], b: bf16[K, N]): bf16[M, N] { c(i, j) +=! a(i, k) * b(k, j) }
+    pub fn total(x: f32[N]): f32[] { s() +=! x(i) }
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import texpr_mlir as texpr
+from product_programs import product_runs
+from texpr_mlir.cli.main import main
+from texpr_mlir.sim import Simulator
+
+HERE = Path(__file__).parent
+
+
+def test_a_bundle_loads_and_runs():
+    program, x = texpr.load(HERE / "bundle"), np.arange(1000, dtype=np.float32)
+    assert str(program.signature) == "pub fn scale(x: f32[N], alpha: f32): (out: f32[N])"
+    assert program(x, 0.5, on="sim").tolist() == (x / 2).tolist()
+
+
+@pytest.mark.parametrize(
+    ("name", "runs"),
+    [
+        ("product", list(product_runs([(136, 264, 328), (5, 7, 9)], "bf16"))),
+        ("total", [({"x": np.arange(n) % 7}, {"out": np.sum(np.arange(n) % 7)}) for n in (0, 3, 70_001)]),
+    ],
+)
+def test_an_ejected_module_builds(name, runs, tmp_path):
+    assert main(["build", str(HERE / f"{name}.mlir"), "--no-schedule", "-o", str(tmp_path)]) == 0
+    program = texpr.load(tmp_path)
+    assert program.bundle.archs == ["sm_80", "sm_90a"]
+    for arch in program.bundle.archs:
+        with Simulator(arch) as simulator:
+            for inputs, expected in runs:
+                np.testing.assert_array_equal(program.run(inputs, on=simulator)["out"].astype(float), expected["out"])
+            assert any("wgmma" in opcode for opcode in simulator.stats["instructions"]) == ((name, arch) == ("product", "sm_90a"))
