@@ -26,7 +26,9 @@ def has_shared_runs(tile: ir.Value, axis: int, length: int) -> bool:
     own = layout.dimensions[placement.axes[axis]][-1:]
     others = [factor for factors in layout.dimensions for factor in factors if factor not in own]
     is_dense = any(factor.stride == 1 and factor.extent % length == 0 for factor in own)
-    is_aligned = all(f.stride % length == 0 for f in others) and is_multiple(placement.starts[placement.axes[axis]], length)
+    is_aligned = all(f.stride % length == 0 for f in others) and is_multiple(
+        placement.starts[placement.axes[axis]], length
+    )
     return length == 1 or (is_dense and is_aligned)
 
 

@@ -14,7 +14,12 @@ def warp_accumulator(shape: Sequence[int], row_warps: int, column_warps: int = 1
     >>> str(warp_accumulator((128, 128), 2, 2))
     '[2:2@warp, 4:32@reg, 2:2@reg, 8:4@lane] [2:1@warp, 8:4@reg, 4:1@lane, 2:1@reg]'
     """
-    if len(shape) != 2 or 0 in shape or shape[0] % (PIECE_ROWS * row_warps) or shape[1] % (PIECE_COLUMNS * column_warps):
+    if (
+        len(shape) != 2
+        or 0 in shape
+        or shape[0] % (PIECE_ROWS * row_warps)
+        or shape[1] % (PIECE_COLUMNS * column_warps)
+    ):
         return None
     down, across = shape[0] // (PIECE_ROWS * row_warps), shape[1] // (PIECE_COLUMNS * column_warps)
     rows = Factor(row_warps, column_warps, Axis.WARP), Factor(down, 4 * across, Axis.REGISTER)

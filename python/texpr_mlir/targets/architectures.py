@@ -86,8 +86,24 @@ ARCHITECTURES = {
             wgmma=WarpgroupProduct(),
             tma=CopyEngine(),
         ),
-        Architecture("sm_100", 100, shared_bytes=232_448, ptx_feature="+ptx86", stmatrix=True, waits_for_phases=True, mma=_WITH_F8),
-        Architecture("sm_120", 120, shared_bytes=101_376, ptx_feature="+ptx87", stmatrix=True, waits_for_phases=True, mma=_WITH_F8),
+        Architecture(
+            "sm_100",
+            100,
+            shared_bytes=232_448,
+            ptx_feature="+ptx86",
+            stmatrix=True,
+            waits_for_phases=True,
+            mma=_WITH_F8,
+        ),
+        Architecture(
+            "sm_120",
+            120,
+            shared_bytes=101_376,
+            ptx_feature="+ptx87",
+            stmatrix=True,
+            waits_for_phases=True,
+            mma=_WITH_F8,
+        ),
     )
 }
 DEFAULT_ARCHITECTURES = ("sm_80", "sm_90a")

@@ -75,7 +75,7 @@ class TeamRing(Ring):
 
 
 class FilledRing(LoadedRing):
-    """Some threads fill it for others, perhaps with the copy engine's help. Each arrives at the slot's `full` mbarrier."""
+    """Some threads fill it for others, perhaps with the copy engine's help. Each arrives at the `full` mbarrier."""
 
     @property
     def _full_arrivals(self) -> int:

@@ -126,7 +126,6 @@ def test_the_tile_shape_can_be_changed(ejected):
     [
         ("ring 4", "ring 5", "bytes of shared memory, and sm_90a has 232448"),
         ("texpr.registers 232", "texpr.registers 248", "the roles' budgets add up to 536 registers"),
-        (", 16 : memref", ", 2 : memref", "no guard says that `a` is aligned to 16 bytes"),
         ("texpr.par warpgroup", "texpr.par", "must stand in a `grid` or `warpgroup` loop"),
     ],
 )

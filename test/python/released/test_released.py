@@ -1,8 +1,8 @@
 """What version 0.1 made still works. Never make these files again: they stand for those that users have kept.
 
-    pub fn scale(x: f32[N], alpha: f32): f32[N] { y(i) = alpha * x(i) }
-    pub fn product(a: bf16[M, K], b: bf16[K, N]): bf16[M, N] { c(i, j) +=! a(i, k) * b(k, j) }
-    pub fn total(x: f32[N]): f32[] { s() +=! x(i) }
+pub fn scale(x: f32[N], alpha: f32): f32[N] { y(i) = alpha * x(i) }
+pub fn product(a: bf16[M, K], b: bf16[K, N]): bf16[M, N] { c(i, j) +=! a(i, k) * b(k, j) }
+pub fn total(x: f32[N]): f32[] { s() +=! x(i) }
 """
 
 from pathlib import Path
@@ -39,4 +39,6 @@ def test_an_ejected_module_builds(name, runs, tmp_path):
         with Simulator(arch) as simulator:
             for inputs, expected in runs:
                 np.testing.assert_array_equal(program.run(inputs, on=simulator)["out"].astype(float), expected["out"])
-            assert any("wgmma" in opcode for opcode in simulator.stats["instructions"]) == ((name, arch) == ("product", "sm_90a"))
+            assert any("wgmma" in opcode for opcode in simulator.stats["instructions"]) == (
+                (name, arch) == ("product", "sm_90a")
+            )

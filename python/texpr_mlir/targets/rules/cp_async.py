@@ -122,7 +122,9 @@ def _spread(statement: Structured, axis: int, length: int) -> list[int]:
     runs, counts = list(output.type.shape), [1] * output.type.rank
     runs[axis] //= length
     # A copy that transposes has few neighbours along the source, so that a warp's lanes reach all the banks.
-    limit = left if length > 1 or has_shared_runs(output, axis, 2) else _SECTOR_BYTES // dtype_of(output.type).size_bytes
+    limit = (
+        left if length > 1 or has_shared_runs(output, axis, 2) else _SECTOR_BYTES // dtype_of(output.type).size_bytes
+    )
     for each in (axis, *range(len(runs))[::-1], axis):
         more = max(1, min(runs[each] // counts[each], left, limit))
         counts[each], left, limit = counts[each] * more, left // more, left
@@ -152,10 +154,16 @@ def lands_later(op: ir.OpView) -> bool:
     return via_of(op) == CP_ASYNC.name and any(not nested(holder, BarrierOp) for holder in holders)
 
 
-def _locate(statement: Structured, source: Source, point: Sequence[Int], kernel: Kernel) -> tuple[ir.Value, ir.Value | None]:
+def _locate(
+    statement: Structured, source: Source, point: Sequence[Int], kernel: Kernel
+) -> tuple[ir.Value, ir.Value | None]:
     """The address of the element that a point yields, and whether it is to be read."""
     elements = [[point[dimension] for dimension in map_] for map_ in statement.maps]
-    if source.read or source.condition is not None or any(s.edge is Edge.CHECK for v in source.views for s in v.subscripts):
+    if (
+        source.read
+        or source.condition is not None
+        or any(s.edge is Edge.CHECK for v in source.views for s in v.subscripts)
+    ):
         # This defines the indices and records any fault. Nothing uses the element, so LLVM drops its load.
         inputs = zip(statement.inputs, elements, strict=False)
         kernel.evaluate(statement, [*(memory.read(kernel[buffer], at) for buffer, at in inputs), None], point)
@@ -165,7 +173,9 @@ def _locate(statement: Structured, source: Source, point: Sequence[Int], kernel:
         address, inside = memory.reach(kernel.window(source.read), [])
     else:
         address, inside = memory.reach(kernel[source.buffer], elements[source.position or 0])
-    tests = [test for test in (inside, None if source.condition is None else kernel[source.condition]) if test is not None]
+    tests = [
+        test for test in (inside, None if source.condition is None else kernel[source.condition]) if test is not None
+    ]
     return address, reduce(arith.andi, tests) if tests else None
 
 
@@ -189,7 +199,9 @@ def _emit(statement: Structured, kernel: Kernel) -> None:
                 instructions.copy_async(target, size_bytes, *_locate(statement, source, point, kernel))
     siblings = statements(statement.op.operation.block)
     following = siblings[siblings.index(statement.op) + 1 :][:1]
-    if not lands_later(statement.op) and not any(via_of(op) == CP_ASYNC.name and not lands_later(op) for op in following):
+    if not lands_later(statement.op) and not any(
+        via_of(op) == CP_ASYNC.name and not lands_later(op) for op in following
+    ):
         instructions.copies_commit()
         instructions.copies_wait(0)
 

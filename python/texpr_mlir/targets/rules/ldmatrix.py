@@ -71,7 +71,12 @@ class Matrices:
 
 def _decline(statement: Structured) -> Declined | None:
     output, moves = statement.output, len(statement.inputs) == 1 and statement.yielded == statement.body.arguments[0]
-    if not moves or statement.reduced or level_of(statement.inputs[0]) is not Level.SHARED or not is_register_tile(output):
+    if (
+        not moves
+        or statement.reduced
+        or level_of(statement.inputs[0]) is not Level.SHARED
+        or not is_register_tile(output)
+    ):
         return Declined("it is not a copy from shared memory to a register tile")
     if dtype_of(output.type).size_bytes != 2:
         return Declined(f"it loads elements of 2 bytes, not {dtype_of(output.type)}")

@@ -74,7 +74,9 @@ def takes_from_registers(statement: Structured, operand: ir.Value) -> bool:
     if product is None or decline_shape(statement) or operand != root_of(operand):
         return False
     is_left = operand == statement.operands[product.left] and operand != statement.operands[product.right]
-    return is_left and statement.maps[product.left] == (product.row, product.depth) and dtype_of(operand.type).bits == 16
+    return (
+        is_left and statement.maps[product.left] == (product.row, product.depth) and dtype_of(operand.type).bits == 16
+    )
 
 
 def _rows_of_warps(layout: Layout) -> list[list[int]]:

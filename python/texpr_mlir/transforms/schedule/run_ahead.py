@@ -29,7 +29,11 @@ def run_ahead(function: func.FuncOp) -> None:
         if not isinstance(loop, SeqOp) or loop.until is not None or (source_of(ring, LetOp).ring or 1) < 2:
             continue
         others = [op for op in users_of(ring) if isinstance(op, ProduceOp | ConsumeOp) and op != produce]
-        if len(others) != 1 or others[0] not in nested(loop, ConsumeOp) or not _is_once_a_step(others[0], produce, loop):
+        if (
+            len(others) != 1
+            or others[0] not in nested(loop, ConsumeOp)
+            or not _is_once_a_step(others[0], produce, loop)
+        ):
             continue
         if (inputs := _inputs(produce, loop)) is not None:
             _skew(loop, produce, others[0], inputs)
