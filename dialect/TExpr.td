@@ -141,6 +141,9 @@ def TExpr_ElemwiseOp : TExpr_Op<"elemwise", [Pure]> {
     Arithmetic is done in `index`, `i32`, `ui32`, `i64`, `ui64`, `f32` or `f64`, on operands of one type. `i1` takes
     `and`, `or`, `xor`, `not`, `eq` and `ne`. Every type takes `select`, `cast` and `bitcast`.
 
+    `prefer` gives its `i1` operand, and nothing is proved from it. In the guard of a variant, it marks a condition on
+    which only speed depends, and which tuning at run time may therefore overrule.
+
     ```mlir
     %s = texpr.elemwise add %x, %y : f32
     %h = texpr.elemwise cast %s : f32 -> bf16

@@ -77,6 +77,8 @@ Rule ruleOf(Kind kind) {
     return {2, Bool | Int};
   case Kind::NOT:
     return {1, Bool | Int};
+  case Kind::PREFER:
+    return {1, Bool};
   case Kind::EQ: case Kind::NE:
     return {2, Bool | Int | Float, true};
   case Kind::LT: case Kind::LE: case Kind::GT: case Kind::GE:

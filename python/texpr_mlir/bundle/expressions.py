@@ -27,6 +27,7 @@ _INTEGER = {
     Kind.OR: "{0} | {1}",
     Kind.XOR: "{0} ^ {1}",
     Kind.NOT: "~{0}",
+    Kind.PREFER: "{0}",
 }
 _U64 = {
     Kind.ABS: "{0}",

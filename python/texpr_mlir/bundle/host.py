@@ -18,15 +18,16 @@ from mlir.dialects import arith, func, scf
 from texpr_mlir.bundle import spelling
 from texpr_mlir.bundle.expressions import expression, literal
 from texpr_mlir.bundle.interface import cite, parameters_of, signature_of, sizes_of
-from texpr_mlir.dialect import ops
+from texpr_mlir.dialect import indices, ops
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.ops import Kind, defining_op, literal_of
-from texpr_mlir.dialect.traverse import blocks_of, nested
+from texpr_mlir.dialect.traverse import blocks_of, nested, parent_of, statements
 from texpr_mlir.dialect.types import Index, dtype_of, is_buffer, is_index
 from texpr_mlir.dtypes import DType
 from texpr_mlir.manifest import Passing
 
 _LAUNCH = "gpu.launch_func"
+_MAX_PREFERENCES = 64
 _SWIZZLES = {0: "SWIZZLE_NONE", 32: "SWIZZLE_32B", 64: "SWIZZLE_64B", 128: "SWIZZLE_128B"}
 _MAP_TYPES = {DType.F16: "FLOAT16", DType.BF16: "BFLOAT16", DType.F32: "FLOAT32", DType.F64: "FLOAT64"}
 
@@ -38,6 +39,7 @@ class HostCode:
     workspace: str
     run: str
     shared_bytes: dict[str, int]  # For each kernel, in the order in which `run` numbers them.
+    chains: list[int]  # For each chain of variants that tuning can choose among, the bits of its preferences.
 
 
 def print_shapes(function: func.FuncOp) -> str:
@@ -68,7 +70,7 @@ def print_host_code(function: func.FuncOp) -> HostCode:
     runner = _Printer(function, checked=False)
     runner.require([op for op in _requires(function) if not _is_of_sizes(op.condition, function)])
     runner.statements(function.entry_block)
-    return HostCode(sizer.text, runner.text, runner.shared_bytes)
+    return HostCode(sizer.text, runner.text, runner.shared_bytes, list(runner.chains.values()))
 
 
 def _requires(function: func.FuncOp) -> list[ops.RequireOp]:
@@ -111,6 +113,7 @@ class _Printer:
 
     def __init__(self, function: func.FuncOp, *, checked: bool):
         self.shared_bytes: dict[str, int] = {}
+        self.chains: dict[scf.IfOp, int] = {}  # By the first `if` of each.
         self._function = function
         self._checked = checked
         self._lines: list[str] = []
@@ -235,10 +238,24 @@ class _Printer:
         assert not len(op.results), "an scf.if in host code gives no value"
         if not _launches(op):
             return
-        self.compute([op.condition])
-        for head, block in zip((f"if ({self.spell(op.condition)})", "else"), blocks_of(op), strict=False):
+        for head, block in zip((f"if ({self._guard(op)})", "else"), blocks_of(op), strict=False):
             with self._braces(head):
                 self.statements(block)
+
+    def _guard(self, op: scf.IfOp) -> str:
+        """All the preferences of one guard have one bit. Those beyond the last bit are left as they are."""
+        terms, bit = indices.terms_of(op.condition), sum(chain.bit_count() for chain in self.chains.values())
+        wishes = [t for t in terms if isinstance(made := defining_op(t), ops.ElemwiseOp) and made.kind is Kind.PREFER]
+        if not wishes or bit == _MAX_PREFERENCES:
+            self.compute([op.condition])
+            return self.spell(op.condition)
+        first = op
+        while isinstance(outer := parent_of(first), scf.IfOp) and list(map(statements, blocks_of(outer)))[1:] == [[first]]:
+            first = outer
+        self.chains[first] = self.chains.get(first, 0) | 1 << bit
+        self.compute(terms)
+        needs = [self.spell(term) for term in terms if term not in wishes]
+        return " && ".join([*needs, f"preferred(call, {bit}, {' && '.join(map(self.spell, wishes))})"])
 
     def _loop(self, op: ops.SeqOp) -> None:
         assert op.until is None, "a loop in host code cannot read a flag"

@@ -17,7 +17,7 @@ from texpr_mlir.manifest import Parameter, Passing, Signature
 from texpr_mlir.targets.architectures import ARCHITECTURES
 
 _HERE = Path(__file__).parent
-_FIXED_PARTS = ("arithmetic.c", "driver.c", "stub.c")  # Each uses those before it.
+_FIXED_PARTS = ("arithmetic.c", "driver.c", "stub.c", "tuning.c")  # Each uses those before it.
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,7 @@ def render_sources(
         "symbol": spelling.identifier(name),
         "namespace": spelling.namespace(name),
         "typed_function": spelling.typed_function(name, siblings),
+        "tune_function": spelling.tune_function(name, siblings),
         "typed": _typed_arguments(signature),
         "arrays": _arrays(signature),
         "place": cite(function.location, function),

@@ -49,6 +49,11 @@ def typed_function(name: str, siblings: Collection[str]) -> str:
     return f"texpr_{identifier(name)}" + ("_" if name in taken else "")
 
 
+def tune_function(name: str, siblings: Collection[str]) -> str:
+    """It gives way to the typed function of an entry point called `NAME_tune`."""
+    return f"texpr_{identifier(name)}_tune" + ("_" if f"{name}_tune" in siblings else "")
+
+
 def string(text: str) -> str:
     r"""A string literal. `?` is escaped because of trigraphs.
 

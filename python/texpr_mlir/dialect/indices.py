@@ -7,7 +7,7 @@ from functools import reduce
 from mlir import ir
 
 from texpr_mlir.dialect import build
-from texpr_mlir.dialect.ops import Kind
+from texpr_mlir.dialect.ops import ElemwiseOp, Kind, defining_op
 from texpr_mlir.dialect.types import Index, scalar_type
 from texpr_mlir.dtypes import DType
 
@@ -96,3 +96,16 @@ def all_of(conditions: Iterable[ir.Value]) -> ir.Value:
     if not items:
         return build.constant(1, scalar_type(DType.BOOL))
     return reduce(lambda a, b: build.elemwise(Kind.AND, a, b), items)
+
+
+def terms_of(condition: ir.Value) -> list[ir.Value]:
+    """The inverse of `all_of`."""
+    terms, seen, pending = [], set(), [condition]
+    while pending:
+        if (term := pending.pop()) not in seen:
+            seen.add(term)
+            if isinstance(op := defining_op(term), ElemwiseOp) and op.kind is Kind.AND:
+                pending += reversed(list(op.operands))
+            else:
+                terms.append(term)
+    return terms

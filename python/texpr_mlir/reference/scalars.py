@@ -146,6 +146,7 @@ FUNCTIONS: dict[Kind, Callable[..., Any]] = {
     Kind.NEG: np.negative,
     Kind.ABS: np.abs,
     Kind.NOT: np.invert,
+    Kind.PREFER: np.copy,
     Kind.DIV: _divide,
     Kind.REM: np.remainder,
     Kind.CDIV: _divide_up,

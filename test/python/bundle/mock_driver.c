@@ -106,11 +106,13 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *replay, CUgraph graph, unsigne
 CUresult cuGraphLaunch(CUgraphExec replay, CUstream stream) CALL(REQUIRE(replay))
 CUresult cuGraphDestroy(CUgraph graph) CALL()
 CUresult cuGraphExecDestroy(CUgraphExec replay) CALL()
-CUresult cuEventCreate(CUevent *event, unsigned flags) CALL(*event = HANDLE(CUevent))
-CUresult cuEventDestroy(CUevent event) CALL()
-CUresult cuEventRecord(CUevent event, CUstream stream) CALL()
+CUresult cuEventCreate(CUevent *event, unsigned flags) 
+    CALL(__atomic_fetch_add(&mock.events, 1, __ATOMIC_RELAXED); *event = calloc(1, sizeof(double)))
+CUresult cuEventDestroy(CUevent event) { return __atomic_fetch_sub(&mock.events, 1, __ATOMIC_RELAXED), free(event), 0; }
+CUresult cuEventRecord(CUevent event, CUstream stream) CALL(*(double *)event = mock.clock_ms)
 CUresult cuEventSynchronize(CUevent event) CALL()
-CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) CALL(*milliseconds = 0.125f)
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end)
+    CALL(*milliseconds = mock.on_launch ? *(double *)end - *(double *)start : 0.125f)
 
 /* cuda-python finds every other function through this one, by a name without its version. */
 CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint64_t flags,

@@ -8,6 +8,8 @@ typedef struct {
   uint32_t fault_word;
 
   int calls, loads, launches, functions, waits, allocations, opted_in[2];
+  int events;
+  double clock_ms; /* What events record. `on_launch` may move it on. */
   char kernel[64];
   unsigned blocks, threads, shared_bytes;
   void *stream;

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "ampere.h"
+#include "choices.h"
 #include "idle.h"
 #include "mock_driver.h"
 #include "sweep.h"
@@ -216,6 +217,55 @@ static void threads_share_the_first_call(void) {
   EXPECT(mock.launches == 16 * 50 && mock.loads == 2 && !*texpr_sweep_error());
 }
 
+/* The kernels of choices.mlir have different initials. Those in `fast` take a tenth of the time of the others. */
+static char launched[3];
+static const char *fast;
+
+static void take_time(void **arguments) {
+  launched[0] = launched[1], launched[1] = mock.kernel[0];
+  mock.clock_ms += strchr(fast, mock.kernel[0]) ? 0.1 : 1;
+}
+
+static texpr_status tune(int64_t n, uintptr_t x, const char *fastest) {
+  mock.on_launch = take_time, fast = fastest;
+  return texpr_choices_tune(&n, NULL, (void *[]){AT(x)}, NULL, AT(STREAM));
+}
+
+static int takes(int64_t n, uintptr_t x, const char *initials) {
+  return !texpr_choices(n, AT(x), NULL, AT(STREAM)) && !strcmp(launched, initials);
+}
+
+static void tuning_is_remembered_for_its_shapes_and_device(void) {
+  EXPECT(!tune(5, X, "wt") && takes(5, X, "wt") && takes(6, X, "nl") && takes(5, X + 4, "nl") && !mock.events);
+  EXPECT(!tune(500, X, "sl") && takes(500, X, "sl") && takes(5, X, "wt") && takes(501, X, "wt"));
+  EXPECT(!tune(500, X, "nt") && takes(500, X, "nt"));
+  mock_use_device(1);
+  EXPECT(takes(500, X, "wt"));
+}
+
+static void tuning_overrules_only_preferences(void) {
+  EXPECT(!tune(5, X + 4, "wt") && takes(5, X + 4, "nt"));
+  EXPECT(!tune(7, X, "") && takes(7, X, "nl"));
+  EXPECT(!tune(0, X, "w") && tune(-1, X, "w") == TEXPR_INVALID_ARGUMENT);
+  mock.launches = 0;
+  EXPECT(!texpr_sweep_tune(shapes, in, out, workspace, AT(STREAM)) && !mock.launches);
+  mock.capturing = 1;
+  EXPECT(tune(5, X, "w") == TEXPR_INVALID_ARGUMENT && strstr(texpr_choices_error(), "captured") && !mock.launches);
+}
+
+static void tuning_forgets_the_oldest_shapes(void) {
+  for (int n = 100; n <= 356; n++) EXPECT(!tune(n, X, "nl"));
+  EXPECT(takes(100, X, "wt") && takes(101, X, "nl") && takes(356, X, "nl"));
+}
+
+static void tuning_that_fails_changes_nothing(void) {
+  EXPECT(!texpr_choices_init());
+  for (int step = 1; step < 120; step++) {
+    mock.fail_at = mock.calls + step;
+    EXPECT(tune(5, X, "wt") == TEXPR_DRIVER_ERROR && !mock.events && takes(5, X, "nl"));
+  }
+}
+
 #define SCENARIO(name) \
   if (!strcmp(argv[argc - 1], #name)) return name(), 0
 
@@ -239,5 +289,9 @@ int main(int argc, char **argv) {
   SCENARIO(a_fault_is_reported_once);
   SCENARIO(a_first_launch_may_be_captured);
   SCENARIO(threads_share_the_first_call);
+  SCENARIO(tuning_is_remembered_for_its_shapes_and_device);
+  SCENARIO(tuning_overrules_only_preferences);
+  SCENARIO(tuning_forgets_the_oldest_shapes);
+  SCENARIO(tuning_that_fails_changes_nothing);
   return 2;
 }

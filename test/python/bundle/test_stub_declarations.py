@@ -25,6 +25,7 @@ struct Plain<R(A...)> { using type = typename Plain<R>::type(typename Plain<A>::
   static_assert(std::is_same_v<Plain<decltype(name)>::type, int parameters>, #name); \\
   static_assert(std::string_view(#name) == EXPANDED(name), "cuda.h renames " #name);
 DRIVER_FUNCTIONS(SAME_FUNCTION)
+TIMING_FUNCTIONS(SAME_FUNCTION)
 
 #define SAME_CONSTANT(ours, theirs, value) static_assert(int(ours) == int(theirs), #ours);
 DRIVER_CONSTANTS(SAME_CONSTANT)

@@ -16,7 +16,8 @@ SCENARIOS = HERE / "stub_scenarios.c"
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stubs")
     ampere = bundle_of(SWEEP.replace("@sweep", "@ampere"), ("sm_80",))
-    write_bundles(folder, [bundle_of(SWEEP), ampere, bundle_of(fixed("idle"))])
+    choices = bundle_of((HERE / "choices.mlir").read_text())
+    write_bundles(folder, [bundle_of(SWEEP), ampere, bundle_of(fixed("idle")), choices])
     return folder
 
 

@@ -6,6 +6,7 @@ typedef struct CUlib_st *Library;
 typedef struct CUkern_st *Kernel;
 typedef struct CUfunc_st *Function;
 typedef struct CUstream_st *Stream;
+typedef struct CUevent_st *Event;
 typedef unsigned long long DevicePointer;
 
 /* Each has the name that libcuda.so.1 exports. All return a status, and enumerations are passed as `int`. */
@@ -29,6 +30,14 @@ typedef unsigned long long DevicePointer;
   X(cuMemsetD32Async, (DevicePointer, unsigned, size_t, Stream))                                                   \
   X(cuStreamIsCapturing, (Stream, int *))                                                                          \
   X(cuStreamSynchronize, (Stream))
+
+/* Only tuning needs these, so it looks them up itself. */
+#define TIMING_FUNCTIONS(X)                           \
+  X(cuEventCreate, (Event *, unsigned))               \
+  X(cuEventRecord, (Event, Stream))                   \
+  X(cuEventSynchronize, (Event))                      \
+  X(cuEventElapsedTime_v2, (float *, Event, Event))   \
+  X(cuEventDestroy_v2, (Event))
 
 /* Our name, cuda.h's name and the value. */
 #define DRIVER_CONSTANTS(X)                                                \

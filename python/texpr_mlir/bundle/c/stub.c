@@ -43,6 +43,7 @@ typedef struct {
   int kernel_count;
   const char *fault_file; /* Null if no kernel checks an index. */
   texpr_status (*run)(Call *);
+  const uint64_t *chains; /* For each chain of variants, the bits of its preferences. Ends in 0. */
   Library library;
 } Image;
 
@@ -62,6 +63,11 @@ typedef struct {
   int64_t (*workspace_bytes)(Call *);
 } Program;
 
+/* Each preference in a guard has a bit. Where that is set in `overruled`, `values` says whether it holds. */
+typedef struct {
+  uint64_t overruled, values;
+} Choice;
+
 /* One call of one of the stub's functions. Its arrays are on the caller's stack. */
 struct Call {
   const Program *program;
@@ -72,6 +78,9 @@ struct Call {
   void *workspace;
   Stream stream;
   Image *image;
+  int device;
+  Choice choice;
+  uint64_t *rehearsal; /* If not null, kernels are not launched, and this becomes a hash of those that would be. */
 };
 
 #define TRY(step)                          \
@@ -400,6 +409,7 @@ static texpr_status select_image(Call *call) {
     TRY(status);
     latest_device = &devices[ordinal];
   }
+  call->device = ordinal;
   call->image = latest_device->image;
   call->multiprocessors = latest_device->multiprocessors;
   return TEXPR_OK;
@@ -478,32 +488,39 @@ OPTIONAL texpr_status launch_kernel(const Call *call, int number, int64_t blocks
   if (blocks > INT32_MAX)
     return with_sizes(call, fail(TEXPR_INVALID_ARGUMENT, call->program->place,
                                  "the sizes are too large: a kernel would need %lld blocks", (long long)blocks));
+  if (call->rehearsal) {
+    *call->rehearsal = (*call->rehearsal ^ (uint64_t)blocks << 24 ^ (uint64_t)number) * UINT64_C(0x100000001b3) + 1;
+    return TEXPR_OK;
+  }
   DRIVE(cuLaunchKernel, ((Function)call->image->kernels[number].handle, (unsigned)blocks, 1, 1, (unsigned)threads, 1, 1,
                          shared_bytes, call->stream, arguments, NULL));
   return TEXPR_OK;
 }
 
-static texpr_status stub_launch(Call *call, const int64_t *shapes, void *const *in, void *const *out, void *workspace,
-                                void *stream) {
+static texpr_status prepare_call(Call *call, const int64_t *shapes, void *const *in, void *const *out, void *workspace,
+                                 void *stream) {
   call->in = in;
   call->out = out;
   call->workspace = workspace;
   call->stream = (Stream)stream;
   TRY(measure(call, shapes));
   TRY(check_pointers(call));
-  TRY(select_image(call));
-  return call->image->run(call);
+  return select_image(call);
+}
+
+/* Waiting would end the capture in an error. */
+static texpr_status check_not_capturing(const Call *call, Stream stream) {
+  int capture;
+  DRIVE(cuStreamIsCapturing, (stream, &capture));
+  if (capture == NOT_CAPTURING) return TEXPR_OK;
+  return fail(TEXPR_INVALID_ARGUMENT, call->program->name, "cannot wait for a stream that is being captured");
 }
 
 static texpr_status stub_fault(Call *call, Stream stream) {
   DevicePointer address;
   uint32_t word = 0;
-  int capture;
   TRY(select_image(call));
-  /* Waiting would end the capture in an error. */
-  DRIVE(cuStreamIsCapturing, (stream, &capture));
-  if (capture != NOT_CAPTURING)
-    return fail(TEXPR_INVALID_ARGUMENT, call->program->name, "cannot wait for a stream that is being captured");
+  TRY(check_not_capturing(call, stream));
   if (call->image->fault_file) {
     DRIVE(cuLibraryGetGlobal, (&address, NULL, call->image->library, "texpr_fault"));
     DRIVE(cuMemcpyDtoHAsync_v2, (&word, address, sizeof word, stream));

@@ -78,6 +78,8 @@ def integer_function(kind: Kind, operands: list[ir.Value], *, signed: bool) -> i
     match kind:
         case Kind.NEG:
             return arith.subi(constant(0, type_), a)
+        case Kind.PREFER:
+            return a
         case Kind.NOT:
             return arith.xori(a, constant(-1, type_))
         case Kind.ABS:
