@@ -250,7 +250,9 @@ class _Printer:
             self.compute([op.condition])
             return self.spell(op.condition)
         first = op
-        while isinstance(outer := parent_of(first), scf.IfOp) and list(map(statements, blocks_of(outer)))[1:] == [[first]]:
+        while isinstance(outer := parent_of(first), scf.IfOp) and list(map(statements, blocks_of(outer)))[1:] == [
+            [first]
+        ]:
             first = outer
         self.chains[first] = self.chains.get(first, 0) | 1 << bit
         self.compute(terms)

@@ -73,11 +73,12 @@ typedef struct {
 
 static texpr_status open_timer(const Call *call, Timer *timer) {
   void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL), *symbol;
+  const char *program = call->program->name;
   /* Before CUDA 12.8 the elapsed time had only its first version, which is called alike. */
 #define LOOK_UP_TIMING(name, parameters)                                                             \
   symbol = library ? dlsym(library, #name) : NULL;                                                   \
   if (library && !symbol && strstr(#name, "Elapsed")) symbol = dlsym(library, "cuEventElapsedTime"); \
-  if (!symbol) return fail(TEXPR_NO_DRIVER, call->program->name, "the CUDA driver has no " #name);   \
+  if (!symbol) return fail(TEXPR_NO_DRIVER, program, "the CUDA driver has no " #name);              \
   memcpy(&timer->name, &symbol, sizeof symbol);
   TIMING_FUNCTIONS(LOOK_UP_TIMING)
   Event event;

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 from texpr_mlir.dialect.ops import Kind
-from texpr_mlir.frontend.builder.arithmetic import apply, select
+from texpr_mlir.frontend.builder.arithmetic import apply, logical, select
 from texpr_mlir.frontend.builder.emitter import Emitter
 from texpr_mlir.frontend.builder.scalars import Literal, Scalar
 
@@ -73,6 +73,7 @@ _UNARY = "abs floor ceil round sqrt rsqrt exp exp2 expm1 log log2 log1p sin cos 
 
 OWN = {
     **{name: _plain(Kind[name.upper()]) for name in [*_UNARY.split(), "isnan", "isinf", "popcount", "clz"]},
+    "prefer": Builtin(1, lambda b, x: logical(b, Kind.PREFER, x)),
     "pow": _plain(Kind.POW, 2),
     "atan2": _plain(Kind.ATAN2, 2),
     "cdiv": _plain(Kind.CDIV, 2),
