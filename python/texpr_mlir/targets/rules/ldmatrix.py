@@ -59,7 +59,7 @@ class Matrices:
         element[self._transposes] += self._lane % _ROWS
         for bit, step in enumerate(steps):
             element = [i + self._lane // (_ROWS << bit) % 2 * n for i, n in zip(element, step, strict=True)]
-        address = displaced(self._buffer, element[self._order], corner[self._order])
+        address = displaced(self._buffer, element[self._order], list(corner)[self._order])
         return instructions.load_matrices(address, 2 ** len(steps), transposes=self._transposes)
 
     def _gather(self, row: int, column: int) -> ir.Value:

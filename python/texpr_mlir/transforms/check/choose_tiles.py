@@ -24,6 +24,7 @@ from texpr_mlir.dialect.traverse import nested, replace, statements
 from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.targets.architectures import ARCHITECTURES, WarpgroupProduct
 from texpr_mlir.targets.tile_shapes import SCALAR_PRODUCT, TENSOR_CORE_PRODUCT, THREAD_PRODUCT
+from texpr_mlir.transforms import steering
 from texpr_mlir.transforms.rewriting import before
 
 _LINE = 256  # A block's tile of one dimension.
@@ -40,7 +41,14 @@ def choose_tiles(function: func.FuncOp) -> None:
     _fit_shared(function, chosen)
     for op in parameters:
         with before(op):
-            replace(op, build.index(chosen[op.result]))
+            replace(op, build.index(_tuned(op, chosen[op.result])))
+
+
+def _tuned(op: TileOp, own: int) -> int:
+    """A tuner may try the declared values, or else our own halved and doubled."""
+    values = {own, 2 * own, max(1, own // 2)} if op.choices is None else set(op.choices)
+    options = {str(value): value for value in sorted(values, key=lambda value: (abs(math.log2(value / own)), -value))}
+    return steering.decide(f"tile {op.parameter.value}", options) or own
 
 
 def _nearest(op: TileOp, wish: int) -> int:
