@@ -41,10 +41,12 @@ def compile(
     arch: str | Sequence[str] | None = None,
     *,
     passes: str | Sequence[str] = (),
+    tuning: str | os.PathLike[str] | None = None,
 ) -> Program:
     """Compile one entry point of a text, a file, a script or a module. `fn` may be left out if there is only one.
 
-    `passes`, which are names of passes or the text of pipelines, run before the compiler's own.
+    `passes`, which are names of passes or the text of pipelines, run before the compiler's own. `tuning` is a file
+    that `texpr tune` wrote.
     """
     archs = None if arch is None else parse_architectures(arch)
     if callable(source):
@@ -53,8 +55,8 @@ def compile(
         from texpr_mlir.frontend.python.script import Script
 
         if isinstance(source, Script) and needs_arguments(source):
-            return DeferredProgram(source, lambda special: _compile(special, fn, defines, dtype, archs, passes))
-    return _compile(source, fn, defines, dtype, archs, passes)
+            return DeferredProgram(source, lambda special: _compile(special, fn, defines, dtype, archs, passes, tuning))
+    return _compile(source, fn, defines, dtype, archs, passes, tuning)
 
 
 def _compile(
@@ -64,6 +66,7 @@ def _compile(
     dtype: str | None,
     archs: Sequence[str] | None,
     passes: str | Sequence[str],
+    tuning: str | os.PathLike[str] | None,
 ) -> Program:
     from texpr_mlir.compilation import Compilation
     from texpr_mlir.runtime.program import Program
@@ -73,6 +76,10 @@ def _compile(
     if others:
         choices = ", ".join(compilation.names)
         raise CompileError(Diagnostic("there are several entry points", help=f"choose one with `fn`: {choices}"))
+    if tuning is not None:
+        from texpr_mlir.tuning.applying import apply_tuning
+
+        apply_tuning(compilation, Path(tuning), archs)
     for warning in compilation.warnings:
         warnings.warn(warning, stacklevel=3)
     bundle = compilation.bundle(compilation.lower(name, archs))

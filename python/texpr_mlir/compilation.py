@@ -1,5 +1,8 @@
 """Take a source or a module through the front end and the pipelines to bundles. The API and the commands share it."""
 
+import copy
+import hashlib
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -41,10 +44,10 @@ class Compilation:
     """A checked module. `names` are the entry points asked for: `fn`, or else all of them."""
 
     def __init__(self, module: ir.Module, source: Source | None, fn: str | None, passes: str | Sequence[str] = ()):
-        self.source = source
+        self.source, self._module, self._passes = source, module, passes
         with quoting(source):
-            self._checked = pipelines.check_module(module, passes)
-        self._functions: dict[str, func.FuncOp] = {f.name.value: f for f in pipelines.functions_of(self._checked)}
+            self.checked = pipelines.check_module(module, passes)
+        self._functions: dict[str, func.FuncOp] = {f.name.value: f for f in pipelines.functions_of(self.checked)}
         where = source.file if source else "the module"
         if not self._functions:
             raise CompileError(Diagnostic(f"{where} has no entry point", help="mark a function `pub fn`"))
@@ -56,14 +59,31 @@ class Compilation:
     @property
     def warnings(self) -> list[str]:
         sources = {self.source.file: self.source.text} if self.source else {}
-        return [warning.render(sources) for warning in self._checked.warnings]
+        return [warning.render(sources) for warning in self.checked.warnings]
 
     def signature(self, name: str) -> Signature:
         return signature_of(self._functions[name])
 
     def lower(self, name: str, archs: Sequence[str] | None, *, schedule: bool = True) -> list[Lowered]:
         with quoting(self.source):
-            return pipelines.compile_entry_point(self._checked, name, archs, schedule=schedule)
+            return pipelines.compile_entry_point(self.checked, name, archs, schedule=schedule)
+
+    def steered(self, name: str) -> "Compilation":
+        """Check one entry point afresh, for a tuner that steers the choice of its tile parameters."""
+        if pipelines.is_scheduled(self.checked):
+            raise CompileError(Diagnostic("a module that is already scheduled leaves nothing to tune"))
+        twin = copy.copy(self)
+        with quoting(self.source):
+            twin.checked = pipelines.check_module(self._module, self._passes, only=name)
+        twin._functions = {**self._functions, name: pipelines.functions_of(twin.checked)[0]}
+        if twin.signature(name) != self.signature(name):
+            raise CompileError(Diagnostic(f"the signature or the conditions of `{name}` would change"))
+        return twin
+
+    def fingerprint(self, name: str) -> str:
+        """It changes with what the entry point computes, its types and its defines, but not with its layout as text."""
+        text = self._functions[name].operation.get_asm(print_generic_op_form=True, use_local_scope=True)
+        return hashlib.sha256(re.sub(r"labels = \[.*?\]", "", text).encode()).hexdigest()[:16]
 
     def bundle(self, lowered: Sequence[Lowered], ptxas: str | None = None) -> Bundle:
         from texpr_mlir.bundle.assemble import assemble_bundle  # Checking a program needs none of it.
@@ -73,7 +93,7 @@ class Compilation:
 
     def eject_mlir(self, archs: Sequence[str] | None) -> str:
         with quoting(self.source):
-            return pipelines.eject_mlir(self._checked, archs)
+            return pipelines.eject_mlir(self.checked, archs)
 
     def run_reference(self, name: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """`arguments` have their parameters' types. They are left as they were."""

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from texpr_mlir.supervisor import CannotStartError, supervise
 from tools.bench.rows import Row
-from tools.supervisor import CannotStartError, supervise
 
 WORKER = [sys.executable, "-m", "tools.bench.worker"]
 

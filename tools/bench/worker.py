@@ -13,8 +13,8 @@ from texpr_mlir.manifest import Parameter, Passing
 from texpr_mlir.runtime.program import Program
 from texpr_mlir.runtime.staging import split_shapes
 from texpr_mlir.runtime.values import numpy_type
+from texpr_mlir.supervisor import announce, work
 from tools.bench.rows import ROWS, Row
-from tools.supervisor import announce, work
 
 # Many times the cache, and slow enough to clear that the replay is queued before the GPU reaches it.
 FLUSH_BYTES = 512 * 2**20

@@ -12,10 +12,10 @@ from random import Random
 
 import numpy as np
 
+from texpr_mlir.supervisor import Outcome, supervise
 from texpr_mlir.targets.architectures import ARCHITECTURES, DEFAULT_ARCHITECTURES
 from tools.fuzz.mutations import mutant
 from tools.fuzz.programs import generate
-from tools.supervisor import Outcome, supervise
 
 
 def main() -> int:

@@ -6,10 +6,10 @@ import sys
 from functools import partial
 from random import Random
 
+from texpr_mlir.supervisor import work
 from tools.fuzz.judge import Finding, judge_program, judge_text
 from tools.fuzz.mutations import mutant
 from tools.fuzz.programs import generate
-from tools.supervisor import work
 
 # Ejecting builds a program twice more, and building a mutant costs as much as checking dozens.
 _EJECT_EVERY = 4

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO, Any
 
-from tools.supervisor import CannotStartError, Outcome, supervise
+from texpr_mlir.supervisor import CannotStartError, Outcome, supervise
 
 # Each but the first two is a tool of compute-sanitizer. `sim` tries this tool itself where there is no GPU.
 MODES = ("plain", "sim", "memcheck", "racecheck", "synccheck")

@@ -12,7 +12,7 @@ import texpr_mlir as texpr
 from texpr_mlir.device import Device
 from texpr_mlir.runtime.gpu import Gpu, bindings
 from texpr_mlir.runtime.values import portable
-from tools.supervisor import announce, work
+from texpr_mlir.supervisor import announce, work
 
 
 def mismatch(name: str, got: np.ndarray, expected: np.ndarray, rtol: float, atol: float) -> str | None:

@@ -245,7 +245,7 @@ class _Printer:
     def _guard(self, op: scf.IfOp) -> str:
         """All the preferences of one guard have one bit. Those beyond the last bit are left as they are."""
         terms, bit = indices.terms_of(op.condition), sum(chain.bit_count() for chain in self.chains.values())
-        wishes = [t for t in terms if isinstance(made := defining_op(t), ops.ElemwiseOp) and made.kind is Kind.PREFER]
+        wishes = list(filter(indices.is_preference, terms))
         if not wishes or bit == _MAX_PREFERENCES:
             self.compute([op.condition])
             return self.spell(op.condition)

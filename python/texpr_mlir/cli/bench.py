@@ -14,9 +14,9 @@ from texpr_mlir.runtime.timing import time_program
 
 def execute(flags: Namespace) -> int:
     flags.file.stat()  # A missing file is the first thing to tell.
-    if flags.file.is_dir() and (flags.defines or flags.dtype or flags.arch or flags.ptxas):
+    if flags.file.is_dir() and (flags.defines or flags.dtype or flags.arch or flags.ptxas or flags.tuning):
         raise UsageError(
-            f"-D, --dtype, --arch and --ptxas do not apply to the bundles in {flags.file}, which are built"
+            f"-D, --dtype, --arch, --ptxas and --tuning do not apply to the bundles in {flags.file}, which are built"
         )
     if reason := why_no_gpu():
         raise LaunchError(

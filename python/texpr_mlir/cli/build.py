@@ -11,6 +11,8 @@ from texpr_mlir.host_compiler import with_library, with_object
 def execute(flags: Namespace) -> int:
     if flags.folder.exists() and not flags.folder.is_dir():
         raise UsageError(f"-o names a folder, but {flags.folder} is a file")
+    if flags.tuning and flags.no_schedule:
+        raise UsageError("--tuning chooses schedules, so it cannot go with --no-schedule")
     compilation = check_file(flags)
     bundles = []
     for name in compilation.names:

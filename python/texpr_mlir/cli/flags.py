@@ -33,6 +33,10 @@ def _parser() -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary.capitalize() + ".", allow_abbrev=False)
         sub.add_argument("file", metavar="FILE", type=Path, help=file)
         _add_compile_flags(sub)
+        if name == "tune":
+            sub.set_defaults(tuning=None)
+        else:
+            sub.add_argument("--tuning", metavar="FILE", type=Path, help="add the variants that `texpr tune` found")
         return sub
 
     build = command("build", "compile every entry point into a bundle")
@@ -60,6 +64,8 @@ def _parser() -> argparse.ArgumentParser:
     _add_input_flags(bench)
     bench.add_argument("--repeats", metavar="N", type=_positive, default=50, help="timed replays (default: 50)")
 
+    _add_tune_flags(command("tune", "find the fastest schedules for some shapes", "a source file, or a --work folder"))
+
     summary = "run an executable that embeds bundles on the simulator"
     sim = commands.add_parser("sim", help=summary, usage="texpr sim DIR [--arch ARCH] -- COMMAND...")
     sim.add_argument("folder", metavar="DIR", type=Path, help="the bundles that the executable embeds")
@@ -83,6 +89,18 @@ def _add_compile_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--ptxas", metavar="PATH", type=_executable, help="the assembler of another CUDA toolkit")
 
 
+def _add_tune_flags(tune: argparse.ArgumentParser) -> None:
+    add = tune.add_argument
+    add("--shapes", nargs="+", action="extend", default=[], metavar="SHAPE", help="as M=64,N=128, or a .csv file")
+    add("-o", dest="output", metavar="FILE", type=Path, help="the file to write or add to (default: NAME.tuning.json)")
+    add("--candidates", metavar="N", type=_positive, default=24, help="the most to try for each shape (default: 24)")
+    add("--work", metavar="DIR", type=Path, help="keep the candidates and their results here")
+    add("--build-only", action="store_true", help="build the candidates, to measure them on another machine")
+    add("--on", choices=["gpu", "sim"], default="gpu", help="the simulator checks results, and counts instructions")
+    add("--repeats", metavar="N", type=_positive, default=20, help="timed replays of each (default: 20)")
+    add("--timeout", metavar="SECONDS", type=_seconds, default=60, help="for each candidate (default: 60)")
+
+
 def _add_input_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--in",
@@ -97,7 +115,7 @@ def _add_input_flags(parser: argparse.ArgumentParser) -> None:
         "--size",
         dest="sizes",
         metavar="NAME=N",
-        type=_size,
+        type=parse_size,
         action="append",
         default=[],
         help="a size's value, for random inputs",
@@ -122,7 +140,11 @@ def _positive(text: str) -> int:
     return _natural(text, least=1)
 
 
-def _size(text: str) -> tuple[str, int]:
+def _seconds(text: str) -> int:
+    return min(_positive(text), 10**9)  # A lock cannot wait longer.
+
+
+def parse_size(text: str) -> tuple[str, int]:
     name, value = _assignment(text)
     return name, _natural(value)
 

@@ -44,6 +44,10 @@ def check_file(flags: Namespace) -> Compilation:
             raise
         raise UsageError(str(error).removeprefix("error: ")) from None
     compilation = Compilation(module, source, flags.fn)
+    if flags.tuning:
+        from texpr_mlir.tuning.applying import apply_tuning
+
+        apply_tuning(compilation, flags.tuning, flags.arch)
     for warning in compilation.warnings:
         print(warning, file=sys.stderr)
     return compilation

@@ -109,3 +109,7 @@ def terms_of(condition: ir.Value) -> list[ir.Value]:
             else:
                 terms.append(term)
     return terms
+
+
+def is_preference(condition: ir.Value) -> bool:
+    return isinstance(op := defining_op(condition), ElemwiseOp) and op.kind is Kind.PREFER

@@ -22,7 +22,7 @@ from texpr_mlir.dialect.types import is_buffer
 from texpr_mlir.errors import CompileError
 from texpr_mlir.pipelines.checking import CHECK
 from texpr_mlir.pipelines.driver import Pass, run
-from texpr_mlir.pipelines.results import Checked, Lowered
+from texpr_mlir.pipelines.results import Checked, Lowered, Tuned
 from texpr_mlir.targets.architectures import ARCHITECTURES, DEFAULT_ARCHITECTURES
 from texpr_mlir.transforms import journal
 
@@ -37,8 +37,11 @@ def parse_mlir(text: str, file: str) -> ir.Module:
         return parse_module(text, file)
 
 
-def check_module(module: ir.Module, passes: str | Sequence[str] = ()) -> Checked:
-    """`passes`, which are names of passes or the text of pipelines, run before all others."""
+def check_module(module: ir.Module, passes: str | Sequence[str] = (), only: str | None = None) -> Checked:
+    """`passes`, which are names of passes or the text of pipelines, run before all others.
+
+    With `only`, the other entry points are left out.
+    """
     with module.context:
         _check_container(module)
         copy = _copy(module.operation, _contents(module))
@@ -51,6 +54,9 @@ def check_module(module: ir.Module, passes: str | Sequence[str] = ()) -> Checked
                 from texpr_mlir.pipelines.preparing import steps_for  # Most programs start faster without it.
 
                 _run_on_input(copy, steps_for(names))
+            for function in entry_points(copy) if only else ():
+                if function.sym_name.value != only:
+                    function.erase()
             run(copy, CHECK)
     return Checked(copy, tuple(dict.fromkeys(record.warnings)))
 
@@ -93,6 +99,16 @@ def compile_entry_point(
 ) -> list[Lowered]:
     with checked.module.context:
         return [_lower(arch, module, notes) for arch, module, notes in _scheduled(checked, name, archs, schedule)]
+
+
+def is_scheduled(checked: Checked) -> bool:
+    return bool(_schedules(checked.module))
+
+
+def schedule_entry_point(checked: Checked, name: str, arch: str) -> tuple[ir.Module, list[str]]:
+    """With the scheduler's notes."""
+    with checked.module.context:
+        return _scheduled(checked, name, [arch], schedule=True)[0][1:]
 
 
 def eject_mlir(checked: Checked, archs: Sequence[str] | None) -> str:
@@ -179,8 +195,20 @@ def _scheduled(
         module = _copy(top, list(normal.body), arch)
         with journal.recording() as own:
             run(module, SCHEDULE)
+            _add_tuned(module, [tuned for tuned in checked.tuned if tuned.arch == arch], own.notes)
         results.append((arch, module, [*common.notes, *own.notes]))
     return results
+
+
+def _add_tuned(module: ir.Module, schedules: Sequence[Tuned], notes: list[str]) -> None:
+    from texpr_mlir.transforms.graft_variants import graft_variants
+
+    for function in entry_points(module):
+        for tuned in (each for each in schedules if each.name == function.sym_name.value):
+            graft_variants(function, entry_points(tuned.module)[0], tuned.shapes)
+            notes += tuned.notes
+    if schedules:
+        run(module, ["cse"])
 
 
 def _lower(arch: str, module: ir.Module, notes: list[str]) -> Lowered:

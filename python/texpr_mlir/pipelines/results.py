@@ -1,5 +1,6 @@
 """What the pipelines hand to the bundle and the command line."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from mlir import ir
@@ -8,11 +9,23 @@ from texpr_mlir.errors import Diagnostic
 
 
 @dataclass(frozen=True)
+class Tuned:
+    """Another schedule of an entry point, with the sizes that it won at and the ranges of sizes that take it."""
+
+    name: str
+    arch: str
+    module: ir.Module
+    shapes: Sequence[tuple[Mapping[str, int], Mapping[str, Sequence[int]]]]
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Checked:
     """A program whose tile parameters are chosen and whose accesses are proved or guarded: what the reference runs."""
 
     module: ir.Module
     warnings: tuple[Diagnostic, ...]
+    tuned: tuple[Tuned, ...] = ()
 
 
 @dataclass(frozen=True)

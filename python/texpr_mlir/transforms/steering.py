@@ -64,14 +64,15 @@ def decide(subject: str, options: Mapping[str, _Option]) -> _Option | None:
 
 def tuned_value(index: Index) -> int | None:
     """An extent at the sizes that are being tuned for, if there are such and they settle it."""
-    steering = _current.get()
+    return value_at(index, steering.sizes if (steering := _current.get()) else {})
 
+
+def value_at(index: Index, sizes: Mapping[str, int]) -> int | None:
     def value_of(atom: object) -> Poly:
         if isinstance(atom, Apply):
             left, right = (side.substitute(value_of).constant for side in (atom.left, atom.right))
             return Poly.atom(atom) if left is None or right is None else Poly(FOLDS[atom.kind](left, right))
         argument = as_argument(atom) if isinstance(atom, ir.Value) else None
-        is_known = argument is not None and steering is not None and argument.name in steering.sizes
-        return Poly(steering.sizes[argument.name]) if is_known and argument and steering else Poly.atom(atom)
+        return Poly(sizes[argument.name]) if argument and argument.name in sizes else Poly.atom(atom)
 
     return poly_of(index).substitute(value_of).constant

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 Mock mock = {.version = 13000, .capability = {90, 86}};
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -29,6 +30,11 @@ void mock_use_device(int ordinal) { current = ordinal; }
   }
 #define REQUIRE(condition) \
   if (!(condition)) result = CUDA_ERROR_INVALID_VALUE
+
+/* A variable of the environment may name the number of threads at which launches do something of note. */
+static int is_troubled(const char *variable, unsigned threads) {
+  return getenv(variable) && (unsigned)atoi(getenv(variable)) == threads;
+}
 
 /* ---- What a stub calls. */
 
@@ -57,6 +63,9 @@ CUresult cuLaunchKernel(CUfunction kernel, unsigned x, unsigned y, unsigned z, u
     CALL(mock.launches++; snprintf(mock.kernel, sizeof mock.kernel, "%s", (const char *)kernel); mock.blocks = x;
          mock.threads = threads; mock.shared_bytes = shared_bytes; mock.stream = stream;
          if (mock.on_launch) mock.on_launch(arguments);
+         if (is_troubled("MOCK_HANGS", threads)) pause();
+         if (is_troubled("MOCK_CRASHES", threads)) _exit(9);
+         if (is_troubled("MOCK_FAULTS", threads)) result = CUDA_ERROR_ILLEGAL_ADDRESS;
          REQUIRE(x && y * z * ty * tz == 1 && (int)shared_bytes <= mock.opted_in[current]))
 CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuuint32_t rank, void *base,
                                 const cuuint64_t *extents, const cuuint64_t *strides, const cuuint32_t *box,
@@ -112,7 +121,8 @@ CUresult cuEventDestroy(CUevent event) { return __atomic_fetch_sub(&mock.events,
 CUresult cuEventRecord(CUevent event, CUstream stream) CALL(*(double *)event = mock.clock_ms)
 CUresult cuEventSynchronize(CUevent event) CALL()
 CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end)
-    CALL(*milliseconds = mock.on_launch ? *(double *)end - *(double *)start : 0.125f)
+    CALL(*milliseconds = mock.on_launch ? *(double *)end - *(double *)start
+                         : is_troubled("MOCK_HURRIES", mock.threads) ? 0.1f : 0.125f)
 
 /* cuda-python finds every other function through this one, by a name without its version. */
 CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint64_t flags,

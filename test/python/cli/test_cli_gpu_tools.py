@@ -24,7 +24,7 @@ PROGRAMS = [case("right", [0.0, 2, 4]), case("wrong", [0.0, 2, 5])]
 # Stands in for the worker that needs PyTorch. Each folder's name says how its kernel behaves.
 BENCH_WORKER = """
 import os, time
-from tools.supervisor import announce, work
+from texpr_mlir.supervisor import announce, work
 
 def measure(job):
     for folder in job["folders"]:

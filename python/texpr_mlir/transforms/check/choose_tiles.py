@@ -47,8 +47,8 @@ def choose_tiles(function: func.FuncOp) -> None:
 def _tuned(op: TileOp, own: int) -> int:
     """A tuner may try the declared values, or else our own halved and doubled."""
     values = {own, 2 * own, max(1, own // 2)} if op.choices is None else set(op.choices)
-    options = {str(value): value for value in sorted(values, key=lambda value: (abs(math.log2(value / own)), -value))}
-    return steering.decide(f"tile {op.parameter.value}", options) or own
+    nearest = sorted(values, key=lambda value: (value == own, abs(math.log2(value / own)), -value))
+    return steering.decide(f"tile {op.parameter.value}", {str(value): value for value in nearest}) or own
 
 
 def _nearest(op: TileOp, wish: int) -> int:

@@ -1,0 +1,144 @@
+"""`texpr tune`. Given a folder of candidates, it needs no MLIR."""
+
+from __future__ import annotations
+
+import csv
+import shutil
+import sys
+from argparse import ArgumentTypeError, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from texpr_mlir.cli.flags import UsageError, parse_size
+from texpr_mlir.cli.programs import by_name, check_file, only_entry_point
+from texpr_mlir.errors import LaunchError
+from texpr_mlir.folders import write_files
+from texpr_mlir.manifest import Signature
+from texpr_mlir.runtime.gpu import Gpu, why_no_gpu
+from texpr_mlir.targets.architectures import DEFAULT_ARCHITECTURES
+from texpr_mlir.tuning.folder import Candidate, Result, Search
+from texpr_mlir.tuning.measuring import Bench
+from texpr_mlir.tuning.records import Sizes, Tuning, print_tunings, read_tunings, spell
+
+if TYPE_CHECKING:
+    from texpr_mlir.tuning.building import Builder
+
+
+def execute(flags: Namespace) -> int:
+    flags.file.stat()  # A missing file is the first thing to tell.
+    _check_call(flags)
+    output = flags.output or Path(f"{flags.file.resolve().stem}.tuning.json")
+    tunings = read_tunings(output) if output.exists() and not flags.build_only else {}
+    builder, search = (None, _read_search(flags.file)) if flags.file.is_dir() else _build(flags, output)
+    if flags.build_only:
+        print(f"{len(search.candidates)} candidates are built; measure them with `texpr tune {search.folder}`")
+        return 0
+    bench = Bench(search, flags.on, flags.repeats, flags.timeout)
+
+    def report(done: int, count: int, candidate: Candidate, result: Result) -> None:
+        _progress("measured", done, count, candidate, result.problem or f"{result.cost:.1f} {bench.unit}")
+
+    bench.measure(report)
+    if builder:
+        for sizes in search.shapes:  # The best choice of each decision, all at once.
+            builder.add(sizes, {k: v for _, each in bench.gainers(sizes)[::-1] for k, v in each.choices.items()})
+        bench.measure(report)
+    tuning = bench.tuning()
+    tunings[search.name] = tunings.get(search.name, Tuning("", ())).updated(tuning)
+    write_files(output.parent, {output.name: print_tunings(tunings)})
+    for entry in tuning.entries:
+        outcome = f"{entry.tuned:g} with {spell(entry.choices)}" if entry.choices else "nothing was faster"
+        print(f"{spell(entry.sizes) or search.name}: {entry.untuned:g} {entry.unit} untuned; {outcome}")
+    print(f"wrote {output}; build with --tuning {output}")
+    if builder and not flags.work:
+        shutil.rmtree(search.folder)
+    return 0
+
+
+def _check_call(flags: Namespace) -> None:
+    building = (
+        flags.shapes,
+        flags.defines,
+        flags.dtype,
+        flags.arch,
+        flags.ptxas,
+        flags.fn,
+        flags.work,
+        flags.build_only,
+    )
+    if flags.file.is_dir() and any(building):
+        raise UsageError(f"the candidates in {flags.file} are built, so only -o, --on, --repeats and --timeout apply")
+    if flags.arch and len(flags.arch) > 1:
+        raise UsageError("--arch picks the one GPU to tune for\nhelp: tune for each in turn, into the same file")
+    if flags.build_only and not flags.work:
+        raise UsageError("--build-only needs a folder for the candidates\nhelp: add --work DIR")
+    if flags.on == "gpu" and not flags.build_only and (reason := why_no_gpu()):
+        hint = "build the candidates here with --build-only --work DIR, and run `texpr tune DIR` where there is one"
+        raise LaunchError(f"error: `texpr tune` needs a GPU, but {reason}\nhelp: {hint}")
+
+
+def _read_search(folder: Path) -> Search:
+    if not Search.is_in(folder) or not (search := Search.read(folder)).is_built:
+        hint = f"build them with `texpr tune FILE --shapes ... --build-only --work {folder}`"
+        raise UsageError(f"{folder} does not hold all the candidates of a search\nhelp: {hint}")
+    return search
+
+
+def _build(flags: Namespace, output: Path) -> tuple[Builder, Search]:
+    compilation = check_file(flags)
+    from texpr_mlir.tuning.building import Builder
+
+    name, folder = only_entry_point(compilation, flags), flags.work or output.with_name(f"{output.name}.work")
+    shapes = _read_shapes(flags.shapes, compilation.signature(name))
+    search = Search(folder, name, compilation.fingerprint(name), _architecture(flags))
+    if Search.is_in(folder):
+        old = Search.read(folder)
+        search = old if (old.name, old.fingerprint, old.arch) == (name, search.fingerprint, search.arch) else search
+    elif folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UsageError(f"{folder} holds something other than a search\nhelp: name an empty folder with --work")
+    search.save()
+    builder = Builder(compilation, search, flags.ptxas)
+    builder.build_all(shapes, flags.candidates, lambda n, of, each: _progress("built", n, of, each, each.problem))
+    return builder, search
+
+
+def _architecture(flags: Namespace) -> str:
+    if flags.arch:
+        return flags.arch[0]
+    if flags.build_only or flags.on == "sim":
+        return DEFAULT_ARCHITECTURES[-1]
+    with Gpu() as gpu:
+        if (arch := gpu.arch) is None:
+            raise LaunchError(f"error: TExpr has no architecture for this GPU, {gpu.description}")
+    # A build has the default architectures unless it is told otherwise, so prefer the one of those that runs here.
+    return next((each for each in DEFAULT_ARCHITECTURES if each[:-1] == arch[:-1]), arch)
+
+
+def _read_shapes(items: list[str], signature: Signature) -> list[Sizes]:
+    rows: list[list[str]] = []
+    for item in items:
+        if "=" in item and not item.endswith(".csv"):
+            rows.append(item.split(","))
+            continue
+        try:
+            table = list(csv.DictReader(Path(item).read_text(encoding="utf-8-sig").splitlines()))
+        except (UnicodeDecodeError, csv.Error) as error:
+            raise UsageError(f"{item} is not a table of sizes: {error}") from None
+        rows += [[f"{name}={(row[name] or '').strip()}" for name in signature.sizes if name in row] for row in table]
+    shapes: list[Sizes] = []
+    for row in rows or [[]]:
+        try:
+            sizes = by_name("--shapes", [parse_size(text.strip()) for text in row])
+        except ArgumentTypeError as error:
+            raise UsageError(f"--shapes: {error}") from None
+        if sizes.keys() != set(signature.sizes):
+            example = ",".join(f"{name}=1024" for name in signature.sizes)
+            hint = f"write, for example, --shapes {example}" if example else "leave --shapes out"
+            raise UsageError(f"each shape must give just the dynamic sizes\nnote: {signature}\nhelp: {hint}")
+        shapes += [] if sizes in shapes else [{name: sizes[name] for name in signature.sizes}]
+    return shapes
+
+
+def _progress(verb: str, done: int, count: int, candidate: Candidate, outcome: str | None) -> None:
+    which = "; ".join(filter(None, (spell(candidate.sizes), spell(candidate.choices) or "untuned")))
+    print(f"[{done}/{count}] {verb} {which}{f': {outcome}' if outcome else ''}", file=sys.stderr, flush=True)
