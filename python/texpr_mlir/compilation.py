@@ -45,6 +45,7 @@ class Compilation:
 
     def __init__(self, module: ir.Module, source: Source | None, fn: str | None, passes: str | Sequence[str] = ()):
         self.source, self._module, self._passes = source, module, passes
+        self._fn = fn
         with quoting(source):
             self.checked = pipelines.check_module(module, passes)
         self._functions: dict[str, func.FuncOp] = {f.name.value: f for f in pipelines.functions_of(self.checked)}
@@ -70,7 +71,7 @@ class Compilation:
 
     def steered(self, name: str) -> "Compilation":
         """Check one entry point afresh, for a tuner that steers the choice of its tile parameters."""
-        if pipelines.is_scheduled(self.checked):
+        if pipelines.scheduled_archs(self.checked):
             raise CompileError(Diagnostic("a module that is already scheduled leaves nothing to tune"))
         twin = copy.copy(self)
         with quoting(self.source):
@@ -93,7 +94,16 @@ class Compilation:
 
     def eject_mlir(self, archs: Sequence[str] | None) -> str:
         with quoting(self.source):
-            return pipelines.eject_mlir(self.checked, archs)
+            return pipelines.eject_mlir(self.checked, self._fn, archs)
+
+    def eject_source(self, archs: Sequence[str] | None) -> str:
+        with quoting(self.source):
+            return pipelines.eject_source(self.checked, self._fn, archs)
+
+    @property
+    def scheduled_archs(self) -> list[str]:
+        """Those for which the module is a schedule already."""
+        return pipelines.scheduled_archs(self.checked)
 
     def run_reference(self, name: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """`arguments` have their parameters' types. They are left as they were."""

@@ -8,9 +8,12 @@ from mlir import ir
 from texpr_mlir.analysis.expressions import Dimension, poly_of
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect.buffers import extents_of, root_of, windows_over
-from texpr_mlir.dialect.ops import AliasOp, BindOp, Kind, SeqOp, ViewOp
+from texpr_mlir.dialect.ops import AliasOp, BindOp, InstructionOp, Kind, SeqOp, ViewOp
 from texpr_mlir.dialect.structured import GenericOp, Structured
 from texpr_mlir.dialect.traverse import nested, users_of
+from texpr_mlir.dialect.types import is_buffer
+
+_ACCESSING = (ViewOp, BindOp, SeqOp, GenericOp, InstructionOp)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +34,8 @@ class Access:
 
     @property
     def is_atomic(self) -> bool:
+        if isinstance(self.op, InstructionOp):
+            return self.op.callee.value.startswith("atomic_")
         return isinstance(self.op, BindOp) and self.op.atomic
 
     def levels(self) -> list[list[tuple[Poly, Poly]]]:
@@ -61,6 +66,9 @@ def accesses_of(op: ir.OpView) -> list[Access]:
         return [Access(op, op.base, tuple(indices), reads=op.combiner is not None, writes=True)]
     if isinstance(op, SeqOp) and op.until is not None:
         return [Access(op, op.until, (), reads=True, writes=False)]
+    if isinstance(op, InstructionOp):
+        buffers = [(at, value) for at, value in enumerate(op.inputs) if is_buffer(value)]
+        return [Access(op, value, _dimensions(range(value.type.rank)), True, op.may_write(at)) for at, value in buffers]
     if not isinstance(op, GenericOp):
         return []
     statement = Structured.of(op)
@@ -70,7 +78,7 @@ def accesses_of(op: ir.OpView) -> list[Access]:
 
 
 def accesses_in(op: ir.OpView) -> list[Access]:
-    return [access for inner in nested(op, (ViewOp, BindOp, SeqOp, GenericOp)) for access in accesses_of(inner)]
+    return [access for inner in nested(op, _ACCESSING) for access in accesses_of(inner)]
 
 
 def accesses_to(buffer: ir.Value) -> list[Access]:

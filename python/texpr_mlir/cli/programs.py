@@ -66,6 +66,7 @@ def build_program(compilation: Compilation, flags: Namespace, arch: str | None) 
 
     name = only_entry_point(compilation, flags)
     # A module may have been scheduled for some architectures already.
-    archs = flags.arch or (None if arch is None or flags.file.suffix == ".mlir" else [arch])
+    given = compilation.scheduled_archs
+    archs = flags.arch or (None if arch is None or (given and arch not in given) else [arch])
     bundle = compilation.bundle(compilation.lower(name, archs), flags.ptxas)
     return Program(bundle, compilation.source, partial(compilation.run_reference, name))

@@ -27,10 +27,24 @@ class Form(Enum):
 class Attribute:
     form: Form
     summary: str
+    is_hint: bool = False  # Written in source, it covers all that its statement becomes: see `hints.py`.
+    only_on: str | None = None  # The name of the one kind of op that can carry it.
+
+    def suits(self, op: ir.OpView) -> bool:
+        return self.only_on in (None, op.operation.name)
 
 
 ATTRIBUTES = {
-    "via": Attribute(Form.WORD, "the instruction that carries out a tile statement"),
+    "via": Attribute(Form.WORD, "the instruction that carries out a tile statement", is_hint=True),
+    "spread": Attribute(Form.LAYOUT, "which part of a tile statement each thread takes", is_hint=True),
+    "pipeline": Attribute(Form.COUNT, "how many steps' tiles are in flight", is_hint=True),
+    "tile": Attribute(Form.COUNTS, "the rows, columns and depth of a product's tile", is_hint=True),
+    "timed": Attribute(Form.WORD, "a region of the profile", is_hint=True),
+    "vectorize": Attribute(Form.FLAG, "a loop whose accesses are made 16 bytes at a time", only_on="texpr.seq"),
+    "unroll": Attribute(Form.FLAG, "a loop to unroll, once its bounds are literals"),
+    "manual": Attribute(Form.FLAG, "a buffer that gets no automatic barriers", only_on="texpr.let"),
+    "tf32": Attribute(Form.FLAG, "a function whose `f32` products may use TF32", only_on="func.func"),
+    "fast_accum": Attribute(Form.FLAG, "a function whose `f8` sums may stay in the tensor cores", only_on="func.func"),
 }
 
 

@@ -10,7 +10,7 @@ from texpr_mlir.dialect.types import Index, dtype_of
 from texpr_mlir.dtypes import DType
 
 # The spelling and the precedence of each infix operator.
-_INFIX = {
+INFIX = {
     Kind.MUL: ("*", 10),
     Kind.DIV: ("/", 10),
     Kind.REM: ("%", 10),
@@ -70,10 +70,10 @@ def describe(value: Index, precedence: int = 0, depth: int = _DEPTH) -> str:
         return describe(op.operands[0], precedence, depth - 1)
     if op.kind is Kind.NEG:
         return "-" + describe(op.operands[0], 11, depth - 1)
-    if op.kind not in _INFIX:
+    if op.kind not in INFIX:
         name = "cdiv" if op.kind is Kind.TILES else str(op.kind)
         return f"{name}({', '.join(describe(operand, 0, depth - 1) for operand in op.operands)})"
-    symbol, own = _INFIX[op.kind]
+    symbol, own = INFIX[op.kind]
     if dtype_of(value.type) is DType.BOOL and op.kind in (Kind.AND, Kind.OR):
         symbol, own = symbol * 2, 2 if op.kind is Kind.AND else 1
     text = f"{describe(op.operands[0], own, depth - 1)} {symbol} {describe(op.operands[1], own + 1, depth - 1)}"

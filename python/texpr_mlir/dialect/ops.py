@@ -107,6 +107,16 @@ def literal_of(value: ir.Value) -> int | float | None:
     return int(attribute.value) if isinstance(attribute, ir.BoolAttr) else attribute.value
 
 
+def unsigned_literal_of(value: ir.Value) -> int | None:
+    """The number of what `build.constant` makes for an unsigned type."""
+    op = defining_op(value)
+    if not isinstance(op, ElemwiseOp) or not isinstance(number := literal_of(op.operands[0]), int):
+        return None
+    source, target = op.operands[0].type, value.type
+    is_same_bits = isinstance(target, ir.IntegerType) and source == ir.IntegerType.get_signless(target.width)
+    return number % 2**target.width if op.kind is Kind.CAST and is_same_bits and target.is_unsigned else None
+
+
 def labels_of(op: ir.OpView) -> list[str]:
     """The user's names for a loop's indices or for a buffer; empty if there are none."""
     return [label.value for label in op.attributes["labels"]] if "labels" in op.attributes else []

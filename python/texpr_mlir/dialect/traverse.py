@@ -72,6 +72,13 @@ def is_pure(op: ir.OpView) -> bool:
     return isinstance(op, _PURE) or (isinstance(op, ops.ViewOp) and op.is_window)
 
 
+def only_reads(op: ir.OpView) -> bool:
+    """Whether the op is the read of an element, or an `scf.if` that gives a value and does no more than read."""
+    if op.operation.name == "scf.if" and len(op.results):
+        return all(only_reads(inner) for block in blocks_of(op) for inner in statements(block))
+    return isinstance(op, ops.ViewOp) and not op.is_window
+
+
 def statements(block: ir.Block) -> list[ir.OpView]:
     """The ops of a block that do something: all but the pure ones and the terminator."""
     return [op for op in block if not is_pure(op) and op.operation.name not in ("scf.yield", "func.return")]

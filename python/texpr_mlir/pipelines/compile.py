@@ -21,7 +21,7 @@ from texpr_mlir.dialect.traverse import nested
 from texpr_mlir.dialect.types import is_buffer
 from texpr_mlir.errors import CompileError
 from texpr_mlir.pipelines.checking import CHECK
-from texpr_mlir.pipelines.driver import Pass, run
+from texpr_mlir.pipelines.driver import Pass, room_to_recurse, run
 from texpr_mlir.pipelines.results import Checked, Lowered, Tuned
 from texpr_mlir.targets.architectures import ARCHITECTURES, DEFAULT_ARCHITECTURES
 from texpr_mlir.transforms import journal
@@ -94,15 +94,15 @@ def functions_of(checked: Checked) -> list[func.FuncOp]:
     return entry_points(next(iter(_schedules(checked.module).values()), checked.module))
 
 
+def scheduled_archs(checked: Checked) -> list[str]:
+    return list(_schedules(checked.module))
+
+
 def compile_entry_point(
     checked: Checked, name: str, archs: Sequence[str] | None, *, schedule: bool = True
 ) -> list[Lowered]:
     with checked.module.context:
         return [_lower(arch, module, notes) for arch, module, notes in _scheduled(checked, name, archs, schedule)]
-
-
-def is_scheduled(checked: Checked) -> bool:
-    return bool(_schedules(checked.module))
 
 
 def schedule_entry_point(checked: Checked, name: str, arch: str) -> tuple[ir.Module, list[str]]:
@@ -111,11 +111,25 @@ def schedule_entry_point(checked: Checked, name: str, arch: str) -> tuple[ir.Mod
         return _scheduled(checked, name, [arch], schedule=True)[0][1:]
 
 
-def eject_mlir(checked: Checked, archs: Sequence[str] | None) -> str:
+def eject_source(checked: Checked, name: str | None, archs: Sequence[str] | None) -> str:
+    from texpr_mlir.frontend.printer import print_schedules
+    from texpr_mlir.pipelines.canonical import EJECT_SOURCE
+
+    with checked.module.context, checked.module.operation.location, room_to_recurse():
+        modules = {arch: module for arch, module, _ in _scheduled(checked, name, archs, schedule=True)}
+        for module in modules.values():
+            run(module, EJECT_SOURCE)
+        return print_schedules({arch: entry_points(module) for arch, module in modules.items()})
+
+
+def eject_mlir(checked: Checked, name: str | None, archs: Sequence[str] | None) -> str:
+    from texpr_mlir.pipelines.canonical import EJECT_MLIR
+
     with checked.module.context, checked.module.operation.location:
         whole = _copy(checked.module.operation, [])
         with ir.InsertionPoint(whole.body):
-            for _, module, _ in _scheduled(checked, None, archs, schedule=True):
+            for _, module, _ in _scheduled(checked, name, archs, schedule=True):
+                run(module, EJECT_MLIR)
                 del module.operation.attributes[_VERSION_ATTRIBUTE]
                 clone(module.operation, {})
         return whole.operation.get_asm(use_local_scope=True) + "\n"
@@ -175,7 +189,9 @@ def _scheduled(
     checked: Checked, name: str | None, archs: Sequence[str] | None, schedule: bool
 ) -> list[tuple[str, ir.Module, list[str]]]:
     """For each architecture: a scheduled copy of the named entry point, or of all, and the scheduler's notes."""
-    from texpr_mlir.pipelines.scheduling import NORMALISE, SCHEDULE  # `texpr check` starts faster without them.
+    from texpr_mlir.pipelines.canonical import CANONICAL  # `texpr check` starts faster without these.
+    from texpr_mlir.pipelines.completing import COMPLETE, PREPARE_KERNELS
+    from texpr_mlir.transforms.explicit.hide_kernels import HiddenKernels, is_incomplete, says_how
 
     top, given = checked.module.operation, _schedules(checked.module)
 
@@ -186,16 +202,29 @@ def _scheduled(
         message = f"this module is scheduled for {', '.join(given)}, not for {missing[0]}"
         raise error_at(top, message, help=f"eject it again with `--arch {missing[0]}`")
     archs = archs or list(given or DEFAULT_ARCHITECTURES)
+    results = []
     if given or not schedule:
-        return [(arch, _copy(top, chosen(given.get(arch, checked.module)), arch), []) for arch in archs]
-    normal, results = _copy(top, chosen(checked.module)), []
+        for arch in archs:
+            module = _copy(top, chosen(given.get(arch, checked.module)), arch)
+            with journal.recording() as own:
+                run(module, [*(COMPLETE if schedule and is_incomplete(module) else ()), *CANONICAL])
+            results.append((arch, module, own.notes))
+        return results
+    from texpr_mlir.pipelines.scheduling import NORMALISE, SCHEDULE
+
+    normal = _copy(top, chosen(checked.module))
     with journal.recording() as common:
+        run(normal, PREPARE_KERNELS if says_how(normal) else ())
+        hidden = HiddenKernels(normal)
         run(normal, NORMALISE)
     for arch in archs:
         module = _copy(top, list(normal.body), arch)
         with journal.recording() as own:
             run(module, SCHEDULE)
+            hidden.restore(module)
+            run(module, COMPLETE if hidden.any else ())
             _add_tuned(module, [tuned for tuned in checked.tuned if tuned.arch == arch], own.notes)
+            run(module, CANONICAL)
         results.append((arch, module, [*common.notes, *own.notes]))
     return results
 
@@ -207,8 +236,6 @@ def _add_tuned(module: ir.Module, schedules: Sequence[Tuned], notes: list[str]) 
         for tuned in (each for each in schedules if each.name == function.sym_name.value):
             graft_variants(function, entry_points(tuned.module)[0], tuned.shapes)
             notes += tuned.notes
-    if schedules:
-        run(module, ["cse"])
 
 
 def _lower(arch: str, module: ir.Module, notes: list[str]) -> Lowered:

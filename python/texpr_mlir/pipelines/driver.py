@@ -56,16 +56,25 @@ def _functions_in(op: ir.OpView) -> list[func.FuncOp]:
 def raising_failures() -> Iterator[None]:
     """Around running a pass manager: raise what one of our passes raised, in place of MLIR's own report."""
     failures: list[BaseException] = []
-    token, limit = _failures.set(failures), sys.getrecursionlimit()
-    sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
+    token = _failures.set(failures)
     try:
-        yield
+        with room_to_recurse():
+            yield
     except ir.MLIRError:
         if failures:
             raise failures[0] from None
         raise
     finally:
         _failures.reset(token)
+
+
+@contextmanager
+def room_to_recurse() -> Iterator[None]:
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
+    try:
+        yield
+    finally:
         sys.setrecursionlimit(limit)
 
 

@@ -11,7 +11,6 @@ from texpr_mlir.transforms.lower.plan_workspace import plan_workspace
 
 # What comes out is what `texpr explain` describes.
 INFER: tuple[Pass, ...] = (
-    "cse",  # So that a module that was printed and read again goes down as it would have.
     check_schedule,
     infer_layouts,
     dispatch,  # After infer_layouts: an instruction takes only some layouts.

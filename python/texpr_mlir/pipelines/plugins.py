@@ -33,13 +33,15 @@ _passes: dict[str, Callable[[func.FuncOp], object]] = {}
 
 @functools.cache
 def stages() -> dict[str, Sequence[driver.Pass]]:
-    from texpr_mlir.pipelines import checking, lowering, preparing, scheduling
+    from texpr_mlir.pipelines import canonical, checking, completing, lowering, preparing, scheduling
 
     return {
         "texpr-prepare-stage": preparing.PREPARE,
         "texpr-check-stage": checking.CHECK,
         "texpr-normalise-stage": scheduling.NORMALISE,
         "texpr-schedule-stage": scheduling.SCHEDULE,
+        "texpr-complete-stage": completing.COMPLETE,
+        "texpr-canonical-stage": canonical.CANONICAL,
         "texpr-infer-stage": lowering.INFER,
         "texpr-lower-stage": lowering.LOWER,
         "texpr-ptx-stage": lowering.TO_PTX,
@@ -48,10 +50,13 @@ def stages() -> dict[str, Sequence[driver.Pass]]:
 
 def builtin_passes() -> list[str]:
     """The names of our own passes, which are then in MLIR's registry."""
+    from texpr_mlir.pipelines.canonical import EJECT_SOURCE
+    from texpr_mlir.pipelines.completing import PREPARE_KERNELS
     from texpr_mlir.transforms.named.generic_to_named import generic_to_named
     from texpr_mlir.transforms.named.named_to_generic import named_to_generic
 
-    steps = [named_to_generic, generic_to_named, *(step for stage in stages().values() for step in stage)]
+    steps = [named_to_generic, generic_to_named, *PREPARE_KERNELS, *EJECT_SOURCE]
+    steps += [step for stage in stages().values() for step in stage]
     return [driver.registered(step) for step in dict.fromkeys(steps) if not isinstance(step, str)]
 
 

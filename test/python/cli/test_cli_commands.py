@@ -150,7 +150,6 @@ def test_a_file_that_is_not_utf8_is_named(texpr):
         ("run scale.texpr --size Q=4", "has no dynamic size `Q`"),
         ("run scale.texpr --size R=-1", "expected a whole number"),
         ("run scale.texpr --on ref --stats s.json", "use --on sim"),
-        ("eject scale.texpr", "not supported yet"),
         ("explain scale.texpr --html", "not supported yet"),
         ("sim .", "no command is given"),
         ("sim . -- true", ". holds no bundle"),

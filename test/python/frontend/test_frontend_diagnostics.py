@@ -56,10 +56,6 @@ SYNTAX = {
     "y = $1e999": "`1e999` is too large for any type",
     "$a + 1 = 2": "only a variable, a tensor, an element or a slice can be assigned to",
     "$@fast par N |i| { }": "unknown attribute `@fast`",
-    "$@grid par N |i| { }": "`@grid` is not supported yet",
-    "$cuda.sync()": "`cuda.sync` is not supported yet",
-    'y[0] = $ptx("mov.b32", 1): f32': "`ptx` is not supported yet",
-    "let t [4] ${shared, layout = row}": "`layout` is not supported yet",
 }
 
 NAMES = {
@@ -168,7 +164,6 @@ ITEMS = {
     "pub fn f() $-> [1] { }": "expected `:` or `{`, found `->` // the results of a `fn` follow a `:`",
     "pub fn f() ${": "this `{` is never closed",
     "const A = 1\npub$": "expected `fn`, found the end of the line",
-    "$extern fn g()": "`extern` is not supported yet",
     "pub fn f(x: [N]): [$?] { }": "a dimension that depends on data (`?`) is not supported yet",
     "const f = 1; pub fn $f() { }": "`f` is defined twice // the first is at f.texpr:1:7",
     "const $A = B; const B = A; pub fn f() { }": "`A` is defined in terms of itself",

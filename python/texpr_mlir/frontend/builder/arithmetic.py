@@ -59,6 +59,23 @@ def convert(b: Emitter, scalar: Scalar, dtype: DType) -> Scalar:
     return Computed(build.cast(scalar.value, scalar_type(dtype)), dtype)
 
 
+def cast(b: Emitter, scalar: Scalar, dtype: DType) -> Scalar:
+    """`T(x)`. In a schedule it is an op even where it could fold, and `i64(i)` is no longer an index."""
+    if not b.verbatim or (isinstance(scalar, Computed) and scalar.remake):
+        return convert(b, scalar, dtype)
+    if isinstance(scalar, Symbolic) and known_number(scalar) is None:
+        return Computed(build.cast(b.value(scalar.poly), scalar_type(dtype)), dtype)
+    return Computed(emit(b, convert(b, scalar, dtype)), dtype)
+
+
+def to_index(b: Emitter, scalar: Scalar) -> Scalar:
+    """`index(x)`: arithmetic on it is that of indices, which proofs can follow."""
+    if isinstance(scalar, Symbolic) and scalar.dtype is DType.I64:
+        return scalar
+    number = known_number(scalar)
+    return Symbolic(b.data_index(build.index(number) if isinstance(number, int) else emit(b, scalar)))
+
+
 def adapt(b: Emitter, scalar: Scalar, dtype: DType) -> Scalar:
     """The conversion of an operand to the type of its operation, which a literal must fit."""
     if isinstance(scalar, Literal) and not _fits(scalar, dtype):
@@ -148,6 +165,8 @@ def apply(b: Emitter, kind: Kind, *operands: Scalar) -> Scalar:
     """An operator or built-in, in the type that its operands call for."""
     if kind in BITWISE and all(operand.dtype is DType.BOOL for operand in operands):
         return logical(b, kind, *operands)
+    if b.verbatim and kind in (Kind.EQ, Kind.NE) and all(operand.dtype is DType.BOOL for operand in operands):
+        return Computed(build.elemwise(kind, *(emit(b, operand) for operand in operands)), DType.BOOL)
     dtype = operation_type(operands)
     check_integer(b, kind, dtype)
     if not dtype.is_float:
@@ -213,6 +232,8 @@ def select(b: Emitter, condition: Scalar, then: Scalar, otherwise: Scalar) -> Sc
     if polys and isinstance(condition, Symbolic):
         return Symbolic(b.algebra.apply(Kind.SELECT, condition.poly, *polys))
     flag = emit(b, condition)
+    if polys and b.verbatim:
+        return Symbolic(b.data_index(build.elemwise(Kind.SELECT, flag, *map(b.value, polys))))
 
     def remake(wanted: DType) -> Scalar:
         sides = [emit(b, convert(b, side, wanted)) for side in (then, otherwise)]

@@ -11,12 +11,12 @@ from mlir.dialects import scf
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.ops import Kind
-from texpr_mlir.dialect.types import scalar_type
+from texpr_mlir.dialect.types import index_type, scalar_type
 from texpr_mlir.dtypes import DType
 from texpr_mlir.frontend import limits
 from texpr_mlir.frontend.builder import arithmetic, tensors
 from texpr_mlir.frontend.builder.emitter import Emitter, Fragment
-from texpr_mlir.frontend.builder.scalars import FALSE, TRUE, Computed, Scalar, known_number
+from texpr_mlir.frontend.builder.scalars import FALSE, TRUE, Computed, Scalar, Symbolic, known_number
 from texpr_mlir.frontend.builder.symbols import Source, is_at_least
 from texpr_mlir.frontend.builder.tensors import Tensor
 
@@ -36,9 +36,9 @@ def check_index_count(b: Emitter, count: int) -> None:
 
 
 @contextmanager
-def par(b: Emitter, extents: Sequence[Poly], names: Sequence[str]) -> Iterator[list[Poly]]:
-    """With no extents, there is no loop."""
-    if not extents:
+def par(b: Emitter, extents: Sequence[Poly], names: Sequence[str], *, always: bool = False) -> Iterator[list[Poly]]:
+    """With no extents, there is no loop, unless `always`."""
+    if not extents and not always:
         yield []
         return
     check_index_count(b, len(extents))
@@ -55,7 +55,7 @@ def seq(
 ) -> Iterator[Poly]:
     step = Poly(1) if step is None else step
     flag = until.buffer if until else None
-    if (step.constant or 0) > 0:
+    if (step.constant or 0) > 0 or (b.verbatim and is_at_least(step, 0)):
         op = build.seq(b.index(lower), b.index(upper), b.index(step), name, until=flag)
         with _loop_body(b, op.body):
             yield b.algebra.leaf(Source.LOOP, name, op.index, 0 if is_at_least(lower, 0) else None).poly
@@ -120,12 +120,14 @@ def choose(b: Emitter, condition: Scalar, then: tuple[Fragment, Scalar], otherwi
         b.paste(otherwise[0])
         return arithmetic.select(b, condition, then[1], otherwise[1])
     dtype = arithmetic.choice_type(then[1], otherwise[1])
-    op = scf.IfOp(arithmetic.emit(b, condition), [scalar_type(dtype)], has_else=True)
+    of_indices = b.verbatim and dtype is DType.I64 and all(isinstance(side, Symbolic) for _, side in (then, otherwise))
+    op = scf.IfOp(arithmetic.emit(b, condition), [index_type() if of_indices else scalar_type(dtype)], has_else=True)
     for region, (fragment, value) in zip(op.regions, (then, otherwise), strict=True):
         with b.inside(region.blocks[0]):
             b.paste(fragment)
-            scf.YieldOp([arithmetic.emit(b, arithmetic.adapt(b, value, dtype))])
-    return Computed(op.results[0], dtype)
+            side = arithmetic.adapt(b, value, dtype)
+            scf.YieldOp([b.value(arithmetic.as_index(b, side)) if of_indices else arithmetic.emit(b, side)])
+    return Symbolic(b.data_index(op.results[0])) if of_indices else Computed(op.results[0], dtype)
 
 
 def short_circuit(b: Emitter, kind: Kind, left: Scalar, right: tuple[Fragment, Scalar]) -> Scalar:

@@ -1,6 +1,6 @@
 """The state of one entry point while it is built: where ops go, which place they get, and what can be reused."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,18 +8,29 @@ from typing import Any
 from mlir import ir
 from mlir.dialects import func
 
+from texpr_mlir.analysis.invariance import slice_of
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect import build, ops
+from texpr_mlir.dialect.hints import Hint, with_hints
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.dialect.places import location_of
 from texpr_mlir.dialect.signature import Argument, set_arguments
+from texpr_mlir.dialect.traverse import clone_all
 from texpr_mlir.dialect.types import DYNAMIC, Index, index_type
 from texpr_mlir.dtypes import DType
 from texpr_mlir.errors import CompileError, Place
 from texpr_mlir.frontend import limits
 from texpr_mlir.frontend.builder.inference import Inference
 from texpr_mlir.frontend.builder.numbers import converted
-from texpr_mlir.frontend.builder.symbols import Algebra, Source, Symbol, indices_in, is_uniform, ordered_terms
+from texpr_mlir.frontend.builder.symbols import (
+    Algebra,
+    Source,
+    Symbol,
+    as_written,
+    indices_in,
+    is_uniform,
+    ordered_terms,
+)
 from texpr_mlir.frontend.wording import error
 
 _REGIONS = 2 * limits.NESTING  # One level of the source can take more than one region.
@@ -36,12 +47,17 @@ class Fragment:
 
 
 class Emitter:
-    """Creates a function at the current insertion point. Build its body under `with emitter.inside(emitter.body)`."""
+    """Creates a function at the current insertion point. Build its body under `with emitter.inside(emitter.body)`.
 
-    def __init__(self, name: str, place: Place, inference: Inference):
+    A schedule is built `verbatim`: each operator and each read gives one op, in the block where it is written.
+    """
+
+    def __init__(self, name: str, place: Place, inference: Inference, *, verbatim: bool = False):
+        self.verbatim = verbatim
+        self.hints: dict[str, Hint] = {}  # Of the statements around this point.
         self.place = place
         self.inference = inference
-        self.algebra = Algebra()
+        self.algebra = Algebra(verbatim=verbatim)
         self.fragments: list[Fragment] = []
         self.memory_version = 0  # Changes whenever a read might no longer give what it gave before.
         self._known: dict[Hashable, Any] = {}
@@ -63,7 +79,7 @@ class Emitter:
     def at(self, place: Place) -> Iterator[None]:
         outer, self.place = self.place, place
         try:
-            with location_of(place):
+            with with_hints(location_of(place), self.hints):
                 yield
         finally:
             self.place = outer
@@ -78,6 +94,9 @@ class Emitter:
     def label_argument(self, value: ir.Value, label: str) -> None:
         position = ir.BlockArgument(value).arg_number
         self._arguments[position] = replace(self._arguments[position], label=label)
+
+    def argument_name(self, value: ir.Value) -> str | None:
+        return self._arguments[value.arg_number].name if isinstance(value, ir.BlockArgument) else None
 
     def finish(self) -> None:
         for op in reversed(self._scaffolding):
@@ -165,11 +184,25 @@ class Emitter:
 
     def require(self, condition: Poly, message: str) -> None:
         """Make a uniform condition one of the launch."""
-        if condition not in self._required:
-            self._required.add(condition)
-            value = self.value(condition)
+        if as_written(condition) not in self._required:
+            self._required.add(as_written(condition))
+            value, copies = self.value(condition), dict[ir.Value, ir.Value]()
             with self.among_sizes():
-                ops.RequireOp(value, message)
+                if not self._hoists:
+                    clone_all(slice_of([value], lambda _: False), copies)
+                ops.RequireOp(copies.get(value, value), message)
+
+    @property
+    def _hoists(self) -> bool:
+        return not self.verbatim or ir.InsertionPoint.current.block == self.body
+
+    def device_fact(self, name: str, make: Callable[[], ir.Value]) -> Poly:
+        """Something that the stub finds out before the launch."""
+        if (poly := self.recall(("device", name))) is None:
+            with self.among_sizes():
+                poly = self.algebra.leaf(Source.DEVICE, name, make(), least=0).poly
+            self.remember(("device", name), poly, everywhere=True)
+        return poly
 
     def index(self, poly: Poly) -> Index:
         number = poly.constant
@@ -177,6 +210,7 @@ class Emitter:
 
     def value(self, poly: Poly) -> ir.Value:
         """Emit `poly`, unless that has been done. One that is uniform goes to the top of the function."""
+        poly = as_written(poly)
         for fragment in self.fragments:
             fragment.indices |= indices_in(poly)
         pending: list[Poly | Symbol] = [poly]
@@ -188,7 +222,7 @@ class Emitter:
             parts = item.operands if isinstance(item, Symbol) else sorted(item.atoms(), key=lambda s: -s.serial)
             if missing := [part for part in parts if part not in self._known and not _is_ready(part)]:
                 pending += missing
-            elif is_uniform(item.poly if isinstance(item, Symbol) else item):
+            elif self._hoists and is_uniform(item.poly if isinstance(item, Symbol) else item):
                 with self.among_sizes():
                     self.remember(item, self._emit(item), everywhere=True)
             else:

@@ -46,9 +46,10 @@ class Source(Enum):
     LOOP = auto()
     INDEX = auto()  # Of a comprehension.
     DATA = auto()
+    DEVICE = auto()  # The GPU, or the arguments' addresses.
 
 
-_UNIFORM = frozenset({Source.SIZE, Source.TILE})
+_UNIFORM = frozenset({Source.SIZE, Source.TILE, Source.DEVICE})
 
 
 @dataclass(eq=False)
@@ -67,6 +68,25 @@ class Symbol:
     @property
     def poly(self) -> Poly:
         return Poly.atom(self)
+
+
+class Written(Poly):
+    """A polynomial that is to be emitted as it was written. `spelling` has a symbol for each operator."""
+
+    __slots__ = ("spelling",)
+
+    def __init__(self, meaning: Poly, spelling: Poly):
+        super().__init__(meaning.terms)
+        self.spelling = spelling
+
+    def __add__(self, other: Poly | int) -> Poly:
+        return self if other == 0 else super().__add__(other)
+
+    __radd__ = __add__
+
+
+def as_written(poly: Poly) -> Poly:
+    return poly.spelling if isinstance(poly, Written) else poly
 
 
 def sources_of(poly: Poly) -> frozenset[Source]:
@@ -151,9 +171,10 @@ def spell_shape(extents: Sequence[Poly]) -> str:
 
 
 class Algebra:
-    """Makes the symbols of one function."""
+    """Makes the symbols of one function. With `verbatim`, what it simplifies keeps its spelling."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, verbatim: bool = False) -> None:
+        self._verbatim = verbatim
         self._count = 0
         self._derived: dict[tuple[Kind, tuple[Poly, ...]], Symbol] = {}
 
@@ -169,14 +190,20 @@ class Algebra:
         numbers = [operand.constant for operand in operands]
         if None not in numbers and kind is not Kind.SELECT:
             return Poly(int(converted(fold_integers(kind, [number or 0 for number in numbers], 64), DType.I64)))
-        simpler = _simplified(kind, *operands)
-        return self.opaque(kind, *operands) if simpler is None else simpler
+        meanings = [Poly(operand.terms) for operand in operands] if self._verbatim else operands
+        simpler = _simplified(kind, *meanings)
+        meaning = self.opaque(kind, *meanings) if simpler is None else simpler
+        if not self._verbatim:
+            return meaning
+        spelling = self.opaque(kind, *operands)
+        return Written(meaning, spelling) if meaning.constant is None else spelling
 
     def clamped(self, extent: Poly) -> Poly:
-        return self.apply(Kind.MAX, extent, Poly(0))
+        return extent if is_at_least(extent, 0) else self.apply(Kind.MAX, extent, Poly(0))
 
     def opaque(self, kind: Kind, *operands: Poly) -> Poly:
         """`kind` applied as it stands. Conditions are joined this way, as their operators are not those of integers."""
+        operands = tuple(map(as_written, operands))
         if (kind, operands) not in self._derived:
             self._count += 1
             self._derived[kind, operands] = Symbol(

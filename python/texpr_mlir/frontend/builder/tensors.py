@@ -42,6 +42,7 @@ class Span:
 
     start: Poly
     extent: Poly | None = None
+    edge: Edge = Edge.INSIDE
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +58,7 @@ class Tensor:
     is_writable: bool = True
     is_temporary: bool = False  # Nothing else can name its storage.
     window_onto: "Tensor | None" = None  # The slice that `buffer` is, if that is a window.
+    pad: Scalar | None = None  # What is read outside a span whose edge is `pad`.
 
     @property
     def dtype(self) -> DType:
@@ -84,7 +86,7 @@ class Tensor:
         composed = []
         for span in self.spans:
             inner = Span(Poly(0)) if span.extent is None else next(rest)
-            composed.append(Span(span.start + inner.start, inner.extent))
+            composed.append(Span(span.start + inner.start, inner.extent, max(span.edge, inner.edge)))
         return replace(self, spans=tuple(composed), is_temporary=False)
 
 
@@ -133,7 +135,7 @@ def declare(
     level: Level | None = None,
 ) -> Tensor:
     """A new tensor that holds anything."""
-    extents = [b.algebra.clamped(extent) for extent in extents]
+    extents = [extent if b.verbatim and extent.constant is None else b.algebra.clamped(extent) for extent in extents]
     if any(Source.DATA in sources_of(extent) for extent in extents):
         raise unsupported(b.place, "a tensor whose shape depends on data", f"an extent of `{name}` is not a size")
     element = memref(b, extents, dtype or DType.F32, name).element_type
@@ -149,6 +151,12 @@ def initialise(b: Emitter, tensor: Tensor, value: Scalar = ZERO) -> None:
     op = build.bind(tensor.buffer, [], arithmetic.emit(b, convert(b, value, tensor.dtype)))
     tensor.storage.first_fill = op, value
     b.note_memory(changes=True)
+
+
+def drop_first_fill(tensor: Tensor) -> None:
+    if first := tensor.storage.first_fill:
+        first[0].erase()
+    tensor.storage.first_fill = None
 
 
 def note_assignment(b: Emitter, tensor: Tensor, value: Scalar) -> None:
@@ -182,13 +190,15 @@ def _load(b: Emitter, tensor: Tensor, position: Sequence[Poly], edge: Edge, pad:
     storage = tensor.storage
     storage.is_used = True
     key = ("read", b.memory_version, tensor.buffer, *position)
-    value = b.recall(key) if edge is Edge.INSIDE else None
+    edges, pad = [edge or span.edge for span in tensor.spans], pad or tensor.pad
+    is_reusable = not any(edges) and not b.verbatim
+    value = b.recall(key) if is_reusable else None
     if value is None:
-        subscripts = [Subscript(b.index(index), None, edge) for index in position]
+        subscripts = [Subscript(b.index(index), None, own) for index, own in zip(position, edges, strict=True)]
         with b.at(tensor.place):
             value = build.read(tensor.buffer, subscripts, pad and arithmetic.emit(b, pad))
         b.note_memory(changes=False)
-        if edge is Edge.INSIDE:
+        if is_reusable:
             b.remember(key, value)
     if storage.guess is None or storage.guess.typed is not None:
         return Computed(value, storage.dtype)
@@ -245,7 +255,8 @@ def write(
     """With a combiner, the value must have the type in which to combine."""
     if combiner is None:
         value = arithmetic.stored(b, value, tensor.dtype)
-    emitted, position = arithmetic.emit(b, value), [b.index(index) for index in tensor.position(indices)]
+    emitted, places = arithmetic.emit(b, value), zip(tensor.position(indices), tensor.spans, strict=True)
+    position = [Subscript(b.index(index), None, span.edge) for index, span in places]
     with b.at(tensor.place):
         op = build.bind(tensor.buffer, position, emitted, combiner)
     if atomic:
@@ -260,17 +271,16 @@ def fill_whole(b: Emitter, tensor: Tensor, value: Scalar) -> None:
     b.note_memory(changes=True)
 
 
-def as_window(b: Emitter, tensor: Tensor) -> Tensor:
+def as_window(b: Emitter, tensor: Tensor, *, always: bool = False) -> Tensor:
     """The same elements behind a buffer of their own, so that accesses are bounded by the slice."""
-    if tensor.is_whole:
+    if tensor.is_whole and not always:
         return tensor
     position = tuple(span.start if span.extent is None else None for span in tensor.spans)
     note_access(b, Access(tensor, position))
     tensor.storage.is_used = True
     memref(b, tensor.extents, tensor.dtype, tensor.name)
-    subscripts = [Subscript(b.index(s.start), None if s.extent is None else b.index(s.extent)) for s in tensor.spans]
+    subscripts = [Subscript(b.index(s.start), s.extent and b.index(s.extent), s.edge) for s in tensor.spans]
     with b.at(tensor.place):
-        window = build.window(tensor.buffer, subscripts)
-    return replace(
-        tensor, buffer=window, buffer_extents=tensor.extents, spans=whole_spans(tensor.extents), window_onto=tensor
-    )
+        window = build.window(tensor.buffer, subscripts, tensor.pad and arithmetic.emit(b, tensor.pad))
+    spans = whole_spans(tensor.extents)
+    return replace(tensor, buffer=window, buffer_extents=tensor.extents, spans=spans, window_onto=tensor, pad=None)

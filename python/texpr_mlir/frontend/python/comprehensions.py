@@ -40,7 +40,6 @@ def add_comprehension(text: str, operands: Mapping[str, Any]) -> Any:
         replace(body, statements=(*consts, *body.statements)),
         is_entry_point=False,
         is_def=False,
-        attributes=(),
     )
     trace.helpers.append(helper)
     call = call_node(helper.name, list(passed.values()))

@@ -111,7 +111,7 @@ class Header:
             for declared, memory in self._parameters
         )
         body, results = self.trace.blocks[0].finished(self._place), tuple(self._results or ())
-        return [tree.Function(self._place, self._name, parameters, results, body, True, False, ()), *self.trace.helpers]
+        return [tree.Function(self._place, self._name, parameters, results, body, True, False), *self.trace.helpers]
 
 
 def translated(

@@ -6,24 +6,26 @@ from dataclasses import dataclass
 
 from texpr_mlir.errors import CompileError, Place
 from texpr_mlir.frontend import limits
-from texpr_mlir.frontend.wording import error, unsupported
+from texpr_mlir.frontend.wording import error
 
 _TOKEN = re.compile(
     r"""[ \t\r\f]*(?:(?://|\#)[^\n]*)?(?:
     (?P<newline>\n(?:[ \t\r\n]*\n)?)
-    | (?P<NAME>[A-Za-z_]\w*)
+    | (?P<NAME>(?:(?:cuda|texpr)\.(?=[A-Za-z_]))?[A-Za-z_]\w*)
+    | (?P<quoted>`[^`\n]+`)
+    | (?P<STRING>"(?:[^"\\\n]|\\.)*")
     | (?P<NUMBER>0[xX]\w*|(?:\d\w*\.?|\.\d)\w*(?:(?<=[eE])[-+]\d\w*)?)
     | (?P<ATTRIBUTE>@\w+)
     | (?P<ASSIGN>(?:&&|\|\||<<|>>|[-+*/%&|^])=!?)
-    | (?P<mark>\.\.\.|->|&&|\|\||<<|>>|[<>=!]=|[-+*/%<>&|^!~=?:,;()\[\]{}])
+    | (?P<mark>\.\.\.|->|\+:|&&|\|\||<<|>>|[<>=!]=|[-+*/%<>&|^!~=?:,;()\[\]{}])
     | (?P<end>\Z)
     | (?P<other>.))""",
     re.VERBOSE | re.ASCII,
 )
 _WORD_OPERATOR = re.compile(r"(?:arg)?m(?:ax|in)=(?!=)!?")
-_NAME_FOLLOWS = re.compile(r"[ \t]+(?!(?:arg)?m(?:ax|in)=|in\b)[A-Za-z_]")
-_INSTRUCTION = re.compile(r'cuda\.\w+|ptx(?=\(\s*")')
-_MORE_THAN_A_LEVEL = re.compile(r"\{\s*(?:(?:global|shared|reg)\s*,\s*)?(layout|ring)\s*=")
+_NAME_FOLLOWS = re.compile(r"[ \t]+(?!(?:arg)?m(?:ax|in)=|in\b)[A-Za-z_`]")
+_TEXT_FOLLOWS = re.compile(r'\s*\(?\s*"')
+_PROPERTY_FOLLOWS = re.compile(r"\s*(?:layout|as)\s*=")
 
 _MARKS = {
     "(": "_LPAR",
@@ -36,6 +38,7 @@ _MARKS = {
     ":": "COLON",
     ";": "_END",
     "->": "_ARROW",
+    "+:": "_FOR",
     "?": "QUESTION",
     "...": "ELLIPSIS",
     "=": "EQUALS",
@@ -49,11 +52,13 @@ _KEYWORDS = {word: word.upper() for word in ("let", "par", "seq", "if", "while",
     "else": "_ELSE",
     "where": "_WHERE",
 }
-_ITEM_KEYWORDS = ("pub", "fn", "def", "const", "tile")
+_ITEM_KEYWORDS = ("pub", "fn", "def", "const", "tile", "extern")
+_RING_KEYWORDS = {"produce": "TURN", "consume": "TURN", "drain": "DRAIN"}
+_EDGES = ("pad", "check", "unchecked")
+# A name that is one of these, or is no identifier, is written between backquotes.
+SPECIAL_WORDS = frozenset({*_KEYWORDS, *_ITEM_KEYWORDS, *_RING_KEYWORDS, "in", "mut", "exists"}) - {"tile"}
 _INFIX = {"OPERATOR", "SIGN", "ASSIGN", "EQUALS", "QUESTION", "COLON", "_ARROW", "_BAR", "_WHERE", "_ELSE", "LBRACE"}
-_CANNOT_END = _INFIX | {"PREFIX", "_COMMA", "IN", "PUB", "ATTRIBUTE", "_END"}
-_ATTRIBUTES = ("@tf32", "@fast_accum")
-_EXPLICIT = ("@grid", "@warpgroup", "@warp", "@thread", "@threads", "@cluster", "@unroll", "@vectorize", "@pipeline")
+_CANNOT_END = _INFIX | {"PREFIX", "_COMMA", "IN", "PUB", "ATTRIBUTE", "_MARK_CLOSE", "_END"}
 
 
 @dataclass(slots=True)
@@ -90,6 +95,8 @@ class _Lexer:
                 self._end_line()
             if token.type == "NAME":
                 self._classify(token)
+            elif token.type == "quoted":
+                token.type, token.text = "NAME", token.text[1:-1]
             elif token.text in _CLOSERS:
                 self._open(token)
             elif token.text in _CLOSERS.values():
@@ -115,9 +122,6 @@ class _Lexer:
             place = Place(self.file, line, match.start(kind) - line_start + 1)
             if kind == "other":
                 raise _stray(text, place)
-            if kind == "ATTRIBUTE" and text not in _ATTRIBUTES:
-                explicit = text in _EXPLICIT or text == "@via"
-                raise unsupported(place, f"`{text}`") if explicit else error(place, f"unknown attribute `{text[:40]}`")
             kind = _MARKS.get(text, "OPERATOR") if kind == "mark" else _KEYWORDS.get(text, kind)
             yield Token(kind, text, place), starts_line
             starts_line = False
@@ -137,7 +141,7 @@ class _Lexer:
         if len(word) > limits.NAME_CHARACTERS:
             raise error(token.place, f"this name is longer than the limit of {limits.NAME_CHARACTERS} characters")
         before = self.tokens[-1].type if self.tokens else "_END"
-        starts_item = before in ("_END", "LBRACE", "_RBRACE", "PUB", "ATTRIBUTE")
+        starts_item = before in ("_END", "LBRACE", "_RBRACE", "PUB", "EXTERN", "ATTRIBUTE", "_MARK_CLOSE")
         if before in ("NAME", "_RPAR", "_RSQB") and (match := _WORD_OPERATOR.match(self.text, start)):
             token.type, token.text, self.position = "ASSIGN", match[0], match.end()
         elif word in _ITEM_KEYWORDS and starts_item and (not self.open or self._name_follows()):
@@ -146,22 +150,24 @@ class _Lexer:
             token.type = "IN"
         elif (word == "mut" or (word == "exists" and before in ("_WHERE", "_COMMA"))) and self._name_follows():
             token.type = word.upper()
-        elif word == "extern" and starts_item and not self.open:
-            raise unsupported(token.place, "`extern`")
-        elif word in ("cuda", "ptx") and (match := _INSTRUCTION.match(self.text, start)):
-            raise unsupported(token.place, f"`{match[0][:40]}`")
+        elif word in _RING_KEYWORDS and starts_item and self.open and self._name_follows():
+            token.type = _RING_KEYWORDS[word]
+        elif word in _EDGES and before in ("NAME", "NUMBER", "_RPAR", "_RSQB") and self._in_brackets:
+            token.type = "EDGE" if self.open[-1].text == "[" else "NAME"
+        elif word in ("ptx", "from") and _TEXT_FOLLOWS.match(self.text, self.position):
+            token.type = "PTX" if word == "ptx" else "_FROM"
 
     def _name_follows(self) -> bool:
         return _NAME_FOLLOWS.match(self.text, self.position) is not None
 
     def _open(self, token: Token) -> None:
-        if token.text == "{":
-            if self._in_brackets:
-                raise error(self.open[-1].place, f"this `{self.open[-1].text}` is never closed")
-            declares = len(self.tokens) > 0 and self.tokens[-1].type == "_RSQB" and len(self.open) > 0
-            if declares and (match := _MORE_THAN_A_LEVEL.match(self.text, self.position - 1)) and "," in match[0]:
-                raise unsupported(token.place, f"`{match[1]}`")
+        before = self.tokens[-1].type if self.tokens else "_END"
+        if token.text == "(" and before == "ATTRIBUTE":
+            token.type = "_MARK_OPEN"
+        elif token.text == "{" and not self._in_brackets:
             self.bars_due = 0
+        elif token.text == "{" and before != "_LPAR" and not _PROPERTY_FOLLOWS.match(self.text, self.position):
+            raise error(self.open[-1].place, f"this `{self.open[-1].text}` is never closed")
         self.open.append(token)
         if len(self.open) > limits.NESTING:
             raise too_deep(token.place)
@@ -178,6 +184,8 @@ class _Lexer:
                 f"expected `{_CLOSERS[opener.text]}`, found `{token.text}`",
                 f"the `{opener.text}` is at {opener.place}",
             )
+        if opener.type == "_MARK_OPEN":
+            token.type = "_MARK_CLOSE"
         if token.text == "}":
             self.tokens.append(Token("_END", "", token.place))
 
@@ -189,4 +197,5 @@ def too_deep(place: Place) -> CompileError:
 def _stray(character: str, place: Place) -> CompileError:
     shown = f"`{character}`" if character.isprintable() and not character.isspace() else f"U+{ord(character):04X}"
     hint = "names are made of ASCII letters, digits and `_`" if character.isalpha() else None
+    hint = "a string must end on its line" if character == '"' else hint
     return error(place, f"unexpected character {shown}", help=hint)

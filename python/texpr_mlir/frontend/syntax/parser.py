@@ -27,6 +27,8 @@ _SPELLINGS = {
     "LBRACE": "`{`",
     "FN": "`fn`",
     "IF": "`if`",
+    "_FROM": "`from`",
+    "_MARK_CLOSE": "`)`",
     "_END": "the end of the statement",
 }
 _HABITS = {

@@ -1,8 +1,10 @@
 """Build a node of the tree for each rule of `grammar.lark`, as the parser reduces it."""
 
+import json
 import math
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from texpr_mlir.errors import Place
@@ -36,6 +38,20 @@ def _name(token: Token) -> tree.Name:
     return tree.Name(token.place, token.text)
 
 
+def _string(token: Token) -> str:
+    """Its escapes are those of JSON."""
+    try:
+        text: str = json.loads(token.text, strict=False)
+        text.encode()
+    except ValueError:
+        raise error(token.place, "this string has an escape that is not valid", help="write `\\\\` for `\\`") from None
+    return text
+
+
+def _marks(record: tree.Record | None) -> tuple[tree.Mark, ...]:
+    return record.marks if record else ()
+
+
 def _by_precedence(operands: Sequence[tree.Node], operators: Sequence[Token]) -> tree.Node:
     """Split at the loosest operators. This recurses once for each level of precedence, however long the run."""
     if not operators:
@@ -63,21 +79,38 @@ class Reductions:
         return children
 
     def function(self, children: Children) -> tree.Function:
-        *attributes, pub, _, name, parameters, _, results, body = children
-        marks = tuple(attribute.text[1:] for attribute in attributes)
-        return tree.Function(name.place, name.text, parameters or (), results or (), body, bool(pub), False, marks)
+        *marks, pub, _, name, parameters, _, results, body = children
+        header = name.place, name.text, parameters or (), results or ()
+        return tree.Function(*header, body, bool(pub), False, marks=tuple(marks))
 
     def definition(self, children: Children) -> tree.Function:
-        *attributes, _, name, parameters, results, body = children
-        marks = tuple(attribute.text[1:] for attribute in attributes)
-        return tree.Function(name.place, name.text, parameters or (), results, body, True, True, marks)
+        *marks, _, name, parameters, results, body = children
+        return tree.Function(name.place, name.text, parameters or (), results, body, True, True, marks=tuple(marks))
+
+    def external(self, children: Children) -> tree.Extern:
+        _, _, name, parameters, _, result, path = children
+        return tree.Extern(name.place, name.text, parameters or (), result, _string(path))
+
+    def mark(self, children: Children) -> tree.Mark:
+        return tree.Mark(children[0].place, children[0].text[1:], children[1] or ())
+
+    def marked(self, children: Children) -> Any:
+        *marks, statement = children
+        return replace(statement, marks=(*marks, *statement.marks))
+
+    def record(self, children: Children) -> tree.Record:
+        return tree.Record(children[0].place, marks=tuple(children[1:]))
+
+    def property(self, children: Children) -> tree.Mark:
+        name, _, value = children
+        return tree.Mark(name.place, name.text, () if value is None else _items(value))
 
     def parameter(self, children: Children) -> tree.Parameter:
-        mut, name, _, type_ = children
-        return tree.Parameter(name.place, name.text, type_, is_mut=mut is not None)
+        mut, name, _, type_, record = children
+        return tree.Parameter(name.place, name.text, type_, is_mut=mut is not None, marks=_marks(record))
 
     def named_result(self, children: Children) -> tree.Parameter:
-        return tree.Parameter(children[0].place, children[0].text, children[2])
+        return tree.Parameter(children[0].place, children[0].text, children[2], marks=_marks(children[3]))
 
     def result_type(self, children: Children) -> tree.Parameter:
         return tree.Parameter(children[0].place, "", children[0])
@@ -118,15 +151,15 @@ class Reductions:
         return tree.Block(opener.place, tuple(statements))
 
     def let(self, children: Children) -> tree.Let:
-        _, name, type_, level, _, value = children
-        return tree.Let(name.place, name.text, type_, level, value)
+        _, name, type_, record, _, value = children
+        marks, level = _marks(record), None
+        if marks and not marks[0].arguments and marks[0].name != "manual":
+            marks, level = marks[1:], tree.Name(marks[0].place, marks[0].name)
+        return tree.Let(name.place, name.text, type_, level, value, marks=marks)
 
     def let_type(self, children: Children) -> tree.Type:
         given = children[-1]
         return given if isinstance(given, tree.Type) else tree.Type(given.place, None, _items(given))
-
-    def level(self, children: Children) -> tree.Name:
-        return _name(children[1])
 
     def let_several(self, children: Children) -> tree.LetSeveral:
         return tree.LetSeveral(children[0].place, children[1], children[3])
@@ -150,7 +183,7 @@ class Reductions:
         return tree.Evaluation(children[0].place, children[0])
 
     def require(self, children: Children) -> tree.Require:
-        return tree.Require(children[0].place, children[1])
+        return tree.Require(children[0].place, children[1], children[2] and _string(children[2]))
 
     def leave(self, children: Children) -> tree.Break:
         return tree.Break(children[0].place)
@@ -178,6 +211,12 @@ class Reductions:
     def repeat(self, children: Children) -> tree.While:
         return tree.While(children[0].place, children[1], children[2])
 
+    def turn(self, children: Children) -> tree.Turn:
+        return tree.Turn(children[0].place, children[0].text, children[1], children[2])
+
+    def drain(self, children: Children) -> tree.Turn:
+        return self.turn([*children, None])
+
     def conditional(self, children: Children) -> tree.Conditional:
         condition, mark, then, _, otherwise = children
         return tree.Conditional(mark.place, condition, then, otherwise)
@@ -204,11 +243,30 @@ class Reductions:
         return tree.Call(children[0].place, children[0].text, children[1] or ())
 
     def group(self, children: Children) -> Any:
-        [items] = children
-        return items[0] if len(items) == 1 else tree.Group(items[0].place, items)
+        opener, items = children[0], list(children[1] or ())
+        return items[0] if len(items) == 1 else tree.Group((items or [opener])[0].place, tuple(items))
+
+    def text(self, children: Children) -> tree.Text:
+        return tree.Text(children[0].place, _string(children[0]))
+
+    def inline_ptx(self, children: Children) -> tree.InlinePtx:
+        keyword, arguments, _, result = children
+        return tree.InlinePtx(keyword.place, arguments, result and _name(result))
+
+    def block_value(self, children: Children) -> tree.BlockValue:
+        return tree.BlockValue(children[0].place, children[0])
+
+    def indexed(self, children: Children) -> tree.Indexed:
+        return tree.Indexed(children[0].place, children[0], children[1] or ())
+
+    def edged(self, children: Children) -> tree.Edged:
+        return tree.Edged(children[0].place, children[0], children[1].text)
+
+    def run(self, children: Children) -> tree.Slice:
+        return tree.Slice(children[0].place, children[0], children[1], is_length=True)
 
     def subscripted(self, children: Children) -> tree.Subscripted:
-        return tree.Subscripted(children[0].place, children[0], children[2] or ())
+        return tree.Subscripted(children[0].place, children[0], children[2] or (), children[3])
 
     def slice(self, children: Children) -> tree.Slice:
         lower, colon, upper = children

@@ -1,7 +1,7 @@
 """The syntax tree. Nodes compare by identity."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 from texpr_mlir.errors import Place
@@ -16,14 +16,36 @@ PRECEDENCE = {
 @dataclass(frozen=True, eq=False)
 class Node:
     place: Place
+    marks: tuple["Mark", ...] = field(default=(), kw_only=True)
     levels: ClassVar[int] = 1  # What the node adds to the depth of nesting.
 
     def children(self) -> Iterator["Node"]:
-        for field in vars(self).values():
-            if isinstance(field, Node):
-                yield field
-            elif isinstance(field, tuple):
-                yield from (item for item in field if isinstance(item, Node))
+        for part in vars(self).values():
+            if isinstance(part, Node):
+                yield part
+            elif isinstance(part, tuple):
+                yield from (item for item in part if isinstance(item, Node))
+
+    def has_mark(self, name: str) -> bool:
+        return any(mark.name == name for mark in self.marks)
+
+
+@dataclass(frozen=True, eq=False)
+class Mark(Node):
+    """`@name(arguments)` before a statement or a function, or `name = argument` in braces."""
+
+    name: str
+    arguments: tuple[Node, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Record(Node):
+    """Marks in braces."""
+
+
+@dataclass(frozen=True, eq=False)
+class Text(Node):
+    value: str
 
 
 def descendants(root: Node) -> Iterator[Node]:
@@ -90,14 +112,42 @@ class Group(Node):
 
 @dataclass(frozen=True, eq=False)
 class Slice(Node):
+    """`lower : upper`, or `lower +: upper` if that `is_length`."""
+
     lower: Node | None
     upper: Node | None
+    is_length: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Edged(Node):
+    """A subscript, and what it does outside its dimension."""
+
+    subscript: Node
+    edge: str
 
 
 @dataclass(frozen=True, eq=False)
 class Subscripted(Node):
     base: Node
     subscripts: tuple[Node, ...]
+    pad: Node | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Indexed(Node):
+    """A slice with a comprehension's round brackets after it."""
+
+    base: Subscripted
+    arguments: tuple[Node, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class InlinePtx(Node):
+    """The template is the first argument."""
+
+    arguments: tuple[Node, ...]
+    result: Name | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,6 +192,13 @@ class Block(Node):
 
 
 @dataclass(frozen=True, eq=False)
+class BlockValue(Node):
+    """`({ statements; value })`"""
+
+    block: Block
+
+
+@dataclass(frozen=True, eq=False)
 class Let(Node):
     name: str
     type: Type | None
@@ -166,7 +223,7 @@ class Range(Node):
 class Assignment(Node):
     """`exists` holds the reads of Tensor Comprehensions' `where exists`, which only give indices their ranges."""
 
-    target: Name | Call | Subscripted
+    target: Name | Call | Subscripted | Indexed
     operator: str
     operator_place: Place
     value: Node
@@ -183,7 +240,7 @@ class Assignment(Node):
 
 def root_name(node: Node) -> str | None:
     """`t` in `t`, `t(i)` or `t[i, :][j]`."""
-    while isinstance(node, Subscripted):
+    while isinstance(node, Subscripted | Indexed):
         node = node.base
     return node.text if isinstance(node, Name) else node.name if isinstance(node, Call) else None
 
@@ -196,6 +253,7 @@ class Evaluation(Node):
 @dataclass(frozen=True, eq=False)
 class Require(Node):
     condition: Node
+    message: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -229,6 +287,15 @@ class If(Node):
 class While(Node):
     condition: Node
     body: Block
+
+
+@dataclass(frozen=True, eq=False)
+class Turn(Node):
+    """`produce` or `consume`, or `drain`, which has no body."""
+
+    keyword: str
+    rings: tuple[Name, ...]
+    body: Block | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -270,10 +337,19 @@ class Function(Node):
     body: Block
     is_entry_point: bool
     is_def: bool
-    attributes: tuple[str, ...]
 
 
-Item = Function | Const | Tile
+@dataclass(frozen=True, eq=False)
+class Extern(Node):
+    """A device function of a CUDA C++ file, whose path starts from the folder of the source."""
+
+    name: str
+    parameters: tuple[Parameter, ...]
+    result: Type | None
+    path: str
+
+
+Item = Function | Extern | Const | Tile
 
 
 def spell(node: Node | None, precedence: int = 0) -> str:
@@ -302,7 +378,11 @@ def spell(node: Node | None, precedence: int = 0) -> str:
         case Subscripted():
             return f"{spell(node.base, 12)}[{', '.join(map(spell, node.subscripts))}]"
         case Slice():
-            return f"{spell(node.lower)}:{spell(node.upper)}"
+            return f"{spell(node.lower)}{' +: ' if node.is_length else ':'}{spell(node.upper)}"
+        case Edged():
+            return f"{spell(node.subscript)} {node.edge}"
+        case Indexed():
+            return f"{spell(node.base)}({', '.join(map(spell, node.arguments))})"
         case Conditional():
             own, text = 0, f"{spell(node.condition, 1)} ? {spell(node.then)} : {spell(node.otherwise)}"
         case Chain():

@@ -12,8 +12,10 @@ from texpr_mlir.frontend.builder.scalars import Symbolic
 from texpr_mlir.frontend.builder.symbols import spell_shape
 from texpr_mlir.frontend.builder.tensors import Tensor
 from texpr_mlir.frontend.syntax import tree
-from texpr_mlir.frontend.translate import calls, declarations, expressions, names, subscripts
+from texpr_mlir.frontend.translate import calls, declarations, expressions, names, subscripts, tile_statements
 from texpr_mlir.frontend.translate.frame import Frame
+from texpr_mlir.frontend.translate.marks import Marks
+from texpr_mlir.frontend.translate.program import unqualified
 from texpr_mlir.frontend.wording import error
 
 
@@ -26,10 +28,20 @@ class _Indices:
     in_round_brackets: bool = False
 
 
-def assignment(f: Frame, node: tree.Assignment) -> None:
+def assignment(f: Frame, node: tree.Assignment, marks: Marks) -> None:
     with f.b.at(node.operator_place):
         operator = Operator.parse(f.b, node.operator)
     target = _target(f, node)
+    if f.b.verbatim and target is not None and tile_statements.translate(f, node, operator, marks):
+        return
+    if isinstance(node.target, tree.Indexed):  # The slice stands for a tensor of its own.
+        with f.scope():
+            part = expressions.reference(f, node.target.base)
+            if not isinstance(part, Tensor):
+                raise f.b.error(f"`{node.name}` is a scalar, so it takes no indices")
+            f.bind(name := tree.spell(node.target.base), tensors.as_window(f.b, part), "a slice")
+            assignment(f, replace(node, target=tree.Call(node.place, name, node.target.arguments)), marks)
+        return
     indices = _find_indices(f, node)
     marked = isinstance(node.target, tree.Call) or operator.resets or node.ranges or node.exists
     if marked or indices.in_round_brackets:
@@ -66,14 +78,16 @@ def _target(f: Frame, node: tree.Assignment) -> Tensor | None:
 
 def _find_indices(f: Frame, node: tree.Assignment) -> _Indices:
     found = _Indices()
-    ranged = {bounds.index for bounds in node.ranges}
+    ranged, declared = {bounds.index for bounds in node.ranges}, set[str]()
     # With each node go the brackets of the nearest read around it: `(`, `[` or none.
     pending = [(part, "") for part in reversed([node.target, node.value, *node.ranges, *node.exists])]
     while pending:
         part, brackets = pending.pop()
         inner = [(child, brackets) for child in part.children()]
         match part:
-            case tree.Name() if brackets and (part.text in ranged or not f.defines(part.text)):
+            case tree.Name() if brackets and (
+                part.text in ranged or not (f.defines(part.text) or part.text in declared)
+            ):
                 found.free.setdefault(part.text, part)
                 found.in_round_brackets |= brackets == "("
             case tree.Dots() if brackets:
@@ -82,9 +96,15 @@ def _find_indices(f: Frame, node: tree.Assignment) -> _Indices:
             case tree.Subscripted():
                 base = [] if isinstance(part.base, tree.Name) else [(part.base, brackets)]
                 inner = base + [(subscript, brackets or "[") for subscript in part.subscripts]
+            case tree.Indexed():
+                inner = [(part.base, brackets), *((argument, "(") for argument in part.arguments)]
+            case tree.BlockValue():
+                declared |= {inside.name for inside in tree.descendants(part) if isinstance(inside, tree.Let)}
+            case tree.InlinePtx():
+                inner = [(argument, brackets) for argument in part.arguments]
             case tree.Call() if part is node.target or calls.is_read(f, part.name):
                 inner = [(argument, "(") for argument in part.arguments]
-            case tree.Call() if part.name == "bitcast" or (
+            case tree.Call() if unqualified(part.name) == "bitcast" or (
                 part.name == "pad" and inner and calls.is_edge(f, inner[-1][0])
             ):
                 inner = inner[:1]
@@ -97,6 +117,9 @@ def _find_indices(f: Frame, node: tree.Assignment) -> _Indices:
 def _comprehension(f: Frame, node: tree.Assignment, operator: Operator, target: Tensor | None, found: _Indices) -> None:
     b = f.b
     left = _left_subscripts(node)
+    if marked := next((item for item in left if isinstance(item, tree.Edged)), None):
+        hint = f"mark a slice, as in `{node.name}[first +: 64 {marked.edge}](i)`"
+        raise error(marked.place, "an index on the left of a comprehension cannot be marked", help=hint)
     if target is None and isinstance(node.target, tree.Subscripted):
         raise _undeclared(f, node)
     comprehension = Comprehension(b, smaller_wins=bool(f.function and f.function.is_def))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 from texpr_mlir.dialect.ops import Kind
-from texpr_mlir.frontend.builder.arithmetic import apply, logical, select
+from texpr_mlir.frontend.builder.arithmetic import apply, logical, select, to_index
 from texpr_mlir.frontend.builder.emitter import Emitter
 from texpr_mlir.frontend.builder.scalars import Literal, Scalar
 
@@ -80,6 +80,8 @@ OWN = {
     "fma": _plain(Kind.FMA, 3),
     "min": _extremum(Kind.MIN),
     "max": _extremum(Kind.MAX),
+    "select": Builtin(3, select),
+    "index": Builtin(1, to_index),
     "clamp": Builtin(3, _clamp),
     "relu": Builtin(1, lambda b, x: apply(b, Kind.MAX, x, Literal(0))),
 }

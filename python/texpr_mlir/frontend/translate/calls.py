@@ -1,20 +1,28 @@
 """Translate `name(...)`: a read, a call to a function of the file, a conversion, a built-in or a named op."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
+from mlir import ir
+
+from texpr_mlir.dialect.ops import AlignedOp, Kind
 from texpr_mlir.dialect.specs import SPECS
+from texpr_mlir.dialect.types import scalar_type
+from texpr_mlir.dtypes import DType
 from texpr_mlir.frontend.builder import arithmetic, elementwise, tensors
 from texpr_mlir.frontend.builder.elementwise import Elementwise, Value
-from texpr_mlir.frontend.builder.scalars import Scalar
+from texpr_mlir.frontend.builder.scalars import TRUE, Scalar, Symbolic
 from texpr_mlir.frontend.builder.tensors import Tensor
 from texpr_mlir.frontend.syntax import tree
-from texpr_mlir.frontend.translate import expressions, inlining, names, subscripts
+from texpr_mlir.frontend.translate import expressions, inlining, instructions, names, subscripts
 from texpr_mlir.frontend.translate.builtins import BUILTINS, OWN
 from texpr_mlir.frontend.translate.frame import FAULTY, AlreadyReported, Frame
-from texpr_mlir.frontend.translate.program import TYPES
+from texpr_mlir.frontend.translate.program import TYPES, unqualified
+from texpr_mlir.frontend.translate.statics import FunctionName
 from texpr_mlir.frontend.wording import counted, error
 
-_SPECIAL = ("pad", "bitcast", "cumsum")
+_SPECIAL = ("pad", "bitcast", "cumsum", "aligned")
 
 
 def is_read(f: Frame, name: str) -> bool:
@@ -22,11 +30,19 @@ def is_read(f: Frame, name: str) -> bool:
     binding = f.local(name)
     if binding is FAULTY or (binding is not None and isinstance(binding.value, Tensor) and binding.value.extents):
         return True
-    if name in f.program.functions:
+    if _function_passed_as(f, name) or (binding is None and name.startswith(("cuda.", "texpr."))):
+        return False
+    if name in f.program.functions or name in f.program.externs:
         return binding is not None
     if _is_named_op(f, name):
         return False
     return name not in BUILTINS and name not in _SPECIAL and names.type_named(f, name) is None
+
+
+def _function_passed_as(f: Frame, name: str) -> str | None:
+    """The function that a parameter or a const stands for."""
+    binding = f.local(name) or (names.find(f, name) if name in f.program.settings else None)
+    return binding.value.name if binding and isinstance(binding.value, FunctionName) else None
 
 
 def _is_named_op(f: Frame, name: str) -> bool:
@@ -36,18 +52,35 @@ def _is_named_op(f: Frame, name: str) -> bool:
     return not f.defines(name) and not (f.results and f.results.awaits(name))
 
 
+def is_builtin(f: Frame, name: str, builtin: str) -> bool:
+    """Whether `name` is this built-in here, since nothing hides it."""
+    return (
+        unqualified(name) == builtin and not f.defines(name) and name not in {*f.program.functions, *f.program.externs}
+    )
+
+
+def is_on_scalars(f: Frame, node: tree.Call) -> bool:
+    """Whether the call applies element by element."""
+    if callee := callee_of(f, node):
+        return inlining.is_on_scalars(callee)
+    return unqualified(node.name) not in ("pad", "cumsum") and not _is_named_op(f, node.name)
+
+
 def callee_of(f: Frame, node: tree.Node) -> tree.Function | None:
     """The function of the file that `node` calls, if it is such a call."""
-    if not isinstance(node, tree.Call) or f.local(node.name) is not None:
+    if not isinstance(node, tree.Call):
         return None
-    return f.program.functions.get(node.name)
+    name = _function_passed_as(f, node.name) or (node.name if f.local(node.name) is None else "")
+    return f.program.functions.get(name)
 
 
 def call(f: Frame, node: tree.Call) -> Value:
     name = node.name
     if f.local(name) is FAULTY:
         raise AlreadyReported
-    if is_read(f, name) or (f.local(name) is not None and not node.arguments):
+    if passed := _function_passed_as(f, name):
+        name = passed
+    elif is_read(f, name) or (f.local(name) is not None and not node.arguments):
         if not f.defines(name):
             raise names.unknown(f, name, node, [*f.program.functions, *OWN, *_SPECIAL, *TYPES, *SPECS])
         base = expressions.reference(f, tree.Name(node.place, name))
@@ -60,19 +93,21 @@ def call(f: Frame, node: tree.Call) -> Value:
             hint = f"take them with `let (a, b) = {name}(...)`" if results else None
             raise f.b.error(f"expected one value, but `{name}` has {counted(len(results), 'result')}", help=hint)
         return results[0]
+    if name in f.program.externs or name.startswith("cuda."):
+        return instructions.value_of(f, replace(node, name=name))
     if _is_named_op(f, name):
         from texpr_mlir.frontend.translate import named_ops  # Most programs start faster without it.
 
         return named_ops.call(f, node, SPECS[name])
-    if name in _SPECIAL:
-        return {"pad": _pad, "bitcast": _bitcast, "cumsum": _cumsum}[name](f, node)
-    if name in BUILTINS and name not in f.program.settings:
-        builtin = BUILTINS[name]
+    if unqualified(name) in _SPECIAL:
+        return {"pad": _pad, "bitcast": _bitcast, "cumsum": _cumsum, "aligned": _aligned}[unqualified(name)](f, node)
+    if unqualified(name) in BUILTINS and name not in f.program.settings:
+        builtin = BUILTINS[unqualified(name)]
         check_arity(node, builtin.arity, or_more=builtin.takes_more)
         return _lifted(f, node.arguments, lambda *operands: builtin.function(f.b, *operands))
     dtype = names.dtype_of(f, tree.Name(node.place, name))
     check_arity(node, 1)
-    return _lifted(f, node.arguments, lambda operand: arithmetic.convert(f.b, operand, dtype))
+    return _lifted(f, node.arguments, lambda operand: arithmetic.cast(f.b, operand, dtype))
 
 
 def check_arity(node: tree.Call, arity: int, *, or_more: bool = False) -> None:
@@ -113,3 +148,23 @@ def _bitcast(f: Frame, node: tree.Call) -> Value:
 def _cumsum(f: Frame, node: tree.Call) -> Value:
     check_arity(node, 1)
     return elementwise.cumsum(f.b, expressions.evaluate(f, node.arguments[0]))
+
+
+def _aligned(f: Frame, node: tree.Call) -> Value:
+    """`aligned(16, a, b)`"""
+    check_arity(node, 2, or_more=True)
+    size_bytes = names.count_of(f, node.arguments[0], "`aligned`")
+    if size_bytes.bit_count() != 1:
+        raise error(node.arguments[0].place, "an alignment is a power of two")
+
+    def test(buffer: ir.Value) -> ir.Value:
+        return AlignedOp(scalar_type(DType.BOOL), buffer, size_bytes).result
+
+    holds: Scalar = TRUE
+    for argument in node.arguments[1:]:
+        tensor = expressions.reference(f, argument)
+        if not isinstance(tensor, Tensor) or not tensor.is_whole or not (own := f.b.argument_name(tensor.buffer)):
+            raise error(argument.place, "`aligned` takes whole tensors among the entry point's parameters and results")
+        fact = f.b.device_fact(f"aligned({size_bytes}, {own})", partial(test, tensor.buffer))
+        holds = arithmetic.logical(f.b, Kind.AND, holds, Symbolic(fact, DType.BOOL))
+    return holds

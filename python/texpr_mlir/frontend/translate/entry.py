@@ -21,6 +21,7 @@ from texpr_mlir.frontend.builder.symbols import Source
 from texpr_mlir.frontend.syntax import tree
 from texpr_mlir.frontend.translate import expressions, names, parameters, results, statements
 from texpr_mlir.frontend.translate.frame import AlreadyReported, Build, Frame, TooManyErrors
+from texpr_mlir.frontend.translate.marks import Marks
 from texpr_mlir.frontend.translate.program import TYPES, Program
 from texpr_mlir.frontend.wording import error
 
@@ -107,11 +108,16 @@ def _entry_point(program: Program, function: tree.Function) -> Build:
         f = Frame(attempt, function)
         with f.recovering():
             f.results = results.Results(f, function, _header(f, function))
-            statements.function_body(f, function)
+            marks = Marks(f, function)
+            marks.raw("schedule")
+            with marks.hinting():
+                marks.attach(f.b.function, "a function")
+                statements.function_body(f, function)
 
     inference = Inference()
     for _ in range(_BUILDS):
-        attempt = _attempt(program, Emitter(function.name, function.place, inference), translate_function)
+        emitter = Emitter(function.name, function.place, inference, verbatim=function.has_mark("schedule"))
+        attempt = _attempt(program, emitter, translate_function)
         if inference.needs_another_build():
             attempt.b.function.erase()
             continue
@@ -201,4 +207,5 @@ def _result_argument(f: Frame, function: tree.Function, result: tree.Parameter) 
         if not result.name and any(parameter.name == result.label for parameter in function.parameters):
             hint = "name the result, as in `: (y: [N])`"
             raise f.b.error("a result with no name is called `out`, and so is a parameter", help=hint)
-        return f.b.add_argument(Argument(result.name or result.label, Role.OUT), index_type())
+        outside = next((tree.spell(a) for mark in result.marks if mark.name == "as" for a in mark.arguments), None)
+        return f.b.add_argument(Argument(outside or result.name or result.label, Role.OUT), index_type())

@@ -15,7 +15,7 @@ from texpr_mlir.frontend.builder.scalars import Literal, Scalar, Symbolic
 from texpr_mlir.frontend.builder.symbols import Source, sources_of
 from texpr_mlir.frontend.builder.tensors import Tensor
 from texpr_mlir.frontend.syntax import tree
-from texpr_mlir.frontend.translate import calls, inlining, names, subscripts
+from texpr_mlir.frontend.translate import calls, inlining, instructions, names, statements, subscripts
 from texpr_mlir.frontend.translate.frame import Frame
 from texpr_mlir.frontend.translate.python_operators import FUNCTIONS
 from texpr_mlir.frontend.wording import error
@@ -46,6 +46,8 @@ _Thunk = Callable[[], Scalar]
 
 def reference(f: Frame, node: tree.Node) -> Value:
     """Like `evaluate`, but an element stays a tensor of rank 0 and is not yet read."""
+    if node in f.elements:
+        return f.elements[node]
     with f.b.at(node.place):
         match node:
             case tree.Number():
@@ -54,7 +56,15 @@ def reference(f: Frame, node: tree.Node) -> Value:
                 value = names.value_of(f, node)
                 return replace(value, place=node.place) if isinstance(value, Tensor) else value
             case tree.Subscripted():
-                return subscripts.select(f, reference(f, node.base), node.subscripts)
+                return subscripts.select(f, reference(f, node.base), node.subscripts, node.pad)
+            case tree.Indexed():
+                return subscripts.select(f, reference(f, node.base), node.arguments)
+            case tree.InlinePtx():
+                return instructions.value_of(f, node)
+            case tree.BlockValue():
+                return statements.block_value(f, node.block)
+            case tree.Text():
+                raise f.b.error("a string is not a value")
             case tree.Call():
                 return calls.call(f, node)
             case tree.Prefixed():
@@ -72,7 +82,8 @@ def reference(f: Frame, node: tree.Node) -> Value:
                 return Symbolic(elementwise.extents_of(reference(f, node.tensor))[node.dimension])
             case tree.Dots():
                 raise f.b.error("`...` can stand only among dimensions or indices")
-        raise f.b.error("expected one value, but these brackets hold several")
+        count = "several" if getattr(node, "items", None) else "none"
+        raise f.b.error(f"expected one value, but these brackets hold {count}")
 
 
 def evaluate(f: Frame, node: tree.Node) -> Value:
@@ -97,13 +108,14 @@ def extent(f: Frame, node: tree.Node) -> Poly:
     return index(f, node, "an extent", is_extent=True)
 
 
-def shape(f: Frame, dimensions: Sequence[tree.Node]) -> list[Poly]:
+def shape(f: Frame, dimensions: Sequence[tree.Node], *, clamps: bool = True) -> list[Poly]:
     extents: list[Poly] = []
     for node in dimensions:
         if isinstance(node, tree.Dots):
             extents += leading_extents(f, node)
         else:
-            extents.append(f.b.algebra.clamped(extent(f, node)))
+            length = extent(f, node)
+            extents.append(f.b.algebra.clamped(length) if clamps else length)
     return extents
 
 

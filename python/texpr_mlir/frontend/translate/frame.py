@@ -13,7 +13,8 @@ from texpr_mlir.frontend.builder.emitter import Emitter
 from texpr_mlir.frontend.builder.scalars import Scalar
 from texpr_mlir.frontend.builder.tensors import Tensor
 from texpr_mlir.frontend.syntax import tree
-from texpr_mlir.frontend.translate.program import CONSTANTS, Program
+from texpr_mlir.frontend.translate.program import CONSTANTS, Program, unqualified
+from texpr_mlir.frontend.translate.statics import Static
 from texpr_mlir.frontend.translate.survey import Survey
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ class TooManyErrors(Exception):
 class Binding:
     """`what` says in words what kind of thing the name is. The value is None if its declaration is at fault."""
 
-    value: Scalar | Tensor | DType | None
+    value: Scalar | Tensor | DType | Static | None
     what: str
 
 
@@ -49,6 +50,8 @@ class Build:
     settings: dict[Hashable, Binding] = field(default_factory=dict)  # Tile parameters, and consts made from them.
     settling: list[tree.Node] = field(default_factory=list)  # The consts being worked out, outermost first.
     failures: int = 0
+    hinted: int = 0  # How many statements have had hints.
+    calls: int = 0  # How many calls have been inlined.
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,7 @@ class Frame:
     leading_extents: tuple[Poly, ...] | None = None  # What `...` stands for in a shape,
     leading_indices: list[Poly] | None = None  # and in the comprehension being translated.
     in_extent: bool = False  # Division by a tile parameter rounds up.
+    elements: dict[tree.Node, Scalar] = field(default_factory=dict)  # The operands of a schedule's tile statement.
 
     @property
     def b(self) -> Emitter:
@@ -92,13 +96,13 @@ class Frame:
     def local(self, name: str) -> Binding | None:
         return next((scope[name] for scope in reversed(self.scopes) if name in scope), None)
 
-    def bind(self, name: str, value: Scalar | Tensor | DType, what: str) -> None:
+    def bind(self, name: str, value: Scalar | Tensor | DType | Static, what: str) -> None:
         self.scopes[-1][name] = Binding(value, what)
 
     def defines(self, name: str) -> bool:
         """Whether the name stands for a value here."""
-        known = name in self.program.settings or name in self.survey.divisors or name in CONSTANTS
-        return known or self.local(name) is not None
+        known = name in self.program.settings or name in self.survey.divisors or unqualified(name) in CONSTANTS
+        return known or name == "cuda.multiprocessors" or self.local(name) is not None
 
     def visible_names(self) -> Iterable[str]:
         local = [name for scope in reversed(self.scopes) for name, binding in scope.items() if binding is not FAULTY]

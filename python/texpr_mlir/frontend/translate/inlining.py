@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect.ops import Kind
+from texpr_mlir.frontend import limits
 from texpr_mlir.frontend.builder import arithmetic, elementwise, tensors
 from texpr_mlir.frontend.builder.elementwise import Value
 from texpr_mlir.frontend.builder.scalars import Constant, Scalar, Symbolic
@@ -14,38 +15,47 @@ from texpr_mlir.frontend.builder.tensors import Storage, Tensor
 from texpr_mlir.frontend.syntax import tree
 from texpr_mlir.frontend.translate import calls, expressions, names, parameters, results, statements
 from texpr_mlir.frontend.translate.frame import AlreadyReported, Frame
+from texpr_mlir.frontend.translate.marks import Marks
+from texpr_mlir.frontend.translate.statics import Static
 
 
 def inline(caller: Frame, node: tree.Call, callee: tree.Function) -> list[Value]:
     b = caller.b
     if caller.function is None:
         raise b.error(f"a const cannot call `{callee.name}`", "it can use only operators and built-ins")
+    caller.build.calls += 1
+    # `call_graph.py` cannot follow a function that is passed as an argument.
+    if len(caller.calls) >= limits.NESTING or caller.build.calls > limits.INLINED_NODES:
+        reason = "every call is inlined, so recursion would never end"
+        raise b.error(f"calls of `{callee.name}` go on past the limits", reason, help="use a loop")
     calls.check_arity(node, len(callee.parameters))
     parameters.check_names(callee)
     with caller.extent_rules(False):
-        values = [_argument(caller, *pair) for pair in zip(callee.parameters, node.arguments, strict=True)]
-    if _is_on_scalars(callee) and any(map(elementwise.extents_of, values)):
+        given = [_argument(caller, *pair) for pair in zip(callee.parameters, node.arguments, strict=True)]
+    values = [value for value in given if not isinstance(value, Static)]
+    if is_on_scalars(callee) and any(map(elementwise.extents_of, values)):
 
         def element(operands: list[Callable[[], Scalar]]) -> Scalar:
             [result] = _expand(caller, node, callee, [operand() for operand in operands])
             return elementwise.element_of(b, result, ())
 
         return [elementwise.lift(b, values, element)]
-    return _expand(caller, node, callee, values)
+    return _expand(caller, node, callee, given)
 
 
-def _is_on_scalars(callee: tree.Function) -> bool:
+def is_on_scalars(callee: tree.Function) -> bool:
     """Such a function applies element by element, as a built-in does."""
     header = (*callee.parameters, *callee.results)
     return len(callee.results) == 1 and all(p.type and p.dimensions is None and not p.is_mut for p in header)
 
 
-def _expand(caller: Frame, node: tree.Call, callee: tree.Function, values: Sequence[Value]) -> list[Value]:
+def _expand(caller: Frame, node: tree.Call, callee: tree.Function, values: Sequence[Value | Static]) -> list[Value]:
     b, f = caller.b, Frame(caller.build, callee, (*caller.calls, node))
     written = [v.storage for p, v in zip(callee.parameters, values, strict=True) if p.is_mut and isinstance(v, Tensor)]
     for parameter, argument, value in zip(callee.parameters, node.arguments, values, strict=True):
         with b.at(argument.place):
-            f.bind(parameter.name, _passed(f, parameter, value, written), "a parameter")
+            passed = value if isinstance(value, Static) else _passed(f, parameter, value, written)
+            f.bind(parameter.name, passed, "a parameter")
     _bind_sizes(f, callee, node)
 
     failures = caller.build.failures
@@ -66,11 +76,18 @@ def _expand(caller: Frame, node: tree.Call, callee: tree.Function, values: Seque
 def _body(f: Frame, callee: tree.Function) -> list[Value]:
     with f.recovering():
         f.results = results.Results(f, callee, arguments=None)
-        return statements.function_body(f, callee)
+        marks = Marks(f, callee)
+        for name in ("tf32", "fast_accum"):  # It is the entry point's that count.
+            marks.take(name)
+        with marks.hinting():
+            marks.attach(None, "a plain `fn`")
+            return statements.function_body(f, callee)
     return []
 
 
-def _argument(caller: Frame, parameter: tree.Parameter, node: tree.Node) -> Value:
+def _argument(caller: Frame, parameter: tree.Parameter, node: tree.Node) -> Value | Static:
+    if parameter.type is None and not parameter.is_mut and (static := names.static_of(caller, node)):
+        return static
     value = expressions.reference(caller, node)
     if not parameter.is_mut:
         return elementwise.loaded(caller.b, value)

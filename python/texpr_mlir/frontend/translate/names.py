@@ -2,6 +2,8 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 
+from texpr_mlir.dialect.ops import MultiprocessorsOp
+from texpr_mlir.dialect.types import index_type
 from texpr_mlir.dtypes import DType
 from texpr_mlir.errors import CompileError
 from texpr_mlir.frontend import limits
@@ -10,9 +12,12 @@ from texpr_mlir.frontend.builder.symbols import is_uniform
 from texpr_mlir.frontend.builder.tensors import Tensor
 from texpr_mlir.frontend.syntax import tree
 from texpr_mlir.frontend.translate import expressions
+from texpr_mlir.frontend.translate.builtins import BUILTINS
 from texpr_mlir.frontend.translate.frame import FAULTY, AlreadyReported, Binding, Frame
-from texpr_mlir.frontend.translate.program import CONSTANTS, TYPES
+from texpr_mlir.frontend.translate.program import CONSTANTS, TYPES, unqualified
+from texpr_mlir.frontend.translate.statics import Configuration, FunctionName, Static, Word, kind_of
 from texpr_mlir.frontend.wording import error, suggestion
+from texpr_mlir.layout.named import NAMED
 
 
 def find(f: Frame, name: str) -> Binding | None:
@@ -21,8 +26,11 @@ def find(f: Frame, name: str) -> Binding | None:
         binding = _file_setting(f, setting)
     elif binding is None and name in f.survey.divisors:
         binding = _tile(f, (f.function, name), name, None)
-    elif binding is None and name in CONSTANTS:
-        binding = Binding(CONSTANTS[name], "a built-in constant")
+    elif binding is None and unqualified(name) in CONSTANTS:
+        binding = Binding(CONSTANTS[unqualified(name)], "a built-in constant")
+    elif binding is None and name == "cuda.multiprocessors":
+        count = f.b.device_fact(name, lambda: MultiprocessorsOp(index_type()).result)
+        binding = Binding(Symbolic(count), "a built-in constant")
     if binding is FAULTY:
         raise AlreadyReported
     return binding
@@ -30,7 +38,9 @@ def find(f: Frame, name: str) -> Binding | None:
 
 def value_of(f: Frame, name: tree.Name) -> Scalar | Tensor:
     binding = find(f, name.text)
-    if binding is not None and binding.value is not None and not isinstance(binding.value, DType):
+    if binding is not None and isinstance(binding.value, Static):
+        raise error(name.place, f"`{name.text}` is {kind_of(binding.value)}, not a value")
+    if binding is not None and binding.value is not None and not isinstance(binding.value, DType | Static):
         return binding.value
     if binding is not None or name.text in TYPES:
         raise error(name.place, f"`{name.text}` is a type, not a value", help=f"to convert, write `{name.text}(x)`")
@@ -63,7 +73,34 @@ def type_named(f: Frame, name: str) -> DType | None:
         binding = find(f, name)
         if binding is not None and isinstance(binding.value, DType):
             return binding.value
-    return TYPES.get(name)
+    return TYPES.get(unqualified(name))
+
+
+def static_of(f: Frame, node: tree.Node) -> Static | None:
+    """What the node stands for, if that is a word, a configuration or a function."""
+    if isinstance(node, tree.Text):
+        return Word(node.value)
+    if isinstance(node, tree.Record):
+        return Configuration(node.marks, f)
+    if not isinstance(node, tree.Name | tree.Call):
+        return None
+    name = node.text if isinstance(node, tree.Name) else node.name
+    if f.defines(name):
+        value = binding.value if isinstance(node, tree.Name) and (binding := find(f, name)) else None
+        return value if isinstance(value, Static) else None
+    if name in f.program.functions or name in f.program.externs or unqualified(name) in BUILTINS:
+        return FunctionName(name) if isinstance(node, tree.Name) else None
+    if name not in NAMED:
+        return None
+    numbers = [str(count_of(f, item, f"`{name}`")) for item in node.arguments] if isinstance(node, tree.Call) else []
+    return Word(f"{name}({', '.join(numbers)})" if numbers else name)
+
+
+def count_of(f: Frame, node: tree.Node, taker: str) -> int:
+    number = known_number(expressions.scalar(f, node, "a count"))
+    if not isinstance(number, int) or not 0 <= number <= limits.TILE:
+        raise error(node.place, f"{taker} takes an integer from 0 to {limits.TILE} that is known at build")
+    return number
 
 
 def dtype_of(f: Frame, node: tree.Node) -> DType:
@@ -108,10 +145,16 @@ def setting(f: Frame, node: tree.Const | tree.Tile) -> Binding:
         if isinstance(node, tree.Tile):
             choices = [_tile_choice(f, node.name, expressions.scalar(f, choice, "a tile")) for choice in node.choices]
             return _tile(f, node, node.name, list(dict.fromkeys(choices)))
+        if (word := f.program.words.get(node.name)) is not None:
+            other = find(f, word) if word != node.name and word in f.program.settings else None
+            named = other or static_of(f, tree.Name(node.place, word)) or Word(word)
+            return named if isinstance(named, Binding) else Binding(named, "a const")
         if node.name in f.program.defines:
             return Binding(f.program.defines[node.name], "a const")
         if isinstance(node.value, tree.Name) and (dtype := type_named(f, node.value.text)):
             return Binding(dtype, "a const")
+        if static := static_of(f, node.value):
+            return Binding(static, "a const")
         value = expressions.scalar(f, node.value, "a const")
         if known_number(value) is None and not (isinstance(value, Symbolic) and is_uniform(value.poly)):
             raise error(node.value.place, f"the value of `{node.name}` is not known at build")

@@ -9,9 +9,11 @@ from texpr_mlir.frontend import limits
 from texpr_mlir.frontend.builder.scalars import FALSE, TRUE, Constant, Literal, Scalar
 from texpr_mlir.frontend.syntax import tree
 from texpr_mlir.frontend.syntax.reductions import parse_number
+from texpr_mlir.frontend.translate.builtins import BUILTINS
 from texpr_mlir.frontend.translate.call_graph import check_calls
 from texpr_mlir.frontend.translate.survey import survey
 from texpr_mlir.frontend.wording import error, listed, suggestion
+from texpr_mlir.layout.named import NAMED
 
 Define = str | int | float
 
@@ -26,31 +28,51 @@ TYPES = (
 )
 
 
+def unqualified(name: str) -> str:
+    """`texpr.max` is the built-in, whatever else is called `max`."""
+    return name.removeprefix("texpr.")
+
+
 class Program:
     def __init__(self, items: Sequence[tree.Item], defines: Mapping[str, Define], dtype: DType):
         self.dtype = dtype
         self.functions: dict[str, tree.Function] = {}
+        self.externs: dict[str, tree.Extern] = {}
         self.settings: dict[str, tree.Const | tree.Tile] = {}
         self._add(items)
         self.surveys = {name: survey(function, self.functions) for name, function in self.functions.items()}
         check_calls(self.functions, self.surveys)
         self._check_defines(defines)
-        self.defines = {name: _parse_define(name, value) for name, value in defines.items()}
+        self.words = {name: str(value) for name, value in defines.items() if self._is_word(name)}
+        self.defines = {name: _parse_define(name, value) for name, value in defines.items() if name not in self.words}
         # What the consts and tile declarations have been found to be. None marks one that is at fault.
         self.constants: dict[tree.Node, Literal | Constant | DType | None] = {}
 
     def _add(self, items: Sequence[tree.Item]) -> None:
         faults = []
         for item in items:
-            if first := self.functions.get(item.name) or self.settings.get(item.name):
+            if first := self.functions.get(item.name) or self.externs.get(item.name) or self.settings.get(item.name):
                 note = f"the first is at {first.place}"
                 faults.append(Diagnostic(f"`{item.name}` is defined twice", item.place, (note,)))
             elif isinstance(item, tree.Function):
                 self.functions[item.name] = item
+            elif isinstance(item, tree.Extern):
+                self.externs[item.name] = item
             else:
                 self.settings[item.name] = item
         if faults:
             raise CompileError(faults[: limits.ERRORS])
+
+    def _is_word(self, name: str) -> bool:
+        """Whether a const of the file holds a string, a layout, a configuration or a function."""
+        for _ in self.settings:  # A const may name another.
+            const = self.settings.get(name)
+            value = const.value if isinstance(const, tree.Const) else None
+            name = tree.root_name(value) or "" if isinstance(value, tree.Name | tree.Call) else ""
+            if name not in self.settings:
+                is_function = isinstance(value, tree.Name) and name in {*self.functions, *self.externs, *BUILTINS}
+                return isinstance(value, tree.Text | tree.Record) or name in NAMED or is_function
+        return False
 
     def entry_points(self, name: str | None) -> list[tree.Function]:
         public = {function.name: function for function in self.functions.values() if function.is_entry_point}

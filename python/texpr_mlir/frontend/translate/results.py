@@ -112,8 +112,9 @@ class Results:
             extents = [b.algebra.clamped(extent) for extent in extents]
             self._shape_argument(slot.argument, extents, slot.dtype or DType.F32, name)
             slot.tensor = tensors.whole(b, tensors.new_storage(b, slot.argument, slot.dtype, key), extents, name)
-            with b.among_fills():
-                tensors.initialise(b, slot.tensor)
+            if not b.verbatim:  # A schedule writes its own zeros.
+                with b.among_fills():
+                    tensors.initialise(b, slot.tensor)
         if slot.name:
             f.scopes[0].setdefault(slot.name, Binding(slot.tensor, "a result"))
         return slot.tensor

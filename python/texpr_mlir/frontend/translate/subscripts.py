@@ -1,10 +1,11 @@
 """Translate the subscripts that select an element or a slice."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from texpr_mlir.analysis.poly import Poly
-from texpr_mlir.dialect.ops import Kind
-from texpr_mlir.frontend.builder import elementwise
+from texpr_mlir.dialect.ops import Edge, Kind
+from texpr_mlir.frontend.builder import arithmetic, elementwise, tensors
 from texpr_mlir.frontend.builder.elementwise import Elementwise, Value
 from texpr_mlir.frontend.builder.symbols import spell_shape
 from texpr_mlir.frontend.builder.tensors import Span, Tensor
@@ -40,23 +41,42 @@ def check_rank(f: Frame, base: Value, count: int) -> None:
         raise f.b.error(message, f"its shape is {spell_shape(extents)}")
 
 
-def select(f: Frame, base: Value, nodes: Sequence[tree.Node]) -> Value:
+def select(f: Frame, base: Value, nodes: Sequence[tree.Node], pad: tree.Node | None = None) -> Value:
+    """A slice with marked edges is a window of its own, and so is every slice of a schedule."""
+    b = f.b
+    if isinstance(base, Tensor) and (b.verbatim or any(span.edge for span in base.spans)):
+        base = tensors.as_window(b, base)
     extents = elementwise.extents_of(base)
     items = expand_dots(f, nodes, len(extents))
     check_rank(f, base, len(items))
     spans = [_span(f, item, extent) for item, extent in zip(items, extents, strict=True)]
+    is_marked = any(span.edge for span in spans)
+    if pad is not None and not any(span.edge is Edge.PAD for span in spans):
+        raise error(pad.place, "`else` gives what is read outside a subscript that is marked `pad`, and none is")
     if isinstance(base, Elementwise):
-        if all(span.extent is None for span in spans):
+        if not is_marked and all(span.extent is None for span in spans):
             return base.element([span.start for span in spans])
         base = elementwise.in_new_tensor(f.b, base, "value")
-    return base.sliced(spans) if isinstance(base, Tensor) else base
+    if not isinstance(base, Tensor):
+        return base
+    part = (tensors.as_window(b, base) if is_marked else base).sliced(spans)
+    if pad is not None:
+        part = replace(part, pad=arithmetic.stored(b, expressions.scalar(f, pad, "a pad value"), part.dtype))
+    return tensors.as_window(b, part, always=True) if part.extents and (is_marked or b.verbatim) else part
 
 
 def _span(f: Frame, item: tree.Node | Poly, extent: Poly) -> Span:
     if isinstance(item, Poly):
         return Span(item)
+    if isinstance(item, tree.Edged):
+        return replace(_span(f, item.subscript, extent), edge=Edge[item.edge.upper()])
     if not isinstance(item, tree.Slice):
         return Span(expressions.index(f, item))
+    if item.lower is None and item.upper is None:
+        return Span(Poly(0), extent)
+    if item.is_length and item.lower and item.upper:
+        start, length = _bound(f, item.lower), _bound(f, item.upper)
+        return Span(start, length if f.b.verbatim and length.constant is None else f.b.algebra.clamped(length))
     lower = _bound(f, item.lower) if item.lower else Poly(0)
     upper = _bound(f, item.upper) if item.upper else extent
     if item.upper and (upper.constant or 0) < 0 <= (lower.constant or 0):

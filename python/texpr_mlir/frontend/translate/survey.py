@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from texpr_mlir.frontend.syntax import tree
+from texpr_mlir.frontend.wording import error
 
 
 @dataclass
@@ -11,6 +12,7 @@ class Survey:
     rewritten: set[tree.Node] = field(default_factory=set)  # The declarations of what is written again.
     leaving: set[tree.Node] = field(default_factory=set)  # Statements after which the block may not go on.
     stoppable: set[tree.Node] = field(default_factory=set)  # Loops that a `break` or `return` can end.
+    exits: set[tree.Node] = field(default_factory=set)  # Each `return` that ends a thread.
     returns: list[tree.Return] = field(default_factory=list)
     undeclared: set[str] = field(default_factory=set)  # Names that are written with no `let` or parameter.
     declared: set[str] = field(default_factory=set)  # By a `let` or a loop, in any block.
@@ -37,11 +39,17 @@ def survey(function: tree.Function, functions: Mapping[str, tree.Function]) -> S
     return found
 
 
+class _ThreadExit:
+    """A kind of statement: a `return` in a `@thread` loop."""
+
+
 class _Surveyor:
     def __init__(self, functions: Mapping[str, tree.Function]):
         self.functions = functions
         self.found = Survey()
         self.scopes: list[dict[str, tree.Node]] = []
+        self._in_thread = False
+        self._surveyed: set[tree.Node] = set()
 
     def block(self, block: tree.Block | None) -> set[type]:
         """Gives the kinds of statement by which control can leave the block."""
@@ -58,7 +66,7 @@ class _Surveyor:
         if isinstance(node, tree.Assignment) and not isinstance(node.target, tree.Name):
             self._hide(node)
         for child in node.children():
-            if not isinstance(child, tree.Block):
+            if not isinstance(child, tree.Block) and not isinstance(node, tree.Block):
                 self.note_calls(child)
         match node:
             case tree.Let():
@@ -71,6 +79,13 @@ class _Surveyor:
                 depth = self._write(node.name)
                 self.found.last_write = tree.Name(node.place, node.name)
                 self.found.last_write_is_nested = depth > 1
+            case tree.Return() if self._in_thread:
+                self.found.exits.add(node)
+                return {_ThreadExit}
+            case tree.Block():
+                return self.block(node)
+            case tree.Turn():
+                return self.block(node.body)
             case tree.Return():
                 self.found.returns.append(node)
                 return {tree.Return}
@@ -82,9 +97,11 @@ class _Surveyor:
                 if isinstance(node, tree.Loop):
                     self.found.declared.update(index.text for index in node.indices)
                     self.found.divisors.update(name for bound in node.bounds for name in _divisors(bound))
+                outer, self._in_thread = self._in_thread, self._in_thread or node.has_mark("thread")
                 if exits := self.block(node.body):
                     self.found.stoppable.add(node)
-                return exits - {tree.Break}
+                self._in_thread = outer
+                return exits - {tree.Break, None if outer else _ThreadExit}
         return set()
 
     def _declare(self, name: str, node: tree.Node) -> None:
@@ -110,6 +127,12 @@ class _Surveyor:
 
     def note_calls(self, expression: tree.Node) -> None:
         for node in tree.descendants(expression):
+            if isinstance(node, tree.BlockValue) and node not in self._surveyed:
+                self._surveyed.add(node)
+                last = self.found.last_write, self.found.last_write_is_nested
+                if self.block(node.block):
+                    raise error(node.place, "`break` and `return` cannot leave a block that gives a value")
+                self.found.last_write, self.found.last_write_is_nested = last
             if (
                 isinstance(node, tree.Call)
                 and (callee := self.functions.get(node.name))

@@ -35,6 +35,7 @@ from texpr_mlir.targets.nvvm.signless import compare, constant, i32, integer, me
 SHARED_SYMBOL = "texpr_shared"
 FAULT_SYMBOL = "texpr_fault"
 _FAULT_COLUMNS = 4096  # The fault word is `line * 4096 + column`.
+_MAX_FAULT_PARAMETERS = 256  # A quarter of the room that parameters have.
 _TENSOR_MAP_BYTES = 128
 
 
@@ -84,6 +85,7 @@ class Kernel:
         self._argument_attributes: list[dict[str, ir.Attribute]] = []
         self._values: dict[ir.Value, Any] = {}
         self._tensor_maps: dict[tuple[Any, ...], ir.Value] = {}
+        self._fault_words: dict[ir.Operation, ir.Value] = {}
         self._facts = Facts(launch)
         writes = [access for access in accesses_in(launch) if access.writes]
         self._written_by_others = {a.root for a in writes if launch.scope is not Scope.GRID_THREADS or a.is_atomic}
@@ -195,12 +197,11 @@ class Kernel:
         return advance(llvm.AddressOfOp(pointer_type(Space.SHARED), SHARED_SYMBOL).result, offset_bytes)
 
     def window(self, op: ops.ViewOp | ops.BindOp) -> Window:
-        subscripts, place = op.subscripts, place_of(op)
-        word = min(place.line * _FAULT_COLUMNS + min(place.column, _FAULT_COLUMNS - 1), 2**32 - 1) if place else 0
+        subscripts = op.subscripts
 
         def fault() -> None:  # The greatest word wins, so the report is the same on every run.
             address = llvm.AddressOfOp(pointer_type(Space.GLOBAL), FAULT_SYMBOL).result
-            atomic_update(address, DType.U32, Kind.MAX, i32(max(word, 1)), DType.U32)
+            atomic_update(address, DType.U32, Kind.MAX, self._fault_word(op), DType.U32)
 
         return Window(
             self[op.base],
@@ -210,6 +211,15 @@ class Kernel:
             self.scalar(op.pad) if isinstance(op, ops.ViewOp) and op.pad is not None else None,
             fault,
         )
+
+    def _fault_word(self, op: ir.OpView) -> ir.Value:
+        """The stub passes it, so that the code does not depend on where in the source its statements stand."""
+        place = place_of(op)
+        word = min(place.line * _FAULT_COLUMNS + min(place.column, _FAULT_COLUMNS - 1), 2**32 - 1) if place else 1
+        if op.operation not in self._fault_words and len(self._fault_words) < _MAX_FAULT_PARAMETERS:
+            with ir.InsertionPoint(self.launch):
+                self._fault_words[op.operation] = self._parameter(i32(word), integer(32))
+        return self._fault_words.get(op.operation) or i32(word)
 
     def _length(self, extent: Index) -> Int:
         return self[extent].apply(Kind.MAX, 0)

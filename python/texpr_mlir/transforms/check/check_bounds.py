@@ -22,6 +22,7 @@ from texpr_mlir.dialect.places import place_of
 from texpr_mlir.dialect.traverse import first_statement, nested
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.errors import CompileError, Diagnostic
+from texpr_mlir.transforms import journal
 from texpr_mlir.transforms.rewriting import before
 
 _MAX_ERRORS = 20
@@ -54,10 +55,15 @@ def check_bounds(function: func.FuncOp) -> None:
     for op in nested(function, (ViewOp, BindOp)):
         edges = []
         for dimension, (subscript, extent) in enumerate(zip(op.subscripts, extents_of(op.base), strict=False)):
-            edges.append(subscript.edge)
-            if subscript.edge is not Edge.INSIDE or len(errors) == _MAX_ERRORS:
+            edges.append(Edge.INSIDE if subscript.edge is Edge.UNCHECKED else subscript.edge)
+            if edges[-1] is not Edge.INSIDE or len(errors) == _MAX_ERRORS:
                 continue
             bounds = bounds_of(op, subscript, extent)
+            if subscript.edge is Edge.UNCHECKED:  # The user vouches for it, so only a certain fault is worth a word.
+                if bounds.verdict is Verdict.ALWAYS_OUTSIDE:
+                    refusal = _refusal(op, dimension, subscript, extent, bounds)
+                    journal.warn(op, refusal.message, *refusal.notes, "it is marked `unchecked`, so nothing guards it")
+                continue
             if bounds.verdict is Verdict.ALWAYS_OUTSIDE:
                 errors[_refusal(op, dimension, subscript, extent, bounds)] = None
             elif bounds.verdict is Verdict.CONDITIONAL:

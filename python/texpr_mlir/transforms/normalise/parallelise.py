@@ -10,6 +10,7 @@ from mlir.dialects import func
 from texpr_mlir.analysis.dependences import collisions
 from texpr_mlir.analysis.invariance import is_invariant
 from texpr_mlir.dialect import build, indices
+from texpr_mlir.dialect.instructions import has_effects_by_hand
 from texpr_mlir.dialect.ops import ParOp, SeqOp, labels_of
 from texpr_mlir.dialect.scopes import has_parallel_work, is_block_level, pars_around
 from texpr_mlir.dialect.traverse import nested, parent_of, statements
@@ -30,6 +31,8 @@ def parallelise(function: func.FuncOp) -> None:
 def _gains_threads(loop: SeqOp) -> bool:
     pars, body = pars_around(loop), statements(loop.body)
     if any(par.scope is not None for par in (*pars, *nested(loop, ParOp))):
+        return False
+    if loop.unroll or has_effects_by_hand(loop):
         return False
     # Around other parallel work, a `par` would take the grid from it, unless the two can merge.
     if has_parallel_work(loop) and not (len(body) == 1 and isinstance(body[0], ParOp) and _merges(body[0], loop)):

@@ -1,0 +1,117 @@
+"""The `cuda.` built-ins that become a `texpr.instruction`: what each takes and gives, and who must carry it out."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from mlir import ir
+
+from texpr_mlir.dialect.ops import BarrierOp, ExitOp, InstructionOp, Scope
+from texpr_mlir.dialect.traverse import nested
+from texpr_mlir.dtypes import DType
+
+PTX, PRINTF, EXTERN_PREFIX = "ptx", "printf", "extern."
+
+# None is the team around the barrier.
+BARRIERS = {
+    "sync": Scope.BLOCK,
+    "sync_warp": Scope.WARP,
+    "sync_warpgroup": Scope.WARPGROUP,
+    "sync_cluster": Scope.CLUSTER,
+    "sync_team": None,
+}
+
+
+class Takes(Enum):
+    I32 = "an integer"
+    LITERAL = "an integer that is known at build"
+    BOOL = "a condition"
+    VALUE = "a scalar"  # Of the element's type, if there is one.
+    ELEMENT = "an element that can be written"
+    MBARRIER = "an element of a `u64` tensor in shared memory"
+    NEW_MBARRIER = "an element of a `u64` tensor in shared memory that can be written"
+    SOURCE = "a slice"
+    TARGET = "a slice that can be written"
+
+    @property
+    def is_buffer(self) -> bool:
+        return self not in (Takes.I32, Takes.LITERAL, Takes.BOOL, Takes.VALUE)
+
+    @property
+    def is_written(self) -> bool:
+        return self in (Takes.ELEMENT, Takes.NEW_MBARRIER, Takes.TARGET)
+
+
+class By(Enum):
+    """Who carries an instruction out."""
+
+    WARP = auto()  # All the lanes of a warp, together.
+    EACH = auto()  # Each thread that reaches it.
+    ONE = auto()  # In a thread loop the thread, and in a team's own code its first thread.
+
+
+@dataclass(frozen=True)
+class Instruction:
+    takes: tuple[Takes, ...]
+    by: By
+    gives: DType | Takes | None = None  # `Takes.VALUE` is the type of its value.
+    capability: int = 80
+
+
+_ATOMICS = ("add", "min", "max", "and", "or", "xor", "exch")
+_SHUFFLES = ("shfl", "shfl_xor", "shfl_up", "shfl_down")
+
+INSTRUCTIONS = {
+    **dict.fromkeys(_SHUFFLES, Instruction((Takes.VALUE, Takes.I32), By.WARP, Takes.VALUE)),
+    **dict.fromkeys(("vote_all", "vote_any"), Instruction((Takes.BOOL,), By.WARP, DType.BOOL)),
+    "ballot": Instruction((Takes.BOOL,), By.WARP, DType.U32),
+    **{f"atomic_{name}": Instruction((Takes.ELEMENT, Takes.VALUE), By.ONE, Takes.VALUE) for name in _ATOMICS},
+    "atomic_cas": Instruction((Takes.ELEMENT, Takes.VALUE, Takes.VALUE), By.ONE, Takes.VALUE),
+    **dict.fromkeys(("bar_sync", "bar_arrive"), Instruction((Takes.I32, Takes.LITERAL), By.WARP)),
+    **dict.fromkeys(("fence_block", "fence", "fence_system"), Instruction((), By.EACH)),
+    **dict.fromkeys(("fence_cluster", "fence_proxy"), Instruction((), By.EACH, capability=90)),
+    "mbarrier_init": Instruction((Takes.NEW_MBARRIER, Takes.I32), By.ONE),
+    "mbarrier_arrive": Instruction((Takes.MBARRIER,), By.ONE),
+    "mbarrier_expect": Instruction((Takes.MBARRIER, Takes.I32), By.ONE, capability=90),
+    "mbarrier_wait": Instruction((Takes.MBARRIER, Takes.I32), By.EACH),
+    "cp_async": Instruction((Takes.TARGET, Takes.SOURCE), By.ONE),
+    "cp_async_commit": Instruction((), By.EACH),
+    "cp_async_wait": Instruction((Takes.LITERAL,), By.EACH),
+    "tma_load": Instruction((Takes.TARGET, Takes.SOURCE, Takes.MBARRIER), By.ONE, capability=90),
+    "tma_store": Instruction((Takes.TARGET, Takes.SOURCE), By.ONE, capability=90),
+    "tma_commit": Instruction((), By.EACH, capability=90),
+    "tma_wait": Instruction((Takes.LITERAL,), By.EACH, capability=90),
+    "clock": Instruction((), By.EACH, DType.U64),
+}
+
+# One instruction of PTX that only computes. A special register has a `%`, and a predicate an `@`.
+_ARITHMETIC = re.compile(
+    r"\s*(?:abs|add|and|bfe|bfi|bfind|brev|clz|copysign|cos|cvt|div|dp2a|dp4a|ex2|fma|lg2|lop3|mad|max|min|mov|mul|neg"
+    r"|not|or|popc|prmt|rcp|rem|rsqrt|sad|shf|shl|shr|sin|sqrt|sub|tanh|xor)\.(?![^;]*\bcc\b)[^;%@]*;\s*"
+)
+
+
+def only_computes(template: str) -> bool:
+    """
+    >>> only_computes("ex2.approx.f32 $0, $1;"), only_computes("mov.u32 $0, %laneid;")
+    (True, False)
+    """
+    return _ARITHMETIC.fullmatch(template) is not None
+
+
+def build_instruction(
+    name: str,
+    inputs: Sequence[ir.Value],
+    result: ir.Type | None = None,
+    *,
+    text: str | None = None,
+    pure: bool = False,
+    writes: Sequence[int] = (),
+) -> InstructionOp:
+    return InstructionOp(result, name, inputs, text=text, pure=pure, writes=list(writes) or None)
+
+
+def has_effects_by_hand(op: ir.OpView) -> bool:
+    """Whether `op` holds something whose effects the accesses do not tell."""
+    return any(not getattr(inner, "pure", False) for inner in nested(op, (InstructionOp, BarrierOp, ExitOp)))

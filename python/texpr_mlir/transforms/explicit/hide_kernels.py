@@ -1,0 +1,112 @@
+"""Keep the scheduler's rewrites away from the kernels whose threads the user directs.
+
+    texpr.par grid (%r) in (%R) threads 128 {          texpr.par grid () in () threads 32 {
+      texpr.par warp (%w) in (4) { ... }         =>      texpr.instruction "hidden" (%R, %x, %y, %C) writes [2]
+    }                                                  }
+
+The stand-in uses all that the kernel does, so the statements around it are grouped and ordered as they should be.
+"""
+
+from mlir import ir
+
+from texpr_mlir.analysis.accesses import accesses_in
+from texpr_mlir.dialect import build
+from texpr_mlir.dialect.attributes import choice_of
+from texpr_mlir.dialect.buffers import root_of
+from texpr_mlir.dialect.hints import hints_of
+from texpr_mlir.dialect.instructions import build_instruction, has_effects_by_hand
+from texpr_mlir.dialect.native import clone
+from texpr_mlir.dialect.ops import BindOp, InstructionOp, LetOp, ParOp, Scope, SeqOp
+from texpr_mlir.dialect.places import error_at
+from texpr_mlir.dialect.scopes import outermost_pars, pars_around, team_of
+from texpr_mlir.dialect.signature import entry_points
+from texpr_mlir.dialect.structured import GenericOp
+from texpr_mlir.dialect.traverse import is_defined_in, nested
+from texpr_mlir.dialect.types import is_buffer
+from texpr_mlir.targets.architectures import WARP_THREADS
+from texpr_mlir.transforms.rewriting import before
+
+_STAND_IN = "hidden"
+
+
+def says_how(module: ir.Module) -> bool:
+    """Whether a program says anything of how it is to run."""
+    return any(
+        hints_of(op)
+        or isinstance(op, InstructionOp)
+        or (isinstance(op, ParOp) and op.scope is not None)
+        or (isinstance(op, SeqOp) and choice_of(op, "vectorize"))
+        for op in nested(module.operation, (ParOp, SeqOp, BindOp, InstructionOp))
+    )
+
+
+def is_incomplete(module: ir.Module) -> bool:
+    """Whether a schedule leaves a scope or a level to be inferred, or asks for a rewrite."""
+    for op in nested(module.operation, (ParOp, LetOp, BindOp, GenericOp)):
+        if isinstance(op, ParOp):
+            lacks = op.scope is None or (op.scope in (Scope.GRID, Scope.GRID_THREADS, Scope.CLUSTER) and not op.threads)
+        elif isinstance(op, GenericOp):
+            lacks = team_of(op) is None or "pipeline" in hints_of(op)
+        else:
+            lacks = op.level is None if isinstance(op, LetOp) else op.is_fill
+        if lacks:
+            return True
+    return False
+
+
+def _is_by_hand(launch: ParOp) -> bool:
+    """A loop that only says `@grid` leaves its threads to the scheduler, like one that says nothing."""
+    inner = nested(launch, (ParOp, LetOp))[1:]
+    if any(op.scope is not None if isinstance(op, ParOp) else op.ring or op.layout_text for op in inner):
+        return True
+    has_sizes = bool(launch.threads) or launch.cluster_blocks is not None or launch.scope is Scope.GRID_THREADS
+    return has_sizes or has_effects_by_hand(launch) or any("spread" in hints_of(op) for op in nested(launch, BindOp))
+
+
+class HiddenKernels:
+    """Hides a module's kernels, and can put them back into each copy that is made of it afterwards."""
+
+    def __init__(self, module: ir.Module):
+        self._store = ir.Module.create(module.operation.location)
+        self._kernels: list[tuple[ParOp, list[ir.Value]]] = []  # Each with what it takes from host code.
+        for function in entry_points(module):
+            for launch in filter(_is_by_hand, outermost_pars(function)):
+                self._hide(launch)
+
+    @property
+    def any(self) -> bool:
+        return bool(self._kernels)
+
+    def _hide(self, launch: ParOp) -> None:
+        used = (value for op in nested(launch) for value in op.operands if not is_defined_in(value, launch))
+        taken = list(dict.fromkeys(used))
+        written = {access.root for access in accesses_in(launch) if access.writes}
+        writes = [at for at, value in enumerate(taken) if is_buffer(value) and root_of(value) in written]
+        with before(launch):
+            with ir.InsertionPoint(build.par([], (), Scope.GRID, WARP_THREADS).body):
+                build_instruction(_STAND_IN, taken, text=str(len(self._kernels)), writes=writes)
+            with ir.InsertionPoint(self._store.body):
+                holder = ir.Operation.create("scf.execute_region", regions=1)
+            block = holder.regions[0].blocks.append(*(value.type for value in taken))
+        with ir.InsertionPoint(block):
+            self._kernels.append((clone(launch, dict(zip(taken, block.arguments, strict=True))), list(block.arguments)))
+        launch.erase()
+
+    def restore(self, module: ir.Module) -> None:
+        for op in nested(module.operation, InstructionOp) if self.any else ():
+            if op.callee.value != _STAND_IN:
+                continue
+            stand_in, (kernel, arguments) = op.operation.parent.opview, self._kernels[int(op.text.value)]
+            with ir.InsertionPoint(stand_in):
+                launch = clone(kernel, dict(zip(arguments, op.inputs, strict=True)))
+            _refuse_data_extents(launch, stand_in)
+            op.erase()
+            for scalar in reversed(list(stand_in.body)):  # What the stub cannot compute for the kernel.
+                scalar.move_before(launch.body.operations[0])
+            stand_in.erase()
+
+
+def _refuse_data_extents(launch: ParOp, stand_in: ParOp) -> None:
+    if pars_around(stand_in) or any(is_defined_in(extent, stand_in) for extent in launch.operands):
+        message = "a loop that is bound to the grid cannot depend on data for its extents, or for whether it runs"
+        raise error_at(launch, message, help="test the data inside the loop")
