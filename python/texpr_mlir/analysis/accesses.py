@@ -9,7 +9,7 @@ from texpr_mlir.analysis.expressions import Dimension, poly_of
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect.buffers import extents_of, root_of, windows_over
 from texpr_mlir.dialect.ops import AliasOp, BindOp, InstructionOp, Kind, SeqOp, ViewOp
-from texpr_mlir.dialect.structured import GenericOp, Structured
+from texpr_mlir.dialect.structured import GenericOp, Structured, statement_around
 from texpr_mlir.dialect.traverse import nested, users_of
 from texpr_mlir.dialect.types import is_buffer
 
@@ -23,6 +23,7 @@ class Access:
     indices: tuple[Poly, ...]  # Into `buffer`.
     reads: bool
     writes: bool
+    is_gather: bool = False  # Made by the body of a structured statement.
 
     @property
     def root(self) -> ir.Value:
@@ -58,9 +59,12 @@ def _dimensions(numbers: Sequence[int]) -> tuple[Poly, ...]:
 
 
 def accesses_of(op: ir.OpView) -> list[Access]:
-    """The accesses that `op` makes itself, leaving out those of the ops in its regions."""
-    if isinstance(op, ViewOp) and not op.is_window:
-        return [Access(op, op.base, tuple(poly_of(s.start) for s in op.subscripts), reads=True, writes=False)]
+    """The accesses that `op` makes itself, leaving out those of the ops in its regions.
+
+    A statement's gathers count as its own, and its write comes last.
+    """
+    if isinstance(op, ViewOp):
+        return [] if op.is_window or statement_around(op) is not None else [_read(op, op)]
     if isinstance(op, BindOp):
         indices = _dimensions(range(op.base.type.rank)) if op.is_fill else [poly_of(s.start) for s in op.subscripts]
         return [Access(op, op.base, tuple(indices), reads=op.combiner is not None, writes=True)]
@@ -74,7 +78,13 @@ def accesses_of(op: ir.OpView) -> list[Access]:
     statement = Structured.of(op)
     *inputs, output = zip(statement.operands, map(_dimensions, statement.maps), strict=True)
     reads = [Access(op, buffer, indices, reads=True, writes=False) for buffer, indices in inputs]
-    return [*reads, Access(op, *output, reads=statement.reads_output, writes=True)]
+    gathers = [_read(op, view) for view in statement.gathers]
+    return [*reads, *gathers, Access(op, *output, reads=statement.reads_output, writes=True)]
+
+
+def _read(op: ir.OpView, view: ViewOp) -> Access:
+    indices = tuple(poly_of(s.start) for s in view.subscripts)
+    return Access(op, view.base, indices, reads=True, writes=False, is_gather=op != view)
 
 
 def accesses_in(op: ir.OpView) -> list[Access]:
@@ -84,7 +94,8 @@ def accesses_in(op: ir.OpView) -> list[Access]:
 def accesses_to(buffer: ir.Value) -> list[Access]:
     """Every access to a buffer, or to a window onto it or an alias of it, in no particular order."""
     found = []
-    for user in dict.fromkeys(users_of(buffer)):
+    users = (statement_around(user) or user if isinstance(user, ViewOp) else user for user in users_of(buffer))
+    for user in dict.fromkeys(users):
         if isinstance(user, AliasOp) or (isinstance(user, ViewOp) and user.is_window):
             found += accesses_to(user.result)
         else:

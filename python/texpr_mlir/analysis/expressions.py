@@ -13,6 +13,7 @@ from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect import indices
 from texpr_mlir.dialect.indices import FOLDS
 from texpr_mlir.dialect.ops import ElemwiseOp, Kind, defining_op, literal_of
+from texpr_mlir.dialect.structured import IndexOp
 from texpr_mlir.dialect.types import Index, dtype_of, is_index
 
 # Past these, a value is left as an atom, which is always safe. A huge factor is the mark of a hash, which wraps.
@@ -117,6 +118,8 @@ def _is_modest(poly: Poly) -> bool:
 
 def _look_into(value: ir.Value, known: dict[ir.Value, Poly], depth: int) -> Poly | None:
     op = defining_op(value)
+    if isinstance(op, IndexOp):
+        return Poly.atom(Dimension(op.dim.value))
     if not isinstance(op, ElemwiseOp):
         number = literal_of(value)
         return Poly(number) if isinstance(number, int) else None

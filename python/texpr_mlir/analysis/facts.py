@@ -7,7 +7,7 @@ from itertools import takewhile
 from mlir import ir
 from mlir.dialects import scf
 
-from texpr_mlir.analysis.expressions import is_multiple, poly_of, widened_from
+from texpr_mlir.analysis.expressions import Apply, poly_of, widened_from
 from texpr_mlir.analysis.intervals import Interval
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect import ops
@@ -91,8 +91,21 @@ class Facts:
         return max(known, self._alignments.get(root, 1))
 
     def is_multiple(self, index: Index, factor: int) -> bool:
-        poly = poly_of(index)
-        return is_multiple(poly, factor) or self._multiples.get(poly, 1) % factor == 0
+        return self.multiple(index) % factor == 0
+
+    def multiple(self, index: Index) -> int:
+        """A number that divides the value; 0 if the value is 0."""
+        return self._multiple(poly_of(index))
+
+    def _multiple(self, poly: Poly) -> int:
+        def of_atom(atom: object) -> int:
+            derived = 1
+            if isinstance(atom, Apply) and atom.kind in (Kind.MIN, Kind.MAX, Kind.REM):
+                derived = math.gcd(self._multiple(atom.left), self._multiple(atom.right))
+            return math.lcm(derived, self._multiples.get(Poly.atom(atom), 1))
+
+        terms = (factor * math.prod(of_atom(atom) for atom, _ in monomial) for monomial, factor in poly.terms.items())
+        return math.lcm(math.gcd(*terms), self._multiples.get(poly, 1))
 
     def interval(self, index: Index, depth: int = _MAX_DEPTH) -> Interval:
         if isinstance(index, int):

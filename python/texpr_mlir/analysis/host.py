@@ -7,7 +7,7 @@ from texpr_mlir.dialect.ops import ElemwiseOp, InstructionOp, Kind, defining_op
 from texpr_mlir.dialect.traverse import is_pure
 from texpr_mlir.dialect.types import dtype_of, is_buffer
 
-_DEVICE_ONLY = frozenset({Kind.POPCOUNT, Kind.CLZ, Kind.BITCAST})
+_DEVICE_ONLY = frozenset({Kind.POPCOUNT, Kind.BITCAST})
 
 
 def is_host_op(op: ir.OpView) -> bool:

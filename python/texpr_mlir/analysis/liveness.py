@@ -12,7 +12,8 @@ from texpr_mlir.analysis.constraints import Constraints, parse_set
 from texpr_mlir.analysis.expressions import Dimension, poly_of
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect.buffers import extents_of
-from texpr_mlir.dialect.ops import ParOp
+from texpr_mlir.dialect.ops import ParOp, defining_op
+from texpr_mlir.dialect.signature import Role, as_argument
 from texpr_mlir.dialect.structured import GenericOp, Structured
 from texpr_mlir.dialect.traverse import blocks_of, parent_of, statement_in
 
@@ -40,6 +41,14 @@ def _compare_positions(a: ir.OpView, b: ir.OpView) -> int:
 def fate_of(root: ir.Value, block: ir.Block, after: ir.OpView | None = None) -> Fate:
     """What the statements of `block`, or those of them after `after`, do with the values that `root` holds."""
     return _fate(block, accesses_to(root), after)
+
+
+def is_always_written(root: ir.Value) -> bool:
+    """Whether every element holds a value by the time that any is read."""
+    if (argument := as_argument(root)) is not None and argument.role is not Role.OUT:
+        return True
+    let = defining_op(root)
+    return fate_of(root, root.owner if let is None else let.operation.block) is Fate.OVERWRITTEN
 
 
 def _fate(block: ir.Block, accesses: Sequence[Access], after: ir.OpView | None = None) -> Fate:

@@ -58,6 +58,8 @@ def expression(kind: Kind, operands: Sequence[str], given: DType, result: DType,
     assert not given.is_float and not result.is_float, f"host code cannot do `{kind}` from {given} to {result}"
     if kind in (Kind.CAST, Kind.BITCAST):
         return f"{operands[0]} != 0" if result is DType.BOOL else operands[0]
+    if kind is Kind.CLZ:
+        return f"leading_zeros({operands[0]}, {given.bits})"
     if given is DType.BOOL and kind is Kind.NOT:
         return f"!{operands[0]}"
     forms = _INTEGER | (_CHECKED if checked else _U64 if given is DType.U64 else {})

@@ -52,6 +52,15 @@ def cast(value: ir.Value, type_: ir.Type) -> ir.Value:
     return value if value.type == type_ else elemwise(Kind.CAST, value, result=type_)
 
 
+def select(condition: ir.Value, if_true: ir.Value, if_false: ir.Value) -> ir.Value:
+    """Between truth values, one of which is known, this is `and` or `or`."""
+    if if_true.type == condition.type and ops.literal_of(if_false) == 0:
+        return elemwise(Kind.AND, condition, if_true)
+    if if_true.type == condition.type and ops.literal_of(if_true) == 1:
+        return elemwise(Kind.OR, condition, if_false)
+    return elemwise(Kind.SELECT, condition, if_true, if_false)
+
+
 def let(extents: Sequence[Index], element: ir.Type, name: str | None = None, level: Level | None = None) -> ir.Value:
     labels = ir.ArrayAttr.get([ir.StringAttr.get(name)]) if name else None
     return ops.LetOp(buffer_type(extents, element), split_indices(extents)[1], level_id=level, labels=labels).result

@@ -1,17 +1,21 @@
-"""`linalg.generic` as we use it: on buffers, with one output, and each axis indexed by one loop dimension."""
+"""`linalg.generic` as we use it: on buffers, with one output, and each axis indexed by one loop dimension.
+
+Any other read is a gather: a scalar `texpr.view` in the body, alone in an `scf.if` if it has a condition.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from mlir import ir
+from mlir.dialects import scf
 
 # The package `mlir.dialects.linalg` spends a tenth of a second defining named ops, which `texpr check` can do without.
 from mlir.dialects._linalg_ops_gen import GenericOp, IndexOp, YieldOp
 
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import extents_of
-from texpr_mlir.dialect.ops import ElemwiseOp, Kind, Subscript, defining_op
-from texpr_mlir.dialect.traverse import clone_all, nested, users_of
+from texpr_mlir.dialect.ops import ElemwiseOp, Kind, Subscript, ViewOp, defining_op
+from texpr_mlir.dialect.traverse import clone_all, nested, parent_of, users_of
 from texpr_mlir.dialect.types import Index
 
 # For each axis of an operand, the loop dimension that indexes it.
@@ -71,9 +75,13 @@ class Structured:
         return bool(users_of(self.body.arguments[len(self.inputs)]))
 
     @property
+    def gathers(self) -> list[ViewOp]:
+        return nested(self.op, ViewOp)
+
+    @property
     def is_fill(self) -> bool:
         """Whether every element gets one value that comes from no memory."""
-        return not self.inputs and not self.reads_output and not nested(self.op, IndexOp)
+        return not self.inputs and not self.reads_output and not nested(self.op, (IndexOp, ViewOp))
 
     @property
     def is_copy(self) -> bool:
@@ -120,6 +128,23 @@ def build_structured(
     with ir.InsertionPoint(block):
         YieldOp([body(list(block.arguments))])
     return Structured(op, tuple(operands), tuple(maps), rank)
+
+
+def guarded_read(condition: ir.Value, read: ViewOp, mapping: dict[ir.Value, ir.Value]) -> ir.Value:
+    """A copy of a gather that is made only under a condition, and gives 0 otherwise."""
+    branch = scf.IfOp(condition, [read.result.type], has_else=True)
+    with ir.InsertionPoint(branch.then_block):
+        scf.YieldOp([clone_all([read], dict(mapping))[0].result])
+    with ir.InsertionPoint(branch.else_block):
+        scf.YieldOp([build.constant(0, read.result.type)])
+    return branch.results[0]
+
+
+def statement_around(op: ir.OpView) -> GenericOp | None:
+    """The statement in whose body a scalar op stands."""
+    while isinstance(parent := parent_of(op), scf.IfOp):
+        op = parent
+    return parent if isinstance(parent, GenericOp) else None
 
 
 def build_copy(source: ir.Value, target: ir.Value) -> Structured:

@@ -9,10 +9,13 @@ moves along its factor's axis by its stride. Here a 4x4 tile is spread over 8 la
 >>> layout.element({Axis.LANE: 6, Axis.REGISTER: 1})
 [3, 1]
 
+Lanes, warps and blocks that no factor tells apart hold copies: that is how each thread of a row has the row's sum.
+
 The arithmetic is written once, for Python's integers and for any class with their operators, so the same methods
 serve tests and the code generator.
 """
 
+import itertools
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -28,6 +31,10 @@ class Axis(StrEnum):
     REGISTER = "reg"
     LANE = "lane"
     WARP = "warp"
+    BLOCK = "block"  # Of a cluster.
+
+
+THREAD_AXES = (Axis.LANE, Axis.WARP, Axis.BLOCK)
 
 
 @dataclass(frozen=True)
@@ -57,9 +64,14 @@ class Layout:
         for axis in Axis:
             reach = 1
             for factor in sorted(self._along(axis), key=lambda factor: factor.stride):
-                if factor.stride < reach or (axis is not Axis.MEMORY and factor.stride != reach):
+                fits = factor.stride == reach if axis is Axis.REGISTER else factor.stride % reach == 0
+                if factor.stride < reach or not (fits or axis is Axis.MEMORY):
                     raise ValueError(f"the factor {factor} leaves a gap, or puts two elements in one place")
-                reach += (factor.extent - 1) * factor.stride
+                reach = (
+                    reach + (factor.extent - 1) * factor.stride
+                    if axis is Axis.MEMORY
+                    else factor.extent * factor.stride
+                )
 
     @staticmethod
     def parse(text: str) -> "Layout":
@@ -84,6 +96,56 @@ class Layout:
     def span(self, axis: Axis) -> int:
         """How many positions along `axis` the tile takes up, gaps included."""
         return 1 + sum((factor.extent - 1) * factor.stride for factor in self._along(axis))
+
+    def count(self, axis: Axis) -> int:
+        """How many positions along `axis` hold different elements."""
+        return math.prod(factor.extent for factor in self._along(axis))
+
+    def period(self, axis: Axis) -> int:
+        """After how many positions along `axis` the copies start again."""
+        return max((factor.extent * factor.stride for factor in self._along(axis)), default=1)
+
+    def resized(self, shape: Sequence[int]) -> "Layout | None":
+        """The same spread over threads for a longer or a shorter tile, or None if a dimension is too short for it.
+
+        >>> str(Layout.parse("[8:4@reg, 32:1@lane, 4:1@reg]").resized([256]))
+        '[2:4@reg, 32:1@lane, 4:1@reg]'
+        """
+        dimensions, spare = [], self.span(Axis.REGISTER)
+        for factors, old, extent in zip(self.dimensions, self.shape, shape, strict=True):
+            inner = tuple(itertools.dropwhile(lambda factor: factor.axis is Axis.REGISTER, factors))
+            repeats, rest = divmod(extent, math.prod(factor.extent for factor in inner))
+            if rest or not repeats:
+                return None
+            dimensions.append(factors if extent == old else (Factor(repeats, spare, Axis.REGISTER), *inner))
+            spare *= repeats
+        return Layout(_packed(dimensions))
+
+    def select(self, dimensions: Sequence[int]) -> "Layout":
+        """The layout of a tile with only these dimensions, in this order, of which each thread holds the same part.
+
+        >>> str(Layout.parse("[2:2@reg, 8:4@lane] [4:1@lane, 2:1@reg]").select([0]))
+        '[2:1@reg, 8:4@lane]'
+        """
+        return Layout(_packed([self.dimensions[dimension] for dimension in dimensions]), self.swizzle_bytes)
+
+    def spreads(self) -> list[list[tuple[int, Factor]]]:
+        """For each dimension, the factors that pick a thread, each with the step that it makes in the index.
+
+        Tiles whose spreads are equal have the same elements in each thread, however they number their registers.
+        """
+        found = []
+        for factors in self.dimensions:
+            spread, step = list[tuple[int, Factor]](), 1
+            for factor in reversed(factors):
+                below, last = spread[-1] if spread else (0, factor)
+                if (step, factor.stride, factor.axis) == (below * last.extent, last.stride * last.extent, last.axis):
+                    spread[-1] = (below, Factor(last.extent * factor.extent, last.stride, last.axis))
+                elif factor.axis is not Axis.REGISTER:
+                    spread.append((step, factor))
+                step *= factor.extent
+            found.append(spread)
+        return found
 
     def position(self, element: Sequence[Any], axis: Axis) -> Any:
         """Where along `axis` an element is."""
@@ -119,6 +181,17 @@ class Layout:
         if not self.swizzle_bytes:
             return offset_bytes
         return offset_bytes ^ (offset_bytes // 128 % (self.swizzle_bytes // 16) * 16)
+
+
+def _packed(dimensions: Sequence[tuple[Factor, ...]]) -> tuple[tuple[Factor, ...], ...]:
+    """With the registers numbered in the same order, but with no gaps."""
+    registers = [factor for factors in dimensions for factor in factors if factor.axis is Axis.REGISTER]
+
+    def packed(factor: Factor) -> Factor:
+        below = math.prod(other.extent for other in registers if other.stride < factor.stride)
+        return Factor(factor.extent, below, factor.axis) if factor.axis is Axis.REGISTER else factor
+
+    return tuple(tuple(map(packed, factors)) for factors in dimensions)
 
 
 def _factor(text: str) -> Factor:

@@ -106,3 +106,27 @@ def blocked(shape: Sequence[int], threads: int) -> Layout | None:
     owned = [extent // count for extent, count in zip(shape, counts, strict=True)]
     inner = [math.gcd(n, _VECTOR) for n in owned]
     return dealt(counts, inner, [n // near for n, near in zip(owned, inner, strict=True)])
+
+
+def by_rows(shape: Sequence[int], threads: int, vector: int) -> Layout | None:
+    """Give each thread up to `vector` neighbours, and a warp as long a piece of a row as it can have.
+
+    >>> str(by_rows((8, 1024), threads=128, vector=8))
+    '[2:32@reg, 4:1@warp] [4:8@reg, 32:1@lane, 8:1@reg]'
+    """
+    if 0 in shape or math.prod(shape) % threads:
+        return None
+    if not shape:
+        return Layout(())
+    inner = [*[1] * (len(shape) - 1), math.gcd(vector, shape[-1], math.prod(shape) // threads)]
+    counts = [*[1] * (len(shape) - 1), math.gcd(shape[-1] // inner[-1], threads, _LANES)]
+    for axis in (*reversed(range(len(shape) - 1)), -1):
+        counts[axis] *= math.gcd(shape[axis] // (inner[axis] * counts[axis]), threads // math.prod(counts))
+    return dealt(counts, inner, [n // (count * near) for n, count, near in zip(shape, counts, inner, strict=True)])
+
+
+def over_blocks(layout: Layout, axis: int, blocks: int) -> Layout:
+    """The layout of a tile that is `blocks` times as long, of which each block of a cluster holds one stretch."""
+    dimensions = list(layout.dimensions)
+    dimensions[axis] = (Factor(blocks, 1, Axis.BLOCK), *dimensions[axis])
+    return Layout(tuple(dimensions))

@@ -3,6 +3,7 @@
 from texpr_mlir.pipelines.driver import Pass
 from texpr_mlir.transforms.lower.allocate_shared import allocate_shared
 from texpr_mlir.transforms.lower.check_schedule import check_schedule
+from texpr_mlir.transforms.lower.convert_layouts import convert_layouts
 from texpr_mlir.transforms.lower.dispatch import dispatch
 from texpr_mlir.transforms.lower.infer_layouts import infer_layouts
 from texpr_mlir.transforms.lower.insert_barriers import insert_barriers
@@ -13,6 +14,7 @@ from texpr_mlir.transforms.lower.plan_workspace import plan_workspace
 INFER: tuple[Pass, ...] = (
     check_schedule,
     infer_layouts,
+    convert_layouts,
     dispatch,  # After infer_layouts: an instruction takes only some layouts.
     allocate_shared,  # After dispatch: a ring that the copy engine fills needs mbarriers.
     insert_barriers,  # After allocate_shared, so that it sees which buffers share space.

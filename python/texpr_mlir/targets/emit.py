@@ -17,7 +17,7 @@ from texpr_mlir.dialect.structured import GenericOp, Structured
 from texpr_mlir.dialect.traverse import is_pure, nested, parent_of, statements
 from texpr_mlir.dialect.types import Index, dtype_of
 from texpr_mlir.layout.algebra import Axis
-from texpr_mlir.targets import rings
+from texpr_mlir.targets import group_reductions, rings
 from texpr_mlir.targets.architectures import MAX_BLOCKS, WARP_THREADS, WARPGROUP_THREADS
 from texpr_mlir.targets.nvvm import atomics, instructions, memory, shared_memory
 from texpr_mlir.targets.nvvm.control import choose, loop, repeat, when
@@ -25,7 +25,7 @@ from texpr_mlir.targets.nvvm.indices import Int, delinearise
 from texpr_mlir.targets.nvvm.kernel import Kernel, Team
 from texpr_mlir.targets.nvvm.memory import Memory
 from texpr_mlir.targets.nvvm.signless import constant, integer, memory_type, register_type
-from texpr_mlir.targets.rules import tma, wgmma
+from texpr_mlir.targets.rules import shuffle, tma, wgmma
 from texpr_mlir.targets.rules.ranking import RULES
 from texpr_mlir.targets.rules.rule import via_of
 from texpr_mlir.targets.thread_rings import FilledRing, TeamRing
@@ -33,11 +33,15 @@ from texpr_mlir.targets.thread_rings import FilledRing, TeamRing
 _IN_A_BLOCK = (Scope.WARPGROUP, Scope.WARP)
 
 
-def shared_bytes_of(launch: ops.ParOp) -> tuple[int, int]:
-    """Where a block's buffers end and its mbarriers start, and where those end."""
+def _buffer_bytes(launch: ops.ParOp) -> int:
     lets = [let for let in nested(launch, ops.LetOp) if let.level is Level.SHARED]
     end = max((let.offset_bytes + shared_memory.total_bytes(let) for let in lets), default=0)
-    end = shared_memory.round_up(end, shared_memory.MBARRIER_BYTES)
+    return shared_memory.round_up(end, shared_memory.MBARRIER_BYTES)
+
+
+def shared_bytes_of(launch: ops.ParOp) -> tuple[int, int]:
+    """Where a block's mbarriers start, after its buffers and the scratch space of reductions, and where they end."""
+    end = _buffer_bytes(launch) + group_reductions.scratch_bytes(launch) + shuffle.scratch_bytes(launch)
     return end, end + sum(group.barrier_bytes for group in rings.groups_in(launch).values())
 
 
@@ -83,6 +87,7 @@ class _Emitter:
             warp = thread // WARP_THREADS
             kernel.team = Team(threads, thread, instructions.uniform(warp) if self._has_asynchrony(par) else warp)
             offset_bytes, shared_bytes = shared_bytes_of(par)
+            kernel.scratch_offset_bytes = _buffer_bytes(par)
             self._start_rings(par, offset_bytes)
             if together > 1:
                 kernel.team = replace(kernel.team, scope=Scope.CLUSTER, member=instructions.cluster_rank(together))
@@ -134,6 +139,8 @@ class _Emitter:
         match op:
             case ops.ElemwiseOp() | ops.ViewOp() | arith.ConstantOp():
                 kernel.compute(op)
+            case ops.InstructionOp() if op.callee.value in group_reductions.REDUCTIONS:
+                group_reductions.emit(op, kernel)
             case ops.BindOp():
                 self._bind(op)
             case ops.LetOp():

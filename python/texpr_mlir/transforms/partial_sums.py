@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 
 from mlir import ir
+from mlir.dialects import scf
 
 from texpr_mlir.analysis.facts import Facts
-from texpr_mlir.analysis.reductions import perfect_nest
+from texpr_mlir.analysis.host import is_host_value
+from texpr_mlir.analysis.reductions import perfect_nest, updates_of
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.ops import BindOp, Edge, SeqOp, Subscript
-from texpr_mlir.dialect.traverse import move
+from texpr_mlir.dialect.traverse import blocks_of, move
 from texpr_mlir.dialect.types import Index, dtype_of
 from texpr_mlir.transforms.rewriting import before, hoisted, not_negative, take_body
 
@@ -22,6 +24,28 @@ def trip_counts(nest: Sequence[SeqOp], outer: ir.OpView) -> list[Index]:
     bounds = [[hoisted(bound, outer) for bound in loop.bounds] for loop in nest]
     facts = Facts(outer)
     return [not_negative(indices.cdiv(indices.sub(upper, lower), step), facts) for lower, upper, step in bounds]
+
+
+def may_reach(loop: SeqOp, least_terms: int) -> bool:
+    """Whether a perfect nest can have that many iterations. This may leave unused ops before it."""
+    with before(loop):
+        terms = indices.product(trip_counts(perfect_nest(loop, loop), loop))
+    return not isinstance(terms, int) or terms >= least_terms
+
+
+def long_totals(block: ir.Block) -> list[SeqOp]:
+    """The reductions in host code that are worth a grid. Under control that depends on data, there is one block."""
+    found = []
+    for op in list(block):
+        if not isinstance(op, SeqOp | scf.IfOp) or len(op.results) or not all(map(is_host_value, op.operands)):
+            continue
+        if not isinstance(op, SeqOp) or not updates_of(op):
+            found += [loop for inner in blocks_of(op) for loop in long_totals(inner)]
+        elif all(is_host_value(b) for loop in perfect_nest(op, op) for b in loop.operands) and may_reach(
+            op, LEAST_TERMS
+        ):
+            found.append(op)
+    return found
 
 
 def flatten(loop: SeqOp) -> SeqOp:

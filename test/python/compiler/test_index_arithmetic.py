@@ -57,8 +57,7 @@ def test_a_guard_brings_32_bit_division():
 
 
 def test_a_grid_that_is_too_long_goes_round(monkeypatch):
-    for module in ("targets.emit", "transforms.lower.lower_to_nvvm"):
-        monkeypatch.setattr(f"texpr_mlir.{module}.MAX_BLOCKS", 3)
+    monkeypatch.setattr("texpr_mlir.targets.emit.MAX_BLOCKS", 3)
     source = """pub fn f(x: [R, 64]): (y: [R, 64], z: [R, 64]) {
         par R |r| {
             let row [64] {shared}

@@ -67,7 +67,7 @@ def test_the_accumulator_is_the_isas():
     ("text", "message"),
     [
         ("[4:1@mem] [4:2@mem]", "two elements in one place"),
-        ("[4:2@lane]", "leaves a gap"),
+        ("[4:2@reg]", "leaves a gap"),
         ("[4:1@disk]", "is not `extent:stride@axis`"),
         ("[0:1@mem]", "positive extent"),
         ("[4:1@mem] swizzle 48", "not 48"),

@@ -37,6 +37,11 @@ OPTIONAL int64_t shift_right(int64_t a, int64_t count) {
   return a < 0 ? ~(~a >> count) : a >> count;
 }
 
+OPTIONAL int64_t leading_zeros(int64_t a, int bits) {
+  uint64_t top = (uint64_t)a << (64 - bits);
+  return top ? __builtin_clzll(top) : bits;
+}
+
 /* A loop's next index. It saturates, so that the loop ends. */
 OPTIONAL int64_t advance(int64_t position, int64_t step) {
   return step <= 0 || position > INT64_MAX - step ? INT64_MAX : position + step;

@@ -1,5 +1,6 @@
 """Branches and loops in a kernel."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -44,7 +45,7 @@ def loop(lower: Int | int, upper: Int | int, step: Int | int = 1, *, rolled: boo
         op.attributes["loop_annotation"] = ir.Attribute.parse("#llvm.loop_annotation<unroll = <disable = true>>")
     with ir.InsertionPoint(op.body):
         inside = Interval(low=lower.interval.low).meet(Interval(high=upper.interval.high - 1))
-        yield Int.holding(op.induction_variable, inside)
+        yield Int.holding(op.induction_variable, inside, math.gcd(lower.multiple, step.multiple))
         scf.YieldOp([])
 
 

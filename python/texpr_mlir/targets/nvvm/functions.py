@@ -64,6 +64,8 @@ def _float_function(kind: Kind, operands: list[ir.Value]) -> ir.Value:
     if kind in _INTRINSICS:
         return intrinsic(f"llvm.{_INTRINSICS[kind]}", x.type, *operands)
     match kind:
+        case Kind.EXP2 if isinstance(x.type, ir.F32Type):  # Within 2 ulp. The language lets a subnormal result be 0.
+            return intrinsic("llvm.nvvm.ex2.approx.ftz", x.type, x)
         case Kind.ISNAN:
             return arith.cmpf(_Test.UNO, x, x)
         case Kind.ISINF:

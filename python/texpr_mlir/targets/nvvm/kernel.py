@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mlir import ir
-from mlir.dialects import arith, linalg, llvm
+from mlir.dialects import arith, llvm
 
 from texpr_mlir.analysis.accesses import accesses_in
 from texpr_mlir.analysis.expressions import build_poly
@@ -20,7 +20,6 @@ from texpr_mlir.dialect.indices import FOLDS, TESTS
 from texpr_mlir.dialect.layouts import layout_of
 from texpr_mlir.dialect.ops import Kind, Level, Scope, defining_op, literal_of
 from texpr_mlir.dialect.places import place_of
-from texpr_mlir.dialect.structured import Structured
 from texpr_mlir.dialect.types import Index, dtype_of, is_buffer, is_index
 from texpr_mlir.dtypes import DType
 from texpr_mlir.targets.architectures import WARP_THREADS
@@ -30,7 +29,9 @@ from texpr_mlir.targets.nvvm.conversions import convert
 from texpr_mlir.targets.nvvm.indices import Int
 from texpr_mlir.targets.nvvm.memory import Buffer, Memory, Window
 from texpr_mlir.targets.nvvm.pointers import Space, Variable, advance, pointer_type
+from texpr_mlir.targets.nvvm.sharing import sharing
 from texpr_mlir.targets.nvvm.signless import compare, constant, i32, integer, memory_type, register_type
+from texpr_mlir.targets.nvvm.vectors import VECTOR_BYTES
 
 SHARED_SYMBOL = "texpr_shared"
 FAULT_SYMBOL = "texpr_fault"
@@ -92,13 +93,14 @@ class Kernel:
         updated = {access.root for access in writes if access.is_atomic and access.reads}
         self._narrow_atomics = {root for root in updated if dtype_of(root.type).size_bytes < 4}
         self.team: Team | None = None
+        self.scratch_offset_bytes = 0  # In shared memory, for the reductions whose warps meet there.
         self.full_barrier: ir.Value | None = None  # Of the slot being produced.
         self.issuer: ir.Value | None = None  # Picks the thread that starts the copy engine, if a whole team is here.
         self.overlaps = False  # Whether products are left in flight, for a ring to commit and wait for.
 
     @contextmanager
     def prologue(self) -> Iterator[None]:
-        with ir.InsertionPoint(self._anchor):
+        with ir.InsertionPoint(self._anchor), sharing(afresh=True):
             yield
 
     def finish(self) -> None:
@@ -143,7 +145,8 @@ class Kernel:
             pointer = self._parameter(value, pointer_type(Space.GLOBAL), attributes)
             self.define(value, self.memory(value, Level.GLOBAL, pointer))
         elif is_index(value):
-            self.define(value, Int.holding(self._parameter(value, integer(64)), self._facts.interval(value)))
+            known = self._facts.interval(value), self._facts.multiple(value) or 1
+            self.define(value, Int.holding(self._parameter(value, integer(64)), *known))
         else:
             parameter = self._parameter(value, memory_type(dtype))
             self.define(value, compare(Kind.NE, parameter, 0) if dtype is DType.BOOL else parameter)
@@ -179,7 +182,8 @@ class Kernel:
 
     def memory(self, root: ir.Value, level: Level, pointer: ir.Value) -> Memory:
         collides = level is not Level.REG and root in self._narrow_atomics
-        return Memory(level, pointer, dtype_of(root.type), self.extents(root), layout_of(root), collides)
+        aligned_bytes = self._facts.alignment_bytes(root) if level is Level.GLOBAL else VECTOR_BYTES
+        return Memory(level, pointer, dtype_of(root.type), self.extents(root), layout_of(root), collides, aligned_bytes)
 
     def allocate(self, type_: ir.Type, count: int = 1) -> ir.Value:
         with self.prologue():
@@ -251,19 +255,6 @@ class Kernel:
             self.define_scalar(result, lowered)
             if is_index(result) and kind is Kind.CAST and not source.is_float:
                 self.define(result, Int.holding(lowered, Interval.around(*source.limits)))
-
-    def evaluate(self, statement: Structured, elements: Sequence[ir.Value | None], point: Sequence[Int]) -> ir.Value:
-        """The body of a structured statement, at one point of its loops."""
-        for argument, element in zip(statement.body.arguments, elements, strict=True):
-            if element is not None:
-                self.define_scalar(argument, element)
-        for op in list(statement.body)[:-1]:
-            if isinstance(op, linalg.IndexOp):
-                self.define(op.result, point[op.dim.value])
-            else:
-                with op.location:
-                    self.compute(op)
-        return self.scalar(statement.yielded)
 
 
 def _constant(value: ir.Value) -> Int | ir.Value:

@@ -1,8 +1,8 @@
 """Read and write elements of buffers at every level, through any chain of windows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 
 from mlir import ir
 from mlir.dialects import arith, llvm
@@ -14,6 +14,7 @@ from texpr_mlir.targets.nvvm.atomics import atomic_load, atomic_store
 from texpr_mlir.targets.nvvm.control import choose, when
 from texpr_mlir.targets.nvvm.indices import Int
 from texpr_mlir.targets.nvvm.pointers import advance
+from texpr_mlir.targets.nvvm.sharing import shared
 from texpr_mlir.targets.nvvm.signless import compare, constant, integer, memory_type, register_type
 
 
@@ -26,30 +27,39 @@ class Memory:
     layout: Layout | None = None  # None is dense and row-major.
     # An atomic update of a narrow element swaps its whole word, so it collides with any access to a neighbour.
     has_narrow_atomics: bool = False
+    alignment_bytes: int = 1  # Of the pointer, where more is known than that its elements are aligned.
+
+    @property
+    def unit_bytes(self) -> int:
+        """What `offset` counts in. A swizzle acts on bytes."""
+        return 1 if self.layout is not None and self.layout.swizzle_bytes else self.dtype.size_bytes
+
+    def offset(self, element: Sequence[Int]) -> Int:
+        if self.layout is None:
+            axes = zip(element, self.extents, strict=True)
+            return reduce(lambda total, axis: total * axis[1] + axis[0], axes, Int.of(0))
+        offset = Int.of(self.layout.position(element, Axis.REGISTER if self.level is Level.REG else Axis.MEMORY))
+        return self.layout.swizzle(offset * self.dtype.size_bytes) if self.layout.swizzle_bytes else offset
 
     def address(self, element: Sequence[Int]) -> ir.Value:
-        if self.layout is None:
-            offset = reduce(
-                lambda total, axis: total * axis[1] + axis[0], zip(element, self.extents, strict=True), Int.of(0)
-            )
-        else:
-            offset = self.layout.position(element, Axis.REGISTER if self.level is Level.REG else Axis.MEMORY)
-            if self.layout.swizzle_bytes:
-                return advance(self.pointer, self.layout.swizzle(Int.of(offset) * self.dtype.size_bytes))
-        return advance(self.pointer, offset, memory_type(self.dtype))
+        return advance(self.pointer, self.offset(element), memory_type(self.dtype) if self.unit_bytes > 1 else None)
+
+    def as_loaded(self, stored: ir.Value) -> ir.Value:
+        return compare(Kind.NE, stored, 0) if self.dtype is DType.BOOL else stored
+
+    def as_stored(self, value: ir.Value) -> ir.Value:
+        return arith.extui(integer(8), value) if self.dtype is DType.BOOL else value
 
     def load(self, address: ir.Value) -> ir.Value:
         if self.has_narrow_atomics:
             return atomic_load(address, self.dtype)
-        value = llvm.LoadOp(memory_type(self.dtype), address, alignment=self.dtype.size_bytes).result
-        return compare(Kind.NE, value, 0) if self.dtype is DType.BOOL else value
+        return self.as_loaded(llvm.LoadOp(memory_type(self.dtype), address, alignment=self.dtype.size_bytes).result)
 
     def store(self, address: ir.Value, value: ir.Value) -> None:
         if self.has_narrow_atomics:
             atomic_store(address, value, self.dtype)
         else:
-            value = arith.extui(integer(8), value) if self.dtype is DType.BOOL else value
-            llvm.StoreOp(value, address, alignment=self.dtype.size_bytes)
+            llvm.StoreOp(self.as_stored(value), address, alignment=self.dtype.size_bytes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,25 +80,80 @@ Buffer = Memory | Window
 
 
 @dataclass(frozen=True)
-class _Guard:
-    holds: ir.Value
-    edge: Edge
-    window: Window
+class Guard:
+    """Where one of its tests fails, a read gives the pad value, or 0, and a write is dropped."""
+
+    tests: tuple[ir.Value, ...]
+    pad: ir.Value | None = None
+    fault: Callable[[], None] | None = None
 
 
-def locate(buffer: Buffer, element: Sequence[Int], guards: list[_Guard] | None = None) -> tuple[Memory, list[Int]]:
-    """The memory behind a buffer, and where an element is in it. The first guard that fails says what happens."""
+@dataclass(frozen=True, eq=False)
+class Place:
+    """An element of some memory. The first of its guards that fails says what happens in place of an access."""
+
+    memory: Memory
+    point: list[Int]
+    guards: list[Guard]
+
+    @cached_property
+    def guarding(self) -> Hashable:
+        """The same for places whose guards act alike."""
+        if len({guard.pad for guard in self.guards}) == 1 and not any(guard.fault for guard in self.guards):
+            return frozenset(test for guard in self.guards for test in guard.tests), self.guards[0].pad
+        return tuple(self.guards)
+
+    def read(self) -> ir.Value:
+        def load() -> list[ir.Value]:
+            return [self.memory.load(self.memory.address(self.point))]
+
+        holds, type_ = all_hold(self.guards), register_type(self.memory.dtype)
+        return (load() if holds is None else choose(holds, [type_], load, lambda: [self.outside()]))[0]
+
+    def outside(self) -> ir.Value:
+        """What a read gives when some guard fails."""
+        self.record_faults()
+        zero = constant(0, register_type(self.memory.dtype))
+        value = self.guards[-1].pad or zero
+        for guard in reversed(self.guards[:-1]):
+            pad = guard.pad or zero
+            value = value if pad == value else arith.select(all_hold([guard]), value, pad)
+        return value
+
+    def modify(self, change: Callable[[Memory, ir.Value], None]) -> None:
+        with when(all_hold(self.guards)):
+            change(self.memory, self.memory.address(self.point))
+        self.record_faults()
+
+    def write(self, value: ir.Value) -> None:
+        self.modify(lambda home, address: home.store(address, value))
+
+    def record_faults(self) -> None:
+        for number, guard in enumerate(self.guards):
+            if guard.fault is not None:
+                fails = arith.xori(all_hold([guard]), constant(1, integer(1)))
+                with when(arith.andi(all_hold(self.guards[:number]), fails) if number else fails):
+                    guard.fault()
+
+
+def locate(buffer: Buffer, element: Sequence[Int], guards: list[Guard] | None = None) -> tuple[Memory, list[Int]]:
+    """The memory behind a buffer, and where an element is in it. The guards on the way are added to `guards`."""
     point = list(element)
     while isinstance(buffer, Window):
         within = iter(point)
         point = [s if n is None else s + next(within) for s, n in zip(buffer.starts, buffer.lengths, strict=True)]
         for edge in (Edge.PAD, Edge.CHECK) if guards is not None else ():
             axes = zip(point, buffer.base.extents, buffer.edges, strict=True)
-            tests = [test for i, extent, own in axes if own is edge and (test := i.is_inside(extent)) is not None]
+            tests = tuple(t for i, extent, own in axes if own is edge and (t := i.is_inside(extent)) is not None)
             if tests and guards is not None:
-                guards.append(_Guard(reduce(arith.andi, tests), edge, buffer))
+                guards.append(Guard(tests, buffer.pad) if edge is Edge.PAD else Guard(tests, fault=buffer.fault))
         buffer = buffer.base
     return buffer, point
+
+
+def place_of(buffer: Buffer, element: Sequence[Int], outer: Sequence[Guard] = ()) -> Place:
+    guards = list(outer)
+    return Place(*locate(buffer, element, guards), guards)
 
 
 def origin_of(buffer: Buffer) -> tuple[Memory, list[Int]]:
@@ -96,30 +161,12 @@ def origin_of(buffer: Buffer) -> tuple[Memory, list[Int]]:
 
 
 def read(buffer: Buffer, element: Sequence[Int]) -> ir.Value:
-    guards: list[_Guard] = []
-    memory, point = locate(buffer, element, guards)
-    if not guards:
-        return memory.load(memory.address(point))
-    type_ = register_type(memory.dtype)
-
-    def outside() -> list[ir.Value]:
-        _record_faults(guards)
-        pads = [g.window.pad if g.edge is Edge.PAD and g.window.pad else constant(0, type_) for g in guards]
-        value = pads[-1]
-        for guard, pad in reversed(list(zip(guards[:-1], pads, strict=False))):
-            value = arith.select(guard.holds, value, pad)
-        return [value]
-
-    return choose(_all_hold(guards), [type_], lambda: [memory.load(memory.address(point))], outside)[0]
+    return place_of(buffer, element).read()
 
 
 def modify(buffer: Buffer, element: Sequence[Int], change: Callable[[Memory, ir.Value], None]) -> None:
     """Call `change` with the element's memory and address, unless the element is outside."""
-    guards: list[_Guard] = []
-    memory, point = locate(buffer, element, guards)
-    with when(_all_hold(guards) if guards else None):
-        change(memory, memory.address(point))
-    _record_faults(guards)
+    place_of(buffer, element).modify(change)
 
 
 def reach(buffer: Buffer, element: Sequence[Int]) -> tuple[ir.Value, ir.Value | None]:
@@ -130,16 +177,9 @@ def reach(buffer: Buffer, element: Sequence[Int]) -> tuple[ir.Value, ir.Value | 
 
 
 def write(buffer: Buffer, element: Sequence[Int], value: ir.Value) -> None:
-    modify(buffer, element, lambda memory, address: memory.store(address, value))
+    place_of(buffer, element).write(value)
 
 
-def _all_hold(guards: Sequence[_Guard]) -> ir.Value:
-    return reduce(arith.andi, [guard.holds for guard in guards])
-
-
-def _record_faults(guards: Sequence[_Guard]) -> None:
-    for number, guard in enumerate(guards):
-        if guard.edge is Edge.CHECK:
-            fails = arith.xori(guard.holds, constant(1, integer(1)))
-            with when(arith.andi(_all_hold(guards[:number]), fails) if number else fails):
-                guard.window.fault()
+def all_hold(guards: Sequence[Guard]) -> ir.Value | None:
+    tests = list(dict.fromkeys(test for guard in guards for test in guard.tests))
+    return reduce(lambda a, b: shared(("and", a, b), lambda: arith.andi(a, b)), tests) if tests else None

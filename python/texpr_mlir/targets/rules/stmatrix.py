@@ -12,8 +12,10 @@ from texpr_mlir.targets.architectures import WARPGROUP_THREADS
 from texpr_mlir.targets.nvvm import instructions
 from texpr_mlir.targets.nvvm.indices import Int
 from texpr_mlir.targets.nvvm.kernel import Kernel
+from texpr_mlir.targets.nvvm.sharing import sharing
 from texpr_mlir.targets.nvvm.signless import packed
-from texpr_mlir.targets.rules.registers import Fragment, decline_registers, tile_positions
+from texpr_mlir.targets.rules.fragments import Fragment, tile_positions
+from texpr_mlir.targets.rules.registers import decline_registers
 from texpr_mlir.targets.rules.rule import Declined, Rule
 
 _SIDE = 16
@@ -40,6 +42,7 @@ def _decline(statement: Structured) -> Declined | None:
     return None
 
 
+@sharing()
 def _emit(statement: Structured, kernel: Kernel) -> None:
     fragment, team = Fragment(statement, kernel), kernel.team
     assert team is not None
@@ -48,7 +51,7 @@ def _emit(statement: Structured, kernel: Kernel) -> None:
     column = team.lane // _SIDE * (_SIDE // 2)
     for first in range(0, len(fragment.offsets), _REGISTERS):
         square = fragment.offsets[first : first + _REGISTERS]
-        values = [fragment.value(offset) for offset in square]
+        values = fragment.values(square)
         address = kernel[statement.output].address([row + square[0][0], column + square[0][1]])
         instructions.store_matrices(address, [packed(values[n : n + 2]) for n in range(0, _REGISTERS, 2)])
 

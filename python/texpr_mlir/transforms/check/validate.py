@@ -13,7 +13,7 @@ from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import launch_of, pars_around, team_of
 from texpr_mlir.dialect.signature import Role, arguments_of
 from texpr_mlir.dialect.structured import GenericOp, Structured
-from texpr_mlir.dialect.traverse import nested, parent_of
+from texpr_mlir.dialect.traverse import nested
 from texpr_mlir.dialect.types import DYNAMIC, dtype_of, is_buffer, is_index
 
 _UPSTREAM = (
@@ -22,7 +22,7 @@ _UPSTREAM = (
 )
 _LOWERED = (ops.ReserveOp, ops.WorkspaceOp, ops.TensorMapOp)
 _COLLECTIVE = (ops.ProduceOp, ops.ConsumeOp, ops.DrainOp, ops.BarrierOp, ops.RegistersOp)
-_IN_GENERIC = (ops.ElemwiseOp, arith.ConstantOp, structured.IndexOp, structured.YieldOp)
+_IN_GENERIC = (ops.ElemwiseOp, arith.ConstantOp, structured.IndexOp, structured.YieldOp, scf.IfOp, scf.YieldOp)
 
 
 def validate(function: func.FuncOp) -> None:
@@ -126,7 +126,8 @@ def _validate_structured(op: GenericOp) -> None:
             op, "`linalg.generic` is supported only on buffers, with one output and plain dimensions as maps"
         )
     for inner in nested(op)[1:]:
-        if not isinstance(inner, _IN_GENERIC) or parent_of(inner) != op:
+        is_gather = isinstance(inner, ops.ViewOp) and not inner.is_window
+        if not (isinstance(inner, _IN_GENERIC) or is_gather or (isinstance(inner, ops.InstructionOp) and inner.pure)):
             raise error_at(inner, f"`{inner.operation.name}` is not supported in the body of `linalg.generic`")
     statement = Structured.of(op)
     extents = statement.extents

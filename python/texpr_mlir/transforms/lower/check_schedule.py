@@ -25,7 +25,7 @@ _FIRST_WITH_CLUSTERS = 90
 
 def check_schedule(function: func.FuncOp) -> None:
     for op in nested(function, (ParOp, GenericOp, ops.BindOp)):
-        if (isinstance(op, ParOp) and op.scope is None) or (isinstance(op, GenericOp) and team_of(op) is None):
+        if (isinstance(op, ParOp) and op.scope is None) or (isinstance(op, GenericOp) and not pars_around(op)):
             raise error_at(op, "this loop is not bound to hardware", help=_SCHEDULE_IT)
         if isinstance(op, ops.BindOp) and op.is_fill:
             raise error_at(op, "this fill is not bound to hardware", help=_SCHEDULE_IT)

@@ -7,7 +7,9 @@ from mlir import ir
 from mlir.dialects import func
 
 from texpr_mlir.dialect.places import error_at
+from texpr_mlir.dialect.scopes import team_of
 from texpr_mlir.dialect.structured import structured_in
+from texpr_mlir.targets.rules.one_thread import VECTORS
 from texpr_mlir.targets.rules.ranking import RULES, first_to_accept
 from texpr_mlir.targets.rules.rule import VIA_ATTRIBUTE, via_of
 
@@ -21,5 +23,7 @@ def dispatch(function: func.FuncOp) -> None:
             statement.op.attributes[VIA_ATTRIBUTE] = ir.StringAttr.get(rule.name)
         elif name not in RULES:
             raise error_at(statement.op, f"there is no instruction `{name}`", help=f"use one of {', '.join(RULES)}")
+        elif team_of(statement.op) is None and name != VECTORS.name:
+            raise error_at(statement.op, f"`{name}` needs a team of threads, and one thread carries out this statement")
         elif declined := RULES[name].decline(statement):
             raise error_at(statement.op, f"`{name}` cannot carry out this statement", declined.reason)

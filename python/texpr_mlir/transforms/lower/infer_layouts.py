@@ -10,14 +10,15 @@ from mlir.dialects import func
 
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.layouts import layout_of, set_layout
-from texpr_mlir.dialect.ops import LetOp, Level
+from texpr_mlir.dialect.ops import LetOp, Level, Scope
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import team_of, threads_of
 from texpr_mlir.dialect.traverse import nested
-from texpr_mlir.layout.algebra import Axis, Layout
+from texpr_mlir.layout.algebra import THREAD_AXES, Axis, Layout
 from texpr_mlir.targets.architectures import WARP_THREADS
 from texpr_mlir.targets.rules.rule import Declined
-from texpr_mlir.transforms.tile_layouts import register_layouts, shared_layout
+from texpr_mlir.transforms.register_layouts import register_layouts
+from texpr_mlir.transforms.tile_layouts import shared_layout
 
 
 def infer_layouts(function: func.FuncOp) -> None:
@@ -41,14 +42,13 @@ def _check(let: LetOp, layout: Layout) -> None:
     name, team = buffer_name(let.result), team_of(let)
     if list(layout.shape) != let.result.type.shape:
         raise error_at(let, f"the layout of `{name}` has the shape {list(layout.shape)}, not {let.result.type.shape}")
-    spans = [layout.span(axis) for axis in (Axis.MEMORY, Axis.REGISTER, Axis.LANE, Axis.WARP)]
     if let.level is Level.SHARED:
-        fits = spans[1:] == [1, 1, 1]
+        fits = all(layout.span(axis) == 1 for axis in (Axis.REGISTER, *THREAD_AXES))
+    elif team is None or let.level is not Level.REG or layout.swizzle_bytes or layout.span(Axis.MEMORY) > 1:
+        fits = False
     else:
-        warps = None if team is None else threads_of(team) // WARP_THREADS
-        fits = (
-            let.level is Level.REG and not layout.swizzle_bytes and [spans[0], *spans[2:]] == [1, WARP_THREADS, warps]
-        )
+        counts = (WARP_THREADS, threads_of(team) // WARP_THREADS, team.cluster if team.scope is Scope.CLUSTER else 1)
+        fits = all(count % layout.period(axis) == 0 for axis, count in zip(THREAD_AXES, counts, strict=True))
     if not fits:
-        note = "a shared tile moves along `mem` alone, and a register tile covers every lane and warp of its team"
+        note = "a shared tile moves along `mem` alone, and a register tile divides the lanes and warps of its team"
         raise error_at(let, f"the layout of `{name}` does not suit its level", note)

@@ -48,10 +48,10 @@ def _isolate(block: ir.Block, on_device: set[ir.Value]) -> None:
                 raise error_at(op, message, help="give it extents that depend on sizes alone")
         elif not needs_device and _launches(op):
             serial = None
-            if isinstance(op, ops.ParOp):
-                _recompute_inside(op, op.body, on_device)
+            if isinstance(op, ops.ParOp | GenericOp):
+                _recompute_inside(op, blocks_of(op)[0], on_device)
             else:
-                for inner in blocks_of(op) if not isinstance(op, GenericOp) else ():
+                for inner in blocks_of(op):
                     _isolate(inner, on_device)
         else:
             serial = _run_serially(op, serial, on_device)
@@ -64,18 +64,10 @@ def _reads_constant_memory(op: ir.OpView) -> bool:
 
 def _launches(op: ir.OpView) -> bool:
     """Whether the op can stay in host code, as a kernel or as control around kernels."""
-    if isinstance(op, ops.ParOp):
+    if isinstance(op, ops.ParOp | GenericOp):
         return True
-    if isinstance(op, GenericOp):
-        return all(is_host_op(source) for source in _captured_ops(op))
     is_control = (isinstance(op, ops.SeqOp) and op.until is None) or (isinstance(op, scf.IfOp) and not op.results)
     return is_control and (has_parallel_work(op) or any(par.scope is not None for par in nested(op, ops.ParOp)))
-
-
-def _captured_ops(op: GenericOp) -> list[ir.OpView]:
-    inner = nested(op)[1:]
-    used = [operand for user in inner for operand in user.operands]
-    return [source for source in slice_of(used, lambda _: False) if source not in inner]
 
 
 def _run_serially(op: ir.OpView, serial: ops.ParOp | None, on_device: set[ir.Value]) -> ops.ParOp:

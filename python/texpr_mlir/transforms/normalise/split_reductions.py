@@ -7,20 +7,18 @@ The chunks depend on the sizes alone, so the result has the same bits on every r
 """
 
 from mlir import ir
-from mlir.dialects import func, scf
+from mlir.dialects import func
 
-from texpr_mlir.analysis.host import is_host_value
-from texpr_mlir.analysis.reductions import perfect_nest, updates_of
+from texpr_mlir.analysis.reductions import updates_of
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.ops import Scope, SeqOp
-from texpr_mlir.dialect.traverse import blocks_of, erase_unused
+from texpr_mlir.dialect.traverse import erase_unused
 from texpr_mlir.transforms.partial_sums import (
-    LEAST_TERMS,
     TEAM_THREADS,
     flatten,
+    long_totals,
     sum_part,
     target_of_update,
-    trip_counts,
 )
 from texpr_mlir.transforms.rewriting import before
 
@@ -29,26 +27,9 @@ _MAX_BLOCKS = 512  # One thread combines their sums.
 
 
 def split_reductions(function: func.FuncOp) -> None:
-    _split_in(function.entry_block)
+    for loop in long_totals(function.entry_block):
+        _split(flatten(loop))
     erase_unused(function)
-
-
-def _split_in(block: ir.Block) -> None:
-    """Only where the stub decides what runs: under control that depends on data, there is one block at most."""
-    for op in list(block):
-        if not isinstance(op, SeqOp | scf.IfOp) or len(op.results) or not all(map(is_host_value, op.operands)):
-            continue
-        if not isinstance(op, SeqOp) or not updates_of(op):
-            for inner in blocks_of(op):
-                _split_in(inner)
-        elif all(is_host_value(bound) for loop in perfect_nest(op, op) for bound in loop.operands) and _is_long(op):
-            _split(flatten(op))
-
-
-def _is_long(loop: SeqOp) -> bool:
-    with before(loop):
-        terms = indices.product(trip_counts(perfect_nest(loop, loop), loop))
-    return not isinstance(terms, int) or terms >= LEAST_TERMS
 
 
 def _split(loop: SeqOp) -> None:

@@ -12,13 +12,13 @@ from collections.abc import Sequence
 from mlir import ir
 from mlir.dialects import func
 
-from texpr_mlir.analysis.reductions import perfect_nest, updates_of
+from texpr_mlir.analysis.reductions import updates_of
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.ops import Kind, LetOp, Level, SeqOp
 from texpr_mlir.dialect.scopes import is_block_level, outermost_pars
 from texpr_mlir.dialect.traverse import blocks_of, erase_unused, nested
 from texpr_mlir.dialect.types import Index
-from texpr_mlir.transforms.partial_sums import TEAM_THREADS, flatten, sum_part, target_of_update, trip_counts
+from texpr_mlir.transforms.partial_sums import TEAM_THREADS, flatten, may_reach, sum_part, target_of_update
 from texpr_mlir.transforms.rewriting import before
 
 _FAN_IN = 16
@@ -35,19 +35,15 @@ def spread_reductions(function: func.FuncOp) -> None:
 
 def _spread_in(block: ir.Block) -> None:
     for op in list(block):
-        if isinstance(op, SeqOp) and 0 < len(updates_of(op)) <= _MAX_UPDATES and _is_long(op):
+        if isinstance(op, SeqOp) and 0 < len(updates_of(op)) <= _MAX_UPDATES and _gains(op):
             _spread(flatten(op))
         elif op.operation.name in ("texpr.seq", "scf.if", "scf.while"):
             for inner in blocks_of(op):
                 _spread_in(inner)
 
 
-def _is_long(loop: SeqOp) -> bool:
-    if any(let.level is Level.SHARED for let in nested(loop, LetOp)):
-        return False
-    with before(loop):
-        terms = indices.product(trip_counts(perfect_nest(loop, loop), loop))
-    return not isinstance(terms, int) or terms >= _LEAST_TERMS
+def _gains(loop: SeqOp) -> bool:
+    return not any(let.level is Level.SHARED for let in nested(loop, LetOp)) and may_reach(loop, _LEAST_TERMS)
 
 
 def _spread(loop: SeqOp) -> None:

@@ -1,0 +1,19 @@
+"""Raise a reduction that no `par` is around to a structured statement with no parallel dimension.
+
+texpr.seq %i in 0 to %N { s += x[%i] }   =>   linalg.generic  s() += x(i)
+"""
+
+from contextlib import suppress
+
+from mlir.dialects import func
+
+from texpr_mlir.dialect.traverse import erase_unused
+from texpr_mlir.transforms.partial_sums import long_totals
+from texpr_mlir.transforms.structure.nests import Irregular, Nest
+
+
+def raise_totals(function: func.FuncOp) -> None:
+    for loop in long_totals(function.entry_block):
+        with suppress(Irregular):  # `split_reductions` takes it as it is.
+            Nest(loop).replace()
+    erase_unused(function)
