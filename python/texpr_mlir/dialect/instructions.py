@@ -8,6 +8,7 @@ from enum import Enum, auto
 from mlir import ir
 
 from texpr_mlir.dialect.ops import BarrierOp, ExitOp, InstructionOp, Scope
+from texpr_mlir.dialect.structured import COMBINERS
 from texpr_mlir.dialect.traverse import nested
 from texpr_mlir.dtypes import DType
 
@@ -61,8 +62,10 @@ class Instruction:
 
 _ATOMICS = ("add", "min", "max", "and", "or", "xor", "exch")
 _SHUFFLES = ("shfl", "shfl_xor", "shfl_up", "shfl_down")
+REDUCTIONS = {f"reduce_{kind}": kind for kind in sorted(COMBINERS)}
 
 INSTRUCTIONS = {
+    **dict.fromkeys(REDUCTIONS, Instruction((Takes.VALUE, Takes.I32, Takes.I32), By.WARP, Takes.VALUE)),
     **dict.fromkeys(_SHUFFLES, Instruction((Takes.VALUE, Takes.I32), By.WARP, Takes.VALUE)),
     **dict.fromkeys(("vote_all", "vote_any"), Instruction((Takes.BOOL,), By.WARP, DType.BOOL)),
     "ballot": Instruction((Takes.BOOL,), By.WARP, DType.U32),

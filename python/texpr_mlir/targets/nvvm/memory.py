@@ -169,13 +169,6 @@ def modify(buffer: Buffer, element: Sequence[Int], change: Callable[[Memory, ir.
     place_of(buffer, element).modify(change)
 
 
-def reach(buffer: Buffer, element: Sequence[Int]) -> tuple[ir.Value, ir.Value | None]:
-    """An element's address, and whether it is inside, which is None if that is certain. Records no fault."""
-    guards: list[_Guard] = []
-    memory, point = locate(buffer, element, guards)
-    return memory.address(point), _all_hold(guards) if guards else None
-
-
 def write(buffer: Buffer, element: Sequence[Int], value: ir.Value) -> None:
     place_of(buffer, element).write(value)
 

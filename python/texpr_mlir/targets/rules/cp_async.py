@@ -38,6 +38,8 @@ from texpr_mlir.targets.nvvm.addresses import displaced
 from texpr_mlir.targets.nvvm.control import when
 from texpr_mlir.targets.nvvm.indices import Int, delinearise
 from texpr_mlir.targets.nvvm.kernel import Kernel
+from texpr_mlir.targets.nvvm.sharing import sharing
+from texpr_mlir.targets.rules.points import Body
 from texpr_mlir.targets.rules.rule import Declined, Rule, via_of
 
 SIZES_BYTES = (16, 8, 4)
@@ -53,7 +55,6 @@ class Source:
     position: int | None = None
     read: ViewOp | None = None
     condition: ir.Value | None = None
-    lazy: tuple[ir.OpView, ...] = ()  # What the body computes only under the condition.
 
     @property
     def views(self) -> list[ViewOp]:
@@ -77,7 +78,7 @@ def source_of_fill(statement: Structured) -> Source | None:
         if not _is_zero(else_yield.operands[0]) or not all(map(is_pure, lazy)):
             return None
     if isinstance(read := defining_op(value), ViewOp) and read.operation.parent != statement.op.operation.parent:
-        source = Source(read.base, None, read, condition, tuple(lazy))
+        source = Source(read.base, None, read, condition)
     elif value in (arguments := list(statement.body.arguments)[:-1]):
         source = Source(statement.operands[arguments.index(value)], arguments.index(value), None, condition)
     else:
@@ -158,25 +159,9 @@ def _locate(
     statement: Structured, source: Source, point: Sequence[Int], kernel: Kernel
 ) -> tuple[ir.Value, ir.Value | None]:
     """The address of the element that a point yields, and whether it is to be read."""
-    elements = [[point[dimension] for dimension in map_] for map_ in statement.maps]
-    if (
-        source.read
-        or source.condition is not None
-        or any(s.edge is Edge.CHECK for v in source.views for s in v.subscripts)
-    ):
-        # This defines the indices and records any fault. Nothing uses the element, so LLVM drops its load.
-        inputs = zip(statement.inputs, elements, strict=False)
-        kernel.evaluate(statement, [*(memory.read(kernel[buffer], at) for buffer, at in inputs), None], point)
-        for op in source.lazy:
-            kernel.compute(op)
-    if source.read:
-        address, inside = memory.reach(kernel.window(source.read), [])
-    else:
-        address, inside = memory.reach(kernel[source.buffer], elements[source.position or 0])
-    tests = [
-        test for test in (inside, None if source.condition is None else kernel[source.condition]) if test is not None
-    ]
-    return address, reduce(arith.andi, tests) if tests else None
+    with sharing():
+        place = Body(statement, kernel).place_at(point, source.read or source.position or 0, source.condition)
+        return place.memory.address(place.point), memory.all_hold(place.guards)
 
 
 def _emit(statement: Structured, kernel: Kernel) -> None:

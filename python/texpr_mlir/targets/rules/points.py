@@ -63,9 +63,28 @@ class Body:
         `element_of` takes an operand's position and a point's number. `olds` stand for the output's elements, which
         are otherwise read if `result` is the whole body's.
         """
+        reads_output = olds is None and self._statement.reads_output and result == self._statement.yielded
+        return [self._scalar(result, known) for known in self._read(points, element_of, olds, reads_output)]
+
+    def place_at(self, point: Point, source: ViewOp | int, condition: ir.Value | None) -> Place:
+        """Where a gather reads, or the operand at a position. Any fault is recorded, and LLVM drops the load."""
+        [known] = self._read([point], None, None, reads_output=False)
+        guards = [] if condition is None else [Guard((self._at(condition, known),))]
+        if isinstance(source, int):
+            operand = self._kernel[self._statement.operands[source]]
+            return memory.place_of(operand, self.element_at(source, point), guards)
+        self._define_operands(list(source.operands), known)
+        return memory.place_of(self._kernel.window(source), [], guards)
+
+    def _read(
+        self,
+        points: Sequence[Point],
+        element_of: Callable[[int, int], Point] | None,
+        olds: Sequence[ir.Value] | None,
+        reads_output: bool,
+    ) -> list[_Known]:
         statement, count = self._statement, len(points)
         knowns: list[_Known] = [{index: point[d] for index, d in self._dimensions.items()} for point in points]
-        reads_output = olds is None and statement.reads_output and result == statement.yielded
         wanted = [(position, n) for position in range(len(statement.inputs) + reads_output) for n in range(count)]
         buffers = [self._kernel[operand] for operand in statement.operands]
         element_of = element_of or (lambda position, n: self.element_at(position, points[n]))
@@ -78,7 +97,7 @@ class Body:
             asked = [(op, known) for op in wave for known in knowns]
             for (op, known), value in zip(asked, vectors.read_all([self._place(*item) for item in asked]), strict=True):
                 _learn(known, op.results[0], value)
-        return [self._scalar(result, known) for known in knowns]
+        return knowns
 
     def _place(self, op: ir.OpView, known: _Known) -> Place:
         view, guards = _guarded_read(op) or op, []
