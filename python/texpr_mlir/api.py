@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from texpr_mlir.dtypes import DType
 from texpr_mlir.errors import CompileError, Diagnostic
 from texpr_mlir.folders import read_bundle
+from texpr_mlir.manifest import Bundle
 from texpr_mlir.origins import ORIGINS, Maker, make_module
 from texpr_mlir.source import Source, python_source, read_source
 from texpr_mlir.targets.architectures import ARCHITECTURES
@@ -68,6 +69,7 @@ def _compile(
     passes: str | Sequence[str],
     tuning: str | os.PathLike[str] | None,
 ) -> Program:
+    from texpr_mlir.cache import cached
     from texpr_mlir.compilation import Compilation
     from texpr_mlir.runtime.program import Program
 
@@ -82,7 +84,8 @@ def _compile(
         apply_tuning(compilation, Path(tuning), archs)
     for warning in compilation.warnings:
         warnings.warn(warning, stacklevel=3)
-    bundle = compilation.bundle(compilation.lower(name, archs))
+    key = ["bundle", name, archs, compilation.as_text()]
+    bundle = Bundle(name, cached(key, lambda: compilation.bundle(compilation.lower(name, archs)).files))
     return Program(bundle, compilation.source, partial(compilation.run_reference, name))
 
 

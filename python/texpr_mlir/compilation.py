@@ -86,6 +86,12 @@ class Compilation:
         text = self._functions[name].operation.get_asm(print_generic_op_form=True, use_local_scope=True)
         return hashlib.sha256(re.sub(r"labels = \[.*?\]", "", text).encode()).hexdigest()[:16]
 
+    def as_text(self) -> str:
+        """All that its bundles depend on, the places in the source included."""
+        modules = [self.checked.module, *(tuned.module for tuned in self.checked.tuned)]
+        texts = [module.operation.get_asm(print_generic_op_form=True, enable_debug_info=True) for module in modules]
+        return repr([texts, [tuned.shapes for tuned in self.checked.tuned]])
+
     def bundle(self, lowered: Sequence[Lowered], ptxas: str | None = None) -> Bundle:
         from texpr_mlir.bundle.assemble import assemble_bundle  # Checking a program needs none of it.
 

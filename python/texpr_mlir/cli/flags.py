@@ -19,6 +19,12 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{message}\nhelp: see `{self.prog} --help`")
 
 
+class _PrintCmakeFolder(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> NoReturn:
+        print(Path(__file__).resolve().parents[1] / "cmake")
+        parser.exit()
+
+
 def parse_command_line(words: list[str]) -> argparse.Namespace:
     # What follows `--` is another program's command line, which argparse must not read.
     split = words.index("--") if words[:1] == ["sim"] and "--" in words else len(words)
@@ -27,6 +33,9 @@ def parse_command_line(words: list[str]) -> argparse.Namespace:
 
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="texpr", description="An ahead-of-time tensor compiler.", allow_abbrev=False)
+    parser.add_argument(
+        "--cmake-dir", action=_PrintCmakeFolder, nargs=0, help="print where CMake finds TExpr, and exit"
+    )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str, file: str = "a .texpr, .tc, .mlir or .py file") -> argparse.ArgumentParser:

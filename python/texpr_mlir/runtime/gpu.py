@@ -40,19 +40,25 @@ def drive(function: str, *arguments: Any) -> Any:
 
 
 @cache
-def _default_context() -> Any:
+def _primary_context(ordinal: int) -> Any:
     """Kept for the life of the process: making a context takes a good part of a second."""
-    return drive("cuDevicePrimaryCtxRetain", drive("cuDeviceGet", 0))
+    return drive("cuDevicePrimaryCtxRetain", drive("cuDeviceGet", ordinal))
 
 
 class Gpu:
-    """A context manager. It uses the thread's current context or, if there is none, the first GPU's primary one."""
+    """A context manager. It uses the thread's current context or, if there is none, the first GPU's primary one.
+
+    Given a GPU's ordinal, it uses that one's primary context, as PyTorch, CuPy and JAX do.
+    """
+
+    def __init__(self, ordinal: int | None = None):
+        self._ordinal = ordinal
 
     def __enter__(self) -> Self:
         if reason := why_no_gpu():
             raise LaunchError(f"error: there is no GPU: {reason}")
-        current = drive("cuCtxGetCurrent")
-        drive("cuCtxPushCurrent", current if int(current) else _default_context())
+        current = drive("cuCtxGetCurrent") if self._ordinal is None else 0
+        drive("cuCtxPushCurrent", current if int(current) else _primary_context(self._ordinal or 0))
         self._device = drive("cuCtxGetDevice")
         return self
 

@@ -1,4 +1,4 @@
-"""A compiled entry point, callable on NumPy arrays."""
+"""A compiled entry point, callable on NumPy arrays and on those of GPU libraries."""
 
 import os
 import shutil
@@ -12,15 +12,18 @@ from typing import Any
 
 import numpy as np
 
+from texpr_mlir.cache import cached
 from texpr_mlir.device import Device
 from texpr_mlir.errors import LaunchError
 from texpr_mlir.folders import write_bundles
 from texpr_mlir.host_compiler import with_library
 from texpr_mlir.manifest import Bundle, Passing
+from texpr_mlir.runtime.dlpack import is_on_gpu
 from texpr_mlir.runtime.gpu import Gpu, why_no_gpu
+from texpr_mlir.runtime.gpu_arrays import call_on_gpu
 from texpr_mlir.runtime.library import Library
 from texpr_mlir.runtime.staging import staged
-from texpr_mlir.runtime.values import Arrays, convert_arguments
+from texpr_mlir.runtime.values import Arrays, convert_arguments, returned
 from texpr_mlir.source import Source, quoting
 
 
@@ -54,6 +57,8 @@ class Program:
             if name in named:
                 raise LaunchError(f"error: `{name}` is given twice")
         arguments = dict(zip(names, positional, strict=False)) | named
+        if any(map(is_on_gpu, arguments.values())):
+            return self._call_in_place(arguments, on)
         updated = [p for p in self.signature.parameters if p.passing is Passing.MUT and p.name in arguments]
         for parameter in updated:
             if not isinstance(array := arguments[parameter.name], np.ndarray) or not array.flags.writeable:
@@ -64,8 +69,19 @@ class Program:
         outputs = self.run(arguments, on=on)
         for parameter in updated:
             np.copyto(arguments[parameter.name], outputs[parameter.name], casting="unsafe")
-        results = tuple(outputs[result.name] for result in self.signature.results)
-        return results[0] if len(results) == 1 else results or None
+        return returned([outputs[result.name] for result in self.signature.results])
+
+    def _call_in_place(self, arguments: Mapping[str, Any], on: str | Device | None) -> Any:
+        if on not in (None, "gpu"):
+            raise LaunchError("error: arrays that are on a GPU run there\nhelp: leave `on` out, or pass NumPy arrays")
+        with quoting(self._source):
+            return returned(call_on_gpu(self.library, self.signature, arguments))
+
+    def as_torch_op(self, name: str | None = None) -> Any:
+        """Register it as a custom operator of PyTorch, by default `texpr::NAME`, and give that."""
+        from texpr_mlir.runtime.torch_ops import register
+
+        return register(self, name or f"texpr::{self.bundle.symbol}")
 
     def run(self, arguments: Mapping[str, Any], *, on: str | Device | None = None, misalign: bool = False) -> Arrays:
         """The results and the new values of `mut` parameters, by name. The arguments are left as they were.
@@ -87,7 +103,12 @@ class Program:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the bundle, with its shared library."""
-        self.bundle = with_library(self.bundle)
+        if self.bundle.library_file not in self.bundle.files:
+            bundle, file = self.bundle, self.bundle.library_file
+            key = ["library", file, os.environ.get("CC"), bundle.files[f"{bundle.name}.c"].decode(errors="replace")]
+            self.bundle = Bundle(
+                bundle.name, {**bundle.files, **cached(key, lambda: {file: with_library(bundle).files[file]})}
+            )
         write_bundles(Path(folder), [self.bundle])
 
     @property

@@ -1,6 +1,6 @@
 """Convert a call's arguments to their parameters' types."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import ml_dtypes
@@ -24,6 +24,11 @@ def portable(array: np.ndarray) -> np.ndarray:
 
 def convert_arguments(signature: Signature, arguments: Mapping[str, Any]) -> Arrays:
     """Dense row-major arrays, in the parameters' order. Scalars and sizes have rank 0."""
+    check_names(signature, arguments)
+    return {parameter.name: convert(parameter, arguments[parameter.name]) for parameter in signature.parameters}
+
+
+def check_names(signature: Signature, arguments: Mapping[str, Any]) -> None:
     names = [parameter.name for parameter in signature.parameters]
     for name in arguments:
         if name not in names:
@@ -31,7 +36,11 @@ def convert_arguments(signature: Signature, arguments: Mapping[str, Any]) -> Arr
     for name in names:
         if name not in arguments:
             raise LaunchError(f"error: `{signature.name}` needs a value for `{name}`\nnote: {signature}")
-    return {parameter.name: convert(parameter, arguments[parameter.name]) for parameter in signature.parameters}
+
+
+def returned(results: Sequence[Any]) -> Any:
+    """What a call gives: its one result, a tuple of several, or None."""
+    return results[0] if len(results) == 1 else tuple(results) or None
 
 
 def shapes_of(signature: Signature, arrays: Arrays) -> list[int]:
@@ -47,10 +56,10 @@ def convert(parameter: Parameter, value: Any) -> np.ndarray:
     try:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
-        raise _refuse(parameter, f"is not an array: {error}") from None
+        raise refuse(parameter, f"is not an array: {error}") from None
     if array.ndim != len(parameter.shape):
         wanted = f"have rank {len(parameter.shape)}" if parameter.is_tensor else "be one number"
-        raise _refuse(parameter, f"must {wanted}, but has shape {list(array.shape)}")
+        raise refuse(parameter, f"must {wanted}, but has shape {list(array.shape)}")
     target = numpy_type(parameter.dtype)
     if array.dtype == target:
         return np.asarray(array, order="C")
@@ -58,7 +67,7 @@ def convert(parameter: Parameter, value: Any) -> np.ndarray:
     # NumPy holds integers of more than 64 bits as objects.
     is_huge = array.dtype == object and all(isinstance(item, int) for item in array.flat)
     if array.dtype.kind not in "biuf" and not is_huge:
-        raise _refuse(parameter, f"must hold real numbers, not values of type {array.dtype}")
+        raise refuse(parameter, f"must hold real numbers, not values of type {array.dtype}")
     return _to_float(parameter, array) if parameter.dtype.is_float else _to_integer(parameter, array)
 
 
@@ -68,7 +77,7 @@ def _to_float(parameter: Parameter, array: np.ndarray) -> np.ndarray:
         try:
             wide = array if array.dtype in (np.float32, np.float64) else array.astype(np.float64)
         except OverflowError:
-            raise _refuse(parameter, f"holds an integer that does not fit in {parameter.dtype}") from None
+            raise refuse(parameter, f"holds an integer that does not fit in {parameter.dtype}") from None
         if parameter.dtype.bits == 8:  # The language saturates these.
             limit = float(ml_dtypes.finfo(target).max)
             wide = np.clip(wide, -limit, limit)
@@ -77,11 +86,11 @@ def _to_float(parameter: Parameter, array: np.ndarray) -> np.ndarray:
 
 def _to_integer(parameter: Parameter, array: np.ndarray) -> np.ndarray:
     if array.dtype.kind == "f":
-        raise _refuse(parameter, f"must hold integers, not values of type {array.dtype.name}")
+        raise refuse(parameter, f"must hold integers, not values of type {array.dtype.name}")
     least, greatest = parameter.dtype.limits
     for extreme in (int(array.min()), int(array.max())) if array.size else ():
         if not least <= extreme <= greatest:
-            raise _refuse(parameter, f"holds {extreme}, which does not fit in {parameter.dtype}")
+            raise refuse(parameter, f"holds {extreme}, which does not fit in {parameter.dtype}")
     return array.astype(numpy_type(parameter.dtype), order="C")
 
 
@@ -89,5 +98,5 @@ def _is_narrow_float(dtype: np.dtype) -> bool:
     return dtype.name.startswith(("bfloat", "float8_", "float6_", "float4_"))
 
 
-def _refuse(parameter: Parameter, problem: str) -> LaunchError:
+def refuse(parameter: Parameter, problem: str) -> LaunchError:
     return LaunchError(f"error: `{parameter.name}` {problem}\nnote: the parameter is `{parameter}`")

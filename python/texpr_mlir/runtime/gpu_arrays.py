@@ -1,0 +1,135 @@
+"""Call a program on arrays that PyTorch, CuPy or JAX hold on a GPU, with no copy."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from texpr_mlir.dtypes import DType
+from texpr_mlir.errors import LaunchError
+from texpr_mlir.manifest import Parameter, Passing, Signature
+from texpr_mlir.runtime.dlpack import View, gpu_of, view_of
+from texpr_mlir.runtime.gpu import Gpu
+from texpr_mlir.runtime.library import Library
+from texpr_mlir.runtime.staging import split_shapes
+from texpr_mlir.runtime.values import check_names, convert, numpy_type, refuse
+
+
+class _Owner:
+    """A library of the array API standard, such as JAX. It has no stream to share, so a call waits for its kernels."""
+
+    waits = True
+
+    def __init__(self, model: Any, ordinal: int):
+        self._model, self._ordinal = model, ordinal
+
+    def current(self) -> AbstractContextManager[Any]:
+        return nullcontext()
+
+    def stream(self) -> int:
+        return 0
+
+    def exported(self, array: Any) -> Any:
+        return array
+
+    def empty(self, shape: Sequence[int], dtype: DType) -> Any:
+        if not hasattr(self._model, "__array_namespace__"):
+            raise LaunchError(f"error: TExpr cannot make an array of the kind of {type(self._model).__name__}")
+        return self._model.__array_namespace__().empty(shape, dtype=numpy_type(dtype), device=self._model.device)
+
+
+class _Torch(_Owner):
+    waits = False
+
+    def current(self) -> AbstractContextManager[Any]:
+        return sys.modules["torch"].cuda.device(self._ordinal)
+
+    def stream(self) -> int:
+        return sys.modules["torch"].cuda.current_stream().cuda_stream
+
+    def exported(self, array: Any) -> Any:
+        return array.detach() if getattr(array, "requires_grad", False) else array
+
+    def empty(self, shape: Sequence[int], dtype: DType) -> Any:
+        return self._model.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype.numpy_name))
+
+
+class _Cupy(_Owner):
+    waits = False
+
+    def current(self) -> AbstractContextManager[Any]:
+        return sys.modules["cupy"].cuda.Device(self._ordinal)
+
+    def stream(self) -> int:
+        return sys.modules["cupy"].cuda.get_current_stream().ptr
+
+    def empty(self, shape: Sequence[int], dtype: DType) -> Any:
+        return sys.modules["cupy"].empty(shape, dtype=numpy_type(dtype))
+
+
+def _libraries_of(array: Any) -> set[str]:
+    return {kind.__module__.partition(".")[0] for kind in type(array).__mro__}
+
+
+def call_on_gpu(library: Library, signature: Signature, arguments: Mapping[str, Any]) -> tuple[Any, ...]:
+    """The results are of the kind of the first tensor, whose library also gives the stream and the workspace."""
+    check_names(signature, arguments)
+    values = {p.name: convert(p, _on_host(p, arguments[p.name])) for p in signature.parameters if not p.is_tensor}
+    tensors = [parameter for parameter in signature.parameters if parameter.is_tensor]
+    first = next(p for p in tensors if gpu_of(arguments[p.name]) is not None)
+    model, ordinal = arguments[first.name], gpu_of(arguments[first.name]) or 0
+    for parameter in tensors:
+        if (own := gpu_of(arguments[parameter.name])) != ordinal:
+            where = "is not on a GPU" if own is None else f"is on GPU {own}"
+            raise refuse(parameter, f"{where}, but `{first.name}` is on GPU {ordinal}")
+    libraries = _libraries_of(model)
+    owner = (_Torch if "torch" in libraries else _Cupy if "cupy" in libraries else _Owner)(model, ordinal)
+    with owner.current(), Gpu(ordinal):
+        stream = owner.stream()
+        views = {p.name: _view(p, owner.exported(arguments[p.name]), stream) for p in tensors}
+        shapes = [
+            extent
+            for p in signature.parameters
+            for extent in (
+                views[p.name].shape if p.is_tensor else [int(values[p.name]) for _ in range(p.shape_entries)]
+            )
+        ]
+        out_shapes = library.output_shapes(shapes, sum(result.shape_entries for result in signature.results))
+        shape_of = split_shapes(signature.results, out_shapes)
+        results = tuple(owner.empty(shape_of[result.name], result.dtype) for result in signature.results)
+        views |= {p.name: _view(p, array, stream) for p, array in zip(signature.results, results, strict=True)}
+        size_bytes = library.workspace_bytes(shapes)
+        workspace = view_of(owner.empty([size_bytes], DType.U8), stream) if size_bytes else None
+        inputs = [views[p.name].address if p.is_tensor else values[p.name].tobytes() for p in signature.inputs]
+        outputs = [views[p.name].address for p in signature.outputs]
+        library.launch(shapes, inputs, outputs, workspace.address if workspace else 0, stream)
+        if owner.waits:
+            library.fault(stream)
+    return results
+
+
+def _on_host(parameter: Parameter, value: Any) -> Any:
+    if gpu_of(value) is not None:
+        raise refuse(parameter, "is passed by value, so it must be a number and not an array on a GPU")
+    return value
+
+
+def _view(parameter: Parameter, array: Any, stream: int) -> View:
+    try:
+        view = view_of(array, stream)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise refuse(parameter, f"cannot be shared through DLPack: {error}") from None
+    if view.type_name != parameter.dtype:
+        raise refuse(
+            parameter, f"must hold {parameter.dtype}, not {view.type_name}; an array on a GPU is never converted"
+        )
+    if len(view.shape) != len(parameter.shape):
+        raise refuse(parameter, f"must have rank {len(parameter.shape)}, but has shape {list(view.shape)}")
+    if not view.is_dense:
+        raise refuse(
+            parameter,
+            f"must be dense and row-major, but has shape {list(view.shape)} and strides {list(view.strides or ())}",
+        )
+    if parameter.passing is Passing.MUT and (view.is_read_only or _libraries_of(array) & {"jax", "jaxlib"}):
+        raise refuse(parameter, "is updated in place, so it must be a writable array")
+    return view

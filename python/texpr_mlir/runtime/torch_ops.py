@@ -1,0 +1,139 @@
+"""Register a program as a custom operator of PyTorch, which `torch.compile` and CUDA graphs then accept."""
+
+import ast
+import operator
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from texpr_mlir.dtypes import DType
+from texpr_mlir.errors import LaunchError
+from texpr_mlir.manifest import Parameter, Passing, Signature
+from texpr_mlir.runtime.staging import split_shapes
+from texpr_mlir.runtime.values import numpy_type, returned
+
+if TYPE_CHECKING:
+    from texpr_mlir.runtime.program import Program
+
+_FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.USub: operator.neg,
+    "cdiv": lambda a, b: -(-a // b),
+    "max": torch.sym_max,
+    "min": torch.sym_min,
+}
+
+
+def register(program: "Program", name: str) -> Any:
+    signature = program.signature
+
+    def run(*arguments: Any) -> Any:
+        tensors = [each for each in arguments if isinstance(each, torch.Tensor)]
+        if not any(tensor.is_cuda for tensor in tensors):
+            return _run_on_host(program, arguments)
+        # The compiler may give an input any strides. One that is updated in place cannot be copied.
+        pairs = zip(signature.parameters, arguments, strict=True)
+        return program(*(value.contiguous() if p.passing is Passing.IN else value for p, value in pairs))
+
+    def describe(*arguments: Any) -> Any:
+        model = next(each for each in arguments if isinstance(each, torch.Tensor))
+        shapes = _result_shapes(program, arguments)
+        return returned([model.new_empty(shapes[p.name], dtype=_torch_type(p.dtype)) for p in signature.results])
+
+    if not any(parameter.is_tensor for parameter in signature.parameters):
+        raise LaunchError(
+            f"error: `{signature.name}` has no tensor parameter, from which PyTorch would take the device"
+        )
+    updated = [f"arg{n}" for n, parameter in enumerate(signature.parameters) if parameter.passing is Passing.MUT]
+    custom = torch.library.custom_op(name, run, mutates_args=updated, schema=_schema(signature))
+    custom.register_fake(describe)
+    return custom
+
+
+def _schema(signature: Signature) -> str:
+    """Parameters go by position, as the names of a schema are fewer than those of the language."""
+
+    def kind(number: int, parameter: Parameter) -> str:
+        if parameter.is_tensor:
+            return f"Tensor(a{number}!)" if parameter.passing is Passing.MUT else "Tensor"
+        return "float" if parameter.dtype.is_float else "bool" if parameter.dtype is DType.BOOL else "SymInt"
+
+    parameters = ", ".join(f"{kind(n, parameter)} arg{n}" for n, parameter in enumerate(signature.parameters))
+    results = ", ".join(["Tensor"] * len(signature.results))
+    return f"({parameters}) -> {results if len(signature.results) == 1 else f'({results})'}"
+
+
+def _torch_type(dtype: DType) -> Any:
+    return getattr(torch, dtype.numpy_name)
+
+
+def _run_on_host(program: "Program", arguments: tuple[Any, ...]) -> Any:
+    """Tensors in the host's memory go through NumPy, as their bits: it has no narrow floats of its own."""
+    signature, given = program.signature, dict[str, Any]()
+    for parameter, value in zip(signature.parameters, arguments, strict=True):
+        if parameter.is_tensor and value.dtype != _torch_type(parameter.dtype):
+            raise LaunchError(f"error: `{parameter.name}` must hold {parameter.dtype}, not {value.dtype}")
+        bits = value.detach().contiguous().view(-1).view(torch.uint8).numpy() if parameter.is_tensor else None
+        given[parameter.name] = value if bits is None else bits.view(numpy_type(parameter.dtype)).reshape(value.shape)
+    arrays, outputs = program.run(given), {}
+    for parameter in signature.outputs:
+        array = arrays[parameter.name]
+        outputs[parameter.name] = tensor = torch.empty(array.shape, dtype=_torch_type(parameter.dtype))
+        tensor.view(-1).view(torch.uint8).numpy()[:] = array.reshape(-1).view("u1")
+    for parameter, value in zip(signature.parameters, arguments, strict=True):
+        if parameter.passing is Passing.MUT:
+            value.copy_(outputs[parameter.name])
+    return returned([outputs[result.name] for result in signature.results])
+
+
+def _result_shapes(program: "Program", arguments: tuple[Any, ...]) -> Mapping[str, Any]:
+    """In terms of symbolic sizes where the signature's own expressions allow. Asking the stub fixes the sizes."""
+    signature, entries = program.signature, list[tuple[int | str, Any]]()
+    for parameter, value in zip(signature.parameters, arguments, strict=True):
+        if parameter.is_tensor and value.dim() != len(parameter.shape):
+            raise LaunchError(f"error: `{parameter.name}` must have rank {len(parameter.shape)}, not {value.dim()}")
+        entries += zip(parameter.shape, value.shape, strict=True) if parameter.is_tensor else []
+        entries += [(parameter.name, value)] * (parameter.passing is Passing.SIZE)
+    if not all(isinstance(value, int) for _, value in entries):
+        try:
+            sizes = _sizes(signature, entries)
+            return {p.name: [_evaluate(_parsed(extent), sizes) for extent in p.shape] for p in signature.results}
+        except (SyntaxError, KeyError):
+            pass
+    count = sum(result.shape_entries for result in signature.results)
+    return split_shapes(signature.results, program.library.output_shapes([int(value) for _, value in entries], count))
+
+
+def _parsed(extent: int | str) -> ast.expr:
+    return ast.parse(str(extent), mode="eval").body
+
+
+def _sizes(signature: Signature, entries: list[tuple[int | str, Any]]) -> dict[str, Any]:
+    """Each size stands alone, or plus a constant, in some parameter."""
+    sizes = {str(extent): value for extent, value in entries[::-1] if extent in signature.sizes}
+    for extent, value in entries:
+        match _parsed(extent):
+            case ast.BinOp(ast.Name(name), ast.Add(), ast.Constant(int(offset))):
+                sizes.setdefault(name, value - offset)
+    return sizes
+
+
+def _evaluate(node: ast.expr, sizes: Mapping[str, Any]) -> Any:
+    """Raises KeyError for what it does not know."""
+    match node:
+        case ast.Constant(int(number)):
+            return number
+        case ast.Name(name):
+            return sizes[name]
+        case ast.BinOp(left, function, right):
+            return _FUNCTIONS[type(function)](_evaluate(left, sizes), _evaluate(right, sizes))
+        case ast.UnaryOp(sign, operand):
+            return _FUNCTIONS[type(sign)](_evaluate(operand, sizes))
+        case ast.Call(ast.Name(name), operands):
+            return _FUNCTIONS[name](*(_evaluate(operand, sizes) for operand in operands))
+    raise KeyError(node)
