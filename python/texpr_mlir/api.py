@@ -84,7 +84,7 @@ def _compile(
         apply_tuning(compilation, Path(tuning), archs)
     for warning in compilation.warnings:
         warnings.warn(warning, stacklevel=3)
-    key = ["bundle", name, archs, compilation.as_text()]
+    key = (text := compilation.as_text()) and ["bundle", name, archs, text]
     bundle = Bundle(name, cached(key, lambda: compilation.bundle(compilation.lower(name, archs)).files))
     return Program(bundle, compilation.source, partial(compilation.run_reference, name))
 

@@ -25,8 +25,8 @@ Files = Mapping[str, bytes]
 
 
 def cached(key: object, make: Callable[[], Files]) -> Files:
-    """`key` is all that the files depend on, apart from TExpr and its tools, as JSON can hold it."""
-    if (folder := _folder()) is None:
+    """`key` is all that the files depend on, apart from TExpr and its tools, as JSON can hold it. None is no key."""
+    if key is None or (folder := _folder()) is None:
         return make()
     entry = folder / f"{hashlib.sha256(json.dumps([_identity(), key]).encode()).hexdigest()}.zip"
     with suppress(OSError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError), zipfile.ZipFile(entry) as archive:

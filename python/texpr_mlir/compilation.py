@@ -10,7 +10,10 @@ from mlir import ir
 from mlir.dialects import func
 
 from texpr_mlir.bundle.interface import signature_of
+from texpr_mlir.dialect.instructions import EXTERN_PREFIX
+from texpr_mlir.dialect.ops import InstructionOp
 from texpr_mlir.dialect.places import place_of
+from texpr_mlir.dialect.traverse import nested
 from texpr_mlir.dtypes import DType
 from texpr_mlir.errors import CompileError, Diagnostic, LaunchError
 from texpr_mlir.manifest import Bundle, Signature
@@ -86,8 +89,12 @@ class Compilation:
         text = self._functions[name].operation.get_asm(print_generic_op_form=True, use_local_scope=True)
         return hashlib.sha256(re.sub(r"labels = \[.*?\]", "", text).encode()).hexdigest()[:16]
 
-    def as_text(self) -> str:
-        """All that its bundles depend on, the places in the source included."""
+    def as_text(self) -> str | None:
+        """All that its bundles depend on, places in the source included. None if that takes in files of CUDA C++."""
+        if any(
+            op.callee.value.startswith(EXTERN_PREFIX) for op in nested(self.checked.module.operation, InstructionOp)
+        ):
+            return None
         modules = [self.checked.module, *(tuned.module for tuned in self.checked.tuned)]
         texts = [module.operation.get_asm(print_generic_op_form=True, enable_debug_info=True) for module in modules]
         return repr([texts, [tuned.shapes for tuned in self.checked.tuned]])
