@@ -40,7 +40,7 @@ ATTRIBUTES = {
     "pipeline": Attribute(Form.COUNT, "how many steps' tiles are in flight", is_hint=True),
     "tile": Attribute(Form.COUNTS, "the rows, columns and depth of a product's tile", is_hint=True),
     "timed": Attribute(Form.WORD, "a region of the profile", is_hint=True),
-    "vectorize": Attribute(Form.FLAG, "a loop whose accesses are made 16 bytes at a time", only_on="texpr.seq"),
+    "vectorize": Attribute(Form.FLAG, "a loop whose accesses are made 16 bytes at a time", only_on="texpr.par"),
     "unroll": Attribute(Form.FLAG, "a loop to unroll, once its bounds are literals"),
     "manual": Attribute(Form.FLAG, "a buffer that gets no automatic barriers", only_on="texpr.let"),
     "tf32": Attribute(Form.FLAG, "a function whose `f32` products may use TF32", only_on="func.func"),

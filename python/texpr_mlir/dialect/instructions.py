@@ -26,6 +26,7 @@ BARRIERS = {
 
 class Takes(Enum):
     I32 = "an integer"
+    INDEX = "an index"
     LITERAL = "an integer that is known at build"
     BOOL = "a condition"
     VALUE = "a scalar"  # Of the element's type, if there is one.
@@ -37,7 +38,7 @@ class Takes(Enum):
 
     @property
     def is_buffer(self) -> bool:
-        return self not in (Takes.I32, Takes.LITERAL, Takes.BOOL, Takes.VALUE)
+        return self not in (Takes.I32, Takes.INDEX, Takes.LITERAL, Takes.BOOL, Takes.VALUE)
 
     @property
     def is_written(self) -> bool:
@@ -47,6 +48,7 @@ class Takes(Enum):
 class By(Enum):
     """Who carries an instruction out."""
 
+    BLOCK = auto()  # All the threads of a block, together.
     WARP = auto()  # All the lanes of a warp, together.
     EACH = auto()  # Each thread that reaches it.
     ONE = auto()  # In a thread loop the thread, and in a team's own code its first thread.
@@ -68,6 +70,10 @@ INSTRUCTIONS = {
     **dict.fromkeys(REDUCTIONS, Instruction((Takes.VALUE, Takes.I32, Takes.I32), By.WARP, Takes.VALUE)),
     **dict.fromkeys(_SHUFFLES, Instruction((Takes.VALUE, Takes.I32), By.WARP, Takes.VALUE)),
     **dict.fromkeys(("vote_all", "vote_any"), Instruction((Takes.BOOL,), By.WARP, DType.BOOL)),
+    **{
+        f"reduce_{kind}": Instruction((Takes.VALUE, Takes.INDEX, Takes.INDEX), By.BLOCK, Takes.VALUE)
+        for kind in sorted(COMBINERS)
+    },
     "ballot": Instruction((Takes.BOOL,), By.WARP, DType.U32),
     **{f"atomic_{name}": Instruction((Takes.ELEMENT, Takes.VALUE), By.ONE, Takes.VALUE) for name in _ATOMICS},
     "atomic_cas": Instruction((Takes.ELEMENT, Takes.VALUE, Takes.VALUE), By.ONE, Takes.VALUE),
@@ -101,6 +107,22 @@ def only_computes(template: str) -> bool:
     (True, False)
     """
     return _ARITHMETIC.fullmatch(template) is not None
+
+
+def stray_operand(template: str, count: int) -> str | None:
+    """The first `$` in inline PTX that names none of its `count` operands.
+
+    >>> stray_operand("add.s32 $0, $1, $2; // $$", 2)
+    '$2'
+    """
+    found = (match[1] for match in re.finditer(r"\$(\$|\d{0,9})", template) if match[1] != "$")
+    return next((f"${number}" for number in found if not number or int(number) >= count), None)
+
+
+def is_for_one_thread(op: InstructionOp) -> bool:
+    """Whether a team that reaches it has it carried out once."""
+    name = op.callee.value
+    return INSTRUCTIONS[name].by is By.ONE if name in INSTRUCTIONS else name != PTX and not op.pure
 
 
 def build_instruction(

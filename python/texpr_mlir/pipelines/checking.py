@@ -6,11 +6,13 @@ from texpr_mlir.transforms.check.check_races import check_races
 from texpr_mlir.transforms.check.choose_tiles import choose_tiles
 from texpr_mlir.transforms.check.hoist_requirements import hoist_requirements
 from texpr_mlir.transforms.check.validate import validate
+from texpr_mlir.transforms.check.validate_instructions import validate_instructions
 from texpr_mlir.transforms.check.warn_about_padding import warn_about_padding
 from texpr_mlir.transforms.normalise.fold_constants import fold_constants
 
 CHECK: tuple[Pass, ...] = (
     validate,
+    validate_instructions,
     choose_tiles,
     hoist_requirements,  # Before the proofs, which rely on them.
     check_bounds,

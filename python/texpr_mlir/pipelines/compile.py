@@ -11,7 +11,7 @@ from mlir.dialects import arith, func
 
 from texpr_mlir.dialect.buffers import shape_op_of
 from texpr_mlir.dialect.native import clone, new_context
-from texpr_mlir.dialect.ops import ParOp
+from texpr_mlir.dialect.ops import InstructionOp, ParOp
 from texpr_mlir.dialect.parsing import diagnostics_of, parse_module
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import ARCH_ATTRIBUTE
@@ -243,11 +243,13 @@ def _lower(arch: str, module: ir.Module, notes: list[str]) -> Lowered:
 
     from texpr_mlir.pipelines.lowering import INFER, LOWER, TO_PTX
     from texpr_mlir.pipelines.report import report_kernels
+    from texpr_mlir.targets import cuda_cpp
 
     with journal.recording():
         run(module, INFER)
         kernels = report_kernels(entry_points(module)[0])
+        externs = cuda_cpp.functions_called(nested(module.operation, InstructionOp))
         run(module, [*LOWER, *TO_PTX])
     [binary] = nested(module.operation, gpu.BinaryOp)
-    ptx = gpu.ObjectAttr(binary.objects[0]).object.decode()
+    ptx = cuda_cpp.link(gpu.ObjectAttr(binary.objects[0]).object.decode(), externs, arch)
     return Lowered(arch, module, ptx, kernels, tuple(notes))

@@ -1,6 +1,8 @@
 """The passes from a checked program to a scheduled one."""
 
 from texpr_mlir.pipelines.driver import Pass
+from texpr_mlir.transforms.explicit.join_epilogues import join_epilogues
+from texpr_mlir.transforms.explicit.pipeline_loops import pipeline_loops
 from texpr_mlir.transforms.normalise.drop_dead_fills import drop_dead_fills
 from texpr_mlir.transforms.normalise.expand_fills import expand_fills
 from texpr_mlir.transforms.normalise.interchange_loops import interchange_loops
@@ -36,6 +38,7 @@ from texpr_mlir.transforms.structure.raise_loops import raise_loops
 NORMALISE: tuple[Pass, ...] = (
     "cse",
     drop_dead_fills,
+    join_epilogues,  # After drop_dead_fills: it needs a tensor that nothing writes before the kernel.
     sink_lets,  # After drop_dead_fills: a fill keeps its `let` where it is.
     interchange_loops,
     parallelise,  # After sink_lets: a variable that iterations share is a dependence.
@@ -65,6 +68,7 @@ SCHEDULE: tuple[Pass, ...] = (
     make_variants,
     stage_stores,  # Before make_rings, which takes all the shared memory that is left.
     make_rings,
+    pipeline_loops,  # Before the passes that depend on a ring's depth.
     coalesce_stores,  # After make_rings: it is for the kernels that have none.
     persist,  # Before assign_roles, so that both roles get the loop over tiles.
     assign_roles,

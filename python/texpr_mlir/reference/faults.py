@@ -12,4 +12,4 @@ def fault(place: Place | None, message: str, *notes: str, help: str | None = Non
 
 def cannot_run(op: ir.OpView, what: str | None = None) -> LaunchError:
     message = f"the reference cannot run {what or f'`{op.operation.name}`'}"
-    return fault(place_of(op), message, help="run a scheduled module on the simulator: `--on sim`")
+    return fault(place_of(op), message, help="run it on the simulator: `--on sim`")

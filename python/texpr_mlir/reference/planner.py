@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,12 @@ from mlir.dialects import arith, func, scf
 from texpr_mlir.dialect import ops
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.describe import buffer_name, describe
-from texpr_mlir.dialect.ops import Edge
+from texpr_mlir.dialect.instructions import PRINTF
+from texpr_mlir.dialect.ops import Edge, Scope
 from texpr_mlir.dialect.places import place_at, place_of
+from texpr_mlir.dialect.scopes import iterations_of, launch_of, pars_around, team_around, team_of, threads_of
 from texpr_mlir.dialect.signature import Role, arguments_of
+from texpr_mlir.dialect.traverse import ancestors, statements
 from texpr_mlir.dialect.types import DYNAMIC, Index, dtype_of, is_buffer, is_index
 from texpr_mlir.reference import generic, races, scalars
 from texpr_mlir.reference.boundary import Require, Shape
@@ -26,6 +30,24 @@ from texpr_mlir.reference.machine import Step
 from texpr_mlir.reference.steps import Compute, If, Let, Read, Slice, Write
 
 _TERMINATORS = ("func.return", "scf.yield", "scf.condition", "linalg.yield")
+_MULTIPROCESSORS = 4
+
+
+def _is_team_barrier(op: ops.BarrierOp) -> bool:
+    """Whether it only orders the statements of one team, which run in order here anyway."""
+    team = team_of(op)
+    return team is not None and op.scope in (None, Scope.BLOCK if team.scope is Scope.GRID else team.scope)
+
+
+def _is_last_loop(op: ops.ExitOp) -> bool:
+    """Whether its thread has no other iteration to skip."""
+    loop = pars_around(op)[0]
+    count, launch = iterations_of(loop), launch_of(loop)
+    is_once = count is not None and count <= (threads_of(team_around(loop)) or count)
+    around = [loop, *takewhile(lambda outer: outer != launch, ancestors(loop))]
+    return is_once and all(
+        isinstance(each, ops.ParOp) and statements(each.operation.block)[-1] == each for each in around
+    )
 
 
 def _type_of(value: ir.Value) -> np.dtype:
@@ -104,8 +126,21 @@ class Planner:
                 for loop in self._loops:
                     loop.lets.append(extents)
                 self.steps.append(Let(self.define(op.result), buffer_name(op.result), _type_of(op.result), extents))
-            case ops.ParOp() if op.scope is not None:
-                raise cannot_run(op, "a loop that is bound to hardware")
+            case ops.InstructionOp():
+                name = op.callee.value
+                raise cannot_run(
+                    op, f"`{f'cuda.{name}' if op.text is None or name == PRINTF else name.split('.')[-1]}`"
+                )
+            case ops.ProduceOp() | ops.ConsumeOp() | ops.DrainOp():
+                raise cannot_run(op, "a ring")
+            case ops.BarrierOp() if not _is_team_barrier(op):
+                raise cannot_run(op, "a barrier among the iterations of a loop")
+            case ops.ExitOp() if not _is_last_loop(op):
+                raise cannot_run(op, "a `return` that ends a thread before its team's last statement")
+            case ops.BarrierOp() | ops.ExitOp() | ops.RegistersOp():
+                pass
+            case ops.AlignedOp() | ops.MultiprocessorsOp():  # As for a fresh allocation, on a small GPU.
+                self.define(op.result, self.new_slot(np.True_ if isinstance(op, ops.AlignedOp) else _MULTIPROCESSORS))
             case ops.ParOp():
                 with self.par([self.slot(extent) for extent in op.extents], ops.labels_of(op)) as indices:
                     for value, slot in zip(op.indices, indices, strict=True):

@@ -39,9 +39,10 @@ class Machine:
             raise Fault(f"`{program.name}` takes {program.parameter_bytes} bytes of parameters, not {len(parameters)}")
         sites = [statement.site for statement in program.statements]
         symbols = {**variables, STATIC_SHARED: SHARED_START, DYNAMIC_SHARED: SHARED_START + program.static_shared_bytes}
-        launch = Launch(program, sites, kernel.accumulator_count, grid, parameters, symbols, self.memory)
-        blocks, batch_blocks = prod(grid.blocks), self._batch_blocks(launch)
         counts, held = [0] * len(sites), np.frombuffer(parameters, np.uint8).copy()
+        device = self.memory, self.gpu.multiprocessors, lambda: self.instructions.total() + sum(counts)
+        launch = Launch(program, sites, kernel.accumulator_count, grid, parameters, symbols, *device)
+        blocks, batch_blocks = prod(grid.blocks), self._batch_blocks(launch)
         self.launches += 1
         shape, needs = (grid.block_warps, program.cluster_blocks), (kernel.orders_blocks, kernel.signals_copies)
         checker.call("sim_begin_launch", *shape, *needs, held.ctypes.data, len(held))

@@ -10,6 +10,7 @@ from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.intervals import Interval
 from texpr_mlir.dialect import ops
 from texpr_mlir.dialect.buffers import level_of
+from texpr_mlir.dialect.instructions import is_for_one_thread
 from texpr_mlir.dialect.layouts import layout_of
 from texpr_mlir.dialect.ops import Kind, Level, Scope
 from texpr_mlir.dialect.scopes import target_of
@@ -72,6 +73,9 @@ class _Emitter:
         self.kernel = kernel
         self.rings: dict[tuple[ir.Value, ...], rings.LoadedRing | rings.StoredRing | TeamRing] = {}
         self.alone = False  # Whether only the team's leader runs what is being emitted.
+        # A thread that has ended takes no more iterations, but still comes to the barriers that its team needs.
+        self.alive = kernel.variable(integer(1)) if nested(kernel.launch, ops.ExitOp) else None
+        self._dealer: Team | None = None  # The team of the thread loop that is being emitted.
 
     def launch(self, par: ops.ParOp, iterations: Index) -> None:
         kernel, threads = self.kernel, par.threads
@@ -124,7 +128,18 @@ class _Emitter:
     def _iteration(self, par: ops.ParOp, linear: Int, extents: list[Int]) -> None:
         for index, value in zip(par.indices, delinearise(linear, extents), strict=True):
             self.kernel.define(index, value)
-        self.block(par.body)
+        if self.alive is not None and par == self.kernel.launch:
+            self.alive.set(constant(1, integer(1)))
+        with when(self.alive.get() if self.alive is not None and par.scope is Scope.THREAD else None):
+            self.block(par.body)
+
+    def _team_at(self, barrier: ops.BarrierOp) -> Team:
+        """Enough of the barrier's team to synchronise it."""
+        if barrier.scope is None and (team := self.kernel.team or self._dealer) is not None:
+            return team
+        thread = instructions.thread_index(self.kernel.launch.threads)
+        scope = Scope.BLOCK if barrier.scope is None else barrier.scope
+        return Team(WARPGROUP_THREADS, thread, thread // WARP_THREADS, scope, thread // WARPGROUP_THREADS)
 
     def block(self, block: ir.Block) -> None:
         for op in block:
@@ -141,6 +156,12 @@ class _Emitter:
                 kernel.compute(op)
             case ops.InstructionOp() if op.callee.value in group_reductions.REDUCTIONS:
                 group_reductions.emit(op, kernel)
+            case ops.InstructionOp():
+                with when(team.thread.test(Kind.EQ, 0) if team is not None and is_for_one_thread(op) else None):
+                    kernel.compute(op)
+            case ops.ExitOp():
+                assert self.alive is not None
+                self.alive.set(constant(0, integer(1)))
             case ops.BindOp():
                 self._bind(op)
             case ops.LetOp():
@@ -165,10 +186,9 @@ class _Emitter:
             case ops.DrainOp():
                 self._drain(op)
             case ops.BarrierOp():
-                assert team is not None
                 if op.proxy:
                     instructions.proxy_fence()
-                team.synchronise()
+                self._team_at(op).synchronise()
             case ops.RegistersOp():
                 instructions.set_registers(op.count.value, increase=op.count.value >= entry_registers(kernel.launch))
             case _:
@@ -267,7 +287,7 @@ class _Emitter:
     def _threads(self, par: ops.ParOp) -> None:
         kernel, team = self.kernel, self.kernel.team
         assert team is not None
-        kernel.team = None
+        kernel.team, self._dealer = None, team
         self._deal(par, team, team.thread, team.threads)
         kernel.team = team
 

@@ -154,8 +154,8 @@ class Expressions:
         name, text = op.callee.value, op.text and op.text.value
         if name.startswith(EXTERN_PREFIX):
             return self.call(quoted(name.removeprefix(EXTERN_PREFIX)), [self.plain(value) for value in op.inputs])
-        is_i32 = [not is_buffer(value) and dtype_of(value.type) is DType.I32 for value in op.inputs]
-        inputs = [self.plain(value) if own else self.of(value) for value, own in zip(op.inputs, is_i32, strict=True)]
+        adapts = [is_index(v) or (not is_buffer(v) and dtype_of(v.type) is DType.I32) for v in op.inputs]
+        inputs = [self.plain(value) if own else self.of(value) for value, own in zip(op.inputs, adapts, strict=True)]
         call = self.call(
             name if name == PTX else f"cuda.{name}", [*([] if text is None else [Text(string(text))]), *inputs]
         )

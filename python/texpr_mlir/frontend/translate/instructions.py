@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from mlir import ir
@@ -118,11 +119,15 @@ def _converted(f: Frame, scalar: Scalar, dtype: DType | None) -> ir.Value:
 
 def _builtin(f: Frame, node: tree.Call, name: str) -> Scalar | None:
     instruction, inputs = INSTRUCTIONS[name], list[ir.Value]()
+    if name.startswith("reduce_") and len(node.arguments) == 2:  # The threads of a group are neighbours by default.
+        node = replace(node, arguments=(*node.arguments, tree.Number(node.place, 1)))
     calls.check_arity(node, len(instruction.takes))
     dtype = None  # Of its values.
     for takes, argument in zip(instruction.takes, node.arguments, strict=True):
         if takes.is_buffer:
             inputs.append(_buffer(f, argument, takes, node.name))
+        elif takes is Takes.INDEX:
+            inputs.append(f.b.value(expressions.index(f, argument, f"an operand of `{node.name}`")))
         else:
             wanted = {Takes.VALUE: dtype, Takes.BOOL: DType.BOOL}.get(takes, DType.I32)
             inputs.append(_converted(f, expressions.scalar(f, argument, f"an operand of `{node.name}`"), wanted))
@@ -162,11 +167,6 @@ def _printf(f: Frame, node: tree.Call) -> None:
 def _inline_ptx(f: Frame, node: tree.InlinePtx) -> Value | None:
     """A slice is passed as its address, and may be read and written."""
     text, dtype = _template(f, node.arguments, PTX), names.dtype_of(f, node.result) if node.result else None
-    count = len(node.arguments) - (dtype is None)
-    for found in re.finditer(r"\$(\$|\d*)", text):
-        if found[1] != "$" and not (found[1] and len(found[1]) < 4 and int(found[1]) < count):
-            note = f"it has {counted(count, 'operand')}, numbered from `$0`, and `$$` is a dollar sign"
-            raise error(node.arguments[0].place, f"`{found[0][:8]}` names no operand of this `ptx`", note)
     inputs, writes = [], []
     for position, argument in enumerate(node.arguments[1:]):
         value = expressions.reference(f, argument)

@@ -79,13 +79,13 @@ def loop(f: Frame, node: tree.Loop, marks: Marks) -> None:
     for position, name in enumerate(node.indices):
         if name.text != "_" and name.text in labels[:position]:
             raise error(name.place, f"this loop already has an index called `{name.text}`")
-    # One thread takes all the iterations of a `par` that is unrolled.
-    is_par = node.is_parallel and "unroll" not in marks and not ("vectorize" in marks and scope_here() in _ONE_THREAD)
+    # One thread takes all the iterations of an unrolled loop in order, and those of a vectorised one at once.
+    is_par = "vectorize" in marks or (node.is_parallel and "unroll" not in marks)
     with ExitStack() as stack, f.scope():
         indices, flag = (_open_par if is_par else _open_seq)(f, node, ranges, labels, marks, stack)
         for name, index in zip(node.indices, indices, strict=False):
             f.bind(name.text, Symbolic(index), "a loop's index")
-        with _within(f, LoopExit(node.is_parallel, flag)):
+        with _within(f, LoopExit(node.is_parallel or is_par, flag)):
             statements.block(f, node.body)
 
 
@@ -98,8 +98,6 @@ def _open_par(
     counters = stack.enter_context(control.par(b, counts, labels, always=True))
     op = _op_here()
     _bind(f, op, marks)
-    if op.scope is None:
-        marks.take("vectorize")  # Neighbouring iterations share their accesses wherever they can.
     marks.attach(op, "a `par`")
     flag = control.new_flag(b, "ended") if op.scope in _ONE_THREAD and node in f.survey.stoppable else None
     return [lower + counter * step for counter, (lower, _, step) in zip(counters, ranges, strict=True)], flag
@@ -131,7 +129,7 @@ def _open_seq(
     b = f.b
     flag = None if node.is_parallel else _stop_flag(f, node)
     until = _until(f, marks, flag)
-    unroll = marks.take_count_or_flag("unroll") or ("vectorize" in marks and not b.verbatim)
+    unroll = marks.take_count_or_flag("unroll")
     if unroll and until is not None:
         raise b.error("a loop that can be left early cannot be unrolled")
     indices, op = [], None

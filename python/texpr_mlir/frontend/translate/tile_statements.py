@@ -12,7 +12,6 @@ from collections.abc import Iterator, Sequence
 from mlir import ir
 
 from texpr_mlir.dialect import build
-from texpr_mlir.dialect.scopes import TEAM_SCOPES
 from texpr_mlir.dialect.structured import IndexOp, Map, build_structured
 from texpr_mlir.dialect.traverse import users_of
 from texpr_mlir.dialect.types import scalar_type
@@ -32,7 +31,7 @@ _Operands = dict[tree.Node, tuple[str, ...] | None]  # Each with its indices, if
 
 def translate(f: Frame, node: tree.Assignment, operator: Operator, marks: Marks) -> bool:
     """Gives False, having emitted nothing, if the statement is not of this form."""
-    if loops.scope_here() not in TEAM_SCOPES or operator.resets or node.ranges:
+    if loops.scope_here() is None or operator.resets or node.ranges:
         return False
     if operator.kind is not None and operator.combiner is None:
         return False

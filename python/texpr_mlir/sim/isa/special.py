@@ -51,6 +51,9 @@ SPECIAL_REGISTERS: dict[str, Value] = {
     **_along(2),
     "%cluster_ctarank": Batch.ranks,
     "%cluster_nctarank": lambda batch, lanes: batch.cluster_blocks,
+    # Time passes by one for each instruction that any warp runs.
+    **dict.fromkeys(("%clock", "%clock64", "%globaltimer"), lambda batch, lanes: batch.launch.elapsed()),
+    "%smid": lambda batch, lanes: _block(batch, lanes) % batch.launch.multiprocessors,
     "WARP_SZ": lambda batch, lanes: 32,
     "%laneid": lambda batch, lanes: lanes.lane,
     "%warpid": lambda batch, lanes: _thread(batch, lanes) >> 5,

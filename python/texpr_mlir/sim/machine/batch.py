@@ -1,6 +1,6 @@
 """The blocks of a launch that are running now."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -37,6 +37,8 @@ class Launch:
     parameters: bytes
     symbols: Mapping[str, int]
     memory: GlobalMemory
+    multiprocessors: int
+    elapsed: Callable[[], int]
 
     @property
     def shared_bytes(self) -> int:

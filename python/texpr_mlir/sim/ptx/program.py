@@ -165,9 +165,13 @@ class _Linker:
     def _inline(self, site: Site, guard: Register | None, texts: tuple[str, ...], frame: _Frame) -> None:
         name = next(text for text in texts if text[0] != "(")
         callee = self.module.functions.get(name)
+        names = [each for text in texts if text[0] == "(" for each in text[1:-1].split(",") if each]
+        if callee is None and name == "vprintf":
+            operands = tuple(self._operand(actual, frame) for actual in names)
+            self.statements.append(Statement(replace(site, opcode=name), guard, operands))
+            return
         if callee is None or name in frame.callers:
             raise Fault(f"cannot call `{name}`: the simulator runs only direct calls that do not recurse")
-        names = [each for text in texts if text[0] == "(" for each in text[1:-1].split(",") if each]
         formals = [variable.name for variable in callee.results + callee.parameters]
         if len(names) != len(formals):
             raise Fault(f"`{name}` has {len(formals)} parameters and results, and this call has {len(names)}")

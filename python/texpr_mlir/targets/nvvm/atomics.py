@@ -35,28 +35,43 @@ def atomic_store(address: ir.Value, value: ir.Value, element: DType) -> None:
     llvm.StoreOp(_as_word(value, element), address, alignment=element.size_bytes, ordering=_RELAXED, syncscope=_SCOPE)
 
 
-def atomic_update(address: ir.Value, element: DType, combiner: Kind, value: ir.Value, dtype: DType) -> None:
+def atomic_update(address: ir.Value, element: DType, combiner: Kind, value: ir.Value, dtype: DType) -> ir.Value:
+    """Gives what the element held."""
+
     def native(operation: llvm.AtomicBinOp) -> list[ir.Value]:
         # LLVM 22 aborts on an integer update that it can see to change nothing.
         term = value if dtype.is_float else instructions.opaque(value)
-        llvm.AtomicRMWOp(operation, address, term, _RELAXED, syncscope=_SCOPE)
-        return []
+        return [llvm.AtomicRMWOp(operation, address, term, _RELAXED, syncscope=_SCOPE).result]
 
     def by_swapping() -> list[ir.Value]:
-        _swap_until_settled(address, element, lambda old: combined(old, element, combiner, value, dtype))
-        return []
+        return [_swap_until_settled(address, element, lambda old: combined(old, element, combiner, value, dtype))]
 
     integers = {} if dtype.is_float or dtype is DType.BOOL else _SIGNED if dtype.is_signed else _UNSIGNED
     if element == dtype and combiner in integers:
-        native(integers[combiner])
-    elif element == dtype == DType.F64 and combiner is Kind.ADD:
-        native(_Op.fadd)
-    elif element == dtype == DType.F32 and combiner is Kind.ADD:
+        return native(integers[combiner])[0]
+    if element == dtype == DType.F64 and combiner is Kind.ADD:
+        return native(_Op.fadd)[0]
+    if element == dtype == DType.F32 and combiner is Kind.ADD:
         magnitude = intrinsic("llvm.fabs", value.type, value)
         tiny = arith.cmpf(arith.CmpFPredicate.OLT, magnitude, constant(_SAFE_F32_TERM, value.type))
-        choose(tiny, [], by_swapping, lambda: native(_Op.fadd))
-    else:
-        by_swapping()
+        return choose(tiny, [value.type], by_swapping, lambda: native(_Op.fadd))[0]
+    return by_swapping()[0]
+
+
+def atomic_exchange(address: ir.Value, element: DType, value: ir.Value) -> ir.Value:
+    return _from_word(
+        llvm.AtomicRMWOp(_Op.xchg, address, _as_word(value, element), _RELAXED, syncscope=_SCOPE).result, element
+    )
+
+
+def atomic_swap(address: ir.Value, element: DType, expected: ir.Value, value: ir.Value) -> ir.Value:
+    """Writes the value if the element has the expected bits, and gives what it held."""
+    return _from_word(_swap_word(address, _as_word(expected, element), _as_word(value, element)), element)
+
+
+def _swap_word(address: ir.Value, expected: ir.Value, new: ir.Value) -> ir.Value:
+    pair = llvm.AtomicCmpXchgOp(address, expected, new, _RELAXED, _RELAXED, syncscope=_SCOPE).result
+    return llvm.ExtractValueOp(new.type, pair, [0]).result
 
 
 def _as_word(value: ir.Value, element: DType) -> ir.Value:
@@ -72,20 +87,16 @@ def _load_word(address: ir.Value, element: DType) -> ir.Value:
     return llvm.LoadOp(word, address, alignment=element.size_bytes, ordering=_RELAXED, syncscope=_SCOPE).result
 
 
-def _swap_until_settled(address: ir.Value, element: DType, update: Callable[[ir.Value], ir.Value]) -> None:
+def _swap_until_settled(address: ir.Value, element: DType, update: Callable[[ir.Value], ir.Value]) -> ir.Value:
     first = _load_word(address, element)
     word = first.type
     op = scf.WhileOp([word], [first])
     with ir.InsertionPoint(attempt := op.before.blocks.append(word)):
         seen = attempt.arguments[0]
         new = _as_word(update(_from_word(seen, element)), element)
-
-        def swap() -> list[ir.Value]:
-            pair = llvm.AtomicCmpXchgOp(address, seen, new, _RELAXED, _RELAXED, syncscope=_SCOPE).result
-            return [llvm.ExtractValueOp(word, pair, [0]).result]
-
         # An update that changes nothing, as most of a maximum's do, needs no swap.
-        [found] = choose(compare(Kind.NE, new, seen), [word], swap, lambda: [seen])
+        [found] = choose(compare(Kind.NE, new, seen), [word], lambda: [_swap_word(address, seen, new)], lambda: [seen])
         scf.ConditionOp(compare(Kind.NE, found, seen), [found])
     with ir.InsertionPoint(again := op.after.blocks.append(word)):
         scf.YieldOp(list(again.arguments))
+    return _from_word(op.results[0], element)

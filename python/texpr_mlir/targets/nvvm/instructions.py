@@ -24,6 +24,24 @@ mbarrier.try_wait.parity.shared::cta.b64 done, [$0], $1;
 }"""
 
 
+def inline(text: str, result: ir.Type | None, operands: Sequence[ir.Value], *, pure: bool = False) -> ir.Value | None:
+    """`$0` is the result, if there is one. Unless it is `pure`, it may read and write any memory."""
+
+    def register(type_: ir.Type) -> str:
+        is_float = isinstance(type_, ir.FloatType)
+        return ({32: "f", 64: "d"} if is_float else {1: "b", 16: "h", 32: "r", 64: "l"})[type_.width]
+
+    outputs = [] if result is None else [f"={register(result)}"]
+    constraints = [*outputs, *(register(operand.type) for operand in operands), *["~{memory}"] * (not pure)]
+    op = llvm.InlineAsmOp(result, operands, text, ",".join(constraints), has_side_effects=not pure)
+    return None if result is None else op.result
+
+
+def clock(register: str = "clock64") -> ir.Value:
+    """This multiprocessor's cycles or, from `globaltimer`, the device's nanoseconds."""
+    return inline(f"mov.u64 $0, %{register};", integer(64), [])
+
+
 def thread_index(threads: int) -> Int:
     return Int(nvvm.ThreadIdXOp(integer(32)).result, Interval(0, threads - 1))
 
@@ -102,6 +120,13 @@ def mbarrier_expect(address: ir.Value, size_bytes: int) -> None:
 def mbarrier_arrive_after_copies(address: ir.Value, *, counts: bool) -> None:
     """The phase also waits for this thread's `cp.async`s so far. If it `counts`, that is the thread's arrival."""
     nvvm.CpAsyncMBarrierArriveOp(address, noinc=counts)
+
+
+def mbarrier_poll(address: ir.Value, parity: ir.Value) -> None:
+    """The wait of GPUs before sm_90."""
+    inline(
+        _WAIT_FOR_PHASE.replace("try_wait", "test_wait"), None, [llvm.PtrToIntOp(integer(32), address).result, parity]
+    )
 
 
 def mbarrier_wait(address: ir.Value, parity: ir.Value) -> None:

@@ -25,6 +25,7 @@ from texpr_mlir.dtypes import DType
 from texpr_mlir.targets.architectures import WARP_THREADS
 from texpr_mlir.targets.nvvm import functions, instructions, memory
 from texpr_mlir.targets.nvvm.atomics import atomic_update
+from texpr_mlir.targets.nvvm.builtins import emit_instruction
 from texpr_mlir.targets.nvvm.conversions import convert
 from texpr_mlir.targets.nvvm.indices import Int
 from texpr_mlir.targets.nvvm.memory import Buffer, Memory, Window
@@ -231,7 +232,7 @@ class Kernel:
     # Scalar code.
 
     def compute(self, op: ir.OpView) -> None:
-        """Emit a constant, a view or an `elemwise`."""
+        """Emit a constant, a view, an `elemwise` or an instruction."""
         if isinstance(op, ops.ViewOp):
             window = self.window(op)
             if op.is_window:
@@ -240,6 +241,9 @@ class Kernel:
                 self.define_scalar(op.result, memory.read(window, []))
         elif isinstance(op, ops.ElemwiseOp):
             self._elemwise(op)
+        elif isinstance(op, ops.InstructionOp):
+            if (result := emit_instruction(op, self)) is not None:
+                self.define_scalar(op.output, result)
         else:
             self.define(op.result, _constant(op.result))
 

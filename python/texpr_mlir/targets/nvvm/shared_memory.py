@@ -2,9 +2,10 @@
 
 import math
 
+from texpr_mlir.analysis.accesses import accesses_to
 from texpr_mlir.analysis.roles import roles_reaching
 from texpr_mlir.dialect.layouts import layout_of
-from texpr_mlir.dialect.ops import LetOp, Scope
+from texpr_mlir.dialect.ops import InstructionOp, LetOp, Scope
 from texpr_mlir.dialect.scopes import iterations_of, launch_of, team_around, team_of
 from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.layout.algebra import Axis, Layout
@@ -23,7 +24,10 @@ def alignment_bytes(let: LetOp, layout: Layout | None = None) -> int:
     layout = layout or layout_of(let.result)
     if layout is not None and layout.swizzle_bytes:
         return SWIZZLE_ALIGNMENT_BYTES
-    return 128 if let.ring else 16  # For the copy engine, and for the widest load.
+    is_box = any(
+        isinstance(a.op, InstructionOp) and a.op.callee.value.startswith("tma_") for a in accesses_to(let.result)
+    )
+    return 128 if let.ring or is_box else 16  # For the copy engine, and for the widest load.
 
 
 def slot_bytes(let: LetOp, layout: Layout | None = None) -> int:

@@ -1,7 +1,7 @@
 """Refuse a `par` in which two iterations provably touch one element, other than to read it or to reduce into it.
 
-Where indices come from data nothing can be proved, and the reference and the simulator report the race instead. They
-also judge loops that are bound to hardware, whose iterations may synchronise.
+Where indices come from data nothing can be proved, and the reference and the simulator report the race instead. The
+simulator also judges a schedule, and any loop whose iterations may synchronise.
 """
 
 from mlir.dialects import func
@@ -9,24 +9,39 @@ from mlir.dialects import func
 from texpr_mlir.analysis.accesses import Access
 from texpr_mlir.analysis.constraints import Constraints
 from texpr_mlir.analysis.dependences import Collision, collisions
+from texpr_mlir.dialect.attributes import choice_of
+from texpr_mlir.dialect.buffers import let_of
 from texpr_mlir.dialect.describe import buffer_name, describe
-from texpr_mlir.dialect.ops import ParOp
+from texpr_mlir.dialect.instructions import has_effects_by_hand
+from texpr_mlir.dialect.ops import ConsumeOp, InstructionOp, ParOp, ProduceOp
 from texpr_mlir.dialect.places import place_of
-from texpr_mlir.dialect.traverse import nested
+from texpr_mlir.dialect.scopes import ARCH_ATTRIBUTE, pars_around
+from texpr_mlir.dialect.structured import GenericOp
+from texpr_mlir.dialect.traverse import ancestors, nested
 from texpr_mlir.errors import CompileError, Diagnostic
 
 
 def check_races(function: func.FuncOp) -> None:
     errors: dict[object, Diagnostic] = {}
     for loop in nested(function, ParOp):
-        if loop.scope is None and (race := next((c for c in collisions(loop) if _is_race(loop, c)), None)):
+        if _is_judged(loop) and (race := next((c for c in collisions(loop) if _is_race(loop, c)), None)):
             errors.setdefault(race.first.op, _refusal(loop, race))
     if errors:
         raise CompileError(dict.fromkeys(errors.values()))
 
 
+def _is_judged(loop: ParOp) -> bool:
+    if has_effects_by_hand(loop) and any(par.scope is not None for par in (loop, *pars_around(loop))):
+        return False
+    is_schedule = any(ARCH_ATTRIBUTE in outer.attributes for outer in ancestors(loop))
+    return loop.scope is None or not (is_schedule or nested(loop, (ProduceOp, ConsumeOp, GenericOp)))
+
+
 def _is_race(loop: ParOp, collision: Collision) -> bool:
     first, second = collision.first, collision.second
+    let = let_of(first.root)
+    if any(isinstance(a.op, InstructionOp) for a in (first, second)) or (let is not None and choice_of(let, "manual")):
+        return False
     if collision.is_reduction or (first.is_atomic and second.is_atomic and first.combiner is second.combiner):
         return False
     indices = Constraints(loop)

@@ -21,7 +21,7 @@ _UPSTREAM = (
     *(scf.IfOp, scf.WhileOp, scf.YieldOp, scf.ConditionOp),
 )
 _LOWERED = (ops.ReserveOp, ops.WorkspaceOp, ops.TensorMapOp)
-_COLLECTIVE = (ops.ProduceOp, ops.ConsumeOp, ops.DrainOp, ops.BarrierOp, ops.RegistersOp)
+_COLLECTIVE = (ops.ProduceOp, ops.ConsumeOp, ops.DrainOp, ops.RegistersOp)
 _IN_GENERIC = (ops.ElemwiseOp, arith.ConstantOp, structured.IndexOp, structured.YieldOp, scf.IfOp, scf.YieldOp)
 
 
@@ -36,7 +36,7 @@ def validate(function: func.FuncOp) -> None:
         if isinstance(op, scf.WhileOp) and (len(op.operands) or len(op.results)):
             raise error_at(op, "`scf.while` is supported only when it carries no values")
         if isinstance(op, _COLLECTIVE) and team_of(op) is None:
-            raise error_at(op, f"`{name}` must stand in a `grid` or `warpgroup` loop")
+            raise error_at(op, f"`{name}` must stand in a `grid` or `warpgroup` loop", help="mark the `par` around it")
         if isinstance(op, ops.AlignedOp | ops.AliasOp | ops.MultiprocessorsOp | ops.KernelOp) and pars_around(op):
             raise error_at(op, f"`{name}` must stand in host code")
         if isinstance(op, ops.ShapeOp) and not all(map(is_function_of_sizes, op.dynamic_extents)):
@@ -126,8 +126,7 @@ def _validate_structured(op: GenericOp) -> None:
             op, "`linalg.generic` is supported only on buffers, with one output and plain dimensions as maps"
         )
     for inner in nested(op)[1:]:
-        is_gather = isinstance(inner, ops.ViewOp) and not inner.is_window
-        if not (isinstance(inner, _IN_GENERIC) or is_gather or (isinstance(inner, ops.InstructionOp) and inner.pure)):
+        if not (isinstance(inner, (*_IN_GENERIC, ops.ViewOp)) or (isinstance(inner, ops.InstructionOp) and inner.pure)):
             raise error_at(inner, f"`{inner.operation.name}` is not supported in the body of `linalg.generic`")
     statement = Structured.of(op)
     extents = statement.extents

@@ -16,9 +16,9 @@ from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.hints import hints_of
 from texpr_mlir.dialect.instructions import build_instruction, has_effects_by_hand
 from texpr_mlir.dialect.native import clone
-from texpr_mlir.dialect.ops import BindOp, InstructionOp, LetOp, ParOp, Scope, SeqOp
+from texpr_mlir.dialect.ops import BindOp, InstructionOp, LetOp, ParOp, Scope
 from texpr_mlir.dialect.places import error_at
-from texpr_mlir.dialect.scopes import outermost_pars, pars_around, team_of
+from texpr_mlir.dialect.scopes import outermost_pars, pars_around
 from texpr_mlir.dialect.signature import entry_points
 from texpr_mlir.dialect.structured import GenericOp
 from texpr_mlir.dialect.traverse import is_defined_in, nested
@@ -35,8 +35,8 @@ def says_how(module: ir.Module) -> bool:
         hints_of(op)
         or isinstance(op, InstructionOp)
         or (isinstance(op, ParOp) and op.scope is not None)
-        or (isinstance(op, SeqOp) and choice_of(op, "vectorize"))
-        for op in nested(module.operation, (ParOp, SeqOp, BindOp, InstructionOp))
+        or choice_of(op, "vectorize")
+        for op in nested(module.operation, (ParOp, BindOp, InstructionOp))
     )
 
 
@@ -46,7 +46,7 @@ def is_incomplete(module: ir.Module) -> bool:
         if isinstance(op, ParOp):
             lacks = op.scope is None or (op.scope in (Scope.GRID, Scope.GRID_THREADS, Scope.CLUSTER) and not op.threads)
         elif isinstance(op, GenericOp):
-            lacks = team_of(op) is None or "pipeline" in hints_of(op)
+            lacks = not pars_around(op) or "pipeline" in hints_of(op)
         else:
             lacks = op.level is None if isinstance(op, LetOp) else op.is_fill
         if lacks:

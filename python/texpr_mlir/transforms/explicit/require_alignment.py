@@ -13,7 +13,7 @@ from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.buffers import extents_of, let_of
 from texpr_mlir.dialect.describe import describe
 from texpr_mlir.dialect.hints import hint_of
-from texpr_mlir.dialect.ops import AlignedOp, InstructionOp, Kind, RequireOp, SeqOp
+from texpr_mlir.dialect.ops import AlignedOp, InstructionOp, Kind, ParOp, RequireOp
 from texpr_mlir.dialect.scopes import pars_around
 from texpr_mlir.dialect.traverse import ancestors, clone_all, erase_unused, first_statement
 from texpr_mlir.targets.architectures import CopyEngine
@@ -45,7 +45,7 @@ def require_alignment(function: func.FuncOp) -> None:
 def _need_of(access: Access) -> str | None:
     """`tma` for all that the copy engine needs, and `vectors` for rows that start on 16 bytes."""
     op = access.op
-    is_vectorised = any(isinstance(outer, SeqOp) and choice_of(outer, "vectorize") for outer in ancestors(op))
+    is_vectorised = any(isinstance(outer, ParOp) and choice_of(outer, "vectorize") for outer in ancestors(op))
     name = op.callee.value if isinstance(op, InstructionOp) else hint_of(op, "via") or ""
     need = "tma" if name.startswith("tma") else "vectors" if name == "cp_async" or is_vectorised else None
     if need is None or not access.root.type.rank:

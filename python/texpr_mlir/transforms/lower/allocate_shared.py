@@ -7,9 +7,11 @@
 
 from mlir.dialects import func
 
+from texpr_mlir.analysis.accesses import accesses_to
 from texpr_mlir.analysis.lifetimes import lifetimes
+from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.describe import buffer_name
-from texpr_mlir.dialect.ops import LetOp, Level, ParOp, Scope
+from texpr_mlir.dialect.ops import InstructionOp, LetOp, Level, ParOp, Scope
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import target_of, team_around, team_launches
 from texpr_mlir.dialect.traverse import nested
@@ -25,8 +27,14 @@ def allocate_shared(function: func.FuncOp) -> None:
 
 def _allocate(grid: ParOp, lets: list[LetOp]) -> None:
     lives = lifetimes(grid, lets)
-    # The copy engine and other warps run ahead of the text, so what they use is live throughout.
+    # The copy engine and other warps run ahead of the text, so what they use is live throughout,
+    # as is what the user synchronises.
     lasting = {let for let in lets if let.ring or team_around(let).scope in (Scope.WARPGROUP, Scope.WARP)}
+    lasting |= {
+        let
+        for let in lets
+        if choice_of(let, "manual") or any(isinstance(a.op, InstructionOp) for a in accesses_to(let.result))
+    }
     placed = [let for let in lets if let.offset is not None]
     for let in sorted((let for let in lets if let.offset is None), key=lambda let: -alignment_bytes(let)):
         taken = [other for other in placed if {let, other} & lasting or lives[let].overlaps(lives[other])]

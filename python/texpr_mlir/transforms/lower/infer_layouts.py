@@ -8,15 +8,18 @@ An instruction fixes the layouts of its operands, and a register tile passes its
 
 from mlir.dialects import func
 
+from texpr_mlir.analysis.accesses import accesses_to
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.layouts import layout_of, set_layout
-from texpr_mlir.dialect.ops import LetOp, Level, Scope
+from texpr_mlir.dialect.ops import InstructionOp, LetOp, Level, Scope
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import team_of, threads_of
 from texpr_mlir.dialect.traverse import nested
 from texpr_mlir.layout.algebra import THREAD_AXES, Axis, Layout
+from texpr_mlir.layout.standard import row_major
 from texpr_mlir.targets.architectures import WARP_THREADS
 from texpr_mlir.targets.rules.rule import Declined
+from texpr_mlir.transforms.products import suits_tensor_cores
 from texpr_mlir.transforms.register_layouts import register_layouts
 from texpr_mlir.transforms.tile_layouts import shared_layout
 
@@ -26,8 +29,9 @@ def infer_layouts(function: func.FuncOp) -> None:
     for let in lets:
         if (layout := layout_of(let.result)) is not None:
             _check(let, layout)
+            set_layout(let, layout)
         elif let.level is Level.SHARED and 0 not in let.result.type.shape and let.result.type.rank:
-            set_layout(let, shared_layout(let))
+            set_layout(let, row_major(let.result.type.shape) if _is_addressed(let) else shared_layout(let))
     teams = dict.fromkeys(team for let in lets if let.level is Level.REG and (team := team_of(let)) is not None)
     found = {tile: layout for team in teams for tile, layout in register_layouts(team).items()}
     for let in lets:
@@ -36,6 +40,12 @@ def infer_layouts(function: func.FuncOp) -> None:
                 message = f"`{buffer_name(let.result)}` cannot be in registers"
                 raise error_at(let, message, layout_or_reason.reason, help="leave the level out, or make it `{shared}`")
             set_layout(let, layout_or_reason)
+
+
+def _is_addressed(let: LetOp) -> bool:
+    """Whether an instruction takes its address, and no tensor core has a wish of its own."""
+    users = [access.op for access in accesses_to(let.result)]
+    return any(isinstance(op, InstructionOp) for op in users) and not any(map(suits_tensor_cores, users))
 
 
 def _check(let: LetOp, layout: Layout) -> None:
@@ -51,4 +61,4 @@ def _check(let: LetOp, layout: Layout) -> None:
         fits = all(count % layout.period(axis) == 0 for axis, count in zip(THREAD_AXES, counts, strict=True))
     if not fits:
         note = "a shared tile moves along `mem` alone, and a register tile divides the lanes and warps of its team"
-        raise error_at(let, f"the layout of `{name}` does not suit its level", note)
+        raise error_at(let, f"the layout of `{name}` does not suit its level", f"it is {layout}", note)

@@ -14,16 +14,20 @@ from mlir import ir
 from mlir.dialects import func, scf
 
 from texpr_mlir.analysis.accesses import Access, accesses_in, accesses_of
+from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.buffers import let_of, level_of
-from texpr_mlir.dialect.ops import BarrierOp, BindOp, ConsumeOp, Level, ParOp, ProduceOp, SeqOp
-from texpr_mlir.dialect.scopes import TEAM_SCOPES, team_launches, team_of
+from texpr_mlir.dialect.ops import BarrierOp, BindOp, ConsumeOp, InstructionOp, Level, ParOp, ProduceOp, Scope, SeqOp
+from texpr_mlir.dialect.scopes import TEAM_SCOPES, launch_of, team_around, team_launches, team_of
 from texpr_mlir.dialect.structured import GenericOp
-from texpr_mlir.dialect.traverse import blocks_of
+from texpr_mlir.dialect.traverse import blocks_of, nested
 from texpr_mlir.targets.nvvm.shared_memory import total_bytes
 from texpr_mlir.targets.rules.rule import via_of
 from texpr_mlir.targets.rules.tma import TMA
 from texpr_mlir.targets.rules.wgmma import WGMMA
 from texpr_mlir.transforms.rewriting import before
+
+_WIDTHS = (Scope.WARP, Scope.WARPGROUP, Scope.GRID, Scope.BLOCK, Scope.CLUSTER)
+_WAITS = {"cp_async_wait": "cp_async", "tma_wait": "tma_store"}
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,7 @@ class _Use:
     place: ir.Value | range  # A global tensor, or bytes of shared memory.
     writes: bool
     by_first_thread: bool  # A scalar write, which is always that thread's.
-    by_tensor_cores: bool
+    by_tensor_cores: bool  # Or by the copy engine: either needs a proxy fence.
     ring: ir.Value | None = None
 
     def meets(self, other: "_Use") -> bool:
@@ -67,21 +71,23 @@ def insert_barriers(function: func.FuncOp) -> None:
 
 def _use(access: Access) -> _Use | None:
     let, via = let_of(access.buffer), via_of(access.op)
-    if level_of(access.buffer) is Level.REG or via == TMA.name:
+    if level_of(access.buffer) is Level.REG or via == TMA.name or (let is not None and choice_of(let, "manual")):
         return None
+    instruction = access.op.callee.value if isinstance(access.op, InstructionOp) else None
     place = access.root
     if let is not None and let.level is Level.SHARED:
         place = range(let.offset_bytes, let.offset_bytes + total_bytes(let))
     by_first_thread = isinstance(access.op, BindOp) and team_of(access.op) is not None
-    return _Use(place, access.writes, by_first_thread, via == WGMMA.name, access.root if let and let.ring else None)
+    is_asynchronous = via == WGMMA.name or instruction in ("tma_load", "tma_store")
+    return _Use(place, access.writes, by_first_thread, is_asynchronous, access.root if let and let.ring else None)
 
 
 def _walk(block: ir.Block, state: _State) -> _State:
     for op in list(block):
         if isinstance(op, BarrierOp):
-            state = state.after_barrier(proxy=bool(op.proxy))
-        elif isinstance(op, ParOp | GenericOp):
-            state = _order(op, accesses_in(op), state)
+            state = state.after_barrier(proxy=bool(op.proxy)) if _is_of_whole_team(op) else state
+        elif isinstance(op, ParOp | GenericOp | InstructionOp):
+            state = _order(op, accesses_in(op), state) | _State(_uses(_waited_for(op)))
             if isinstance(op, ParOp) and op.scope in TEAM_SCOPES:
                 _walk(op.body, _State())
         elif isinstance(op, SeqOp | scf.WhileOp):
@@ -96,6 +102,21 @@ def _walk(block: ir.Block, state: _State) -> _State:
             for inner in blocks_of(op):
                 state = _walk(inner, state)
     return state
+
+
+def _is_of_whole_team(barrier: BarrierOp) -> bool:
+    own = team_around(barrier).scope
+    return barrier.scope is None or _WIDTHS.index(barrier.scope) >= _WIDTHS.index(own)
+
+
+def _waited_for(op: ir.OpView) -> list[Access]:
+    """A thread's asynchronous copies last until it waits for them, and only a later barrier tells the others."""
+    waits = {inner.callee.value for inner in nested(op, InstructionOp)}
+    started = {_WAITS[name] for name in waits if name in _WAITS}
+    copies = (
+        [inner for inner in nested(launch_of(op), InstructionOp) if inner.callee.value in started] if started else []
+    )
+    return [access for copy in copies for access in accesses_of(copy)]
 
 
 def _walk_loop(loop: ir.OpView, entry: _State) -> _State:

@@ -86,13 +86,13 @@ def _declare_globals(symbols: set[str]) -> None:
 
 
 def _declare_callees(module: gpu.GPUModuleOp) -> bool:
-    """Declare the functions of libdevice that kernels call, and say if there are any."""
+    """Declare the functions that kernels call, and say if any is of libdevice."""
     calls = {call.callee.value: call for call in nested(module, llvm.CallOp)}
     for name, call in calls.items():
-        assert name.startswith(LIBDEVICE_PREFIX)
+        result = call.result.type if len(call.results) else "void"
         arguments = ", ".join(str(operand.type) for operand in call.operands)
-        llvm.LLVMFuncOp(name, ir.TypeAttr.get(ir.Type.parse(f"!llvm.func<{call.result.type} ({arguments})>")))
-    return bool(calls)
+        llvm.LLVMFuncOp(name, ir.TypeAttr.get(ir.Type.parse(f"!llvm.func<{result} ({arguments})>")))
+    return any(name.startswith(LIBDEVICE_PREFIX) for name in calls)
 
 
 def _target_attribute(target: Architecture, links_libdevice: bool) -> ir.Attribute:

@@ -15,7 +15,7 @@ from mlir.dialects import func
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.describe import buffer_name, name_of
-from texpr_mlir.dialect.ops import LetOp, Level, ParOp, Subscript, labels_of
+from texpr_mlir.dialect.ops import LetOp, Level, ParOp, Subscript
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import outermost_pars, pars_around, target_of, team_of
 from texpr_mlir.dialect.traverse import erase_unused, is_within, nested, replace
@@ -92,7 +92,7 @@ def _cap_iterations(par: ParOp) -> None:
             return
         limit = _MAX_COPIES if sum(open_ended) == 1 else math.isqrt(_MAX_COPIES)
         extents = [indices.minimum(n, limit) if cap else n for n, cap in zip(par.extents, open_ended, strict=True)]
-        capped = build.par(extents, labels_of(par), par.scope, par.threads)
+        capped = build.par_like(par, extents)
     block, point = capped.body, list(capped.indices)
     for axis in (axis for axis, cap in enumerate(open_ended) if cap):
         with ir.InsertionPoint(block), par.location:

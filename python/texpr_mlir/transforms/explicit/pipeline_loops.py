@@ -1,0 +1,121 @@
+"""Make the rings that `@pipeline` and `@via(tma)` call for, and give those that exist the depth that is asked.
+
+    @pipeline(3) texpr.seq %k {             %at = texpr.let shared ring 3
+      %at = texpr.let shared                texpr.seq %k {
+      at = a[...]                     =>      texpr.produce %at { at = a[...] }
+      (use %at)                               texpr.consume %at { (use %at) }
+    }                                       }
+
+The copy engine signals through a ring, so a copy that names it gets one, if only of one slot.
+"""
+
+from mlir import ir
+from mlir.dialects import func
+
+from texpr_mlir.analysis.accesses import accesses_to
+from texpr_mlir.dialect import build
+from texpr_mlir.dialect.buffers import level_of
+from texpr_mlir.dialect.describe import buffer_name
+from texpr_mlir.dialect.hints import hint_of, hints_of
+from texpr_mlir.dialect.ops import ConsumeOp, LetOp, Level, ProduceOp, SeqOp, defining_op, source_of
+from texpr_mlir.dialect.places import error_at
+from texpr_mlir.dialect.scopes import team_around, team_of
+from texpr_mlir.dialect.structured import GenericOp, Structured
+from texpr_mlir.dialect.traverse import is_defined_in, is_pure, move, nested, parent_of, statement_in, users_of
+from texpr_mlir.transforms import journal
+from texpr_mlir.transforms.rewriting import before
+
+
+def pipeline_loops(function: func.FuncOp) -> None:
+    hinted = [op for op in nested(function, GenericOp) if hints_of(op) and team_of(op) is not None]
+    loads: dict[ir.Block, list[Structured]] = {}
+    for statement in map(Structured.of, hinted):
+        holder, slots = parent_of(statement.op), hint_of(statement.op, "pipeline")
+        by_engine = hint_of(statement.op, "via") == "tma"
+        if slots == 0:
+            raise error_at(statement.op, "`@pipeline` needs at least one stage")
+        if isinstance(holder, ProduceOp):
+            if slots and level_of(statement.output) is Level.SHARED and _reads_global(statement):
+                for ring in holder.operands:
+                    source_of(ring, LetOp).ring = slots
+        elif _is_load(statement) and (by_engine or (slots and isinstance(holder, SeqOp))):
+            loads.setdefault(statement.op.operation.block, []).append(statement)
+        elif by_engine and _is_store(statement):
+            _ring_for_store(statement)
+    for block, statements in loads.items():
+        _ring_for_loads(block, statements)
+
+
+def _reads_global(statement: Structured) -> bool:
+    return bool(statement.inputs) and all(level_of(source) is Level.GLOBAL for source in statement.inputs)
+
+
+def _users_in_order(tile: ir.Value, block: ir.Block) -> list[ir.OpView]:
+    """The statements of the block that use a plain shared tile; none if anything else does too."""
+    let = defining_op(tile)
+    if not isinstance(let, LetOp) or let.level is not Level.SHARED or let.ring or len(let.operands):
+        return []
+    users = [statement_in(block, access.op) for access in accesses_to(tile)]
+    return [] if any(user is None for user in users) else [op for op in block if op in users]
+
+
+def _is_load(statement: Structured) -> bool:
+    """Whether it fills a whole tile from global memory before anything else in its block uses that."""
+    users = _users_in_order(statement.output, statement.op.operation.block)
+    return bool(users) and users[0] == statement.op and _reads_global(statement) and not statement.reads_output
+
+
+def _is_store(statement: Structured) -> bool:
+    users = _users_in_order(statement.inputs[0], statement.op.operation.block) if statement.is_copy else []
+    return len(users) > 1 and users[-1] == statement.op
+
+
+def _make_ring(tile: ir.Value, slots: int) -> None:
+    let = source_of(tile, LetOp)
+    let.ring = slots
+    if (first := team_around(let).body.operations[0]) != let:
+        let.move_before(first)
+
+
+def _ring_for_loads(block: ir.Block, loads: list[Structured]) -> None:
+    """Loads go round together until one of their tiles is read."""
+    readers = [op for load in loads for op in _users_in_order(load.output, block)[1:]]
+    together = [load for load in loads if not any(reader.is_before_in_block(load.op) for reader in readers)]
+    rings, slots = [load.output for load in together], hint_of(loads[0].op, "pipeline") or 1
+    for ring in reversed(rings):
+        _make_ring(ring, slots)
+    rest = [op for op in block if together[-1].op.is_before_in_block(op) and op.operation.name != "scf.yield"]
+    windows = [op for op in block if is_pure(op) and any(ring in op.operands for ring in rings) and op not in rest]
+    with before(together[-1].op):
+        produce, consume = build.with_body(ProduceOp(rings)), build.with_body(ConsumeOp(rings))
+    move([load.op for load in together], produce.body)
+    move([*windows, *rest], consume.body)
+    journal.note(
+        produce, f"{' and '.join(f'`{buffer_name(ring)}`' for ring in rings)} go round a ring of {slots} slots"
+    )
+    if later := loads[len(together) :]:
+        _ring_for_loads(consume.body, later)
+
+
+def _ring_for_store(store: Structured) -> None:
+    tile, block = store.inputs[0], store.op.operation.block
+    first = next(op for op in block if any(statement_in(block, user) == op for user in users_of(tile)))
+    filling = [op for op in block if not op.is_before_in_block(first) and op.is_before_in_block(store.op)]
+    _make_ring(tile, 1)
+    with before(first):
+        produce = build.with_body(ProduceOp([tile]))
+    move(filling, produce.body)
+    for op in filling:  # What later statements need stays outside.
+        escapes = any(statement_in(produce.body, user) is None for result in op.results for user in users_of(result))
+        if escapes and not _hoist(op, produce):
+            raise error_at(op, f"`{buffer_name(tile)}` is filled for TMA, so what it defines here cannot be used later")
+    with before(store.op):
+        move([store.op], build.with_body(ConsumeOp([tile])).body)
+
+
+def _hoist(op: ir.OpView, produce: ProduceOp) -> bool:
+    needed = [defining_op(value) for value in op.operands if is_defined_in(value, produce)]
+    if not (is_pure(op) or isinstance(op, LetOp)) or not all(_hoist(other, produce) for other in needed):
+        return False
+    op.move_before(produce)
+    return True
