@@ -1,7 +1,8 @@
 """Every test program that runs on the simulator, and on a GPU through `python -m tools.gpu_tests`."""
 
+from contraction_programs import CONTRACTIONS
 from example_programs import EXAMPLES
 from loop_programs import LOOPS
 from product_programs import PRODUCTS
 
-PROGRAMS = [*PRODUCTS, *LOOPS, *EXAMPLES]
+PROGRAMS = [*PRODUCTS, *CONTRACTIONS, *LOOPS, *EXAMPLES]

@@ -72,17 +72,17 @@ def evaluate(poly: Poly, value_of: Callable[[Any], Any], apply: Callable[[Kind, 
     total: Any = 0
     for monomial, factor in poly.terms.items():
         term: Any = factor
-        for atom, power in sorted(monomial, key=lambda pair: _order_of(pair[0])):
+        for atom, power in sorted(monomial, key=lambda pair: order_of(pair[0])):
             for value in [atom_value(atom)] * power:
                 term = apply(Kind.MUL, term, value)
         total = apply(Kind.ADD, total, term)
     return total
 
 
-def _order_of(atom: Any) -> tuple[int, ...]:
+def order_of(atom: Any) -> tuple[int, ...]:
     """A set of atoms comes in the order of their addresses, which would make builds differ."""
     if isinstance(atom, Apply):
-        return (2, *(n for poly in (atom.left, atom.right) for a in poly.atoms() for n in _order_of(a)))
+        return (2, *(n for poly in (atom.left, atom.right) for a in poly.atoms() for n in order_of(a)))
     return (0, atom.arg_number) if isinstance(atom, ir.BlockArgument) else (1,)
 
 

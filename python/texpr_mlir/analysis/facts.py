@@ -107,6 +107,10 @@ class Facts:
         terms = (factor * math.prod(of_atom(atom) for atom, _ in monomial) for monomial, factor in poly.terms.items())
         return math.lcm(math.gcd(*terms), self._multiples.get(poly, 1))
 
+    def limits_of(self, poly: Poly) -> Interval:
+        """What the guards say of this very expression."""
+        return self._limits.get(poly, Interval())
+
     def interval(self, index: Index, depth: int = _MAX_DEPTH) -> Interval:
         if isinstance(index, int):
             return Interval(index, index)

@@ -45,6 +45,17 @@ def placement_of(buffer: ir.Value) -> Placement:
     return Placement(root_of(buffer), tuple(starts), tuple(axes), overhang)
 
 
+def whole_axes(buffer: ir.Value) -> list[int | None]:
+    """For each axis of a window, the axis of the root of which it takes exactly all, if it does."""
+    placement, limits = placement_of(buffer), extents_of(root_of(buffer))
+    return [
+        axis
+        if placement.overhang is not Overhang.OTHER and placement.starts[axis] == 0 and same(n, limits[axis])
+        else None
+        for axis, n in zip(placement.axes, extents_of(buffer), strict=True)
+    ]
+
+
 def gives_zeros(view: ViewOp) -> bool:
     is_zero = view.pad is None or str(literal_of(view.pad)) in ("0", "0.0")  # Not -0.0.
     return is_zero and all(subscript.edge is not Edge.CHECK for subscript in view.subscripts)

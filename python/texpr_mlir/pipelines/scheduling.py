@@ -17,6 +17,7 @@ from texpr_mlir.transforms.schedule.bind_scopes import bind_scopes
 from texpr_mlir.transforms.schedule.coalesce_stores import coalesce_stores
 from texpr_mlir.transforms.schedule.expand_to_loops import expand_to_loops
 from texpr_mlir.transforms.schedule.fold_windows import fold_windows
+from texpr_mlir.transforms.schedule.forget_plans import forget_plans
 from texpr_mlir.transforms.schedule.give_blocks_to_reductions import give_blocks_to_reductions
 from texpr_mlir.transforms.schedule.make_rings import make_rings
 from texpr_mlir.transforms.schedule.make_variants import make_variants
@@ -24,6 +25,7 @@ from texpr_mlir.transforms.schedule.narrow_indices import narrow_indices
 from texpr_mlir.transforms.schedule.overlap_products import overlap_products
 from texpr_mlir.transforms.schedule.persist import persist
 from texpr_mlir.transforms.schedule.place_buffers import place_buffers
+from texpr_mlir.transforms.schedule.plan_products import plan_products
 from texpr_mlir.transforms.schedule.promote import promote
 from texpr_mlir.transforms.schedule.spread_reductions import spread_reductions
 from texpr_mlir.transforms.schedule.stage_stores import stage_stores
@@ -57,8 +59,11 @@ NORMALISE: tuple[Pass, ...] = (
 
 # What comes out is what `texpr eject` prints.
 SCHEDULE: tuple[Pass, ...] = (
+    plan_products,
     tile,
     tile_reductions,
+    fold_windows,
+    "cse",  # So that promote sees which operands are the same.
     promote,
     expand_to_loops,  # After tile: whatever no faster way has taken.
     give_blocks_to_reductions,
@@ -75,5 +80,6 @@ SCHEDULE: tuple[Pass, ...] = (
     overlap_products,
     narrow_indices,
     fold_windows,
+    forget_plans,
     "cse",
 )

@@ -49,6 +49,9 @@ class CopyEngine:
     max_rank: int = 5
     # Coordinates are signed 32-bit numbers. Half of that range is left for tiles that overhang.
     max_extent: int = 2**30
+    # For im2col: the longest stride, and the bits of a corner or an offset, by the number of an image's axes.
+    max_step: int = 8
+    corner_bits: tuple[int, ...] = (16, 8, 5)
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,7 @@ class Architecture:
     name: str
     capability: int
     shared_bytes: int  # The most that one block may have.
+    multiprocessors: int = 108  # Of the GPU for which products are planned.
     registers: int = 65536  # In a multiprocessor.
     thread_registers: int = 255
     ptx_feature: str = "+ptx84"
@@ -80,6 +84,7 @@ ARCHITECTURES = {
             "sm_90a",
             90,
             shared_bytes=232_448,
+            multiprocessors=132,
             stmatrix=True,
             waits_for_phases=True,
             register_budgets=True,

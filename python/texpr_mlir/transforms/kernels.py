@@ -18,9 +18,13 @@ def domain_of(kernel: KernelOp) -> list[Index]:
     return [extents[dimension] for dimension in first.parallel]
 
 
+def own_buffers(kernel: KernelOp) -> set[ir.Value]:
+    return {op.result for op in kernel.body if isinstance(op, LetOp)}
+
+
 def build_share(kernel: KernelOp, cuts: Sequence[Subscript]) -> list[Structured]:
     """Build each statement for one part of the domain, with the kernel's own buffers shrunk to that part."""
-    own = {op.result for op in kernel.body if isinstance(op, LetOp)}
+    own = own_buffers(kernel)
     shrunk: dict[ir.Value, ir.Value] = {}
     parts = []
     for statement in structured_in(kernel):

@@ -1,29 +1,60 @@
 """Find the products of tiles in a kernel, and the copies that feed them."""
 
+from dataclasses import replace
+
 from mlir import ir
+from mlir.dialects import scf
 
 from texpr_mlir.analysis.accesses import accesses_to
-from texpr_mlir.analysis.products import Product, as_product
+from texpr_mlir.analysis.contractions import Contraction, contractions_in
+from texpr_mlir.analysis.liveness import in_order
+from texpr_mlir.analysis.products import as_product
 from texpr_mlir.dialect.buffers import level_of, root_of
 from texpr_mlir.dialect.ops import LetOp, Level, ParOp, SeqOp, defining_op, source_of
 from texpr_mlir.dialect.scopes import is_block_level
 from texpr_mlir.dialect.structured import GenericOp, Structured, structured_in
-from texpr_mlir.dialect.traverse import ancestors, is_within, parent_of, users_of
+from texpr_mlir.dialect.traverse import ancestors, is_within, parent_of
 from texpr_mlir.dialect.types import dtype_of
+from texpr_mlir.targets.plans import Plan
 from texpr_mlir.targets.rules import tma, wgmma
 from texpr_mlir.targets.rules.rule import Declined
 from texpr_mlir.targets.tile_shapes import SCALAR_PRODUCT, TENSOR_CORE_PRODUCT, WIDE_SCALAR_PRODUCT, TileShape
 
-
-def tile_shape_for(product: Product) -> TileShape:
-    if wgmma.decline_types(product) is None:
-        return TENSOR_CORE_PRODUCT
-    return WIDE_SCALAR_PRODUCT if dtype_of(product.statement.output.type).size_bytes > 4 else SCALAR_PRODUCT
+_PLAN_ATTRIBUTE = "texpr.plan"
 
 
-def tile_products(op: ir.OpView) -> list[Product]:
+def is_planned(op: ir.OpView) -> bool:
+    return _PLAN_ATTRIBUTE in op.attributes
+
+
+def plan_of(op: ir.OpView) -> Plan | None:
+    """That of the kernel or launch around an op, while it is being scheduled."""
+    holder = next(filter(is_planned, (op, *ancestors(op))), None)
+    text = "" if holder is None else holder.attributes[_PLAN_ATTRIBUTE].value
+    return Plan.parse(text) if text else None
+
+
+def set_plan(op: ir.OpView, plan: Plan | None) -> None:
+    """None says that the products are not to be tiled."""
+    op.attributes[_PLAN_ATTRIBUTE] = ir.StringAttr.get(str(plan or ""))
+
+
+def clear_plan(op: ir.OpView) -> None:
+    if is_planned(op):
+        del op.attributes[_PLAN_ATTRIBUTE]
+
+
+def tile_shape_for(product: Contraction) -> TileShape:
+    """For a product that has no plan, because the user tiled it."""
+    total, left = dtype_of(product.statement.output.type), product.left.dtype
+    if wgmma.decline_operands(product.statement.op, left, product.right.dtype, total) is None:
+        return replace(TENSOR_CORE_PRODUCT, depth=TENSOR_CORE_PRODUCT.depth * 2 // left.size_bytes)
+    return WIDE_SCALAR_PRODUCT if total.size_bytes > 4 else SCALAR_PRODUCT
+
+
+def tile_products(op: ir.OpView) -> list[Contraction]:
     """The products inside `op` that a team carries out, into a tile with literal extents."""
-    products = filter(None, map(as_product, structured_in(op)))
+    products = [p for p in contractions_in(op) if plan_of(p.statement.op) or as_product(p.statement)]
     return [p for p in products if p.statement.output.type.has_static_shape and is_block_level(p.statement.op)]
 
 
@@ -31,42 +62,46 @@ def suits_tensor_cores(op: ir.OpView) -> bool:
     return isinstance(op, GenericOp) and not isinstance(wgmma.warpgroups_for(Structured.of(op)), Declined)
 
 
-def as_feed(copy: Structured, grid: ParOp) -> Declined | None:
-    """Why a copy into a shared tile could not run ahead on the copy engine, even under a guard."""
-    loop, let = parent_of(copy.op), source_of(copy.output, LetOp)
-    if not isinstance(loop, SeqOp) or loop.until is not None or let.operation.block != loop.body:
+def readers_of(load: Structured) -> list[ir.OpView]:
+    """The statements of the load's own block that hold the other uses of its tile, in order."""
+    others = [access for access in accesses_to(load.output) if access.op != load.op]
+    return [statement for statement, _ in in_order(load.op.operation.block, others)]
+
+
+def as_feed(load: Structured, grid: ParOp) -> Declined | None:
+    """Why a load into a shared tile could not run ahead on the copy engine, even under a guard."""
+    block, let = load.op.operation.block, source_of(load.output, LetOp)
+    around = [outer for outer in ancestors(load.op) if outer != grid and is_within(outer, grid)]
+    if let.operation.block != block:
         return Declined("the tile is not new in each step of a loop")
-    if any(not isinstance(outer, SeqOp) for outer in ancestors(copy.op) if outer != grid and is_within(outer, grid)):
-        return Declined("the copy is under a condition")
-    readers = [user for user in users_of(copy.output) if user != copy.op]
-    if not all(
-        suits_tensor_cores(user) and copy.op.is_before_in_block(user) for user in readers if parent_of(user) == loop
-    ):
-        return Declined("something other than the tensor cores uses the tile")
-    if any(parent_of(user) != loop for user in readers):
-        return Declined("the tile is used in an inner loop")
-    if any(access.writes and is_within(access.op, grid) for access in accesses_to(root_of(copy.inputs[0]))):
+    if not all(isinstance(outer, scf.IfOp) or (isinstance(outer, SeqOp) and outer.until is None) for outer in around):
+        return Declined("the copy is in a loop that may end early, or that threads share")
+    writes = [access for access in accesses_to(load.output) if access.writes]
+    if len(writes) > 1 or not all(load.op.is_before_in_block(reader) for reader in readers_of(load)):
+        return Declined("something else also writes the tile")
+    if any(access.writes and is_within(access.op, grid) for access in accesses_to(tma.tensor_loaded(load))):
         return Declined("the kernel also writes the tensor that it copies")
-    return tma.decline_window(copy.inputs[0], copy.op)
+    return tma.decline_load(load)
 
 
 def loads_of(grid: ParOp) -> list[Structured]:
-    """The copies from global memory into whole shared tiles that the tensor cores read."""
+    """The statements that move elements of global memory into whole shared tiles that the tensor cores read."""
     return [
         statement
         for statement in structured_in(grid)
-        if statement.is_copy
-        and level_of(statement.inputs[0]) is Level.GLOBAL
-        and isinstance(let := defining_op(statement.output), LetOp)
+        if isinstance(let := defining_op(statement.output), LetOp)
         and (let.level, let.ring) == (Level.SHARED, None)
-        and any(map(suits_tensor_cores, users_of(statement.output)))
+        and tma.tensor_loaded(statement) is not None
+        and any(suits_tensor_cores(access.op) for access in accesses_to(statement.output))
     ]
 
 
 def feeds_of(grid: ParOp) -> list[Structured]:
     """The loads that the copy engine can make ahead, under the guards that the grid has."""
+    if (plan := plan_of(grid)) is not None and plan.slots == 1:
+        return []
     loads = loads_of(grid)
-    return [copy for copy in loads if not as_feed(copy, grid) and not tma.decline_facts(root_of(copy.inputs[0]), grid)]
+    return [load for load in loads if not as_feed(load, grid) and not tma.decline_facts(tma.tensor_loaded(load), grid)]
 
 
 def results_of(grid: ParOp) -> list[Structured]:
@@ -76,7 +111,7 @@ def results_of(grid: ParOp) -> list[Structured]:
         tiles = [n for n, operand in enumerate(statement.inputs) if level_of(operand) is Level.REG]
         if parent_of(statement.op) != grid or level_of(statement.output) is not Level.GLOBAL or not tiles:
             continue
-        if not statement.reduced and not statement.reads_output and statement.maps[tiles[0]] == statement.maps[-1]:
+        if not statement.reduced and statement.maps[tiles[0]] == statement.maps[-1]:
             results.append(statement)
     return results
 

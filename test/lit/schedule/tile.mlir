@@ -8,7 +8,7 @@
   iterator_types = ["parallel", "parallel", "reduction"]
 }
 
-// CHECK: texpr.par (%row, %column) in (2, 2) {
+// CHECK: texpr.par grid (%row, %column) in (2, 2) threads 256 {
 // CHECK: %t = texpr.let : memref<128x256xf32>
 // CHECK: texpr.view %arg0[%{{.*}} for 128 pad, 0 for 72]
 // CHECK: texpr.view %arg1[0 for 72, %{{.*}} for 256]
@@ -34,6 +34,6 @@ func.func @f(%a: memref<200x72xf16>, %b: memref<72x512xf16>, %c: memref<200x512x
       %y = texpr.elemwise cast %x : f32 -> f16
       linalg.yield %y : f16
     }
-  }
+  } {texpr.plan = "wgmma 128x256x64 threads=256 engine=1"}
   return
 }

@@ -14,8 +14,9 @@
 // CHECK-NEXT: %t = texpr.let
 // CHECK: outs(%h
 // CHECK: texpr.kernel {
-// CHECK-NEXT: outs(%arg1
-// CHECK: ins(%h, %arg0
+// CHECK-NEXT: %sum = texpr.let
+// CHECK: ins(%h, %arg0 {{.*}} outs(%sum
+// CHECK: ins(%sum {{.*}} outs(%arg1
 // CHECK-NOT: texpr.kernel
 func.func @f(%a: memref<8x8xf16>, %z: memref<8x8xf32>) {
   %t = texpr.let : memref<8x8xf32>

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import texpr_mlir as texpr
+from contraction_programs import LARGE, planned
 from product_programs import MATMUL, product_runs, product_source
 from texpr_mlir.compilation import Compilation, parse_module
 from texpr_mlir.dtypes import DType
@@ -35,7 +36,8 @@ def assert_tuned(program, *arguments):
 
 @pytest.mark.parametrize(("order", "dtype"), [("nn", "f16"), ("nt", "bf16"), ("tn", "bf16"), ("tt", "f16")])
 def test_each_transposition_is_tuned(order, dtype):
-    assert_tuned(texpr.compile(product_source(order), dtype=dtype, arch="sm_90a"), dtype, order)
+    with planned(LARGE):
+        assert_tuned(texpr.compile(product_source(order), dtype=dtype, arch="sm_90a"), dtype, order)
 
 
 def compilation_of(file, text, fn=None, dtype=None):
@@ -56,9 +58,11 @@ def main_loop_of(ptx):
 
 @pytest.mark.parametrize("fn", ["matmul", "matmul3"])
 def test_loops_and_tiles_give_the_comprehensions_main_loop(fn):
-    program = texpr.compile(MATMUL, fn, dtype="bf16", arch="sm_90a")
+    with planned(LARGE):
+        program = texpr.compile(MATMUL, fn, dtype="bf16", arch="sm_90a")
     assert_tuned(program)
-    [line] = compilation_of("f.texpr", product_source("nn"), dtype=DType.BF16).lower("f", ["sm_90a"])
+    with planned(LARGE):
+        [line] = compilation_of("f.texpr", product_source("nn"), dtype=DType.BF16).lower("f", ["sm_90a"])
     assert main_loop_of(program.bundle.files[f"{fn}.sm_90a.ptx"].decode()) == main_loop_of(line.ptx)
 
 
@@ -66,7 +70,8 @@ def test_loops_and_tiles_give_the_comprehensions_main_loop(fn):
 def test_loops_in_any_order_are_tuned(order):
     loops = "".join(f"seq {index.upper()} |{index}| {{ " for index in order)
     source = f"pub fn f(a: bf16[M, K], b: bf16[K, N]): f32[M, N] {{ {loops} c[m, n] += a[m, k] * b[k, n] }} }} }} }}"
-    executed = run(texpr.compile(source, arch="sm_90a"), "f32")
+    with planned(LARGE):
+        executed = run(texpr.compile(source, arch="sm_90a"), "f32")
     assert "wgmma.mma_async" in executed
     assert "cp.async.bulk.tensor" in executed
 
@@ -93,7 +98,8 @@ def original():
 
 @pytest.fixture(scope="module")
 def ejected(original):
-    return original.eject_mlir(["sm_90a"])
+    with planned(LARGE):
+        return original.eject_mlir(["sm_90a"])
 
 
 def rebuilt(text):
@@ -103,7 +109,9 @@ def rebuilt(text):
 
 
 def test_an_ejected_schedule_builds_to_the_same_ptx(original, ejected):
-    assert instructions_of(rebuilt(ejected)[1].ptx) == instructions_of(original.lower("f", ["sm_90a"])[0].ptx)
+    with planned(LARGE):
+        [lowered] = original.lower("f", ["sm_90a"])
+    assert instructions_of(rebuilt(ejected)[1].ptx) == instructions_of(lowered.ptx)
 
 
 @pytest.mark.parametrize("slots", [1, 3])

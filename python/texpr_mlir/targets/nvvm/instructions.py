@@ -134,10 +134,19 @@ def mbarrier_wait(address: ir.Value, parity: ir.Value) -> None:
     llvm.InlineAsmOp(None, operands, _WAIT_FOR_PHASE, "r,r,~{memory}", has_side_effects=True)
 
 
-def tensor_load(target: ir.Value, tensor_map: ir.Value, coordinates: Sequence[ir.Value], mbarrier: ir.Value) -> None:
-    """Coordinates go outermost first."""
+def tensor_load(
+    target: ir.Value,
+    tensor_map: ir.Value,
+    coordinates: Sequence[ir.Value],
+    mbarrier: ir.Value,
+    taps: Sequence[ir.Value] = (),
+) -> None:
+    """Coordinates go outermost first, and so do the taps, which make it an im2col load."""
     in_cluster = llvm.AddrSpaceCastOp(pointer_type(Space.SHARED_CLUSTER), target).result
-    nvvm.CpAsyncBulkTensorGlobalToSharedClusterOp(in_cluster, tensor_map, coordinates[::-1], mbarrier, [])
+    mode = _attribute(f"#nvvm.tma_load_mode<{'im2col' if taps else 'tile'}>")
+    nvvm.CpAsyncBulkTensorGlobalToSharedClusterOp(
+        in_cluster, tensor_map, coordinates[::-1], mbarrier, taps[::-1], mode=mode
+    )
 
 
 def tensor_store(source: ir.Value, tensor_map: ir.Value, coordinates: Sequence[ir.Value]) -> None:

@@ -9,7 +9,7 @@ from texpr_mlir.analysis.expressions import is_multiple
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.placement import Overhang, placement_of
 from texpr_mlir.dialect import build, indices, ops
-from texpr_mlir.dialect.buffers import extents_of, level_of, root_of, windows_over
+from texpr_mlir.dialect.buffers import extents_of, level_of, root_of, tensors_behind, windows_over
 from texpr_mlir.dialect.describe import buffer_name, describe
 from texpr_mlir.dialect.layouts import layout_of
 from texpr_mlir.dialect.ops import Kind, Level
@@ -25,6 +25,7 @@ from texpr_mlir.targets.nvvm import instructions, memory
 from texpr_mlir.targets.nvvm.indices import Int
 from texpr_mlir.targets.nvvm.kernel import Kernel
 from texpr_mlir.targets.nvvm.pointers import advance
+from texpr_mlir.targets.rules import im2col
 from texpr_mlir.targets.rules.rule import Declined, Rule
 
 
@@ -64,7 +65,7 @@ def build_conditions(roots: Sequence[ir.Value], engine: CopyEngine) -> list[ir.V
     """What `decline_facts` needs a guard to say."""
     conditions = [
         ops.AlignedOp(scalar_type(DType.BOOL), root, engine.alignment_bytes).result
-        for root in filter(as_argument, roots)
+        for root in dict.fromkeys(tensor for root in roots for tensor in tensors_behind(root) if as_argument(tensor))
     ]
     rows = [(extents_of(root)[-1], engine.alignment_bytes // dtype_of(root.type).size_bytes) for root in roots]
     for length, multiple in dict.fromkeys(rows):
@@ -96,12 +97,28 @@ def _sides(statement: Structured) -> tuple[ir.Value, ir.Value]:
     return (source, target) if level_of(source) is Level.GLOBAL else (target, source)
 
 
+def tensor_loaded(statement: Structured) -> ir.Value | None:
+    """The global tensor of which a statement only copies a window or gathers patches, if it is such a one."""
+    if statement.is_copy:
+        return root_of(statement.inputs[0]) if level_of(statement.inputs[0]) is Level.GLOBAL else None
+    return patches.read.base if (patches := im2col.patches_of(statement)) else None
+
+
+def decline_load(statement: Structured) -> Declined | None:
+    """Why the engine cannot make such a load, whatever is known of the tensor's alignment."""
+    patches = im2col.patches_of(statement)
+    return im2col.decline_tile(patches, statement) if patches else decline_window(statement.inputs[0], statement.op)
+
+
 def _decline(statement: Structured) -> Declined | None:
-    if not statement.is_copy or {level_of(operand) for operand in statement.operands} != {Level.GLOBAL, Level.SHARED}:
+    tensor, op = tensor_loaded(statement), statement.op
+    loads = tensor is not None
+    window, tile = (tensor, statement.output) if loads else (statement.output, statement.operands[0])
+    if not (loads or statement.is_copy) or (level_of(window), level_of(tile)) != (Level.GLOBAL, Level.SHARED):
         return Declined("it is not a copy between global and shared memory")
-    (window, tile), op = _sides(statement), statement.op
-    loads = tile == statement.output
-    if declined := decline_window(window, op) or decline_facts(root_of(window), op):
+    if declined := (decline_load(statement) if loads else decline_window(window, op)) or decline_facts(
+        root_of(window), op
+    ):
         return declined
     if not loads and (declined := decline_store(window, op)):
         return declined
@@ -121,6 +138,9 @@ def bytes_moved(statement: Structured) -> int:
 
 def _emit(statement: Structured, kernel: Kernel) -> None:
     """For the one thread that a ring picks. Each panel is a box."""
+    if patches := im2col.patches_of(statement):
+        im2col.emit(patches, statement, kernel)
+        return
     (window, tile), engine = _sides(statement), target_of(statement.op).tma
     assert engine is not None
     placement, home = placement_of(window), kernel[tile]

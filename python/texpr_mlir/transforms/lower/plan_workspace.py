@@ -4,32 +4,45 @@
     (last use of %t)              =>   %t = texpr.workspace at %c0 (%N)
     %u = texpr.let global (%M)         %u = texpr.workspace at %c0 (%M)
 
-Sizes are not known yet, so buffers are dealt to slots, each as large as the largest that ever lives in it.
+Sizes are not known yet, so buffers are dealt to slots, each as large as the largest that ever lives in it. A buffer
+takes no room at sizes that the guards around it exclude.
 """
 
 import math
 from dataclasses import dataclass, field
 from functools import reduce
 
+from mlir import ir
 from mlir.dialects import func
 
 from texpr_mlir.analysis.expressions import poly_of
-from texpr_mlir.analysis.facts import WORKSPACE_ALIGNMENT_BYTES
+from texpr_mlir.analysis.facts import WORKSPACE_ALIGNMENT_BYTES, branches_around
+from texpr_mlir.analysis.host import is_host_value
+from texpr_mlir.analysis.invariance import is_function_of_sizes, slice_of
 from texpr_mlir.analysis.lifetimes import lifetimes
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import extents_of
-from texpr_mlir.dialect.ops import LetOp, Level, ReserveOp, WorkspaceOp
+from texpr_mlir.dialect.ops import (
+    ElemwiseOp,
+    Kind,
+    LetOp,
+    Level,
+    ReserveOp,
+    WorkspaceOp,
+    defining_op,
+    literal_of,
+)
 from texpr_mlir.dialect.traverse import first_statement, nested, replace
 from texpr_mlir.dialect.types import Index, dtype_of
-from texpr_mlir.transforms.rewriting import before
+from texpr_mlir.transforms.rewriting import before, recompute
 from texpr_mlir.transforms.upper_bounds import upper_bound
 
 
 @dataclass
 class _Slot:
     free_after: int = -1
-    sizes: dict[Poly, LetOp] = field(default_factory=dict)  # One buffer of each size in bytes.
+    sizes: dict[Poly, dict[ir.Block, LetOp]] = field(default_factory=dict)  # For each size in bytes, one in each block.
     lets: list[LetOp] = field(default_factory=list)
 
 
@@ -41,7 +54,9 @@ def plan_workspace(function: func.FuncOp) -> None:
     top = first_statement(function)
     with before(lets[0] if lets[0].operation.block == top.operation.block and lets[0].is_before_in_block(top) else top):
         for slot in slots:
-            largest = reduce(indices.maximum, map(_size_bytes, slot.sizes.values()))
+            largest = reduce(
+                indices.maximum, [_size_bytes(let) for lets in slot.sizes.values() for let in lets.values()]
+            )
             rounded = indices.mul(indices.cdiv(largest, WORKSPACE_ALIGNMENT_BYTES), WORKSPACE_ALIGNMENT_BYTES)
             offsets.append(indices.add(offsets[-1], rounded))
         ReserveOp(build.index(offsets[-1]))
@@ -60,11 +75,31 @@ def _deal(function: func.FuncOp, lets: list[LetOp]) -> list[_Slot]:
         if slot is None:
             slots.append(slot := _Slot())
         slot.free_after = lives[let].last
-        slot.sizes.setdefault(size, let)
+        slot.sizes.setdefault(size, {}).setdefault(let.operation.block, let)
         slot.lets.append(let)
     return slots
 
 
 def _size_bytes(let: LetOp) -> Index:
     bounds = [upper_bound(extent, let) for extent in extents_of(let.result)]
-    return indices.product([*bounds, dtype_of(let.result.type).size_bytes])
+    size_bytes = indices.product([*bounds, dtype_of(let.result.type).size_bytes])
+    tests = [
+        recompute(term, lambda _: False)
+        for condition, holds in branches_around(let)
+        for term in (_terms_of(condition) if holds else ())
+        if _is_settled_by_sizes(term)
+    ]
+    return build.elemwise(Kind.SELECT, indices.all_of(tests), size_bytes, 0) if tests else size_bytes
+
+
+def _terms_of(condition: ir.Value) -> list[ir.Value]:
+    op = defining_op(condition)
+    is_conjunction = isinstance(op, ElemwiseOp) and op.kind is Kind.AND
+    return [term for operand in op.operands for term in _terms_of(operand)] if is_conjunction else [condition]
+
+
+def _is_settled_by_sizes(term: ir.Value) -> bool:
+    """Tuning at run time may overrule a preference."""
+    computing = [op for op in slice_of([term], lambda _: False) if literal_of(op.results[0]) is None]
+    is_arithmetic = all(isinstance(op, ElemwiseOp) and op.kind is not Kind.PREFER for op in computing)
+    return is_arithmetic and is_function_of_sizes(term) and is_host_value(term)

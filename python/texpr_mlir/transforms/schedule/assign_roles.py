@@ -16,17 +16,31 @@ Both sides keep the loops, and meet only at the ring, so the loads run as far ah
 from dataclasses import replace as with_fields
 
 from mlir import ir
-from mlir.dialects import func
+from mlir.dialects import func, scf
 
-from texpr_mlir.analysis.accesses import accesses_in, by_root
+from texpr_mlir.analysis.accesses import Access, accesses_in, by_root
+from texpr_mlir.analysis.placement import placement_of
 from texpr_mlir.dialect import build, indices, ops
 from texpr_mlir.dialect.buffers import let_of, level_of, root_of, windows_over
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.ops import Kind, LetOp, Level, ParOp, ProduceOp, Scope, Subscript, source_of
 from texpr_mlir.dialect.scopes import grids, target_of
 from texpr_mlir.dialect.structured import GenericOp, Structured, build_part, structured_in
-from texpr_mlir.dialect.traverse import ancestors, clone_all, erase_unused, is_pure, is_within, move, nested, statements
+from texpr_mlir.dialect.traverse import (
+    ancestors,
+    blocks_of,
+    clone_all,
+    erase_unused,
+    is_pure,
+    is_within,
+    move,
+    nested,
+    parent_of,
+    statements,
+)
 from texpr_mlir.targets.architectures import WARPGROUP_THREADS
+from texpr_mlir.targets.emit import entry_registers
+from texpr_mlir.targets.rules import tma
 from texpr_mlir.targets.rules.rule import Declined
 from texpr_mlir.transforms import journal
 from texpr_mlir.transforms.products import suits_tensor_cores
@@ -34,7 +48,7 @@ from texpr_mlir.transforms.rewriting import before
 
 _LOADER_REGISTERS = 40
 _MAX_REGISTERS = 232  # With two computing warpgroups and the loader, this is all that there are.
-_SPLITTABLE = (GenericOp, LetOp, ops.SeqOp, ProduceOp, ops.ConsumeOp)
+_SPLITTABLE = (GenericOp, LetOp, ops.SeqOp, ProduceOp, ops.ConsumeOp, ops.DrainOp, scf.IfOp, scf.YieldOp)
 
 
 def assign_roles(function: func.FuncOp) -> None:
@@ -50,10 +64,8 @@ def assign_roles(function: func.FuncOp) -> None:
 
 
 def _only_loads(produce: ProduceOp) -> bool:
-    copies = structured_in(produce)
-    return len(copies) == len(statements(produce.body)) and all(
-        copy.is_copy and level_of(copy.inputs[0]) is Level.GLOBAL for copy in copies
-    )
+    loads = structured_in(produce)
+    return len(loads) == len(statements(produce.body)) and all(tma.tensor_loaded(load) is not None for load in loads)
 
 
 def _split_by_rows(grid: ParOp, loads: list[ProduceOp]) -> tuple[dict[GenericOp, int], list[LetOp]] | Declined:
@@ -62,7 +74,7 @@ def _split_by_rows(grid: ParOp, loads: list[ProduceOp]) -> tuple[dict[GenericOp,
         if not (isinstance(op, _SPLITTABLE) or is_pure(op) or any(isinstance(o, GenericOp) for o in ancestors(op))):
             return Declined("the block also runs scalar code, or loops of its own over the threads")
     for root, accesses in by_root(accesses_in(grid)).items():
-        if level_of(root) is Level.GLOBAL and any(a.writes for a in accesses) and len({a.op for a in accesses}) > 1:
+        if level_of(root) is Level.GLOBAL and any(a.writes for a in accesses) and not _is_updated_once(accesses):
             return Declined(f"several statements use `{buffer_name(root)}`, and one writes it")
     loaded = {ring for produce in loads for ring in produce.operands}
     tiles = [let for let in nested(grid, LetOp) if let.result not in loaded]
@@ -78,6 +90,16 @@ def _split_by_rows(grid: ParOp, loads: list[ProduceOp]) -> tuple[dict[GenericOp,
             return Declined("a statement mixes the rows of its tiles")
         dimensions[statement.op] = along.pop()
     return dimensions, tiles
+
+
+def _is_updated_once(accesses: list[Access]) -> bool:
+    """By one statement, perhaps after a load of the very same window."""
+    others = [access for access in accesses if not access.writes]
+    is_loaded = (
+        all(isinstance(parent_of(access.op), ProduceOp) for access in others) and len(accesses) == len(others) + 1
+    )
+    same_window = len({(placement_of(access.buffer), access.buffer.type) for access in accesses}) == 1
+    return len({access.op for access in accesses}) == 1 or (is_loaded and same_window)
 
 
 def _keeps_rows(operand: ir.Value, rows: int) -> bool:
@@ -109,17 +131,21 @@ def _assign(grid: ParOp, loads: list[ProduceOp], dimensions: dict[GenericOp, int
 def _budgets(grid: ParOp, count: int) -> list[int]:
     """The registers of a computing thread and of a loading one, if moving some over gains anything."""
     target = target_of(grid)
-    at_entry = target.registers // grid.threads // 8 * 8
+    at_entry = entry_registers(grid)
     computing = min(_MAX_REGISTERS, (at_entry * (count + 1) - _LOADER_REGISTERS) // count // 8 * 8)
     return [computing, _LOADER_REGISTERS] if target.register_budgets and computing > at_entry else []
 
 
 def _keep_only_loads(block: ir.Block, loaded: set[ir.Value]) -> None:
     for op in reversed(statements(block)):
-        if isinstance(op, ops.SeqOp):
-            _keep_only_loads(op.body, loaded)
+        is_control = isinstance(op, ops.SeqOp | scf.IfOp)
+        for inner in blocks_of(op) if is_control or isinstance(op, ops.ConsumeOp) else ():
+            _keep_only_loads(inner, loaded)
+        if isinstance(op, ops.ConsumeOp):  # The loads of inner rings stay.
+            for inner_op in list(op.body):
+                inner_op.move_before(op)
         kept = isinstance(op, LetOp | ops.RegistersOp) or (isinstance(op, ProduceOp) and op.operands[0] in loaded)
-        if not kept and not (isinstance(op, ops.SeqOp) and nested(op, ProduceOp)):
+        if not kept and not (is_control and (op.results or nested(op, ProduceOp))):
             op.erase()
 
 

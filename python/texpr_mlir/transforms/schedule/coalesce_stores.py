@@ -31,7 +31,7 @@ def coalesce_stores(function: func.FuncOp) -> None:
             continue
         # One stage is dead before the next is written, so each only has to fit beside the other tiles.
         used_bytes = sum(total_bytes(let, shared_layout(let)) + SWIZZLE_ALIGNMENT_BYTES for let in shared)
-        for result in results_of(grid):
+        for result in (result for result in results_of(grid) if not result.reads_output):
             type_ = result.output.type
             size_bytes = math.prod(type_.shape) * dtype_of(type_).size_bytes
             if used_bytes + size_bytes + SWIZZLE_ALIGNMENT_BYTES <= target_of(grid).shared_bytes:

@@ -1,66 +1,126 @@
 """Turn the tiles that a loop loads in each step into a ring, so that the copy engine can fill them ahead.
 
-texpr.seq %k {                          %at = texpr.let shared ring 4
-  %at = texpr.let shared                texpr.seq %k {
-  at = a[...]                     =>      texpr.produce %at { at = a[...] }
-  ct += at * ...                          texpr.consume %at { ct += at * ... }
-}                                       }
+    texpr.seq %k {                          %at = texpr.let shared ring 4
+      %at = texpr.let shared                texpr.seq %k {
+      at = a[...]                     =>      texpr.produce %at { at = a[...] }
+      ct += at * ...                          texpr.consume %at { ct += at * ... }
+    }                                       }
+
+Tiles that are in use at the same time go round together, and each is held from its first reader to its last. The
+innermost loops get the memory that is free; a tile that is loaded outside them has one slot.
 """
 
+from dataclasses import dataclass
+
+from mlir import ir
 from mlir.dialects import func
 
+from texpr_mlir.analysis.invariance import slice_of
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.ops import ConsumeOp, LetOp, Level, ParOp, ProduceOp, SeqOp, source_of
 from texpr_mlir.dialect.scopes import grids, target_of
 from texpr_mlir.dialect.structured import Structured
-from texpr_mlir.dialect.traverse import move, nested, users_of
+from texpr_mlir.dialect.traverse import ancestors, is_pure, move, nested, statement_in, users_of
 from texpr_mlir.targets.nvvm.shared_memory import SWIZZLE_ALIGNMENT_BYTES, round_up, total_bytes
 from texpr_mlir.transforms import journal
-from texpr_mlir.transforms.products import feeds_of
+from texpr_mlir.transforms.products import feeds_of, plan_of, readers_of
 from texpr_mlir.transforms.rewriting import before
 from texpr_mlir.transforms.tile_layouts import shared_layout
 
 _MAX_SLOTS = 8
 
 
+@dataclass
+class _Group:
+    loads: list[Structured]
+    first: ir.OpView  # The readers, which stand in the loads' block.
+    last: ir.OpView
+
+    @property
+    def tiles(self) -> list[LetOp]:
+        return [source_of(load.output, LetOp) for load in self.loads]
+
+    @property
+    def depth(self) -> int:
+        return sum(isinstance(outer, SeqOp) for outer in ancestors(self.first))
+
+
 def make_rings(function: func.FuncOp) -> None:
     for grid in grids(function):
-        loops: dict[SeqOp, list[Structured]] = {}
-        for copy in feeds_of(grid):
-            loops.setdefault(copy.op.operation.parent.opview, []).append(copy)
-        loops = {loop: copies for loop, copies in loops.items() if _come_first(copies)}
-        slots = (
-            _slots(grid, [source_of(copy.output, LetOp) for copies in loops.values() for copy in copies])
-            if loops
-            else 0
+        groups = [group for group in _groups(feeds_of(grid)) if _hoist_sources(group)]
+        innermost = [group for group in groups if group.depth == max(other.depth for other in groups)]
+        slots = slots_for(grid, [tile for group in innermost for tile in group.tiles]) if groups else 0
+        for group in groups:
+            _make_ring(grid, group, slots if group in innermost else 1)
+
+
+def _groups(loads: list[Structured]) -> list[_Group]:
+    groups: list[_Group] = []
+    for load in loads:
+        readers = readers_of(load)
+        group = _Group([load], readers[0], readers[-1])
+        for other in [other for other in groups if _overlap(other, group)]:
+            groups.remove(other)
+            first = other.first if other.first.is_before_in_block(group.first) else group.first
+            last = group.last if other.last.is_before_in_block(group.last) else other.last
+            group = _Group([*other.loads, *group.loads], first, last)
+        groups.append(group)
+    return groups
+
+
+def _overlap(a: _Group, b: _Group) -> bool:
+    same_block = a.first.operation.block == b.first.operation.block
+    return same_block and not a.last.is_before_in_block(b.first) and not b.last.is_before_in_block(a.first)
+
+
+def _hoist_sources(group: _Group) -> bool:
+    """Move what the loads need before the first reader, if that is only arithmetic."""
+    block = group.first.operation.block
+
+    def is_ready(value: ir.Value) -> bool:
+        return (
+            not isinstance(value, ir.OpResult)
+            or value.owner.operation.block != block
+            or value.owner.is_before_in_block(group.first)
         )
-        for loop, copies in loops.items():
-            _make_ring(grid, loop, copies, slots)
+
+    used = [value for load in group.loads for op in nested(load.op) for value in op.operands]
+    late = slice_of(used, is_ready)
+    if not all(is_pure(op) or isinstance(op, LetOp) for op in late):
+        return False
+    for op in late:
+        op.move_before(group.first)
+    return True
 
 
-def _come_first(copies: list[Structured]) -> bool:
-    """Whether the copies can all wait for the last of them: nothing reads a tile before that."""
-    return all(user == c.op or copies[-1].op.is_before_in_block(user) for c in copies for user in users_of(c.output))
-
-
-def _slots(grid: ParOp, tiles: list[LetOp]) -> int:
-    """As many as fit beside the rest of the block's shared memory, and a kilobyte for mbarriers."""
-    shared = [let for let in nested(grid, LetOp) if let.level is Level.SHARED]
+def slots_for(grid: ParOp, tiles: list[LetOp]) -> int:
+    """What the plan says, or as many as fit beside the rest of the block's shared memory and its mbarriers."""
+    plan, shared = plan_of(grid), [let for let in nested(grid, LetOp) if let.level is Level.SHARED]
     sizes = {let: round_up(total_bytes(let, shared_layout(let)), SWIZZLE_ALIGNMENT_BYTES) for let in shared}
     step_bytes = sum(sizes[let] for let in tiles)
     free_bytes = target_of(grid).shared_bytes - (sum(sizes.values()) - step_bytes) - SWIZZLE_ALIGNMENT_BYTES
-    return max(1, min(_MAX_SLOTS, free_bytes // step_bytes))
+    return max(1, min((plan and plan.slots) or _MAX_SLOTS, free_bytes // step_bytes))
 
 
-def _make_ring(grid: ParOp, loop: SeqOp, copies: list[Structured], slots: int) -> None:
-    rings, last = [copy.output for copy in copies], copies[-1].op
-    for let in [source_of(ring, LetOp) for ring in reversed(rings)]:
+def _make_ring(grid: ParOp, group: _Group, slots: int) -> None:
+    rings, block = [load.output for load in group.loads], group.first.operation.block
+    for let in reversed(group.tiles):
         let.ring = slots
         let.move_before(grid.body.operations[0])
-    rest = [op for op in loop.body if last.is_before_in_block(op)]
-    with before(last):
+    with before(group.first):
         produce, consume = build.with_body(ProduceOp(rings)), build.with_body(ConsumeOp(rings))
-    move([copy.op for copy in copies], produce.body)
-    move(rest, consume.body)
-    journal.note(loop, f"{' and '.join(f'`{buffer_name(ring)}`' for ring in rings)} go round a ring of {slots} slots")
+    move([load.op for load in group.loads], produce.body)
+    held = [op for op in block if consume.is_before_in_block(op) and not group.last.is_before_in_block(op)]
+    for op in [op for op in held if isinstance(op, LetOp) or is_pure(op)]:
+        if not any(isinstance(x, ir.OpResult) and (x.owner.opview in held or x in rings) for x in op.operands):
+            op.move_before(produce)
+            held.remove(op)
+    later = [op for op in block if group.last.is_before_in_block(op) and op.operation.name != "scf.yield"]
+    escapes = any(
+        statement_in(block, user) in later for op in held for result in op.results for user in users_of(result)
+    )
+    move([*held, *later] if escapes else held, consume.body)
+    journal.note(
+        produce, f"{' and '.join(f'`{buffer_name(ring)}`' for ring in rings)} go round a ring of {slots} slots"
+    )

@@ -18,19 +18,21 @@ from texpr_mlir.dialect.scopes import grids, target_of
 from texpr_mlir.targets.architectures import CopyEngine
 from texpr_mlir.targets.rules import tma
 from texpr_mlir.transforms import journal
-from texpr_mlir.transforms.products import as_feed, loads_of, stores_of
+from texpr_mlir.transforms.products import as_feed, loads_of, plan_of, stores_of
 from texpr_mlir.transforms.rewriting import before, variant_of
 
 
 def make_variants(function: func.FuncOp) -> None:
     for grid in grids(function):
+        if (plan := plan_of(grid)) is not None and plan.slots == 1:
+            continue
         engine, feeds = target_of(grid).tma, []
         for copy in loads_of(grid):
             if declined := as_feed(copy, grid):
                 journal.note(copy.op, f"`{buffer_name(copy.output)}` is not loaded ahead: {declined.reason}")
             else:
-                feeds.append(root_of(copy.inputs[0]))
-        if engine is None or not feeds:
+                feeds.append(tma.tensor_loaded(copy))
+        if engine is None or not feeds or (plan is not None and plan.engine):  # That has its guards already.
             continue
         roots = dict.fromkeys([*feeds, *(root_of(store.output) for store in stores_of(grid))])
         if not any(tma.decline_facts(root, grid) for root in roots):

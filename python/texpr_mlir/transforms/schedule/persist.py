@@ -19,6 +19,8 @@ from texpr_mlir.dialect.ops import LetOp, MultiprocessorsOp, ParOp, ProduceOp, S
 from texpr_mlir.dialect.scopes import grids
 from texpr_mlir.dialect.traverse import move, nested
 from texpr_mlir.dialect.types import Index, index_type
+from texpr_mlir.targets.plans import MAX_PLANNED_TILES
+from texpr_mlir.transforms.products import plan_of
 from texpr_mlir.transforms.rewriting import before, not_negative, take_body
 
 _BAND_ROWS = 16
@@ -38,9 +40,14 @@ def _persist(grid: ParOp) -> None:
     facts = Facts(grid)
     with before(grid):
         extents = [not_negative(extent, facts) for extent in grid.extents]
-        tiles = indices.product(extents)
+        # The guard of such a plan says as much, and with this the tiles are counted in 32 bits.
+        is_guarded = (plan := plan_of(grid)) is not None and plan.engine
+        counts = [indices.product(extents[first:]) for first in range(len(extents))]
+        counts = [indices.minimum(count, MAX_PLANNED_TILES) for count in counts] if is_guarded else counts
+        tiles = counts[0]
         blocks = indices.minimum(tiles, MultiprocessorsOp(index_type()).result)
-        par = build.par([blocks], ["block"], Scope.GRID, grid.threads)
+        par = build.par_like(grid, [blocks])
+        par.labels = ir.ArrayAttr.get([ir.StringAttr.get("block")])
         move([op for op in grid.body if isinstance(op, LetOp) and op.ring], par.body)
         with ir.InsertionPoint(par.body):
             loop = build.seq(par.indices[0], tiles, blocks, "tile")
@@ -48,17 +55,17 @@ def _persist(grid: ParOp) -> None:
             # The clamps change nothing, but what could be proved of the old indices can then be of the new.
             point = [
                 indices.minimum(not_negative(index, facts), indices.sub(extent, 1))
-                for index, extent in zip(_point(loop.index, extents), extents, strict=True)
+                for index, extent in zip(_point(loop.index, extents, counts), extents, strict=True)
             ]
     take_body(grid, loop.body, point)
 
 
-def _point(tile: Index, extents: list[Index]) -> list[Index]:
+def _point(tile: Index, extents: list[Index], counts: list[Index]) -> list[Index]:
+    """`counts` has the products of the extents, from each one on."""
     if len(extents) == 1:
         return [tile]
     if len(extents) > 2:
-        inner = indices.product(extents[1:])
-        return [indices.div(tile, inner), *_point(indices.rem(tile, inner), extents[1:])]
+        return [indices.div(tile, counts[1]), *_point(indices.rem(tile, counts[1]), extents[1:], counts[1:])]
     rows, columns = extents
     band_tiles = indices.mul(columns, _BAND_ROWS)
     top, within = indices.mul(indices.div(tile, band_tiles), _BAND_ROWS), indices.rem(tile, band_tiles)

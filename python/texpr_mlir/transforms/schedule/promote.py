@@ -1,35 +1,78 @@
-"""Copy the operands of a product into tiles, which will go to shared memory, since many threads read each element.
+"""Put the factors of a product in tiles, which will go to shared memory, since many threads read each element.
 
-                                            %at = texpr.let : memref<128x64xbf16>
-t(i, j) += a[...](i, k) * bt(k, j)    =>    at(i, k) = a[...](i, k)
-                                            t(i, j) += at(i, k) * bt(k, j)
+                                                 %at = texpr.let : memref<128x64xbf16>
+t(i, j) += bf16(a[...](i, k) * s) * bt(k, j) =>  at(i, k) = bf16(a[...](i, k) * s)
+                                                 t(i, j) += at(i, k) * bt(k, j)
+
+A tile keeps its tensor's contiguous dimension along its rows, unless the tensor cores need the depth there. Products
+side by side share the tile of an operand that they have in common.
 """
 
 import math
 
+from mlir import ir
 from mlir.dialects import func
 
+from texpr_mlir.analysis.contractions import Contraction, Factor
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.buffers import let_of
-from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.scopes import pars_around, target_of
-from texpr_mlir.dialect.structured import build_copy
+from texpr_mlir.dialect.structured import Map
+from texpr_mlir.dialect.traverse import statements
 from texpr_mlir.dialect.types import dtype_of
-from texpr_mlir.transforms.products import tile_products
+from texpr_mlir.targets.rules import wgmma
+from texpr_mlir.transforms.bodies import Place, load_values, name_of_value, places_of, store_value
+from texpr_mlir.transforms.products import plan_of, tile_products
 from texpr_mlir.transforms.rewriting import before
 
 _SHARE_OF_MEMORY = 1 / 3  # For one operand.
 
 
 def promote(function: func.FuncOp) -> None:
+    last: ir.OpView | None = None
+    tiles: dict[Place, Place] = {}
     for product in tile_products(function):
         op = product.statement.op
-        for position, operand in enumerate(product.statement.inputs):
-            if not operand.type.has_static_shape or ((let := let_of(operand)) is not None and pars_around(let)):
-                continue
-            size_bytes = math.prod(operand.type.shape) * dtype_of(operand.type).size_bytes
-            if size_bytes <= target_of(op).shared_bytes * _SHARE_OF_MEMORY:
-                with before(op):
-                    tile = build.let(operand.type.shape, operand.type.element_type, f"{buffer_name(operand)}_tile")
-                    build_copy(operand, tile)
-                op.operands[position] = tile
+        earlier = [other for other in statements(op.operation.block) if other.is_before_in_block(op)]
+        if last is None or earlier[-1:] != [last] or plan_of(op) is None:
+            tiles = {}
+        sources = {}
+        for factor in sorted((product.left, product.right), key=lambda factor: factor.position or 0):
+            place = None if factor.position is None else places_of(product.statement)[factor.position]
+            if place in tiles:
+                sources[factor.value] = tiles[place]
+            elif (order := _tile_order(product, factor)) is not None:
+                sources[factor.value] = _fill_tile(product, factor, order)
+                tiles.update({} if place is None else {place: sources[factor.value]})
+        last = load_values(product.statement, sources).op if sources else op
+
+
+def _tile_order(product: Contraction, factor: Factor) -> Map | None:
+    """The dimensions of the factor's tile, or None if it is to have none."""
+    statement, extents = product.statement, product.statement.extents
+    last = product.depth if factor.contiguous is None else factor.contiguous
+    order = tuple(sorted(sorted(factor.dimensions), key=lambda dimension: dimension == last))
+    if factor.position is not None:
+        order = statement.maps[factor.position]
+        if (let := let_of(statement.operands[factor.position])) is not None and pars_around(let):
+            return None
+    if not all(isinstance(extents[dimension], int) for dimension in order):
+        return None
+    if (
+        math.prod(extents[d] for d in order) * factor.dtype.size_bytes
+        > target_of(statement.op).shared_bytes * _SHARE_OF_MEMORY
+    ):
+        return None
+    types = product.left.dtype, product.right.dtype, dtype_of(statement.output.type)
+    if not wgmma.transposes(factor.dtype) and wgmma.decline_operands(statement.op, *types) is None:
+        return tuple(sorted(order, key=lambda dimension: dimension == product.depth))
+    return order
+
+
+def _fill_tile(product: Contraction, factor: Factor, order: Map) -> Place:
+    statement = product.statement
+    with before(statement.op):
+        shape = [statement.extents[dimension] for dimension in order]
+        tile = build.let(shape, factor.value.type, f"{name_of_value(statement, factor.value)}_tile")
+        store_value(statement, factor.value, (tile, order))
+    return tile, order

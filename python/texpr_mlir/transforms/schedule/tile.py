@@ -1,4 +1,4 @@
-"""Cut a kernel that holds a product into tiles, one for each iteration of a new `par`.
+"""Cut a kernel that holds a product into the tiles of its plan, one for each iteration of a new `par`.
 
     texpr.kernel {                        texpr.par (%it, %jt) in (cdiv(N, 128), cdiv(M, 256)) {
       %t = texpr.let (%N, %M)               %t = texpr.let : memref<128x256xf32>
@@ -7,106 +7,101 @@
     }                                     }
 
 What a partial tile computes beyond the edge is dropped when it is written. Any further parallel dimension, such as a
-batch, gets one iteration for each index.
+batch, gets one iteration for each index, and so does each part of a depth that the plan splits.
 """
+
+from collections.abc import Mapping
 
 from mlir import ir
 from mlir.dialects import func
 
-from texpr_mlir.analysis.products import Product, as_product
+from texpr_mlir.analysis.contractions import as_matrix_product, contractions_in
+from texpr_mlir.analysis.expressions import is_multiple, poly_of
 from texpr_mlir.dialect import build, indices
-from texpr_mlir.dialect.buffers import root_of
-from texpr_mlir.dialect.ops import Edge, KernelOp, Kind, LetOp, Subscript, defining_op
-from texpr_mlir.dialect.structured import Structured, build_copy, build_fill, build_structured, structured_in
-from texpr_mlir.dialect.traverse import move, nested, parent_of
+from texpr_mlir.dialect.describe import name_of
+from texpr_mlir.dialect.ops import Edge, KernelOp, Scope, Subscript
+from texpr_mlir.dialect.scopes import target_of
+from texpr_mlir.dialect.structured import Structured, build_part, structured_in
+from texpr_mlir.dialect.traverse import erase_unused, nested
 from texpr_mlir.dialect.types import Index
-from texpr_mlir.targets.tile_shapes import TileShape
+from texpr_mlir.targets.plans import Plan, candidates
+from texpr_mlir.targets.product_costs import parts_of
 from texpr_mlir.transforms import journal
-from texpr_mlir.transforms.kernels import build_share, domain_of
-from texpr_mlir.transforms.products import tile_shape_for
+from texpr_mlir.transforms.contractions.arrangement import traits_of
+from texpr_mlir.transforms.contractions.factors import mask_factors, pad_gathers
+from texpr_mlir.transforms.contractions.splitting import Split
+from texpr_mlir.transforms.kernels import own_buffers
+from texpr_mlir.transforms.products import is_planned, plan_of, set_plan
 from texpr_mlir.transforms.rewriting import before
-
-# A batch of products with fewer elements than this would leave nearly all of each tile empty.
-_LEAST_ELEMENTS = 512
-_ROW_STEP = 64  # Tiles shrink to a literal extent in steps of this.
 
 
 def tile(function: func.FuncOp) -> None:
     for kernel in nested(function, KernelOp):
-        product = next(filter(None, map(as_product, structured_in(kernel))), None)
-        if product is not None:
-            _tile_kernel(kernel, product)
+        if any(map(as_matrix_product, structured_in(kernel))):
+            plan = plan_of(kernel) if is_planned(kernel) else candidates(traits_of(kernel), target_of(kernel))[0]
+            if plan is not None:
+                _tile_kernel(kernel, plan)
 
 
-def _tile_kernel(kernel: KernelOp, product: Product) -> None:
-    domain, parallel = domain_of(kernel), product.statement.parallel
-    row, column = parallel.index(product.row), parallel.index(product.column)
-    shape = _fitted(tile_shape_for(product), domain[row], domain[column])
-    if isinstance(domain[row], int) and isinstance(domain[column], int):
-        if domain[row] * domain[column] < (_LEAST_ELEMENTS if len(domain) > 2 else 1):
-            journal.note(kernel, "the product is not tiled, because its matrices are too small")
-            return
-    elif len(domain) > 2:
-        with before(kernel):
-            size = indices.mul(domain[row], domain[column])
-            variants = build.branch(build.elemwise(Kind.GE, size, _LEAST_ELEMENTS), has_else=True)
-        move([kernel], variants.else_block)
-        with build.inside(variants.then_block), kernel.location:
-            _build_tiles(kernel, {row: shape.rows, column: shape.columns})
-        return
+def _tile_kernel(kernel: KernelOp, plan: Plan) -> None:
+    first = contractions_in(kernel)[0]
+    extents, parallel, depth = first.statement.extents, first.statement.parallel, first.depth
+    lengths = {first.row: plan.tile.rows, first.column: plan.tile.columns}
+    ragged = {d for d, n in (*lengths.items(), (depth, plan.tile.depth)) if not is_multiple(poly_of(extents[d]), n)}
+    ragged |= {depth} if plan.split > 1 else set()
+    for product in contractions_in(kernel):
+        mask_factors(product, ragged)
+    erase_unused(kernel)
+    for statement in structured_in(kernel) if ragged else ():
+        pad_gathers(statement)
+    order = [*(d for d in parallel if d not in lengths), *lengths]
     with before(kernel):
-        _build_tiles(kernel, {row: shape.rows, column: shape.columns})
-    kernel.erase()
+        counts = [indices.cdiv(extents[d], lengths.get(d, 1)) for d in order]
+        passes = indices.product(extents[d] for d in first.statement.reduced if d != depth)
+        steps = indices.cdiv(extents[depth], plan.tile.depth)
+        split = (
+            Split(kernel, parts_of(plan, indices.product(counts), steps, passes, target_of(kernel)))
+            if plan.split > 1
+            else None
+        )
+        part_depth = indices.mul(indices.cdiv(steps, split.parts), plan.tile.depth) if split else 0
+        names = [*["part"] * bool(split), *["batch"] * (len(order) - 2), "row", "column"]
+        par = build.par([*([split.parts] if split else []), *counts], names, Scope.GRID, plan.threads)
+    set_plan(par, plan)
+    journal.note(kernel, f"a variant of the product has the plan `{plan}`")
+    with ir.InsertionPoint(par.body), kernel.location:
+        cuts = {
+            d: _cut(index, lengths.get(d), d in ragged)
+            for d, index in zip(order, par.indices[-len(order) :], strict=True)
+        }
+        if split is None:
+            _build_tiles(kernel, structured_in(kernel), cuts)
+        else:
+            cuts[depth] = _cut(par.indices[0], part_depth, ragged=True)
+            split.store(_build_tiles(kernel, split.statements, cuts), par.indices[0], cuts)
+    if split is None:
+        kernel.erase()
+    else:
+        split.add_up()
 
 
-def _fitted(shape: TileShape, rows: Index, columns: Index) -> TileShape:
-    def fit(limit: int, extent: Index) -> int:
-        while isinstance(extent, int) and limit > _ROW_STEP and extent <= limit // 2:
-            limit //= 2
-        return limit
-
-    return TileShape(fit(shape.rows, rows), fit(shape.columns, columns), shape.depth)
-
-
-def _build_tiles(kernel: KernelOp, lengths: dict[int, int]) -> None:
-    """`lengths` gives the tile's extent along the rows' dimension of the domain, then along the columns'."""
-    domain = domain_of(kernel)
-    order = [*(d for d in range(len(domain)) if d not in lengths), *lengths]
-    names = [*["batch"] * (len(domain) - 2), "row", "column"]
-    par = build.par([indices.cdiv(domain[d], lengths.get(d, 1)) for d in order], names)
-    journal.note(kernel, "the product is cut into tiles of {}x{}".format(*lengths.values()))
-    with ir.InsertionPoint(par.body):
-        cuts = {d: _cut(index, lengths.get(d), domain[d]) for d, index in zip(order, par.indices, strict=True)}
-        parts = build_share(kernel, [cuts[d] for d in range(len(domain))])
-    position = next(n for n, part in enumerate(parts) if as_product(part) is not None)
-    _accumulate_privately(parts[position], parts[position - 1] if position else None)
-
-
-def _cut(index: ir.Value, length: int | None, extent: Index) -> Subscript:
+def _cut(index: ir.Value, length: Index | None, ragged: bool) -> Subscript:
     if length is None:
         return Subscript(index)
-    whole = isinstance(extent, int) and extent % length == 0
-    return Subscript(indices.mul(index, length), length, Edge.INSIDE if whole else Edge.PAD)
+    return Subscript(indices.mul(index, length), length, Edge.PAD if ragged else Edge.INSIDE)
 
 
-def _accumulate_privately(product: Structured, previous: Structured | None) -> None:
-    """Sum into a tile of the kernel's own, where the program sums straight into a tensor."""
-    home = defining_op(product.output)
-    if isinstance(home, LetOp) and parent_of(home) == parent_of(product.op):
-        return
-    target, same = product.output, tuple(range(2))
-    # Statements of one kernel that write one tensor write the same elements of it.
-    starts = previous is not None and previous.is_fill and root_of(previous.output) == root_of(target)
-    with before(product.op):
-        total = build.let(target.type.shape, target.type.element_type, "sum")
-        if previous is not None and starts:
-            build_structured([total], [same], lambda _: previous.evaluate([None], lambda _: 0))
-            previous.op.erase()
-        else:
-            build_fill(total, build.constant(0, target.type.element_type))
-        product.op.operands[len(product.inputs)] = total
-        if starts:
-            last = build_copy(total, target)
-        else:
-            last = build_structured([total, target], [same, same], lambda x: build.elemwise(Kind.ADD, x[1], x[0]))
-    last.op.move_after(product.op)
+def _build_tiles(
+    kernel: KernelOp, statements: list[Structured], cuts: Mapping[int, Subscript]
+) -> dict[ir.Value, ir.Value]:
+    """All statements number their dimensions alike. Gives the tile for each of the kernel's own buffers."""
+    own, tiles = own_buffers(kernel), dict[ir.Value, ir.Value]()
+    for statement in statements:
+        with statement.op.location:
+            if statement.output in own and statement.output not in tiles:
+                extents = [extent for d in statement.maps[-1] if (extent := cuts[d].extent) is not None]
+                tiles[statement.output] = build.let(
+                    extents, statement.output.type.element_type, name_of(statement.output)
+                )
+            build_part(statement, {d: cut for d, cut in cuts.items() if d < statement.rank}, tiles)
+    return tiles

@@ -1,0 +1,138 @@
+"""Classify the dimensions of a reduction over two factors, from what each factor reads.
+
+    y(b, i, j, f) += pad(x(b, i + r, j + s, c), 0) * w(f, r, s, c)
+
+Here `b`, `i` and `j` are rows, since only the left factor depends on them; `f` is a column; `r`, `s` and `c` are
+depths. A parallel dimension on which both depend, or neither, is a batch. A factor may be any function of its reads.
+"""
+
+from collections.abc import Container, Iterable
+from dataclasses import dataclass
+
+from mlir import ir
+
+from texpr_mlir.analysis.expressions import Dimension, poly_of
+from texpr_mlir.analysis.products import factors_of
+from texpr_mlir.dialect.indices import is_literal
+from texpr_mlir.dialect.ops import Kind, ViewOp, defining_op
+from texpr_mlir.dialect.structured import IndexOp, Structured, structured_in
+from texpr_mlir.dialect.traverse import nested
+from texpr_mlir.dialect.types import dtype_of
+from texpr_mlir.dtypes import DType
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    value: ir.Value  # In the statement's body, before its conversion to the type of the sum.
+    dimensions: frozenset[int]
+    position: int | None  # Among the operands, if the factor is just an element of one.
+    contiguous: int | None  # The dimension along which it reads neighbours in memory.
+    cost: int  # The ops that compute it.
+
+    @property
+    def dtype(self) -> DType:
+        return dtype_of(self.value.type)
+
+    @property
+    def read(self) -> ViewOp | None:
+        """If the factor is just a gather."""
+        return op if isinstance(op := defining_op(self.value), ViewOp) else None
+
+
+@dataclass(frozen=True, eq=False)
+class Contraction:
+    statement: Structured
+    left: Factor
+    right: Factor
+    rows: tuple[int, ...]  # In the order of the output's axes.
+    columns: tuple[int, ...]
+
+    @property
+    def sides(self) -> tuple[tuple[Factor, int], tuple[Factor, int]]:
+        """Each factor with the dimension of its own that tiles span."""
+        return (self.left, self.row), (self.right, self.column)
+
+    @property
+    def depths(self) -> tuple[int, ...]:
+        return tuple(d for d in self.statement.reduced if d in self.left.dimensions & self.right.dimensions)
+
+    # Tiles span one dimension of each kind. Where there is a choice, it goes to a contiguous one.
+
+    @property
+    def row(self) -> int:
+        return self.left.contiguous if self.left.contiguous in self.rows else self.rows[-1]
+
+    @property
+    def column(self) -> int:
+        return self.right.contiguous if self.right.contiguous in self.columns else self.columns[-1]
+
+    @property
+    def depth(self) -> int:
+        contiguous = [factor.contiguous for factor in (self.left, self.right)]
+        return next((d for d in contiguous if d is not None and d in self.depths), self.depths[-1])
+
+
+def ops_behind(statement: Structured, values: Iterable[ir.Value], known: Container[ir.Value] = ()) -> list[ir.OpView]:
+    """The ops of the body that compute `values` from its arguments and from `known` values, in order."""
+    needed, found = {value for value in values if value not in known}, []
+    for op in reversed(list(statement.body)):
+        if needed.intersection(op.results):
+            found.append(op)
+            needed.update(value for inner in nested(op) for value in inner.operands if value not in known)
+    return found[::-1]
+
+
+def reads_behind(statement: Structured, value: ir.Value) -> list[ViewOp]:
+    return [read for op in ops_behind(statement, [value]) for read in nested(op, ViewOp)]
+
+
+def inputs_behind(statement: Structured, value: ir.Value, known: Container[ir.Value] = ()) -> list[int]:
+    """The positions of the operands whose elements a value of the body needs."""
+    ops = ops_behind(statement, [value], known)
+    used = {value, *(operand for op in ops for inner in nested(op) for operand in inner.operands)}
+    return [n for n, argument in enumerate(statement.body.arguments) if argument in used and argument not in known]
+
+
+def _factor(statement: Structured, value: ir.Value) -> Factor:
+    ops = [inner for op in ops_behind(statement, [value]) for inner in nested(op)]
+    maps = [statement.maps[n] for n in inputs_behind(statement, value)]
+    dimensions = {op.dim.value for op in ops if isinstance(op, IndexOp)}.union(*maps)
+    lasts = [poly_of(op.subscripts[-1].start) for op in ops if isinstance(op, ViewOp) and op.subscripts]
+    steps = [d for last in lasts for d in sorted(dimensions) if last.coefficient(Dimension(d)) == 1]
+    contiguous = next(iter([*(map_[-1] for map_ in sorted(maps, key=len, reverse=True) if map_), *steps]), None)
+    position = value.arg_number if isinstance(value, ir.BlockArgument) and value.owner == statement.body else None
+    return Factor(value, frozenset(dimensions), position, contiguous, len(ops))
+
+
+def classify(statement: Structured, first: ir.Value, second: ir.Value) -> Contraction | None:
+    """For a reduction whose term combines these two values of its body, by whatever operators."""
+    if any(len(set(map_)) < len(map_) for map_ in statement.maps):
+        return None
+    factors, output = [_factor(statement, first), _factor(statement, second)], statement.maps[-1]
+    own = [tuple(d for d in output if d in factors[n].dimensions - factors[1 - n].dimensions) for n in (0, 1)]
+    if not all(own):
+        return None
+    right = int(output.index(own[1][-1]) > output.index(own[0][-1]))  # Columns run along the output's later axis.
+    contraction = Contraction(statement, factors[1 - right], factors[right], own[1 - right], own[right])
+    return contraction if contraction.depths else None
+
+
+def as_contraction(statement: Structured) -> Contraction | None:
+    """A sum of products."""
+    combination = statement.combination if statement.reduced else None
+    factors = factors_of(combination[1]) if combination is not None and combination[0] is Kind.ADD else None
+    return None if factors is None else classify(statement, *factors)
+
+
+def as_matrix_product(statement: Structured) -> Contraction | None:
+    """One with a single row or column reads each element of its matrix once, and gains nothing from tiles."""
+    product = as_contraction(statement)
+    if product is None or statement.parallel != list(range(len(statement.parallel))):
+        return None
+    extents = statement.extents
+    is_vector = any(all(is_literal(extents[d], 1) for d in own) for own in (product.rows, product.columns))
+    return None if is_vector else product
+
+
+def contractions_in(op: ir.OpView) -> list[Contraction]:
+    return [contraction for statement in structured_in(op) if (contraction := as_contraction(statement))]

@@ -1,0 +1,136 @@
+"""Estimate the cycles that a product takes under a plan, and choose the few plans that serve most sizes well.
+
+The estimate is written once, in arithmetic that folds. On literal sizes it is a number, and on others it is host code
+by which the stub picks a variant. It only has to rank plans: a step takes as long as the slowest of the unit, shared
+memory and the L2 cache, tiles run in waves, and nothing is faster than memory.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any, Generic, TypeVar
+
+from texpr_mlir.dialect import indices
+from texpr_mlir.dialect.indices import add, cdiv, maximum, minimum, mul
+from texpr_mlir.dialect.types import Index
+from texpr_mlir.targets.architectures import Architecture
+from texpr_mlir.targets.plans import Plan, Traits, Unit
+
+Size = TypeVar("Size")
+
+# In cycles, or for each cycle of one multiprocessor, estimated for an H100.
+_TENSOR_BYTES = 4096  # Multiply-adds, times the bytes of a factor.
+_LANES = 128
+_SHARED_BYTES = 136
+_L2_BYTES = 52
+_MEMORY_BYTES = 1600  # For the whole GPU.
+_LAUNCH_CYCLES = 4000
+_STEP_CYCLES = 70
+_LOAD_CYCLES = 1000
+_RESIDENT_SUMS = 128 * 192  # In all the blocks of a multiprocessor, if each also needs registers for its loads.
+_TILE_CYCLES = 400  # To start a tile and to finish it.
+_LEAST_STEPS = 4  # In one part of a split depth.
+_LONGEST_SAMPLES = 4
+_LEAST_GAIN = 0.01  # In the geometric mean of the time, for which a variant is worth its build.
+
+
+@dataclass(frozen=True)
+class Problem(Generic[Size]):
+    """A kernel of products, once its dimensions have merged."""
+
+    batch: Size
+    rows: Size
+    columns: Size
+    passes: Size  # The iterations of the reduced dimensions that tiles do not span.
+    depth: Size
+    moved_bytes: Size  # Of the tensors that it reads and writes.
+    copied_bytes: Size  # What the copies around it read and write.
+    traits: Traits
+    copies: int = 0
+    factor_ops: tuple[int, int] = (0, 0)  # To compute an element of each.
+    epilogue_ops: int = 0
+    scatters: bool = False  # Whether threads must store a result, an element at a time.
+
+    def map(self, convert: Callable[[Size], Any]) -> "Problem[Any]":
+        return replace(self, **{name: convert(getattr(self, name)) for name in _SIZES})
+
+    @property
+    def sizes(self) -> list[Size]:
+        return [getattr(self, name) for name in _SIZES]
+
+
+_SIZES = ("batch", "rows", "columns", "passes", "depth", "moved_bytes", "copied_bytes")
+
+
+def _occupancy(plan: Plan) -> int:
+    """Blocks with no ring hide each other's loads."""
+    return max(1, _RESIDENT_SUMS // (plan.tile.rows * plan.tile.columns)) if plan.slots == 1 else 1
+
+
+def parts_of(plan: Plan, tiles: Index, steps: Index, passes: Index, target: Architecture) -> Index:
+    """Into how many parts the depth is split. It depends on the sizes alone, and so does the order of every sum."""
+    if plan.split == 1:
+        return 1
+    idle = indices.div(target.multiprocessors * _occupancy(plan), maximum(tiles, 1))
+    most = indices.div(steps, _LEAST_STEPS) if indices.is_literal(passes, 1) else steps
+    return maximum(minimum(minimum(idle, most), plan.split), 1)
+
+
+def _step_cycles(plan: Plan, problem: Problem[Any]) -> int:
+    tile, traits = plan.tile, problem.traits
+    terms = tile.rows * tile.columns * tile.depth * traits.products
+    unit = terms * traits.factor_bytes // _TENSOR_BYTES if plan.unit is Unit.WGMMA else terms // _LANES
+    sides = tile.rows * tile.depth, tile.columns * tile.depth * traits.products
+    if plan.engine:
+        # Each instruction reads its 64 rows of the left tile and all of the right one, and the engine writes both.
+        shared = sum(sides) + sides[0] * traits.products + sides[1] * tile.rows // 64
+        fetched = (sides[0] + sides[1] // plan.cluster) * traits.factor_bytes // _L2_BYTES
+        return max(unit, shared * traits.factor_bytes // _SHARED_BYTES, fetched + _STEP_CYCLES)
+    loads = sum(side * (3 + ops) for side, ops in zip(sides, problem.factor_ops, strict=True)) // _LANES
+    return (unit + loads) * _occupancy(plan) + _LOAD_CYCLES * (plan.slots == 1)
+
+
+def cycles(plan: Plan, problem: Problem[Index], target: Architecture) -> Index:
+    tile = plan.tile
+    rows = mul(cdiv(problem.rows, tile.rows * plan.cluster), plan.cluster)
+    tiles, steps = (
+        indices.product([problem.batch, rows, cdiv(problem.columns, tile.columns)]),
+        cdiv(problem.depth, tile.depth),
+    )
+    parts = parts_of(plan, tiles, steps, problem.passes, target)
+    loop = mul(mul(problem.passes, cdiv(steps, parts)), _step_cycles(plan, problem))
+    finish = _TILE_CYCLES + tile.rows * tile.columns * (problem.epilogue_ops + 2 + 30 * problem.scatters) // _LANES
+    waves = cdiv(mul(tiles, parts), target.multiprocessors * _occupancy(plan))
+    # A team issues at half the rate of two, and the last epilogue has nothing to hide behind.
+    total = add(mul(waves, maximum(loop, finish)), 2 * finish) if plan.teams > 1 else mul(waves, add(loop, finish))
+    extra_bytes, launches = problem.copied_bytes, problem.copies
+    if plan.split > 1:
+        sums = indices.product([parts, problem.batch, problem.rows, problem.columns])
+        extra_bytes, launches = (
+            add(extra_bytes, mul(sums, 2 * problem.traits.sum_bytes * problem.traits.products)),
+            launches + 1,
+        )
+    total = maximum(total, add(indices.div(problem.moved_bytes, _MEMORY_BYTES), indices.div(total, 16)))
+    return add(add(total, indices.div(extra_bytes, _MEMORY_BYTES)), launches * _LAUNCH_CYCLES)
+
+
+def select(times: Mapping[Plan, Sequence[int]], always: Sequence[Plan], most: int) -> list[Plan]:
+    """One of `always`, then up to `most` others, each the one that gains most over the sampled sizes."""
+
+    def score(chosen: Sequence[Plan]) -> float:
+        best = reduce(lambda a, b: list(map(min, a, b)), [list(times[plan]) for plan in chosen])
+        return sum(math.log(time + _LAUNCH_CYCLES) for time in best) / len(best)
+
+    chosen = [min(always, key=lambda plan: score([plan]))]
+    longest = sorted(range(len(times[chosen[0]])), key=times[chosen[0]].__getitem__)[-_LONGEST_SAMPLES:]
+    while len(chosen) <= most:
+        if len(chosen) == 1:  # Whatever the mean says, the longest products get the plan that is best for them.
+            plan = min(times, key=lambda plan: sum(times[plan][n] for n in longest))
+        else:
+            splits = any(other.split > 1 for other in chosen)  # Each such plan also has a kernel to add its parts.
+            plan = min((p for p in times if p.split == 1 or not splits), key=lambda plan: score([*chosen, plan]))
+        if score(chosen) - score([*chosen, plan]) < _LEAST_GAIN:
+            break
+        chosen.append(plan)
+    return chosen

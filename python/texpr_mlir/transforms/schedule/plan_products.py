@@ -1,0 +1,313 @@
+"""Give each kernel of products a few variants, each with a plan, and the guards by which the stub picks one.
+
+                          scf.if aligned(16, a) && ... {
+                            scf.if cycles(first) <= cycles(second) {
+    texpr.kernel   =>         texpr.kernel {texpr.plan = "wgmma 128x256x64 threads=256 engine=1"}
+                            } else { texpr.kernel {texpr.plan = "wgmma 128x128x64 threads=256 engine=1 split=128"} }
+                          } else { texpr.kernel {texpr.plan = "wgmma 128x128x64 threads=256 slots=1"} }
+
+The plans are those that the cost model finds best over a sample of the sizes that are not literals. Each variant's
+kernel is arranged for its plan: dimensions merge, and tensors are packed or padded where the plan needs it.
+"""
+
+import random
+from collections.abc import Mapping, Sequence
+from functools import partial, reduce
+from typing import Any
+
+from mlir import ir
+from mlir.dialects import func
+
+from texpr_mlir.analysis.contractions import as_matrix_product, contractions_in
+from texpr_mlir.analysis.expressions import evaluate, leaves, order_of, poly_of
+from texpr_mlir.analysis.facts import Facts
+from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.dialect import build, indices, ops
+from texpr_mlir.dialect.buffers import extents_of
+from texpr_mlir.dialect.native import clone
+from texpr_mlir.dialect.ops import KernelOp, Kind
+from texpr_mlir.dialect.scopes import target_of
+from texpr_mlir.dialect.structured import structured_in
+from texpr_mlir.dialect.traverse import erase_unused, move, nested
+from texpr_mlir.dialect.types import Index, scalar_type
+from texpr_mlir.dtypes import DType
+from texpr_mlir.targets.architectures import CopyEngine
+from texpr_mlir.targets.plans import LEAST_TILE, MAX_PLANNED_TILES, Packing, Plan, candidates
+from texpr_mlir.targets.product_costs import Problem, cycles, select
+from texpr_mlir.targets.rules.rule import Declined
+from texpr_mlir.transforms import journal, steering
+from texpr_mlir.transforms.contractions.arrangement import Needs, arrange, needs_of, problem_of, traits_of
+from texpr_mlir.transforms.contractions.factors import widen_factors
+from texpr_mlir.transforms.contractions.padding import pad_rows, row_multiple
+from texpr_mlir.transforms.products import set_plan
+from texpr_mlir.transforms.rewriting import before, hoisted
+
+_MAX_VARIANTS = 5  # Besides the one that needs no guard.
+_SAMPLES = 96
+_LEAST_ELEMENTS = 512  # A batch of products with fewer would leave nearly all of each tile empty.
+_LEAST_PADDED_TERMS = 2**25  # A smaller product is done before the copies would be.
+
+
+def plan_products(function: func.FuncOp) -> None:
+    kernels = [kernel for kernel in nested(function, KernelOp) if any(map(as_matrix_product, structured_in(kernel)))]
+    for kernel in kernels:
+        widen_factors(kernel)
+        _Planner(kernel).rewrite()
+    if kernels:
+        erase_unused(function)
+
+
+Form = tuple[Packing, bool]  # Plans of one form share an arrangement of the kernel.
+_PLAIN: Form = (Packing.NONE, False)
+
+
+def _form_of(plan: Plan) -> Form:
+    return plan.packing, plan.engine
+
+
+class _Planner:
+    def __init__(self, kernel: KernelOp):
+        self._kernel, self._target, self._facts = kernel, target_of(kernel), Facts(kernel)
+        self._problems: dict[Form, Problem[Poly]] = {}
+        self._needs: dict[Form, Needs] = {}
+        self._built: dict[Poly, Index] = {}
+        with before(kernel):
+            self._drafts = build.branch(indices.all_of([]))
+        plans = candidates(traits_of(kernel), self._target)
+        for form in dict.fromkeys(map(_form_of, plans)):
+            self._draft(form)
+        self._plans = [plan for plan in plans if _form_of(plan) in self._problems]
+
+    def _draft(self, form: Form) -> None:
+        """Arrange a copy of the kernel, only to look at it."""
+        with build.inside(self._drafts.then_block), self._kernel.location:
+            draft = self._arranged(form, build.branch(indices.all_of([])).then_block)
+        problem, needs = problem_of(draft), needs_of(draft) if form[1] else None
+        if isinstance(needs, Needs) and not self._can_align(needs):
+            needs = Declined("the rows of a slice are not multiples of 16 bytes")
+        if isinstance(needs, Declined):
+            if form[0] is Packing.NONE:
+                journal.note(self._kernel, f"the copy engine cannot load the factors in place: {needs.reason}")
+        elif form[0] is Packing.NONE or problem not in self._problems.values():
+            self._problems[form] = problem
+            self._needs.update({} if needs is None else {form: needs})
+
+    def _can_align(self, needs: Needs) -> bool:
+        lengths = [(poly_of(extents_of(root)[-1]).constant, root) for root in needs.tensors if root not in needs.whole]
+        return all((length or 0) % row_multiple(root, self._kernel) == 0 for length, root in lengths)
+
+    def _arranged(self, form: Form, block: ir.Block) -> KernelOp:
+        with build.inside(block):
+            kernel = clone(self._kernel, {})
+        arrange(kernel, form[0], engine=form[1])
+        return kernel
+
+    # Choosing.
+
+    def _selection(self) -> list[Plan]:
+        problems = list(self._problems.values())
+        count = 1 if all(size.constant is not None for problem in problems for size in problem.sizes) else _SAMPLES
+        samples = [_sample(problems, seed, self._facts) for seed in range(count)]
+        sampled = {
+            form: [problem.map(partial(evaluate, value_of=s.get, apply=indices.apply)) for s in samples]
+            for form, problem in self._problems.items()
+        }
+        times: dict[Plan, Any] = {
+            plan: [cycles(plan, problem, self._target) for problem in sampled[_form_of(plan)]] for plan in self._plans
+        }
+        return select(
+            times, [plan for plan in self._plans if _form_of(plan) == _PLAIN and plan.split == 1], _MAX_VARIANTS
+        )
+
+    def _forced(self) -> Plan | None:
+        if not steering.is_steered():
+            return None
+
+        def estimate(plan: Plan) -> Index:
+            size_of = partial(evaluate, value_of=lambda leaf: steering.tuned_value(leaf) or 1024, apply=indices.apply)
+            return cycles(plan, self._problems[_form_of(plan)].map(size_of), self._target)
+
+        return steering.decide("product", {str(plan): plan for plan in sorted(self._plans, key=estimate)})
+
+    # Guards. A test that is settled already is a `bool`.
+
+    def _value(self, poly: Poly) -> Index:
+        if poly not in self._built:
+            self._built[poly] = evaluate(poly, lambda leaf: hoisted(leaf, self._drafts), indices.apply)
+        return self._built[poly]
+
+    def _test(self, kind: Kind, a: Index, b: Index) -> ir.Value | bool:
+        if isinstance(a, int) and isinstance(b, int):
+            return indices.TESTS[kind](a, b)
+        return build.elemwise(kind, a, b)
+
+    def _within(self, poly: Poly, low: int, high: int) -> list[ir.Value | bool]:
+        value = self._value(poly)
+        known = self._facts.interval(value)
+        tests = [(Kind.GE, low)] * (known.low < low) + [(Kind.LE, high)] * (known.high > high)
+        return [self._test(kind, value, bound) for kind, bound in tests]
+
+    def _in_range(self, sizes: Sequence[Poly]) -> list[ir.Value | bool]:
+        return [test for size in dict.fromkeys(sizes) for test in self._within(size, 1, CopyEngine.max_extent)]
+
+    def _least_cycles(self, plans: Sequence[Plan]) -> Index:
+        problems = [self._problems[_form_of(plan)].map(self._value) for plan in plans]
+        return reduce(indices.minimum, map(partial(cycles, target=self._target), plans, problems))
+
+    def _can_run(self, form: Form, *, pads_always: bool) -> list[ir.Value | bool]:
+        if form not in self._needs:
+            return []
+        needs, problem, engine = self._needs[form], self._problems[form], self._target.tma
+        assert engine is not None
+        tests: list[ir.Value | bool] = [
+            ops.AlignedOp(scalar_type(DType.BOOL), tensor, engine.alignment_bytes).result for tensor in needs.arguments
+        ]
+        rows = {
+            (poly_of(extents_of(r)[-1]), row_multiple(r, self._kernel), r in needs.whole): None for r in needs.tensors
+        }
+        evens = {row: self._test(Kind.EQ, indices.rem(self._value(row[0]), row[1]), 0) for row in rows}
+        tests += [even for row, even in evens.items() if not row[2]]
+        if not pads_always and form[0] is Packing.NONE:
+            terms = self._value(problem.batch * problem.rows * problem.columns * problem.passes * problem.depth)
+            are_even = _conjunction([even for row, even in evens.items() if row[2]])
+            tests.append(_either(are_even, self._test(Kind.GE, terms, _LEAST_PADDED_TERMS)))
+        extents = [poly_of(extent) for root in needs.tensors for extent in extents_of(root)]
+        tests += self._in_range([*extents, problem.rows, problem.columns, problem.depth])
+        across = [indices.cdiv(self._value(size), LEAST_TILE) for size in (problem.rows, problem.columns)]
+        tests.append(self._test(Kind.LE, indices.product([*across, self._value(problem.batch)]), MAX_PLANNED_TILES))
+        return [*tests, *(test for limit in needs.limits for test in self._within(*limit))]
+
+    def _is_worth_tiles(self) -> ir.Value | bool:
+        problem, first = self._problems[_PLAIN], contractions_in(self._kernel)[0]
+        extents = list(map(poly_of, first.statement.extents))
+        elements = reduce(Poly.__mul__, [extents[d] for d in (*first.rows, *first.columns)])
+        has_batch = len(first.statement.parallel) > len(first.rows) + len(first.columns)
+        tests = [elements.constant != 0]
+        tests += [self._test(Kind.GE, self._value(elements), _LEAST_ELEMENTS)] if has_batch else []
+        if first.statement.gathers:  # With these, a gather finds its place in 32 bits.
+            images = [poly_of(extent) for read in first.statement.gathers for extent in extents_of(read.base)]
+            tests += self._in_range([*extents, *images, problem.rows, problem.columns, problem.depth])
+        return _conjunction(tests)
+
+    def _chosen(self) -> list[tuple[list[Plan], ir.Value | bool]]:
+        """The plans of each branch, and its condition."""
+        forced, (last_resort, *others) = self._forced(), self._selection()
+        if forced is not None:
+            return [([forced], _conjunction(self._can_run(_form_of(forced), pads_always=True))), ([last_resort], True)]
+        branches, groups = [], dict[Form, list[Plan]]()
+        # A plan that needs workspace comes first, so that its own guard says at which sizes it does.
+        for plan in sorted([*others, last_resort], key=lambda plan: plan.split == 1):
+            groups.setdefault(_form_of(plan), []).append(plan)
+        # Where the engine can take plain operands as they lie, threads never do better.
+        in_place = (Packing.NONE, True) in groups and not any(self._problems[_PLAIN].factor_ops)
+        costs = {form: self._least_cycles(plans) for form, plans in groups.items() if not (in_place and form == _PLAIN)}
+        for form, plans in sorted(groups.items(), key=lambda item: item[0] == _PLAIN):
+            if form == _PLAIN:
+                branches.append((plans, True))
+            else:
+                wins = [self._test(Kind.LE, costs[form], cost) for other, cost in costs.items() if other != form]
+                branches.append((plans, _conjunction([*self._can_run(form, pads_always=False), *wins])))
+        return branches
+
+    # Building.
+
+    def rewrite(self) -> None:
+        kernel = self._kernel
+        with before(kernel):
+            worth_tiles = self._is_worth_tiles()
+            if worth_tiles is False:
+                journal.note(kernel, "the product is not tiled, because its matrices are too small")
+            else:
+                branches = self._chosen()
+                picks = {
+                    plan: self._wins(plan, plans[n + 1 :]) for plans, _ in branches for n, plan in enumerate(plans)
+                }
+                holder = build.branch(indices.all_of([] if worth_tiles is True else [worth_tiles]), has_else=True)
+                self._branches(holder.then_block, branches, picks)
+        self._drafts.erase()
+        if worth_tiles is True:
+            _dissolve(holder)
+            kernel.erase()
+            return
+        if worth_tiles is not False:
+            move([kernel], holder.else_block)
+        set_plan(kernel, None)
+
+    def _wins(self, plan: Plan, later: Sequence[Plan]) -> ir.Value | bool:
+        wins = not later or self._test(Kind.LE, self._least_cycles([plan]), self._least_cycles(later))
+        # Tuning at run time may overrule a preference, and finds no workspace but what the guards ask for.
+        return wins if isinstance(wins, bool) or plan.split > 1 else build.elemwise(Kind.PREFER, wins)
+
+    def _branches(
+        self, block: ir.Block, branches: Sequence[tuple[list[Plan], ir.Value | bool]], picks: Mapping[Plan, Any]
+    ) -> None:
+        for (plans, _), inner in zip(branches, _chain(block, [test for _, test in branches]), strict=True):
+            if inner is None:
+                continue
+            kernel = self._arranged(_form_of(plans[0]), inner)
+            if plans[0].engine and isinstance(needs := needs_of(kernel), Needs):
+                for root in filter(needs.whole.__contains__, needs.tensors):
+                    pad_rows(kernel, root)
+            with before(kernel):
+                holder = build.branch(indices.all_of([]))
+            tests = [*(picks[plan] for plan in plans[:-1]), True]
+            for plan, home in zip(plans, _chain(holder.then_block, tests), strict=True):
+                if home is not None:
+                    with build.inside(home):
+                        set_plan(clone(kernel, {}), plan)
+            kernel.erase()
+            _dissolve(holder)
+
+
+def _sample(problems: Sequence[Problem[Poly]], seed: int, facts: Facts) -> dict[Any, int]:
+    """Sizes whose product is some billions, give or take much.
+
+    In every other sample the rows, the columns and the depth are alike, however many sizes make up each. Half of the
+    sizes are powers of 2, and all but the smallest are multiples of 8.
+    """
+    rng, sample = random.Random(seed), {}
+    found = {leaf for problem in problems for size in problem.sizes for leaf in leaves(size)}
+    sizes = sorted(found, key=order_of)
+    spans = [set(leaves(size)) for p in problems for size in (p.batch, p.rows, p.columns, p.passes * p.depth)]
+    for size in sizes:
+        shares = 3 * max((len(span) for span in spans if size in span), default=2) if seed % 2 else max(len(sizes), 3)
+        bits, known = rng.triangular(9, 48, 31) / shares, facts.interval(size)
+        drawn = 2 ** round(bits) if rng.random() < 0.5 else int(2**bits)
+        sample[size] = min(max(drawn if drawn < 8 else drawn // 8 * 8, known.low), known.high)
+    return sample
+
+
+def _conjunction(tests: Sequence[ir.Value | bool]) -> ir.Value | bool:
+    open_tests = [test for test in tests if not isinstance(test, bool)]
+    return not any(test is False for test in tests) and (not open_tests or indices.all_of(open_tests))
+
+
+def _either(a: ir.Value | bool, b: ir.Value | bool) -> ir.Value | bool:
+    if isinstance(a, bool) or isinstance(b, bool):
+        return a is True or b is True or (b if a is False else a)
+    return build.elemwise(Kind.OR, a, b)
+
+
+def _chain(block: ir.Block, tests: Sequence[ir.Value | bool]) -> list[ir.Block | None]:
+    """For each test, the block that runs if it is the first to hold; None if it never is. The last always holds."""
+    blocks: list[ir.Block | None] = []
+    rest: ir.Block | None = block
+    for test in tests:
+        if rest is None or test is False:
+            blocks.append(None)
+        elif test is True:
+            blocks.append(rest)
+            rest = None
+        else:
+            with build.inside(rest):
+                branch = build.branch(test, has_else=True)
+            blocks.append(branch.then_block)
+            rest = branch.else_block
+    return blocks
+
+
+def _dissolve(holder: ir.OpView) -> None:
+    """Put the ops of a branch that always runs in its place."""
+    for op in list(holder.then_block)[:-1]:
+        op.move_before(holder)
+    holder.erase()
