@@ -12,6 +12,7 @@ from texpr_mlir.transforms.steering import Steering, steered
 
 LARGE = "wgmma 128x256x64 threads=256 engine=1"
 SQUARE = "wgmma 128x128x64 threads=256 engine=1"
+IN_TURNS = "wgmma 128x128x64 threads=128 engine=1 cluster=2 teams=2"
 SMALL = "wgmma 64x64x64 threads=128 engine=1"
 
 
@@ -197,7 +198,9 @@ PLANNED = [
     Planned(MATRICES, "wgmma 256x128x64 threads=256 engine=1"),
     Planned(MATRICES, "wgmma 128x192x64 threads=256 engine=1"),
     Planned(MATRICES, "wgmma 128x32x32 threads=256 engine=1"),
+    Planned(MATRICES, LARGE + " cluster=2", "multicast"),
     Planned(LINEAR, LARGE),
+    Planned(LINEAR, IN_TURNS, "multicast"),
     Planned(LINEAR, SQUARE + " split=128", launches=2),
     Planned(GATED, SQUARE),
     Planned(GATED, "wgmma 128x64x64 threads=256 engine=1 split=128", launches=2),

@@ -26,9 +26,12 @@ from texpr_mlir.transforms.schedule.overlap_products import overlap_products
 from texpr_mlir.transforms.schedule.persist import persist
 from texpr_mlir.transforms.schedule.place_buffers import place_buffers
 from texpr_mlir.transforms.schedule.plan_products import plan_products
+from texpr_mlir.transforms.schedule.prefetch_vectors import prefetch_vectors
 from texpr_mlir.transforms.schedule.promote import promote
+from texpr_mlir.transforms.schedule.share_loads import share_loads
 from texpr_mlir.transforms.schedule.spread_reductions import spread_reductions
 from texpr_mlir.transforms.schedule.stage_stores import stage_stores
+from texpr_mlir.transforms.schedule.take_turns import take_turns
 from texpr_mlir.transforms.schedule.tile import tile
 from texpr_mlir.transforms.schedule.tile_reductions import tile_reductions
 from texpr_mlir.transforms.structure.fuse import fuse
@@ -71,13 +74,16 @@ SCHEDULE: tuple[Pass, ...] = (
     bind_scopes,
     place_buffers,  # After bind_scopes: what fits in registers depends on the number of threads.
     make_variants,
+    prefetch_vectors,
     stage_stores,  # Before make_rings, which takes all the shared memory that is left.
     make_rings,
     pipeline_loops,  # Before the passes that depend on a ring's depth.
     coalesce_stores,  # After make_rings: it is for the kernels that have none.
+    share_loads,
     persist,  # Before assign_roles, so that both roles get the loop over tiles.
     assign_roles,
     overlap_products,
+    take_turns,  # After overlap_products, so that a turn ends before its products are waited for.
     narrow_indices,
     fold_windows,
     forget_plans,

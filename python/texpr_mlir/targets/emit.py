@@ -15,7 +15,7 @@ from texpr_mlir.dialect.layouts import layout_of
 from texpr_mlir.dialect.ops import Kind, Level, Scope
 from texpr_mlir.dialect.scopes import target_of
 from texpr_mlir.dialect.structured import GenericOp, Structured
-from texpr_mlir.dialect.traverse import is_pure, nested, parent_of, statements
+from texpr_mlir.dialect.traverse import nested, parent_of, statements
 from texpr_mlir.dialect.types import Index, dtype_of
 from texpr_mlir.layout.algebra import Axis
 from texpr_mlir.targets import group_reductions, rings
@@ -57,11 +57,18 @@ def most_blocks(launch: ops.ParOp) -> int:
     return MAX_BLOCKS // launch.cluster * launch.cluster
 
 
+def _has_tile_work(op: ir.OpView) -> bool:
+    return bool(nested(op, (GenericOp, ops.DrainOp)))
+
+
 def emit_kernel(name: str, launch: ops.ParOp, iterations: Index) -> Kernel:
     """`iterations` is the number of the loop's iterations, computed in host code."""
     kernel = Kernel(name, launch)
     with ir.InsertionPoint(kernel.end):
-        _Emitter(kernel).launch(launch, iterations)
+        emitter = _Emitter(kernel)
+        emitter.launch(launch, iterations)
+        if emitter.shares_rings:
+            instructions.cluster_barrier()
     kernel.finish()
     if nested(launch, ops.RegistersOp):  # Without this, ptxas ignores the budgets.
         kernel.function.attributes["nvvm.minctasm"] = ir.IntegerAttr.get(integer(32), 1)
@@ -123,7 +130,12 @@ class _Emitter:
                 for ring in loaded:
                     ring.initialise()
                 instructions.mbarrier_init_fence()
-            team.synchronise()
+            (instructions.cluster_barrier if self.shares_rings else team.synchronise)()
+
+    @property
+    def shares_rings(self) -> bool:
+        """No block may then start before another's mbarriers are ready, nor end while another may arrive at its own."""
+        return any(ring.group.blocks > 1 for ring in self.rings.values())
 
     def _iteration(self, par: ops.ParOp, linear: Int, extents: list[Int]) -> None:
         for index, value in zip(par.indices, delinearise(linear, extents), strict=True):
@@ -275,13 +287,13 @@ class _Emitter:
     def _drained_after(self, op: ops.SeqOp) -> list[rings.LoadedRing]:
         if not self.rings:
             return []
-        siblings = statements(op.operation.block)
+        siblings = [other for other in op.operation.block if other == op or _has_tile_work(other)]
         drains = [other for other in siblings[siblings.index(op) + 1 :][:1] if isinstance(other, ops.DrainOp)]
         return [ring for other in drains if isinstance(ring := self.rings[tuple(other.operands)], rings.LoadedRing)]
 
     def _drain(self, op: ops.DrainOp) -> None:
         if isinstance(ring := self.rings[tuple(op.operands)], rings.LoadedRing):
-            earlier = [other for other in op.operation.block if other.is_before_in_block(op) and not is_pure(other)]
+            earlier = [other for other in op.operation.block if other.is_before_in_block(op) and _has_tile_work(other)]
             ring.drain(ring.products_in_flight(earlier[-1] if earlier else parent_of(op)))
 
     def _threads(self, par: ops.ParOp) -> None:

@@ -83,6 +83,7 @@ _MAX_SPLIT = 128
 _ROW_BYTES = 128  # The depth of a tile is one swizzled row, or a part of one where the whole depth is short.
 _ENGINE_TILES = ((128, 256), (256, 128), (128, 192), (128, 128), (256, 64), (128, 64), (64, 128), (64, 64))
 _SHALLOW_TILES = ((256, 64), (128, 32))
+_SHARED_TILES = ((128, 256), (128, 128))
 _SPLIT_TILES = ((128, 128), (64, 128), (128, 64))
 _THREAD_TILES = ((128, 128), (128, 64), (64, 128), (64, 64))
 
@@ -113,4 +114,7 @@ def _on_warpgroups(traits: Traits, target: Architecture) -> Iterator[Plan]:
         return
     fed = [*plans(_ENGINE_TILES + wide), *plans(_SHALLOW_TILES, _ROW_BYTES // 2)]
     fed += [replace(plan, split=_MAX_SPLIT) for plan in plans(_SPLIT_TILES) if not traits.least_columns]
+    fed += [replace(plan, cluster=2) for plan in plans(_SHARED_TILES)]
+    if traits.overlaps and traits.products == 1:
+        fed.append(replace(plans(((128, 128),))[0], threads=WARPGROUP_THREADS, cluster=2, teams=2))
     yield from (replace(plan, engine=True, packing=packing) for packing in Packing for plan in fed)

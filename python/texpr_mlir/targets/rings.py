@@ -8,14 +8,15 @@ from mlir.dialects import arith
 
 from texpr_mlir.analysis.intervals import Interval
 from texpr_mlir.analysis.roles import roles_reaching
+from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.ops import ConsumeOp, DrainOp, Kind, LetOp, ProduceOp, Scope, source_of
 from texpr_mlir.dialect.places import error_at
-from texpr_mlir.dialect.scopes import target_of, team_around, team_of
+from texpr_mlir.dialect.scopes import launch_of, target_of, team_around, team_of
 from texpr_mlir.dialect.structured import Structured, structured_in
 from texpr_mlir.dialect.traverse import nested, statements
 from texpr_mlir.targets.architectures import WARP_THREADS, WARPGROUP_THREADS
-from texpr_mlir.targets.nvvm import instructions
+from texpr_mlir.targets.nvvm import instructions, lanes
 from texpr_mlir.targets.nvvm.control import when
 from texpr_mlir.targets.nvvm.indices import Int
 from texpr_mlir.targets.nvvm.kernel import Kernel, Team
@@ -40,6 +41,13 @@ class Group:
     lets: tuple[LetOp, ...]
     producers: tuple[ProduceOp, ...]
     consumers: tuple[ConsumeOp, ...]
+    alternates: bool = False  # Whether one warpgroup takes each slot, and the others skip it.
+
+    @property
+    def blocks(self) -> int:
+        """Of the cluster, if each block's loads also fill the others' slots."""
+        shares = any(tma.is_multicast(load.op) for op in self.producers for load in structured_in(op))
+        return launch_of(self.lets[0]).cluster if shares else 1
 
     @property
     def depth(self) -> int:
@@ -85,8 +93,19 @@ def groups_in(launch: ir.OpView) -> dict[tuple[ir.Value, ...], Group]:
         uses.setdefault(rings, []).append(op)
     groups = {}
     for rings, users in uses.items():
-        producers, consumers = (tuple(op for op in users if isinstance(op, kind)) for kind in (ProduceOp, ConsumeOp))
-        group = groups[rings] = Group(tuple(source_of(ring, LetOp) for ring in rings), producers, consumers)
+        skips = [op for op in users if choice_of(op, "skip")]
+        taking = [op for op in users if op not in skips]
+        producers, consumers = (tuple(op for op in taking if isinstance(op, kind)) for kind in (ProduceOp, ConsumeOp))
+        group = groups[rings] = Group(
+            tuple(source_of(ring, LetOp) for ring in rings), producers, consumers, bool(skips)
+        )
+        if any(
+            statements(op.body) or team_around(op).scope is not Scope.WARPGROUP or not group.has_mbarriers
+            for op in skips
+        ):
+            raise error_at(
+                skips[0], "only a warpgroup can skip a slot, of its block's ring, and with an empty `consume`"
+            )
         if problem := _problem_with(group):
             raise error_at(users[0], f"the ring `{buffer_name(rings[0])}` {problem}")
     return groups
@@ -169,7 +188,7 @@ class LoadedRing(Ring):
 
     def initialise(self) -> None:
         """By one thread, before the block's first barrier."""
-        threads = threads_in(self.group.consumers)
+        threads = (WARPGROUP_THREADS if self.group.alternates else threads_in(self.group.consumers)) * self.group.blocks
         for slot in range(self.group.depth):
             instructions.mbarrier_init(self._full(slot), self._full_arrivals)
             instructions.mbarrier_init(self._empty(slot), threads // WARP_THREADS)
@@ -195,6 +214,9 @@ class LoadedRing(Ring):
 
     def consume(self, op: ConsumeOp, emit_block: EmitBlock) -> None:
         cursor = self._consumer
+        if choice_of(op, "skip"):
+            cursor.step()
+            return
         self._wait_until_full(op)
         self._kernel.overlaps = self.overlaps(op)
         cursor.run(op, emit_block)
@@ -205,8 +227,7 @@ class LoadedRing(Ring):
             self._held.set(cursor.slot.as_bits(32))
         else:
             instructions.warp_barrier()
-            with when(self._team.lane.test(Kind.EQ, 0)):
-                instructions.mbarrier_arrive(self._empty(cursor.slot))
+            self._release(cursor.slot)
         self._kernel.overlaps = False
         cursor.step()
 
@@ -222,8 +243,14 @@ class LoadedRing(Ring):
 
     def _release_held(self) -> None:
         held = self._held.get()
-        with when(arith.andi(compare(Kind.GE, held, 0), self._team.lane.test(Kind.EQ, 0))):
-            instructions.mbarrier_arrive(self._empty(Int(held, Interval(0, self.group.depth - 1))))
+        self._release(Int(held, Interval(0, self.group.depth - 1)), compare(Kind.GE, held, 0))
+
+    def _release(self, slot: Int, condition: ir.Value | None = None) -> None:
+        """A lane of each warp tells each block that fills the slot."""
+        lane, blocks = self._team.lane, self.group.blocks
+        tells = lane.test(Kind.LT, blocks)
+        with when(tells if condition is None else arith.andi(condition, tells)):
+            instructions.mbarrier_arrive(self._empty(slot) if blocks == 1 else lanes.in_block(self._empty(slot), lane))
 
 
 class StoredRing(Ring):

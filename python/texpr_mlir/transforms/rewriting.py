@@ -1,6 +1,6 @@
 """Edits to loops and accesses that several passes make."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from mlir import ir
@@ -9,8 +9,8 @@ from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.invariance import slice_of
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.native import clone
-from texpr_mlir.dialect.ops import ElemwiseOp, ParOp, SeqOp, labels_of, literal_of
-from texpr_mlir.dialect.traverse import is_defined_in, move
+from texpr_mlir.dialect.ops import ElemwiseOp, LetOp, ParOp, SeqOp, defining_op, labels_of, literal_of
+from texpr_mlir.dialect.traverse import is_defined_in, is_pure, move
 from texpr_mlir.dialect.types import Index, is_index
 
 
@@ -85,6 +85,21 @@ def recompute(index: Index, is_leaf: Callable[[ir.Value], bool], given: dict[ir.
 
 def _is_literal(value: ir.Value) -> bool:
     return is_index(value) and literal_of(value) is not None
+
+
+def hoist(values: Iterable[ir.Value], op: ir.OpView) -> bool:
+    """Move what computes `values` in the block of `op` before it, if that is only arithmetic and buffers."""
+
+    def is_ready(value: ir.Value) -> bool:
+        source = defining_op(value)
+        return source is None or source.operation.block != op.operation.block or source.is_before_in_block(op)
+
+    late = slice_of(values, is_ready)
+    if not all(is_pure(source) or isinstance(source, LetOp) for source in late):
+        return False
+    for source in late:
+        source.move_before(op)
+    return True
 
 
 def hoisted(index: Index, loop: ir.OpView, given: dict[ir.Value, Index] | None = None) -> Index:

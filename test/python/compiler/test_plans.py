@@ -12,7 +12,7 @@ def test_a_plan_is_right(item):
     with planned(item.plan):
         program = texpr.compile(item.case.source, defines=item.case.defines, arch="sm_90a")
     for number, (inputs, expected) in enumerate(item.case.runs()):
-        with Simulator() as simulator:
+        with Simulator(multiprocessors=2) as simulator:
             item.case.check(program.run(inputs, on=simulator), expected)
             if number == 0:
                 assert item.executes in " ".join(simulator.stats["instructions"])

@@ -10,7 +10,7 @@ from texpr_mlir.dtypes import DType
 from texpr_mlir.targets.architectures import MAX_BLOCKS, WARP_THREADS
 from texpr_mlir.targets.nvvm.indices import Int
 from texpr_mlir.targets.nvvm.pointers import Space, pointer_type
-from texpr_mlir.targets.nvvm.signless import i32, integer, intrinsic
+from texpr_mlir.targets.nvvm.signless import constant, i32, integer, intrinsic
 
 _attribute = ir.Attribute.parse
 _OPERAND_TYPES = {DType.F8E4M3: "e4m3", DType.F8E5M2: "e5m2", DType.I8: "s8", DType.F32: "tf32"}
@@ -140,12 +140,17 @@ def tensor_load(
     coordinates: Sequence[ir.Value],
     mbarrier: ir.Value,
     taps: Sequence[ir.Value] = (),
+    blocks: int = 1,
 ) -> None:
-    """Coordinates go outermost first, and so do the taps, which make it an im2col load."""
+    """Coordinates go outermost first, and so do the taps, which make it an im2col load.
+
+    With several `blocks`, the box lands in each of the cluster's, and counts at each one's mbarrier.
+    """
+    mask = constant(2**blocks - 1, integer(16)) if blocks > 1 else None
     in_cluster = llvm.AddrSpaceCastOp(pointer_type(Space.SHARED_CLUSTER), target).result
     mode = _attribute(f"#nvvm.tma_load_mode<{'im2col' if taps else 'tile'}>")
     nvvm.CpAsyncBulkTensorGlobalToSharedClusterOp(
-        in_cluster, tensor_map, coordinates[::-1], mbarrier, taps[::-1], mode=mode
+        in_cluster, tensor_map, coordinates[::-1], mbarrier, taps[::-1], multicastMask=mask, mode=mode
     )
 
 

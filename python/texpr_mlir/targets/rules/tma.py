@@ -5,15 +5,17 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from texpr_mlir.analysis.expressions import is_multiple
+from texpr_mlir.analysis.expressions import is_multiple, poly_of
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.placement import Overhang, placement_of
+from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect import build, indices, ops
+from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.buffers import extents_of, level_of, root_of, tensors_behind, windows_over
 from texpr_mlir.dialect.describe import buffer_name, describe
 from texpr_mlir.dialect.layouts import layout_of
-from texpr_mlir.dialect.ops import Kind, Level
-from texpr_mlir.dialect.scopes import target_of
+from texpr_mlir.dialect.ops import Kind, Level, Scope
+from texpr_mlir.dialect.scopes import launch_of, target_of
 from texpr_mlir.dialect.signature import as_argument
 from texpr_mlir.dialect.structured import Structured
 from texpr_mlir.dialect.traverse import parent_of
@@ -26,7 +28,9 @@ from texpr_mlir.targets.nvvm.indices import Int
 from texpr_mlir.targets.nvvm.kernel import Kernel
 from texpr_mlir.targets.nvvm.pointers import advance
 from texpr_mlir.targets.rules import im2col
-from texpr_mlir.targets.rules.rule import Declined, Rule
+from texpr_mlir.targets.rules.rule import Declined, Rule, via_of
+
+_PATTERN_ROWS = 8
 
 
 def decline_window(window: ir.Value, op: ir.OpView) -> Declined | None:
@@ -110,6 +114,24 @@ def decline_load(statement: Structured) -> Declined | None:
     return im2col.decline_tile(patches, statement) if patches else decline_window(statement.inputs[0], statement.op)
 
 
+def is_multicast(op: ir.OpView) -> bool:
+    return bool(choice_of(op, "multicast")) and via_of(op) == TMA.name
+
+
+def can_multicast(statement: Structured, blocks: int) -> bool:
+    """A share of the rows must start where the swizzle's pattern does."""
+    is_load = statement.is_copy and tensor_loaded(statement) is not None
+    return is_load and blocks > 1 and statement.output.type.shape[0] % (_PATTERN_ROWS * blocks) == 0
+
+
+def _decline_multicast(statement: Structured) -> Declined | None:
+    launch = launch_of(statement.op)
+    blocks = math.prod(map(poly_of, launch.extents), start=Poly(1))
+    if launch.scope is not Scope.GRID or not can_multicast(statement, launch.cluster):
+        return Declined(f"a multicast needs a grid with clusters, and a tile with {_PATTERN_ROWS} rows for each block")
+    return None if is_multiple(blocks, launch.cluster) else Declined("a multicast needs a whole number of clusters")
+
+
 def _decline(statement: Structured) -> Declined | None:
     tensor, op = tensor_loaded(statement), statement.op
     loads = tensor is not None
@@ -121,6 +143,8 @@ def _decline(statement: Structured) -> Declined | None:
     ):
         return declined
     if not loads and (declined := decline_store(window, op)):
+        return declined
+    if choice_of(op, "multicast") and (declined := _decline_multicast(statement)):
         return declined
     holder = parent_of(op)
     if not isinstance(holder, ops.ProduceOp if loads else ops.ConsumeOp) or tile not in list(holder.operands):
@@ -146,20 +170,26 @@ def _emit(statement: Structured, kernel: Kernel) -> None:
     placement, home = placement_of(window), kernel[tile]
     (rows, columns), swizzle_bytes = tile.type.shape, home.layout.swizzle_bytes
     width = swizzle_bytes // home.dtype.size_bytes
-    lengths = dict(zip(placement.axes, (rows, width), strict=True))
+    blocks = launch_of(statement.op).cluster if is_multicast(statement.op) else 1
+    rank = instructions.cluster_rank(blocks) if blocks > 1 else Int.of(0)
+    # Each block of a cluster loads some of the panels or, if those do not divide, some rows of each.
+    by_rows = columns // width % blocks != 0
+    own_rows, own_panels = (rows // blocks, columns // width) if by_rows else (rows, columns // width // blocks)
+    first_row, first_panel = (rank * own_rows, Int.of(0)) if by_rows else (Int.of(0), rank * own_panels)
+    lengths = dict(zip(placement.axes, (own_rows, width), strict=True))
     box = [lengths.get(axis, 1) for axis in range(len(placement.starts))]
     tensor_map = kernel.tensor_map(placement.root, box, swizzle_bytes)
-    for panel in range(columns // width):
-        _, start = memory.locate(kernel[window], [Int.of(0), Int.of(panel * width)])
+    for panel in (first_panel + number for number in range(own_panels)):
+        _, start = memory.locate(kernel[window], [first_row, panel * width])
         # A box that starts further out than this is as wholly outside as the clamped one.
         near = [
             i if i.bits == 32 else i.apply(Kind.MAX, -engine.max_extent).apply(Kind.MIN, engine.max_extent)
             for i in start
         ]
         coordinates = [index.as_bits(32) for index in near]
-        address = advance(home.pointer, panel * rows * swizzle_bytes)
+        address = advance(home.pointer, (panel * rows + first_row) * swizzle_bytes)
         if tile == statement.output:
-            instructions.tensor_load(address, tensor_map, coordinates, kernel.full_barrier)
+            instructions.tensor_load(address, tensor_map, coordinates, kernel.full_barrier, blocks=blocks)
         else:
             instructions.tensor_store(address, tensor_map, coordinates)
 

@@ -10,7 +10,8 @@
                                                }
                                              }
 
-Both sides keep the loops, and meet only at the ring, so the loads run as far ahead as it has slots.
+Both sides keep the loops, and meet only at the ring, so the loads run as far ahead as it has slots. If the plan
+has two teams, each gets whole tiles, and `take_turns` deals those out.
 """
 
 from dataclasses import replace as with_fields
@@ -21,7 +22,7 @@ from mlir.dialects import func, scf
 from texpr_mlir.analysis.accesses import Access, accesses_in, by_root
 from texpr_mlir.analysis.placement import placement_of
 from texpr_mlir.dialect import build, indices, ops
-from texpr_mlir.dialect.buffers import let_of, level_of, root_of, windows_over
+from texpr_mlir.dialect.buffers import level_of, root_of, windows_over
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.ops import Kind, LetOp, Level, ParOp, ProduceOp, Scope, Subscript, source_of
 from texpr_mlir.dialect.scopes import grids, target_of
@@ -43,7 +44,8 @@ from texpr_mlir.targets.emit import entry_registers
 from texpr_mlir.targets.rules import tma
 from texpr_mlir.targets.rules.rule import Declined
 from texpr_mlir.transforms import journal
-from texpr_mlir.transforms.products import suits_tensor_cores
+from texpr_mlir.transforms.bodies import places_of
+from texpr_mlir.transforms.products import plan_of, suits_tensor_cores
 from texpr_mlir.transforms.rewriting import before
 
 _LOADER_REGISTERS = 40
@@ -77,19 +79,32 @@ def _split_by_rows(grid: ParOp, loads: list[ProduceOp]) -> tuple[dict[GenericOp,
         if level_of(root) is Level.GLOBAL and any(a.writes for a in accesses) and not _is_updated_once(accesses):
             return Declined(f"several statements use `{buffer_name(root)}`, and one writes it")
     loaded = {ring for produce in loads for ring in produce.operands}
-    tiles = [let for let in nested(grid, LetOp) if let.result not in loaded]
+    own = {let.result for let in nested(grid, LetOp)} - loaded
     computing = [s for s in structured_in(grid) if not any(is_within(s.op, produce) for produce in loads)]
-    rows = next((s.output.type.shape[0] for s in computing if suits_tensor_cores(s.op)), None)
-    if rows is None or grid.threads % WARPGROUP_THREADS or any(let.result.type.shape[:1] != [rows] for let in tiles):
-        return Declined("its tiles do not all have the rows of one product")
-    dimensions = {}
+    products = [statement for statement in computing if suits_tensor_cores(statement.op)]
+    if not products or grid.threads % WARPGROUP_THREADS:
+        return Declined("it has no product for whole warpgroups")
+    rows, split = products[0].output.type.shape[0], dict.fromkeys(root_of(product.output) for product in products)
+    dimensions: dict[GenericOp, int] = {}
+    pending = computing
+    while found := [s for s in pending if any(root_of(operand) in split for operand in s.operands)]:
+        pending = [statement for statement in pending if statement not in found]
+        for statement in found:
+            row = dimensions[statement.op] = next(
+                m[0] if m else -1 for x, m in places_of(statement) if root_of(x) in split
+            )
+            split |= {root_of(x): None for x, map_ in places_of(statement) if root_of(x) in own and row in map_}
     for statement in computing:
-        own = [(o, m) for o, m in zip(statement.operands, statement.maps, strict=True) if let_of(o) in tiles]
-        along = {map_[0] for operand, map_ in own if _keeps_rows(operand, rows)}
-        if len(along) != 1 or not along <= set(statement.parallel) or not all(_keeps_rows(o, rows) for o, _ in own):
+        row = dimensions.get(statement.op)
+        places = [(operand, map_) for operand, map_ in places_of(statement) if root_of(operand) in split]
+        is_common = row is None and root_of(statement.output) in own  # Each warpgroup then has its own copy.
+        keeps_rows = all(map_[:1] == (row,) and _keeps_rows(operand, rows) for operand, map_ in places)
+        gathers = any(root_of(read.base) in split for read in statement.gathers)
+        if not (is_common or row in statement.parallel) or gathers or not keeps_rows:
             return Declined("a statement mixes the rows of its tiles")
-        dimensions[statement.op] = along.pop()
-    return dimensions, tiles
+    if not all(tile in own and tile.type.shape[:1] == [rows] for tile in split):
+        return Declined("its tiles do not all have the rows of one product")
+    return dimensions, [source_of(tile, LetOp) for tile in split]
 
 
 def _is_updated_once(accesses: list[Access]) -> bool:
@@ -108,9 +123,10 @@ def _keeps_rows(operand: ir.Value, rows: int) -> bool:
 
 
 def _assign(grid: ParOp, loads: list[ProduceOp], dimensions: dict[GenericOp, int], tiles: list[LetOp]) -> None:
-    count, loaded = grid.threads // WARPGROUP_THREADS, {ring for produce in loads for ring in produce.operands}
+    sharing, loaded = grid.threads // WARPGROUP_THREADS, {ring for produce in loads for ring in produce.operands}
+    count = sharing * (plan.teams if (plan := plan_of(grid)) else 1)
     body = [op for op in grid.body if not (isinstance(op, LetOp) and op.result in loaded)]
-    grid.bind_to(Scope.GRID, grid.threads + WARPGROUP_THREADS)
+    grid.bind_to(Scope.GRID, (count + 1) * WARPGROUP_THREADS)
     with ir.InsertionPoint(grid.body), grid.location:
         roles = build.par([count + 1], ["role"], Scope.WARPGROUP)
         with ir.InsertionPoint(roles.body):
@@ -124,7 +140,8 @@ def _assign(grid: ParOp, loads: list[ProduceOp], dimensions: dict[GenericOp, int
     move(body, branch.then_block)
     for produce in loads:
         produce.erase()
-    _take_own_rows(dimensions, tiles, roles.indices[0], count)
+    if sharing > 1:
+        _take_own_rows(dimensions, tiles, roles.indices[0], sharing)
     journal.note(grid, f"one warpgroup loads ahead, and {count} compute")
 
 

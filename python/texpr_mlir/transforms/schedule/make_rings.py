@@ -15,17 +15,19 @@ from dataclasses import dataclass
 from mlir import ir
 from mlir.dialects import func
 
-from texpr_mlir.analysis.invariance import slice_of
+from texpr_mlir.analysis.accesses import Access, accesses_to
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.ops import ConsumeOp, LetOp, Level, ParOp, ProduceOp, SeqOp, source_of
 from texpr_mlir.dialect.scopes import grids, target_of
-from texpr_mlir.dialect.structured import Structured
+from texpr_mlir.dialect.structured import GenericOp, Structured
 from texpr_mlir.dialect.traverse import ancestors, is_pure, move, nested, statement_in, users_of
+from texpr_mlir.targets.architectures import WARPGROUP_THREADS
 from texpr_mlir.targets.nvvm.shared_memory import SWIZZLE_ALIGNMENT_BYTES, round_up, total_bytes
+from texpr_mlir.targets.rules import tma
 from texpr_mlir.transforms import journal
 from texpr_mlir.transforms.products import feeds_of, plan_of, readers_of
-from texpr_mlir.transforms.rewriting import before
+from texpr_mlir.transforms.rewriting import before, hoist
 from texpr_mlir.transforms.tile_layouts import shared_layout
 
 _MAX_SLOTS = 8
@@ -75,32 +77,28 @@ def _overlap(a: _Group, b: _Group) -> bool:
 
 
 def _hoist_sources(group: _Group) -> bool:
-    """Move what the loads need before the first reader, if that is only arithmetic."""
-    block = group.first.operation.block
-
-    def is_ready(value: ir.Value) -> bool:
-        return (
-            not isinstance(value, ir.OpResult)
-            or value.owner.operation.block != block
-            or value.owner.is_before_in_block(group.first)
-        )
-
-    used = [value for load in group.loads for op in nested(load.op) for value in op.operands]
-    late = slice_of(used, is_ready)
-    if not all(is_pure(op) or isinstance(op, LetOp) for op in late):
-        return False
-    for op in late:
-        op.move_before(group.first)
-    return True
+    return hoist([value for load in group.loads for op in nested(load.op) for value in op.operands], group.first)
 
 
 def slots_for(grid: ParOp, tiles: list[LetOp]) -> int:
     """What the plan says, or as many as fit beside the rest of the block's shared memory and its mbarriers."""
     plan, shared = plan_of(grid), [let for let in nested(grid, LetOp) if let.level is Level.SHARED]
-    sizes = {let: round_up(total_bytes(let, shared_layout(let)), SWIZZLE_ALIGNMENT_BYTES) for let in shared}
-    step_bytes = sum(sizes[let] for let in tiles)
-    free_bytes = target_of(grid).shared_bytes - (sum(sizes.values()) - step_bytes) - SWIZZLE_ALIGNMENT_BYTES
+
+    def size_bytes(let: LetOp) -> int:
+        """Each team will have its own stage, and each warpgroup its own vectors."""
+        own_bytes, is_loaded = total_bytes(let, shared_layout(let)), any(map(_is_load, accesses_to(let.result)))
+        if plan is not None and let.result.type.rank == 1:
+            return own_bytes * plan.teams * max(1, plan.threads // WARPGROUP_THREADS)
+        return round_up(own_bytes, SWIZZLE_ALIGNMENT_BYTES) * (1 if plan is None or is_loaded else plan.teams)
+
+    step_bytes = sum(map(size_bytes, tiles))
+    free_bytes = target_of(grid).shared_bytes - (sum(map(size_bytes, shared)) - step_bytes) - SWIZZLE_ALIGNMENT_BYTES
     return max(1, min((plan and plan.slots) or _MAX_SLOTS, free_bytes // step_bytes))
+
+
+def _is_load(access: Access) -> bool:
+    is_statement = access.writes and isinstance(access.op, GenericOp)
+    return is_statement and tma.tensor_loaded(Structured.of(access.op)) is not None
 
 
 def _make_ring(grid: ParOp, group: _Group, slots: int) -> None:

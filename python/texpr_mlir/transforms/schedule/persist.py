@@ -32,43 +32,48 @@ def persist(function: func.FuncOp) -> None:
         scheduled = any(isinstance(op, MultiprocessorsOp) for op in sources) or any(
             par.scope is Scope.WARPGROUP for par in nested(grid, ParOp)
         )
-        if nested(grid, ProduceOp) and grid.extents and not scheduled:
+        has_rank = grid.cluster == 1 or (len(grid.extents) > 1 and indices.is_literal(grid.extents[-1], grid.cluster))
+        if nested(grid, ProduceOp) and grid.extents and has_rank and not scheduled:
             _persist(grid)
 
 
 def _persist(grid: ParOp) -> None:
     facts = Facts(grid)
     with before(grid):
-        extents = [not_negative(extent, facts) for extent in grid.extents]
+        # The blocks of a cluster, which are the last dimension, walk together.
+        together = grid.cluster if grid.cluster > 1 else None
+        extents = [not_negative(extent, facts) for extent in grid.extents[: -1 if together else None]]
         # The guard of such a plan says as much, and with this the tiles are counted in 32 bits.
         is_guarded = (plan := plan_of(grid)) is not None and plan.engine
         counts = [indices.product(extents[first:]) for first in range(len(extents))]
         counts = [indices.minimum(count, MAX_PLANNED_TILES) for count in counts] if is_guarded else counts
-        tiles = counts[0]
-        blocks = indices.minimum(tiles, MultiprocessorsOp(index_type()).result)
-        par = build.par_like(grid, [blocks])
-        par.labels = ir.ArrayAttr.get([ir.StringAttr.get("block")])
+        room = MultiprocessorsOp(index_type()).result
+        walkers = indices.minimum(counts[0], indices.maximum(indices.div(room, together), 1) if together else room)
+        par = build.par_like(grid, [indices.mul(walkers, grid.cluster)], ["block"])
         move([op for op in grid.body if isinstance(op, LetOp) and op.ring], par.body)
         with ir.InsertionPoint(par.body):
-            loop = build.seq(par.indices[0], tiles, blocks, "tile")
+            rank = [indices.rem(par.indices[0], together)] if together else []
+            loop = build.seq(indices.div(par.indices[0], grid.cluster), counts[0], walkers, "tile")
         with ir.InsertionPoint(loop.body):
             # The clamps change nothing, but what could be proved of the old indices can then be of the new.
             point = [
                 indices.minimum(not_negative(index, facts), indices.sub(extent, 1))
-                for index, extent in zip(_point(loop.index, extents, counts), extents, strict=True)
+                for index, extent in zip(
+                    _point(loop.index, extents, counts, _BAND_ROWS // grid.cluster), extents, strict=True
+                )
             ]
-    take_body(grid, loop.body, point)
+    take_body(grid, loop.body, [*point, *rank])
 
 
-def _point(tile: Index, extents: list[Index], counts: list[Index]) -> list[Index]:
+def _point(tile: Index, extents: list[Index], counts: list[Index], band_rows: int) -> list[Index]:
     """`counts` has the products of the extents, from each one on."""
     if len(extents) == 1:
         return [tile]
     if len(extents) > 2:
-        return [indices.div(tile, counts[1]), *_point(indices.rem(tile, counts[1]), extents[1:], counts[1:])]
+        return [indices.div(tile, counts[1]), *_point(indices.rem(tile, counts[1]), extents[1:], counts[1:], band_rows)]
     rows, columns = extents
-    band_tiles = indices.mul(columns, _BAND_ROWS)
-    top, within = indices.mul(indices.div(tile, band_tiles), _BAND_ROWS), indices.rem(tile, band_tiles)
+    band_tiles = indices.mul(columns, band_rows)
+    top, within = indices.mul(indices.div(tile, band_tiles), band_rows), indices.rem(tile, band_tiles)
     # The last band may be lower.
-    height = indices.maximum(indices.minimum(indices.sub(rows, top), _BAND_ROWS), 1)
+    height = indices.maximum(indices.minimum(indices.sub(rows, top), band_rows), 1)
     return [indices.add(top, indices.rem(within, height)), indices.div(within, height)]

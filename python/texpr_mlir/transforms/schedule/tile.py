@@ -49,6 +49,7 @@ def _tile_kernel(kernel: KernelOp, plan: Plan) -> None:
     lengths = {first.row: plan.tile.rows, first.column: plan.tile.columns}
     ragged = {d for d, n in (*lengths.items(), (depth, plan.tile.depth)) if not is_multiple(poly_of(extents[d]), n)}
     ragged |= {depth} if plan.split > 1 else set()
+    ragged |= {first.row} if plan.cluster > 1 else set()
     for product in contractions_in(kernel):
         mask_factors(product, ragged)
     erase_unused(kernel)
