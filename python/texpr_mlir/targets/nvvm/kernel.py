@@ -23,7 +23,7 @@ from texpr_mlir.dialect.places import place_of
 from texpr_mlir.dialect.types import Index, dtype_of, is_buffer, is_index
 from texpr_mlir.dtypes import DType
 from texpr_mlir.targets.architectures import WARP_THREADS
-from texpr_mlir.targets.nvvm import functions, instructions, memory
+from texpr_mlir.targets.nvvm import activations, functions, instructions, memory
 from texpr_mlir.targets.nvvm.atomics import atomic_update
 from texpr_mlir.targets.nvvm.builtins import emit_instruction
 from texpr_mlir.targets.nvvm.conversions import convert
@@ -254,6 +254,8 @@ class Kernel:
             self.define(result, self[inputs[0]].apply(kind, self[inputs[1]]))
         elif is_index(inputs[0]) and kind in TESTS:
             self.define(result, self[inputs[0]].test(kind, self[inputs[1]]))
+        elif activations.has_short_form(op):
+            self.define(result, activations.short_form(kind, self.scalar(inputs[0])))
         else:
             lowered = functions.apply(kind, [self.scalar(value) for value in inputs], source, dtype_of(result.type))
             self.define_scalar(result, lowered)
