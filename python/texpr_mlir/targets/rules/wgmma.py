@@ -149,7 +149,8 @@ class _SharedOperand:
         assert home.layout is not None
         self._layout, self._size_bytes, width_bytes = home.layout, home.dtype.size_bytes, home.layout.swizzle_bytes
         address = llvm.PtrToIntOp(integer(32), advance(home.pointer, self._offset_bytes(origin))).result
-        self._start = arith.shrui(arith.andi(address, i32(0x3FFFF)), i32(4))
+        # Without `opaque`, LLVM does this arithmetic in the 64 bits of the pointer.
+        self._start = arith.shrui(arith.andi(instructions.opaque(address), i32(0x3FFFF)), i32(4))
         # The leading offset steps from panel to panel, which a K-major instruction never does.
         leading_bytes = 16 if self.k_major else self._layout.shape[0] * width_bytes
         stride_bytes = _CORE_ROWS * width_bytes
@@ -163,7 +164,8 @@ class _SharedOperand:
 
     def at(self, across: int, depth: int) -> ir.Value:
         further = self._offset_bytes(self._element(Int.of(across), Int.of(depth))).residue >> 4
-        return arith.addi(arith.extui(integer(64), self._start), constant(self._fields + further, integer(64)))
+        low = arith.addi(self._start, i32((self._fields + further) % 2**32))
+        return arith.ori(arith.extui(integer(64), low), constant(self._fields >> 32 << 32, integer(64)))
 
 
 class _RegisterOperand:

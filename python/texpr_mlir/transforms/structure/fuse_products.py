@@ -220,13 +220,14 @@ class _Group:
         return None
 
     def _decline_row_reduction(self, statement: Structured) -> str | None:
+        """The reason is empty for a statement that has nothing to do with the product's rows."""
         last, columns = self._rank - 1, self._extents[self._rank - 1].constant
         along_rows = statement.reduced == [last] and self._product.columns == (last,) and self._has_domain(statement)
         if not along_rows or statement.combination is None or not self._written & set(map(root_of, statement.inputs)):
             return ""
         if columns is None or columns > TENSOR_CORE_PRODUCT.columns // sum(bool(s.reduced) for s in self._sums):
             return "a tile of the product before it may not span a whole row"
-        return "" if True else None
+        return None
 
     def make_kernel(self) -> None:
         statements = [*self._sums, *self._epilogue]
