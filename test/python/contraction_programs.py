@@ -129,6 +129,25 @@ SEQUENCES = _case(
     {"b": 3, "s": 50, "n": 72, "k": 80},
     {"b": 2, "s": 3, "n": 5, "k": 7},
 )
+NORMALISED = _case(
+    "product-with-row-reductions",
+    """pub fn f(x: f16[M, K], w: f16[N, K], bias: [N]): (y: [M, N], top: [M]) {
+        t(m, n) +=! x(m, k) * w(n, k)
+        u(m, n) = t(m, n) + bias(n) - 1000
+        top(m) max=! u(m, n)
+        total(m) +=! u(m, n) - top(m) + 1
+        twice(m) = 2 * total(m)
+        y(m, n) = u(m, n) + twice(m)
+    }""",
+    {"x": "mk", "w": "nk", "bias": "n"},
+    lambda x, w, bias: {
+        "top": (top := (u := x @ w.T + bias - 1000).max(1)),
+        "y": u + 2 * (u - top[:, None] + 1).sum(1, keepdims=True),
+    },
+    {"m": 200, "n": 200, "k": 136},
+    {"m": 37, "n": 200, "k": 67},
+    defines={"N": 200},
+)
 # Beyond the end of the depth, the factor would be 0 / 0.
 SCALED = _case(
     "product-with-prologue",
@@ -179,7 +198,7 @@ INTEGERS = einsum("transposed-integers", "km,kn->mn", "m=80 n=144 k=176", "m=5 n
 STRIDED = convolution("strided-convolution", (3, 2), (2, 17, 20, 72, 40), (3, 8, 7, 3, 5), strides=(2, 3), pads=(1, 0))
 DILATED = convolution("dilated-nchw", (3, 3), (2, 9, 10, 24, 40), pads=(2, 1), dilation=2, channels_last=False)
 
-CONTRACTIONS = [GATED, SCALED, STRIDED]
+CONTRACTIONS = [GATED, NORMALISED, SCALED, STRIDED]
 
 
 @dataclass(frozen=True)
@@ -205,6 +224,7 @@ PLANNED = [
     Planned(GATED, SQUARE),
     Planned(GATED, "wgmma 128x64x64 threads=256 engine=1 split=128", launches=2),
     Planned(UPDATES, SMALL, launches=2),
+    Planned(NORMALISED, LARGE),
     Planned(SEQUENCES, SMALL),
     Planned(SCALED, _THREADS + " split=128", "wgmma", launches=2),
     Planned(SCALED, SMALL + " packing=factors", launches=2),

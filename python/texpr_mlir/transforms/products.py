@@ -108,7 +108,9 @@ def results_of(grid: ParOp) -> list[Structured]:
     """The maps that write a register tile to global memory, once in each iteration of the grid."""
     results = []
     for statement in structured_in(grid):
-        tiles = [n for n, operand in enumerate(statement.inputs) if level_of(operand) is Level.REG and operand.type.rank == 2]
+        tiles = [
+            n for n, operand in enumerate(statement.inputs) if level_of(operand) is Level.REG and operand.type.rank == 2
+        ]
         if parent_of(statement.op) != grid or level_of(statement.output) is not Level.GLOBAL or not tiles:
             continue
         if not statement.reduced and statement.maps[tiles[0]] == statement.maps[-1]:

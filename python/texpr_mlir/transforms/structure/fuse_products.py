@@ -21,13 +21,14 @@ from texpr_mlir.analysis.expressions import poly_of
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.describe import buffer_name
-from texpr_mlir.dialect.ops import Edge, KernelOp, LetOp, defining_op
+from texpr_mlir.dialect.ops import Edge, KernelOp, Kind, LetOp, defining_op
 from texpr_mlir.dialect.scopes import host_blocks
 from texpr_mlir.dialect.structured import GenericOp, Structured
 from texpr_mlir.dialect.traverse import erase_unused, is_pure, move, parent_of, users_of
+from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.targets.tile_shapes import TENSOR_CORE_PRODUCT
 from texpr_mlir.transforms import journal
-from texpr_mlir.transforms.bodies import Place, inline, places_of
+from texpr_mlir.transforms.bodies import Place, index_of, inline, places_of
 from texpr_mlir.transforms.contractions.epilogues import simplify_epilogue
 from texpr_mlir.transforms.rewriting import before
 
@@ -241,4 +242,17 @@ class _Group:
                 continue
             if all(parent_of(user) == kernel for user in users_of(buffer)):
                 let.move_before(kernel.body.operations[0])
+        for statement in self._epilogue:
+            if statement.reduced:
+                _mask_columns(statement)
         simplify_epilogue(kernel)
+
+
+def _mask_columns(reduction: Structured) -> None:
+    """A tile may be wider than the row that it reduces."""
+    assert reduction.combination is not None
+    (kind, term), [column], total = reduction.combination, reduction.reduced, defining_op(reduction.yielded)
+    with before(total):
+        inside = build.elemwise(Kind.LT, index_of(column), reduction.extents[column])
+        identity = build.constant(build.identity(kind, dtype_of(term.type)), term.type)
+        total.operands[list(total.operands).index(term)] = build.elemwise(Kind.SELECT, inside, term, identity)
