@@ -14,17 +14,24 @@ if TYPE_CHECKING:
 
     from texpr_mlir.pipelines.plugins import register_pass as register_pass
     from texpr_mlir.pipelines.plugins import register_pattern as register_pattern
+    from texpr_mlir.pipelines.user_rules import register_rule as register_rule
     from texpr_mlir.public import *  # noqa: F403
+    from texpr_mlir.targets.rules.rule import Declined as Declined
 
 __all__ = ["CompileError", "LaunchError", "compile", "load", "parse"]
 
-_PLUGINS = ("register_pass", "register_pattern")
+_PLUGINS = {
+    "register_pass": "pipelines.plugins",
+    "register_pattern": "pipelines.plugins",
+    "register_rule": "pipelines.user_rules",
+    "Declined": "targets.rules.rule",
+}
 
 
 def __getattr__(name: str) -> Any:
     """The rest is loaded at its first use, so that a machine that only runs bundles pays for none of it."""
     if name in _PLUGINS:
-        return getattr(import_module("texpr_mlir.pipelines.plugins"), name)
+        return getattr(import_module(f"texpr_mlir.{_PLUGINS[name]}"), name)
     if not name.startswith("_") and not _is_submodule(name):
         public = import_module("texpr_mlir.public")
         if name in public.__all__:

@@ -22,6 +22,8 @@ from texpr_mlir.frontend.python.functions import (
     tanh,
     where,
 )
+from texpr_mlir.frontend.python.hardware import consume, cuda, drain, extern, padded, produce, ptx
+from texpr_mlir.frontend.python.marks import marked
 from texpr_mlir.frontend.python.script import Script, script
 from texpr_mlir.frontend.python.sizes import size, sizes
 from texpr_mlir.frontend.python.values import ArrayType, ElementType, Value, tensor
@@ -36,10 +38,14 @@ __all__ = [
     "bf16",
     "bool",
     "comprehension",
+    "consume",
     "cos",
+    "cuda",
+    "drain",
     "einsum",
     "erf",
     "exp",
+    "extern",
     "f8e4m3",
     "f8e5m2",
     "f16",
@@ -51,10 +57,14 @@ __all__ = [
     "i32",
     "i64",
     "log",
+    "marked",
     "maximum",
     "minimum",
     "otherwise",
+    "padded",
     "par",
+    "produce",
+    "ptx",
     "relu",
     "require",
     "rsqrt",

@@ -21,6 +21,9 @@ class Case:
     defines: dict = field(default_factory=dict)
     rtol: float = 0
     atol: float = 0
+    archs: tuple[str, ...] | None = None  # None is the default ones.
+    has_reference: bool = True  # The reference cannot run instructions or rings.
+    needs_alignment: bool = False
 
     def check(self, outputs, expected):
         for name, right in expected.items():

@@ -1,6 +1,7 @@
 """The programs in `examples/`, each with NumPy's answers."""
 
 from functools import partial
+from statistics import NormalDist
 
 import ml_dtypes
 import numpy as np
@@ -109,14 +110,34 @@ def nearest(rng, queries, points, width):
     return {"Query": query, "Point": point, "Label": label}, expected
 
 
+def warp_specialised(rng, m, n, k):
+    a, b = (normal(rng, *shape, dtype=ml_dtypes.bfloat16) for shape in [(m, k), (k, n)])
+    return {"a": a, "b": b}, {"c": a @ b}
+
+
+def transpose(rng, m, n):
+    x = normal(rng, m, n)
+    return {"x": x}, {"y": x.T}
+
+
+def shuffle_sum(rng, rows, n):
+    x = normal(rng, rows, n)
+    return {"x": x}, {"sums": x.sum(1)}
+
+
+def quantiles(rng, n):
+    uniform = rng.integers(1, 1024, (n, 3)) / 1024
+    return {"uniform": uniform}, {"normal": np.sort(np.vectorize(NormalDist().inv_cdf, "d")(uniform))}
+
+
 def _runs(answer, sizes):
     rng = np.random.default_rng(0)
     return [answer(rng, *each) for each in sizes]
 
 
-def _example(answer, *sizes, tolerance=1e-5):
-    [path] = EXAMPLES_FOLDER.glob(f"{answer.__name__}.*")
-    return Case(f"example_{path.stem}", path, partial(_runs, answer, sizes), rtol=tolerance, atol=tolerance)
+def _example(answer, *sizes, tolerance=1e-5, **limits):
+    [path] = EXAMPLES_FOLDER.glob(f"{answer.__name__}.t*")
+    return Case(f"example_{path.stem}", path, partial(_runs, answer, sizes), rtol=tolerance, atol=tolerance, **limits)
 
 
 EXAMPLES = [
@@ -132,4 +153,16 @@ EXAMPLES = [
     _example(linear, (72, 40, 24), (5, 13, 7), (0, 8, 8), (3, 8, 0), tolerance=2**-10),
     _example(nbody, (35,), (1,), (0,)),
     _example(nearest, (19, 33, 5), (1, 1, 1), (0, 2, 3), (2, 3, 0)),
+    _example(transpose, (70, 33), (1, 1), (0, 5)),
+    _example(shuffle_sum, (3, 700), (1, 1), (2, 0), tolerance=1e-4, has_reference=False),
+    _example(quantiles, (70,), (0,), has_reference=False),
+    _example(
+        warp_specialised,
+        (330, 264, 328),
+        (1, 8, 8),
+        tolerance=2**-7,
+        archs=("sm_90a",),
+        has_reference=False,
+        needs_alignment=True,
+    ),
 ]

@@ -2,7 +2,8 @@
 
 from contraction_programs import CONTRACTIONS
 from example_programs import EXAMPLES
+from explicit_programs import EXPLICIT
 from loop_programs import LOOPS
 from product_programs import PRODUCTS
 
-PROGRAMS = [*PRODUCTS, *CONTRACTIONS, *LOOPS, *EXAMPLES]
+PROGRAMS = [*PRODUCTS, *CONTRACTIONS, *LOOPS, *EXAMPLES, *EXPLICIT]

@@ -9,12 +9,13 @@ from texpr_mlir.sim import Simulator
 
 @pytest.mark.parametrize("case", PROGRAMS, ids=lambda case: case.name)
 def test_program_agrees_with_numpy(case):
-    program = texpr.compile(case.source, case.fn, case.defines, case.dtype)
+    program = texpr.compile(case.source, case.fn, case.defines, case.dtype, case.archs)
     runs = list(case.runs())
-    for inputs, expected in runs:
+    for inputs, expected in runs if case.has_reference else ():
         case.check(program.run(inputs, on="ref"), expected)
     for arch in program.bundle.archs:
         with Simulator(arch) as simulator:
             for inputs, expected in runs:
                 case.check(program.run(inputs, on=simulator), expected)
-            case.check(program.run(runs[0][0], on=simulator, misalign=True), runs[0][1])
+            if not case.needs_alignment:
+                case.check(program.run(runs[0][0], on=simulator, misalign=True), runs[0][1])

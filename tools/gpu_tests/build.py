@@ -16,7 +16,7 @@ from texpr_mlir.errors import CompileError
 from texpr_mlir.host_compiler import with_library
 from texpr_mlir.manifest import Bundle, Signature
 from texpr_mlir.runtime.values import convert_arguments, portable
-from texpr_mlir.source import Source
+from texpr_mlir.source import Source, read_source
 
 
 def build(cases: Sequence[Any], archive: Path) -> int:
@@ -46,11 +46,10 @@ def build(cases: Sequence[Any], archive: Path) -> int:
 
 def _bundles(case: Any) -> dict[str, Bundle]:
     """Besides the usual bundle, one in which the code for sm_80 is assembled for Hopper, so that one GPU tests both."""
-    text = case.source.read_text() if isinstance(case.source, Path) else case.source
-    source = Source(f"{case.name}.texpr", text)
+    source = read_source(case.source) if isinstance(case.source, Path) else Source(f"{case.name}.texpr", case.source)
     module = parse_module(source, case.fn, case.defines, case.dtype and DType(case.dtype))
     compilation = Compilation(module, source, case.fn)
-    lowered = compilation.lower(compilation.names[0], None)
+    lowered = compilation.lower(compilation.names[0], getattr(case, "archs", None))
     crossed = [
         replace(item, arch="sm_90a", ptx=item.ptx.replace(".target sm_80", ".target sm_90a"))
         for item in lowered

@@ -14,10 +14,12 @@ from mlir.dialects import scf
 
 from texpr_mlir.analysis.expressions import Apply, Dimension, leaves, poly_of
 from texpr_mlir.analysis.facts import branches_around, requirements_of
+from texpr_mlir.analysis.invariance import is_function_of_sizes, slice_of
 from texpr_mlir.analysis.poly import Monomial, Poly
-from texpr_mlir.dialect.ops import ElemwiseOp, Kind, ParOp, SeqOp, defining_op, literal_of
+from texpr_mlir.dialect.ops import ElemwiseOp, ExitOp, Kind, ParOp, Scope, SeqOp, defining_op, literal_of
+from texpr_mlir.dialect.scopes import launch_of
 from texpr_mlir.dialect.signature import as_argument
-from texpr_mlir.dialect.traverse import ancestors, is_defined_in
+from texpr_mlir.dialect.traverse import ancestors, is_defined_in, nested
 from texpr_mlir.dialect.types import dtype_of, is_index
 
 _RELATIONS = {Kind.EQ: "=", Kind.NE: "!=", Kind.LT: "<", Kind.LE: "<=", Kind.GT: ">", Kind.GE: ">="}
@@ -26,6 +28,7 @@ TRUE, FALSE = "0 = 0", "0 = 1"
 # isl expands disjunctions into a sum of products, so each one can double its work.
 _MAX_DISJUNCTIONS = 8
 _MAX_CONDITION_DEPTH = 8
+_MAX_QUOTIENTS = 4  # In one comparison of sizes.
 _MAX_BRANCHES = 16  # Around one op, counted from the innermost.
 
 
@@ -68,6 +71,8 @@ class Constraints:
             if isinstance(outer, ParOp):
                 for index, extent in zip(outer.indices, outer.extents, strict=True):
                     self.facts.append(self.within(Poly.atom(index), poly_of(extent), copy))
+                if outer.scope is Scope.THREAD and nested(launch_of(outer), ExitOp):  # Some take no more iterations.
+                    self.loosen()
             elif isinstance(outer, SeqOp):
                 self._enter_seq(outer, copy)
             elif isinstance(outer, scf.WhileOp):
@@ -109,7 +114,7 @@ class Constraints:
         elif op is not None and kind in _RELATIONS and not dtype_of(op.operands[0].type).is_float:
             relation = _RELATIONS[kind] if holds else _OPPOSITES[_RELATIONS[kind]]
             # That data differs from something bounds nothing, and would cost a disjunction.
-            if relation != "!=" or (is_index(op.operands[0]) and self._may_split()):
+            if not _is_estimate(op) and (relation != "!=" or (is_index(op.operands[0]) and self._may_split())):
                 left, right = (self.term(poly_of(operand), copy) for operand in op.operands)
                 return f"{left} {relation} {right}"
         elif depth and (choice := _choice(op, value)) is not None and self._may_split():
@@ -209,6 +214,13 @@ class Constraints:
 
     def variable(self, value: ir.Value, copy: int = 0) -> str:
         return self._monomial(frozenset({(value, 1)}), copy)
+
+
+def _is_estimate(comparison: ElemwiseOp) -> bool:
+    """Whether it is a long formula of sizes, such as a guard's costs. That bounds no index, and isl takes seconds."""
+    steps = slice_of(comparison.operands, lambda _: False)
+    quotients = sum(isinstance(op, ElemwiseOp) and op.kind in (Kind.DIV, Kind.CDIV) for op in steps)
+    return quotients > _MAX_QUOTIENTS and all(map(is_function_of_sizes, comparison.operands))
 
 
 def _is_size(atom: Any) -> bool:

@@ -36,8 +36,14 @@ def execute(flags: Namespace) -> int:
         where, arguments, outputs = run(compilation, inputs, flags)
     if flags.out_dir:
         write_files(flags.out_dir, {f"{name}.npy": _npy(array) for name, array in outputs.items()})
-    compared = inputs.is_random and backend != "ref"
-    expected = compilation.run_reference(signature.name, arguments) if compared else None
+    expected = None
+    if inputs.is_random and backend != "ref":
+        from texpr_mlir.reference.faults import CannotRun
+
+        try:
+            expected = compilation.run_reference(signature.name, arguments)
+        except CannotRun:
+            where += "; the reference cannot run it, so nothing is compared"
     print(f"{signature.name} ran on {where}")
     _print_outputs(signature, outputs, expected)
     return 0

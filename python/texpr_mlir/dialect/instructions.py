@@ -67,13 +67,9 @@ _SHUFFLES = ("shfl", "shfl_xor", "shfl_up", "shfl_down")
 REDUCTIONS = {f"reduce_{kind}": kind for kind in sorted(COMBINERS)}
 
 INSTRUCTIONS = {
-    **dict.fromkeys(REDUCTIONS, Instruction((Takes.VALUE, Takes.I32, Takes.I32), By.WARP, Takes.VALUE)),
+    **dict.fromkeys(REDUCTIONS, Instruction((Takes.VALUE, Takes.INDEX, Takes.INDEX), By.BLOCK, Takes.VALUE)),
     **dict.fromkeys(_SHUFFLES, Instruction((Takes.VALUE, Takes.I32), By.WARP, Takes.VALUE)),
     **dict.fromkeys(("vote_all", "vote_any"), Instruction((Takes.BOOL,), By.WARP, DType.BOOL)),
-    **{
-        f"reduce_{kind}": Instruction((Takes.VALUE, Takes.INDEX, Takes.INDEX), By.BLOCK, Takes.VALUE)
-        for kind in sorted(COMBINERS)
-    },
     "ballot": Instruction((Takes.BOOL,), By.WARP, DType.U32),
     **{f"atomic_{name}": Instruction((Takes.ELEMENT, Takes.VALUE), By.ONE, Takes.VALUE) for name in _ATOMICS},
     "atomic_cas": Instruction((Takes.ELEMENT, Takes.VALUE, Takes.VALUE), By.ONE, Takes.VALUE),

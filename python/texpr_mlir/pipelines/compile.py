@@ -4,6 +4,7 @@ A scheduled module holds one inner module for each architecture, which `texpr.ar
 scheduled again.
 """
 
+import sys
 from collections.abc import Sequence
 
 from mlir import ir
@@ -207,7 +208,10 @@ def _scheduled(
         for arch in archs:
             module = _copy(top, chosen(given.get(arch, checked.module)), arch)
             with journal.recording() as own:
-                run(module, [*(COMPLETE if schedule and is_incomplete(module) else ()), *CANONICAL])
+                if schedule:
+                    run(module, COMPLETE if is_incomplete(module) else ())
+                    _apply_rules(module)
+                run(module, CANONICAL)
             results.append((arch, module, own.notes))
         return results
     from texpr_mlir.pipelines.scheduling import NORMALISE, SCHEDULE
@@ -223,10 +227,22 @@ def _scheduled(
             run(module, SCHEDULE)
             hidden.restore(module)
             run(module, COMPLETE if hidden.any else ())
+            _apply_rules(module)
             _add_tuned(module, [tuned for tuned in checked.tuned if tuned.arch == arch], own.notes)
             run(module, CANONICAL)
         results.append((arch, module, [*common.notes, *own.notes]))
     return results
+
+
+def _apply_rules(module: ir.Module) -> None:
+    from texpr_mlir.pipelines.completing import COMPLETE
+    from texpr_mlir.transforms.canonical.settle_hints import settle_hints
+    from texpr_mlir.transforms.explicit.hide_kernels import is_incomplete
+
+    rules = sys.modules.get("texpr_mlir.pipelines.user_rules")  # No rule is registered until that is imported.
+    if rules is not None and rules.REGISTERED:
+        run(module, [settle_hints, rules.apply_rules])
+        run(module, COMPLETE if is_incomplete(module) else ())
 
 
 def _add_tuned(module: ir.Module, schedules: Sequence[Tuned], notes: list[str]) -> None:

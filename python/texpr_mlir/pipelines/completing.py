@@ -2,10 +2,12 @@
 
 from texpr_mlir.pipelines.driver import Pass
 from texpr_mlir.transforms.explicit.bind_launches import bind_launches
+from texpr_mlir.transforms.explicit.hoist_divisions import hoist_divisions
 from texpr_mlir.transforms.explicit.join_epilogues import join_epilogues
 from texpr_mlir.transforms.explicit.pipeline_loops import pipeline_loops
 from texpr_mlir.transforms.explicit.place_operands import place_operands
 from texpr_mlir.transforms.explicit.require_alignment import require_alignment
+from texpr_mlir.transforms.explicit.share_totals import share_totals
 from texpr_mlir.transforms.explicit.share_updates import share_updates
 from texpr_mlir.transforms.explicit.vectorise_loops import vectorise_loops
 from texpr_mlir.transforms.normalise.drop_dead_fills import drop_dead_fills
@@ -31,6 +33,7 @@ COMPLETE: tuple[Pass, ...] = (
     isolate_serial_code,
     bind_launches,  # Before raise_loops, which would take a kernel that has no scope out of its loop.
     vectorise_loops,
+    share_totals,
     raise_loops,
     "cse",
     merge_accumulators,
@@ -41,4 +44,5 @@ COMPLETE: tuple[Pass, ...] = (
     pipeline_loops,
     run_ahead,
     overlap_products,
+    hoist_divisions,
 )

@@ -51,11 +51,11 @@ def stages() -> dict[str, Sequence[driver.Pass]]:
 def builtin_passes() -> list[str]:
     """The names of our own passes, which are then in MLIR's registry."""
     from texpr_mlir.pipelines.canonical import EJECT_SOURCE
-    from texpr_mlir.pipelines.completing import PREPARE_KERNELS
+    from texpr_mlir.pipelines.completing import COMPLETE, PREPARE_KERNELS
     from texpr_mlir.transforms.named.generic_to_named import generic_to_named
     from texpr_mlir.transforms.named.named_to_generic import named_to_generic
 
-    steps = [named_to_generic, generic_to_named, *PREPARE_KERNELS, *EJECT_SOURCE]
+    steps = [named_to_generic, generic_to_named, *PREPARE_KERNELS, *COMPLETE, *EJECT_SOURCE]
     steps += [step for stage in stages().values() for step in stage]
     return [driver.registered(step) for step in dict.fromkeys(steps) if not isinstance(step, str)]
 
@@ -119,7 +119,7 @@ def _registered(name: str) -> str:
     """MLIR's registry takes a name once only, so its entry looks the pass up each time that it runs."""
 
     def step(function: func.FuncOp) -> None:
-        with _blaming(f"the pass `{name}`"):
+        with blaming(f"the pass `{name}`"):
             _passes[name](function)
 
     step.__name__ = f"plugin-{list(_passes).index(name)}-{name}"
@@ -127,7 +127,7 @@ def _registered(name: str) -> str:
 
 
 @contextmanager
-def _blaming(what: str) -> Iterator[None]:
+def blaming(what: str) -> Iterator[None]:
     """Report an exception in a user's code at its innermost line there."""
     try:
         yield
@@ -145,7 +145,7 @@ def _blaming(what: str) -> Iterator[None]:
 
 def load_plugin(source: str) -> None:
     """Run a Python file, or import a module, for the passes that it registers."""
-    with _blaming(f"the plug-in `{source}`"):
+    with blaming(f"the plug-in `{source}`"):
         if source.endswith(".py"):
             runpy.run_path(source)
         else:

@@ -61,9 +61,13 @@ def _buffer(let: LetOp) -> BufferReport:
     )
 
 
-def _statement(statement: Structured) -> StatementReport:
+def kind_of(statement: Structured) -> str:
     kind = "product" if as_product(statement) else "reduction" if statement.reduced else "map"
-    kind = "fill" if statement.is_fill else "copy" if statement.is_copy else kind
+    return "fill" if statement.is_fill else "copy" if statement.is_copy else kind
+
+
+def _statement(statement: Structured) -> StatementReport:
+    kind = kind_of(statement)
     sources = f" from {', '.join(map(buffer_name, statement.inputs))}" if statement.inputs else ""
     # That a fill is no product says nothing, so only the rule that is made for such a statement gives its reason.
     relevant = {"product": wgmma.WGMMA.name, "copy": tma.TMA.name}.get(kind)

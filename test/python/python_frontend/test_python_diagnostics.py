@@ -40,7 +40,7 @@ IN_SCRIPTS = {
     "y = $[x[i] for i in range(3)]": "a Python comprehension is not supported in a script",
     "$def g(): pass": "a nested function is not supported in a script",
     "$try: pass\nfinally: pass": "`try` is not supported in a script",
-    "$with open('f'): pass": "`with` is not supported in a script",
+    "$with x: pass": "in a script, `with` takes",
     "$raise ValueError": "`raise` is not supported in a script",
     "$global M": "`global` is not supported in a script",
     "$print(x[0])": "`print` is not supported in a script",

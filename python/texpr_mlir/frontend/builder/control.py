@@ -10,7 +10,8 @@ from mlir.dialects import scf
 
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect import build
-from texpr_mlir.dialect.ops import Kind
+from texpr_mlir.dialect.ops import Kind, ParOp
+from texpr_mlir.dialect.traverse import ancestors
 from texpr_mlir.dialect.types import index_type, scalar_type
 from texpr_mlir.dtypes import DType
 from texpr_mlir.frontend import limits
@@ -55,7 +56,7 @@ def seq(
 ) -> Iterator[Poly]:
     step = Poly(1) if step is None else step
     flag = until.buffer if until else None
-    if (step.constant or 0) > 0 or (b.verbatim and is_at_least(step, 0)):
+    if (step.constant or 0) > 0 or (b.verbatim and is_at_least(step, 0)) or _counts_blocks(b, step):
         op = build.seq(b.index(lower), b.index(upper), b.index(step), name, until=flag)
         with _loop_body(b, op.body):
             yield b.algebra.leaf(Source.LOOP, name, op.index, 0 if is_at_least(lower, 0) else None).poly
@@ -63,6 +64,13 @@ def seq(
     op = build.seq(0, b.index(b.algebra.apply(Kind.CDIV, upper - lower, step)), 1, f"{name}_count", until=flag)
     with _loop_body(b, op.body):
         yield lower + b.algebra.leaf(Source.LOOP, f"{name}_count", op.index, 0).poly * step
+
+
+def _counts_blocks(b: Emitter, step: Poly) -> bool:
+    """Whether it is an extent of the hand-written kernel around, and so positive here."""
+    here = ir.InsertionPoint.current.block.owner.opview
+    launches = [op for op in (here, *ancestors(here)) if isinstance(op, ParOp) and op.threads]
+    return any(b.recall(step) in list(launch.operands) for launch in launches if b.recall(step) is not None)
 
 
 def branch(

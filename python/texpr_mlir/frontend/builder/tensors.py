@@ -1,8 +1,9 @@
 """Tensors and their slices: declaring them, and reading and writing their elements."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import prod
+from typing import TypeVar
 
 from mlir import ir
 
@@ -22,6 +23,7 @@ from texpr_mlir.frontend.builder.symbols import Source, sources_of
 from texpr_mlir.frontend.wording import unsupported
 
 ZERO = Literal(0)
+_Item = TypeVar("_Item")
 
 
 @dataclass(eq=False)
@@ -59,6 +61,7 @@ class Tensor:
     is_temporary: bool = False  # Nothing else can name its storage.
     window_onto: "Tensor | None" = None  # The slice that `buffer` is, if that is a window.
     pad: Scalar | None = None  # What is read outside a span whose edge is `pad`.
+    axes: tuple[int, ...] | None = None  # For each dimension, which of the spans with an extent it is, if not in order.
 
     @property
     def dtype(self) -> DType:
@@ -66,7 +69,12 @@ class Tensor:
 
     @property
     def extents(self) -> tuple[Poly, ...]:
-        return tuple(span.extent for span in self.spans if span.extent is not None)
+        kept = tuple(span.extent for span in self.spans if span.extent is not None)
+        return kept if self.axes is None else tuple(kept[axis] for axis in self.axes)
+
+    def _as_stored(self, items: Sequence[_Item]) -> Iterator[_Item]:
+        """One item for each dimension, in the buffer's order."""
+        return iter(items if self.axes is None else [items[self.axes.index(axis)] for axis in range(len(items))])
 
     @property
     def is_whole(self) -> bool:
@@ -74,20 +82,22 @@ class Tensor:
 
     @property
     def unsliced(self) -> "Tensor":
-        return replace(self, spans=whole_spans(self.buffer_extents))
+        return replace(self, spans=whole_spans(self.buffer_extents), axes=None)
 
     def position(self, indices: Sequence[Poly]) -> list[Poly]:
         """Where in the buffer an element of the slice lies."""
-        rest = iter(indices)
+        rest = self._as_stored(indices)
         return [span.start if span.extent is None else span.start + next(rest) for span in self.spans]
 
     def sliced(self, spans: Sequence[Span]) -> "Tensor":
-        rest = iter(spans)
+        rest = self._as_stored(spans)
         composed = []
         for span in self.spans:
             inner = Span(Poly(0)) if span.extent is None else next(rest)
             composed.append(Span(span.start + inner.start, inner.extent, max(span.edge, inner.edge)))
-        return replace(self, spans=tuple(composed), is_temporary=False)
+        kept = [axis for axis, span in zip(self.axes or (), spans, strict=False) if span.extent is not None]
+        axes = None if self.axes is None else tuple(map(sorted(kept).index, kept))
+        return replace(self, spans=tuple(composed), is_temporary=False, axes=axes)
 
 
 @dataclass(frozen=True)
@@ -282,5 +292,6 @@ def as_window(b: Emitter, tensor: Tensor, *, always: bool = False) -> Tensor:
     subscripts = [Subscript(b.index(s.start), s.extent and b.index(s.extent), s.edge) for s in tensor.spans]
     with b.at(tensor.place):
         window = build.window(tensor.buffer, subscripts, tensor.pad and arithmetic.emit(b, tensor.pad))
-    spans = whole_spans(tensor.extents)
-    return replace(tensor, buffer=window, buffer_extents=tensor.extents, spans=spans, window_onto=tensor, pad=None)
+    base = replace(tensor, axes=None)
+    spans = whole_spans(base.extents)
+    return replace(tensor, buffer=window, buffer_extents=base.extents, spans=spans, window_onto=base, pad=None)

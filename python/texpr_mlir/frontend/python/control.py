@@ -9,17 +9,24 @@ from typing import Any
 from texpr_mlir.dtypes import DType
 from texpr_mlir.errors import LaunchError
 from texpr_mlir.frontend.python import terms
+from texpr_mlir.frontend.python.marks import marks_of
 from texpr_mlir.frontend.python.places import here, misuse, names_given_here
 from texpr_mlir.frontend.python.trace import active, current, use
 from texpr_mlir.frontend.python.values import Operand, Value, element_type, index_of, term_of
 from texpr_mlir.frontend.syntax import tree
 
+_SCOPES: dict[str | None, tuple[str, ...]] = {
+    None: (),
+    "grid_threads": ("grid", "thread"),
+    **{scope: (scope,) for scope in ("grid", "block", "warpgroup", "warp", "thread")},
+}
+
 
 class Loop:
     """`with` adds it to the function that is being built; in a script, `for` does. Either gives its indices."""
 
-    def __init__(self, ranges: Sequence[tuple[Any, Any, Any]], *, is_parallel: bool):
-        self._ranges, self._is_parallel = ranges, is_parallel
+    def __init__(self, ranges: Sequence[tuple[Any, Any, Any]], *, is_parallel: bool, **choices: Any):
+        self._ranges, self._is_parallel, self._choices = ranges, is_parallel, choices
         self._entered: list[AbstractContextManager[Any]] = []
 
     def __iter__(self) -> Iterator[Any]:
@@ -42,12 +49,15 @@ def inside(loop: Loop, names: Sequence[str]) -> Iterator[Any]:
     ranges = [[terms.index_node(index_of(bound, "a loop's bound")) for bound in bounds] for bounds in loop._ranges]
     bounds = ranges[0] if len(ranges) == 1 else [tree.Group(place, tuple(upper for _, upper, _ in ranges))]
     labels = [trace.unique(name) for name in (names if len(names) == len(ranges) else ["i"] * len(ranges))]
+    marks, of_threads = marks_of(loop._choices), bool(loop._choices.get("thread"))
+    trace.thread_loops += of_threads
     with trace.nested() as body:
         indices = [Value(replace(trace.name(label, has_memory=False), dtype=DType.I64)) for label in labels]
         yield indices[0] if len(indices) == 1 else tuple(indices)
+    trace.thread_loops -= of_threads
     trace.names.difference_update(labels)
     declared = tuple(tree.Name(place, label) for label in labels)
-    trace.add(tree.Loop(place, loop._is_parallel, tuple(bounds), declared, body.finished(place)))
+    trace.add(tree.Loop(place, loop._is_parallel, tuple(bounds), declared, body.finished(place), marks=marks))
 
 
 def backwards(loop: Loop) -> Loop:
@@ -55,7 +65,7 @@ def backwards(loop: Loop) -> Loop:
         raise misuse("only a loop with one index can be reversed")
     [(start, stop, step)] = loop._ranges
     last = start + (-((start - stop) // step) - 1) * step if isinstance(step, Value) or step != 1 else stop - 1
-    return Loop([(last, start - step, -step)], is_parallel=loop._is_parallel)
+    return Loop([(last, start - step, -step)], is_parallel=loop._is_parallel, **loop._choices)
 
 
 def _range(bounds: Sequence[Any]) -> tuple[Any, Any, Any]:
@@ -65,18 +75,25 @@ def _range(bounds: Sequence[Any]) -> tuple[Any, Any, Any]:
     return start, stop, bounds[2] if len(bounds) == 3 else 1
 
 
-def par(*extents: Any) -> Loop:
-    """A loop whose iterations run in any order, or at once. It has an index for each extent, and takes a shape too."""
+def par(*extents: Any, scope: str | None = None, **choices: Any) -> Loop:
+    """A loop whose iterations run in any order, or at once. It has an index for each extent, and takes a shape too.
+
+    `scope` binds it to hardware. Any other keyword is a mark of the text language, as `threads=256` is `@threads(256)`.
+    """
+    if scope not in _SCOPES:
+        raise misuse(f"there is no scope {scope!r}", help=f"choose from {', '.join(filter(None, _SCOPES))}")
     if len(extents) == 1 and isinstance(extents[0], tuple | list):
         extents = tuple(extents[0])
     if not extents:
         raise misuse("`par` needs at least one extent")
-    return Loop([(0, extent, 1) for extent in extents], is_parallel=True)
+    return Loop(
+        [(0, extent, 1) for extent in extents], is_parallel=True, **dict.fromkeys(_SCOPES[scope], True) | choices
+    )
 
 
-def seq(*bounds: Any) -> Loop:
-    """A loop whose iterations run in order. The bounds are those of `range`."""
-    return Loop([_range(bounds)], is_parallel=False)
+def seq(*bounds: Any, **choices: Any) -> Loop:
+    """A loop whose iterations run in order. The bounds are those of `range`, and a keyword is a mark: `pipeline=3`."""
+    return Loop([_range(bounds)], is_parallel=False, **choices)
 
 
 def vectorize_range(*bounds: Any) -> Loop:
@@ -130,8 +147,11 @@ def require(condition: Operand) -> None:
         raise LaunchError(f"{here()}: error: this `require` does not hold")
 
 
-def array(shape: Any, dtype: Any = "f32") -> Any:
-    """A new array of zeros. One of shape `()` is a variable."""
+def array(shape: Any, dtype: Any = "f32", level: str | None = None, *, undef: bool = False, **choices: Any) -> Any:
+    """A new array of zeros or, with `undef`, of anything. One of shape `()` is a variable.
+
+    `level` is `global`, `shared` or `reg`. The keywords are those of a `let`'s braces, such as `layout` and `ring`.
+    """
     dimensions = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
     element = element_type(dtype)
     if not active() and not any(isinstance(extent, Value) for extent in dimensions):
@@ -144,6 +164,13 @@ def array(shape: Any, dtype: Any = "f32") -> Any:
     name = element._node()
     type_ = tree.Type(here(), name, tuple(map(terms.index_node, extents)))
     term = terms.declare(next(iter(names_given_here()), "array"), None, type_)
+    statements = current("a new array").block.statements
+    let = statements[-1]
+    assert isinstance(let, tree.Let)
+    first = tree.Name(here(), "texpr.undef") if undef else None
+    statements[-1] = replace(
+        let, level=tree.Name(here(), level) if level else None, value=first, marks=marks_of(choices)
+    )
     found = zip(extents, terms.extents(term, len(extents)), strict=True)
     term.shape = tuple(given if isinstance(given, int) else own for given, own in found)
     term.dtype = None if isinstance(name, tree.TypeOf) else DType(name.text)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from texpr_mlir.dtypes import DType
@@ -45,9 +46,31 @@ def _type_node(dtype: str | None, shape: Sequence[terms.Index] | None) -> tree.T
     return tree.Type(here(), element, None if shape is None else tuple(map(terms.index_node, shape)))
 
 
+def type_node_of(type_: object, subject: str) -> tree.Type | None:
+    return _type_node(*_parts(type_, subject))
+
+
 def _check_name(name: object, what: str) -> None:
     if not isinstance(name, str) or not (name.isidentifier() and name.isascii()):
         raise misuse(f"the name of {what} must be an ASCII identifier, not {name!r}")
+
+
+def _layout_of(type_: object) -> tuple[tuple[tree.Mark, ...], tuple[terms.Index, ...]]:
+    """A parameter's braces, and the strides in them."""
+    strides = type_.strides if isinstance(type_, ArrayType) else None
+    if strides is None:
+        return (), ()
+    return (tree.Mark(here(), "layout", (tree.Call(here(), "strided", tuple(map(_stride_node, strides))),)),), strides
+
+
+def _stride_node(stride: terms.Index) -> tree.Node:
+    """A product is one flat chain, as the parser makes it."""
+    node = stride.node if isinstance(stride, Term) else tree.Number(here(), stride)
+    while isinstance(node, tree.Chain) and isinstance(first := node.operands[0], tree.Chain):
+        if {operator for operator, _ in (*first.operators, *node.operators)} != {"*"}:
+            break
+        node = tree.Chain(node.place, (*first.operands, *node.operands[1:]), (*first.operators, *node.operators))
+    return node
 
 
 class Header:
@@ -66,6 +89,8 @@ class Header:
         _check_name(name, "a parameter")
         dtype, shape = _parts(type_, f"the parameter `{name}`")
         trace.sizes.update(*(extent.sizes for extent in shape or () if isinstance(extent, Term)))
+        layout, strides = _layout_of(type_)
+        trace.sizes.update(*(stride.sizes for stride in strides if isinstance(stride, Term)))
         trace.sizes.update([name] if type_ is size else [])
         trace.names |= {name, *trace.sizes}
         trace.parameter_names.add(name)
@@ -75,7 +100,7 @@ class Header:
         term = trace.name(name, shown, has_memory=shape is not None)
         term.dtype = dtype or self._dtype
         declared = _type_node("size" if type_ is size else dtype, shape)
-        self._parameters.append((tree.Parameter(here(), name, declared), term.memory))
+        self._parameters.append((tree.Parameter(here(), name, declared, marks=layout), term.memory))
         return Value(term)
 
     def give(self, values: Sequence[object], types: Sequence[object] | None) -> None:
@@ -84,7 +109,7 @@ class Header:
             raise misuse(f"`{self._name}` has {counted(len(types), 'result')}, but this returns {len(values)}")
         nodes = tuple(use(term_of(value)).node_here() for value in values)
         if self._results is None:
-            declared = [_type_node(*_parts(type_, "a result")) for type_ in types] if types else [None] * len(nodes)
+            declared = [type_node_of(type_, "a result") for type_ in types] if types else [None] * len(nodes)
             pairs = zip(declared, self._labels(nodes), strict=True)
             self._results = [tree.Parameter(here(), "", type_, label=label) for type_, label in pairs]
         elif len(self._results) != len(values):
@@ -107,8 +132,7 @@ class Header:
 
     def items(self) -> list[tree.Item]:
         parameters = tuple(
-            tree.Parameter(declared.place, declared.name, declared.type, is_mut=bool(memory and memory.written_at))
-            for declared, memory in self._parameters
+            replace(declared, is_mut=bool(memory and memory.written_at)) for declared, memory in self._parameters
         )
         body, results = self.trace.blocks[0].finished(self._place), tuple(self._results or ())
         return [tree.Function(self._place, self._name, parameters, results, body, True, False), *self.trace.helpers]

@@ -119,13 +119,14 @@ class Trace:
     def __init__(self, function_name: str):
         self.function_name = function_name
         self.blocks = [Block()]  # The open ones, outermost first.
-        self.helpers: list[tree.Function] = []
+        self.helpers: list[tree.Function | tree.Extern] = []
         self.sizes: set[str] = set()
         self.names = {function_name}
         self.parameter_names: set[str] = set()
         self.clock = 0
         self.steps = 0  # Statements of scripts that have been run.
         self.calls = 0  # Of scripts, that have not yet returned.
+        self.thread_loops = 0  # That are open.
         self._counts: dict[str, int] = {}
 
     @property

@@ -235,6 +235,11 @@ class ArrayType:
 
     dtype: DType | None
     shape: tuple[terms.Index, ...]
+    strides: tuple[terms.Index, ...] | None = None
+
+    def strided(self, *strides: Any) -> ArrayType:
+        """For a parameter, which is then passed as the dense array that holds it."""
+        return ArrayType(self.dtype, self.shape, ArrayType.of(None, strides).shape)
 
     @staticmethod
     def of(dtype: DType | None, shape: Any) -> ArrayType:

@@ -19,7 +19,7 @@ from texpr_mlir.frontend.builder.numbers import converted
 from texpr_mlir.frontend.builder.scalars import Computed, Constant, Scalar, Symbolic, known_number
 from texpr_mlir.frontend.builder.symbols import Source
 from texpr_mlir.frontend.syntax import tree
-from texpr_mlir.frontend.translate import expressions, names, parameters, results, statements
+from texpr_mlir.frontend.translate import expressions, names, parameters, results, statements, strides
 from texpr_mlir.frontend.translate.frame import AlreadyReported, Build, Frame, TooManyErrors
 from texpr_mlir.frontend.translate.marks import Marks
 from texpr_mlir.frontend.translate.program import TYPES, Program
@@ -131,6 +131,10 @@ def _header(f: Frame, function: tree.Function) -> list[ir.Value]:
     """Add the function's arguments and bind its parameters and sizes. Gives the arguments that are results."""
     b = f.b
     parameters.check_names(function)
+    laid_out = {parameter: storage for parameter in function.parameters if (storage := strides.storage_of(parameter))}
+    function = replace(
+        function, parameters=tuple(laid_out[p].holder if p in laid_out else p for p in function.parameters)
+    )
     sizes = f.program.size_names(function.parameters)
     dynamic = [name for name in sizes if name not in f.program.defines]
     for name, node in sizes.items():
@@ -149,6 +153,12 @@ def _header(f: Frame, function: tree.Function) -> list[ir.Value]:
     for parameter, buffer in buffers.items():
         with f.recovering([parameter.name]), b.at(parameter.place):
             _tensor_parameter(f, parameter, buffer)
+    for parameter, storage in laid_out.items() if f.build.failures == failures else ():
+        with f.recovering([parameter.name]), b.at(parameter.place):
+            _check_sizes_known(f, parameter)
+            array = f.scopes[0][parameter.name].value
+            assert isinstance(array, tensors.Tensor)
+            f.bind(parameter.name, strides.seen_through(f, array, parameter, storage.order), "a parameter")
     if f.build.failures > failures:
         raise AlreadyReported
 
@@ -156,6 +166,13 @@ def _header(f: Frame, function: tree.Function) -> list[ir.Value]:
         origin = Origin(ir.BlockArgument(buffers[found.parameter]).arg_number, found.dimension, found.offset)
         b.set_argument(position, Argument(name, Role.EXTENT, origin))
     return [_result_argument(f, function, result) for result in function.results]
+
+
+def _check_sizes_known(f: Frame, parameter: tree.Parameter) -> None:
+    for name, node in f.program.size_names([parameter]).items():
+        if not f.defines(name):
+            message = f"the size `{name}` is not in the shape of the array that holds `{parameter.name}`"
+            raise error(node.place, message, help=f"pass it as a parameter: `{name}: size`")
 
 
 def _size(f: Frame, name: str, role: Role) -> Scalar:
@@ -207,5 +224,8 @@ def _result_argument(f: Frame, function: tree.Function, result: tree.Parameter) 
         if not result.name and any(parameter.name == result.label for parameter in function.parameters):
             hint = "name the result, as in `: (y: [N])`"
             raise f.b.error("a result with no name is called `out`, and so is a parameter", help=hint)
+        if other := next((mark for mark in result.marks if mark.name != "as" or len(mark.arguments) != 1), None):
+            hint = "for a layout, pass the tensor as a `mut` parameter"
+            raise error(other.place, "the braces after a result take only `as = NAME`", help=hint)
         outside = next((tree.spell(a) for mark in result.marks if mark.name == "as" for a in mark.arguments), None)
         return f.b.add_argument(Argument(outside or result.name or result.label, Role.OUT), index_type())

@@ -23,6 +23,8 @@ class Appearance:
 def check_names(function: tree.Function) -> None:
     seen: dict[str, tree.Parameter] = {}
     for parameter in (*function.parameters, *function.results):
+        if parameter.marks and not function.is_entry_point:
+            raise error(parameter.marks[0].place, "a plain `fn` takes each tensor with the layout that it has")
         if parameter.name and (first := seen.setdefault(parameter.name, parameter)) is not parameter:
             updates = first in function.parameters and parameter in function.results
             hint = "to update a parameter in place, mark it `mut` in a `pub fn`" if updates else None

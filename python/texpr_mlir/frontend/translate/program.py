@@ -103,6 +103,9 @@ class Program:
             yield from (node.name for node in tree.descendants(function) if isinstance(node, tree.Const | tree.Tile))
             if function.is_entry_point:
                 yield from sizes
+                marks = [mark for parameter in function.parameters for mark in parameter.marks]
+                strides = [argument for mark in marks for call in mark.arguments for argument in call.children()]
+                yield from (n.text for s in strides for n in tree.descendants(s) if isinstance(n, tree.Name))
                 yield from (parameter.name for parameter in function.parameters if parameter.dimensions is None)
 
     def _check_defines(self, defines: Mapping[str, Define]) -> None:

@@ -9,14 +9,17 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
+from operator import add, mul
 
 from mlir import ir
 from mlir.dialects import arith, scf
 
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.runs import Change, Runs, has_global_runs, has_shared_runs
+from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.buffers import extents_of, level_of, root_of, windows_over
 from texpr_mlir.dialect.describe import buffer_name
+from texpr_mlir.dialect.layouts import layout_for
 from texpr_mlir.dialect.ops import (
     BarrierOp,
     Edge,
@@ -33,11 +36,12 @@ from texpr_mlir.dialect.scopes import team_around, threads_of
 from texpr_mlir.dialect.structured import Structured
 from texpr_mlir.dialect.traverse import ancestors, is_pure, nested, statements
 from texpr_mlir.dialect.types import dtype_of
+from texpr_mlir.layout.algebra import Axis, Layout
 from texpr_mlir.targets.nvvm import instructions, memory
 from texpr_mlir.targets.nvvm.addresses import displaced
 from texpr_mlir.targets.nvvm.control import when
 from texpr_mlir.targets.nvvm.indices import Int, delinearise
-from texpr_mlir.targets.nvvm.kernel import Kernel
+from texpr_mlir.targets.nvvm.kernel import Kernel, Team
 from texpr_mlir.targets.nvvm.sharing import sharing
 from texpr_mlir.targets.rules.points import Body
 from texpr_mlir.targets.rules.rule import Declined, Rule, via_of
@@ -132,6 +136,34 @@ def _spread(statement: Structured, axis: int, length: int) -> list[int]:
     return counts
 
 
+def _thread_layout(statement: Structured) -> Layout | None:
+    text = choice_of(statement.op, "spread")
+    return layout_for(text, statement.output, statement.op) if isinstance(text, str) else None
+
+
+def _deals_runs(layout: Layout, statement: Structured, axis: int, length: int) -> bool:
+    """Whether it gives every element to one thread, and each thread whole runs."""
+    last, threads = layout.dimensions[axis][-1:], threads_of(team_around(statement.op))
+    has_runs = length == 1 or any(f.axis is Axis.REGISTER and f.extent % length == 0 for f in last)
+    return has_runs and math.prod(layout.shape) == threads * layout.span(Axis.REGISTER)
+
+
+def _share(statement: Structured, team: Team, axis: int, length: int) -> tuple[int, list[Int], list[tuple[int, ...]]]:
+    """How many threads copy, where this one's first run starts, and where each of its runs does from there."""
+    shape = statement.output.type.shape
+    if (layout := _thread_layout(statement)) is not None:
+        held = [layout.element({Axis.REGISTER: number}) for number in range(layout.span(Axis.REGISTER))]
+        corners = itertools.product(*map(range, [0] * len(shape), shape, layout.shape))
+        offsets = [tuple(map(add, corner, own)) for corner in corners for own in held if own[axis] % length == 0]
+        return team.threads, list(map(Int.of, layout.element({Axis.WARP: team.warp, Axis.LANE: team.lane}))), offsets
+    counts, order = _spread(statement, axis, length), sorted(range(len(shape)), key=lambda each: each == axis)
+    lengths = [length if each == axis else 1 for each in range(len(shape))]
+    places = delinearise(team.thread, [Int.of(counts[each]) for each in order])
+    first = [places[order.index(each)] * lengths[each] for each in range(len(shape))]
+    steps = map(mul, counts, lengths)
+    return math.prod(counts), first, list(itertools.product(*map(range, [0] * len(shape), shape, steps)))
+
+
 def _decline(statement: Structured) -> Declined | None:
     output, source = statement.output, source_of_fill(statement)
     if level_of(output) is not Level.SHARED or source is None:
@@ -143,6 +175,8 @@ def _decline(statement: Structured) -> Declined | None:
     if (run := _run_of(statement, source)) is None:
         names = f"`{buffer_name(source.buffer)}` and `{buffer_name(output)}`"
         return Declined(f"nothing says that {names} have the same aligned runs of {SIZES_BYTES[-1]} bytes or more")
+    if (layout := _thread_layout(statement)) is not None and not _deals_runs(layout, statement, *run):
+        return Declined(f"the thread layout `{layout}` does not give each thread whole runs of {run[1]} elements")
     if (copies := math.prod(output.type.shape) // run[1] // math.prod(_spread(statement, *run))) > _MAX_COPIES:
         return Declined(f"each thread would make {copies} copies, and the limit is {_MAX_COPIES}")
     return None
@@ -168,14 +202,10 @@ def _emit(statement: Structured, kernel: Kernel) -> None:
     source, team, shape = source_of_fill(statement), kernel.team, statement.output.type.shape
     run = source and _run_of(statement, source)
     assert source and run and team
-    (axis, length), counts = run, _spread(statement, *run)
-    order = sorted(range(len(shape)), key=lambda each: each == axis)
-    lengths = [length if each == axis else 1 for each in range(len(shape))]
-    size_bytes = length * dtype_of(statement.output.type).size_bytes
-    with when(team.thread.is_inside(Int.of(math.prod(counts)))):
-        places = delinearise(team.thread, [Int.of(counts[each]) for each in order])
-        first = [places[order.index(each)] * lengths[each] for each in range(len(shape))]
-        for offset in itertools.product(*map(range, [0] * len(shape), shape, map(int.__mul__, counts, lengths))):
+    threads, first, offsets = _share(statement, team, *run)
+    size_bytes = run[1] * dtype_of(statement.output.type).size_bytes
+    with when(team.thread.is_inside(Int.of(threads))):
+        for offset in offsets:
             element = [index + further for index, further in zip(first, offset, strict=True)]
             tests = [t for i, n in zip(element, shape, strict=True) if (t := i.is_inside(Int.of(n))) is not None]
             with when(reduce(arith.andi, tests) if tests else None):

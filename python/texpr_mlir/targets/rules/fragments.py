@@ -94,8 +94,8 @@ def decline_fragments(statement: Structured) -> Declined | None:
         if declined := _decline_window(tile):
             return declined
     for position in disagreeing(statement):
-        name = buffer_name(statement.operands[position])
-        return Declined(f"`{name}` and `{buffer_name(leader)}` spread their elements differently")
+        both = [f"`{buffer_name(tile)}` ({layout_of(tile)})" for tile in (statement.operands[position], leader)]
+        return Declined(f"{' and '.join(both)} spread their elements differently")
     if level_of(statement.output) is Level.SHARED and window_layout(leader).span(Axis.BLOCK) > 1:
         return Declined(f"each block has its own `{buffer_name(statement.output)}`, and only a part of the tile")
     return None

@@ -4,7 +4,7 @@
     acc += a_tile * b_tile     loc(via = wgmma)    =>    acc += a_tile * b_tile    {texpr.via = "wgmma"}
 
 One statement of the source may have become several. The hint is for its reductions or, if it has none, for those that
-write what the last one does.
+write what the last one does. On a `produce`, it is for each statement.
 """
 
 from mlir import ir
@@ -13,11 +13,11 @@ from mlir.dialects import func
 from texpr_mlir.dialect.attributes import choice_of, set_choice
 from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.hints import hint_of, hints_of
-from texpr_mlir.dialect.ops import BindOp, SeqOp
+from texpr_mlir.dialect.ops import BindOp, ProduceOp, SeqOp
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import launch_of
 from texpr_mlir.dialect.structured import GenericOp, Structured
-from texpr_mlir.dialect.traverse import nested
+from texpr_mlir.dialect.traverse import nested, parent_of
 
 
 def settle_hints(function: func.FuncOp) -> None:
@@ -29,6 +29,7 @@ def settle_hints(function: func.FuncOp) -> None:
                 by_statement.setdefault(hint.statement, []).append(op)
         for ops in by_statement.values():
             _settle(name, ops)
+    _check_tiles([op for op in hinted if hint_of(op, "tile")])
     for loop in nested(function, SeqOp):
         if choice_of(loop, "unroll"):
             _settle_unroll(loop)
@@ -41,8 +42,20 @@ def _settle(name: str, ops: list[ir.OpView]) -> None:
         raise error_at(ops[0], f"`@{name}` needs a tile statement, and this is a loop or a single element", note)
     last = {launch_of(statement.op): root_of(statement.output) for statement in statements}
     reductions = [statement for statement in statements if statement.reduced]
-    for statement in reductions or [s for s in statements if root_of(s.output) == last[launch_of(s.op)]]:
+    fills = [s for s in statements if isinstance(turn := parent_of(s.op), ProduceOp) and name in hints_of(turn)]
+    for statement in fills or reductions or [s for s in statements if root_of(s.output) == last[launch_of(s.op)]]:
         set_choice(statement.op, name, hint_of(statement.op, name))
+
+
+def _check_tiles(ops: list[ir.OpView]) -> None:
+    def is_tiled(op: ir.OpView) -> bool:
+        statement = Structured.of(op) if isinstance(op, GenericOp) else None
+        return statement is not None and hint_of(op, "tile")[-1] in [statement.extents[d] for d in statement.reduced]
+
+    met = {hints_of(op)["tile"].statement for op in ops if is_tiled(op)}
+    for op in ops:
+        if hints_of(op)["tile"].statement not in met:
+            raise error_at(op, "`@tile` needs a product of matrices that the compiler tiles")
 
 
 def _settle_unroll(loop: SeqOp) -> None:

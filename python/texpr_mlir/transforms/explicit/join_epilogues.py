@@ -15,14 +15,24 @@ from mlir.dialects import func
 from texpr_mlir.analysis.accesses import accesses_in, accesses_to
 from texpr_mlir.analysis.expressions import same
 from texpr_mlir.analysis.invariance import is_invariant
-from texpr_mlir.dialect import build
-from texpr_mlir.dialect.buffers import extents_of
+from texpr_mlir.dialect import build, indices
+from texpr_mlir.dialect.buffers import extents_of, root_of, windows_over
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.hints import hint_of
 from texpr_mlir.dialect.ops import BindOp, ConsumeOp, LetOp, ParOp, Subscript, ViewOp, defining_op
 from texpr_mlir.dialect.scopes import host_blocks
 from texpr_mlir.dialect.signature import Role, as_argument
-from texpr_mlir.dialect.traverse import ancestors, clone_all, erase_unused, is_pure, nested, statement_in, statements
+from texpr_mlir.dialect.traverse import (
+    ancestors,
+    clone_all,
+    erase_unused,
+    is_defined_in,
+    is_pure,
+    nested,
+    parent_of,
+    statement_in,
+    statements,
+)
 from texpr_mlir.transforms import journal
 from texpr_mlir.transforms.rewriting import before
 
@@ -80,9 +90,10 @@ def _store_for(epilogue: ParOp, kernel: ParOp) -> BindOp | None:
     inside, outside = accesses_in(kernel), accesses_in(epilogue)
     written = {access.root for access in outside if access.writes}
     shared = [a for a in inside if a.root in {b.root for b in outside} and (a.writes or a.root in written)]
-    if len(shared) != 1 or not isinstance(store := shared[0].op, BindOp) or store.base != shared[0].root:
+    if len(shared) != 1 or not isinstance(store := shared[0].op, BindOp) or len(windows_over(store.base)) > 1:
         return None
-    tensor, argument, let = store.base, as_argument(store.base), defining_op(store.base)
+    tensor = root_of(store.base)
+    argument, let = as_argument(tensor), defining_op(tensor)
     home = kernel.operation.block
     is_new = (
         argument.role is Role.OUT and tensor.owner == home
@@ -109,29 +120,41 @@ def _join(epilogue: ParOp, kernel: ParOp, store: BindOp) -> None:
         op for op in kernel.operation.block if kernel.is_before_in_block(op) and op.is_before_in_block(epilogue)
     ]:
         op.move_before(kernel)
-    tensor, at = store.base, store.subscripts
+    tensor, window = root_of(store.base), next(iter(windows_over(store.base)), None)
     with before(store):
-        mapping = {index: build.index(s.start) for index, s in zip(epilogue.indices, at, strict=True)}
+        inner = iter(store.subscripts)
+        # For each dimension of the tensor: the store's window, if it has one, and its subscript within that.
+        cuts = (
+            [(s, None if s.extent is None else next(inner)) for s in window.subscripts]
+            if window
+            else [(s, None) for s in inner]
+        )
+        mapping = {
+            index: build.index(indices.add(outer.start, own.start) if own else outer.start)
+            for index, (outer, own) in zip(epilogue.indices, cuts, strict=True)
+        }
 
-        def moved(subscript: Subscript) -> Subscript:
-            if (axis := _axis_of(subscript, epilogue)) is not None:
-                return at[axis]
-            return (
-                subscript
-                if isinstance(subscript.start, int)
-                else replace(subscript, start=mapping.get(subscript.start, subscript.start))
-            )
+        def moved(op: BindOp | ViewOp) -> tuple[ir.Value, list[Subscript]]:
+            parts = [
+                (replace(s, start=mapping.get(s.start, s.start)), None) if axis is None else cuts[axis]
+                for s, axis in ((s, _axis_of(s, epilogue)) for s in op.subscripts)
+            ]
+            outers, owns = [outer for outer, _ in parts], [own for _, own in parts if own]
+            if not owns:
+                return op.base, outers
+            part = build.window(op.base, outers)
+            if not any(is_defined_in(value, parent_of(store)) for value in part.owner.operands):
+                part.owner.move_before(parent_of(store))  # So that the store's loop can still be a tile statement.
+            return part, owns
 
         for op in epilogue.body:
             with op.location:
                 if isinstance(op, BindOp):
-                    build.bind(op.base, list(map(moved, op.subscripts)), mapping.get(op.value, op.value))
-                elif not isinstance(op, ViewOp):
-                    clone_all([op], mapping)
-                elif op.base == tensor:
-                    mapping[op.result] = store.value
+                    build.bind(*moved(op), mapping.get(op.value, op.value))
+                elif isinstance(op, ViewOp):
+                    mapping[op.result] = store.value if op.base == tensor else build.read(*moved(op))
                 else:
-                    mapping[op.result] = build.read(op.base, list(map(moved, op.subscripts)))
+                    clone_all([op], mapping)
     journal.note(epilogue, f"this joins the kernel that writes `{buffer_name(tensor)}`")
     is_replaced = any(op.base == tensor for op in nested(epilogue, BindOp))
     epilogue.erase()

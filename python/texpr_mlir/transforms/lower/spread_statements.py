@@ -18,12 +18,14 @@ from texpr_mlir.dialect.ops import LetOp, Level, Subscript, source_of
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import team_of
 from texpr_mlir.dialect.structured import Structured, build_copy, build_part, structured_in
+from texpr_mlir.targets.rules.cp_async import CP_ASYNC
+from texpr_mlir.targets.rules.registers import REGISTERS
 from texpr_mlir.transforms.rewriting import at_end_of, before, seq_nest
 
 
 def spread_statements(function: func.FuncOp) -> None:
     for statement in structured_in(function):
-        if isinstance(text := choice_of(statement.op, "spread"), str) and choice_of(statement.op, "via") != "cp_async":
+        if isinstance(text := choice_of(statement.op, "spread"), str):
             _spread(statement, text)
 
 
@@ -36,6 +38,10 @@ def _spread(statement: Structured, text: str) -> None:
         or any(n % part for n, part in zip(shape, layout.shape, strict=True))
     ):
         raise error_at(op, f"a thread layout of shape {list(layout.shape)} does not divide this statement's {shape}")
+    if (via := choice_of(op, "via")) == CP_ASYNC.name:  # It deals out its copies by the layout itself.
+        return
+    if via not in (None, REGISTERS.name):
+        raise error_at(op, f"`{via}` has its own way to share the work, so it takes no thread layout")
     del op.attributes["texpr.spread"]
     looped = [axis for axis, extent in enumerate(shape) if extent > layout.shape[axis]]
     with before(op):

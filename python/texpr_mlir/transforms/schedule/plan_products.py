@@ -37,6 +37,7 @@ from texpr_mlir.targets.product_costs import Problem, cycles, select
 from texpr_mlir.targets.rules.rule import Declined
 from texpr_mlir.transforms import journal, steering
 from texpr_mlir.transforms.contractions.arrangement import Needs, arrange, needs_of, problem_of, traits_of
+from texpr_mlir.transforms.contractions.asked_plans import as_asked
 from texpr_mlir.transforms.contractions.factors import widen_factors
 from texpr_mlir.transforms.contractions.padding import pad_rows, row_multiple
 from texpr_mlir.transforms.products import set_plan
@@ -73,7 +74,7 @@ class _Planner:
         self._built: dict[Poly, Index] = {}
         with before(kernel):
             self._drafts = build.branch(indices.all_of([]))
-        plans = candidates(traits_of(kernel), self._target)
+        plans = as_asked(candidates(traits := traits_of(kernel), self._target), kernel, traits)
         for form in dict.fromkeys(map(_form_of, plans)):
             self._draft(form)
         self._plans = [plan for plan in plans if _form_of(plan) in self._problems]

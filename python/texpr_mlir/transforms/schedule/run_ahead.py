@@ -15,8 +15,9 @@ from mlir.dialects import func
 from texpr_mlir.analysis.accesses import accesses_in
 from texpr_mlir.analysis.invariance import slice_of
 from texpr_mlir.dialect import build, indices
+from texpr_mlir.dialect.buffers import level_of
 from texpr_mlir.dialect.describe import buffer_name
-from texpr_mlir.dialect.ops import ConsumeOp, Kind, LetOp, ProduceOp, SeqOp, ViewOp, source_of
+from texpr_mlir.dialect.ops import ConsumeOp, Kind, LetOp, Level, ProduceOp, SeqOp, ViewOp, source_of
 from texpr_mlir.dialect.traverse import clone_all, erase_unused, is_defined_in, is_pure, nested, parent_of, users_of
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.transforms import journal
@@ -54,7 +55,8 @@ def _inputs(produce: ProduceOp, loop: SeqOp) -> list[ir.OpView] | None:
         return None
     written = {access.root for access in accesses_in(loop) if access.writes}
     touched = {access.root for op in (*inputs, produce) for access in accesses_in(op)}
-    return inputs if touched & written <= set(rings) else None
+    is_held = any(level_of(root) is Level.REG for root in touched)  # Registers have no other step's values.
+    return inputs if touched & written <= set(rings) and not is_held else None
 
 
 def _skew(loop: SeqOp, produce: ProduceOp, consume: ConsumeOp, inputs: list[ir.OpView]) -> None:

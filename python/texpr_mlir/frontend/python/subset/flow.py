@@ -49,6 +49,8 @@ def _before(node: ast.stmt, live: Live) -> frozenset[str]:
             return _names([node.iter], ast.Load) | in_loop(node, live.after).after
         case ast.While():
             return in_loop(node, live.after).after
+        case ast.With():
+            return _names([item.context_expr for item in node.items], ast.Load) | live_before(node.body, live)
         case ast.Break():
             return live.at_break
         case ast.Continue():

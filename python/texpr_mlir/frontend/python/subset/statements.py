@@ -11,6 +11,7 @@ import ast
 import itertools
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from types import FunctionType
@@ -60,7 +61,7 @@ class Activation:
         self._trace, self._definition, self._give = trace, definition_of(function), give
         self._variables = Variables(trace, function, arguments, sizes)
         self._expressions = Expressions(trace, function, self._variables)
-        self._depth = len(trace.blocks)
+        self._depth, self._thread_loops = len(trace.blocks), trace.thread_loops
         self._loops: list[_Loop] = []
         self._has_given = False
         self._result: Any = None
@@ -86,7 +87,10 @@ class Activation:
                 self._trace.steps += 1
                 if self._trace.steps > _STEPS:
                     raise misuse(f"unrolled and inlined, this has more than {_STEPS} statements", help="use `range`")
-                if not isinstance(node, ast.If | ast.For | ast.While):
+                if isinstance(node, ast.With):
+                    self._with(node, replace(live, after=live_before(statements[position + 1 :], live)))
+                    ending = None
+                elif not isinstance(node, ast.If | ast.For | ast.While):
                     ending = self._simple(node)
                 elif can_leave(node, (ast.Continue,) if self._give else (ast.Continue, ast.Return)):
                     assert isinstance(node, ast.If)
@@ -124,6 +128,18 @@ class Activation:
             case _:
                 raise unsupported(node)
         return None
+
+    def _with(self, node: ast.With, live: Live) -> None:
+        if any(can_leave(inner, (ast.Break, ast.Continue, ast.Return)) for inner in node.body):
+            raise misuse("`break`, `continue` and `return` cannot leave a `with` block in a script")
+        with self._variables.changing([node], live.after), ExitStack() as stack:
+            for item in node.items:
+                manager = self._expressions.value(item.context_expr)
+                maker = getattr(getattr(manager, "gen", None), "gi_frame", None)
+                if item.optional_vars or maker is None or not maker.f_globals["__name__"].startswith("texpr_mlir."):
+                    raise misuse("in a script, `with` takes `texpr.marked`, `texpr.produce` or `texpr.consume`")
+                stack.enter_context(manager)
+            self._run(node.body, live)
 
     def _assign(self, target: ast.expr, value: Any, *, is_index: bool = False) -> None:
         with self._expressions.at(target):
@@ -183,6 +199,9 @@ class Activation:
         return _Exit.BREAK
 
     def _return(self, value: Any) -> _Exit:
+        if self._trace.thread_loops > self._thread_loops and value is None:
+            self._trace.add(tree.Return(here(), ()))
+            return _Exit.ELSEWHERE
         is_certain = len(self._trace.blocks) == self._depth
         if self._give:
             self._give(value)

@@ -1,0 +1,396 @@
+"""Kernels that are written or steered by hand, each with NumPy's answers."""
+
+import numpy as np
+
+from case import Case
+
+EXPLICIT = []
+HOPPER = {"archs": ("sm_90a",)}
+INSTRUCTIONS = {"has_reference": False}
+ALIGNED = {"needs_alignment": True}
+
+
+def program(source, **options):
+    """The function takes a maker of small integers, which every type holds, and gives the inputs and the answers."""
+
+    def add(answer):
+        rng = np.random.default_rng(0)
+        runs = [answer(lambda *shape: rng.integers(-3, 4, shape))]
+        EXPLICIT.append(Case(f"explicit_{answer.__name__}", source, lambda: runs, **options))
+
+    return add
+
+
+# Scopes.
+
+
+@program("""
+pub fn f(x: f32[R, 64]): (y: f32[R, 64], top: f32[R]) {
+    @grid @threads(128) par cdiv(R, 4) |block| {
+        @warp par 4 |w| {
+            let row = block * 4 + w
+            if row < R {
+                let t: f32[64] {reg} = x[row, :]
+                let most: f32 = -3
+                most max= t(j)
+                top[row] = most
+                y[row, :] = t * 2
+            }
+        }
+    }
+}""")
+def statements_of_a_warp(draw):
+    x = draw(7, 64)
+    return {"x": x}, {"y": 2 * x, "top": x.max(1)}
+
+
+@program(
+    """
+pub fn f(x: i32[N]): (y: i32[N]) {
+    @grid @threads(64) par cdiv(N, 64) |block| {
+        let t: i32[64] {shared} = 0
+        @thread par 64 |i| {
+            if block * 64 + i >= N { return }
+            t[i] = x[block * 64 + i]
+        }
+        @thread par 64 |i| { y[block * 64 + i] = t[i] + t[63 - i] }
+    }
+}""",
+    **INSTRUCTIONS,
+)
+def threads_that_end_early(draw):
+    x = draw(100)
+    mirrored = np.pad(x, (0, 28)).reshape(2, 64)[:, ::-1].ravel()[:100]
+    return {"x": x}, {"y": x + mirrored}
+
+
+@program(
+    """
+pub fn f(x: i32[B, 128]): (y: i32[B, 128]) {
+    @grid @threads(128) par B |b| {
+        let t: i32[128] {shared} = undef
+        @thread par 128 |i| {
+            t[i] = x[b, i]
+            @unroll seq 7 |step| {
+                cuda.sync()
+                let before = i >= 1 << step ? t[i - (1 << step)] : 0
+                cuda.sync()
+                t[i] += before
+            }
+            y[b, i] = t[i]
+        }
+    }
+}""",
+    **INSTRUCTIONS,
+)
+def barriers_in_a_thread_loop(draw):
+    x = draw(3, 128)
+    return {"x": x}, {"y": x.cumsum(1)}
+
+
+@program(
+    """
+pub fn f(x: f32[B, 2, 128]): (y: f32[B, 2, 128]) {
+    @cluster(2) @threads(64) par B |b| {
+        @block par 2 |k| { y[b, k, :] = x[b, k, :] + 1 }
+        @block par 2 |k| { y[b, 1 - k, :] *= 2 }
+    }
+}""",
+    **HOPPER,
+)
+def blocks_of_a_cluster(draw):
+    x = draw(3, 2, 128)
+    return {"x": x}, {"y": 2 * x + 2}
+
+
+# Layouts.
+
+
+@program("""
+pub fn f(a: f32[M, K] {layout = column_major}, b: f32[K, N] {layout = strided(ldb, 1)}, N: size): (c: f32[M, N]) {
+    c(i, j) +=! a(i, k) * b(k, j)
+}""")
+def strided_parameters(draw):
+    a, b = draw(9, 5), draw(5, 12)
+    return {"a": a.T.copy(), "b": b, "N": 7}, {"c": a @ b[:, :7]}
+
+
+@program("""
+pub fn f(x: f32[32, 64]): (y: f32[32, 64]) {
+    @grid @threads(128) par 1 {
+        let p: f32[32, 64] {reg, layout = dealt(8, 16, 4)} = x
+        let q: f32[32, 64] {reg, layout = dealt(32, 4)} = p + 1
+        let s: f32[32, 64] {shared, layout = column_major} = q
+        let t: f32[32, 64] {shared, layout = swizzled(64)} = s
+        let u: f32[32, 64] {reg, layout = "[32:1@lane] [4:1@warp, 16:1@reg]"} = t
+        y = u * p
+    }
+}""")
+def layouts_that_disagree(draw):
+    x = draw(32, 64)
+    return {"x": x}, {"y": (x + 1) * x}
+
+
+@program("""
+pub fn f(a: f16[16, 32], b: f16[32, 16]): (c: f32[16, 16]) {
+    @grid @threads(32) par 1 {
+        let at: f16[16, 32] {shared, layout = padded(8)} = a
+        let bt: f16[32, 16] {shared, layout = padded(8)} = b
+        @via(ldmatrix) let left: f16[16, 32] {reg, layout = mma_a} = at
+        let sums: f32[16, 16] {reg, layout = mma_accumulator} = 0
+        @via(mma) sums(i, j) += left(i, k) * bt(k, j)
+        c = sums
+    }
+}""")
+def fragments_by_name(draw):
+    a, b = draw(16, 32), draw(32, 16)
+    return {"a": a, "b": b}, {"c": a @ b}
+
+
+# One copy, several configurations.
+
+_COPY = """
+const BY_VECTORS = {spread = dealt(8, 16, 4)}
+const BY_CP_ASYNC = {via = cp_async, spread = dealt(16, 8, 4)}
+const BY_TMA = {via = tma}
+const LOAD = BY_VECTORS
+
+pub fn f(x: f32[M, N]): (y: f32[M, N]) {
+    @grid @threads(128) par (cdiv(M, 32), cdiv(N, 64)) |r, c| {
+        let t: f32[32, 64] {shared} = undef
+        @with(LOAD) t = x[r * 32 +: 32 pad, c * 64 +: 64 pad]
+        y[r * 32 +: 32 pad, c * 64 +: 64 pad] = t + 1
+    }
+}"""
+
+
+def _copy(name, **options):
+    def answer(draw):
+        x = draw(40, 72)
+        return {"x": x}, {"y": x + 1}
+
+    answer.__name__ = f"copy_{name.lower()}"
+    program(_COPY, defines={"LOAD": name}, **options)(answer)
+
+
+_copy("BY_VECTORS")
+_copy("BY_CP_ASYNC", **ALIGNED)
+_copy("BY_TMA", **HOPPER, **ALIGNED)
+
+
+# Instructions.
+
+
+@program(
+    """
+pub fn f(x: i32[64]): (up: i32[64], first: i32[64], votes: u32[64], all: bool[64], sums: i32[64]) {
+    @grid @threads(64) par 1 {
+        @thread par 64 |i| {
+            up[i] = cuda.shfl_up(x[i], 1) + cuda.shfl_down(x[i], 32 - 1)
+            first[i] = cuda.shfl(x[i], 0)
+            votes[i] = cuda.ballot(x[i] > 0)
+            all[i] = cuda.vote_all(i < 40) != cuda.vote_any(i == 63)
+            sums[i] = cuda.reduce_add(x[i], 64)
+        }
+    }
+}""",
+    **INSTRUCTIONS,
+)
+def shuffles_and_votes(draw):
+    x = draw(2, 32)
+    up = np.concatenate([x[:, :1], x[:, :-1]], 1) + np.concatenate([x[:, -1:], x[:, 1:]], 1)
+    votes = ((x > 0) << np.arange(32)).sum(1)
+    expected = {"first": x[:, 0].repeat(32), "votes": votes.repeat(32), "sums": np.full(64, x.sum())}
+    return {"x": x.ravel()}, expected | {"up": up.ravel(), "all": np.full(64, True)}
+
+
+@program(
+    """
+pub fn f(x: i32[N]): (count: i32[1], seen: i32[N], most: f32[1], winners: i32[1]) {
+    let lock: i32[1] = 0
+    @grid @thread par N |i| {
+        if x[i] > 0 { seen[cuda.atomic_add(count[0], 1)] += 1 }
+        cuda.atomic_max(most[0], f32(x[i]))
+        if cuda.atomic_cas(lock[0], 0, 1) == 0 { winners[0] += 1 }
+    }
+}""",
+    **INSTRUCTIONS,
+)
+def atomics(draw):
+    x = draw(300)
+    count = (x > 0).sum()
+    return {"x": x}, {"count": [count], "seen": np.arange(300) < count, "most": [3], "winners": [1]}
+
+
+@program(
+    """
+pub fn f(x: f32[B, 256]): (y: f32[B, 256]) {
+    @grid @threads(64) par B |b| {
+        let t: f32[256] {shared, manual} = undef
+        @thread par 64 |i| {
+            cuda.cp_async(t[4 * i +: 4], x[b, 4 * i +: 4])
+            cuda.cp_async_commit()
+            cuda.cp_async_wait(0)
+        }
+        cuda.sync()
+        y[b, :](i) = t(255 - i)
+    }
+}""",
+    **INSTRUCTIONS,
+    **ALIGNED,
+)
+def asynchronous_copies(draw):
+    x = draw(2, 256)
+    return {"x": x}, {"y": x[:, ::-1]}
+
+
+@program(
+    """
+pub fn f(x: f32[M, 32]): (y: f32[M, 32]) {
+    @grid @threads(128) par cdiv(M, 16) |b| {
+        let t: f32[16, 32] {shared, layout = row_major} = undef
+        let full: u64[1] {shared} = undef
+        cuda.mbarrier_init(full[0], 1)
+        cuda.mbarrier_expect(full[0], 16 * 32 * 4)
+        cuda.tma_load(t, x[b * 16 +: 16 pad, :], full[0])
+        cuda.mbarrier_wait(full[0], 0)
+        t += 1
+        cuda.tma_store(y[b * 16 +: 16 pad, :], t)
+        cuda.tma_commit()
+        cuda.tma_wait(0)
+    }
+}""",
+    **INSTRUCTIONS,
+    **HOPPER,
+    **ALIGNED,
+)
+def the_copy_engine(draw):
+    x = draw(40, 32)
+    return {"x": x}, {"y": x + 1}
+
+
+@program(
+    """
+pub fn f(x: i32[4, 32]): (y: i32[4, 32]) {
+    @grid @threads(64) par 1 {
+        let slot: i32[32] {shared, manual} = undef
+        let full: u64[1] {shared} = undef
+        cuda.mbarrier_init(full[0], 32)
+        @warp par 2 |role| {
+            seq 4 |k| {
+                if role == 0 {
+                    @thread par 32 |i| {
+                        slot[i] = x[k, i]
+                        cuda.mbarrier_arrive(full[0])
+                    }
+                } else {
+                    cuda.mbarrier_wait(full[0], k % 2)
+                    y[k, :] = slot * 3
+                }
+                cuda.bar_sync(9, 64)
+            }
+        }
+    }
+}""",
+    **INSTRUCTIONS,
+)
+def warps_with_roles(draw):
+    x = draw(4, 32)
+    return {"x": x}, {"y": 3 * x}
+
+
+@program(
+    """
+pub fn f(x: f32[N]): (y: f32[N], lane: u32[N]) {
+    par N |i| { y[i] = ptx("ex2.approx.f32 $0, $1;", x[i]): f32 }
+    @grid @thread par N |i| { lane[i] = ptx("mov.u32 $0, %laneid;"): u32 }
+}""",
+    rtol=1e-6,
+    **INSTRUCTIONS,
+)
+def inline_ptx(draw):
+    x = draw(70)
+    return {"x": x}, {"y": 2.0**x, "lane": np.arange(70) % 32}
+
+
+# Metaprogramming.
+
+
+@program("""
+const WIDTH = 32
+
+fn twice(v: f32): f32 { return 2 * v }
+
+fn through(x: [N, M], g, L): [N, M] {
+    let t: f32[N, M] {shared, layout = L} = undef
+    t(i, j) = g(x(i, j))
+    if M > 16 { return t + 1 }
+    return t
+}
+
+pub fn f(x: f32[8, WIDTH]): (y: f32[8, WIDTH]) {
+    @grid @threads(64) par 1 { y = through(x, twice, padded(2)) + through(x, abs, column_major) }
+}""")
+def functions_of_functions(draw):
+    x = draw(8, 32)
+    return {"x": x}, {"y": 2 * x + abs(x) + 2}
+
+
+# Light steering.
+
+_TILED = """
+fn tiled(a: f16[M, K], b: f16[K, N]): (c: f32[M, N]) {
+    @grid @threads(128) par (cdiv(M, 64), cdiv(N, 64)) |r, s| {
+        let sums: f32[64, 64] = 0
+        @pipeline(3) seq cdiv(K, 32) |k| {
+            let at: f16[64, 32] {shared} = a[r * 64 +: 64 pad, k * 32 +: 32 pad]
+            let bt: f16[32, 64] {shared} = b[k * 32 +: 32 pad, s * 64 +: 64 pad]
+            sums += matmul(at, bt)
+        }
+        c[r * 64 +: 64 pad, s * 64 +: 64 pad] = sums
+    }
+}
+"""
+JOINED = (
+    _TILED
+    + """
+pub fn f(a: f16[M, K], b: f16[K, N], bias: f32[N]): (y: f32[M, N]) {
+    let c = tiled(a, b)
+    y(i, j) = max(c(i, j) + bias(j), 0)
+}"""
+)
+
+
+@program(JOINED)
+def epilogue_of_a_hand_written_product(draw):
+    a, b, bias = draw(70, 136), draw(136, 24), draw(24)
+    return {"a": a, "b": b, "bias": bias}, {"y": np.maximum(a @ b + bias, 0)}
+
+
+STEERED = """
+pub fn f(a: bf16[192, 256], b: bf16[256, 128]): (c: f32[192, 128]) {
+    @tile(64, 128, 32) @pipeline(3) c(i, j) +=! a(i, k) * b(k, j)
+}"""
+
+
+@program(STEERED)
+def steered_product(draw):
+    a, b = draw(192, 256), draw(256, 128)
+    return {"a": a, "b": b}, {"c": a @ b}
+
+
+VECTORISED = """
+pub fn f(x: f32[M, 64]): (y: f32[M, 64], z: f32[M]) {
+    @grid @thread par (M, 16) |i, j| {
+        @vectorize par 4 |k| { y[i, 4 * j + k] = x[i, 4 * j + k] + 1 }
+    }
+    par M |i| {
+        @unroll(3) seq 64 |j| { z[i] = 0.5 * z[i] + x[i, j] }
+    }
+}"""
+
+
+@program(VECTORISED, rtol=1e-6, **ALIGNED)
+def vectorised_and_unrolled(draw):
+    x = draw(5, 64)
+    return {"x": x}, {"y": x + 1, "z": x @ 0.5 ** np.arange(64)[::-1]}
