@@ -2,25 +2,33 @@
 
 import json
 import os
+import statistics
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from texpr_mlir.supervisor import CannotStartError, supervise
-from tools.bench.rows import Row
+from tools.bench.row import Row
 
 WORKER = [sys.executable, "-m", "tools.bench.worker"]
 
 
 def measure(
-    rows: Sequence[Row], folders: Sequence[Path], repeats: int, compiled: bool, timeout_s: float, output: Path | None
+    rows: Sequence[Row],
+    folders: Sequence[Path],
+    repeats: int,
+    compiled: bool,
+    timeout_s: float,
+    output: Path | None,
+    sweeps: Sequence[Path] = (),
 ) -> int:
     os.environ.setdefault("CUDA_DISABLE_PTX_JIT", "1")
     labels = [str(folder) for folder in folders]
     built = {row.name: [label for label in labels if Path(label, row.name).is_dir()] for row in rows}
     rows = [row for row in rows if built[row.name]]
-    jobs = [{"row": row.name, "folders": built[row.name], "repeats": repeats, "compile": compiled} for row in rows]
+    common = {"repeats": repeats, "compile": compiled, "sweeps": list(map(str, sweeps))}
+    jobs = [{"row": row.name, "folders": built[row.name], **common} for row in rows]
     records: dict[str, dict[str, Any]] = {
         row.name: {"group": row.group, "target": row.target, "flops": row.flops, "peers": {}, "ours": {}}
         for row in rows
@@ -37,7 +45,7 @@ def measure(
     except CannotStartError as error:
         print(f"error: the benchmarks cannot start:\n{error}", file=sys.stderr)
         return 1
-    print("\n".join(table(report, labels)))
+    print("\n".join([*table(report, labels), *(summary(report, labels) if sweeps else ())]))
     return int(not records or any("failure" in ours for row in records.values() for ours in row["ours"].values()))
 
 
@@ -73,6 +81,18 @@ def table(report: dict[str, Any], folders: Sequence[str]) -> Iterator[str]:
         peer_us = min((peer["median_us"] for peer in row["peers"].values()), default=float("nan"))
         cells = (_cell(row, row["ours"].get(folder)) for folder in folders)
         yield f"{name:<20}{peer_us:>9.1f}{row['target']:>7.2f}" + "".join(f" |{cell:>22}" for cell in cells)
+
+
+def summary(report: dict[str, Any], folders: Sequence[str]) -> Iterator[str]:
+    """For each group and folder: the geometric mean of the ratios, and the five worst rows."""
+    for group in dict.fromkeys(row["group"] for row in report["rows"].values()):
+        rows = {name: row for name, row in report["rows"].items() if row["group"] == group}
+        for folder in folders:
+            found = {name: row["ours"].get(folder, {}).get("ratio") for name, row in rows.items()}
+            if ratios := {name: ratio for name, ratio in found.items() if ratio}:
+                worst = ", ".join(f"{name} {ratios[name]:.2f}" for name in sorted(ratios, key=ratios.__getitem__)[:5])
+                mean = statistics.geometric_mean(ratios.values())
+                yield f"{group} in {folder}: {mean:.3f} over {len(ratios)} of {len(rows)} rows; the worst are {worst}"
 
 
 def _cell(row: dict[str, Any], ours: dict[str, Any] | None) -> str:

@@ -1,27 +1,15 @@
 """What is measured. A new benchmark is a new item of `ROWS`."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from tools.bench.contractions import CONTRACTIONS
+from tools.bench.row import Row
+from tools.bench.sweeps import read_sweep
+
 _EXAMPLES = Path(__file__).parents[2] / "examples" / "matmul.texpr"
-
-
-@dataclass(frozen=True)
-class Row:
-    """`peer` takes the parameters as PyTorch tensors. On `float64` copies of them, it also gives the right answer."""
-
-    name: str
-    group: str
-    source: str | Path
-    fn: str
-    dtype: str
-    sizes: Mapping[str, int]
-    peer: Callable[..., Any]
-    target: float  # The peer's time over ours, to reach.
-    flops: int = 0
 
 
 def _product(
@@ -53,9 +41,11 @@ ROWS = [
     _product("bf16-unaligned", "contraction", "bf16", (4095, 4097, 4099), 2.5),
     _product("f32-4096", "contraction", "f32", _4096, 0.95),
     _product("f32-4096-matmul2", "contraction", "f32", _4096, 0.80, fn="matmul2"),
+    *CONTRACTIONS,
 ]
 
 
-def select(patterns: Sequence[str]) -> list[Row]:
-    """The rows whose name or group matches one of these shell patterns."""
-    return [row for row in ROWS if any(fnmatchcase(word, p) for p in patterns for word in (row.name, row.group))]
+def select(patterns: Sequence[str], sweeps: Sequence[Path] = ()) -> list[Row]:
+    """Those whose name or group matches one of these shell patterns, among the sweeps' rows if any are given."""
+    rows = [row for path in sweeps for row in read_sweep(path)] if sweeps else ROWS
+    return [row for row in rows if any(fnmatchcase(word, p) for p in patterns for word in (row.name, row.group))]

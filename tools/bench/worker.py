@@ -14,7 +14,8 @@ from texpr_mlir.runtime.program import Program
 from texpr_mlir.runtime.staging import split_shapes
 from texpr_mlir.runtime.values import numpy_type
 from texpr_mlir.supervisor import announce, work
-from tools.bench.rows import ROWS, Row
+from tools.bench.row import Row
+from tools.bench.rows import select
 
 # Many times the cache, and slow enough to clear that the replay is queued before the GPU reaches it.
 FLUSH_BYTES = 512 * 2**20
@@ -98,7 +99,7 @@ def time_in_turn(graphs: dict[str, Any], repeats: int) -> dict[str, dict[str, fl
 
 
 def measure_row(job: dict[str, Any]) -> dict[str, Any]:
-    row = next(row for row in ROWS if row.name == job["row"])
+    row = next(row for row in select(["*"], list(map(Path, job["sweeps"]))) if row.name == job["row"])
     candidates = {}
     for folder in job["folders"]:
         announce(folder)

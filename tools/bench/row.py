@@ -1,0 +1,21 @@
+"""One benchmark: a program, its sizes, and the peer that it is measured against."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Row:
+    """`peer` takes the parameters as PyTorch tensors. On `float64` copies of them, it also gives the right answer."""
+
+    name: str
+    group: str
+    source: str | Path
+    fn: str
+    dtype: str
+    sizes: Mapping[str, int]
+    peer: Callable[..., Any]
+    target: float  # The peer's time over ours, to reach.
+    flops: int = 0
