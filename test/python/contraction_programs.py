@@ -104,6 +104,13 @@ GATED = _case(
     _MNK,
     _RAGGED_MNK,
 )
+GATED_BY_COLUMNS = _case(
+    "two-products-of-columns",
+    GATED.source.replace("[N, K]", "[K, N]").replace("(n, k)", "(k, n)"),
+    {"x": "mk", "u": "kn", "v": "kn"},
+    lambda x, u, v: {"out": np.maximum(x @ u, 0) * (x @ v)},
+    _MNK,
+)
 UPDATES = _case(
     "product-that-updates-two-tensors",
     """pub fn f(a: f16[M, K], b: f16[K, N], mut c: [M, N], mut d: [M, N]) {
@@ -221,7 +228,8 @@ PLANNED = [
     Planned(LINEAR, LARGE),
     Planned(LINEAR, IN_TURNS, "multicast"),
     Planned(LINEAR, SQUARE + " split=128", launches=2),
-    Planned(GATED, SQUARE),
+    Planned(GATED, SQUARE, "m64n256k16"),
+    Planned(GATED_BY_COLUMNS, SQUARE + " cluster=2", "m64n256k16"),
     Planned(GATED, "wgmma 128x64x64 threads=256 engine=1 split=128", launches=2),
     Planned(UPDATES, SMALL, launches=2),
     Planned(NORMALISED, LARGE),

@@ -19,6 +19,7 @@ from texpr_mlir.transforms.schedule.expand_to_loops import expand_to_loops
 from texpr_mlir.transforms.schedule.fold_windows import fold_windows
 from texpr_mlir.transforms.schedule.forget_plans import forget_plans
 from texpr_mlir.transforms.schedule.give_blocks_to_reductions import give_blocks_to_reductions
+from texpr_mlir.transforms.schedule.join_products import join_products
 from texpr_mlir.transforms.schedule.make_rings import make_rings
 from texpr_mlir.transforms.schedule.make_variants import make_variants
 from texpr_mlir.transforms.schedule.narrow_indices import narrow_indices
@@ -79,6 +80,7 @@ SCHEDULE: tuple[Pass, ...] = (
     make_rings,
     pipeline_loops,  # Before the passes that depend on a ring's depth.
     coalesce_stores,  # After make_rings: it is for the kernels that have none.
+    join_products,
     share_loads,
     persist,  # Before assign_roles, so that both roles get the loop over tiles.
     assign_roles,

@@ -95,12 +95,6 @@ def decline_facts(root: ir.Value, op: ir.OpView) -> Declined | None:
     return None
 
 
-def _sides(statement: Structured) -> tuple[ir.Value, ir.Value]:
-    """The window of global memory, and the shared tile."""
-    source, target = statement.operands
-    return (source, target) if level_of(source) is Level.GLOBAL else (target, source)
-
-
 def tensor_loaded(statement: Structured) -> ir.Value | None:
     """The global tensor of which a statement only copies a window or gathers patches, if it is such a one."""
     if statement.is_copy:
@@ -146,13 +140,16 @@ def _decline(statement: Structured) -> Declined | None:
         return declined
     if choice_of(op, "multicast") and (declined := _decline_multicast(statement)):
         return declined
-    holder = parent_of(op)
-    if not isinstance(holder, ops.ProduceOp if loads else ops.ConsumeOp) or tile not in list(holder.operands):
-        return Declined(
-            f"`{buffer_name(tile)}` is not a whole slot of a ring that a `{'produce' if loads else 'consume'}` holds"
-        )
-    if layout_of(tile) != standard.swizzled(tile.type.shape, dtype_of(tile.type).size_bytes):
-        return Declined(f"`{buffer_name(tile)}` is not laid out in swizzled panels")
+    holder, slot, name = parent_of(op), root_of(tile), buffer_name(tile)
+    if not isinstance(holder, ops.ProduceOp if loads else ops.ConsumeOp) or slot not in list(holder.operands):
+        return Declined(f"`{name}` is not a slot of a ring that a `{'produce' if loads else 'consume'}` holds")
+    layout, size_bytes = layout_of(tile), dtype_of(tile.type).size_bytes
+    if layout is None or layout != standard.swizzled(slot.type.shape, size_bytes):
+        return Declined(f"`{name}` is not laid out in swizzled panels")
+    place, width = placement_of(tile), layout.swizzle_bytes // size_bytes
+    is_cut_evenly = all(map(is_multiple, place.starts, (_PATTERN_ROWS, width))) and tile.type.shape[-1] % width == 0
+    if tile != slot and not (statement.is_copy and is_cut_evenly and place.overhang is Overhang.NONE):
+        return Declined(f"the window of `{name}` is not whole panels, from a multiple of {_PATTERN_ROWS} rows")
     return None
 
 
@@ -165,9 +162,10 @@ def _emit(statement: Structured, kernel: Kernel) -> None:
     if patches := im2col.patches_of(statement):
         im2col.emit(patches, statement, kernel)
         return
-    (window, tile), engine = _sides(statement), target_of(statement.op).tma
+    engine, loads = target_of(statement.op).tma, tensor_loaded(statement) is not None
+    window, tile = statement.operands if loads else statement.operands[::-1]
     assert engine is not None
-    placement, home = placement_of(window), kernel[tile]
+    placement, (home, (top, left)) = placement_of(window), memory.origin_of(kernel[tile])
     (rows, columns), swizzle_bytes = tile.type.shape, home.layout.swizzle_bytes
     width = swizzle_bytes // home.dtype.size_bytes
     blocks = launch_of(statement.op).cluster if is_multicast(statement.op) else 1
@@ -187,8 +185,10 @@ def _emit(statement: Structured, kernel: Kernel) -> None:
             for i in start
         ]
         coordinates = [index.as_bits(32) for index in near]
-        address = advance(home.pointer, (panel * rows + first_row) * swizzle_bytes)
-        if tile == statement.output:
+        address = advance(
+            home.pointer, ((left // width + panel) * home.layout.shape[0] + top + first_row) * swizzle_bytes
+        )
+        if loads:
             instructions.tensor_load(address, tensor_map, coordinates, kernel.full_barrier, blocks=blocks)
         else:
             instructions.tensor_store(address, tensor_map, coordinates)
