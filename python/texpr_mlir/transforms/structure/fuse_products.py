@@ -228,6 +228,9 @@ class _Group:
             return ""
         if columns is None or columns > TENSOR_CORE_PRODUCT.columns // sum(bool(s.reduced) for s in self._sums):
             return "a tile of the product before it may not span a whole row"
+        has_batch = len(self._product.rows) + 1 < self._rank
+        if has_batch or self._product.statement.gathers or any(extent == 0 for extent in self._extents):
+            return "the product before it is not tiled at every size"
         return None
 
     def make_kernel(self) -> None:
