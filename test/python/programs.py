@@ -5,5 +5,6 @@ from example_programs import EXAMPLES
 from explicit_programs import EXPLICIT
 from loop_programs import LOOPS
 from product_programs import PRODUCTS
+from unit_programs import SEMIRINGS
 
-PROGRAMS = [*PRODUCTS, *CONTRACTIONS, *LOOPS, *EXAMPLES, *EXPLICIT]
+PROGRAMS = [*PRODUCTS, *CONTRACTIONS, *SEMIRINGS, *LOOPS, *EXAMPLES, *EXPLICIT]

@@ -4,6 +4,7 @@
 
 Here `b`, `i` and `j` are rows, since only the left factor depends on them; `f` is a column; `r`, `s` and `c` are
 depths. A parallel dimension on which both depend, or neither, is a batch. A factor may be any function of its reads.
+The operators that join the factors and reduce the terms need not be `*` and `+`.
 """
 
 from collections.abc import Container, Iterable
@@ -14,7 +15,7 @@ from mlir import ir
 from texpr_mlir.analysis.expressions import Dimension, poly_of
 from texpr_mlir.analysis.products import factors_of
 from texpr_mlir.dialect.indices import is_literal
-from texpr_mlir.dialect.ops import Kind, ViewOp, defining_op
+from texpr_mlir.dialect.ops import Edge, ElemwiseOp, Kind, ViewOp, defining_op
 from texpr_mlir.dialect.structured import IndexOp, Structured, structured_in
 from texpr_mlir.dialect.traverse import nested
 from texpr_mlir.dialect.types import dtype_of
@@ -46,6 +47,12 @@ class Contraction:
     right: Factor
     rows: tuple[int, ...]  # In the order of the output's axes.
     columns: tuple[int, ...]
+    is_sum_of_products: bool  # Only then do zeros beyond the end of the depth change nothing.
+
+    @property
+    def combiner(self) -> Kind:
+        assert self.statement.combination is not None
+        return self.statement.combination[0]
 
     @property
     def sides(self) -> tuple[tuple[Factor, int], tuple[Factor, int]]:
@@ -104,8 +111,7 @@ def _factor(statement: Structured, value: ir.Value) -> Factor:
     return Factor(value, frozenset(dimensions), position, contiguous, len(ops))
 
 
-def classify(statement: Structured, first: ir.Value, second: ir.Value) -> Contraction | None:
-    """For a reduction whose term combines these two values of its body, by whatever operators."""
+def _classify(statement: Structured, first: ir.Value, second: ir.Value, *, multiplies: bool) -> Contraction | None:
     if any(len(set(map_)) < len(map_) for map_ in statement.maps):
         return None
     factors, output = [_factor(statement, first), _factor(statement, second)], statement.maps[-1]
@@ -113,15 +119,38 @@ def classify(statement: Structured, first: ir.Value, second: ir.Value) -> Contra
     if not all(own):
         return None
     right = int(output.index(own[1][-1]) > output.index(own[0][-1]))  # Columns run along the output's later axis.
-    contraction = Contraction(statement, factors[1 - right], factors[right], own[1 - right], own[right])
+    contraction = Contraction(statement, factors[1 - right], factors[right], own[1 - right], own[right], multiplies)
     return contraction if contraction.depths else None
 
 
 def as_contraction(statement: Structured) -> Contraction | None:
-    """A sum of products."""
-    combination = statement.combination if statement.reduced else None
-    factors = factors_of(combination[1]) if combination is not None and combination[0] is Kind.ADD else None
-    return None if factors is None else classify(statement, *factors)
+    combination = statement.combination if statement.reduced and len(statement.parallel) > 1 else None
+    if combination is None:
+        return None
+    factors = factors_of(combination[1]) if combination[0] is Kind.ADD else None
+    if factors is not None and (product := _classify(statement, *factors, multiplies=True)):
+        return product
+    # A partial tile also computes terms beyond the edges, whose indices must not be reported.
+    can_fault = any(subscript.edge is Edge.CHECK for read in statement.gathers for subscript in read.subscripts)
+    factors = [] if can_fault else _joined_values(statement, combination[1])
+    return _classify(statement, *factors, multiplies=False) if len(factors) == 2 else None
+
+
+def _joined_values(statement: Structured, term: ir.Value) -> list[ir.Value]:
+    """The largest parts of a term that vary along a depth, and along only some of the term's parallel dimensions."""
+    parallel = _factor(statement, term).dimensions & set(statement.parallel)
+    found, seen, pending = [], {term}, [term]
+    while pending:
+        value = pending.pop()
+        dimensions, op = _factor(statement, value).dimensions, defining_op(value)
+        if dimensions.isdisjoint(statement.reduced) or dimensions.isdisjoint(parallel):
+            continue
+        if dimensions >= parallel and isinstance(op, ElemwiseOp):
+            pending += [operand for operand in dict.fromkeys(op.operands) if operand not in seen]
+            seen.update(op.operands)
+        else:
+            found.append(value)
+    return found
 
 
 def as_matrix_product(statement: Structured) -> Contraction | None:

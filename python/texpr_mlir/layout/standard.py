@@ -27,6 +27,17 @@ def column_major(shape: Sequence[int], element_bytes: int) -> Layout:
     return Layout(((Factor(rows, 1, Axis.MEMORY),), (Factor(columns, rows + 16 // element_bytes, Axis.MEMORY),)))
 
 
+def interleaved(shape: Sequence[int], block: int, vector: int) -> Layout:
+    """For threads that each read a `block` of neighbours in a row: the `vector`s that they read at once lie together.
+
+    >>> str(interleaved((16, 128), block=8, vector=4))
+    '[16:128@mem] [16:4@mem, 2:64@mem, 4:1@mem]'
+    """
+    (rows, columns), threads = shape, shape[1] // block
+    across = ((threads, vector), (block // vector, threads * vector), (vector, 1))
+    return Layout(((Factor(rows, columns, Axis.MEMORY),), tuple(Factor(*each, Axis.MEMORY) for each in across)))
+
+
 def swizzled(shape: Sequence[int], element_bytes: int) -> Layout | None:
     """Panels of whole columns, each as wide as its swizzle: what the copy engine writes and tensor cores read.
 

@@ -21,6 +21,7 @@ from texpr_mlir.transforms.schedule.forget_plans import forget_plans
 from texpr_mlir.transforms.schedule.give_blocks_to_reductions import give_blocks_to_reductions
 from texpr_mlir.transforms.schedule.join_products import join_products
 from texpr_mlir.transforms.schedule.make_rings import make_rings
+from texpr_mlir.transforms.schedule.make_team_rings import make_team_rings
 from texpr_mlir.transforms.schedule.make_variants import make_variants
 from texpr_mlir.transforms.schedule.narrow_indices import narrow_indices
 from texpr_mlir.transforms.schedule.overlap_products import overlap_products
@@ -29,6 +30,7 @@ from texpr_mlir.transforms.schedule.place_buffers import place_buffers
 from texpr_mlir.transforms.schedule.plan_products import plan_products
 from texpr_mlir.transforms.schedule.prefetch_vectors import prefetch_vectors
 from texpr_mlir.transforms.schedule.promote import promote
+from texpr_mlir.transforms.schedule.run_ahead import run_ahead
 from texpr_mlir.transforms.schedule.share_loads import share_loads
 from texpr_mlir.transforms.schedule.spread_reductions import spread_reductions
 from texpr_mlir.transforms.schedule.stage_stores import stage_stores
@@ -86,6 +88,8 @@ SCHEDULE: tuple[Pass, ...] = (
     assign_roles,
     overlap_products,
     take_turns,  # After overlap_products, so that a turn ends before its products are waited for.
+    make_team_rings,  # After persist and assign_roles, which are for the copy engine's rings.
+    run_ahead,
     narrow_indices,
     fold_windows,
     forget_plans,

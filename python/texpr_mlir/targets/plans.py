@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from enum import StrEnum
 
-from texpr_mlir.targets.architectures import WARPGROUP_THREADS, Architecture
-from texpr_mlir.targets.tile_shapes import SCALAR_PRODUCT, WIDE_SCALAR_PRODUCT, TileShape
+from texpr_mlir.targets.architectures import WARP_THREADS, WARPGROUP_THREADS, Architecture
+from texpr_mlir.targets.tile_shapes import TileShape
 
 # The guard of a plan that uses the copy engine says that the result has no more tiles than this, of the least size.
 MAX_PLANNED_TILES = 2**30
@@ -15,6 +15,7 @@ LEAST_TILE = 32
 
 class Unit(StrEnum):
     WGMMA = "wgmma"
+    MMA = "mma"
     SCALAR = "scalar"
 
 
@@ -37,7 +38,7 @@ class Plan:
     unit: Unit
     tile: TileShape
     threads: int  # Of those that compute.
-    engine: bool = False  # Whether the copy engine loads both factors.
+    engine: bool = False  # Whether both factors have aligned rows, which the copy engine or `cp.async` loads.
     slots: int = 0  # Of the ring. 0 is as many as fit, and 1 is no ring.
     split: int = 1  # The most blocks that share the depth of one tile.
     cluster: int = 1  # Blocks, one above the other, that share their loads of the right factor.
@@ -76,6 +77,7 @@ class Traits:
     products: int = 1
     least_columns: int = 0  # Of a tile, which must span a row that the kernel reduces.
     overlaps: bool = True  # Whether the sums may stay on the tensor cores from step to step.
+    multiplies: bool = True  # Whether a term is one multiply-add.
 
 
 _MAX_SUMS = 128 * 256  # Two warpgroups with 128 registers of sums in each thread.
@@ -86,19 +88,40 @@ _SHALLOW_TILES = ((256, 64), (128, 32))
 _SHARED_TILES = ((128, 256), (128, 128))
 _SPLIT_TILES = ((128, 128), (64, 128), (128, 64))
 _THREAD_TILES = ((128, 128), (128, 64), (64, 128), (64, 64))
+# Rows, columns, the bytes of a tile's depth, and warps.
+_MMA_TILES = (
+    *((128, 128, 64, 4), (128, 256, 64, 8), (256, 128, 64, 8), (128, 64, 128, 4), (64, 128, 128, 4)),
+    *((64, 64, 128, 4), (32, 128, 128, 4), (128, 32, 128, 4), (32, 256, 64, 4)),
+)
+_SCALAR_TILES = (
+    *((128, 256, 64, 8), (128, 128, 64, 8), (128, 64, 64, 4), (64, 128, 64, 4), (64, 64, 64, 4)),
+    *((32, 128, 64, 4), (128, 32, 64, 4), (32, 32, 128, 2), (32, 256, 64, 8)),
+)
+_SUM_REGISTERS = 128  # Of one thread.
 
 
 def candidates(traits: Traits, target: Architecture) -> list[Plan]:
     """Some plan among them needs neither the copy engine nor the workspace."""
-    plans = _on_warpgroups(traits, target) if traits.unit is Unit.WGMMA else _on_threads(traits)
+    plans = _on_warpgroups(traits, target) if traits.unit is Unit.WGMMA else _on_warps(traits)
     return [plan for plan in plans if plan.tile.columns >= traits.least_columns]
 
 
-def _on_threads(traits: Traits) -> Iterator[Plan]:
-    tile = WIDE_SCALAR_PRODUCT if traits.sum_bytes > 4 else SCALAR_PRODUCT
-    columns = max(tile.columns, 1 << (traits.least_columns - 1).bit_length() if traits.least_columns else 0)
-    rows = tile.rows * tile.columns // columns // traits.products
-    yield Plan(Unit.SCALAR, TileShape(rows, columns, tile.depth), 256)
+def _on_warps(traits: Traits) -> Iterator[Plan]:
+    """Threads fill the rings. A plan with no guard has the smaller share of sums, as its addresses take more room."""
+    is_scalar = traits.unit is Unit.SCALAR
+    for rows, columns, depth_bytes, warps in _SCALAR_TILES if is_scalar else _MMA_TILES:
+        tile = TileShape(rows, columns, depth_bytes // max(traits.factor_bytes, 4 * is_scalar))
+        plan = Plan(traits.unit, tile, warps * WARP_THREADS)
+        registers = rows * columns * traits.products * max(1, traits.sum_bytes // 4) // plan.threads
+        is_small = registers <= _SUM_REGISTERS // 2
+        if registers > _SUM_REGISTERS or not (is_small or (traits.multiplies and traits.overlaps)):
+            continue
+        splits = (1,) if traits.least_columns or rows * columns > _MAX_SUMS // 2 else (1, _MAX_SPLIT)
+        # Threads copy single elements at nearly full speed, so that only their largest tile is worth a guard.
+        packings = [Packing.NONE] * (not is_small) if is_scalar else list(Packing)
+        for each in (replace(plan, split=split) for split in splits):
+            yield from [each] * is_small
+            yield from (replace(each, engine=True, packing=packing) for packing in packings)
 
 
 def _on_warpgroups(traits: Traits, target: Architecture) -> Iterator[Plan]:

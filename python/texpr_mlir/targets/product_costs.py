@@ -14,7 +14,7 @@ from typing import Any, Generic, TypeVar
 from texpr_mlir.dialect import indices
 from texpr_mlir.dialect.indices import add, cdiv, maximum, minimum, mul
 from texpr_mlir.dialect.types import Index
-from texpr_mlir.targets.architectures import Architecture
+from texpr_mlir.targets.architectures import WARP_THREADS, Architecture
 from texpr_mlir.targets.plans import Plan, Traits, Unit
 
 Size = TypeVar("Size")
@@ -22,6 +22,7 @@ Size = TypeVar("Size")
 # In cycles, or for each cycle of one multiprocessor, estimated for an H100.
 _TENSOR_BYTES = 4096  # Multiply-adds, times the bytes of a factor.
 _LANES = 128
+_OPERAND_TERMS = 5  # The multiply-adds that take as long as to bring a thread an element of each factor.
 _SHARED_BYTES = 136
 _L2_BYTES = 52
 _MEMORY_BYTES = 1600  # For the whole GPU.
@@ -80,15 +81,29 @@ def parts_of(plan: Plan, tiles: Index, steps: Index, passes: Index, target: Arch
 def _step_cycles(plan: Plan, problem: Problem[Any]) -> int:
     tile, traits = plan.tile, problem.traits
     terms = tile.rows * tile.columns * tile.depth * traits.products
-    unit = terms * traits.factor_bytes // _TENSOR_BYTES if plan.unit is Unit.WGMMA else terms // _LANES
+    unit = terms * traits.factor_bytes // _TENSOR_BYTES
     sides = tile.rows * tile.depth, tile.columns * tile.depth * traits.products
+    loads = sum(side * (3 + ops) for side, ops in zip(sides, problem.factor_ops, strict=True)) // _LANES
+    if plan.unit is not Unit.WGMMA:
+        return _step_on_warps(plan, traits, terms, sum(sides) * traits.factor_bytes) + loads * (not plan.engine)
     if plan.engine:
         # Each instruction reads its 64 rows of the left tile and all of the right one, and the engine writes both.
         shared = sum(sides) + sides[0] * traits.products + sides[1] * tile.rows // 64
         fetched = (sides[0] + sides[1] // plan.cluster) * traits.factor_bytes // _L2_BYTES
         return max(unit, shared * traits.factor_bytes // _SHARED_BYTES, fetched + _STEP_CYCLES)
-    loads = sum(side * (3 + ops) for side, ops in zip(sides, problem.factor_ops, strict=True)) // _LANES
     return (unit + loads) * _occupancy(plan) + _LOAD_CYCLES * (plan.slots == 1)
+
+
+def _step_on_warps(plan: Plan, traits: Traits, terms: int, tile_bytes: int) -> int:
+    """Each warp, or each thread, loads the two sides of its own square of sums."""
+    depth, warps = plan.tile.depth, plan.threads // WARP_THREADS
+    if plan.unit is Unit.MMA:
+        shared_bytes = tile_bytes + 2 * math.isqrt(terms * depth * warps) * traits.factor_bytes
+        busy = max(2 * terms * traits.factor_bytes // _TENSOR_BYTES, shared_bytes // _SHARED_BYTES)
+    else:
+        work = terms * (1 if traits.multiplies else 2) + _OPERAND_TERMS * math.isqrt(terms * depth * plan.threads)
+        busy = work * max(1, traits.sum_bytes // 4) // _LANES
+    return max(busy, tile_bytes // _L2_BYTES) + _STEP_CYCLES
 
 
 def cycles(plan: Plan, problem: Problem[Index], target: Architecture) -> Index:

@@ -5,20 +5,21 @@ from dataclasses import replace
 from mlir import ir
 from mlir.dialects import scf
 
-from texpr_mlir.analysis.accesses import accesses_to
+from texpr_mlir.analysis.accesses import accesses_of, accesses_to
 from texpr_mlir.analysis.contractions import Contraction, contractions_in
 from texpr_mlir.analysis.liveness import in_order
 from texpr_mlir.analysis.products import as_product
 from texpr_mlir.dialect.buffers import level_of, root_of
 from texpr_mlir.dialect.ops import LetOp, Level, ParOp, SeqOp, defining_op, source_of
 from texpr_mlir.dialect.scopes import is_block_level
-from texpr_mlir.dialect.structured import GenericOp, Structured, structured_in
+from texpr_mlir.dialect.structured import Structured, structured_in
 from texpr_mlir.dialect.traverse import ancestors, is_within, parent_of
 from texpr_mlir.dialect.types import dtype_of
-from texpr_mlir.targets.plans import Plan
-from texpr_mlir.targets.rules import tma, wgmma
+from texpr_mlir.targets.plans import Plan, Unit
+from texpr_mlir.targets.rules import tma
 from texpr_mlir.targets.rules.rule import Declined
 from texpr_mlir.targets.tile_shapes import SCALAR_PRODUCT, TENSOR_CORE_PRODUCT, WIDE_SCALAR_PRODUCT, TileShape
+from texpr_mlir.transforms.units import tensor_unit_of, unit_for
 
 _PLAN_ATTRIBUTE = "texpr.plan"
 
@@ -47,7 +48,7 @@ def clear_plan(op: ir.OpView) -> None:
 def tile_shape_for(product: Contraction) -> TileShape:
     """For a product that has no plan, because the user tiled it."""
     total, left = dtype_of(product.statement.output.type), product.left.dtype
-    if wgmma.decline_operands(product.statement.op, left, product.right.dtype, total) is None:
+    if unit_for(product) is not Unit.SCALAR:
         return replace(TENSOR_CORE_PRODUCT, depth=TENSOR_CORE_PRODUCT.depth * 2 // left.size_bytes)
     return WIDE_SCALAR_PRODUCT if total.size_bytes > 4 else SCALAR_PRODUCT
 
@@ -59,7 +60,7 @@ def tile_products(op: ir.OpView) -> list[Contraction]:
 
 
 def suits_tensor_cores(op: ir.OpView) -> bool:
-    return isinstance(op, GenericOp) and not isinstance(wgmma.warpgroups_for(Structured.of(op)), Declined)
+    return tensor_unit_of(op) is Unit.WGMMA
 
 
 def readers_of(load: Structured) -> list[ir.OpView]:
@@ -70,6 +71,10 @@ def readers_of(load: Structured) -> list[ir.OpView]:
 
 def as_feed(load: Structured, grid: ParOp) -> Declined | None:
     """Why a load into a shared tile could not run ahead on the copy engine, even under a guard."""
+    return decline_ahead(load, grid) or tma.decline_load(load)
+
+
+def decline_ahead(load: Structured, grid: ParOp) -> Declined | None:
     block, let = load.op.operation.block, source_of(load.output, LetOp)
     around = [outer for outer in ancestors(load.op) if outer != grid and is_within(outer, grid)]
     if let.operation.block != block:
@@ -77,11 +82,12 @@ def as_feed(load: Structured, grid: ParOp) -> Declined | None:
     if not all(isinstance(outer, scf.IfOp) or (isinstance(outer, SeqOp) and outer.until is None) for outer in around):
         return Declined("the copy is in a loop that may end early, or that threads share")
     writes = [access for access in accesses_to(load.output) if access.writes]
-    if len(writes) > 1 or not all(load.op.is_before_in_block(reader) for reader in readers_of(load)):
+    if len(writes) > 1 or not (readers := readers_of(load)) or not load.op.is_before_in_block(readers[0]):
         return Declined("something else also writes the tile")
-    if any(access.writes and is_within(access.op, grid) for access in accesses_to(tma.tensor_loaded(load))):
+    sources = {access.root for access in accesses_of(load.op) if not access.writes}
+    if any(access.writes and is_within(access.op, grid) for source in sources for access in accesses_to(source)):
         return Declined("the kernel also writes the tensor that it copies")
-    return tma.decline_load(load)
+    return None
 
 
 def loads_of(grid: ParOp) -> list[Structured]:

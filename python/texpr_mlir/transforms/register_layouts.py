@@ -15,19 +15,22 @@ from texpr_mlir.analysis.placement import placement_of
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.layouts import layout_of
-from texpr_mlir.dialect.ops import Edge, LetOp, Level, ParOp, Scope
+from texpr_mlir.dialect.ops import Edge, LetOp, Level, ParOp, Scope, defining_op
 from texpr_mlir.dialect.scopes import iterations_of, launch_of, pars_around, target_of, team_of, threads_of
 from texpr_mlir.dialect.structured import GenericOp, Map, Structured, structured_in
 from texpr_mlir.dialect.traverse import nested
 from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.layout import standard
 from texpr_mlir.layout.algebra import Axis, Layout
-from texpr_mlir.targets.architectures import WARPGROUP_THREADS
+from texpr_mlir.layout.fragments import squarest_accumulator, warp_accumulator
+from texpr_mlir.targets.architectures import WARP_THREADS, WARPGROUP_THREADS
 from texpr_mlir.targets.nvvm.vectors import VECTOR_BYTES
-from texpr_mlir.targets.rules import wgmma
+from texpr_mlir.targets.plans import Unit
+from texpr_mlir.targets.rules import mma, wgmma
 from texpr_mlir.targets.rules.fragments import by_width, is_unrolled_index
-from texpr_mlir.targets.rules.rule import Declined
-from texpr_mlir.transforms.products import suits_tensor_cores
+from texpr_mlir.targets.rules.ldmatrix import LDMATRIX
+from texpr_mlir.targets.rules.rule import Declined, via_of
+from texpr_mlir.transforms.units import tensor_unit_of
 
 _REGISTER_SHARE = 0.85  # Of a thread's registers, the most that one tile may take.
 _MAX_UNIFORM_ELEMENTS = 64
@@ -53,7 +56,7 @@ def register_layouts(team: ParOp) -> dict[ir.Value, Layout | Declined]:
     lets = [let for let in nested(team, LetOp) if team_of(let) == team and let.level in (None, Level.REG)]
     surveyed = {let.result: _survey(let, team) for let in lets if not is_uniform(let)}
     declined = {tile: found for tile, found in surveyed.items() if isinstance(found, Declined)}
-    statements = [s for s in structured_in(team) if not suits_tensor_cores(s.op)] if surveyed else []
+    statements = [s for s in structured_in(team) if not tensor_unit_of(s.op)] if surveyed else []
     while True:
         fixed = {tile: found for tile, found in surveyed.items() if not isinstance(found, Declined)}
         inference = _Inference(
@@ -66,8 +69,23 @@ def register_layouts(team: ParOp) -> dict[ir.Value, Layout | Declined]:
 
 def layout_for_instruction(statement: Structured, tile: ir.Value, team: ParOp) -> Layout | None:
     """The layout in which the tensor cores take a product's sums or its left operand."""
-    warpgroups, spare = divmod(threads_of(team), WARPGROUP_THREADS)
-    return None if spare else standard.accumulator(tile.type.shape, warpgroups)
+    (warpgroups, spare), shape = divmod(threads_of(team), WARPGROUP_THREADS), tile.type.shape
+    if tensor_unit_of(statement.op) is Unit.WGMMA and not spare and (layout := standard.accumulator(shape, warpgroups)):
+        return layout
+    if mma.decline_shape(statement):
+        return None
+    warps = threads_of(team) // WARP_THREADS
+    # One product's sums become the next one's left operand without moving, if each warp holds whole rows.
+    chains = any(_takes_from_registers(s, x) and _is_in_registers(x) for s in structured_in(team) for x in s.inputs)
+    return (warp_accumulator(shape, warps) if chains else None) or squarest_accumulator(shape, warps)
+
+
+def _is_in_registers(operand: ir.Value) -> bool:
+    return isinstance(let := defining_op(operand), LetOp) and let.level is Level.REG
+
+
+def _takes_from_registers(statement: Structured, operand: ir.Value) -> bool:
+    return wgmma.takes_from_registers(statement, operand) or mma.takes_from_registers(statement, operand)
 
 
 def _survey(let: LetOp, team: ParOp) -> Layout | Declined | None:
@@ -75,7 +93,7 @@ def _survey(let: LetOp, team: ParOp) -> Layout | Declined | None:
     type_, is_chosen = let.result.type, let.level is Level.REG
     if not type_.has_static_shape or not (type_.rank or is_chosen):
         return Declined("its extents are not literals" if type_.rank else "threads share its one element")
-    wishes, preferred = {layout_of(let.result)}, None
+    wishes, preferred, loaded, warps = {layout_of(let.result)}, None, None, threads_of(team) // WARP_THREADS
     for access in accesses_to(let.result):
         if not isinstance(access.op, GenericOp):
             if not type_.rank and team_of(access.op) == team:
@@ -87,15 +105,17 @@ def _survey(let: LetOp, team: ParOp) -> Layout | Declined | None:
             return Declined("other threads than its own use it")
         elif not is_chosen and (access.is_gather or access.buffer != let.result):
             return Declined("several threads need each of its elements")
-        elif suits_tensor_cores(access.op):
+        elif tensor_unit_of(access.op):
             statement = Structured.of(access.op)
             if not is_chosen and not access.writes:
                 return Declined("the tensor cores read it")
-            if access.writes or wgmma.takes_from_registers(statement, let.result):
+            if access.writes or _takes_from_registers(statement, let.result):
                 preferred = preferred or layout_for_instruction(statement, let.result, team)
+        elif access.writes and via_of(access.op) == LDMATRIX.name:
+            loaded = warp_accumulator(type_.shape, warps) or squarest_accumulator(type_.shape, warps)
     if len(wishes := wishes - {None}) > 1:
         return Declined("different loops spread it over the threads in different ways")
-    return next(iter(wishes), preferred)
+    return next(iter(wishes), preferred or loaded)
 
 
 def _layout_of_threads(access: Access, team: ParOp) -> Layout | None:

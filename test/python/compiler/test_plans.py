@@ -7,17 +7,25 @@ import numpy as np
 import pytest
 
 import texpr_mlir as texpr
+import unit_programs
 from contraction_programs import MATRICES, PLANNED, einsum, planned
 from round_trip import compilation_of
 from texpr_mlir.sim import Simulator
 
 
-@pytest.mark.parametrize("item", PLANNED, ids=lambda item: f"{item.case.name}: {item.plan}")
-def test_a_plan_is_right(item):
+@pytest.mark.parametrize(
+    ("arch", "item"),
+    [
+        pytest.param(arch, item, id=f"{arch} {item.case.name}: {item.plan}")
+        for arch, items in [("sm_90a", PLANNED), *unit_programs.PLANNED.items()]
+        for item in items
+    ],
+)
+def test_a_plan_is_right(arch, item):
     with planned(item.plan):
-        program = texpr.compile(item.case.source, defines=item.case.defines, arch="sm_90a")
+        program = texpr.compile(item.case.source, defines=item.case.defines, arch=arch)
     for number, (inputs, expected) in enumerate(item.case.runs()):
-        with Simulator(multiprocessors=2) as simulator:
+        with Simulator(arch, multiprocessors=2) as simulator:
             item.case.check(program.run(inputs, on=simulator), expected)
             if number == 0:
                 assert item.executes in " ".join(simulator.stats["instructions"])

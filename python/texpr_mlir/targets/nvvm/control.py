@@ -36,13 +36,16 @@ def choose(
 
 
 @contextmanager
-def loop(lower: Int | int, upper: Int | int, step: Int | int = 1, *, rolled: bool = False) -> Iterator[Int]:
-    """With `rolled`, LLVM may not unroll it: a body of tile statements is large already."""
+def loop(
+    lower: Int | int, upper: Int | int, step: Int | int = 1, *, rolled: bool = False, copies: int = 0
+) -> Iterator[Int]:
+    """With `rolled`, LLVM may not unroll it: a body of tile statements is large already. With `copies`, it must."""
     lower, upper, step = Int.of(lower), Int.of(upper), Int.of(step).assuming(Interval(low=1))
     bits = max(lower.bits, step.bits, upper.bits, 32 if (upper.interval + step.interval).fits(32) else 64)
     op = scf.ForOp(*(bound.as_bits(bits) for bound in (lower, upper, step)))
-    if rolled:
-        op.attributes["loop_annotation"] = ir.Attribute.parse("#llvm.loop_annotation<unroll = <disable = true>>")
+    if rolled or copies:
+        unroll = "disable = true" if rolled else f"count = {copies} : i32"
+        op.attributes["loop_annotation"] = ir.Attribute.parse(f"#llvm.loop_annotation<unroll = <{unroll}>>")
     with ir.InsertionPoint(op.body):
         inside = Interval(low=lower.interval.low).meet(Interval(high=upper.interval.high - 1))
         yield Int.holding(op.induction_variable, inside, math.gcd(lower.multiple, step.multiple))

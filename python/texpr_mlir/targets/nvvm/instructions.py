@@ -168,9 +168,12 @@ def bulk_wait_for_reads(pending: int) -> None:
 
 def copy_async(target: ir.Value, size_bytes: int, source: ir.Value, reads: ir.Value | None) -> None:
     """Unless it `reads`, it writes zeros, and `source` may be any address."""
-    read_bytes = None if reads is None else llvm.SelectOp(reads, i32(size_bytes), i32(0)).result
-    cache = _attribute(f"#nvvm<load_cache_modifier {'cg' if size_bytes == 16 else 'ca'}>")
-    nvvm.CpAsyncOp(target, source, size_bytes, cache, cpSize=read_bytes)
+    text = f"cp.async.{'cg' if size_bytes == 16 else 'ca'}.shared.global [$0], [$1], {size_bytes}"
+    addresses = [llvm.PtrToIntOp(integer(32), target).result, llvm.PtrToIntOp(integer(64), source).result]
+    if reads is None:
+        inline(f"{text};", None, addresses)
+    else:  # NVVM has only the form with a count of bytes, which takes two more instructions.
+        inline(f"{text}, $2;", None, [*addresses, llvm.XOrOp(reads, constant(1, reads.type)).result])
 
 
 def copies_commit() -> None:

@@ -109,6 +109,19 @@ def _reads_runs(statement: Structured, source: Source, dimension: int, length: i
     )
 
 
+def copy_bytes(statement: Structured) -> int:
+    """The most that one copy could move, whatever the layout of the tile. 0 if that is too little."""
+    source, facts, type_ = source_of_fill(statement), Facts(statement.op), statement.output.type
+    assert source is not None
+    size_bytes = dtype_of(type_).size_bytes
+    for run_bytes in (each for each in SIZES_BYTES if each >= size_bytes):
+        length = run_bytes // size_bytes
+        fitting = [d for d, extent in zip(statement.maps[-1], type_.shape, strict=True) if extent % length == 0]
+        if length == 1 or any(_reads_runs(statement, source, d, length, facts) for d in fitting):
+            return run_bytes
+    return 0
+
+
 def _run_of(statement: Structured, source: Source) -> tuple[int, int] | None:
     """The axis of the output along which the source is contiguous, and how many elements one copy moves."""
     output, facts = statement.output, Facts(statement.op)

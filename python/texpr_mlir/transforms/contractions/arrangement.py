@@ -27,6 +27,7 @@ from texpr_mlir.transforms.bodies import Place, name_of_value, places_of
 from texpr_mlir.transforms.contractions.merging import merge_dimensions, written_places
 from texpr_mlir.transforms.contractions.packing import channel_of, pack_factors, pack_results
 from texpr_mlir.transforms.kernels import own_buffers
+from texpr_mlir.transforms.units import takes_either_order, unit_for
 
 # Instructions, roughly, for the kinds that take more than one.
 _COSTS = dict.fromkeys((Kind.DIV, Kind.REM, Kind.SQRT, Kind.EXP, Kind.LOG, Kind.SIGMOID, Kind.SILU), 6)
@@ -38,12 +39,13 @@ def traits_of(kernel: KernelOp) -> Traits:
     first, total = products[0], dtype_of(products[0].statement.output.type)
     reduces_rows = any(s.reduced and s.rank == len(first.statement.parallel) for s in structured_in(kernel))
     return Traits(
-        Unit.SCALAR if wgmma.decline_operands(kernel, first.left.dtype, first.right.dtype, total) else Unit.WGMMA,
+        unit_for(first),
         max(first.left.dtype.size_bytes, first.right.dtype.size_bytes),
         total.size_bytes,
         len(products),
         poly_of(first.statement.extents[first.column]).offset if reduces_rows else 0,
         not wgmma.sums_in_parts(kernel, first.left.dtype),
+        first.is_sum_of_products,
     )
 
 
@@ -52,11 +54,10 @@ def arrange(kernel: KernelOp, packing: Packing, *, engine: bool) -> None:
     first = contractions_in(kernel)[0]
     # The engine walks through the taps of a filter one by one, so they must not merge with the channels.
     has_taps = engine and any(channel_of(first, factor) for factor in (first.left, first.right))
-    transposes = wgmma.transposes(first.left.dtype)
     if packing is Packing.ALL:
         pack_results(kernel)
     if packing is not Packing.NONE:
-        pack_factors(kernel, transposes=transposes)
+        pack_factors(kernel, transposes=takes_either_order(first))
     merge_dimensions(kernel, depths=not has_taps)
 
 
@@ -133,7 +134,8 @@ def needs_of(kernel: KernelOp) -> Needs | Declined:
     # A window, or a gather with its own edges, would find other things beyond the end of a padded row.
     partly = {root_of(x) for s in structured_in(kernel) for x in s.operands if x != root_of(x)}
     partly |= {root_of(read.base) for s in structured_in(kernel) for read in s.gathers if read not in images}
-    return Needs(roots, frozenset(roots) - partly, tuple(limits))
+    pads = unit_for(first) is not Unit.SCALAR  # Which does nearly as well with rows as they are.
+    return Needs(roots, frozenset(roots if pads else ()) - partly, tuple(limits))
 
 
 def _factor_needs(
@@ -143,9 +145,7 @@ def _factor_needs(
     name = name_of_value(statement, factor.value)
     if factor.position is not None:
         place, spanned = places_of(statement)[factor.position], [across, product.depth]
-        if _is_box(place, spanned, product.depth) or (
-            wgmma.transposes(factor.dtype) and _is_box(place, spanned, across)
-        ):
+        if _is_box(place, spanned, product.depth) or (takes_either_order(product) and _is_box(place, spanned, across)):
             return place[0], []
         return Declined(f"the tiles of `{name}` are not boxes that the tensor cores can read")
     patches = None if factor.read is None else as_patches(factor.read, across, product.depth)
@@ -153,5 +153,5 @@ def _factor_needs(
         return Declined(f"the factor that reads `{name}` is computed, or gathered")
     if poly_of(statement.extents[product.depth]) != poly_of(extents_of(patches.read.base)[-1]):
         return Declined(f"the product takes only some of the channels of `{name}`")
-    limits = im2col.limits_for(patches, statement)
+    limits = im2col.limits_for(patches, statement) if unit_for(product) is Unit.WGMMA else []
     return limits if isinstance(limits, Declined) else (patches.read.base, limits)

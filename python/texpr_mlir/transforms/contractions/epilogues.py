@@ -14,10 +14,10 @@ from mlir import ir
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.describe import name_of
-from texpr_mlir.dialect.ops import KernelOp, Kind
+from texpr_mlir.dialect.ops import KernelOp
 from texpr_mlir.dialect.structured import Structured, build_structured, structured_in
 from texpr_mlir.dialect.traverse import users_of
-from texpr_mlir.transforms.bodies import Place, build_at, compute, inline, places_of, replace_statement
+from texpr_mlir.transforms.bodies import Place, build_at, build_start, compute, inline, places_of, replace_statement
 from texpr_mlir.transforms.kernels import own_buffers
 from texpr_mlir.transforms.rewriting import before
 
@@ -70,11 +70,13 @@ def _redirect(statement: Structured, old: Place, buffer: ir.Value) -> None:
 def _add_afterwards(kernel: KernelOp, product: Structured, total: ir.Value) -> ir.Value:
     """For a product that adds to what a tensor holds. Gives the buffer that has both."""
     target, map_, both = product.output, product.maps[-1], _own_like(kernel, total)
+    assert product.combination is not None
+    kind = product.combination[0]
     product.op.operands[len(product.inputs)] = total
     with before(product.op):
-        build_structured([total], [map_], lambda elements: build.constant(0, elements[0].type))
+        build_start(kind, (total, map_))
         places = [(target, map_), (total, map_), (both, map_)]
-        build_at(places, lambda x: build.elemwise(Kind.ADD, x[places[0]], x[places[1]])).op.move_after(product.op)
+        build_at(places, lambda x: build.elemwise(kind, x[places[0]], x[places[1]])).op.move_after(product.op)
     return both
 
 

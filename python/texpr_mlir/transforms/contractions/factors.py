@@ -41,7 +41,7 @@ def _at_multiplication(product: Contraction) -> AbstractContextManager[None]:
 
 def widen_factors(kernel: KernelOp) -> None:
     """Beside a factor of `f16` or `bf16`, give that type to one whose every value it holds."""
-    for product in contractions_in(kernel):
+    for product in (product for product in contractions_in(kernel) if product.is_sum_of_products):
         for narrow, other in ((product.left, product.right), (product.right, product.left)):
             is_float_sum = dtype_of(product.statement.output.type) is DType.F32
             if narrow.dtype in _EXACT_IN_16_BITS and other.dtype in (DType.F16, DType.BF16) and is_float_sum:

@@ -16,10 +16,10 @@ from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.ops import Edge, KernelOp, Kind, Subscript, ViewOp
-from texpr_mlir.dialect.scopes import target_of
 from texpr_mlir.dialect.structured import build_copy
 from texpr_mlir.dialect.traverse import is_within
 from texpr_mlir.dialect.types import dtype_of
+from texpr_mlir.targets.architectures import CopyEngine
 from texpr_mlir.transforms import journal
 from texpr_mlir.transforms.contractions.packing import as_kernel
 from texpr_mlir.transforms.rewriting import before
@@ -28,14 +28,12 @@ from texpr_mlir.transforms.rewriting import before
 PADDED_ATTRIBUTE = "texpr.padded"
 
 
-def row_multiple(root: ir.Value, op: ir.OpView) -> int:
-    engine = target_of(op).tma
-    assert engine is not None
-    return engine.alignment_bytes // dtype_of(root.type).size_bytes
+def row_multiple(root: ir.Value) -> int:
+    return CopyEngine.alignment_bytes // dtype_of(root.type).size_bytes
 
 
 def pad_rows(kernel: KernelOp, root: ir.Value) -> None:
-    (*outer, length), multiple, name = extents_of(root), row_multiple(root, kernel), buffer_name(root)
+    (*outer, length), multiple, name = extents_of(root), row_multiple(root), buffer_name(root)
     if Facts(kernel).is_multiple(length, multiple):
         return
     accesses = [access for access in accesses_in(kernel) if access.root == root]

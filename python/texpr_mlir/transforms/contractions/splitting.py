@@ -18,11 +18,15 @@ from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.ops import KernelOp, Kind, Subscript
 from texpr_mlir.dialect.structured import Structured, build_copy, build_structured
 from texpr_mlir.dialect.types import Index
-from texpr_mlir.transforms.bodies import replace_statement
+from texpr_mlir.transforms.bodies import build_start, replace_statement
 from texpr_mlir.transforms.products import clear_plan
 from texpr_mlir.transforms.rewriting import before
 
 _ROW_MULTIPLE = 8  # So that the copy engine can store the sums, and threads load them 16 bytes at a time.
+
+
+def _combined(combiner: Kind, elements: list[ir.Value]) -> ir.Value:
+    return build.elemwise(combiner, elements[1], elements[0])
 
 
 class Split:
@@ -37,7 +41,7 @@ class Split:
             length = indices.mul(indices.cdiv(columns, _ROW_MULTIPLE), _ROW_MULTIPLE)
             self._buffers.append(build.let([parts, *outer, length], total.type.element_type, "parts"))
             with before(product.statement.op):
-                self._fills.append(build_structured([total], [map_], lambda x: build.constant(0, x[0].type)))
+                self._fills.append(build_start(product.combiner, (total, map_)))
 
     @property
     def statements(self) -> list[Structured]:
@@ -58,7 +62,6 @@ class Split:
                 parts = build.window(buffer, [Subscript(0, n) for n in (self.parts, *extents_of(total))])
             operands, maps = [parts, total], [(len(map_), *map_), map_]
             replace_statement(
-                product.statement,
-                partial(build_structured, operands, maps, lambda x: build.elemwise(Kind.ADD, x[1], x[0])),
+                product.statement, partial(build_structured, operands, maps, partial(_combined, product.combiner))
             )
         clear_plan(self._kernel)

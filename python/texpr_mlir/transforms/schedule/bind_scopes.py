@@ -21,7 +21,7 @@ from texpr_mlir.dialect.scopes import has_parallel_work, iterations_of, outermos
 from texpr_mlir.dialect.structured import GenericOp, structured_in
 from texpr_mlir.dialect.traverse import blocks_of, nested
 from texpr_mlir.targets.architectures import WARP_THREADS, WARPGROUP_THREADS
-from texpr_mlir.targets.rules import wgmma
+from texpr_mlir.targets.rules import mma, wgmma
 from texpr_mlir.transforms.rewriting import before, index_names, seq_nest, take_body
 
 _USUAL_THREADS = 256
@@ -59,6 +59,8 @@ def _threads_for(launch: ParOp) -> int:
     for statement in structured_in(launch):
         if isinstance(count := wgmma.warpgroups_for(statement), int):
             return count * WARPGROUP_THREADS
+        if isinstance(count := mma.warps_for(statement), int):
+            return count * WARP_THREADS
     # A loop whose iterations have loops of their own was tiled for one thread each.
     tiled = [iterations_of(par) for par in inner if par.scope is Scope.THREAD and len(nested(par, ParOp)) > 1]
     if tiled and tiled[0] is not None and tiled[0] <= 2 * _USUAL_THREADS:

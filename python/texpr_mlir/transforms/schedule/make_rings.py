@@ -50,11 +50,17 @@ class _Group:
 
 def make_rings(function: func.FuncOp) -> None:
     for grid in grids(function):
-        groups = [group for group in _groups(feeds_of(grid)) if _hoist_sources(group)]
-        innermost = [group for group in groups if group.depth == max(other.depth for other in groups)]
-        slots = slots_for(grid, [tile for group in innermost for tile in group.tiles]) if groups else 0
-        for group in groups:
-            _make_ring(grid, group, slots if group in innermost else 1)
+        make_rings_for(grid, feeds_of(grid), _MAX_SLOTS, target_of(grid).shared_bytes, least_slots=1)
+
+
+def make_rings_for(grid: ParOp, loads: list[Structured], most_slots: int, most_bytes: int, *, least_slots: int) -> None:
+    groups = [group for group in _groups(loads) if _hoist_sources(group)]
+    innermost = [group for group in groups if group.depth == max(other.depth for other in groups)]
+    tiles = [tile for group in innermost for tile in group.tiles]
+    inner_slots = _slots_for(grid, tiles, most_slots, most_bytes) if groups else 0
+    for group in groups:
+        if (slots := inner_slots if group in innermost else 1) >= least_slots:
+            _make_ring(grid, group, slots)
 
 
 def _groups(loads: list[Structured]) -> list[_Group]:
@@ -80,7 +86,7 @@ def _hoist_sources(group: _Group) -> bool:
     return hoist([value for load in group.loads for op in nested(load.op) for value in op.operands], group.first)
 
 
-def slots_for(grid: ParOp, tiles: list[LetOp]) -> int:
+def _slots_for(grid: ParOp, tiles: list[LetOp], most_slots: int, most_bytes: int) -> int:
     """What the plan says, or as many as fit beside the rest of the block's shared memory and its mbarriers."""
     plan, shared = plan_of(grid), [let for let in nested(grid, LetOp) if let.level is Level.SHARED]
 
@@ -92,8 +98,8 @@ def slots_for(grid: ParOp, tiles: list[LetOp]) -> int:
         return round_up(own_bytes, SWIZZLE_ALIGNMENT_BYTES) * (1 if plan is None or is_loaded else plan.teams)
 
     step_bytes = sum(map(size_bytes, tiles))
-    free_bytes = target_of(grid).shared_bytes - (sum(map(size_bytes, shared)) - step_bytes) - SWIZZLE_ALIGNMENT_BYTES
-    return max(1, min((plan and plan.slots) or _MAX_SLOTS, free_bytes // step_bytes))
+    free_bytes = most_bytes - (sum(map(size_bytes, shared)) - step_bytes) - SWIZZLE_ALIGNMENT_BYTES
+    return max(1, min((plan and plan.slots) or most_slots, free_bytes // step_bytes))
 
 
 def _is_load(access: Access) -> bool:

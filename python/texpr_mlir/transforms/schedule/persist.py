@@ -16,7 +16,7 @@ from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.invariance import slice_of
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.ops import LetOp, MultiprocessorsOp, ParOp, ProduceOp, Scope
-from texpr_mlir.dialect.scopes import grids
+from texpr_mlir.dialect.scopes import grids, target_of
 from texpr_mlir.dialect.traverse import move, nested
 from texpr_mlir.dialect.types import Index, index_type
 from texpr_mlir.targets.plans import MAX_PLANNED_TILES
@@ -33,7 +33,7 @@ def persist(function: func.FuncOp) -> None:
             par.scope is Scope.WARPGROUP for par in nested(grid, ParOp)
         )
         has_rank = grid.cluster == 1 or (len(grid.extents) > 1 and indices.is_literal(grid.extents[-1], grid.cluster))
-        if nested(grid, ProduceOp) and grid.extents and has_rank and not scheduled:
+        if target_of(grid).tma and nested(grid, ProduceOp) and grid.extents and has_rank and not scheduled:
             _persist(grid)
 
 

@@ -32,7 +32,7 @@ from texpr_mlir.dialect.traverse import erase_unused, move, nested
 from texpr_mlir.dialect.types import Index, scalar_type
 from texpr_mlir.dtypes import DType
 from texpr_mlir.targets.architectures import CopyEngine
-from texpr_mlir.targets.plans import LEAST_TILE, MAX_PLANNED_TILES, Packing, Plan, candidates
+from texpr_mlir.targets.plans import LEAST_TILE, MAX_PLANNED_TILES, Packing, Plan, Unit, candidates
 from texpr_mlir.targets.product_costs import Problem, cycles, select
 from texpr_mlir.targets.rules.rule import Declined
 from texpr_mlir.transforms import journal, steering
@@ -43,7 +43,7 @@ from texpr_mlir.transforms.contractions.padding import pad_rows, row_multiple
 from texpr_mlir.transforms.products import set_plan
 from texpr_mlir.transforms.rewriting import before, hoisted
 
-_MAX_VARIANTS = 5  # Besides the one that needs no guard.
+_MAX_VARIANTS = {Unit.WGMMA: 5, Unit.MMA: 3, Unit.SCALAR: 3}  # Besides the one that needs no guard.
 _SAMPLES = 96
 _LEAST_ELEMENTS = 512  # A batch of products with fewer would leave nearly all of each tile empty.
 _LEAST_PADDED_TERMS = 2**25  # A smaller product is done before the copies would be.
@@ -95,7 +95,7 @@ class _Planner:
 
     def _can_align(self, needs: Needs) -> bool:
         lengths = [(poly_of(extents_of(root)[-1]).constant, root) for root in needs.tensors if root not in needs.whole]
-        return all((length or 0) % row_multiple(root, self._kernel) == 0 for length, root in lengths)
+        return all((length or 0) % row_multiple(root) == 0 for length, root in lengths)
 
     def _arranged(self, form: Form, block: ir.Block) -> KernelOp:
         with build.inside(block):
@@ -116,9 +116,8 @@ class _Planner:
         times: dict[Plan, Any] = {
             plan: [cycles(plan, problem, self._target) for problem in sampled[_form_of(plan)]] for plan in self._plans
         }
-        return select(
-            times, [plan for plan in self._plans if _form_of(plan) == _PLAIN and plan.split == 1], _MAX_VARIANTS
-        )
+        always = [plan for plan in self._plans if _form_of(plan) == _PLAIN and plan.split == 1]
+        return select(times, always, _MAX_VARIANTS[always[0].unit])
 
     def _forced(self) -> Plan | None:
         if not steering.is_steered():
@@ -158,14 +157,11 @@ class _Planner:
     def _can_run(self, form: Form, *, pads_always: bool) -> list[ir.Value | bool]:
         if form not in self._needs:
             return []
-        needs, problem, engine = self._needs[form], self._problems[form], self._target.tma
-        assert engine is not None
+        needs, problem, engine = self._needs[form], self._problems[form], CopyEngine()
         tests: list[ir.Value | bool] = [
             ops.AlignedOp(scalar_type(DType.BOOL), tensor, engine.alignment_bytes).result for tensor in needs.arguments
         ]
-        rows = {
-            (poly_of(extents_of(r)[-1]), row_multiple(r, self._kernel), r in needs.whole): None for r in needs.tensors
-        }
+        rows = {(poly_of(extents_of(r)[-1]), row_multiple(r), r in needs.whole): None for r in needs.tensors}
         evens = {row: self._test(Kind.EQ, indices.rem(self._value(row[0]), row[1]), 0) for row in rows}
         tests += [even for row, even in evens.items() if not row[2]]
         if not pads_always and form[0] is Packing.NONE:
@@ -201,6 +197,7 @@ class _Planner:
             groups.setdefault(_form_of(plan), []).append(plan)
         # Where the engine can take plain operands as they lie, threads never do better.
         in_place = (Packing.NONE, True) in groups and not any(self._problems[_PLAIN].factor_ops)
+        in_place &= last_resort.unit is not Unit.SCALAR
         costs = {form: self._least_cycles(plans) for form, plans in groups.items() if not (in_place and form == _PLAIN)}
         for form, plans in sorted(groups.items(), key=lambda item: item[0] == _PLAIN):
             if form == _PLAIN:

@@ -19,11 +19,10 @@ from texpr_mlir.dialect.buffers import let_of
 from texpr_mlir.dialect.scopes import pars_around, target_of
 from texpr_mlir.dialect.structured import Map
 from texpr_mlir.dialect.traverse import statements
-from texpr_mlir.dialect.types import dtype_of
-from texpr_mlir.targets.rules import wgmma
 from texpr_mlir.transforms.bodies import Place, load_values, name_of_value, places_of, store_value
 from texpr_mlir.transforms.products import plan_of, tile_products
 from texpr_mlir.transforms.rewriting import before
+from texpr_mlir.transforms.units import takes_either_order
 
 _SHARE_OF_MEMORY = 1 / 3  # For one operand.
 
@@ -63,8 +62,7 @@ def _tile_order(product: Contraction, factor: Factor) -> Map | None:
         > target_of(statement.op).shared_bytes * _SHARE_OF_MEMORY
     ):
         return None
-    types = product.left.dtype, product.right.dtype, dtype_of(statement.output.type)
-    if not wgmma.transposes(factor.dtype) and wgmma.decline_operands(statement.op, *types) is None:
+    if not takes_either_order(product):
         return tuple(sorted(order, key=lambda dimension: dimension == product.depth))
     return order
 

@@ -36,7 +36,8 @@ def run_ahead(function: func.FuncOp) -> None:
             or not _is_once_a_step(others[0], produce, loop)
         ):
             continue
-        if (inputs := _inputs(produce, loop)) is not None:
+        holds_slot = others[0].overlap and source_of(ring, LetOp).ring == 2  # The only one that could be filled.
+        if not holds_slot and (inputs := _inputs(produce, loop)) is not None:
             _skew(loop, produce, others[0], inputs)
     erase_unused(function)
 

@@ -50,7 +50,7 @@ def _tile_kernel(kernel: KernelOp, plan: Plan) -> None:
     ragged = {d for d, n in (*lengths.items(), (depth, plan.tile.depth)) if not is_multiple(poly_of(extents[d]), n)}
     ragged |= {depth} if plan.split > 1 else set()
     ragged |= {first.row} if plan.cluster > 1 else set()
-    for product in contractions_in(kernel):
+    for product in contractions_in(kernel) if first.is_sum_of_products else ():
         mask_factors(product, ragged)
     erase_unused(kernel)
     for statement in structured_in(kernel) if ragged else ():
@@ -79,6 +79,9 @@ def _tile_kernel(kernel: KernelOp, plan: Plan) -> None:
             _build_tiles(kernel, structured_in(kernel), cuts)
         else:
             cuts[depth] = _cut(par.indices[0], part_depth, ragged=True)
+            if not first.is_sum_of_products:
+                start = indices.minimum(cuts[depth].start, extents[depth])
+                cuts[depth] = Subscript(start, indices.minimum(indices.sub(extents[depth], start), part_depth))
             split.store(_build_tiles(kernel, split.statements, cuts), par.indices[0], cuts)
     if split is None:
         kernel.erase()

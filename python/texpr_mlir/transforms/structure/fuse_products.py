@@ -204,7 +204,8 @@ class _Group:
 
         def form(product: Contraction) -> tuple[object, ...]:
             factors = [(f.dimensions, f.dtype) for f in (product.left, product.right)]
-            return *factors, product.statement.maps[-1], product.statement.output.type.element_type
+            total = product.statement.output.type.element_type
+            return *factors, product.statement.maps[-1], total, product.is_sum_of_products
 
         def operands(product: Contraction) -> list[Place | None]:
             places = places_of(product.statement)

@@ -1,0 +1,74 @@
+"""Turn the tiles that a block's threads load in each step of a loop into a ring, where `cp.async` can fill them.
+
+                                            scf.if aligned(16, a) && K % 8 == 0 && ... {
+    texpr.par grid ... {                      texpr.par grid ... {
+      texpr.seq %k {                            %at = texpr.let shared ring 4
+        %at = texpr.let shared        =>        texpr.seq %k {
+        at = a[...]                               texpr.produce %at { at = a[...] }
+        ct += at * ...                            texpr.consume %at { ct += at * ... }
+      }                                         }
+    }                                         }
+                                            } else { the same, if its copies can do without the guard }
+
+This is for the kernels that the copy engine does not feed. Their blocks come and go, and hide each other's first loads.
+"""
+
+from mlir import ir
+from mlir.dialects import func, scf
+
+from texpr_mlir.analysis.invariance import slice_of
+from texpr_mlir.dialect.buffers import extents_of, root_of
+from texpr_mlir.dialect.ops import AlignedOp, LetOp, Level, ParOp, ProduceOp, SeqOp, defining_op
+from texpr_mlir.dialect.scopes import grids, target_of, team_of
+from texpr_mlir.dialect.structured import Structured, structured_in
+from texpr_mlir.dialect.traverse import ancestors, nested, parent_of
+from texpr_mlir.targets.architectures import CopyEngine
+from texpr_mlir.targets.rules import cp_async, tma
+from texpr_mlir.transforms.contractions.padding import row_multiple
+from texpr_mlir.transforms.products import decline_ahead, plan_of
+from texpr_mlir.transforms.rewriting import before, variant_of
+from texpr_mlir.transforms.schedule.make_rings import make_rings_for
+
+_MAX_SLOTS = 4
+_BLOCK_BYTES = 80 * 1024  # With no more, two blocks of four warps share a multiprocessor of an A100.
+
+
+def make_team_rings(function: func.FuncOp) -> None:
+    for grid in grids(function):
+        plan = plan_of(grid)
+        if nested(grid, ProduceOp) or (plan is not None and plan.slots == 1):
+            continue
+        for variant in dict.fromkeys([grid if plan or _is_guarded(grid) else _aligned_variant(grid), grid]):
+            loads = [load for load in _fills_of(variant) if cp_async.copy_bytes(load)]
+            most_bytes = _BLOCK_BYTES if variant.threads <= 128 else target_of(variant).shared_bytes
+            make_rings_for(variant, loads, _MAX_SLOTS, most_bytes, least_slots=2)
+
+
+def _fills_of(grid: ParOp) -> list[Structured]:
+    return [
+        statement
+        for statement in structured_in(grid)
+        if isinstance(let := defining_op(statement.output), LetOp)
+        and (let.level, team_of(let)) == (Level.SHARED, grid)
+        and isinstance(loop := parent_of(statement.op), SeqOp)
+        and not loop.unroll
+        and cp_async.source_of_fill(statement) is not None
+        and not decline_ahead(statement, grid)
+    ]
+
+
+def _is_guarded(grid: ParOp) -> bool:
+    """Whether it is on either side of a test of alignment."""
+    conditions = [outer.operands[0] for outer in ancestors(grid) if isinstance(outer, scf.IfOp)]
+    return any(isinstance(op, AlignedOp) for op in slice_of(conditions, lambda _: False))
+
+
+def _aligned_variant(grid: ParOp) -> ParOp:
+    engine, roots = CopyEngine(), dict[ir.Value, None]()
+    for load in _fills_of(grid):
+        if load.is_copy and cp_async.copy_bytes(load) != engine.alignment_bytes:
+            length = extents_of(root := root_of(load.inputs[0]))[-1]
+            if not isinstance(length, int) or length % row_multiple(root) == 0:
+                roots[root] = None
+    with before(grid):
+        return variant_of(grid, tma.build_conditions(list(roots), engine))
