@@ -55,7 +55,8 @@ func.func @rings(%K: index, %a: memref<128x64xf16>, %b: memref<64x64xf16>, %c: m
 
 // CHECK-LABEL: module attributes {texpr.arch = "sm_80"}
 // CHECK-COUNT-2: texpr.via = "threads"
-// CHECK-COUNT-2: texpr.via = "registers"
+// CHECK: texpr.via = "mma"
+// CHECK: texpr.via = "registers"
 module attributes {texpr.arch = "sm_80"} {
   func.func @f(%K: index, %a: memref<128x64xf16>, %b: memref<64x64xf16>, %c: memref<128x64xf16>) {
     texpr.par grid (%i, %j) in (%K, 3) threads 256 {

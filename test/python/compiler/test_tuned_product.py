@@ -84,10 +84,9 @@ def test_what_the_copy_engine_cannot_take_falls_to_the_other_variant():
 
 def test_hand_tiles_keep_their_levels():
     [lowered] = compilation_of("matmul.texpr", MATMUL.read_text(), "matmul2").lower("matmul2", ["sm_80"])
-    [kernel] = lowered.kernels
-    levels = {buffer.name: buffer.level for buffer in kernel.buffers}
+    levels = {buffer.name: buffer.level for kernel in lowered.kernels for buffer in kernel.buffers}
     assert levels == {"at": "shared", "bt": "shared", "ct": "reg", "ra": "reg", "rb": "reg", "rc": "reg"}
-    assert lowered.ptx.count("bar.sync") >= 2
+    assert "cp.async.cg" in lowered.ptx
     assert ".local" not in lowered.ptx
 
 

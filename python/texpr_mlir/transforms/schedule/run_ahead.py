@@ -27,7 +27,12 @@ from texpr_mlir.transforms.rewriting import before
 def run_ahead(function: func.FuncOp) -> None:
     for produce in nested(function, ProduceOp):
         loop, ring = parent_of(produce), produce.operands[0]
-        if not isinstance(loop, SeqOp) or loop.until is not None or (source_of(ring, LetOp).ring or 1) < 2:
+        if (
+            not isinstance(loop, SeqOp)
+            or loop.until is not None
+            or loop.unroll
+            or (source_of(ring, LetOp).ring or 1) < 2
+        ):
             continue
         others = [op for op in users_of(ring) if isinstance(op, ProduceOp | ConsumeOp) and op != produce]
         if (
@@ -49,15 +54,15 @@ def _is_once_a_step(consume: ir.OpView, produce: ProduceOp, loop: SeqOp) -> bool
 
 
 def _inputs(produce: ProduceOp, loop: SeqOp) -> list[ir.OpView] | None:
-    """The loop's ops that a `produce` needs, if it touches only its rings and what the loop never writes."""
+    """The loop's ops that a `produce` needs, if it touches only its rings and tensors that the loop never writes."""
     used = [value for op in nested(produce) for value in op.operands if not is_defined_in(value, produce)]
     inputs, rings = slice_of(used, lambda value: not is_defined_in(value, loop)), list(produce.operands)
     if not all(is_pure(op) or isinstance(op, ViewOp) for op in inputs) or any(is_defined_in(r, loop) for r in rings):
         return None
     written = {access.root for access in accesses_in(loop) if access.writes}
     touched = {access.root for op in (*inputs, produce) for access in accesses_in(op)}
-    is_held = any(level_of(root) is Level.REG for root in touched)  # Registers have no other step's values.
-    return inputs if touched & written <= set(rings) and not is_held else None
+    sources = touched - set(rings)
+    return inputs if all(level_of(root) is Level.GLOBAL and root not in written for root in sources) else None
 
 
 def _skew(loop: SeqOp, produce: ProduceOp, consume: ConsumeOp, inputs: list[ir.OpView]) -> None:
