@@ -13,16 +13,19 @@
 This is for the kernels that the copy engine does not feed. Their blocks come and go, and hide each other's first loads.
 """
 
+import math
+
 from mlir import ir
 from mlir.dialects import func, scf
 
+from texpr_mlir.analysis.contractions import as_contraction
 from texpr_mlir.analysis.invariance import slice_of
 from texpr_mlir.dialect.buffers import extents_of, root_of
 from texpr_mlir.dialect.ops import AlignedOp, LetOp, Level, ParOp, ProduceOp, SeqOp, defining_op
 from texpr_mlir.dialect.scopes import grids, target_of, team_of
 from texpr_mlir.dialect.structured import Structured, structured_in
 from texpr_mlir.dialect.traverse import ancestors, nested, parent_of
-from texpr_mlir.targets.architectures import CopyEngine
+from texpr_mlir.targets.architectures import WARP_THREADS, WARPGROUP_THREADS, CopyEngine
 from texpr_mlir.targets.rules import cp_async, tma
 from texpr_mlir.transforms.contractions.padding import row_multiple
 from texpr_mlir.transforms.products import decline_ahead, plan_of
@@ -30,6 +33,7 @@ from texpr_mlir.transforms.rewriting import before, variant_of
 from texpr_mlir.transforms.schedule.make_rings import make_rings_for
 
 _MAX_SLOTS = 4
+_SUM_BYTES = 8
 _BLOCK_BYTES = 80 * 1024  # With no more, two blocks of four warps share a multiprocessor of an A100.
 
 
@@ -40,8 +44,15 @@ def make_team_rings(function: func.FuncOp) -> None:
             continue
         for variant in dict.fromkeys([grid if plan or _is_guarded(grid) else _aligned_variant(grid), grid]):
             loads = [load for load in _fills_of(variant) if cp_async.copy_bytes(load)]
-            most_bytes = _BLOCK_BYTES if variant.threads <= 128 else target_of(variant).shared_bytes
-            make_rings_for(variant, loads, _MAX_SLOTS, most_bytes, least_slots=2)
+            make_rings_for(variant, loads, _MAX_SLOTS, _budget_bytes(variant), least_slots=2)
+
+
+def _budget_bytes(grid: ParOp) -> int:
+    """Leaves room for each warp's sums of any reduction across the block, which only layouts will settle."""
+    crossing = [s.output.type for s in structured_in(grid) if s.reduced and not as_contraction(s)]
+    sums = max((math.prod(type_.shape) for type_ in crossing if type_.has_static_shape), default=0)
+    free_bytes = target_of(grid).shared_bytes - sums * (grid.threads // WARP_THREADS) * _SUM_BYTES
+    return min(free_bytes, _BLOCK_BYTES) if grid.threads <= WARPGROUP_THREADS else free_bytes
 
 
 def _fills_of(grid: ParOp) -> list[Structured]:
