@@ -3,8 +3,9 @@
 from contraction_programs import CONTRACTIONS
 from example_programs import EXAMPLES
 from explicit_programs import EXPLICIT
+from fusion_programs import FUSION
 from loop_programs import LOOPS
 from product_programs import PRODUCTS
 from unit_programs import SEMIRINGS
 
-PROGRAMS = [*PRODUCTS, *CONTRACTIONS, *SEMIRINGS, *LOOPS, *EXAMPLES, *EXPLICIT]
+PROGRAMS = [*PRODUCTS, *CONTRACTIONS, *SEMIRINGS, *LOOPS, *FUSION, *EXAMPLES, *EXPLICIT]

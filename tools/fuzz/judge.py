@@ -17,7 +17,7 @@ from texpr_mlir.runtime.values import convert_arguments, portable
 from texpr_mlir.sim import Simulator
 from texpr_mlir.source import Source
 from texpr_mlir.targets.architectures import DEFAULT_ARCHITECTURES
-from tools.fuzz.programs import Call, Sample
+from tools.fuzz.samples import Call, Sample
 
 _TOLERANCE = 1e-5
 *_, _NEWEST = DEFAULT_ARCHITECTURES
@@ -85,6 +85,13 @@ def _steps(sample: Sample, archs: Sequence[str] | None) -> Iterator[str]:
                 # The first call on the newest GPU stays aligned, for the sake of the fastest variants.
                 outputs = program.run(call.inputs, on=simulator, misalign=(number + (arch == _NEWEST)) % 2 == 0)
                 _compare("simulator", sample, call, outputs, f" on {arch}")
+    yield "unfused"
+    if sample.unfused is not None:
+        apart = _checked(Source("unfused.texpr", sample.unfused))
+        program = Program(apart.bundle(apart.lower(name, [arch])), source)
+        with Simulator(arch) as simulator:
+            for call in sample.calls:
+                _compare("unfused", sample, call, program.run(call.inputs, on=simulator))
     yield "eject"
     _rebuild(compilation, name, lowered)
 

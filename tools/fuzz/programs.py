@@ -5,7 +5,6 @@ To cover a new feature, write a function that adds statements to a `Draft`, and 
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from random import Random
 
@@ -13,8 +12,10 @@ import numpy as np
 from hypothesis import strategies
 
 from tools.fuzz import comprehensions, loops, products, tiles
+from tools.fuzz.chains import chain
 from tools.fuzz.draft import Draft
 from tools.fuzz.oracle import World, listed
+from tools.fuzz.samples import Call, Sample
 from tools.fuzz.statements import braced
 
 MAKERS: dict[Callable[[Draft], None], int] = {
@@ -32,26 +33,8 @@ MAKERS: dict[Callable[[Draft], None], int] = {
     tiles.add_tiled_sum: 1,
 }
 _PRODUCT_SHARE = 0.08
+_CHAIN_SHARE = 0.15
 _ATTEMPTS = 8
-
-
-@dataclass(frozen=True)
-class Call:
-    inputs: dict[str, np.ndarray]
-    expected: dict[str, np.ndarray]
-
-
-@dataclass(frozen=True)
-class Sample:
-    """Outputs are exact, but for those named in `approximate`."""
-
-    source: str
-    defines: dict[str, int]
-    calls: list[Call]
-    approximate: frozenset[str] = frozenset()
-
-    def __repr__(self) -> str:
-        return "".join(f"// -D {name}={value}\n" for name, value in self.defines.items()) + self.source
 
 
 def samples() -> strategies.SearchStrategy[Sample]:
@@ -60,6 +43,8 @@ def samples() -> strategies.SearchStrategy[Sample]:
 
 
 def generate(random: Random) -> Sample:
+    if random.randrange(100) >= 100 * (1 - _CHAIN_SHARE):
+        return chain(random)
     has_products = random.randrange(100) >= 100 * (1 - _PRODUCT_SHARE)
     sizes = _product_sizes(random) if has_products else _plain_sizes(random)
     fixed = {name: value for name, value in sizes[0].items() if random.randrange(5) == 4}

@@ -97,6 +97,8 @@ def write(tensor: Tensor, subscripts: Sequence[Expression], operator: str, value
             tensor.flat(lanes)[at] = tensor.stored(values)
             return lanes
         terms = convert(values, computed_in(tensor.dtype) if tensor.dtype.is_float else tensor.dtype)
+        if tensor.dtype.is_float and tensor.dtype.bits == 8 and np.isinf(terms).any():
+            raise Unfit("each step saturates")
         folded = ("+", -terms) if operator == "-" else (operator, terms)
         combine(folded[0], tensor.flat(lanes), at, folded[1], tensor.dtype)
         return lanes

@@ -129,10 +129,10 @@ def _look_into(value: ir.Value, known: dict[ir.Value, Poly], depth: int) -> Poly
     if not is_index(value) or (kind not in FOLDS and kind is not Kind.NEG):
         return None
     operands = [_read(operand, known, depth - 1) for operand in op.operands]
-    return -operands[0] if kind is Kind.NEG else _combine(kind, *operands)
+    return -operands[0] if kind is Kind.NEG else combine(kind, *operands)
 
 
-def _combine(kind: Kind, left: Poly, right: Poly) -> Poly | None:
+def combine(kind: Kind, left: Poly, right: Poly) -> Poly | None:
     if kind is Kind.MUL and len(left.terms) * len(right.terms) > _MAX_TERMS:
         return None
     if kind in (Kind.ADD, Kind.SUB, Kind.MUL):
@@ -142,6 +142,7 @@ def _combine(kind: Kind, left: Poly, right: Poly) -> Poly | None:
     if kind in (Kind.MIN, Kind.MAX):
         if (gap := (left - right).constant) is not None:
             return left if (gap < 0) == (kind is Kind.MIN) else right
-    elif (divisor := right.constant) and is_multiple(left, divisor):
-        return Poly() if kind is Kind.REM else Poly({m: factor // divisor for m, factor in left.terms.items()})
+    elif (divisor := right.constant) and is_multiple(whole := left - left.offset, divisor):
+        rest = Poly(FOLDS[kind](left.offset, divisor))
+        return rest if kind is Kind.REM else Poly({m: factor // divisor for m, factor in whole.terms.items()}) + rest
     return Poly.atom(Apply(Kind.CDIV if kind is Kind.TILES else kind, left, right))

@@ -52,6 +52,7 @@ def is_always_written(root: ir.Value) -> bool:
 
 
 def _fate(block: ir.Block, accesses: Sequence[Access], after: ir.OpView | None = None) -> Fate:
+    slabs: dict[tuple[int, Poly], Poly] = {}
     for statement, own in in_order(block, accesses):
         if after is not None and not after.is_before_in_block(statement):
             continue
@@ -61,7 +62,35 @@ def _fate(block: ir.Block, accesses: Sequence[Access], after: ir.OpView | None =
             return Fate.READ
         if any(access.writes and _covers(access, statement) for access in own):
             return Fate.OVERWRITTEN
+        for axis, start, end in filter(None, (_slab(access, statement) for access in own if access.writes)):
+            slabs[axis, start] = end
+            if _slabs_cover(slabs, axis, poly_of(extents_of(own[0].root)[axis])):
+                return Fate.OVERWRITTEN
     return Fate.KEPT
+
+
+def _slab(access: Access, statement: ir.OpView) -> tuple[int, Poly, Poly] | None:
+    """If a `par` writes all of a tensor but for one axis: that axis, and where its stretch of it starts and ends."""
+    if access.buffer != access.root or not isinstance(statement, ParOp) or parent_of(access.op) != statement:
+        return None
+    loops = {Poly.atom(i): poly_of(extent) for i, extent in zip(statement.indices, statement.extents, strict=True)}
+    axes = zip(access.indices, map(poly_of, extents_of(access.buffer)), strict=True)
+    partial = [
+        (axis, index)
+        for axis, (index, extent) in enumerate(axes)
+        if loops.get(index) != extent or loops.pop(index) != extent
+    ]
+    if len(partial) != 1 or len(loops) > 1:
+        return None
+    [(axis, index)], (moving, length) = partial, next(iter(loops.items()), (Poly(), Poly(1)))
+    return None if Constraints(statement).varies(index - moving) else (axis, index - moving, index - moving + length)
+
+
+def _slabs_cover(slabs: dict[tuple[int, Poly], Poly], axis: int, extent: Poly) -> bool:
+    reached = Poly()
+    for _ in slabs:
+        reached = slabs.get((axis, reached), reached)
+    return reached == extent
 
 
 def _covers(access: Access, statement: ir.OpView) -> bool:

@@ -12,7 +12,7 @@ from texpr_mlir.dialect.ops import Kind, Level, Scope, Subscript, split_indices
 from texpr_mlir.dialect.types import Index, buffer_type, dtype_of, index_type, scalar_type
 from texpr_mlir.dtypes import DType
 
-_GIVE_BOOL = frozenset({Kind.EQ, Kind.NE, Kind.LT, Kind.LE, Kind.GT, Kind.GE, Kind.ISNAN, Kind.ISINF})
+GIVE_BOOL = frozenset({Kind.EQ, Kind.NE, Kind.LT, Kind.LE, Kind.GT, Kind.GE, Kind.ISNAN, Kind.ISINF})
 
 
 def constant(number: int | float, type_: ir.Type) -> ir.Value:
@@ -44,7 +44,7 @@ def elemwise(kind: Kind, *inputs: Index, result: ir.Type | None = None) -> ir.Va
     """A Python integer among the inputs is an `index`. Only `cast` and `bitcast` need `result`."""
     values = [index(value) for value in inputs]
     if result is None:
-        result = scalar_type(DType.BOOL) if kind in _GIVE_BOOL else values[-1].type
+        result = scalar_type(DType.BOOL) if kind in GIVE_BOOL else values[-1].type
     return ops.ElemwiseOp(result, kind, values).result
 
 

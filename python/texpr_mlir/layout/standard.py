@@ -141,3 +141,21 @@ def over_blocks(layout: Layout, axis: int, blocks: int) -> Layout:
     dimensions = list(layout.dimensions)
     dimensions[axis] = (Factor(blocks, 1, Axis.BLOCK), *dimensions[axis])
     return Layout(tuple(dimensions))
+
+
+def for_transposing(side: int, element_bytes: int, vector: int) -> Layout:
+    """A square that warps write along its rows and read down its columns, with no bank conflict either way.
+
+    With single elements, each row is one word longer than it need be. With vectors, a thread reads that many rows, so
+    those of neighbouring threads are made neighbours, which the swizzle then spreads.
+
+    >>> str(for_transposing(64, element_bytes=4, vector=4))
+    '[16:32@mem, 4:512@mem] [2:2048@mem, 32:1@mem] swizzle 128'
+    """
+    layout = swizzled((side, side), element_bytes) if vector > 1 else None
+    if layout is None:
+        row = side + max(1, 4 // element_bytes)
+        return Layout(((Factor(side, row, Axis.MEMORY),), (Factor(side, 1, Axis.MEMORY),)))
+    width = layout.swizzle_bytes // element_bytes
+    rows = (Factor(side // vector, width, Axis.MEMORY), Factor(vector, side // vector * width, Axis.MEMORY))
+    return Layout((rows, layout.dimensions[1]), layout.swizzle_bytes)

@@ -12,6 +12,7 @@ from texpr_mlir.transforms.normalise.order_reductions import order_reductions
 from texpr_mlir.transforms.normalise.parallelise import parallelise
 from texpr_mlir.transforms.normalise.sink_lets import sink_lets
 from texpr_mlir.transforms.normalise.split_reductions import split_reductions
+from texpr_mlir.transforms.normalise.weave_loops import weave_loops
 from texpr_mlir.transforms.schedule.assign_roles import assign_roles
 from texpr_mlir.transforms.schedule.bind_scopes import bind_scopes
 from texpr_mlir.transforms.schedule.coalesce_stores import coalesce_stores
@@ -29,30 +30,39 @@ from texpr_mlir.transforms.schedule.persist import persist
 from texpr_mlir.transforms.schedule.place_buffers import place_buffers
 from texpr_mlir.transforms.schedule.plan_products import plan_products
 from texpr_mlir.transforms.schedule.prefetch_vectors import prefetch_vectors
+from texpr_mlir.transforms.schedule.privatise_scatters import privatise_scatters
 from texpr_mlir.transforms.schedule.promote import promote
 from texpr_mlir.transforms.schedule.run_ahead import run_ahead
 from texpr_mlir.transforms.schedule.share_loads import share_loads
+from texpr_mlir.transforms.schedule.share_reductions import share_reductions
 from texpr_mlir.transforms.schedule.spread_reductions import spread_reductions
 from texpr_mlir.transforms.schedule.stage_stores import stage_stores
 from texpr_mlir.transforms.schedule.take_turns import take_turns
 from texpr_mlir.transforms.schedule.tile import tile
+from texpr_mlir.transforms.schedule.tile_maps import tile_maps
 from texpr_mlir.transforms.schedule.tile_reductions import tile_reductions
+from texpr_mlir.transforms.schedule.tile_stencils import tile_stencils
+from texpr_mlir.transforms.schedule.tile_transposes import tile_transposes
 from texpr_mlir.transforms.structure.fuse import fuse
 from texpr_mlir.transforms.structure.fuse_products import fuse_products
+from texpr_mlir.transforms.structure.inline_maps import inline_maps
 from texpr_mlir.transforms.structure.merge_accumulators import merge_accumulators
 from texpr_mlir.transforms.structure.raise_loops import raise_loops
+from texpr_mlir.transforms.structure.raise_totals import raise_totals
 
 # The same for every architecture.
 NORMALISE: tuple[Pass, ...] = (
     "cse",
-    drop_dead_fills,
+    weave_loops,
+    drop_dead_fills,  # After weave_loops, which shows that strided writes leave nothing out.
     join_epilogues,  # After drop_dead_fills: it needs a tensor that nothing writes before the kernel.
     sink_lets,  # After drop_dead_fills: a fill keeps its `let` where it is.
     interchange_loops,
     parallelise,  # After sink_lets: a variable that iterations share is a dependence.
     merge_loops,
     order_reductions,
-    split_reductions,  # After order_reductions, which makes `seq` loops of some.
+    raise_totals,  # After order_reductions, which makes `seq` loops of some.
+    split_reductions,  # The totals that are left.
     expand_fills,
     isolate_serial_code,  # After every pass that changes which loops are parallel.
     sink_lets,  # Into the serial kernels.
@@ -60,6 +70,7 @@ NORMALISE: tuple[Pass, ...] = (
     "cse",
     merge_accumulators,
     fuse_products,
+    inline_maps,
     fuse,  # After fuse_products: every statement that is left.
 )
 
@@ -71,7 +82,12 @@ SCHEDULE: tuple[Pass, ...] = (
     fold_windows,
     "cse",  # So that promote sees which operands are the same.
     promote,
+    share_reductions,
+    tile_stencils,
+    tile_transposes,
+    tile_maps,  # After the two before it, which take the maps that need shared memory.
     expand_to_loops,  # After tile: whatever no faster way has taken.
+    privatise_scatters,
     give_blocks_to_reductions,
     spread_reductions,
     bind_scopes,

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from mlir import ir
-from mlir.dialects import arith, scf
+from mlir.dialects import arith, llvm, scf
 
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.intervals import Interval
@@ -25,12 +25,14 @@ from texpr_mlir.targets.nvvm.control import choose, loop, repeat, when
 from texpr_mlir.targets.nvvm.indices import Int, delinearise
 from texpr_mlir.targets.nvvm.kernel import Kernel, Team
 from texpr_mlir.targets.nvvm.memory import Memory
+from texpr_mlir.targets.nvvm.pointers import Variable
 from texpr_mlir.targets.nvvm.signless import constant, integer, memory_type, register_type
 from texpr_mlir.targets.rules import shuffle, tma, wgmma
 from texpr_mlir.targets.rules.ranking import RULES
 from texpr_mlir.targets.rules.rule import via_of
 from texpr_mlir.targets.thread_rings import FilledRing, TeamRing
 
+_MAX_FORGOTTEN = 64  # Elements of a thread's own tensor.
 _IN_A_BLOCK = (Scope.WARPGROUP, Scope.WARP)
 
 
@@ -211,6 +213,11 @@ class _Emitter:
         if let.level is Level.REG:
             count = math.prod(let.result.type.shape) if layout is None else layout.span(Axis.REGISTER)
             pointer = self.kernel.allocate(memory_type(dtype), max(count, 1))
+            if team is None and 0 < count <= _MAX_FORGOTTEN:
+                # Otherwise what only some paths write would be carried round the loops outside, in registers.
+                Variable(pointer, whole := ir.Type.parse(f"!llvm.array<{count} x {memory_type(dtype)}>")).set(
+                    llvm.UndefOp(whole).result
+                )
         else:
             assert team is not None
             owners = shared_memory.owners(let)

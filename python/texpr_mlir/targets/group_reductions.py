@@ -14,10 +14,10 @@ from mlir.dialects import arith, scf
 from texpr_mlir.analysis.intervals import Interval
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.instructions import REDUCTIONS
-from texpr_mlir.dialect.ops import ElemwiseOp, InstructionOp, Kind, Level, ParOp, Scope, SeqOp, defining_op, literal_of
+from texpr_mlir.dialect.ops import InstructionOp, Kind, Level, ParOp, Scope, SeqOp, literal_of
 from texpr_mlir.dialect.scopes import iterations_of, launch_of
 from texpr_mlir.dialect.traverse import ancestors, is_within, nested
-from texpr_mlir.dialect.types import dtype_of, is_index
+from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.targets.architectures import WARP_THREADS
 from texpr_mlir.targets.nvvm import functions, instructions, lanes, memory
 from texpr_mlir.targets.nvvm.control import choose, loop, when
@@ -70,9 +70,9 @@ class _Reduction:
         self._kind, self._threads = REDUCTIONS[op.callee.value], kernel.launch.threads
         self._thread = instructions.thread_index(self._threads)
         self._blocks = kernel.launch.cluster if _is_of_neighbours(op) else 1
-        self._count = _number(op.operands[1], kernel).assuming(Interval(1, self._threads * self._blocks))
+        self._count = kernel[op.operands[1]].assuming(Interval(1, self._threads * self._blocks))
         self._stride = (
-            Int.of(1) if _is_of_neighbours(op) else _number(op.operands[2], kernel).assuming(Interval(1, self._threads))
+            Int.of(1) if _is_of_neighbours(op) else kernel[op.operands[2]].assuming(Interval(1, self._threads))
         )
         self._reach = (self._count * self._stride).assuming(Interval(1, self._threads * self._blocks))
         siblings = _reductions_in(kernel.launch)
@@ -154,14 +154,6 @@ class _Reduction:
         with loop(1, count) as number:
             total.set(self._combined(total.get(), memory.read(self._slots(), [first + number * step])))
         return total.get()
-
-
-def _number(value: ir.Value, kernel: Kernel) -> Int:
-    """An i32, with what is known of the index that it was made from."""
-    op, literal = defining_op(value), literal_of(value)
-    if isinstance(op, ElemwiseOp) and op.kind is Kind.CAST and is_index(op.operands[0]):
-        return kernel[op.operands[0]]
-    return Int(kernel[value], Interval(1, 2**30)) if literal is None else Int.of(int(literal))
 
 
 def _in_group(own: Int, count: Int, number: Int) -> Int:

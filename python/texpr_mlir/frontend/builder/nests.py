@@ -178,7 +178,7 @@ def _reduce(b: Emitter, nest: Nest) -> Scalar:
         return nest.value
     if nest.operator.finds_position:
         return _find_position(b, nest)
-    accumulator = tensors.declare(b, f"{nest.target.name}_acc", [], nest.value.dtype)
+    accumulator = tensors.declare(b, nest.target.name, [], nest.value.dtype)
     tensors.initialise(b, accumulator, _start(nest))
     with _loops(b, nest, nest.reduced, parallel=False):
         b.paste(nest.right)

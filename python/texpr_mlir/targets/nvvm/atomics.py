@@ -88,6 +88,10 @@ def _load_word(address: ir.Value, element: DType) -> ir.Value:
 
 
 def _swap_until_settled(address: ir.Value, element: DType, update: Callable[[ir.Value], ir.Value]) -> ir.Value:
+    if element.size_bytes < 4:  # If LLVM knew its place in the word that it swaps, it would load the neighbours apart.
+        address = llvm.IntToPtrOp(
+            address.type, instructions.opaque(llvm.PtrToIntOp(integer(64), address).result)
+        ).result
     first = _load_word(address, element)
     word = first.type
     op = scf.WhileOp([word], [first])

@@ -96,7 +96,8 @@ def decline_fragments(statement: Structured) -> Declined | None:
     for position in disagreeing(statement):
         both = [f"`{buffer_name(tile)}` ({layout_of(tile)})" for tile in (statement.operands[position], leader)]
         return Declined(f"{' and '.join(both)} spread their elements differently")
-    if level_of(statement.output) is Level.SHARED and window_layout(leader).span(Axis.BLOCK) > 1:
+    kept = window_layout(leader).select([statement.maps[positions[0]].index(d) for d in statement.parallel])
+    if level_of(statement.output) is Level.SHARED and kept.span(Axis.BLOCK) > 1:
         return Declined(f"each block has its own `{buffer_name(statement.output)}`, and only a part of the tile")
     return None
 

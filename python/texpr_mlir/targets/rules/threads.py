@@ -25,6 +25,7 @@ from texpr_mlir.targets.rules.points import Body, Point
 from texpr_mlir.targets.rules.rule import Declined, Rule
 
 _LOADS_IN_FLIGHT = 16
+_SHORT = 4
 _MAX_ELEMENTS = 64  # Of one thread, at a time.
 
 
@@ -84,6 +85,8 @@ def _lengths(statement: Structured, kernel: Kernel, threads: int) -> list[int]:
         with sharing():
             for operand in own:
                 length = vectors.run_length(kernel[operand], operand.type.rank - 1, length)
+        if length == 1 and extents[dimension] <= min(room, _SHORT):  # Its elements share their other indices.
+            length = max(1, extents[dimension])
         lengths[dimension], room = length, room // length
     return lengths
 

@@ -72,7 +72,7 @@ def _value_at(named: Named, point: Sequence[ir.Value], extents: Sequence[Index])
 
     if combiner is None or spec.kept == len(extents):
         return evaluate(point)
-    total = accumulator(named.build_identity(), f"{name_of(named.target) or spec.name}_acc")
+    total = accumulator(named.build_identity(), name_of(named.target) or spec.name)
     with in_sequence(extents[spec.kept :], spec.indices[spec.kept :]) as reduced:
         build.bind(total, [], evaluate([*point, *reduced]), combiner)
     return build.read(total)

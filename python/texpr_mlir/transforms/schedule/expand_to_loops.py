@@ -7,7 +7,8 @@
       y(i) = sqrt(t(i))                     y[%i] = sqrt(t)
     }                                     }
 
-It also expands structured statements that one thread carries out. Those of a team wait for an instruction.
+It also expands the statements of a loop that is not bound yet, and those too large for one thread to unroll. The
+others wait for an instruction.
 """
 
 from collections.abc import Sequence
@@ -21,6 +22,7 @@ from texpr_mlir.dialect.scopes import is_block_level, pars_around
 from texpr_mlir.dialect.structured import Structured, structured_in
 from texpr_mlir.dialect.traverse import erase_unused, nested
 from texpr_mlir.dialect.types import Index
+from texpr_mlir.targets.rules.one_thread import decline_size
 from texpr_mlir.transforms.kernels import build_share, domain_of
 from texpr_mlir.transforms.rewriting import at_end_of, before, seq_nest
 
@@ -33,7 +35,8 @@ def expand_to_loops(function: func.FuncOp) -> None:
                 build_share(kernel, [Subscript(index) for index in par.indices])
         kernel.erase()
     for statement in [s for s in structured_in(function) if pars_around(s.op) and not is_block_level(s.op)]:
-        _expand(statement)
+        if pars_around(statement.op)[0].scope is None or decline_size(statement):
+            _expand(statement)
     erase_unused(function)
 
 

@@ -5,7 +5,7 @@
                                                       } else { ... }
 
 Lowering takes 32 bits for every index whose range it knows to fit them, so the guard is all that is needed. A loop of
-one dimension divides nothing, and gains too little for a second copy.
+one dimension divides nothing, and a thread with a whole tile divides once, so those gain too little for a second copy.
 """
 
 from mlir.dialects import func
@@ -14,18 +14,18 @@ from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.ops import Kind, Scope
 from texpr_mlir.dialect.scopes import outermost_pars
+from texpr_mlir.dialect.structured import structured_in
 from texpr_mlir.transforms.rewriting import before, not_negative, variant_of
-
-_LIMIT = 2**30  # Leaves room for the last block's spare threads, and for offsets.
+from texpr_mlir.transforms.terms.tiles import NARROW
 
 
 def narrow_indices(function: func.FuncOp) -> None:
     for par in outermost_pars(function):
-        if par.scope is not Scope.GRID_THREADS or len(par.extents) < 2 or not len(par.operands):
+        if par.scope is not Scope.GRID_THREADS or len(par.extents) < 2 or not len(par.operands) or structured_in(par):
             continue
         facts = Facts(par)
         with before(par):
             extents = [not_negative(extent, facts) for extent in par.extents]
             counts = dict.fromkeys([*par.operands, indices.product(extents)])
-            wide = [count for count in counts if facts.interval(count).high > _LIMIT]
-            variant_of(par, [build.elemwise(Kind.LE, count, _LIMIT) for count in wide])
+            wide = [count for count in counts if facts.interval(count).high > NARROW]
+            variant_of(par, [build.elemwise(Kind.LE, count, NARROW) for count in wide])

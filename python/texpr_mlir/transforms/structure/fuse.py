@@ -1,111 +1,79 @@
-"""Group neighbouring statements into one kernel when each element of it needs only the same element of the others.
+"""Make a kernel of each group of statements that `groups.py` finds.
 
-    %t = texpr.let (%N, %M)                   texpr.kernel {
-    t(i, j) = 0                                 %t = texpr.let (%N, %M)
-    t(i, j) += a(i, k) * b(k, j)        =>      ...the three statements...
-    y(i, j) = relu(t(i, j))                   }
+    %e = texpr.let (%R, %C)                  texpr.kernel {
+    m(r) max= x(r, c)                          %e = texpr.let (%R, %C)
+    e(r, c) = exp(x(r, c) - m(r))      =>      ...the three statements...
+    z(r) += e(r, c)                          }
 
-A buffer that only one kernel uses moves into it, and scheduling shrinks it to a tile or a scalar.
+The statements of a kernel number their dimensions alike, with the reduced ones last. A buffer that only one kernel uses
+moves into it, and scheduling keeps it in registers.
 """
-
-from collections.abc import Iterator
 
 from mlir import ir
 from mlir.dialects import func
 
-from texpr_mlir.analysis.accesses import accesses_of
-from texpr_mlir.analysis.expressions import Dimension, poly_of
-from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.analysis.invariance import slice_of
 from texpr_mlir.dialect import build
+from texpr_mlir.dialect.attributes import copy_choices
 from texpr_mlir.dialect.ops import KernelOp, LetOp, defining_op
 from texpr_mlir.dialect.scopes import host_blocks
-from texpr_mlir.dialect.structured import GenericOp, Structured
-from texpr_mlir.dialect.traverse import is_pure, move, parent_of, users_of
+from texpr_mlir.dialect.structured import IndexOp, Structured, build_structured
+from texpr_mlir.dialect.traverse import is_defined_in, move, nested, parent_of, users_of
+from texpr_mlir.transforms import journal
 from texpr_mlir.transforms.rewriting import before
-
-# Past this, a kernel's arguments and live values grow, and LLVM's time grows faster than the program.
-_MAX_STATEMENTS = 64
+from texpr_mlir.transforms.structure.groups import Group, Numbering, groups_of
 
 
 def fuse(function: func.FuncOp) -> None:
     for block in host_blocks(function):
-        for run in list(_runs(block)):
-            for group in _groups(run):
-                _make_kernel(group)
+        groups = [group for group in groups_of(block) if group.members]
+        # All kernels take their places before any statement leaves its own.
+        for group, kernel in [(group, _empty_kernel(group)) for group in groups]:
+            _fill_kernel(kernel, group)
 
 
-def _runs(block: ir.Block) -> Iterator[list[Structured]]:
-    """The stretches of structured statements that nothing with an effect interrupts."""
-    run: list[Structured] = []
-    for op in block:
-        if isinstance(op, GenericOp):
-            run.append(Structured.of(op))
-        elif run and not is_pure(op) and not isinstance(op, LetOp):
-            yield run
-            run = []
-    if run:
-        yield run
-
-
-class _Group:
-    def __init__(self) -> None:
-        self.statements: list[Structured] = []
-        self._domain: list[Poly] | None = None
-        self._places: dict[ir.Value, set[tuple[Poly, ...]]] = {}
-        self._written: set[ir.Value] = set()
-
-    def admit(self, statement: Structured) -> bool:
-        """Add the statement if it can join."""
-        extents = statement.extents
-        domain = [poly_of(extents[dimension]) for dimension in statement.parallel]
-        if self._domain not in (None, domain) or len(self.statements) == _MAX_STATEMENTS:
-            return False
-        # Parallel dimensions are numbered alike in all statements, and reduced ones match nothing.
-        numbers = {d: n for n, d in enumerate(statement.parallel)} | {d: -1 - d for d in statement.reduced}
-
-        def renumber(atom: object) -> Poly:
-            return Poly.atom(Dimension(numbers[atom.number]) if isinstance(atom, Dimension) else atom)
-
-        accesses = accesses_of(statement.op)
-        places = [(a.root, tuple(index.substitute(renumber) for index in a.root_indices)) for a in accesses]
-        written = accesses[-1].root
-        for root, place in places:
-            if (root == written or root in self._written) and self._places.get(root, {place}) != {place}:
-                return False
-        for root, place in places:
-            self._places.setdefault(root, set()).add(place)
-        self._domain = domain
-        self._written.add(written)
-        self.statements.append(statement)
-        return True
-
-
-def _groups(run: list[Structured]) -> Iterator[list[Structured]]:
-    group = _Group()
-    for statement in run:
-        if group.admit(statement):
-            continue
-        finished, group = group.statements, _Group()
-        # A reduction takes its initial value with it.
-        if finished[-1].is_fill and finished[-1].output == statement.output and len(finished) > 1:
-            group.admit(finished[-1])
-            if group.admit(statement):
-                yield finished[:-1]
-                continue
-            group = _Group()
-        group.admit(statement)
-        yield finished
-    yield group.statements
-
-
-def _make_kernel(statements: list[Structured]) -> None:
+def _empty_kernel(group: Group) -> KernelOp:
+    statements = [statement for statement, _ in group.members]
     main = next((statement for statement in statements if statement.reduced), statements[-1])
-    with before(statements[-1].op), main.op.location:
-        kernel = build.with_body(KernelOp())
-    move([statement.op for statement in statements], kernel.body)
-    for buffer in dict.fromkeys(statement.output for statement in statements):
+    if group.reason:
+        journal.note(group.anchor, group.reason)
+    with before(group.anchor), main.op.location:
+        return build.with_body(KernelOp())
+
+
+def _fill_kernel(kernel: KernelOp, group: Group) -> None:
+    order = sorted(range(len(group.extents)), key=lambda dimension: dimension in group.inner)
+    for statement, numbering in group.members:
+        _hoist_operands(statement, kernel)
+        move([statement.op], kernel.body)
+        _renumber(statement, {own: order.index(dimension) for own, dimension in numbering.items()})
+    for buffer in dict.fromkeys(statement.output for statement, _ in group.members):
         let = defining_op(buffer)
         if not isinstance(let, LetOp) or let.level is not None or let.operation.block != kernel.operation.block:
             continue
         if all(parent_of(user) == kernel for user in users_of(buffer)):
             let.move_before(kernel.body.operations[0])
+
+
+def _hoist_operands(statement: Structured, kernel: KernelOp) -> None:
+    """Buffers, windows and sizes that the statement uses may stand below its kernel."""
+
+    def is_above(value: ir.Value) -> bool:
+        op = defining_op(value)
+        return op is None or op.operation.block != kernel.operation.block or op.is_before_in_block(kernel)
+
+    used = [x for op in nested(statement.op) for x in op.operands if not is_defined_in(x, statement.op)]
+    for op in slice_of(used, is_above):
+        op.move_before(kernel)
+
+
+def _renumber(statement: Structured, numbering: Numbering) -> None:
+    if all(own == new for own, new in numbering.items()):
+        return
+    maps = [tuple(numbering[dimension] for dimension in map_) for map_ in statement.maps]
+    with before(statement.op):
+        new = build_structured(
+            statement.operands, maps, lambda x: statement.evaluate(x, lambda d: IndexOp(numbering[d]).result)
+        )
+    copy_choices(statement.op, new.op)
+    statement.op.erase()

@@ -19,9 +19,10 @@ from texpr_mlir.analysis.invariance import is_invariant
 from texpr_mlir.analysis.liveness import is_always_written
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect import build, indices
-from texpr_mlir.dialect.buffers import extents_of, level_of, root_of, windows_over
+from texpr_mlir.dialect.buffers import extents_of, root_of, windows_over
 from texpr_mlir.dialect.describe import buffer_name, describe, name_of
 from texpr_mlir.dialect.ops import BindOp, Edge, Kind, LetOp, Level, ParOp, SeqOp, Subscript, ViewOp, defining_op
+from texpr_mlir.dialect.scopes import pars_around
 from texpr_mlir.dialect.structured import Map, build_structured, guarded_read
 from texpr_mlir.dialect.traverse import blocks_of, clone_all, is_defined_in, is_pure, nested, parent_of, statement_in
 from texpr_mlir.dialect.types import Index
@@ -48,8 +49,8 @@ class _Write:
 
 class Nest:
     def __init__(self, loop: ParOp | SeqOp):
-        """Raises `Irregular`. A `seq` stands for a `par` of no dimensions around it, in host code."""
-        self._loop = loop
+        """Raises `Irregular`. A `seq` stands for a `par` of no dimensions around it."""
+        self._loop, self._is_host_code = loop, isinstance(loop, SeqOp) and not pars_around(loop)
         self._indices, self._extents = (loop.indices, loop.extents) if isinstance(loop, ParOp) else ([], [])
         self._scalars: dict[ir.Value, ir.Value] = {}  # Each to itself, and then to its expansion.
         self._writes: list[_Write] = []
@@ -87,7 +88,7 @@ class Nest:
         """Whether the value can be computed before the nest, given the `allowed` ones."""
         if isinstance(index, int):
             return True
-        return is_invariant(index, self._loop, allowed) and (isinstance(self._loop, ParOp) or is_host_value(index))
+        return is_invariant(index, self._loop, allowed) and (not self._is_host_code or is_host_value(index))
 
     def _survey_write(self, bind: BindOp, seqs: tuple[SeqOp, ...]) -> None:
         write = _Write(bind, seqs, [*self._indices, *(loop.index for loop in seqs)])
@@ -125,7 +126,7 @@ class Nest:
         try:
             self._maps[read] = self._map_of(read, write.indices)
         except Irregular:
-            if root in self._scalars or level_of(root) is Level.REG:
+            if root in self._scalars:
                 raise
             is_safe = False
         (write.inputs if is_safe else write.gathers).append(read)

@@ -11,11 +11,16 @@ A private scalar gets an element for each iteration. A `par` has no races, so it
 for all iterations.
 """
 
+from contextlib import suppress
+
 from mlir.dialects import func
 
-from texpr_mlir.dialect.ops import BindOp, ParOp, SeqOp
+from texpr_mlir.analysis.accesses import accesses_in
+from texpr_mlir.analysis.reductions import perfect_nest, updates_of
+from texpr_mlir.dialect.buffers import level_of
+from texpr_mlir.dialect.ops import BindOp, Level, ParOp, SeqOp
 from texpr_mlir.dialect.scopes import is_block_level, pars_around
-from texpr_mlir.dialect.traverse import erase_unused, nested
+from texpr_mlir.dialect.traverse import erase_unused, nested, parent_of
 from texpr_mlir.transforms import journal
 from texpr_mlir.transforms.structure.nests import Irregular, Nest
 
@@ -33,7 +38,20 @@ def raise_loops(function: func.FuncOp) -> None:
                 journal.note(par, f"this stays a loop nest, because {reason}")
         else:
             nest.replace()
+    for loop in [loop for loop in nested(function, SeqOp) if _totals_a_tile(loop)]:
+        with suppress(Irregular):
+            Nest(loop).replace()
     erase_unused(function)
+
+
+def _totals_a_tile(loop: SeqOp) -> bool:
+    """Whether a whole team reduces a tile in registers, which no one thread could read."""
+    if not is_block_level(loop) or (
+        isinstance(outer := parent_of(loop), SeqOp) and len(perfect_nest(outer, outer)) > 1
+    ):
+        return False
+    in_registers = any(level_of(a.root) is Level.REG and a.root.type.rank and not a.writes for a in accesses_in(loop))
+    return in_registers and bool(updates_of(loop))
 
 
 def _only_sets_scalars(par: ParOp) -> bool:

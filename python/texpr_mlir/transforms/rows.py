@@ -1,0 +1,375 @@
+"""Build a kernel in which a group of threads shares each row of some reductions.
+
+A row is cut into chunks: vectors, or single elements. The members of a group take them in turn, a few at a time, and
+combine their sums at the end of each pass. Where memory runs across the rows, a thread takes neighbouring rows together
+instead, and the members of a group lie apart.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+from mlir import ir
+
+from texpr_mlir.dialect import build, indices
+from texpr_mlir.dialect.buffers import root_of
+from texpr_mlir.dialect.instructions import build_instruction
+from texpr_mlir.dialect.ops import BarrierOp, Edge, KernelOp, Kind, Scope, Subscript
+from texpr_mlir.dialect.types import Index
+from texpr_mlir.targets.architectures import WARP_THREADS
+from texpr_mlir.transforms import journal
+from texpr_mlir.transforms.rewriting import at_end_of
+from texpr_mlir.transforms.terms.algebra import Form, Term, below, reads_in
+from texpr_mlir.transforms.terms.reading import Flow, Store, can_fault
+from texpr_mlir.transforms.terms.running import Running, as_running, finite_top, scaled
+from texpr_mlir.transforms.terms.writing import Part, to_hold
+
+_SECTOR_BYTES = 32
+_REGISTER_BYTES = 4
+_LEAST_COLUMN_MEMBERS = 8  # With 256 threads, that leaves a warp for the columns.
+
+
+@dataclass(frozen=True)
+class Sharing:
+    along: int  # The dimension along which memory runs.
+    vector: int  # The elements of a chunk, along that.
+    chunks: int  # Of one thread, at a time.
+    threads: int
+    blocks: int = 1  # Of a cluster.
+    most_members: int | None = None  # If given, a group holds its whole row in registers.
+
+
+@dataclass(frozen=True)
+class Slices:
+    count: Index
+    parts: dict[Term, ir.Value]  # For each total: each slice's sum.
+
+
+def _levels(flow: Flow, running: dict[Term, Running]) -> dict[Term, int]:
+    """How many passes must have ended before each term is known."""
+    levels: dict[Term, int] = {}
+    for term in below(flow.roots):
+        ends = term.kind is Form.TOTAL and term not in running
+        levels[term] = max((levels[operand] for operand in term.operands), default=0) + ends
+    return levels
+
+
+def _passes(flow: Flow, running: dict[Term, Running]) -> list[tuple[list[Term], list[Store]]]:
+    """The totals that each pass takes, and the stores that it could make."""
+    levels, stores = _levels(flow, running), [s for s in flow.stores if len(s.dimensions) > len(flow.outer)]
+    totals = flow.totals()
+    count = max([*(levels[total] for total in totals), *(levels[store.term] + 1 for store in stores)], default=0)
+    return [
+        ([t for t in totals if levels[t] == n + 1], [s for s in stores if levels[s.term] == n]) for n in range(count)
+    ]
+
+
+def count_passes(flow: Flow) -> int:
+    return len(_passes(flow, {}))
+
+
+def _roots_of(totals: Sequence[Term], stores: Sequence[Store]) -> list[Term]:
+    return [*(total.operands[0] for total in totals), *(store.term for store in stores)]
+
+
+def _is_per_row(flow: Flow, term: Term) -> bool:
+    return term.dimensions.isdisjoint(flow.inner)
+
+
+def _is_loaded_first(flow: Flow, term: Term) -> bool:
+    """A read of a large tensor. What all rows share comes from the caches when it is needed."""
+    is_plain = term.kind is Form.READ and flow.terms.plain_axes(term) is not None and not can_fault(term)
+    return is_plain and (len(term.dimensions) > len(flow.inner) or len(term.dimensions) == len(flow.extents))
+
+
+def _held(flow: Flow, roots: Sequence[Term]) -> list[Term]:
+    written = {root_of(store.target) for store in flow.stores}
+
+    def must(term: Term) -> bool:
+        return _is_loaded_first(flow, term) or (term.kind is Form.READ and term.root in written)
+
+    return to_hold(roots, partial(_is_per_row, flow), must)
+
+
+def held_bytes(flow: Flow) -> int:
+    """For each element of a row that stays in registers: the most that is held at the start of a pass."""
+    passes = [_roots_of(*each) for each in _passes(flow, {})]
+    held = _held(flow, [root for roots in passes for root in roots])
+    made = {term for term in held if _is_loaded_first(flow, term)}
+    most = _REGISTER_BYTES * len(made)
+
+    def is_computed(term: Term) -> bool:
+        return term not in made and not _is_per_row(flow, term)
+
+    for number, roots in enumerate(passes):
+        later = below([root for each in passes[number:] for root in each], is_computed)
+        most = max(most, sum(max(2, term.dtype.size_bytes) for term in made.intersection(later)))
+        made.update(set(below(roots)).intersection(held))
+    return most
+
+
+def build_rows(flow: Flow, sharing: Sharing, slices: Slices | None, kernel: KernelOp) -> None:
+    running: dict[Term, Running] = {}
+    if sharing.most_members is None and slices is None:
+        flow = _with_running_sums(flow, running, kernel)
+    _Rows(flow, sharing, slices, running).build()
+
+
+def _with_running_sums(flow: Flow, running: dict[Term, Running], kernel: KernelOp) -> Flow:
+    terms, inner, tops = flow.terms, frozenset(flow.inner), list[Term]()
+
+    def corrected(term: Term, operands: list[Term]) -> Term | None:
+        if term.kind is Form.TOTAL and term.detail.combiner is Kind.MAX:
+            tops.append(terms.like(term, operands))
+        if term.kind is not Form.TOTAL or not any(inner_term.kind is Form.TOTAL for inner_term in below(operands)):
+            return None
+        found = as_running(terms, operands[0], inner, tops) if term.detail.combiner is Kind.ADD else "it is no sum"
+        if isinstance(found, str):
+            name = terms.names.get(term, "a reduction")
+            journal.note(kernel, f"in rows too long for registers, `{name}` takes a pass of its own, because {found}")
+            return None
+        total = terms.total(Kind.ADD, scaled(terms, found.weight, found.others), inner)
+        running[total] = found
+        return scaled(terms, total, found.after)
+
+    return flow.with_roots(terms.rewritten(flow.roots, corrected))
+
+
+def _power_above(count: Index, most: int) -> Index:
+    """The least power of two that is at least `count`, from 1 to `most`."""
+    count = indices.minimum(indices.maximum(count, 1), most)
+    if isinstance(count, int):
+        return 2 ** (count - 1).bit_length()
+    power = build.elemwise(Kind.SHL, 1, indices.sub(64, build.elemwise(Kind.CLZ, indices.sub(count, 1))))
+    return indices.minimum(indices.maximum(power, 1), most)
+
+
+@contextmanager
+def _when(*tests: tuple[Kind, Index, Index]) -> Iterator[None]:
+    open_tests = [
+        t for t in tests if not (isinstance(t[1], int) and isinstance(t[2], int) and indices.TESTS[t[0]](*t[1:]))
+    ]
+    if not open_tests:
+        yield
+        return
+    with build.inside(build.branch(indices.all_of(build.elemwise(*test) for test in open_tests)).then_block):
+        yield
+
+
+class _Rows:
+    def __init__(self, flow: Flow, sharing: Sharing, slices: Slices | None, running: dict[Term, Running]):
+        self._flow, self._terms, self._sharing, self._slices, self._running = flow, flow.terms, sharing, slices, running
+        self._is_row = sharing.along in flow.inner
+        self._counts = [indices.div(n, sharing.vector if d == sharing.along else 1) for d, n in enumerate(flow.extents)]
+        self._rows, self._chunks = (indices.product(self._counts[d] for d in ds) for ds in (flow.outer, flow.inner))
+        self._threads = sharing.threads * sharing.blocks
+        self._members = self._group_size()
+        self._groups = indices.div(self._threads, self._members)
+        self._totals: dict[Term, ir.Value] = {}
+
+    def _group_size(self) -> Index:
+        sharing, chunks = self._sharing, self._chunks
+        if sharing.most_members is not None and not self._is_row:
+            return _power_above(indices.cdiv(chunks, sharing.chunks), sharing.most_members)
+        if not self._is_row:
+            spare = indices.div(self._threads, _power_above(self._rows, self._threads))
+            enough = _power_above(indices.cdiv(chunks, sharing.chunks), self._threads)
+            return indices.minimum(enough, indices.maximum(spare, _LEAST_COLUMN_MEMBERS))
+        needed = indices.cdiv(chunks, sharing.chunks)
+        widest_bytes = max((read.dtype.size_bytes for read in reads_in(self._flow.roots)), default=1)
+        if sharing.vector == 1 and (each := _SECTOR_BYTES // widest_bytes) < sharing.chunks:
+            # Otherwise each of a warp's loads would touch many lines.
+            needed = indices.maximum(needed, indices.minimum(indices.cdiv(chunks, each), WARP_THREADS))
+        return _power_above(needed, self._threads)
+
+    def build(self) -> None:
+        sharing, slices = self._sharing, self._slices
+        extents = [*([slices.count] if slices else []), indices.cdiv(self._rows, self._groups)]
+        scope, cluster = (Scope.CLUSTER, sharing.blocks) if sharing.blocks > 1 else (Scope.GRID, None)
+        grid = build.par(extents, ["slice", "block"][-len(extents) :], scope, sharing.threads, cluster=cluster)
+        with ir.InsertionPoint(grid.body):
+            threads = build.par([self._threads], ["thread"], Scope.THREAD)
+        with ir.InsertionPoint(threads.body):
+            thread, apart = threads.indices[0], self._members if self._is_row else self._groups
+            high, low = indices.div(thread, apart), indices.rem(thread, apart)
+            group, self._member = (high, low) if self._is_row else (low, high)
+            self._slice = grid.indices[0] if slices else 0
+            row = indices.add(indices.mul(grid.indices[-1], self._groups), group)
+            self._has_row = (Kind.LT, row, self._rows)
+            self._row = Part(self._terms, self._cuts(row, self._flow.outer, Edge.INSIDE), {})
+            self._run_passes()
+            self._finish()
+
+    def _cuts(self, number: Index, dimensions: range, edge: Edge) -> dict[int, Subscript]:
+        """Of the row or chunk with this number. Only the slowest dimension runs over if there is no such one."""
+        along, vector, cuts = self._sharing.along, self._sharing.vector, {}
+        order = sorted(dimensions, key=lambda dimension: dimension == along)
+        for dimension in reversed(order):
+            digit, is_slowest = number, dimension == order[0]
+            if not is_slowest:
+                count = indices.maximum(self._counts[dimension], 1)
+                digit, number = indices.rem(number, count), indices.div(number, count)
+            length = vector if dimension == along and vector > 1 else None
+            cuts[dimension] = Subscript(indices.mul(digit, length or 1), length, edge)
+        return cuts
+
+    @contextmanager
+    def _each_chunk(self, step: Index, held: dict[Term, ir.Value], *, if_inside: bool = True) -> Iterator[Part]:
+        loop = build.seq(0, self._sharing.chunks, name="chunk", unroll=True)
+        with ir.InsertionPoint(loop.body):
+            turn = indices.add(indices.mul(step, self._sharing.chunks), loop.index)
+            number = indices.add(indices.mul(turn, self._members), self._member)
+            with _when(*([self._has_row, (Kind.LT, number, self._chunks)] if if_inside else [])):
+                yield Part(
+                    self._terms,
+                    {**self._row.cuts, **self._cuts(number, self._flow.inner, Edge.INSIDE)},
+                    held,
+                    loop.index,
+                )
+
+    def _let_for(self, term: Term) -> ir.Value:
+        """With a slot for each of a thread's chunks."""
+        shape = {
+            d: Subscript(0, self._sharing.vector if d == self._sharing.along and self._sharing.vector > 1 else None)
+            for d in term.dimensions
+        }
+        return Part(self._terms, shape, {}).let_for(term, self._sharing.chunks)
+
+    def _load(self, reads: Sequence[Term], step: Index, held: dict[Term, ir.Value]) -> None:
+        """With no branches between them, so that all are in flight together."""
+        buffers = {read: self._let_for(read) for read in reads}
+        if buffers:
+            with self._each_chunk(step, held, if_inside=False) as part:
+                for read, buffer in buffers.items():
+                    part.hold(read, buffer, self._flow.reader.padded(read, [bool(i.dimensions) for i in read.indices]))
+
+    def _run_passes(self) -> None:
+        flow, passes = self._flow, _passes(self._flow, self._running)
+        is_resident, kept = self._sharing.most_members is not None, dict[Term, ir.Value]()
+        everything = _held(flow, [root for each in passes for root in _roots_of(*each)]) if is_resident else []
+        self._load([term for term in everything if _is_loaded_first(flow, term)], 0, kept)
+        for number, (totals, stores) in enumerate(passes):
+            if not is_resident:  # Memory must not change while a later pass may still read it.
+                stores = [store for _, own in passes for store in own] if number == len(passes) - 1 else []
+            roots = _roots_of(totals, stores)
+            for total in totals:
+                self._totals[total] = self._row.hold(
+                    total, value=self._terms.identity(total.detail.combiner, total.type)
+                )
+            self._prepare(roots)
+            if is_resident:
+                needed = set(below(roots, lambda term: term not in kept and not _is_per_row(flow, term)))
+                self._work(0, [t for t in everything if t in needed and t not in kept], totals, stores, kept)
+            else:
+                self._stream(totals, stores)
+            self._meet(totals)
+
+    def _prepare(self, roots: Sequence[Term]) -> None:
+        """Compute once what is the same for a whole row."""
+
+        def is_done(term: Term) -> bool:
+            return _is_per_row(self._flow, term) and not term.is_index
+
+        known = [t for t in below(roots, lambda t: not is_done(t)) if is_done(t) and t.has_data]
+        buffers = {term: self._row.let_for(term) for term in known if term not in self._row.held}
+        if buffers:
+            with _when(self._has_row, (Kind.GT, self._chunks, 0)):
+                for term, buffer in buffers.items():
+                    self._row.hold(term, buffer)
+
+    def _work(
+        self,
+        step: Index,
+        terms: Sequence[Term],
+        totals: Sequence[Term],
+        stores: Sequence[Store],
+        held: dict[Term, ir.Value],
+    ) -> None:
+        buffers = {term: self._let_for(term) for term in terms}
+        held.update({term: buffer for term, buffer in self._row.held.items() if term not in held})
+        with self._each_chunk(step, held) as part:
+            for term, buffer in buffers.items():
+                part.hold(term, buffer)
+            for total in totals:
+                part.accumulate(total, self._totals[total], total.operands[0])
+            for store in stores:
+                part.store(store)
+
+    def _stream(self, totals: Sequence[Term], stores: Sequence[Store]) -> None:
+        flow, held = self._flow, dict[Term, ir.Value]()
+        later = [total for total in totals if total in self._running]
+        first = [total for total in totals if total not in later]
+        tops = list(dict.fromkeys(self._running[total].top for total in later))
+        terms = _held(flow, _roots_of(totals, stores))
+        steps = indices.cdiv(self._chunks, indices.mul(self._members, self._sharing.chunks))
+        loop = build.seq(self._slice, steps, self._slices.count if self._slices else 1, "step")
+        with ir.InsertionPoint(loop.body):
+            self._load([term for term in terms if _is_loaded_first(flow, term)], loop.index, held)
+            olds = {top: self._copy(top, "old_top", top) for top in tops}
+            early = set(below(_roots_of(first, stores)))
+            self._work(loop.index, [t for t in terms if t in early and t not in held], first, stores, held)
+            if later:
+                news = {top: self._copy(top, "new_top", finite_top(self._terms, top)) for top in tops}
+                self._correct(later, olds, news)
+                held.update({top: self._row.held[new] for top, new in news.items()})
+                self._work(loop.index, [term for term in terms if term not in held], later, [], held)
+
+    def _copy(self, model: Term, name: str, value: Term) -> Term:
+        variable = self._terms.variable(model, name)
+        self._row.hold(variable, value=value)
+        return variable
+
+    def _correct(self, totals: Sequence[Term], olds: dict[Term, Term], news: dict[Term, Term]) -> None:
+        for total in totals:
+            top = self._running[total].top
+            factor = self._running[total].weight_at(self._terms, olds[top], news[top])
+            self._row.hold(total, self._totals[total], self._terms.apply(Kind.MUL, total, factor))
+
+    def _meet(self, totals: Sequence[Term]) -> None:
+        """A running sum is first brought to its group's maximum. If that is -inf, it turns NaN, as plain ones do."""
+        later = [total for total in totals if total in self._running]
+        olds = {top: self._copy(top, "own_top", top) for top in dict.fromkeys(self._running[t].top for t in later)}
+        for total in totals:
+            if total not in later:
+                self._reduce(total)
+        if later:
+            with _when((Kind.GT, self._chunks, 0)):
+                self._correct(later, olds, {top: top for top in olds})
+        for total in later:
+            self._reduce(total)
+
+    def _reduce(self, total: Term) -> None:
+        if indices.is_literal(self._members, 1):
+            return
+        buffer, group = self._totals[total], [self._members, 1 if self._is_row else self._groups]
+        with total.location:
+            loop = build.seq(0, buffer.type.shape[0], name="column", unroll=True) if buffer.type.rank else None
+            with at_end_of(loop and loop.body):
+                element, name = [loop.index] if loop else [], f"reduce_{total.detail.combiner}"
+                operands = [build.read(buffer, element), *map(build.index, group)]
+                build.bind(buffer, element, build_instruction(name, operands, total.type).result)
+
+    def _finish(self) -> None:
+        flow, slices = self._flow, self._slices
+        stores = [store for store in flow.stores if len(store.dimensions) == len(flow.outer)]
+        written = {root_of(store.target) for store in stores}
+        passes = [root for each in _passes(flow, self._running) for root in _roots_of(*each)]
+        if not written.isdisjoint(read.root for read in reads_in(passes)):  # Other members have read them.
+            BarrierOp(scope_id=Scope.CLUSTER if self._sharing.blocks > 1 else Scope.BLOCK)
+        part, count = Part(self._terms, self._row.cuts, dict(self._totals)), slices.count if slices else 1
+        is_first = (self._has_row, (Kind.EQ, self._member, 0))
+        if stores and not (isinstance(count, int) and count > 1):
+            with _when(*is_first, (Kind.EQ, count, 1)):
+                roots = [store.term for store in stores]
+                for term in to_hold(
+                    roots, self._totals.__contains__, lambda t: t.kind is Form.READ and t.root in written
+                ):
+                    part.hold(term)
+                for store in stores:
+                    part.store(store)
+        if slices:
+            with _when(*is_first, (Kind.GT, count, 1)):
+                for total, parts in slices.parts.items():
+                    own = build.window(parts, [self._slice, *(Subscript(0, flow.extents[d]) for d in flow.outer)])
+                    part.store(Store(own, tuple(flow.outer), total, total.location))

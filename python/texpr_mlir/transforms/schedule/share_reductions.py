@@ -1,0 +1,149 @@
+"""Give each row of a kernel of reductions to a group of threads, whose size follows the row's length at run time.
+
+    texpr.kernel {                     texpr.par grid (%block) in (cdiv(R, 256 / G)) { texpr.par thread (%t) in (256) {
+      m(r) max= x(r, c)                  (load 4 vectors of the row; take their maximum; `reduce_max` it over G threads)
+      y(r, c) = x(r, c) - m(r)   =>      (store 4 vectors)
+    }                                  } }
+
+A row that several passes need stays in registers, of one thread or of up to a whole cluster. A longer one is read again
+in each pass, and a sum that can be corrected as it goes saves one. A single pass over few rows is also cut into slices
+for many blocks, whose sums a second kernel combines. How that is done depends on the sizes alone.
+"""
+
+import math
+from functools import partial
+
+from mlir.dialects import func
+
+from texpr_mlir.analysis.facts import Facts
+from texpr_mlir.analysis.invariance import is_function_of_sizes
+from texpr_mlir.dialect import build, indices
+from texpr_mlir.dialect.ops import Edge, KernelOp
+from texpr_mlir.dialect.scopes import target_of
+from texpr_mlir.dialect.traverse import erase_unused, nested
+from texpr_mlir.dialect.types import Index
+from texpr_mlir.transforms import journal
+from texpr_mlir.transforms.guards import Guard, build_variants
+from texpr_mlir.transforms.rewriting import before
+from texpr_mlir.transforms.rows import Sharing, Slices, build_rows, count_passes, held_bytes
+from texpr_mlir.transforms.terms.algebra import Form, Source, Term
+from texpr_mlir.transforms.terms.costs import work_of
+from texpr_mlir.transforms.terms.footprints import Run, main_dimension, require_vectors, runs_of, vector_length
+from texpr_mlir.transforms.terms.precision import approximated
+from texpr_mlir.transforms.terms.reading import Flow, flow_of
+from texpr_mlir.transforms.terms.tiles import NARROW
+
+_THREADS = 256
+_WIDE_THREADS = 512
+_CLUSTER = 8
+_FIRST_WITH_CLUSTERS = 90
+_MAX_ELEMENTS = 32  # Of one thread, at a time.
+_MAX_HELD_BYTES = 128  # Of one thread.
+_MAX_WORK = 2048
+_STREAMED_VECTORS = 4
+_STREAMED_SCALARS = 8
+_ENOUGH_BLOCKS = 512  # With fewer, rows are cut into slices,
+_SLICED_BLOCKS = 2048  # until there are this many blocks,
+_SLICE_ELEMENTS = 16384  # or each has this few terms.
+_BLOCK_COLUMNS = 128
+
+
+def share_reductions(function: func.FuncOp) -> None:
+    for kernel in nested(function, KernelOp):
+        with before(kernel):
+            flow = flow_of(kernel)
+            if flow is None or not flow.inner:
+                continue
+            if flow.stores:
+                _schedule(flow.with_roots(approximated(flow.terms, flow.roots)), kernel)
+        kernel.erase()
+    erase_unused(function)
+
+
+def _schedule(flow: Flow, kernel: KernelOp) -> None:
+    runs, facts = runs_of(flow), Facts(kernel)
+    along = main_dimension(runs)
+    along = flow.inner[-1] if along is None else along
+    elements = min(_MAX_ELEMENTS, _power_below(_MAX_WORK // max(1, work_of(flow.roots))))
+    length = min(elements, vector_length(runs, along, flow.extents[along]))
+    passes = count_passes(flow)
+    slices = _slices(flow, along, facts) if passes == 1 else None
+    sharings = []
+    for vector in dict.fromkeys([length, 1]):
+        if passes > 1:
+            held = min(elements, _power_below(_MAX_HELD_BYTES // max(4, held_bytes(flow))))
+            sharings += _resident(along in flow.inner, along, vector, max(1, held // vector), kernel)
+        streamed = min(_STREAMED_VECTORS if vector > 1 else _STREAMED_SCALARS, max(1, elements // vector))
+        sharings.append(Sharing(along, vector, streamed, _THREADS))
+    where = "each row" if along in flow.inner else "neighbouring columns"
+    how = f"{passes} passes over registers, while the terms fit them" if passes > 1 else "one pass"
+    journal.note(kernel, f"a group of threads shares {where}, in {how}")
+    build_variants((_guard(flow, runs, s, facts), partial(build_rows, flow, s, slices, kernel)) for s in sharings)
+    if slices is not None:
+        journal.note(kernel, "with few rows, each is cut into slices, whose sums a second kernel combines")
+        several = Guard(facts)
+        several.at_least(slices.count, 2)
+        build_variants([(several, partial(_combine, flow, slices, kernel))])
+
+
+def _power_below(number: int) -> int:
+    return 2 ** (max(1, number).bit_length() - 1)
+
+
+def _resident(is_row: bool, along: int, vector: int, chunks: int, kernel: KernelOp) -> list[Sharing]:
+    if not is_row:
+        return [Sharing(along, vector, chunks, _THREADS, most_members=32 if vector > 1 else 8)]
+    if vector == 1:  # Each element takes a register and an instruction of its own.
+        return [Sharing(along, 1, min(chunks, _MAX_ELEMENTS // 2), _WIDE_THREADS, most_members=_WIDE_THREADS)]
+    blocks = _CLUSTER if target_of(kernel).capability >= _FIRST_WITH_CLUSTERS else 1
+    threads = _THREADS if vector * chunks == _MAX_ELEMENTS else _WIDE_THREADS
+    shapes = dict.fromkeys([(threads, 1), (_WIDE_THREADS, blocks)])
+    return [Sharing(along, vector, chunks, *shape, most_members=math.prod(shape)) for shape in shapes]
+
+
+def _guard(flow: Flow, runs: list[Run], sharing: Sharing, facts: Facts) -> Guard:
+    guard = Guard(facts)
+    if sharing.vector > 1:
+        require_vectors(guard, runs, sharing.along, sharing.vector)
+        guard.multiple(flow.extents[sharing.along], sharing.vector)
+    if sharing.vector > 1 or sharing.most_members is not None:
+        guard.at_most(indices.product(flow.extents[dimension] for dimension in flow.outer), NARROW // _CLUSTER)
+    if sharing.most_members is not None:
+        terms = sharing.most_members * sharing.chunks * (sharing.vector if sharing.along in flow.inner else 1)
+        guard.at_most(indices.product(flow.extents[dimension] for dimension in flow.inner), terms)
+    return guard
+
+
+def _slices(flow: Flow, along: int, facts: Facts) -> Slices | None:
+    if not flow.totals() or not all(map(is_function_of_sizes, flow.extents)):
+        return None
+    outer, inner = ([flow.extents[d] for d in dimensions] for dimensions in (flow.outer, flow.inner))
+    rows, terms = indices.product(outer), indices.product(inner)
+    width = 1 if along in flow.inner else indices.minimum(indices.maximum(rows, 1), _BLOCK_COLUMNS)
+    blocks = indices.maximum(indices.cdiv(rows, width), 1)
+    wanted = indices.mul(indices.div(_SLICED_BLOCKS, blocks), indices.minimum(indices.div(_ENOUGH_BLOCKS, blocks), 1))
+    count = indices.maximum(indices.minimum(wanted, indices.div(terms, indices.cdiv(_SLICE_ELEMENTS, width))), 1)
+    if facts.interval(count).high == 1:
+        return None
+    kept: Index = indices.mul(count, indices.minimum(indices.sub(count, 1), 1))  # A single slice needs no workspace.
+    names = flow.terms.names
+    return Slices(
+        count, {t: build.let([kept, *outer], t.type, f"{names.get(t, 'total')}_parts") for t in flow.totals()}
+    )
+
+
+def _combine(flow: Flow, slices: Slices, kernel: KernelOp) -> None:
+    terms, rank = flow.terms, len(flow.outer)
+
+    def of_slices(term: Term, _: list[Term]) -> Term | None:
+        if term.kind is not Form.TOTAL:
+            return None
+        source = Source(slices.parts[term], (Edge.INSIDE,) * (rank + 1))
+        return terms.total(
+            term.detail.combiner, terms.read(source, list(map(terms.index, (rank, *flow.outer)))), [rank]
+        )
+
+    stores = [store for store in flow.stores if len(store.dimensions) == rank]
+    rest = Flow(flow.reader, [*flow.extents[:rank], slices.count], flow.outer, stores)
+    sharing = Sharing(max(0, rank - 1), 1, _STREAMED_SCALARS, _THREADS)
+    build_rows(rest.with_roots(terms.rewritten(rest.roots, of_slices)), sharing, None, kernel)

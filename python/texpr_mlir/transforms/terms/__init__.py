@@ -1,0 +1,1 @@
+"""Statements as expressions, which fusion can substitute, compare and rearrange before it makes statements again."""

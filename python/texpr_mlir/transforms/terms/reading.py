@@ -1,0 +1,254 @@
+"""Turn statements into terms."""
+
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from mlir import ir
+from mlir.dialects import scf
+
+from texpr_mlir.analysis.expressions import poly_of, same
+from texpr_mlir.analysis.liveness import is_always_written
+from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.dialect import build
+from texpr_mlir.dialect.buffers import root_of, windows_over
+from texpr_mlir.dialect.describe import name_of
+from texpr_mlir.dialect.ops import Edge, ElemwiseOp, KernelOp, Kind, LetOp, ViewOp, defining_op, literal_of
+from texpr_mlir.dialect.structured import IndexOp, Map, Structured, structured_in
+from texpr_mlir.dialect.traverse import blocks_of, is_pure, nested
+from texpr_mlir.dialect.types import Index
+from texpr_mlir.transforms.terms.algebra import Form, Source, Term, Terms, below
+
+
+def can_fault(read: Term) -> bool:
+    edges = [*read.detail.edges, *(s.edge for view in windows_over(read.detail.buffer) for s in view.subscripts)]
+    return Edge.CHECK in edges
+
+
+class Reader:
+    def __init__(self, terms: Terms):
+        self.terms = terms
+        self._is_written: dict[ir.Value, bool] = {}
+
+    def element(self, operand: ir.Value, subscripts: Sequence[Term]) -> Term:
+        """A read of an element that is inside an operand.
+
+        It goes straight to the memory behind a window where that is safe, so that the reads of neighbouring windows
+        are seen to overlap.
+        """
+        terms, view = self.terms, defining_op(operand)
+        if not isinstance(view, ViewOp) or not self._may_overreach(view.base):
+            return terms.read(Source(operand, (Edge.INSIDE,) * len(subscripts)), subscripts)
+        within, starts = iter(subscripts), [terms.value(s.start) for s in view.subscripts]
+        moved = [
+            start if s.extent is None else terms.apply(Kind.ADD, next(within), start)
+            for s, start in zip(view.subscripts, starts, strict=True)
+        ]
+        with view.location:
+            source = Source(view.base, tuple(s.edge for s in view.subscripts))
+            return terms.read(source, moved, view.pad and terms.value(view.pad))
+
+    def _may_overreach(self, base: ir.Value) -> bool:
+        if base not in self._is_written:
+            self._is_written[base] = base == root_of(base) and is_always_written(base)
+        return self._is_written[base]
+
+    def body(
+        self,
+        statement: Structured,
+        result: ir.Value,
+        point: Sequence[Term],
+        operand: Callable[[int], Term] | None = None,
+    ) -> Term:
+        """A value of a statement's body. `operand` gives the element of each; by default it is read."""
+        terms, known = self.terms, dict[ir.Value, Term]()
+        positions = {argument: position for position, argument in enumerate(statement.body.arguments)}
+
+        def at(value: ir.Value) -> Term:
+            if value in known:
+                return known[value]
+            if (position := positions.get(value)) is None:
+                return terms.value(value)
+            own = [point[dimension] for dimension in statement.maps[position]]
+            return operand(position) if operand else self.element(statement.operands[position], own)
+
+        def enter(block: ir.Block, condition: Term) -> list[Term]:
+            *ops, terminator = block
+            for op in ops:
+                with op.location:
+                    known.update(zip(op.results, results_of(op, condition), strict=True))
+            return [at(value) for value in terminator.operands] if block != statement.body else []
+
+        def results_of(op: ir.OpView, condition: Term) -> list[Term]:
+            if isinstance(op, scf.IfOp):
+                test = at(op.operands[0])
+                conditions = [terms.all_of([condition, holds]) for holds in (test, terms.apply(Kind.NOT, test))]
+                return [
+                    _chosen(terms, test, *pair) for pair in zip(*map(enter, blocks_of(op), conditions), strict=True)
+                ]
+            if isinstance(op, IndexOp):
+                return [point[op.dim.value]]
+            if isinstance(op, ViewOp):
+                subscripts = [terms.value(s.start) if isinstance(s.start, int) else at(s.start) for s in op.subscripts]
+                source = Source(op.base, tuple(s.edge for s in op.subscripts))
+                return [terms.read(source, subscripts, op.pad and at(op.pad), condition)]
+            if isinstance(op, ElemwiseOp):
+                return [terms.apply(op.kind, *map(at, op.operands), result=op.result.type)]
+            assert is_pure(op)
+            return [at(op.result) if literal_of(op.result) is not None else terms.call(op, list(map(at, op.operands)))]
+
+        used = _used_by(result, statement)
+        with statement.op.location:
+            for op in [op for op in statement.body if op in used]:
+                with op.location:
+                    known.update(zip(op.results, results_of(op, terms.truth()), strict=True))
+            return at(result)
+
+    def guarded(
+        self, roots: Sequence[Term], conditions: Mapping[int, Term] | Term, exempt: Collection[ir.Value] = ()
+    ) -> list[Term]:
+        """The same values where the conditions hold, and some value, with no fault or stray read, where they do not.
+
+        The conditions are given for each dimension, or as one for all.
+        """
+
+        def of(term: Term) -> list[Term]:
+            if isinstance(conditions, Term):
+                return [conditions]
+            return [conditions[dimension] for dimension in sorted(term.dimensions.intersection(conditions))]
+
+        def guard(read: Term, operands: list[Term]) -> Term | None:
+            if read.kind is not Form.READ or not of(read) or read.root in exempt:
+                return None
+            if self.terms.plain_axes(read) is not None and not can_fault(read):
+                return self.padded(read, [bool(of(index)) for index in read.indices])
+            *subscripts, pad, condition = operands
+            return self.terms.read(read.detail, subscripts, pad, self.terms.all_of([*of(read), condition]))
+
+        return self.terms.rewritten(roots, guard)
+
+    def padded(self, read: Term, axes: Sequence[bool]) -> Term:
+        edges = (Edge.PAD if may_leave else edge for edge, may_leave in zip(read.detail.edges, axes, strict=True))
+        return self.terms.read(Source(read.detail.buffer, tuple(edges)), read.indices, read.pad)
+
+
+def _used_by(result: ir.Value, statement: Structured) -> set[ir.OpView]:
+    """The ops of the body that a value needs."""
+    needed, used = {result}, set()
+    for op in reversed(list(statement.body)):
+        if not needed.isdisjoint(op.results):
+            used.add(op)
+            needed.update(operand for inner in nested(op) for operand in inner.operands)
+    return used
+
+
+def _chosen(terms: Terms, test: Term, if_true: Term, if_false: Term) -> Term:
+    is_zero = repr(if_false.number) in ("0", "0.0")
+    if is_zero and if_true.kind is Form.READ and if_true.condition is test:
+        return if_true
+    return terms.apply(Kind.SELECT, test, if_true, if_false)
+
+
+@dataclass(frozen=True, eq=False)
+class Store:
+    """What a kernel leaves in one tensor, or in one window of it."""
+
+    target: ir.Value
+    dimensions: Map
+    term: Term
+    location: ir.Location
+
+
+@dataclass(frozen=True, eq=False)
+class Flow:
+    """A kernel as one step: everything that it stores, in terms of memory as it was before.
+
+    The outer dimensions come first. Every reduction of the kernel is over all the others, which are the inner ones.
+    """
+
+    reader: Reader
+    extents: list[Index]
+    outer: range
+    stores: list[Store]
+
+    @property
+    def inner(self) -> range:
+        return range(len(self.outer), len(self.extents))
+
+    @property
+    def terms(self) -> Terms:
+        return self.reader.terms
+
+    @property
+    def roots(self) -> list[Term]:
+        return [store.term for store in self.stores]
+
+    def with_roots(self, roots: Sequence[Term]) -> "Flow":
+        stores = [replace(store, term=term) for store, term in zip(self.stores, roots, strict=True)]
+        return replace(self, stores=stores)
+
+    def totals(self) -> list[Term]:
+        return [term for term in below(self.roots) if term.kind is Form.TOTAL]
+
+
+def flow_of(kernel: KernelOp, reader: Reader | None = None) -> Flow | None:
+    """None if some reduction must keep its order, or the reductions have different ranges."""
+    reader, statements = reader or Reader(Terms()), structured_in(kernel)
+    outer = range(min(len(statement.parallel) for statement in statements))
+    orders = [[*statement.parallel, *statement.reduced] for statement in statements]
+    domains = [[statement.extents[d] for d in order] for statement, order in zip(statements, orders, strict=True)]
+    extents = max(domains, key=len)
+    for statement, domain in zip(statements, domains, strict=True):
+        is_whole = len(domain) == len(extents) and all(map(same, domain, extents))
+        if (len(domain) > len(outer) and not is_whole) or (statement.reduced and statement.combination is None):
+            return None
+    written: dict[Hashable, Store] = {}
+    own = {op.result for op in kernel.body if isinstance(op, LetOp)}
+    for statement, order in zip(statements, orders, strict=True):
+        with statement.op.location:
+            _enter(statement, order, reader, written, own)
+    return Flow(reader, extents, outer, [store for store in written.values() if store.target not in own])
+
+
+def _enter(
+    statement: Structured, order: list[int], reader: Reader, written: dict[Hashable, Store], own: set[ir.Value]
+) -> None:
+    """`order` has the statement's dimension for each of the flow's, and `own` the kernel's private buffers."""
+    terms = reader.terms
+    point = [terms.index(order.index(dimension)) for dimension in range(statement.rank)]
+    elements = [[point[dimension] for dimension in map_] for map_ in statement.maps]
+    places = [place_in_root(*pair, terms) for pair in zip(statement.operands, elements, strict=True)]
+
+    def operand(position: int) -> Term:
+        if places[position] in written:
+            return written[places[position]].term
+        if statement.operands[position] in own:  # Nothing has been written to it.
+            return terms.constant(0, statement.operands[position].type.element_type)
+        return reader.element(statement.operands[position], elements[position])
+
+    if statement.reduced and statement.combination is not None:
+        combiner, value = statement.combination
+        term = terms.total(combiner, reader.body(statement, value, point, operand), map(order.index, statement.reduced))
+        if not _is_identity(old := operand(-1), combiner):
+            term = terms.apply(combiner, old, term)
+    else:
+        term = reader.body(statement, statement.yielded, point, operand)
+    if (name := name_of(root_of(statement.output))) is not None:
+        terms.names.setdefault(term, name)
+    written[places[-1]] = Store(
+        statement.output, tuple(map(order.index, statement.maps[-1])), term, statement.op.location
+    )
+
+
+def place_in_root(operand: ir.Value, subscripts: Sequence[Term], terms: Terms) -> tuple[ir.Value, tuple[Poly, ...]]:
+    place = [terms.poly(subscript) for subscript in subscripts]
+    for view in windows_over(operand):
+        within = iter(place)
+        place = [poly_of(s.start) + (0 if s.extent is None else next(within)) for s in view.subscripts]
+    return root_of(operand), tuple(place)
+
+
+def _is_identity(term: Term, combiner: Kind) -> bool:
+    if term.kind is Kind.CAST and not term.dtype.is_float and term.operands[0].dtype.bits == term.dtype.bits:
+        number = term.operands[0].number  # That is how an unsigned constant is made.
+        return isinstance(number, int) and (number - build.identity(combiner, term.dtype)) % 2**term.dtype.bits == 0
+    return term.number == build.identity(combiner, term.dtype)

@@ -1,0 +1,140 @@
+"""What fusion and the schedules for memory promise, as the simulator counts it."""
+
+import numpy as np
+import pytest
+
+import texpr_mlir as texpr
+from fusion_programs import FUSION, ONE_LAUNCH
+from round_trip import compilation_of
+from texpr_mlir.runtime.values import convert_arguments
+from texpr_mlir.sim import Simulator
+
+CASES = {case.name: case for case in FUSION}
+LINEAR = """pub fn f(x: bf16[M, K], w: bf16[N, K], bias: bf16[N]): bf16[M, N] {
+    t(m, n) +=! x(m, k) * w(n, k)
+    y(m, n) = gelu(t(m, n) + bias(n))
+}"""
+
+
+def counted(program, inputs):
+    with Simulator("sm_90a") as simulator:
+        outputs = program.run(inputs, on=simulator)
+        return outputs, simulator.stats
+
+
+def first_run(case):
+    program = texpr.compile(case.source, case.fn, case.defines, case.dtype, arch="sm_90a")
+    inputs, _ = next(iter(case.runs()))
+    return program, convert_arguments(program.signature, inputs), *counted(program, inputs)
+
+
+def workspace_bytes(program, arguments):
+    return program.library.workspace_bytes([extent for array in arguments.values() for extent in array.shape])
+
+
+def executed(stats, *words):
+    return sum(count for name, count in stats["instructions"].items() if all(word in name for word in words))
+
+
+def notes_of(source):
+    [lowered] = compilation_of(source).lower("f", ["sm_90a"])
+    return "\n".join(lowered.notes)
+
+
+@pytest.mark.parametrize("case", ONE_LAUNCH, ids=lambda case: case.name)
+def test_one_launch_moves_each_byte_once(case):
+    program, arguments, outputs, stats = first_run(case)
+    assert stats["launches"] == 1
+    assert workspace_bytes(program, arguments) == 0
+    assert stats["bytes_written"] == sum(array.nbytes for array in outputs.values())
+    largest = max(array.size for array in arguments.values())
+    # A vector that all rows share is read for each, from the caches; so are a stencil's neighbours.
+    once = sum(array.itemsize * (largest if array.ndim else 0) for array in arguments.values() if array.size >= 16)
+    assert stats["bytes_read"] <= once * (7 if case.fn == "sharpen" else 1.3)
+
+
+def test_a_product_takes_its_bias_and_activation_with_it():
+    program = texpr.compile(LINEAR, arch="sm_90a")
+    arguments = convert_arguments(
+        program.signature, {"x": np.ones((256, 64)), "w": np.ones((256, 64)), "bias": np.ones(256)}
+    )
+    assert counted(program, arguments)[1]["launches"] == 1
+    assert workspace_bytes(program, arguments) == 0
+
+
+@pytest.mark.parametrize("name", ["gathered rows", "a permutation beside a copy"])
+def test_aligned_rows_move_as_vectors(name):
+    *_, stats = first_run(CASES[name])
+    assert executed(stats, "st.global") == executed(stats, "st.global", ".v")
+    assert executed(stats, "ld.global", ".v") > 0
+
+
+def test_a_long_row_is_read_twice_and_one_that_fits_a_cluster_once():
+    case = CASES["fused softmax"]
+    program = texpr.compile(case.source, case.fn, dtype="bf16", arch="sm_90a")
+    for columns, passes in [(131072, 1), (131080, 2)]:
+        assert counted(program, {"x": np.zeros((1, columns))})[1]["bytes_read"] == passes * 2 * columns
+
+
+def test_a_split_sum_has_the_same_bits_every_time():
+    program = texpr.compile(CASES["column sums"].source, arch="sm_90a")
+    x = np.random.default_rng(0).standard_normal((9000, 8))
+    (first, stats), (second, _) = counted(program, {"x": x}), counted(program, {"x": x})
+    assert (
+        stats["launches"] == 2
+        and not executed(stats, "atom")
+        and not any(name.startswith("red") for name in stats["instructions"])
+    )
+    assert first["out"].tobytes() == second["out"].tobytes()
+
+
+def test_a_histogram_counts_in_shared_memory():
+    *_, stats = first_run(CASES["private histogram"])
+    assert 20 * (executed(stats, "atom", "global") + executed(stats, "red", "global")) < executed(
+        stats, "shared", "add"
+    )
+
+
+def test_a_reciprocal_keeps_subnormal_and_huge_divisors():
+    source = "pub fn f(x: bf16[R, C], z: bf16[R]): bf16[R, C] { y(r, c) = x(r, c) / z(r) }"
+    z = np.array([2.0**-130, 2.0**127, 0, np.inf])
+    with np.errstate(invalid="ignore"):
+        x, expected = np.outer(z, [1, -1.5] * 4), np.outer(z / z, [1, -1.5] * 4)
+    np.testing.assert_array_equal(texpr.compile(source, arch="sm_90a")(x, z, on="sim").astype(float), expected)
+
+
+def test_a_gather_in_a_ragged_tile_faults_only_for_a_real_element():
+    program = texpr.compile("pub fn f(x: [V, D], ids: i32[N]): [N, D] { y(n, d) = x(ids(n) - 1, d) }", arch="sm_90a")
+    x = np.arange(8.0).reshape(2, 4)
+    np.testing.assert_array_equal(program(x, [2, 1, 2], on="sim"), x[[1, 0, 1]])
+    with pytest.raises(texpr.LaunchError, match="out of bounds"):
+        program(x, [2, 0, 2], on="sim")
+
+
+@pytest.mark.parametrize(
+    ("body", "note"),
+    [
+        (
+            "s(r) +=! x(r, c); y(r, c) = s(c) + s(r)",
+            "an element needs other elements of `s` than its own",
+        ),
+        ("s() +=! x(r, c); y(r, c) = x(r, c) / s", "it needs a total to which every block adds"),
+        (
+            "t(r, c) = exp(x(r, c)); x(r, c) = 0; y(r, c) = t(c, r) + t(r, c)",
+            "what it is computed from changes before then",
+        ),
+    ],
+)
+def test_explain_says_what_stayed_apart(body, note):
+    notes = notes_of(f"pub fn f(mut x: [N, N]): [N, N] {{ {body} }}")
+    assert note in notes
+
+
+def test_a_cheap_temporary_is_computed_again():
+    program = texpr.compile(
+        "pub fn f(x: [N, N]): [N, N] { t(i, j) = 2 * x(i, j); y(i, j) = t(j, i) + t(i, j) }", arch="sm_90a"
+    )
+    x = np.arange(1024.0).reshape(32, 32)
+    outputs, stats = counted(program, {"x": x})
+    assert stats["launches"] == 1
+    np.testing.assert_array_equal(outputs["out"], 2 * (x + x.T))
