@@ -66,6 +66,14 @@ def _gated(x: Any, u: Any, v: Any) -> Any:
     return torch.nn.functional.silu(x @ u.T) * (x @ v.T)
 
 
+def _min_plus(a: Any, b: Any) -> Any:
+    import torch
+
+    if a.dtype == torch.float64:  # All its terms at once would not fit the memory.
+        return torch.stack([(row[:, None] + b).amin(0) for row in a])
+    return (a[:, :, None] + b).amin(1)
+
+
 def _eight_bits(a: Any, b: Any) -> Any:
     import torch
 
@@ -92,6 +100,7 @@ _GATED = """pub fn swiglu(x: [M, K], u: [N, K], v: [N, K]): [M, N] {
     up(m, n) +=! x(m, k) * v(n, k)
     y(m, n) = silu(gate(m, n)) * up(m, n)
 }"""
+_MIN_PLUS = "pub fn min_plus(a: [M, K], b: [K, N]): [M, N] { c(m, n) min=! a(m, k) + b(k, n) }"
 _EIGHT_BITS = "pub fn product(a: f8e4m3[M, K], b: f8e4m3[N, K]): [M, N] { c(m, n) +=! a(m, k) * b(n, k) }"
 
 
@@ -108,6 +117,7 @@ CONTRACTIONS = [
     ),
     einsum("bf16-batch", "contraction", "bmk,bnk->bmn", {"b": 64, "m": 1024, "n": 1024, "k": 1024}, 0.95),
     Row("fp8-8192", "contraction", _EIGHT_BITS, "product", "bf16", _sized(8192, 8192, 8192), _eight_bits, 0.95, 2**40),
+    Row("min-plus-2048", "contraction", _MIN_PLUS, "min_plus", "f32", _sized(2048, 2048, 2048), _min_plus, 4, 2**34),
     convolution(
         "conv-3x3",
         "contraction",

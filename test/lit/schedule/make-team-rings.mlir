@@ -1,0 +1,63 @@
+// RUN: texpr-opt %s --texpr-make-team-rings | FileCheck %s
+// RUN: texpr-opt %s --texpr-make-team-rings --texpr-run-ahead | FileCheck %s --check-prefix=AHEAD
+
+#ij = affine_map<(i, j) -> (i, j)>
+#map = {indexing_maps = [#ij, #ij], iterator_types = ["parallel", "parallel"]}
+#product = {
+  indexing_maps = [affine_map<(i, j, k) -> (i, k)>, affine_map<(i, j, k) -> (k, j)>, affine_map<(i, j, k) -> (i, j)>],
+  iterator_types = ["parallel", "parallel", "reduction"]
+}
+
+// Elements of two bytes can be copied only in aligned runs, so the other variant has no ring.
+// CHECK-COUNT-2: texpr.aligned
+// CHECK: scf.if
+// CHECK: %at = texpr.let shared ring 4
+// CHECK-NEXT: %bt = texpr.let shared ring 4
+// CHECK: texpr.seq %k
+// CHECK-NEXT: texpr.produce %at, %bt
+// CHECK: texpr.consume %at, %bt
+// CHECK: } else {
+// CHECK-NOT: ring
+
+// AHEAD: %[[FIRST:.*]] = texpr.elemwise min %{{.*}}, %c3
+// AHEAD: texpr.seq %ahead in 0 to %[[FIRST]]
+// AHEAD-NEXT: texpr.produce %at, %bt
+// AHEAD: texpr.seq %k
+// AHEAD: %[[LATER:.*]] = texpr.elemwise add %k, %c3
+// AHEAD: %[[MORE:.*]] = texpr.elemwise lt %[[LATER]]
+// AHEAD: texpr.consume %at, %bt
+// AHEAD: scf.if %[[MORE]]
+// AHEAD-NEXT: texpr.produce %at, %bt
+module attributes {texpr.arch = "sm_80"} {
+  func.func @f(%K: index, %a: memref<128x64xf16>, %b: memref<64x64xf16>, %c: memref<128x64xf16>) {
+    texpr.par grid (%i, %j) in (%K, 3) threads 256 {
+      %ct = texpr.let reg : memref<128x64xf32>
+      texpr.seq %k in 0 to %K {
+        %at = texpr.let shared : memref<128x64xf16>
+        %bt = texpr.let shared : memref<64x64xf16>
+        linalg.generic #map ins(%a : memref<128x64xf16>) outs(%at : memref<128x64xf16>) {
+        ^bb0(%x: f16, %old: f16):
+          linalg.yield %x : f16
+        }
+        linalg.generic #map ins(%b : memref<64x64xf16>) outs(%bt : memref<64x64xf16>) {
+        ^bb0(%x: f16, %old: f16):
+          linalg.yield %x : f16
+        }
+        linalg.generic #product ins(%at, %bt : memref<128x64xf16>, memref<64x64xf16>) outs(%ct : memref<128x64xf32>) {
+        ^bb0(%x: f16, %y: f16, %old: f32):
+          %wx = texpr.elemwise cast %x : f16 -> f32
+          %wy = texpr.elemwise cast %y : f16 -> f32
+          %xy = texpr.elemwise mul %wx, %wy : f32
+          %new = texpr.elemwise add %old, %xy : f32
+          linalg.yield %new : f32
+        }
+      }
+      linalg.generic #map ins(%ct : memref<128x64xf32>) outs(%c : memref<128x64xf16>) {
+      ^bb0(%x: f32, %old: f16):
+        %y = texpr.elemwise cast %x : f32 -> f16
+        linalg.yield %y : f16
+      }
+    }
+    return
+  }
+}
