@@ -18,7 +18,7 @@ from texpr_mlir.dtypes import DType
 from texpr_mlir.errors import CompileError, Diagnostic, LaunchError
 from texpr_mlir.manifest import Bundle, Signature
 from texpr_mlir.pipelines import compile as pipelines
-from texpr_mlir.pipelines.results import Lowered
+from texpr_mlir.pipelines.results import Lowered, Probes
 from texpr_mlir.source import Source, quoting
 
 
@@ -68,9 +68,11 @@ class Compilation:
     def signature(self, name: str) -> Signature:
         return signature_of(self._functions[name])
 
-    def lower(self, name: str, archs: Sequence[str] | None, *, schedule: bool = True) -> list[Lowered]:
+    def lower(
+        self, name: str, archs: Sequence[str] | None, *, schedule: bool = True, probes: Probes | None = None
+    ) -> list[Lowered]:
         with quoting(self.source):
-            return pipelines.compile_entry_point(self.checked, name, archs, schedule=schedule)
+            return pipelines.compile_entry_point(self.checked, name, archs, schedule=schedule, probes=probes)
 
     def steered(self, name: str) -> "Compilation":
         """Check one entry point afresh, for a tuner that steers the choice of its tile parameters."""

@@ -23,10 +23,10 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (DOCS / page).read_text(), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["tutorial.md", "examples.md", "scheduling.md"])
+@pytest.mark.parametrize("page", ["tutorial.md", "examples.md", "scheduling.md", "explicit.md"])
 def test_each_command_prints_what_the_page_shows(page, tmp_path):
     (tmp_path / "examples").symlink_to(EXAMPLES_FOLDER)
-    for program in blocks(page, "texpr"):
+    for program in (program for program in blocks(page, "texpr") if program.startswith("// ")):
         (tmp_path / program.splitlines()[0].removeprefix("// ")).write_text(program)
     environment = {**os.environ, "LC_ALL": "C", "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     steps = re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", "".join(blocks(page, "console")), re.MULTILINE)
@@ -39,7 +39,7 @@ def test_each_command_prints_what_the_page_shows(page, tmp_path):
 
 
 def test_every_example_is_listed_and_has_answers():
-    files = {path.name for path in EXAMPLES_FOLDER.iterdir() if path.is_file()}
+    files = {path.name for path in EXAMPLES_FOLDER.iterdir() if path.is_file() and path.suffix != ".cu"}
     assert files == set(re.findall(r"^\| \[`(.*?)`\]", (DOCS / "examples.md").read_text(), re.MULTILINE))
     # These two have tests of their own.
     assert files - {"matmul.texpr", "linear_algebra.py"} == {case.source.name for case in (*EXAMPLES, *ONE_LAUNCH)}

@@ -1,6 +1,7 @@
 """What is measured. A new benchmark is a new item of `ROWS`."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -27,7 +28,16 @@ def _product(
     return Row(name, group, source, fn or "product", dtype, {"M": m, "N": n, "K": k}, peer, target, 2 * m * n * k)
 
 
+def _by_hand(file: str, fn: str, dtype: str, sizes: dict[str, int], peer: Callable[..., Any], flops: int = 0) -> Row:
+    return Row(f"by-hand-{file}", "explicit", _EXAMPLES.with_stem(file), fn, dtype, sizes, peer, 0.97, flops)
+
+
 _4096 = (4096, 4096, 4096)
+_BY_HAND = [
+    _by_hand("warp_specialised", "product", "bf16", dict(zip("MNK", _4096, strict=True)), operator.matmul, 2 * 4096**3),
+    _by_hand("transpose", "transpose", "f32", {"M": 8192, "N": 8192}, lambda x: x.T.contiguous()),
+    _by_hand("shuffle_sum", "row_sums", "f32", {"R": 8192, "N": 8192}, lambda x: x.sum(1)),
+]
 
 ROWS = [
     *(
@@ -42,6 +52,7 @@ ROWS = [
     _product("f32-4096", "contraction", "f32", _4096, 0.95),
     _product("f32-4096-matmul2", "contraction", "f32", _4096, 0.80, fn="matmul2"),
     *CONTRACTIONS,
+    *_BY_HAND,
 ]
 
 

@@ -18,6 +18,7 @@ from texpr_mlir.sim import Simulator
 from texpr_mlir.source import Source
 from texpr_mlir.targets.architectures import DEFAULT_ARCHITECTURES
 from tools.fuzz.samples import Call, Sample
+from tools.round_trip import difference
 
 _TOLERANCE = 1e-5
 *_, _NEWEST = DEFAULT_ARCHITECTURES
@@ -102,18 +103,11 @@ def _generic(module: ir.Module) -> str:
 
 
 def _rebuild(compilation: Compilation, name: str, lowered: Sequence[Lowered]) -> None:
-    ejected = compilation.eject_mlir([item.arch for item in lowered])
-    again = _checked(Source("ejected.mlir", ejected)).lower(name, None, schedule=False)
-    if [_instructions(item.ptx) for item in again] != [_instructions(item.ptx) for item in lowered]:
-        raise Finding("eject: the module builds to other PTX", ejected)
-
-
-def _instructions(ptx: str) -> list[str]:
-    """Without places in the source. The fault word's code has them as operands, so of that only the symbols."""
-    lines = [line.split("//")[0].strip() for line in ptx.splitlines()]
-    if "texpr_fault" in ptx:
-        return [line for line in lines if line.startswith(".visible")]
-    return [line for line in lines if line.endswith(";")]
+    archs = [item.arch for item in lowered]
+    for file, eject in (("ejected.texpr", compilation.eject_source), ("ejected.mlir", compilation.eject_mlir)):
+        ejected = Source(file, eject(archs))
+        if lines := difference(compilation, name, lowered, ejected):
+            raise Finding(f"eject: {file} builds to other PTX", "\n".join([ejected.text, *lines]))
 
 
 def _compare(stage: str, sample: Sample, call: Call, outputs: Mapping[str, np.ndarray], where: str = "") -> None:

@@ -19,6 +19,7 @@ from texpr_mlir.analysis.poly import Monomial, Poly
 from texpr_mlir.dialect.ops import ElemwiseOp, ExitOp, Kind, ParOp, Scope, SeqOp, defining_op, literal_of
 from texpr_mlir.dialect.scopes import launch_of
 from texpr_mlir.dialect.signature import as_argument
+from texpr_mlir.dialect.structured import GenericOp, IndexOp, Structured
 from texpr_mlir.dialect.traverse import ancestors, is_defined_in, nested
 from texpr_mlir.dialect.types import dtype_of, is_index
 
@@ -75,6 +76,10 @@ class Constraints:
                     self.loosen()
             elif isinstance(outer, SeqOp):
                 self._enter_seq(outer, copy)
+            elif isinstance(outer, GenericOp):
+                extents = Structured.of(outer).extents
+                for own in nested(outer, IndexOp):
+                    self.facts.append(self.within(Poly.atom(own.result), poly_of(extents[own.dim.value]), copy))
             elif isinstance(outer, scf.WhileOp):
                 self.loosen()
         branches = list(islice(branches_around(op, self._scope if only_scope else None), _MAX_BRANCHES))

@@ -56,3 +56,8 @@ def as_product(statement: Structured) -> Product | None:
     right = int(output.index(own[1][-1]) > output.index(own[0][-1]))
     depth = next((map_[-1] for map_ in maps if map_[-1] in depths), depths[-1])
     return Product(statement, 1 - right, right, own[1 - right][-1], own[right][-1], depth)
+
+
+def kind_of(statement: Structured) -> str:
+    kind = "product" if as_product(statement) else "reduction" if statement.reduced else "map"
+    return "fill" if statement.is_fill else "copy" if statement.is_copy else kind

@@ -6,25 +6,29 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
+from texpr_mlir.cli.drawings import page_of
 from texpr_mlir.cli.flags import UsageError
 from texpr_mlir.cli.programs import check_file
 from texpr_mlir.compilation import Compilation
+from texpr_mlir.pipelines.results import Probes
 
 
 def execute(flags: Namespace) -> int:
-    if flags.html:
-        raise UsageError("--html is not supported yet\nhelp: leave it out, or use --json")
+    if flags.html and flags.json:
+        raise UsageError("--html and --json each choose the output\nhelp: give one of them")
     compilation = check_file(flags)
     reports = [_report(compilation, name, flags) for name in compilation.names]
     if flags.json:
         print(json.dumps({"entry_points": reports}, indent=2))
+    elif flags.html:
+        print(page_of(reports, _kernel_lines))
     else:
         print("\n\n".join("\n".join(_entry_point_lines(report)) for report in reports))
     return 0
 
 
 def _report(compilation: Compilation, name: str, flags: Namespace) -> dict[str, Any]:
-    lowered = compilation.lower(name, flags.arch)
+    lowered = compilation.lower(name, flags.arch, probes=Probes(traffic=True))
     bundle = compilation.bundle(lowered, flags.ptxas)
     assembled = {(kernel["arch"], kernel["name"]): kernel for kernel in bundle.manifest["kernels"]}
     return {
@@ -67,6 +71,23 @@ def _kernel_lines(kernel: dict[str, Any]) -> Iterator[str]:
         ring = f", a ring of {buffer['slots']}" if buffer["slots"] > 1 else ""
         layout = f", layout {buffer['layout']}" if buffer["layout"] else ""
         yield f"  let {buffer['name']}: {buffer['type']} in {buffer['level']}{ring}{layout}"
-    for statement in kernel["statements"]:
+    accesses: dict[int | str, list[str]] = {}
+    for access in kernel["accesses"]:
+        by = access["place"] if access["statement"] is None else access["statement"]
+        accesses.setdefault(by, []).append(f"    {_access_line(access)}")
+    for number, statement in enumerate(kernel["statements"]):
         yield "  {place}: {what}, by {instruction}".format(**statement)
         yield from (f"    declined: {reason}" for reason in statement["declined"])
+        yield from accesses.pop(number, ())
+    for place, lines in accesses.items():
+        yield from (f"  {place}: in each thread", *lines)
+
+
+def _access_line(access: dict[str, Any]) -> str:
+    if (excess := access["excess"]) is None:
+        verdict = "at addresses that depend on data"
+    elif access["level"] == "shared":
+        verdict = "no bank conflict" if excess == 1 else f"{excess}-way bank conflict"
+    else:
+        verdict = "coalesced" if excess <= 1 else f"not coalesced: {excess:.3g} times the sectors that it needs"
+    return "{level} {kind}s of {lane_bytes} bytes a lane: {}".format(verdict, **access)

@@ -64,7 +64,7 @@ def _parser() -> argparse.ArgumentParser:
 
     explain = command("explain", "describe the kernels, and why faster ways were declined")
     explain.add_argument("--json", action="store_true", help="print JSON")
-    explain.add_argument("--html", action="store_true", help="draw layouts (not supported yet)")
+    explain.add_argument("--html", action="store_true", help="print a page that draws layouts and shared memory")
 
     eject = command("eject", "print the scheduled program")
     eject.add_argument("--mlir", action="store_true", help="as an MLIR module")
@@ -72,6 +72,13 @@ def _parser() -> argparse.ArgumentParser:
     bench = command("bench", "time one entry point on the GPU", "a source file, or a folder of bundles")
     _add_input_flags(bench)
     bench.add_argument("--repeats", metavar="N", type=_positive, default=50, help="timed replays (default: 50)")
+
+    profile = command("profile", "time the regions inside each kernel, warp by warp")
+    _add_input_flags(profile)
+    profile.add_argument("-o", dest="output", metavar="FILE", type=Path, help="default: NAME.trace.json")
+    profile.add_argument("--on", choices=["gpu", "sim"], help="default: the GPU if there is one, else the simulator")
+    profile.add_argument("--blocks", metavar="N", type=_positive, default=4, help="of each launch (default: 4)")
+    profile.add_argument("--events", metavar="N", type=_positive, default=2048, help="of each warp (default: 2048)")
 
     _add_tune_flags(command("tune", "find the fastest schedules for some shapes", "a source file, or a --work folder"))
 
@@ -95,6 +102,9 @@ def _add_compile_flags(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--dtype", metavar="T", choices=[str(t) for t in DType], help="the type of untyped parameters")
     parser.add_argument("--arch", metavar="LIST", type=_architectures, help="default: sm_80,sm_90a")
+    parser.add_argument(
+        "--plugin", dest="plugins", metavar="FILE", action="append", default=[], help="Python that registers rules"
+    )
     parser.add_argument("--ptxas", metavar="PATH", type=_executable, help="the assembler of another CUDA toolkit")
 
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from texpr_mlir.compilation import Compilation
     from texpr_mlir.runtime.program import Program
 
+SIMULATED = "sm_90a"
 _Value = TypeVar("_Value")
 
 
@@ -36,6 +37,10 @@ def check_file(flags: Namespace) -> Compilation:
         raise UsageError("-D and --dtype do not apply to an MLIR module, whose constants and types are already chosen")
     from texpr_mlir.compilation import Compilation, parse_module  # After the checks that need no MLIR, which is slow.
 
+    for plugin in flags.plugins:
+        from texpr_mlir.pipelines.plugins import load_plugin
+
+        load_plugin(plugin)
     try:
         module = parse_module(source, flags.fn, dict(flags.defines), flags.dtype and DType(flags.dtype))
     except CompileError as error:
@@ -60,13 +65,15 @@ def only_entry_point(compilation: Compilation, flags: Namespace) -> str:
     return compilation.names[0]
 
 
+def archs_to_run(compilation: Compilation, flags: Namespace, arch: str | None) -> list[str] | None:
+    """`--arch` or else `arch` alone, which is all that one run needs, unless the module is a schedule for others."""
+    given = compilation.scheduled_archs
+    return flags.arch or (None if arch is None or (given and arch not in given) else [arch])
+
+
 def build_program(compilation: Compilation, flags: Namespace, arch: str | None) -> Program:
-    """Build for `--arch` or else for `arch` alone, which is all that one run needs."""
     from texpr_mlir.runtime.program import Program
 
     name = only_entry_point(compilation, flags)
-    # A module may have been scheduled for some architectures already.
-    given = compilation.scheduled_archs
-    archs = flags.arch or (None if arch is None or (given and arch not in given) else [arch])
-    bundle = compilation.bundle(compilation.lower(name, archs), flags.ptxas)
+    bundle = compilation.bundle(compilation.lower(name, archs_to_run(compilation, flags, arch)), flags.ptxas)
     return Program(bundle, compilation.source, partial(compilation.run_reference, name))

@@ -8,7 +8,7 @@ import numpy as np
 
 from texpr_mlir.cli.flags import UsageError
 from texpr_mlir.cli.inputs import Inputs, read_inputs
-from texpr_mlir.cli.programs import build_program, check_file, only_entry_point
+from texpr_mlir.cli.programs import SIMULATED, build_program, check_file, only_entry_point
 from texpr_mlir.compilation import Compilation
 from texpr_mlir.errors import LaunchError
 from texpr_mlir.folders import write_files
@@ -18,8 +18,6 @@ from texpr_mlir.runtime.program import default_backend
 from texpr_mlir.runtime.trial import compare
 from texpr_mlir.runtime.values import Arrays, portable, shapes_of
 from texpr_mlir.source import quoting
-
-_SIMULATED = "sm_90a"
 
 
 def execute(flags: Namespace) -> int:
@@ -59,7 +57,7 @@ def _on_gpu(compilation: Compilation, inputs: Inputs, flags: Namespace) -> tuple
 def _on_simulator(compilation: Compilation, inputs: Inputs, flags: Namespace) -> tuple[str, Arrays, Arrays]:
     from texpr_mlir.sim import Simulator
 
-    program = build_program(compilation, flags, _SIMULATED)
+    program = build_program(compilation, flags, SIMULATED)
     arguments = inputs.arguments_for(program)
     with Simulator(arch=program.bundle.archs[-1]) as simulator:
         outputs = program.run(arguments, on=simulator)
@@ -73,9 +71,7 @@ def _on_simulator(compilation: Compilation, inputs: Inputs, flags: Namespace) ->
 
 def _on_reference(compilation: Compilation, inputs: Inputs, flags: Namespace) -> tuple[str, Arrays, Arrays]:
     # It is the stub that turns sizes into shapes, so random inputs need a build even here.
-    arguments = (
-        inputs.arguments_for(build_program(compilation, flags, _SIMULATED)) if inputs.is_random else inputs.given
-    )
+    arguments = inputs.arguments_for(build_program(compilation, flags, SIMULATED)) if inputs.is_random else inputs.given
     return "the reference", arguments, compilation.run_reference(compilation.names[0], arguments)
 
 

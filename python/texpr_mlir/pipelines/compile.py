@@ -6,6 +6,7 @@ scheduled again.
 
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 
 from mlir import ir
 from mlir.dialects import arith, func
@@ -23,7 +24,7 @@ from texpr_mlir.dialect.types import is_buffer
 from texpr_mlir.errors import CompileError
 from texpr_mlir.pipelines.checking import CHECK
 from texpr_mlir.pipelines.driver import Pass, room_to_recurse, run
-from texpr_mlir.pipelines.results import Checked, Lowered, Tuned
+from texpr_mlir.pipelines.results import Checked, Lowered, Probes, Tuned
 from texpr_mlir.targets.architectures import ARCHITECTURES, DEFAULT_ARCHITECTURES
 from texpr_mlir.transforms import journal
 
@@ -100,10 +101,10 @@ def scheduled_archs(checked: Checked) -> list[str]:
 
 
 def compile_entry_point(
-    checked: Checked, name: str, archs: Sequence[str] | None, *, schedule: bool = True
+    checked: Checked, name: str, archs: Sequence[str] | None, *, schedule: bool = True, probes: Probes | None = None
 ) -> list[Lowered]:
     with checked.module.context:
-        return [_lower(arch, module, notes) for arch, module, notes in _scheduled(checked, name, archs, schedule)]
+        return [_lower(*scheduled, probes or Probes()) for scheduled in _scheduled(checked, name, archs, schedule)]
 
 
 def schedule_entry_point(checked: Checked, name: str, arch: str) -> tuple[ir.Module, list[str]]:
@@ -254,18 +255,28 @@ def _add_tuned(module: ir.Module, schedules: Sequence[Tuned], notes: list[str]) 
             notes += tuned.notes
 
 
-def _lower(arch: str, module: ir.Module, notes: list[str]) -> Lowered:
+def _lower(arch: str, module: ir.Module, notes: list[str], probes: Probes) -> Lowered:
     from mlir.dialects import gpu
 
     from texpr_mlir.pipelines.lowering import INFER, LOWER, TO_PTX
     from texpr_mlir.pipelines.report import report_kernels
+    from texpr_mlir.pipelines.traffic import number_statements, report_traffic
     from texpr_mlir.targets import cuda_cpp
+    from texpr_mlir.transforms.lower.mark_regions import mark_regions
 
     with journal.recording():
         run(module, INFER)
         kernels = report_kernels(entry_points(module)[0])
         externs = cuda_cpp.functions_called(nested(module.operation, InstructionOp))
-        run(module, [*LOWER, *TO_PTX])
+        regions = mark_regions(entry_points(module)[0], probes.timeline) if probes.timeline else ()
+        if probes.traffic:
+            number_statements(entry_points(module)[0])
+        run(module, LOWER)
+        if probes.traffic:
+            with room_to_recurse():
+                traffic = report_traffic(module)
+            kernels = tuple(replace(kernel, accesses=traffic[kernel.name]) for kernel in kernels)
+        run(module, TO_PTX)
     [binary] = nested(module.operation, gpu.BinaryOp)
     ptx = cuda_cpp.link(gpu.ObjectAttr(binary.objects[0]).object.decode(), externs, arch)
-    return Lowered(arch, module, ptx, kernels, tuple(notes))
+    return Lowered(arch, module, ptx, kernels, tuple(notes), regions)

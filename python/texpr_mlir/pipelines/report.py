@@ -3,10 +3,11 @@
 from mlir.dialects import func
 
 from texpr_mlir.analysis.facts import branches_around
-from texpr_mlir.analysis.products import as_product
+from texpr_mlir.analysis.products import kind_of
+from texpr_mlir.dialect.buffers import level_of
 from texpr_mlir.dialect.describe import buffer_name, describe
 from texpr_mlir.dialect.layouts import layout_of
-from texpr_mlir.dialect.ops import BindOp, ElemwiseOp, Kind, LetOp, ParOp, defining_op
+from texpr_mlir.dialect.ops import BindOp, ElemwiseOp, Kind, LetOp, Level, ParOp, defining_op
 from texpr_mlir.dialect.places import place_of
 from texpr_mlir.dialect.scopes import outermost_pars
 from texpr_mlir.dialect.structured import GenericOp, Structured, structured_in
@@ -14,10 +15,17 @@ from texpr_mlir.dialect.traverse import nested
 from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.pipelines.results import BufferReport, KernelReport, StatementReport
 from texpr_mlir.targets.emit import shared_bytes_of
-from texpr_mlir.targets.rules import tma, wgmma
+from texpr_mlir.targets.nvvm.shared_memory import total_bytes
 from texpr_mlir.targets.rules.ranking import first_to_accept
 from texpr_mlir.targets.rules.rule import via_of
 from texpr_mlir.transforms.lower.lower_to_nvvm import kernel_name
+
+_MOVERS = {
+    (Level.GLOBAL, Level.SHARED): ("tma", "cp_async"),
+    (Level.SHARED, Level.GLOBAL): ("tma",),
+    (Level.SHARED, Level.REG): ("ldmatrix",),
+    (Level.REG, Level.SHARED): ("stmatrix",),
+}
 
 
 def report_kernels(function: func.FuncOp) -> tuple[KernelReport, ...]:
@@ -56,21 +64,22 @@ def _guard(launch: ParOp) -> str | None:
 def _buffer(let: LetOp) -> BufferReport:
     type_, layout = let.result.type, layout_of(let.result)
     spelling = f"{dtype_of(type_)}[{', '.join(map(str, type_.shape))}]"
-    return BufferReport(
-        buffer_name(let.result), spelling, str(let.level), let.ring or 1, str(layout) if layout else None
-    )
+    room = (let.offset_bytes, total_bytes(let)) if let.level is Level.SHARED else (None, None)
+    what = buffer_name(let.result), spelling, str(let.level), let.ring or 1
+    return BufferReport(*what, str(layout) if layout else None, tuple(type_.shape), dtype_of(type_).size_bytes, *room)
 
 
-def kind_of(statement: Structured) -> str:
-    kind = "product" if as_product(statement) else "reduction" if statement.reduced else "map"
-    return "fill" if statement.is_fill else "copy" if statement.is_copy else kind
+def _is_made_for(name: str, statement: Structured) -> bool:
+    """That a fill is no product says nothing, so only these rules give their reasons."""
+    if (kind := kind_of(statement)) in ("product", "reduction"):
+        return name in (("wgmma", "mma") if kind == "product" else ("shuffle",))
+    sources = {*map(level_of, statement.inputs), *(level_of(read.base) for read in statement.gathers)}
+    return any(name in _MOVERS.get((source, level_of(statement.output)), ()) for source in sources)
 
 
 def _statement(statement: Structured) -> StatementReport:
     kind = kind_of(statement)
     sources = f" from {', '.join(map(buffer_name, statement.inputs))}" if statement.inputs else ""
-    # That a fill is no product says nothing, so only the rule that is made for such a statement gives its reason.
-    relevant = {"product": wgmma.WGMMA.name, "copy": tma.TMA.name}.get(kind)
-    declined = [reason for reason in first_to_accept(statement)[1] if relevant and reason.startswith(relevant)]
+    declined = [reason for reason in first_to_accept(statement)[1] if _is_made_for(reason.partition(":")[0], statement)]
     what = f"{kind} into {buffer_name(statement.output)}{sources}"
     return StatementReport(str(place_of(statement.op) or ""), what, via_of(statement.op) or "", tuple(declined))

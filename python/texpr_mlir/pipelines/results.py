@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from mlir import ir
 
 from texpr_mlir.errors import Diagnostic
+from texpr_mlir.timeline import Region, Timeline
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,23 @@ class BufferReport:
     level: str
     slots: int
     layout: str | None
+    shape: tuple[int, ...]
+    element_bytes: int
+    offset_bytes: int | None  # In shared memory.
+    size_bytes: int | None
+
+
+@dataclass(frozen=True)
+class AccessReport:
+    """The worst of the reads, or of the writes, that one statement makes to one level."""
+
+    place: str
+    statement: int | None  # Its position among the kernel's tile statements, if it is one.
+    level: str
+    kind: str
+    lane_bytes: int
+    # How many times the least that it could take: the ways of a bank conflict, or sectors. None if data decide.
+    excess: float | None
 
 
 @dataclass(frozen=True)
@@ -56,6 +74,7 @@ class KernelReport:
     shared_bytes: int
     buffers: tuple[BufferReport, ...]
     statements: tuple[StatementReport, ...]
+    accesses: tuple[AccessReport, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -67,3 +86,12 @@ class Lowered:
     ptx: str
     kernels: tuple[KernelReport, ...]
     notes: tuple[str, ...]  # What the scheduler chose, and why it declined a faster schedule.
+    regions: tuple[Region, ...] = ()  # Of a profile.
+
+
+@dataclass(frozen=True)
+class Probes:
+    """What to find out or to add while lowering, which a build does without."""
+
+    traffic: bool = False
+    timeline: Timeline | None = None

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from mlir import ir
 from mlir.dialects import func
 
+from texpr_mlir.analysis.products import kind_of
 from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.buffers import let_of, level_of
 from texpr_mlir.dialect.describe import buffer_name
@@ -23,7 +24,6 @@ from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.errors import CompileError
 from texpr_mlir.frontend import parse_source
 from texpr_mlir.pipelines.plugins import blaming
-from texpr_mlir.pipelines.report import kind_of
 from texpr_mlir.targets.rules.ranking import RULES
 from texpr_mlir.targets.rules.rule import Declined
 from texpr_mlir.transforms import journal

@@ -27,6 +27,7 @@ from texpr_mlir.targets.nvvm.kernel import Kernel, Team
 from texpr_mlir.targets.nvvm.memory import Memory
 from texpr_mlir.targets.nvvm.pointers import Variable
 from texpr_mlir.targets.nvvm.signless import constant, integer, memory_type, register_type
+from texpr_mlir.targets.recorder import Recorder
 from texpr_mlir.targets.rules import shuffle, tma, wgmma
 from texpr_mlir.targets.rules.ranking import RULES
 from texpr_mlir.targets.rules.rule import via_of
@@ -68,7 +69,8 @@ def emit_kernel(name: str, launch: ops.ParOp, iterations: Index) -> Kernel:
     kernel = Kernel(name, launch)
     with ir.InsertionPoint(kernel.end):
         emitter = _Emitter(kernel)
-        emitter.launch(launch, iterations)
+        with emitter.recorder.whole_kernel():
+            emitter.launch(launch, iterations)
         if emitter.shares_rings:
             instructions.cluster_barrier()
     kernel.finish()
@@ -79,7 +81,7 @@ def emit_kernel(name: str, launch: ops.ParOp, iterations: Index) -> Kernel:
 
 class _Emitter:
     def __init__(self, kernel: Kernel):
-        self.kernel = kernel
+        self.kernel, self.recorder = kernel, Recorder(kernel)
         self.rings: dict[tuple[ir.Value, ...], rings.LoadedRing | rings.StoredRing | TeamRing] = {}
         self.alone = False  # Whether only the team's leader runs what is being emitted.
         # A thread that has ended takes no more iterations, but still comes to the barriers that its team needs.
@@ -156,8 +158,9 @@ class _Emitter:
         return Team(WARPGROUP_THREADS, thread, thread // WARP_THREADS, scope, thread // WARPGROUP_THREADS)
 
     def block(self, block: ir.Block) -> None:
+        self.recorder.enter(block)
         for op in block:
-            with op.location:
+            with op.location, self.recorder.around(op):
                 self._op(op)
         for ring in self.rings.values():
             if ring.group.lets[0].operation.block == block:

@@ -41,6 +41,10 @@ def loop(
 ) -> Iterator[Int]:
     """With `rolled`, LLVM may not unroll it: a body of tile statements is large already. With `copies`, it must."""
     lower, upper, step = Int.of(lower), Int.of(upper), Int.of(step).assuming(Interval(low=1))
+    span = upper.interval - lower.interval
+    if span.low > 0 and span.high <= step.interval.low and lower.constant is not None:
+        yield lower  # LLVM would hoist the body of a loop that runs once, and drop its source lines.
+        return
     bits = max(lower.bits, step.bits, upper.bits, 32 if (upper.interval + step.interval).fits(32) else 64)
     op = scf.ForOp(*(bound.as_bits(bits) for bound in (lower, upper, step)))
     if rolled or copies:

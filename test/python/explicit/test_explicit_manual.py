@@ -1,0 +1,47 @@
+"""The programs on the manual's page on explicit control. `test_tutorial.py` follows its commands."""
+
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import texpr_mlir as texpr
+from texpr_mlir.dialect.instructions import BARRIERS, INSTRUCTIONS, REDUCTIONS
+from texpr_mlir.layout.named import NAMED
+from texpr_mlir.pipelines import user_rules
+from texpr_mlir.targets.rules.ranking import RULES
+
+PAGE = (Path(__file__).parents[3] / "docs" / "explicit.md").read_text()
+X = np.random.default_rng(0).integers(-3, 4, (128, 128))
+RUNS = {
+    "steered": ((X[:64], X), X[:64] @ X),
+    "reversed": ((X[:3],), X[:3, ::-1]),
+    "blas": ((X[:5, :9], X[:5, :12], 7), X[:5, :9].T @ X[:5, :7]),
+    "flipped": ((X[:32, :64],), abs(X[31::-1, :64])),
+}
+
+
+def blocks(language):
+    return re.findall(rf"^```{language}\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize("source", blocks("texpr"), ids=list(RUNS))
+def test_a_program_of_the_page(source):
+    program = texpr.compile(source, arch="sm_90a")
+    arguments, expected = RUNS[program.signature.name]
+    np.testing.assert_array_equal(program(*arguments, on="sim"), expected)
+
+
+def test_the_python_of_the_page(tmp_path, monkeypatch):
+    monkeypatch.setattr(user_rules, "REGISTERED", {})
+    (tmp_path / "page.py").write_text("\n".join(blocks("python")))
+    source = runpy.run_path(str(tmp_path / "page.py"))["source"]
+    np.testing.assert_array_equal(texpr.compile(source, arch="sm_80")(X[:2, :64], on="sim"), X[:2, :64])
+
+
+def test_the_page_names_every_instruction_rule_and_layout():
+    short = {name: name[name.index("_") :] for name in INSTRUCTIONS if name in REDUCTIONS or name.startswith("atomic_")}
+    names = [*INSTRUCTIONS, *BARRIERS, *RULES, *NAMED]
+    assert [name for name in names if f"`{name}" not in PAGE and f"`{short.get(name, name)}" not in PAGE] == []

@@ -1,0 +1,106 @@
+"""What `texpr explain` and `texpr profile` show, and what marks do to the code."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from case import EXAMPLES_FOLDER
+from explicit_programs import JOINED, STEERED, VECTORISED
+from round_trip import compilation_of, instructions_of
+from texpr_mlir.cli.main import main
+from texpr_mlir.pipelines.results import Probes
+
+TRANSPOSE = EXAMPLES_FOLDER / "transpose.texpr"
+
+
+def excesses(source, **defines):
+    compilation = compilation_of(source, defines=defines)
+    [lowered] = compilation.lower(compilation.names[0], ["sm_80"], probes=Probes(traffic=True))
+    return {f"{access.level} {access.kind}": access.excess for access in lowered.kernels[0].accesses}
+
+
+@pytest.mark.parametrize(("layout", "ways"), [("padded(1)", 1), ("padded(2)", 2), ("swizzled", 4), ("row_major", 32)])
+def test_bank_conflicts_follow_the_layout(layout, ways):
+    expected = {"global read": 1, "shared write": 1, "shared read": ways, "global write": 1}
+    assert excesses(TRANSPOSE, TILE=layout) == expected
+
+
+@pytest.mark.parametrize(
+    ("index", "excess"), [("i", 1), ("2 * i", 2), ("i + 1", 1.25), ("N / 64 * i", 8), ("at[i]", None)]
+)
+def test_coalescing_follows_the_index(index, excess):
+    body = f"@grid @thread par 64 |i| {{ y[i] = x[{index} pad] }}"
+    source = f"pub fn f(x: f32[M], at: i32[64], N: size): (y: f32[64]) {{ {body} }}"
+    compilation = compilation_of(source)
+    [lowered] = compilation.lower("f", ["sm_80"], probes=Probes(traffic=True))
+    assert [access.excess for access in lowered.kernels[0].accesses if access.kind == "read"][-1] == excess
+
+
+def test_the_page_draws_layouts_and_keeps_names_as_text(tmp_path, capsys):
+    path = tmp_path / "<b>.texpr"
+    path.write_text(TRANSPOSE.read_text())
+    assert main(["explain", str(path), "--arch", "sm_80", "--html"]) == 0
+    page = capsys.readouterr().out
+    assert "<b>" not in page and "&lt;b&gt;.texpr" in page
+    assert 'title="[1, 0]: byte 132">1<' in page and "tile: 0 to " in page and "each element&#x27;s thread" in page
+
+
+TIMED = """pub fn f(x: f32[B, 4, 64]): (y: f32[B, 64]) {
+    @grid @threads(64) par B |b| {
+        let sums: f32[64] = 0
+        @pipeline(2) seq 4 |k| {
+            let t: f32[64] {shared} = x[b, k, :]
+            sums += t
+        }
+        @timed("the \\"end\\"") { sums *= 2; y[b, :] = sums }
+    }
+}"""
+
+
+def profile(source, *flags):
+    Path("f.texpr").write_text(source)
+    assert main(["profile", "f.texpr", "--on", "sim", "--size", "B=3", *flags]) == 0
+    return [event for event in json.loads(Path("f.trace.json").read_text())["traceEvents"] if event["ph"] == "X"]
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
+def test_a_profile_has_nested_regions_for_each_warp(arch, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    events = profile(TIMED, "--arch", arch, "--blocks", "2")
+    assert len({event["pid"] for event in events}) == 2 and len({event["tid"] for event in events}) == 4
+    own = [event for event in events if event["tid"] == events[0]["tid"]]
+    names = [event["name"] for event in own]
+    assert names[0] == "texpr_f_0" and names.count("consume t") == names.count("wait to consume t") == 4
+    assert names[-3:] == ['the "end"', "map into sums", "copy into y"]
+    spans = [(round(1000 * event["ts"]), round(1000 * (event["ts"] + event["dur"]))) for event in own]
+    assert all(end <= later[0] or later[1] <= end for n, (_, end) in enumerate(spans) for later in spans[n + 1 :])
+    assert all(start < end <= spans[0][1] for start, end in spans)
+
+
+def test_a_full_page_keeps_the_kernel_and_warns(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert [event["name"] for event in profile(TIMED, "--events", "2")] == ["texpr_f_0"] * 6
+    assert "raise --events" in capsys.readouterr().err
+
+
+def test_a_timed_region_costs_nothing_outside_a_profile():
+    plain = TIMED.replace('@timed("the \\"end\\"") { sums *= 2; y[b, :] = sums }', "sums *= 2; y[b, :] = sums")
+    marked, unmarked = (compilation_of(text).lower("f", ["sm_80"])[0].ptx for text in (TIMED, plain))
+    assert plain != TIMED and instructions_of(marked) == instructions_of(unmarked) and ".loc" in marked
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
+def test_a_product_takes_the_tile_and_the_stages_that_it_is_given(arch):
+    text = compilation_of(STEERED).eject_source([arch])
+    assert "a_tile: bf16[64, 32] {shared, ring = 3}" in text and "b_tile: bf16[32, 128] {shared, ring = 3}" in text
+
+
+def test_an_elementwise_statement_joins_a_hand_written_product():
+    [kernel] = compilation_of(JOINED).lower("f", ["sm_80"])[0].kernels
+    assert [buffer.level for buffer in kernel.buffers if buffer.name == "sums"] == ["reg"]
+
+
+def test_a_vectorised_loop_moves_16_bytes():
+    ptx = compilation_of(VECTORISED).lower("f", ["sm_80"])[0].ptx
+    assert "st.global.v4" in ptx or "st.global.v2.b64" in ptx
