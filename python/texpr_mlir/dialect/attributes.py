@@ -45,6 +45,11 @@ ATTRIBUTES = {
     "manual": Attribute(Form.FLAG, "a buffer that gets no automatic barriers", only_on="texpr.let"),
     "multicast": Attribute(Form.FLAG, "a load that all the blocks of a cluster make alike, and so share"),
     "skip": Attribute(Form.FLAG, "steps over a slot that another warpgroup takes", only_on="texpr.consume"),
+    "detach": Attribute(
+        Form.FLAG,
+        "leaves its products running, and holds its slot, until the `drain` of its rings",
+        only_on="texpr.consume",
+    ),
     "tf32": Attribute(Form.FLAG, "a function whose `f32` products may use TF32", only_on="func.func"),
     "fast_accum": Attribute(Form.FLAG, "a function whose `f8` sums may stay in the tensor cores", only_on="func.func"),
 }

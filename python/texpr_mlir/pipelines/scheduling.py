@@ -35,15 +35,18 @@ from texpr_mlir.transforms.schedule.promote import promote
 from texpr_mlir.transforms.schedule.run_ahead import run_ahead
 from texpr_mlir.transforms.schedule.share_loads import share_loads
 from texpr_mlir.transforms.schedule.share_reductions import share_reductions
+from texpr_mlir.transforms.schedule.skew_products import skew_products
 from texpr_mlir.transforms.schedule.spread_reductions import spread_reductions
 from texpr_mlir.transforms.schedule.stage_stores import stage_stores
 from texpr_mlir.transforms.schedule.take_turns import take_turns
 from texpr_mlir.transforms.schedule.tile import tile
+from texpr_mlir.transforms.schedule.tile_chains import tile_chains
 from texpr_mlir.transforms.schedule.tile_maps import tile_maps
 from texpr_mlir.transforms.schedule.tile_reductions import tile_reductions
 from texpr_mlir.transforms.schedule.tile_stencils import tile_stencils
 from texpr_mlir.transforms.schedule.tile_transposes import tile_transposes
 from texpr_mlir.transforms.structure.fuse import fuse
+from texpr_mlir.transforms.structure.fuse_chains import fuse_chains
 from texpr_mlir.transforms.structure.fuse_products import fuse_products
 from texpr_mlir.transforms.structure.inline_maps import inline_maps
 from texpr_mlir.transforms.structure.merge_accumulators import merge_accumulators
@@ -69,6 +72,7 @@ NORMALISE: tuple[Pass, ...] = (
     raise_loops,
     "cse",
     merge_accumulators,
+    fuse_chains,  # Before fuse_products, which would store the first product's result.
     fuse_products,
     inline_maps,
     fuse,  # After fuse_products: every statement that is left.
@@ -76,6 +80,7 @@ NORMALISE: tuple[Pass, ...] = (
 
 # What comes out is what `texpr eject` prints.
 SCHEDULE: tuple[Pass, ...] = (
+    tile_chains,
     plan_products,
     tile,
     tile_reductions,
@@ -104,6 +109,7 @@ SCHEDULE: tuple[Pass, ...] = (
     assign_roles,
     overlap_products,
     take_turns,  # After overlap_products, so that a turn ends before its products are waited for.
+    skew_products,
     make_team_rings,  # After persist and assign_roles, which are for the copy engine's rings.
     run_ahead,
     narrow_indices,

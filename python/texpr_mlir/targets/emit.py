@@ -303,6 +303,9 @@ class _Emitter:
 
     def _drain(self, op: ops.DrainOp) -> None:
         if isinstance(ring := self.rings[tuple(op.operands)], rings.LoadedRing):
+            for consume in ring.group.consumers:
+                if rings.is_detached(consume) and rings.drain_of(consume) == op:
+                    ring.rejoin(op, consume)
             earlier = [other for other in op.operation.block if other.is_before_in_block(op) and _has_tile_work(other)]
             ring.drain(ring.products_in_flight(earlier[-1] if earlier else parent_of(op)))
 

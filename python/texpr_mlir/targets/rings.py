@@ -15,6 +15,7 @@ from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import launch_of, target_of, team_around, team_of
 from texpr_mlir.dialect.structured import Structured, structured_in
 from texpr_mlir.dialect.traverse import nested, statements
+from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.targets.architectures import WARP_THREADS, WARPGROUP_THREADS
 from texpr_mlir.targets.nvvm import instructions, lanes
 from texpr_mlir.targets.nvvm.control import when
@@ -154,6 +155,21 @@ class _Cursor:
         self.lap.set(arith.xori(self.lap.get(), arith.extui(integer(32), wraps)))
 
 
+def is_detached(op: ConsumeOp) -> bool:
+    """Whether the op leaves its products running. Where it is marked so but cannot, it waits for them as any does."""
+    can = is_all_via(op, wgmma.WGMMA) and all(map(wgmma.can_overlap, structured_in(op)))
+    return can and bool(choice_of(op, "detach")) and isinstance(drain_of(op), DrainOp)
+
+
+def drain_of(op: ConsumeOp) -> ir.OpView | None:
+    """The next op of its block that drains or consumes its rings."""
+    later = (other for other in op.operation.block if op.is_before_in_block(other))
+    users = (
+        other for other in later for inner in nested(other, (ConsumeOp, DrainOp)) if inner.operands[0] == op.operands[0]
+    )
+    return next(users, None)
+
+
 class Ring:
     def __init__(self, kernel: Kernel, group: Group):
         self._kernel, self.group = kernel, group
@@ -175,6 +191,7 @@ class LoadedRing(Ring):
         super().__init__(kernel, group)
         self._offset_bytes = offset_bytes
         self._held = kernel.variable(integer(32), -1)  # The slot that products in flight still read.
+        self._detached: tuple[Int, ir.Value]  # That of the last detached `consume`, and its lap.
 
     def _full(self, slot: Int | int) -> ir.Value:
         return self._kernel.shared(Int.of(slot) * MBARRIER_BYTES + self._offset_bytes)
@@ -218,9 +235,14 @@ class LoadedRing(Ring):
             cursor.step()
             return
         self._wait_until_full(op)
-        self._kernel.overlaps = self.overlaps(op)
+        self._kernel.overlaps = self.overlaps(op) or is_detached(op)
+        if is_detached(op):
+            wgmma.pin([sums for product in structured_in(op) for sums in wgmma.sums_read_by(product, self._kernel)])
         cursor.run(op, emit_block)
-        if self._kernel.overlaps:
+        if is_detached(op):
+            instructions.wgmma_commit()
+            self._detached = (cursor.slot, cursor.lap.get())
+        elif self._kernel.overlaps:
             instructions.wgmma_commit()
             instructions.wgmma_wait(1)
             self._release_held()
@@ -234,6 +256,25 @@ class LoadedRing(Ring):
     def products_in_flight(self, around: ir.OpView) -> list[Structured]:
         inside = [op for op in nested(around, ConsumeOp) if op in self.group.consumers and self.overlaps(op)]
         return list({s.output: s for op in inside for s in structured_in(op)}.values())
+
+    def rejoin(self, drain: DrainOp, consume: ConsumeOp) -> None:
+        """Wait for the products of a detached `consume`, but not for those of later ones, and free its slot."""
+        between = [
+            op for op in drain.operation.block if consume.is_before_in_block(op) and op.is_before_in_block(drain)
+        ]
+        work = [s for op in between if not isinstance(op, ConsumeOp) for s in structured_in(op)]
+        slot, lap = self._detached
+        if work:
+            # That work is to run beside the products. The pins keep LLVM from sinking it below the wait. This wait on
+            # the slot always passes, but its branch keeps ptxas from raising the other above the work.
+            tiles = {
+                s.output: s for s in work if wgmma.is_accumulator(s.output, s.op) and dtype_of(s.output.type).bits == 32
+            }
+            wgmma.pin(wgmma.accumulators_of(list(tiles.values())[-1], self._kernel) if tiles else [])
+            instructions.mbarrier_wait(self._full(slot), lap)
+        instructions.wgmma_wait(sum(isinstance(op, ConsumeOp) and is_detached(op) for op in between))
+        wgmma.pin([sums for product in structured_in(consume) for sums in wgmma.accumulators_of(product, self._kernel)])
+        self._release(slot)
 
     def drain(self, products: list[Structured]) -> None:
         if any(map(self.overlaps, self.group.consumers)):

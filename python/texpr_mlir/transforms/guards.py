@@ -1,7 +1,7 @@
 """Build a kernel's variants, each under the conditions on sizes and addresses that it needs."""
 
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 
 from mlir import ir
 
@@ -68,3 +68,16 @@ def build_variants(variants: Iterable[tuple[Guard, Callable[[], None]]]) -> None
             with build.inside(branch.then_block):
                 make()
             others.enter_context(build.inside(branch.else_block))
+
+
+@contextmanager
+def when(*tests: tuple[Kind, Index, Index]) -> Iterator[None]:
+    """Build under the comparisons that are not known to hold."""
+    open_tests = [
+        t for t in tests if not (isinstance(t[1], int) and isinstance(t[2], int) and indices.TESTS[t[0]](*t[1:]))
+    ]
+    if not open_tests:
+        yield
+        return
+    with build.inside(build.branch(indices.all_of(build.elemwise(*test) for test in open_tests)).then_block):
+        yield

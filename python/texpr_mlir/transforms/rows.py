@@ -19,6 +19,7 @@ from texpr_mlir.dialect.ops import BarrierOp, Edge, KernelOp, Kind, Scope, Subsc
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.targets.architectures import WARP_THREADS
 from texpr_mlir.transforms import journal
+from texpr_mlir.transforms.guards import when
 from texpr_mlir.transforms.rewriting import at_end_of
 from texpr_mlir.transforms.terms.algebra import Form, Term, below, reads_in
 from texpr_mlir.transforms.terms.reading import Flow, Store, can_fault
@@ -145,18 +146,6 @@ def _power_above(count: Index, most: int) -> Index:
     return indices.minimum(indices.maximum(power, 1), most)
 
 
-@contextmanager
-def _when(*tests: tuple[Kind, Index, Index]) -> Iterator[None]:
-    open_tests = [
-        t for t in tests if not (isinstance(t[1], int) and isinstance(t[2], int) and indices.TESTS[t[0]](*t[1:]))
-    ]
-    if not open_tests:
-        yield
-        return
-    with build.inside(build.branch(indices.all_of(build.elemwise(*test) for test in open_tests)).then_block):
-        yield
-
-
 class _Rows:
     def __init__(self, flow: Flow, sharing: Sharing, slices: Slices | None, running: dict[Term, Running]):
         self._flow, self._terms, self._sharing, self._slices, self._running = flow, flow.terms, sharing, slices, running
@@ -220,7 +209,7 @@ class _Rows:
         with ir.InsertionPoint(loop.body):
             turn = indices.add(indices.mul(step, self._sharing.chunks), loop.index)
             number = indices.add(indices.mul(turn, self._members), self._member)
-            with _when(*([self._has_row, (Kind.LT, number, self._chunks)] if if_inside else [])):
+            with when(*([self._has_row, (Kind.LT, number, self._chunks)] if if_inside else [])):
                 yield Part(
                     self._terms,
                     {**self._row.cuts, **self._cuts(number, self._flow.inner, Edge.INSIDE)},
@@ -274,7 +263,7 @@ class _Rows:
         known = [t for t in below(roots, lambda t: not is_done(t)) if is_done(t) and t.has_data]
         buffers = {term: self._row.let_for(term) for term in known if term not in self._row.held}
         if buffers:
-            with _when(self._has_row, (Kind.GT, self._chunks, 0)):
+            with when(self._has_row, (Kind.GT, self._chunks, 0)):
                 for term, buffer in buffers.items():
                     self._row.hold(term, buffer)
 
@@ -334,7 +323,7 @@ class _Rows:
             if total not in later:
                 self._reduce(total)
         if later:
-            with _when((Kind.GT, self._chunks, 0)):
+            with when((Kind.GT, self._chunks, 0)):
                 self._correct(later, olds, {top: top for top in olds})
         for total in later:
             self._reduce(total)
@@ -352,7 +341,7 @@ class _Rows:
 
     def _finish(self) -> None:
         flow, slices = self._flow, self._slices
-        stores = [store for store in flow.stores if len(store.dimensions) == len(flow.outer)]
+        stores = [store for store in flow.stores if len(store.dimensions) <= len(flow.outer)]
         written = {root_of(store.target) for store in stores}
         passes = [root for each in _passes(flow, self._running) for root in _roots_of(*each)]
         if not written.isdisjoint(read.root for read in reads_in(passes)):  # Other members have read them.
@@ -360,16 +349,17 @@ class _Rows:
         part, count = Part(self._terms, self._row.cuts, dict(self._totals)), slices.count if slices else 1
         is_first = (self._has_row, (Kind.EQ, self._member, 0))
         if stores and not (isinstance(count, int) and count > 1):
-            with _when(*is_first, (Kind.EQ, count, 1)):
+            with when(*is_first, (Kind.EQ, count, 1)):
                 roots = [store.term for store in stores]
                 for term in to_hold(
                     roots, self._totals.__contains__, lambda t: t.kind is Form.READ and t.root in written
                 ):
                     part.hold(term)
                 for store in stores:
-                    part.store(store)
+                    with when(*((Kind.EQ, part.cuts[d].start, 0) for d in flow.outer if d not in store.dimensions)):
+                        part.store(store)
         if slices:
-            with _when(*is_first, (Kind.GT, count, 1)):
+            with when(*is_first, (Kind.GT, count, 1)):
                 for total, parts in slices.parts.items():
                     own = build.window(parts, [self._slice, *(Subscript(0, flow.extents[d]) for d in flow.outer)])
                     part.store(Store(own, tuple(flow.outer), total, total.location))

@@ -114,7 +114,7 @@ def warpgroups_for(statement: Structured) -> int | Declined:
     return Declined(f"{rows}x{columns} accumulators do not fit the registers")
 
 
-def _is_accumulator(buffer: ir.Value, op: ir.OpView) -> bool:
+def is_accumulator(buffer: ir.Value, op: ir.OpView) -> bool:
     warpgroups, spare = divmod(threads_of(team_around(op)), WARPGROUP_THREADS)
     expected = None if spare else standard.accumulator(buffer.type.shape, warpgroups)
     is_whole = buffer == root_of(buffer) and level_of(buffer) is Level.REG
@@ -124,10 +124,10 @@ def _is_accumulator(buffer: ir.Value, op: ir.OpView) -> bool:
 def _decline(statement: Structured) -> Declined | None:
     if isinstance(count := warpgroups_for(statement), Declined):
         return count
-    if not _is_accumulator(statement.output, statement.op):
+    if not is_accumulator(statement.output, statement.op):
         return Declined(f"`{buffer_name(statement.output)}` is not a whole register tile with an accumulator's layout")
     for operand in statement.inputs:
-        if _is_accumulator(operand, statement.op) and takes_from_registers(statement, operand):
+        if is_accumulator(operand, statement.op) and takes_from_registers(statement, operand):
             continue
         placement, layout, size_bytes = placement_of(operand), layout_of(operand), dtype_of(operand.type).size_bytes
         if level_of(operand) is not Level.SHARED or not layout or layout != standard.swizzled(layout.shape, size_bytes):
@@ -195,6 +195,10 @@ def accumulators_of(statement: Structured, kernel: Kernel) -> list[Variable]:
     home, count = kernel[statement.output], statement.output.type.shape[1] // 2
     type_, starts = register_type(home.dtype), range(0, home.layout.span(Axis.REGISTER), count)
     return [Variable(advance(home.pointer, start, type_), _struct(type_, count)) for start in starts]
+
+
+def sums_read_by(statement: Structured, kernel: Kernel) -> list[Variable]:
+    return [] if _follows_zeros(statement.op, statement.output) else accumulators_of(statement, kernel)
 
 
 def wait_for(accumulators: Sequence[Variable]) -> None:

@@ -73,7 +73,12 @@ def _only_loads(produce: ProduceOp) -> bool:
 def _split_by_rows(grid: ParOp, loads: list[ProduceOp]) -> tuple[dict[GenericOp, int], list[LetOp]] | Declined:
     """For each statement that computes, the dimension along its tiles' rows; and the tiles that are split so."""
     for op in nested(grid)[1:]:
-        if not (isinstance(op, _SPLITTABLE) or is_pure(op) or any(isinstance(o, GenericOp) for o in ancestors(op))):
+        is_free = (
+            isinstance(op, _SPLITTABLE)
+            or is_pure(op)
+            or (isinstance(op, ops.ViewOp) and level_of(op.base) is Level.GLOBAL)
+        )
+        if not (is_free or any(isinstance(outer, GenericOp) for outer in ancestors(op))):
             return Declined("the block also runs scalar code, or loops of its own over the threads")
     for root, accesses in by_root(accesses_in(grid)).items():
         if level_of(root) is Level.GLOBAL and any(a.writes for a in accesses) and not _is_updated_once(accesses):
@@ -161,7 +166,9 @@ def _keep_only_loads(block: ir.Block, loaded: set[ir.Value]) -> None:
         if isinstance(op, ops.ConsumeOp):  # The loads of inner rings stay.
             for inner_op in list(op.body):
                 inner_op.move_before(op)
-        kept = isinstance(op, LetOp | ops.RegistersOp) or (isinstance(op, ProduceOp) and op.operands[0] in loaded)
+        kept = isinstance(op, LetOp | ops.ViewOp | ops.RegistersOp) or (
+            isinstance(op, ProduceOp) and op.operands[0] in loaded
+        )
         if not kept and not (is_control and (op.results or nested(op, ProduceOp))):
             op.erase()
 

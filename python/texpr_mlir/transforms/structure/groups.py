@@ -137,7 +137,7 @@ class Group:
         for access in accesses:
             own = _touch(access, statement, numbering)
             others = [touch for touch in self._touches.get(access.root, ()) if touch.writes or own.writes]
-            is_aliased = access.root not in self._touches and self.depends(*_effects([access]))
+            is_aliased = access.root not in self._touches and self.depends(*effects_of([access]))
             if is_aliased or not all(own.may_share_with(other) for other in others):
                 raise Apart(f"an element needs other elements of `{buffer_name(access.root)}` than its own")
 
@@ -165,7 +165,7 @@ def _touch(access: Access, statement: Structured, numbering: Numbering) -> _Touc
     return _Touch(tuple(index.substitute(renumber) for index in access.root_indices), lengths, access.writes)
 
 
-def _effects(accesses: list[Access]) -> tuple[set[ir.Value], set[ir.Value]]:
+def effects_of(accesses: list[Access]) -> tuple[set[ir.Value], set[ir.Value]]:
     """The tensors that are read, and those that are written."""
     reads, writes = ({t for a in accesses if a.writes == w for t in tensors_behind(a.root)} for w in (False, True))
     return reads, writes
@@ -181,7 +181,7 @@ def _steps(block: ir.Block) -> Iterator[tuple[ir.OpView, list[Structured]]]:
         if not len(op.regions):
             continue
         statement = Structured.of(op) if isinstance(op, GenericOp) else None
-        touched = set().union(*_effects(accesses_in(op)))
+        touched = set().union(*effects_of(accesses_in(op)))
         due = [fills.pop(root) for root in list(fills) if statement is None or root in touched]
         own = [fill for fill in due if statement is not None and _starts(fill, statement)]
         yield from ((op, [fill]) for fill in due if fill not in own)
@@ -202,7 +202,7 @@ def groups_of(block: ir.Block) -> list[Group]:
     """In an order in which they can run. A statement joins an earlier group if nothing between them is in its way."""
     groups: list[Group] = []
     for anchor, statements in _steps(block):
-        reads, writes = _effects(accesses_in(statements[-1].op if statements else anchor))
+        reads, writes = effects_of(accesses_in(statements[-1].op if statements else anchor))
         if not statements:
             groups.append(Group(anchor, [], reads, writes))
         elif (reason := _join(statements, groups[-_MAX_LOOKBACK:], reads, writes)) is not None:

@@ -184,9 +184,9 @@ class Terms:
     def total(self, combiner: Kind, term: Term, dimensions: Iterable[int]) -> Term:
         return self._make(Form.TOTAL, term.type, [term], Range(combiner, frozenset(dimensions)))
 
-    def variable(self, model: Term, name: str) -> Term:
-        """A term of the model's type and dimensions, whose value is whatever its buffer holds."""
-        made = Term(Form.VARIABLE, model.type, (), name, model.dimensions, True, model.location)
+    def variable(self, model: Term, name: str, type_: ir.Type | None = None) -> Term:
+        """A term of the model's dimensions, and by default its type, whose value is whatever its buffer holds."""
+        made = Term(Form.VARIABLE, type_ or model.type, (), name, model.dimensions, True, model.location)
         self.names[made] = name
         return made
 

@@ -25,18 +25,18 @@ def can_fault(read: Term) -> bool:
 
 
 class Reader:
-    def __init__(self, terms: Terms):
-        self.terms = terms
+    def __init__(self, terms: Terms, *, looks_through: bool = True):
+        self.terms, self._looks_through = terms, looks_through
         self._is_written: dict[ir.Value, bool] = {}
 
     def element(self, operand: ir.Value, subscripts: Sequence[Term]) -> Term:
         """A read of an element that is inside an operand.
 
-        It goes straight to the memory behind a window where that is safe, so that the reads of neighbouring windows
-        are seen to overlap.
+        If the reader `looks_through` windows, it goes to the memory behind one where that is safe, so that the reads of
+        neighbouring windows are seen to overlap.
         """
         terms, view = self.terms, defining_op(operand)
-        if not isinstance(view, ViewOp) or not self._may_overreach(view.base):
+        if not isinstance(view, ViewOp) or not self._looks_through or not self._may_overreach(view.base):
             return terms.read(Source(operand, (Edge.INSIDE,) * len(subscripts)), subscripts)
         within, starts = iter(subscripts), [terms.value(s.start) for s in view.subscripts]
         moved = [
@@ -201,20 +201,34 @@ def flow_of(kernel: KernelOp, reader: Reader | None = None) -> Flow | None:
         is_whole = len(domain) == len(extents) and all(map(same, domain, extents))
         if (len(domain) > len(outer) and not is_whole) or (statement.reduced and statement.combination is None):
             return None
+    numbers = [[order.index(dimension) for dimension in range(len(order))] for order in orders]
+    own = [op.result for op in kernel.body if isinstance(op, LetOp)]
+    return Flow(reader, extents, outer, stores_of(statements, numbers, reader, own))
+
+
+def stores_of(
+    statements: Sequence[Structured], numbers: Sequence[Sequence[int]], reader: Reader, own: Collection[ir.Value]
+) -> list[Store]:
+    """What some statements leave in all but their `own` buffers. `numbers` has a common one for each dimension of each.
+
+    What one of them writes, the others must read at the same point.
+    """
     written: dict[Hashable, Store] = {}
-    own = {op.result for op in kernel.body if isinstance(op, LetOp)}
-    for statement, order in zip(statements, orders, strict=True):
+    for statement, own_numbers in zip(statements, numbers, strict=True):
         with statement.op.location:
-            _enter(statement, order, reader, written, own)
-    return Flow(reader, extents, outer, [store for store in written.values() if store.target not in own])
+            _enter(statement, own_numbers, reader, written, own)
+    return [store for store in written.values() if store.target not in own]
 
 
 def _enter(
-    statement: Structured, order: list[int], reader: Reader, written: dict[Hashable, Store], own: set[ir.Value]
+    statement: Structured,
+    numbers: Sequence[int],
+    reader: Reader,
+    written: dict[Hashable, Store],
+    own: Collection[ir.Value],
 ) -> None:
-    """`order` has the statement's dimension for each of the flow's, and `own` the kernel's private buffers."""
     terms = reader.terms
-    point = [terms.index(order.index(dimension)) for dimension in range(statement.rank)]
+    point = list(map(terms.index, numbers))
     elements = [[point[dimension] for dimension in map_] for map_ in statement.maps]
     places = [place_in_root(*pair, terms) for pair in zip(statement.operands, elements, strict=True)]
 
@@ -227,7 +241,9 @@ def _enter(
 
     if statement.reduced and statement.combination is not None:
         combiner, value = statement.combination
-        term = terms.total(combiner, reader.body(statement, value, point, operand), map(order.index, statement.reduced))
+        term = terms.total(
+            combiner, reader.body(statement, value, point, operand), map(numbers.__getitem__, statement.reduced)
+        )
         if not _is_identity(old := operand(-1), combiner):
             term = terms.apply(combiner, old, term)
     else:
@@ -235,7 +251,7 @@ def _enter(
     if (name := name_of(root_of(statement.output))) is not None:
         terms.names.setdefault(term, name)
     written[places[-1]] = Store(
-        statement.output, tuple(map(order.index, statement.maps[-1])), term, statement.op.location
+        statement.output, tuple(map(numbers.__getitem__, statement.maps[-1])), term, statement.op.location
     )
 
 

@@ -1,0 +1,123 @@
+"""Find the conditions on indices under which a score counts, and the keys at which they may or must hold in a tile."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from texpr_mlir.analysis.expressions import Dimension, leaves
+from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.dialect import indices
+from texpr_mlir.dialect.ops import Kind
+from texpr_mlir.dialect.types import Index
+from texpr_mlir.transforms.terms.algebra import Term, Terms
+
+_OPPOSITES = {Kind.LT: Kind.GE, Kind.GE: Kind.LT, Kind.GT: Kind.LE, Kind.LE: Kind.GT}
+
+
+@dataclass(frozen=True)
+class Keys:
+    """From `low` up to `high`. None is no limit."""
+
+    low: Index | None = None
+    high: Index | None = None
+
+    def meet(self, other: "Keys") -> "Keys":
+        return Keys(_either(indices.maximum, self.low, other.low), _either(indices.minimum, self.high, other.high))
+
+    def hull(self, other: "Keys") -> "Keys":
+        return Keys(_both(indices.minimum, self.low, other.low), _both(indices.maximum, self.high, other.high))
+
+
+def _both(pick: Callable[[Index, Index], Index], a: Index | None, b: Index | None) -> Index | None:
+    return None if a is None or b is None else pick(a, b)
+
+
+def _either(pick: Callable[[Index, Index], Index], a: Index | None, b: Index | None) -> Index | None:
+    return b if a is None else a if b is None else pick(a, b)
+
+
+class Mask:
+    def __init__(self, terms: Terms, score: Term, row: int, key: int):
+        """`unmasked` is the score where all the `conditions` hold. Where one fails, the score is -inf."""
+        self._terms, self._row, self._key = terms, row, key
+        self.conditions: list[Term] = []
+        self.unmasked = self._without_conditions(score)
+
+    def _without_conditions(self, score: Term) -> Term:
+        terms = self._terms
+        if score.kind is Kind.ADD:
+            return terms.like(score, [self._without_conditions(operand) for operand in score.operands])
+        if score.kind is not Kind.SELECT or -math.inf not in (side.number for side in score.operands[1:]):
+            return score
+        test, kept, lowest = score.operands
+        if kept.number == -math.inf:
+            test, kept, lowest = self._negated(test), lowest, kept
+        parts = self._conjuncts(test)
+        self.conditions += filter(self._is_affine, parts)
+        rest = terms.all_of(part for part in parts if not self._is_affine(part))
+        return terms.like(score, [rest, self._without_conditions(kept), lowest])
+
+    def _negated(self, test: Term) -> Term:
+        if test.kind is Kind.NOT:
+            return test.operands[0]
+        if test.kind in (Kind.AND, Kind.OR):
+            return self._terms.apply(Kind.OR if test.kind is Kind.AND else Kind.AND, *map(self._negated, test.operands))
+        if isinstance(test.kind, Kind) and test.kind in _OPPOSITES and not test.operands[0].dtype.is_float:
+            return self._terms.apply(_OPPOSITES[test.kind], *test.operands)
+        return self._terms.apply(Kind.NOT, test)
+
+    def _conjuncts(self, test: Term) -> list[Term]:
+        """With negations moved inside, and a bound on an absolute value as two."""
+        terms = self._terms
+        if test.kind is Kind.NOT and (inner := self._negated(test.operands[0])) is not test:
+            return self._conjuncts(inner)
+        if test.kind in (Kind.LT, Kind.LE) and test.operands[0].kind is Kind.ABS and test.operands[0].is_index:
+            (value,), limit = test.operands[0].operands, test.operands[1]
+            sides = (value, terms.apply(Kind.SUB, terms.constant(0), value))
+            return [terms.apply(test.kind, side, limit) for side in sides]
+        return [part for side in test.operands for part in self._conjuncts(side)] if test.kind is Kind.AND else [test]
+
+    def _is_affine(self, test: Term) -> bool:
+        if test.kind in (Kind.AND, Kind.OR):
+            return all(map(self._is_affine, test.operands))
+        return test.kind in _OPPOSITES and test.operands[0].is_index and self._slopes(self._margin(test)) is not None
+
+    def _margin(self, test: Term) -> Term:
+        """What is not negative just where a comparison holds."""
+        less, more = test.operands if test.kind in (Kind.LT, Kind.LE) else test.operands[::-1]
+        gap = self._terms.apply(Kind.SUB, more, less)
+        return self._terms.apply(Kind.SUB, gap, self._terms.constant(test.kind in (Kind.LT, Kind.GT)))
+
+    def _slopes(self, margin: Term) -> tuple[int, int] | None:
+        """How it grows with the row and with the key, if that is all that it varies with."""
+        poly = self._terms.poly(margin)
+        by_row, by_key = (poly.coefficient(Dimension(dimension)) for dimension in (self._row, self._key))
+        if by_row is None or not by_key or margin.has_data:
+            return None
+        rest = poly - Poly.atom(Dimension(self._row)) * by_row - Poly.atom(Dimension(self._key)) * by_key
+        varies = any(isinstance(leaf, Dimension) or getattr(leaf, "dimensions", None) for leaf in leaves(rest))
+        return None if varies else (by_row, by_key)
+
+    def keys(self, value_at: Callable[[Term, Index], Index], rows: tuple[Index, Index], *, for_all: bool) -> Keys:
+        """At least the keys that count for some of the rows; or `for_all`, at most those that count for all of them.
+
+        `rows` are the first and the last. `value_at` builds an index at a row, and at key 0.
+        """
+
+        def of(test: Term) -> Keys:
+            if test.kind is Kind.AND:
+                return of(test.operands[0]).meet(of(test.operands[1]))
+            if test.kind is Kind.OR:
+                a, b = map(of, test.operands)
+                have_no_gap = (a.low is None and b.low is None) or (a.high is None and b.high is None)
+                return a.hull(b) if have_no_gap or not for_all else a
+            by_row, by_key = self._slopes(margin := self._margin(test)) or (0, 1)
+            spare = value_at(margin, rows[(by_row > 0) != for_all])
+            if by_key > 0:
+                return Keys(low=indices.cdiv(indices.sub(0, spare), by_key))
+            return Keys(high=indices.add(indices.div(spare, -by_key), 1))
+
+        found = Keys()
+        for condition in self.conditions:
+            found = found.meet(of(condition))
+        return found

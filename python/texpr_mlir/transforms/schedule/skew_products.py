@@ -1,0 +1,113 @@
+"""Where each step of a loop has a product, other work on its result, and a second product, run that one a step behind.
+
+    texpr.seq %t {                      A; work                              (the first step)
+      texpr.consume %k { A }            texpr.seq %t {                       (the others)
+      work                       =>       texpr.consume %k {texpr.detach} { A };  texpr.consume %v {texpr.detach} { B }
+      texpr.consume %v { B }              texpr.drain %k;  work;  texpr.drain %v;  the work that touches B's operands
+    }                                   }
+                                        B
+
+The work then runs beside the second product. Two warpgroups also take turns to issue their products, so that each one's
+work runs beside the other's products.
+"""
+
+from mlir import ir
+from mlir.dialects import func, scf
+
+from texpr_mlir.analysis.accesses import accesses_in
+from texpr_mlir.analysis.invariance import is_invariant
+from texpr_mlir.analysis.roles import roles_reaching
+from texpr_mlir.dialect import build, indices
+from texpr_mlir.dialect.attributes import set_choice
+from texpr_mlir.dialect.buffers import level_of
+from texpr_mlir.dialect.instructions import build_instruction, has_effects_by_hand
+from texpr_mlir.dialect.ops import ConsumeOp, DrainOp, Kind, LetOp, Level, ParOp, ProduceOp, Scope, SeqOp, source_of
+from texpr_mlir.dialect.scopes import team_of
+from texpr_mlir.dialect.structured import structured_in
+from texpr_mlir.dialect.traverse import blocks_of, clone_all, erase_unused, nested, statement_in, statements
+from texpr_mlir.dialect.types import scalar_type
+from texpr_mlir.dtypes import DType
+from texpr_mlir.targets.architectures import WARPGROUP_THREADS
+from texpr_mlir.targets.rules import wgmma
+from texpr_mlir.transforms import journal
+from texpr_mlir.transforms.products import suits_tensor_cores
+from texpr_mlir.transforms.rewriting import before, take_body
+
+_FIRST_TURN_BARRIER = 14  # And the next. A block has 16, and its warpgroups have the first ones.
+
+
+def skew_products(function: func.FuncOp) -> None:
+    for loop in nested(function, SeqOp):
+        team, consumes = team_of(loop), [op for op in loop.body if isinstance(op, ConsumeOp)]
+        if team is not None and team.scope is Scope.WARPGROUP and len(consumes) == 2 and _can_skew(loop, *consumes):
+            journal.note(loop, "the second product runs a step behind, beside the work on the first one's result")
+            _skew(loop, consumes[0], consumes[1], team)
+    erase_unused(function)
+
+
+def _tiles_of(op: ir.OpView) -> set[ir.Value]:
+    return {access.root for access in accesses_in(op) if level_of(access.root) is Level.REG}
+
+
+def _can_skew(loop: SeqOp, first: ConsumeOp, second: ConsumeOp) -> bool:
+    if loop.until is not None or loop.unroll or has_effects_by_hand(loop) or statements(loop.body)[-1] != second:
+        return False
+    if len(nested(loop, (ConsumeOp, ProduceOp, SeqOp, ParOp))) > 3 or any(op.overlap for op in (first, second)):
+        return False
+    products = [op for consume in (first, second) for op in statements(consume.body)]
+    if not all(map(suits_tensor_cores, products)) or not all(
+        map(wgmma.can_overlap, structured_in(first) + structured_in(second))
+    ):
+        return False
+    early = [op for op in loop.body if op == first or op.is_before_in_block(first)]
+    is_fixed = all(is_invariant(x, loop) for op in second.body for x in op.operands if x.type == loop.index.type)
+    return is_fixed and all(_tiles_of(op).isdisjoint(_tiles_of(second)) for op in early)
+
+
+def _skew(loop: SeqOp, first: ConsumeOp, second: ConsumeOp, team: ParOp) -> None:
+    lower, upper, step = loop.bounds
+    for tile in _tiles_of(second):
+        if (let := source_of(tile, LetOp)).operation.block == loop.body:
+            let.move_before(loop)
+    touching = next(op for op in loop.body if not _tiles_of(op).isdisjoint(_tiles_of(second)))
+    with before(loop):
+        block = build.branch(build.elemwise(Kind.LT, lower, upper)).then_block
+        with build.inside(block):
+            clone_all([op for op in loop.body if op != second], {loop.index: build.index(lower)})
+            rest = build.seq(indices.add(lower, step), upper, step, "step")
+            clone_all([second], {})
+    take_body(loop, rest.body, [rest.index])
+    with before(second if touching == second else touching):
+        DrainOp(list(second.operands))
+    second.move_after(first)
+    with ir.InsertionPoint.after(second), first.location:
+        drain = DrainOp(list(first.operands))
+    for consume in (first, second):
+        set_choice(consume, "detach")
+    if roles_reaching(rest, team) == [0, 1] and not has_effects_by_hand(team):
+        _take_turns(team, first, drain)
+
+
+def _take_turns(team: ParOp, first: ir.OpView, end: ir.OpView) -> None:
+    """A turn is a barrier of both warpgroups, at which one waits and the other only arrives."""
+    role, i32 = team.indices[0], scalar_type(DType.I32)
+
+    def meet(name: str, whose: int | ir.Value) -> None:
+        number = build.cast(build.index(indices.add(whose, _FIRST_TURN_BARRIER)), i32)
+        build_instruction(name, [number, build.constant(2 * WARPGROUP_THREADS, i32)])
+
+    with before(first):
+        meet("bar_sync", role)
+    with before(end):
+        meet("bar_arrive", indices.sub(1, role))
+    branch = statement_in(team.body, first)
+    block = (
+        next(block for block in blocks_of(branch) if statement_in(block, first))
+        if isinstance(branch, scf.IfOp)
+        else team.body
+    )
+    with before(block.operations[0]), build.inside(build.branch(build.elemwise(Kind.EQ, role, 1)).then_block):
+        meet("bar_arrive", 0)
+    with build.inside(block), first.location, build.inside(build.branch(build.elemwise(Kind.EQ, role, 0)).then_block):
+        meet("bar_sync", 0)
+    journal.note(first, "two warpgroups take turns to issue their products")

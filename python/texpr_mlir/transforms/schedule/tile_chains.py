@@ -1,0 +1,123 @@
+"""Give each chain's tiles of rows to the blocks of a grid, which take them through the keys: see `chains/tiles.py`.
+
+                                       scf.if (few tiles, or few rows) && (many keys) {
+    texpr.kernel {...} {texpr.chain}     ...blocks share the keys, and a second kernel combines their parts...
+                                 =>    } else { texpr.par grid (%batch, %rows) { texpr.seq %step { ... } } }
+
+The parts are combined by the same correction that lets the sums run with their maximum.
+"""
+
+from functools import partial
+
+from mlir.dialects import func
+
+from texpr_mlir.analysis.facts import Facts
+from texpr_mlir.analysis.invariance import is_function_of_sizes
+from texpr_mlir.dialect import build, indices
+from texpr_mlir.dialect.ops import Edge, KernelOp, Kind, LetOp
+from texpr_mlir.dialect.structured import structured_in
+from texpr_mlir.dialect.traverse import erase_unused, nested
+from texpr_mlir.dialect.types import Index
+from texpr_mlir.transforms import journal
+from texpr_mlir.transforms.chains.anatomy import Chain, read_chain
+from texpr_mlir.transforms.chains.rows import Rows
+from texpr_mlir.transforms.chains.shapes import Shape, choose_shape, with_few_rows
+from texpr_mlir.transforms.chains.tiles import Slices, build_chain
+from texpr_mlir.transforms.guards import Guard, build_variants
+from texpr_mlir.transforms.rewriting import before
+from texpr_mlir.transforms.rows import Sharing, build_rows
+from texpr_mlir.transforms.structure.fuse_chains import CHAIN_ATTRIBUTE
+from texpr_mlir.transforms.terms.algebra import Source, Term
+from texpr_mlir.transforms.terms.reading import Flow, Store
+
+_FEW_TILES = 100  # With more, every multiprocessor has work.
+_FEW_ROWS = 32  # With these, memory sets the pace, so work should be spread evenly however many tiles there are.
+_SLICED_TILES = 1024
+_SLICE_KEYS = 512
+_MAX_SLICES = 256
+_THREADS = 256
+_PARTS_IN_FLIGHT = 4
+
+
+def tile_chains(function: func.FuncOp) -> None:
+    for kernel in [kernel for kernel in nested(function, KernelOp) if CHAIN_ATTRIBUTE in kernel.attributes]:
+        with before(kernel):
+            chain = read_chain(structured_in(kernel), [op.result for op in kernel.body if isinstance(op, LetOp)])
+            if chain.stores:
+                _schedule(chain, kernel)
+        kernel.erase()
+    erase_unused(function)
+
+
+def _schedule(chain: Chain, kernel: KernelOp) -> None:
+    rows, facts = Rows(chain), Facts(kernel)
+    shape = choose_shape(chain, kernel, rows.extent)
+    names = " and ".join(f"`{chain.terms.names.get(score, 'the scores')}`" for score in chain.scores)
+    how = "; the sums are corrected as their maximum grows" if chain.running else ""
+    journal.note(kernel, f"tiles of {names}, of {shape.rows}x{shape.keys}, are never stored{how}")
+    if shape.unit is None:
+        journal.note(
+            kernel, "the tensor cores are not used, because the operands of its products are not all of 16 bits"
+        )
+    variants, sliced = [(Guard(facts), partial(build_chain, chain, rows, shape))], Guard(facts)
+    if not shape.loops_over_width and all(map(is_function_of_sizes, chain.extents.values())):
+        narrow = with_few_rows(shape) if chain.sums else shape
+        sliced.at_least(count := _slice_count(chain, rows, shape, narrow), 2)
+        if sliced.is_possible:
+            journal.note(
+                kernel, "with few rows and many keys, blocks share the keys, and a second kernel combines their parts"
+            )
+            variants.insert(0, (sliced, partial(_build_sliced, chain, rows, narrow, _slices(chain, count), kernel)))
+    build_variants(variants)
+
+
+def _slice_count(chain: Chain, rows: Rows, shape: Shape, narrow: Shape) -> Index:
+    """1 where the keys are not to be shared."""
+
+    def tiles_of(own: Shape) -> Index:
+        return indices.maximum(indices.product([*rows.batches, indices.cdiv(rows.extent, own.rows)]), 1)
+
+    gains = indices.add(
+        indices.div(_FEW_TILES, tiles_of(shape)), indices.div(_FEW_ROWS, indices.maximum(rows.extent, 1))
+    )
+    wanted = indices.mul(
+        indices.minimum(gains, 1), indices.minimum(indices.div(_SLICED_TILES, tiles_of(narrow)), _MAX_SLICES)
+    )
+    return indices.maximum(indices.minimum(wanted, indices.div(chain.extents[chain.key], _SLICE_KEYS)), 1)
+
+
+def _slices(chain: Chain, count: Index) -> Slices:
+    kept, parts = indices.mul(count, indices.minimum(indices.sub(count, 1), 1)), {}
+    outer = [*chain.batch, *([] if chain.row is None else [chain.row])]
+    for total in (*chain.totals, *chain.sums):
+        dimensions = (*outer, *([chain.width] if total in chain.sums and chain.width is not None else []))
+        name = f"{chain.terms.names.get(total, 'total')}_parts"
+        tensor = build.let([kept, *(chain.extents[dimension] for dimension in dimensions)], total.type, name)
+        parts[total] = Store(tensor, dimensions, total, total.location)
+    return Slices(count, parts)
+
+
+def _build_sliced(chain: Chain, rows: Rows, shape: Shape, slices: Slices, kernel: KernelOp) -> None:
+    build_chain(chain, rows, shape, slices)
+    terms, outer = chain.terms, max((part.dimensions for part in slices.parts.values()), key=len)
+    numbers = {terms.index(dimension): terms.index(number) for number, dimension in enumerate(outer)}
+    over, combined = len(outer), dict[Term, Term]()
+
+    def part_of(total: Term) -> Term:
+        part = slices.parts[total]
+        element = [terms.index(over), *(numbers[terms.index(dimension)] for dimension in part.dimensions)]
+        return terms.read(Source(part.target, (Edge.INSIDE,) * len(element)), element)
+
+    for total in slices.parts:
+        value = part_of(total)
+        if (running := chain.running.get(total)) is not None:
+            value = terms.apply(Kind.MUL, value, running.weight_at(terms, part_of(running.top), combined[running.top]))
+        combined[total] = terms.total(total.detail.combiner, value, [over])
+    stores = [
+        Store(
+            s.target, tuple(map(outer.index, s.dimensions)), terms.substituted(s.term, numbers | combined), s.location
+        )
+        for s in chain.stores
+    ]
+    flow = Flow(chain.reader, [*(chain.extents[dimension] for dimension in outer), slices.count], range(over), stores)
+    build_rows(flow, Sharing(over - 1, 1, _PARTS_IN_FLIGHT, _THREADS), None, kernel)
