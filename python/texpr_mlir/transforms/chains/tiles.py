@@ -140,9 +140,8 @@ class _Block:
         chain, shape = self._chain, self._shape
         number = place["rows"]
         if self._mask is not None and any(self._row in test.dimensions for test in self._mask.conditions):
-            number = indices.sub(
-                indices.sub(row_tiles, 1), number
-            )  # Later rows mostly see more keys, so they go first.
+            # Later rows mostly see more keys, so they go first.
+            number = indices.maximum(indices.sub(indices.sub(row_tiles, 1), number), 0)
         self._cut(self._row, number, shape.rows)
         if chain.width is not None:
             self._cut(chain.width, place.get("part", 0), shape.width)

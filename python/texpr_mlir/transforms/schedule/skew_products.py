@@ -21,17 +21,38 @@ from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.attributes import set_choice
 from texpr_mlir.dialect.buffers import level_of
 from texpr_mlir.dialect.instructions import build_instruction, has_effects_by_hand
-from texpr_mlir.dialect.ops import ConsumeOp, DrainOp, Kind, LetOp, Level, ParOp, ProduceOp, Scope, SeqOp, source_of
+from texpr_mlir.dialect.ops import (
+    ConsumeOp,
+    DrainOp,
+    Kind,
+    LetOp,
+    Level,
+    ParOp,
+    ProduceOp,
+    Scope,
+    SeqOp,
+    defining_op,
+    source_of,
+)
 from texpr_mlir.dialect.scopes import team_of
 from texpr_mlir.dialect.structured import structured_in
-from texpr_mlir.dialect.traverse import blocks_of, clone_all, erase_unused, nested, statement_in, statements
-from texpr_mlir.dialect.types import scalar_type
+from texpr_mlir.dialect.traverse import (
+    blocks_of,
+    clone_all,
+    erase_unused,
+    is_defined_in,
+    nested,
+    parent_of,
+    statement_in,
+    statements,
+)
+from texpr_mlir.dialect.types import Index, scalar_type
 from texpr_mlir.dtypes import DType
 from texpr_mlir.targets.architectures import WARPGROUP_THREADS
 from texpr_mlir.targets.rules import wgmma
 from texpr_mlir.transforms import journal
 from texpr_mlir.transforms.products import suits_tensor_cores
-from texpr_mlir.transforms.rewriting import before, take_body
+from texpr_mlir.transforms.rewriting import before, hoisted, take_body
 
 _FIRST_TURN_BARRIER = 14  # And the next. A block has 16, and its warpgroups have the first ones.
 
@@ -60,22 +81,37 @@ def _can_skew(loop: SeqOp, first: ConsumeOp, second: ConsumeOp) -> bool:
     ):
         return False
     early = [op for op in loop.body if op == first or op.is_before_in_block(first)]
-    is_fixed = all(is_invariant(x, loop) for op in second.body for x in op.operands if x.type == loop.index.type)
+    used = [operand for op in nested(second)[1:] for operand in op.operands if not is_defined_in(operand, second)]
+    is_fixed = all(isinstance(defining_op(x), LetOp) or not is_defined_in(x, loop) for x in used)
     return is_fixed and all(_tiles_of(op).isdisjoint(_tiles_of(second)) for op in early)
+
+
+def _may_leave(product: ConsumeOp, holder: ConsumeOp, bounds: list[Index]) -> bool:
+    uses_rings = any(access.root in list(holder.operands) for access in accesses_in(product))
+    return not uses_rings and all(is_invariant(bound, holder) for bound in bounds)
 
 
 def _skew(loop: SeqOp, first: ConsumeOp, second: ConsumeOp, team: ParOp) -> None:
     lower, upper, step = loop.bounds
-    for tile in _tiles_of(second):
-        if (let := source_of(tile, LetOp)).operation.block == loop.body:
-            let.move_before(loop)
     touching = next(op for op in loop.body if not _tiles_of(op).isdisjoint(_tiles_of(second)))
-    with before(loop):
-        block = build.branch(build.elemwise(Kind.LT, lower, upper)).then_block
-        with build.inside(block):
-            clone_all([op for op in loop.body if op != second], {loop.index: build.index(lower)})
-            rest = build.seq(indices.add(lower, step), upper, step, "step")
-            clone_all([second], {})
+    # The last product need not hold up the rings of a `consume` that ends with the loop.
+    holder = parent_of(loop)
+    is_free = (
+        isinstance(holder, ConsumeOp)
+        and statements(holder.body)[-1] == loop
+        and _may_leave(second, holder, [lower, upper])
+    )
+    outer = holder if is_free and holder is not None else loop
+    for tile in _tiles_of(second):
+        if is_defined_in(tile, outer):
+            source_of(tile, LetOp).move_before(outer)
+    with before(outer):
+        has_steps = build.elemwise(Kind.LT, hoisted(lower, outer), hoisted(upper, outer))
+    with ir.InsertionPoint.after(outer), second.location, build.inside(build.branch(has_steps).then_block):
+        clone_all([second], {})
+    with before(loop), build.inside(build.branch(has_steps).then_block):
+        clone_all([op for op in loop.body if op != second], {loop.index: build.index(lower)})
+        rest = build.seq(indices.add(lower, step), upper, step, "step")
     take_body(loop, rest.body, [rest.index])
     with before(second if touching == second else touching):
         DrainOp(list(second.operands))

@@ -14,10 +14,13 @@ from mlir.dialects import func
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.invariance import is_function_of_sizes
 from texpr_mlir.dialect import build, indices
+from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.ops import Edge, KernelOp, Kind, LetOp
+from texpr_mlir.dialect.scopes import target_of
 from texpr_mlir.dialect.structured import structured_in
 from texpr_mlir.dialect.traverse import erase_unused, nested
 from texpr_mlir.dialect.types import Index
+from texpr_mlir.targets.nvvm.vectors import VECTOR_BYTES
 from texpr_mlir.transforms import journal
 from texpr_mlir.transforms.chains.anatomy import Chain, read_chain
 from texpr_mlir.transforms.chains.rows import Rows
@@ -27,8 +30,9 @@ from texpr_mlir.transforms.guards import Guard, build_variants
 from texpr_mlir.transforms.rewriting import before
 from texpr_mlir.transforms.rows import Sharing, build_rows
 from texpr_mlir.transforms.structure.fuse_chains import CHAIN_ATTRIBUTE
-from texpr_mlir.transforms.terms.algebra import Source, Term
+from texpr_mlir.transforms.terms.algebra import Form, Source, Term
 from texpr_mlir.transforms.terms.reading import Flow, Store
+from texpr_mlir.transforms.terms.tiles import NARROW
 
 _FEW_TILES = 100  # With more, every multiprocessor has work.
 _FEW_ROWS = 32  # With these, memory sets the pace, so work should be spread evenly however many tiles there are.
@@ -63,12 +67,26 @@ def _schedule(chain: Chain, kernel: KernelOp) -> None:
     if not shape.loops_over_width and all(map(is_function_of_sizes, chain.extents.values())):
         narrow = with_few_rows(shape) if chain.sums else shape
         sliced.at_least(count := _slice_count(chain, rows, shape, narrow), 2)
+        _require_fast_loads(sliced, chain, kernel)
         if sliced.is_possible:
             journal.note(
                 kernel, "with few rows and many keys, blocks share the keys, and a second kernel combines their parts"
             )
             variants.insert(0, (sliced, partial(_build_sliced, chain, rows, narrow, _slices(chain, count), kernel)))
     build_variants(variants)
+
+
+def _require_fast_loads(guard: Guard, chain: Chain, kernel: KernelOp) -> None:
+    """Later passes then need no second copy of the variant, for tensors that only the threads can load."""
+    engine = target_of(kernel).tma
+    for read in (x for factors in chain.factors for x in (factors.left, factors.right) if x.kind is Form.READ):
+        extents = extents_of(read.root)
+        guard.aligned(read.root, VECTOR_BYTES)
+        if extents and not isinstance(extents[-1], int):
+            guard.multiple(extents[-1], VECTOR_BYTES // read.dtype.size_bytes)
+        for extent in extents if engine else ():
+            guard.at_least(extent, 1)
+            guard.at_most(extent, NARROW)
 
 
 def _slice_count(chain: Chain, rows: Rows, shape: Shape, narrow: Shape) -> Index:
