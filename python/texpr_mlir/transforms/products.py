@@ -13,7 +13,7 @@ from texpr_mlir.dialect.buffers import level_of, root_of
 from texpr_mlir.dialect.ops import LetOp, Level, ParOp, SeqOp, defining_op, source_of
 from texpr_mlir.dialect.scopes import is_block_level
 from texpr_mlir.dialect.structured import Structured, structured_in
-from texpr_mlir.dialect.traverse import ancestors, is_within, parent_of
+from texpr_mlir.dialect.traverse import ancestors, is_within
 from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.targets.plans import Plan, Unit
 from texpr_mlir.targets.rules import tma
@@ -111,13 +111,15 @@ def feeds_of(grid: ParOp) -> list[Structured]:
 
 
 def results_of(grid: ParOp) -> list[Structured]:
-    """The maps that write a register tile to global memory, once in each iteration of the grid."""
+    """The maps that write a register tile to global memory, in the block's own code and under no condition."""
     results = []
     for statement in structured_in(grid):
         tiles = [
             n for n, operand in enumerate(statement.inputs) if level_of(operand) is Level.REG and operand.type.rank == 2
         ]
-        if parent_of(statement.op) != grid or level_of(statement.output) is not Level.GLOBAL or not tiles:
+        around = [outer for outer in ancestors(statement.op) if outer != grid and is_within(outer, grid)]
+        in_order = all(isinstance(outer, SeqOp) and outer.until is None for outer in around)
+        if not in_order or level_of(statement.output) is not Level.GLOBAL or not tiles:
             continue
         if not statement.reduced and statement.maps[tiles[0]] == statement.maps[-1]:
             results.append(statement)

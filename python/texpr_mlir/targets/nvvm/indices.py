@@ -5,6 +5,7 @@ That is how a register's number is found in an index, and how neighbouring eleme
 bounds test.
 """
 
+import functools
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -34,7 +35,7 @@ class Int:
 
     @staticmethod
     def of(number: "Int | int") -> "Int":
-        return number if isinstance(number, Int) else Int(None, Interval(number, number), 0, number)
+        return number if isinstance(number, Int) else _literal(number)
 
     @staticmethod
     def holding(value: ir.Value, interval: Interval, multiple: int = 1) -> "Int":
@@ -42,7 +43,7 @@ class Int:
             return Int.of(interval.constant)
         return Int(resize(value, 32, signed=True) if interval.fits(32) else value, interval, multiple)
 
-    @property
+    @functools.cached_property
     def constant(self) -> int | None:
         return self.interval.constant
 
@@ -165,6 +166,11 @@ class Int:
 
     __radd__ = __add__
     __rmul__ = __mul__
+
+
+@functools.lru_cache(maxsize=4096)
+def _literal(number: int) -> Int:
+    return Int(None, Interval(number, number), 0, number)
 
 
 def _kept(modulus: int, interval: Interval) -> int:

@@ -38,11 +38,18 @@ class Memory:
         if self.layout is None:
             axes = zip(element, self.extents, strict=True)
             return reduce(lambda total, axis: total * axis[1] + axis[0], axes, Int.of(0))
-        offset = Int.of(self.layout.position(element, Axis.REGISTER if self.level is Level.REG else Axis.MEMORY))
+        plain = [index if index.constant is None else index.constant for index in element]  # Integers are quicker.
+        offset = Int.of(self.layout.position(plain, Axis.REGISTER if self.level is Level.REG else Axis.MEMORY))
         return self.layout.swizzle(offset * self.dtype.size_bytes) if self.layout.swizzle_bytes else offset
 
     def address(self, element: Sequence[Int]) -> ir.Value:
-        return advance(self.pointer, self.offset(element), memory_type(self.dtype) if self.unit_bytes > 1 else None)
+        return self.at(self.offset(element))
+
+    def at(self, offset: Int) -> ir.Value:
+        def advanced() -> ir.Value:
+            return advance(self.pointer, offset, memory_type(self.dtype) if self.unit_bytes > 1 else None)
+
+        return shared(("address", self.pointer, offset.key), advanced)
 
     def as_loaded(self, stored: ir.Value) -> ir.Value:
         return compare(Kind.NE, stored, 0) if self.dtype is DType.BOOL else stored
@@ -97,6 +104,14 @@ class Place:
     guards: list[Guard]
 
     @cached_property
+    def offset(self) -> Int:
+        """Must first be asked for outside the branches of the guards."""
+        return self.memory.offset(self.point)
+
+    def address(self) -> ir.Value:
+        return self.memory.at(self.offset)
+
+    @cached_property
     def guarding(self) -> Hashable:
         """The same for places whose guards act alike."""
         if len({guard.pad for guard in self.guards}) == 1 and not any(guard.fault for guard in self.guards):
@@ -104,8 +119,10 @@ class Place:
         return tuple(self.guards)
 
     def read(self) -> ir.Value:
+        offset = self.offset
+
         def load() -> list[ir.Value]:
-            return [self.memory.load(self.memory.address(self.point))]
+            return [self.memory.load(self.memory.at(offset))]
 
         holds, type_ = all_hold(self.guards), register_type(self.memory.dtype)
         return (load() if holds is None else choose(holds, [type_], load, lambda: [self.outside()]))[0]
@@ -121,8 +138,9 @@ class Place:
         return value
 
     def modify(self, change: Callable[[Memory, ir.Value], None]) -> None:
+        offset = self.offset
         with when(all_hold(self.guards)):
-            change(self.memory, self.memory.address(self.point))
+            change(self.memory, self.memory.at(offset))
         self.record_faults()
 
     def write(self, value: ir.Value) -> None:

@@ -63,10 +63,11 @@ def _runs(places: Sequence[Place]) -> Iterator[list[_Element]]:
     """Runs whose elements have the same guards come first. What is left may make runs that test each element."""
     elements: dict[Hashable, _Element] = {}
     for number, place in enumerate(places):
-        offset = place.memory.offset(place.point)
+        offset = place.offset
         key = (place.memory.pointer, offset.key, place.guarding)
         elements.setdefault(key, _Element(place, offset)).askers.append(number)
-    left = list(elements.values())
+    yield from ([element] for element in elements.values() if element.place.memory.level is Level.REG)
+    left = [element for element in elements.values() if element.place.memory.level is not Level.REG]
     groupings: list[Callable[[_Element], Hashable]] = [lambda element: element.place.guarding, lambda _: None]
     for grouping in groupings:
         groups: dict[Hashable, list[_Element]] = {}
@@ -84,7 +85,7 @@ def _aligned_runs(group: list[_Element]) -> Iterator[list[_Element]]:
     home = group[0].place.memory
     size_bytes, ordered = home.dtype.size_bytes, sorted(group, key=lambda element: element.offset.offset)
     widest_bytes = min(VECTOR_BYTES, home.alignment_bytes)
-    if home.level is Level.REG or home.has_narrow_atomics:
+    if home.has_narrow_atomics:
         widest_bytes = size_bytes
     first, step = 0, size_bytes // home.unit_bytes
     while first < len(ordered):
@@ -103,7 +104,7 @@ def _read_run(run: list[_Element]) -> list[ir.Value]:
     type_ = ir.VectorType.get([len(run)], memory_type(home.dtype))
 
     def load() -> list[ir.Value]:
-        return [llvm.LoadOp(type_, home.address(first.point), alignment=len(run) * home.dtype.size_bytes).result]
+        return [llvm.LoadOp(type_, first.address(), alignment=len(run) * home.dtype.size_bytes).result]
 
     def outside() -> list[ir.Value]:
         values = [first.outside()] * len(run) if _is_guarded_alike(run) else [element.place.read() for element in run]
@@ -119,7 +120,7 @@ def _write_run(run: list[_Element], values: list[ir.Value]) -> None:
     vector = _packed([home.as_stored(value) for value in values])
 
     def store() -> list[ir.Value]:
-        llvm.StoreOp(vector, home.address(first.point), alignment=len(run) * home.dtype.size_bytes)
+        llvm.StoreOp(vector, first.address(), alignment=len(run) * home.dtype.size_bytes)
         return []
 
     holds = memory.all_hold([guard for element in run for guard in element.place.guards])
