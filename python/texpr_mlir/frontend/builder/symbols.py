@@ -47,6 +47,7 @@ class Source(Enum):
     INDEX = auto()  # Of a comprehension.
     DATA = auto()
     DEVICE = auto()  # The GPU, or the arguments' addresses.
+    ALIAS = auto()  # The address of an alias, which is known only after that.
 
 
 _UNIFORM = frozenset({Source.SIZE, Source.TILE, Source.DEVICE})

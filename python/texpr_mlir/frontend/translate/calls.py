@@ -6,13 +6,14 @@ from functools import partial
 
 from mlir import ir
 
-from texpr_mlir.dialect.ops import AlignedOp, Kind
+from texpr_mlir.dialect.ops import AliasOp, AlignedOp, Kind, defining_op
 from texpr_mlir.dialect.specs import SPECS
 from texpr_mlir.dialect.types import scalar_type
 from texpr_mlir.dtypes import DType
 from texpr_mlir.frontend.builder import arithmetic, elementwise, tensors
 from texpr_mlir.frontend.builder.elementwise import Elementwise, Value
 from texpr_mlir.frontend.builder.scalars import TRUE, Scalar, Symbolic
+from texpr_mlir.frontend.builder.symbols import Source
 from texpr_mlir.frontend.builder.tensors import Tensor
 from texpr_mlir.frontend.syntax import tree
 from texpr_mlir.frontend.translate import expressions, inlining, instructions, names, subscripts
@@ -163,8 +164,13 @@ def _aligned(f: Frame, node: tree.Call) -> Value:
     holds: Scalar = TRUE
     for argument in node.arguments[1:]:
         tensor = expressions.reference(f, argument)
-        if not isinstance(tensor, Tensor) or not tensor.is_whole or not (own := f.b.argument_name(tensor.buffer)):
-            raise error(argument.place, "`aligned` takes whole tensors among the entry point's parameters and results")
-        fact = f.b.device_fact(f"aligned({size_bytes}, {own})", partial(test, tensor.buffer))
+        buffer = tensor.buffer if isinstance(tensor, Tensor) and tensor.is_whole else None
+        if buffer is not None and (own := f.b.argument_name(buffer)):
+            fact = f.b.device_fact(f"aligned({size_bytes}, {own})", partial(test, buffer))
+        elif buffer is not None and isinstance(alias := defining_op(buffer), AliasOp):
+            with ir.InsertionPoint.after(alias):
+                fact = f.b.algebra.leaf(Source.ALIAS, tree.spell(node), test(buffer), least=0).poly
+        else:
+            raise error(argument.place, "`aligned` takes whole parameters, results and aliases")
         holds = arithmetic.logical(f.b, Kind.AND, holds, Symbolic(fact, DType.BOOL))
     return holds
