@@ -1,5 +1,6 @@
 """Every test program that runs on the simulator, and on a GPU through `python -m tools.gpu_tests`."""
 
+from attention_programs import ATTENTION
 from contraction_programs import CONTRACTIONS
 from example_programs import EXAMPLES
 from explicit_programs import EXPLICIT
@@ -8,4 +9,4 @@ from loop_programs import LOOPS
 from product_programs import PRODUCTS
 from unit_programs import SEMIRINGS
 
-PROGRAMS = [*PRODUCTS, *CONTRACTIONS, *SEMIRINGS, *LOOPS, *FUSION, *EXAMPLES, *EXPLICIT]
+PROGRAMS = [*PRODUCTS, *CONTRACTIONS, *SEMIRINGS, *LOOPS, *FUSION, *ATTENTION, *EXAMPLES, *EXPLICIT]

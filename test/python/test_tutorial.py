@@ -12,8 +12,7 @@ import pytest
 
 import texpr_mlir as texpr
 from case import EXAMPLES_FOLDER
-from example_programs import EXAMPLES
-from fusion_programs import ONE_LAUNCH
+from programs import PROGRAMS
 from texpr_mlir.sim import Simulator
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -41,8 +40,9 @@ def test_each_command_prints_what_the_page_shows(page, tmp_path):
 def test_every_example_is_listed_and_has_answers():
     files = {path.name for path in EXAMPLES_FOLDER.iterdir() if path.is_file() and path.suffix != ".cu"}
     assert files == set(re.findall(r"^\| \[`(.*?)`\]", (DOCS / "examples.md").read_text(), re.MULTILINE))
-    # These two have tests of their own.
-    assert files - {"matmul.texpr", "linear_algebra.py"} == {case.source.name for case in (*EXAMPLES, *ONE_LAUNCH)}
+    # The scripts have tests of their own.
+    tested = {case.source.name for case in PROGRAMS if getattr(case.source, "parent", None) == EXAMPLES_FOLDER}
+    assert files - {"linear_algebra.py"} == tested
 
 
 def test_the_readmes_program_is_one_tuned_kernel_and_its_links_lead_somewhere():

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tools.bench.contractions import CONTRACTIONS
+from tools.bench.fusion import ATTENTION, FUSION
 from tools.bench.row import Row
 from tools.bench.sweeps import read_sweep
 
@@ -52,6 +53,8 @@ ROWS = [
     _product("f32-4096", "contraction", "f32", _4096, 0.95),
     _product("f32-4096-matmul2", "contraction", "f32", _4096, 0.80, fn="matmul2"),
     *CONTRACTIONS,
+    *FUSION,
+    *ATTENTION,
     *_BY_HAND,
 ]
 

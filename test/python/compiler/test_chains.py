@@ -1,0 +1,80 @@
+"""What attention and its relatives promise beyond their answers."""
+
+import functools
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import texpr_mlir as texpr
+from attention_programs import ATTENTION_EXAMPLE, HEAD, VOCABULARY, attended
+from fusion_programs import half, softmax_of
+from round_trip import compilation_of
+from texpr_mlir.pipelines.compile import schedule_entry_point
+from texpr_mlir.sim import Simulator
+
+HEADER = "pub fn f(q: bf16[S, 64], k: bf16[T, 64], v: bf16[T, 64], c: f32): bf16[S, 64]"
+SCORES = "s(i, j) +=! q(i, d) * k(j, d); x(i, j) = s(i, j) * c"
+WEIGHTS = "m(i) max=! x(i, j); e(i, j) = exp(x(i, j) - m(i)); z(i) +=! e(i, j)"
+
+
+@functools.cache
+def causal():
+    return texpr.compile(ATTENTION_EXAMPLE, "causal", {"D": HEAD}, arch="sm_90a")
+
+
+def ejected(body):
+    return compilation_of(f"{HEADER} {{ {body} }}").eject_source(["sm_90a"])
+
+
+def test_a_causal_mask_skips_tiles_and_the_error_is_that_of_rounding():
+    q, k, v = half(np.random.default_rng(0), 3, 1, 1, 384, HEAD)
+    with Simulator("sm_90a") as simulator:
+        got, counts = causal()(q, k, v, on=simulator), simulator.stats["instructions"]
+        assert simulator.stats["launches"] == 1
+    # Six of the nine tiles are taken, by eight warps, in four instructions for the scores and eight for the values.
+    assert sum(count for name, count in counts.items() if name.startswith("wgmma.mma_async")) == 6 * 8 * (4 + 8)
+    scores = np.where(np.tri(384, dtype=bool), q @ k.swapaxes(2, 3) / 8, -np.inf)
+    exact = softmax_of(scores) @ v
+    rounded = (softmax_of(scores).astype(ml_dtypes.bfloat16).astype(float) @ v).astype(ml_dtypes.bfloat16)
+    assert np.abs(got.astype(float) - exact).max() <= 2 * np.abs(rounded.astype(float) - exact).max()
+
+
+def test_a_nan_spoils_only_the_rows_that_see_it():
+    q, k, v = half(np.random.default_rng(1), 3, 1, 1, 130, HEAD)
+    k[0, 0, 100, 3] = np.nan
+    expected = attended(q, k, v, lambda s, i, j: np.where(j <= i, s, -np.inf))
+    np.testing.assert_allclose(causal()(q, k, v, on="sim").astype(float), expected, 2**-7, 1e-2)
+
+
+def test_the_workspace_does_not_grow_with_the_scores():
+    def workspace_bytes(heads, queries, keys):
+        return causal().library.workspace_bytes(
+            [n for length in (queries, keys, keys) for n in (1, heads, length, HEAD)]
+        )
+
+    assert workspace_bytes(64, 4096, 4096) == 0
+    assert workspace_bytes(1, 4096, 2**20) == workspace_bytes(1, 4096, 2**24) < 2**25
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "t(i, d) +=! bf16(e(i, j)) * v(j, d); o(i, d) = t(i, d) / z(i)",
+        "r(i) = 1 / z(i); p(j, i) = bf16(r(i) * e(i, j)); o(i, d) +=! v(j, d) * p(j, i)",
+    ],
+)
+def test_each_spelling_gives_the_same_pipeline(rest):
+    source = ejected(f"{SCORES}; {WEIGHTS}; {rest}")
+    assert source.count("@detach consume") == 2 and "cuda.bar_arrive" in source
+    assert "[S, T]" not in source and "[T, S]" not in source
+
+
+def test_logits_are_never_stored():
+    assert "[R, V]" not in compilation_of(VOCABULARY).eject_source(["sm_80"])
+
+
+def test_where_no_correction_exists_explain_says_so():
+    body = f"{SCORES}; m(i) max=! x(i, j); o(i, d) +=! bf16(1 / (1 + m(i) - x(i, j))) * v(j, d)"
+    _, notes = schedule_entry_point(compilation_of(f"{HEADER} {{ {body} }}").checked, "f", "sm_80")
+    assert any("`s` is stored, because `o` must wait for an earlier reduction to end" in note for note in notes)
