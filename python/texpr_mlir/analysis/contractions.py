@@ -18,7 +18,7 @@ from texpr_mlir.dialect.indices import is_literal
 from texpr_mlir.dialect.ops import Edge, ElemwiseOp, Kind, ViewOp, defining_op
 from texpr_mlir.dialect.structured import IndexOp, Structured, structured_in
 from texpr_mlir.dialect.traverse import nested
-from texpr_mlir.dialect.types import dtype_of
+from texpr_mlir.dialect.types import dtype_of, is_index
 from texpr_mlir.dtypes import DType
 
 
@@ -133,7 +133,8 @@ def as_contraction(statement: Structured) -> Contraction | None:
     # A partial tile also computes terms beyond the edges, whose indices must not be reported.
     can_fault = any(subscript.edge is Edge.CHECK for read in statement.gathers for subscript in read.subscripts)
     factors = [] if can_fault else _joined_values(statement, combination[1])
-    return _classify(statement, *factors, multiplies=False) if len(factors) == 2 else None
+    fit_tiles = len(factors) == 2 and not any(map(is_index, factors))
+    return _classify(statement, *factors, multiplies=False) if fit_tiles else None
 
 
 def _joined_values(statement: Structured, term: ir.Value) -> list[ir.Value]:

@@ -172,3 +172,19 @@ def test_each_range_holds_its_own_shape_and_meets_no_other(shapes):
     ]
     assert [box & set(shapes) for box in boxes] == [{shape} for shape in sorted(set(shapes))]
     assert sum(map(len, boxes)) == len(set().union(*boxes))
+
+
+def test_a_product_s_winner_is_built_beside_its_usual_plans(folder, capsys):
+    source = "pub fn f(a: [M, 64], b: [64, 32]): [M, 32] { c(i, j) min=! a(i, k) + b(k, j) }"
+    (folder / "f.texpr").write_text(source)
+    assert command(capsys, "tune f.texpr --shapes M=100 --on sim --arch sm_80 --candidates 1")[0] == 0
+    tuning = json.loads((folder / "f.tuning.json").read_text())
+    tuning["entry_points"]["f"]["entries"][0]["choices"] = {"product": "scalar 32x256x16 threads=256"}
+    (folder / "f.tuning.json").write_text(json.dumps(tuning))
+    with pytest.warns(UserWarning, match="measured on the simulator"):
+        program = texpr.compile(source, arch="sm_80", tuning="f.tuning.json")
+    for rows, is_tuned in [(100, True), (60, False)]:
+        a, b = np.arange(rows * 64).reshape(rows, 64) % 11, np.arange(64 * 32).reshape(64, 32) % 7
+        with Simulator("sm_80") as simulator:
+            np.testing.assert_array_equal(program(a, b, on=simulator), (a[:, :, None] + b).min(1))
+            assert (simulator.stats["instructions"]["ret"] == 4 * 8) == is_tuned  # Four blocks of eight warps.

@@ -143,7 +143,7 @@ def _spread(statement: Structured, axis: int, length: int) -> list[int]:
     limit = (
         left if length > 1 or has_shared_runs(output, axis, 2) else _SECTOR_BYTES // dtype_of(output.type).size_bytes
     )
-    for each in (axis, *range(len(runs))[::-1], axis):
+    for each in (axis, *(other for other in reversed(range(len(runs))) if other != axis), axis):
         more = max(1, min(runs[each] // counts[each], left, limit))
         counts[each], left, limit = counts[each] * more, left // more, left
     return counts
