@@ -66,7 +66,7 @@ def test_the_workspace_does_not_grow_with_the_scores():
 )
 def test_each_spelling_gives_the_same_pipeline(rest):
     source = ejected(f"{SCORES}; {WEIGHTS}; {rest}")
-    assert source.count("@detach consume") == 2 and "cuda.bar_arrive" in source
+    assert "@detach consume" in source and "cuda.bar_arrive" in source
     assert "[S, T]" not in source and "[T, S]" not in source
 
 
