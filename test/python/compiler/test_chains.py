@@ -70,6 +70,21 @@ def test_each_spelling_gives_the_same_pipeline(rest):
     assert "[S, T]" not in source and "[T, S]" not in source
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "a(i, j) +=! q(i, d) * k(j, d); b(i, j) +=! q(i, d) * v(j, d)\n"
+        "o(i, d) +=! bf16(silu(a(i, j)) * b(i, j)) * v(j, d)",
+        f"let o: bf16[S, 64]; o[:, :] = q; {SCORES.replace('q(', 'o(')}; {WEIGHTS}\n"
+        "t(i, d) +=! bf16(e(i, j)) * v(j, d); o(i, d) = t(i, d) / z(i)",
+    ],
+    ids=["two first products", "a result that overwrites the queries"],
+)
+def test_a_chain_is_found(body):
+    _, notes = schedule_entry_point(compilation_of(f"{HEADER} {{ {body} }}").checked, "f", "sm_80")
+    assert any("are never stored" in note for note in notes)
+
+
 def test_logits_are_never_stored():
     assert "[R, V]" not in compilation_of(VOCABULARY).eject_source(["sm_80"])
 

@@ -114,21 +114,19 @@ def _readers_of_scores(steps: _Steps, seed: int) -> set[int]:
 
 
 def _add_sources(steps: _Steps, members: set[int]) -> None:
-    """Add what starts the reductions, and what makes other temporaries that have both a row and a key."""
+    """Add what starts the reductions, and what makes the other temporaries that go into the scores' maps."""
     pending = list(members)
     while pending and len(members) <= _MAX_STATEMENTS:
         statement = steps[position := pending.pop()]
-        for operand in statement.operands:
+        places = list(zip(statement.operands, map(set, statement.maps), strict=True))
+        inner = [dimensions for operand, dimensions in places[:-1] if not members.isdisjoint(steps.writers(operand))]
+        wide = max(inner, key=len, default=set()) if statement.reduced else set(statement.parallel)
+        for operand, dimensions in places:
             writers = [writer for writer in steps.writers(operand) if writer < position and writer not in members]
             is_start = operand == statement.output and all(steps[writer].is_fill for writer in writers)
-            is_wide = (
-                not statement.reduced
-                and operand.type.rank > 1
-                and members.issuperset(set(steps.users(operand) or [-1]) - set(writers))
-            )
-            if is_start or (
-                is_wide and (operand.type.rank == statement.rank or not any(steps[w].reduced for w in writers))
-            ):
+            is_own = members.union(writers).issuperset(steps.users(operand) or [-1])
+            is_map = len(dimensions) > 1 and dimensions < wide and not any(steps[n].reduced for n in writers)
+            if is_start or (is_own and (is_map or (dimensions == wide and len(wide) > 1))):
                 members.update(writers)
                 pending += writers
 
@@ -150,7 +148,12 @@ def _add_results(steps: _Steps, members: set[int]) -> None:
         ):
             continue
         joined = members | {position}
-        if written.isdisjoint(others) and Labels([steps[n] for n in sorted(joined)]).is_consistent:
+        read = {access.root for member in members if member < position for access in accesses_in(steps.ops[member])}
+        if (
+            written.isdisjoint(others)
+            and others[-1] not in read
+            and Labels([steps[n] for n in sorted(joined)]).is_consistent
+        ):
             members |= joined if position < last or not _is_crossed(steps, joined) else set()
 
 
