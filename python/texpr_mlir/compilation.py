@@ -92,8 +92,8 @@ class Compilation:
         return hashlib.sha256(re.sub(r"labels = \[.*?\]", "", text).encode()).hexdigest()[:16]
 
     def as_text(self) -> str | None:
-        """All that its bundles depend on, places in the source included. None if that takes in files of CUDA C++."""
-        if any(
+        """All that its bundles depend on, places in the source included. None if that takes in CUDA C++ or a rule."""
+        if pipelines.has_user_rules() or any(
             op.callee.value.startswith(EXTERN_PREFIX) for op in nested(self.checked.module.operation, InstructionOp)
         ):
             return None

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from case import Case
+from case import EXAMPLES_FOLDER, Case
 
 EXPLICIT = []
 HOPPER = {"archs": ("sm_90a",)}
@@ -364,6 +364,22 @@ pub fn f(a: f16[M, K], b: f16[K, N], bias: f32[N]): (y: f32[M, N]) {
 @program(JOINED)
 def epilogue_of_a_hand_written_product(draw):
     a, b, bias = draw(70, 136), draw(136, 24), draw(24)
+    return {"a": a, "b": b, "bias": bias}, {"y": np.maximum(a @ b + bias, 0)}
+
+
+THROUGH_A_RING = (
+    (EXAMPLES_FOLDER / "warp_specialised.texpr").read_text().replace("pub fn", "fn")
+    + """
+pub fn f(a: bf16[M, K], b: bf16[K, N], bias: f32[N]): (y: bf16[M, N]) {
+    let c = product(a, b)
+    y(i, j) = max(c(i, j) + bias(j), 0)
+}"""
+)
+
+
+@program(THROUGH_A_RING, **INSTRUCTIONS, **HOPPER, **ALIGNED)
+def epilogue_of_a_product_that_stores_through_a_ring(draw):
+    a, b, bias = draw(136, 16), draw(16, 72), draw(72)
     return {"a": a, "b": b, "bias": bias}, {"y": np.maximum(a @ b + bias, 0)}
 
 

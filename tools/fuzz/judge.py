@@ -103,10 +103,10 @@ def _generic(module: ir.Module) -> str:
 
 
 def _rebuild(compilation: Compilation, name: str, lowered: Sequence[Lowered]) -> None:
-    archs = [item.arch for item in lowered]
-    for file, eject in (("ejected.texpr", compilation.eject_source), ("ejected.mlir", compilation.eject_mlir)):
-        ejected = Source(file, eject(archs))
-        if lines := difference(compilation, name, lowered, ejected):
+    forms = ("ejected.texpr", compilation.eject_source, lowered), ("ejected.mlir", compilation.eject_mlir, lowered[:1])
+    for file, eject, own in forms:
+        ejected = Source(file, eject([item.arch for item in own]))
+        if lines := difference(compilation, name, own, ejected):
             raise Finding(f"eject: {file} builds to other PTX", "\n".join([ejected.text, *lines]))
 
 

@@ -29,6 +29,7 @@ def corpus() -> list[str]:
     files = sorted(path for path in _EXAMPLES.iterdir() if path.suffix in (".texpr", ".tc"))
     texts = [re.sub(r"(?m)^(//|#).*\n", "", path.read_text()) for path in files]
     generated = (generate(Random(number)).source for number in range(_GENERATED))
+    texts = [text for text in texts if "extern fn" not in text]  # Its file of CUDA C++ would not be beside it.
     return texts + [source for source in generated if len(source) < _MAX_LENGTH]
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
-from texpr_mlir.errors import CompileError, Diagnostic
+from texpr_mlir.errors import CompileError, Diagnostic, Place
 
 _TOOLKIT_PACKAGE = "nvidia-cuda-nvcc"
 
@@ -54,7 +54,8 @@ class Assembler:
             report = done.stdout + done.stderr
             if done.returncode or not Path(scratch, "kernels.cubin").is_file():
                 notes = [line for line in report.splitlines() if not line.startswith("ptxas info")]
-                raise CompileError(Diagnostic(f"ptxas refused the code for {arch}", notes=tuple(notes[:10])))
+                place = _place_of_fault(ptx, report)
+                raise CompileError(Diagnostic(f"ptxas refused the code for {arch}", place, tuple(notes[:10])))
             return Cubin(Path(scratch, "kernels.cubin").read_bytes(), parse_report(report))
 
     def _run(self, words: list[str], folder: str | None = None) -> subprocess.CompletedProcess[str]:
@@ -62,6 +63,14 @@ class Assembler:
             return subprocess.run([self._command, *words], cwd=folder, capture_output=True, text=True, errors="replace")
         except OSError as error:
             raise CompileError(Diagnostic(f"cannot run {self._command}: {error.strerror}")) from None
+
+
+def _place_of_fault(ptx: str, report: str) -> Place | None:
+    """Where in the source the line that ptxas cites comes from, which is likely to be inline PTX."""
+    cited = re.search(r", line (\d+);", report)
+    places = re.findall(r"\.loc\s+(\d+) (\d+) (\d+)", "\n".join(ptx.splitlines()[: int(cited[1]) if cited else 0]))
+    file = places and re.search(rf'\.file\s+{places[-1][0]} "(.*)"', ptx)
+    return Place(file[1], int(places[-1][1]), int(places[-1][2])) if file else None
 
 
 def parse_report(report: str) -> dict[str, Resources]:

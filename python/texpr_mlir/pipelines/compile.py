@@ -235,14 +235,20 @@ def _scheduled(
     return results
 
 
+def has_user_rules() -> bool:
+    rules = sys.modules.get("texpr_mlir.pipelines.user_rules")  # No rule is registered until that is imported.
+    return rules is not None and bool(rules.REGISTERED)
+
+
 def _apply_rules(module: ir.Module) -> None:
     from texpr_mlir.pipelines.completing import COMPLETE
     from texpr_mlir.transforms.canonical.settle_hints import settle_hints
     from texpr_mlir.transforms.explicit.hide_kernels import is_incomplete
 
-    rules = sys.modules.get("texpr_mlir.pipelines.user_rules")  # No rule is registered until that is imported.
-    if rules is not None and rules.REGISTERED:
-        run(module, [settle_hints, rules.apply_rules])
+    if has_user_rules():
+        from texpr_mlir.pipelines.user_rules import apply_rules
+
+        run(module, [settle_hints, apply_rules])
         run(module, COMPLETE if is_incomplete(module) else ())
 
 

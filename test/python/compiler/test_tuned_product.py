@@ -8,11 +8,10 @@ import pytest
 import texpr_mlir as texpr
 from contraction_programs import LARGE, planned
 from product_programs import MATMUL, product_runs, product_source
-from texpr_mlir.compilation import Compilation, parse_module
+from round_trip import compilation_of, instructions_of
 from texpr_mlir.dtypes import DType
 from texpr_mlir.runtime.program import Program
 from texpr_mlir.sim import Simulator
-from texpr_mlir.source import Source
 
 SIZES = [(200, 264, 328)]
 TUNED = ("wgmma.mma_async", "cp.async.bulk.tensor", "setmaxnreg", "stmatrix")
@@ -40,16 +39,6 @@ def test_each_transposition_is_tuned(order, dtype):
         assert_tuned(texpr.compile(product_source(order), dtype=dtype, arch="sm_90a"), dtype, order)
 
 
-def compilation_of(file, text, fn=None, dtype=None):
-    source = Source(file, text)
-    return Compilation(parse_module(source, fn, None, dtype), source, fn)
-
-
-def instructions_of(ptx):
-    """Without source lines."""
-    return [line for line in ptx.splitlines() if not re.match(r"\s*(\.loc|\.file|\$L__tmp|//|$)", line)]
-
-
 def main_loop_of(ptx):
     """The opcodes from the wait for a slot to the wait for its products."""
     loop = re.search(r"(?s).*(mbarrier.try_wait.*?wgmma.wait_group.sync.aligned\s+1;)", ptx)[1]
@@ -62,7 +51,7 @@ def test_loops_and_tiles_give_the_comprehensions_main_loop(fn):
         program = texpr.compile(MATMUL, fn, dtype="bf16", arch="sm_90a")
     assert_tuned(program)
     with planned(LARGE):
-        [line] = compilation_of("f.texpr", product_source("nn"), dtype=DType.BF16).lower("f", ["sm_90a"])
+        [line] = compilation_of(product_source("nn"), dtype=DType.BF16).lower("f", ["sm_90a"])
     assert main_loop_of(program.bundle.files[f"{fn}.sm_90a.ptx"].decode()) == main_loop_of(line.ptx)
 
 
@@ -83,7 +72,7 @@ def test_what_the_copy_engine_cannot_take_falls_to_the_other_variant():
 
 
 def test_hand_tiles_keep_their_levels():
-    [lowered] = compilation_of("matmul.texpr", MATMUL.read_text(), "matmul2").lower("matmul2", ["sm_80"])
+    [lowered] = compilation_of(MATMUL, "matmul2").lower("matmul2", ["sm_80"])
     levels = {buffer.name: buffer.level for kernel in lowered.kernels for buffer in kernel.buffers}
     assert levels == {"at": "shared", "bt": "shared", "ct": "reg", "ra": "reg", "rb": "reg", "rc": "reg"}
     assert "cp.async.cg" in lowered.ptx
@@ -92,7 +81,7 @@ def test_hand_tiles_keep_their_levels():
 
 @pytest.fixture(scope="module")
 def original():
-    return compilation_of("f.texpr", product_source("nn"), dtype=DType.BF16)
+    return compilation_of(product_source("nn"), dtype=DType.BF16)
 
 
 @pytest.fixture(scope="module")
@@ -102,7 +91,7 @@ def ejected(original):
 
 
 def rebuilt(text):
-    compilation = compilation_of("f.mlir", text)
+    compilation = compilation_of(text, file="f.mlir")
     lowered = compilation.lower("f", None, schedule=False)
     return Program(compilation.bundle(lowered)), lowered[0]
 
@@ -149,9 +138,9 @@ def test_a_missing_wait_is_found_by_the_simulator(ejected):
 
 def test_a_schedule_is_for_its_own_architecture(ejected):
     with pytest.raises(texpr.CompileError, match="scheduled for sm_90a, not for sm_80"):
-        compilation_of("f.mlir", ejected).lower("f", ["sm_80"])
+        compilation_of(ejected, file="f.mlir").lower("f", ["sm_80"])
 
 
 def test_a_module_of_a_later_format_is_refused(ejected):
     with pytest.raises(texpr.CompileError, match="format version 2"):
-        compilation_of("f.mlir", ejected.replace("texpr.version = 1", "texpr.version = 2"))
+        compilation_of(ejected.replace("texpr.version = 1", "texpr.version = 2"), file="f.mlir")

@@ -104,7 +104,7 @@ def test_a_fault_in_cuda_cpp_or_in_ptx_is_a_compile_error(tmp_path):
     (tmp_path / "f.texpr").write_text('extern fn g(x: f32): f32 from "g.cu"\npub fn f(mut x: f32[8]) { x = g(x) }')
     with pytest.raises(texpr.CompileError, match=r'g\.cu.*"y" is undefined'):
         texpr.compile(tmp_path / "f.texpr", arch="sm_80")
-    with pytest.raises(texpr.CompileError, match="nonsense"):
+    with pytest.raises(texpr.CompileError, match=r"(?s)<source>:1:45: .*nonsense"):
         texpr.compile('pub fn f(x: f32[8]) { @grid @thread par 8 { ptx("nonsense.b32 %r1;") } }', arch="sm_80")
 
 

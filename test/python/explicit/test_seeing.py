@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from case import EXAMPLES_FOLDER
-from explicit_programs import JOINED, STEERED, VECTORISED
+from explicit_programs import JOINED, STEERED, THROUGH_A_RING, VECTORISED
 from round_trip import compilation_of, instructions_of
 from texpr_mlir.cli.main import main
 from texpr_mlir.pipelines.results import Probes
@@ -96,8 +96,9 @@ def test_a_product_takes_the_tile_and_the_stages_that_it_is_given(arch):
     assert "a_tile: bf16[64, 32] {shared, ring = 3}" in text and "b_tile: bf16[32, 128] {shared, ring = 3}" in text
 
 
-def test_an_elementwise_statement_joins_a_hand_written_product():
-    [kernel] = compilation_of(JOINED).lower("f", ["sm_80"])[0].kernels
+@pytest.mark.parametrize(("source", "arch"), [(JOINED, "sm_80"), (THROUGH_A_RING, "sm_90a")], ids=["plain", "ring"])
+def test_an_elementwise_statement_joins_a_hand_written_product(source, arch):
+    [kernel] = compilation_of(source).lower("f", [arch])[0].kernels
     assert [buffer.level for buffer in kernel.buffers if buffer.name == "sums"] == ["reg"]
 
 

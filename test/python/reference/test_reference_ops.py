@@ -117,7 +117,10 @@ def test_while_carries_values_for_each_lane():
 
 @pytest.mark.parametrize(
     ("body", "what"),
-    [("texpr.barrier", "`texpr.barrier`"), ("texpr.par grid (%b) in (1) { }", "a loop that is bound to hardware")],
+    [
+        ("texpr.barrier", "a barrier among the iterations of a loop"),
+        ('texpr.instruction "fence" () : () -> ()', "`cuda.fence`"),
+    ],
 )
 def test_scheduled_module_is_sent_to_the_simulator(body, what):
     with pytest.raises(LaunchError, match=f"error: the reference cannot run {what}\nhelp: .*`--on sim`"):
