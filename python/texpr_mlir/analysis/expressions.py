@@ -10,11 +10,11 @@ from typing import Any
 from mlir import ir
 
 from texpr_mlir.analysis.poly import Poly
-from texpr_mlir.dialect import indices
+from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.indices import FOLDS
 from texpr_mlir.dialect.ops import ElemwiseOp, Kind, defining_op, literal_of
 from texpr_mlir.dialect.structured import IndexOp
-from texpr_mlir.dialect.types import Index, dtype_of, is_index
+from texpr_mlir.dialect.types import Index, dtype_of, index_type, is_index
 
 # Past these, a value is left as an atom, which is always safe. A huge factor is the mark of a hash, which wraps.
 _MAX_DEPTH = 24
@@ -86,9 +86,9 @@ def order_of(atom: Any) -> tuple[int, ...]:
     return (0, atom.arg_number) if isinstance(atom, ir.BlockArgument) else (1,)
 
 
-def build_poly(poly: Poly) -> Index:
-    """At the insertion point, where its leaves must be in scope."""
-    return evaluate(poly, lambda leaf: leaf, indices.apply)
+def build_poly(poly: Poly, fetch: Callable[[ir.Value], Index] = lambda leaf: leaf) -> Index:
+    """At the insertion point, where its leaves must be in scope once they are fetched. A leaf may be any integer."""
+    return evaluate(poly, lambda leaf: build.cast(build.index(fetch(leaf)), index_type()), indices.apply)
 
 
 def widened_from(op: ElemwiseOp) -> ir.Value | None:

@@ -7,7 +7,7 @@ from enum import Enum, auto
 
 from mlir import ir
 
-from texpr_mlir.analysis.expressions import is_multiple, poly_of
+from texpr_mlir.analysis.expressions import is_multiple
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.placement import Overhang, placement_of
 from texpr_mlir.dialect.buffers import extents_of, root_of, windows_over
@@ -41,17 +41,7 @@ def has_global_runs(buffer: ir.Value, axis: int, length: int, facts: Facts) -> b
     if root.type.rank > 1:
         multiples.append(extents_of(root)[-1])
     is_aligned = facts.alignment_bytes(root) % (length * dtype_of(root.type).size_bytes) == 0
-    return axis == root.type.rank - 1 and is_aligned and all(_is_multiple(each, length, facts) for each in multiples)
-
-
-def _is_multiple(index: Index, factor: int, facts: Facts) -> bool:
-    """Term by term, since the facts know of sizes one at a time."""
-    if facts.is_multiple(index, factor):
-        return True
-    return all(
-        coefficient % factor == 0 or any(isinstance(a, ir.Value) and facts.is_multiple(a, factor) for a, _ in monomial)
-        for monomial, coefficient in poly_of(index).terms.items()
-    )
+    return axis == root.type.rank - 1 and is_aligned and all(facts.is_multiple(each, length) for each in multiples)
 
 
 class Change(Enum):
@@ -78,7 +68,7 @@ class Runs:
 
     def divides(self, index: Index) -> bool:
         """Whether no run reaches across this value."""
-        return self.change(index) is Change.NONE and _is_multiple(index, self._length, self._facts)
+        return self.change(index) is Change.NONE and self._facts.is_multiple(index, self._length)
 
     def _derive(self, value: ir.Value) -> Change:
         op = defining_op(value)

@@ -26,10 +26,11 @@ from texpr_mlir.layout.fragments import squarest_accumulator, warp_accumulator
 from texpr_mlir.targets.architectures import WARP_THREADS, WARPGROUP_THREADS
 from texpr_mlir.targets.nvvm.vectors import VECTOR_BYTES
 from texpr_mlir.targets.plans import Unit
-from texpr_mlir.targets.rules import mma, wgmma
+from texpr_mlir.targets.rules import mma
 from texpr_mlir.targets.rules.fragments import by_width, is_unrolled_index
 from texpr_mlir.targets.rules.ldmatrix import LDMATRIX
 from texpr_mlir.targets.rules.rule import Declined, via_of
+from texpr_mlir.targets.rules.tensor_cores import takes_from_registers
 from texpr_mlir.transforms.units import tensor_unit_of
 
 _REGISTER_SHARE = 0.85  # Of a thread's registers, the most that one tile may take.
@@ -76,16 +77,13 @@ def layout_for_instruction(statement: Structured, tile: ir.Value, team: ParOp) -
         return None
     warps = threads_of(team) // WARP_THREADS
     # One product's sums become the next one's left operand without moving, if each warp holds whole rows.
-    chains = any(_takes_from_registers(s, x) and _is_in_registers(x) for s in structured_in(team) for x in s.inputs)
+    products = [other for other in structured_in(team) if tensor_unit_of(other.op)]
+    chains = any(takes_from_registers(other, x) and _is_in_registers(x) for other in products for x in other.inputs)
     return (warp_accumulator(shape, warps) if chains else None) or squarest_accumulator(shape, warps)
 
 
 def _is_in_registers(operand: ir.Value) -> bool:
     return isinstance(let := defining_op(operand), LetOp) and let.level is Level.REG
-
-
-def _takes_from_registers(statement: Structured, operand: ir.Value) -> bool:
-    return wgmma.takes_from_registers(statement, operand) or mma.takes_from_registers(statement, operand)
 
 
 def _survey(let: LetOp, team: ParOp) -> Layout | Declined | None:
@@ -109,7 +107,7 @@ def _survey(let: LetOp, team: ParOp) -> Layout | Declined | None:
             statement = Structured.of(access.op)
             if not is_chosen and not access.writes:
                 return Declined("the tensor cores read it")
-            if access.writes or _takes_from_registers(statement, let.result):
+            if access.writes or takes_from_registers(statement, let.result):
                 preferred = preferred or layout_for_instruction(statement, let.result, team)
         elif access.writes and via_of(access.op) == LDMATRIX.name:
             loaded = warp_accumulator(type_.shape, warps) or squarest_accumulator(type_.shape, warps)

@@ -12,7 +12,7 @@ from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.layouts import is_register_tile, layout_of
 from texpr_mlir.dialect.ops import Scope
-from texpr_mlir.dialect.scopes import function_of, target_of, team_around
+from texpr_mlir.dialect.scopes import target_of, team_around
 from texpr_mlir.dialect.structured import Structured
 from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.dtypes import DType
@@ -25,6 +25,7 @@ from texpr_mlir.targets.nvvm.kernel import Kernel
 from texpr_mlir.targets.nvvm.signless import constant, packed
 from texpr_mlir.targets.rules.ldmatrix import Matrices
 from texpr_mlir.targets.rules.rule import Declined, Rule
+from texpr_mlir.targets.rules.tensor_cores import decline_family, takes_from_registers
 from texpr_mlir.targets.rules.wgmma import sums_in_parts
 
 _DEPTH_BYTES = 32
@@ -34,13 +35,7 @@ _MAX_DEPTH = 512  # The whole of it is unrolled.
 
 
 def decline_operands(op: ir.OpView, left: DType, right: DType, total: DType) -> Declined | None:
-    target = target_of(op)
-    own = next((own for members, own in target.mma.families if left in members and right in members), None)
-    if own is None:
-        return Declined(f"it does not multiply {left} by {right} on {target.name}")
-    if left is DType.F32 and "texpr.tf32" not in function_of(op).attributes:
-        return Declined("it multiplies f32 as TF32, and the function is not marked `@tf32`")
-    return None if total is own else Declined(f"it sums in {own}, not {total}")
+    return decline_family(op, target_of(op).mma.families, left, right, total)
 
 
 def decline_shape(statement: Structured) -> Declined | None:
@@ -66,17 +61,6 @@ def warps_for(statement: Structured) -> int | Declined:
         if squarest_accumulator(shape, count) and rows * columns <= _MAX_SUMS * WARP_THREADS * count:
             return count
     return Declined(f"{rows}x{columns} accumulators do not fit the registers")
-
-
-def takes_from_registers(statement: Structured, operand: ir.Value) -> bool:
-    """Whether this operand of a product could be a register tile, given the right layout."""
-    product = as_product(statement)
-    if product is None or decline_shape(statement) or operand != root_of(operand):
-        return False
-    is_left = operand == statement.operands[product.left] and operand != statement.operands[product.right]
-    return (
-        is_left and statement.maps[product.left] == (product.row, product.depth) and dtype_of(operand.type).bits == 16
-    )
 
 
 def _rows_of_warps(layout: Layout) -> list[list[int]]:

@@ -30,6 +30,7 @@ from texpr_mlir.targets.nvvm.kernel import Kernel
 from texpr_mlir.targets.nvvm.pointers import Variable, advance
 from texpr_mlir.targets.nvvm.signless import constant, i32, integer, packed, register_type
 from texpr_mlir.targets.rules.rule import Declined, Rule
+from texpr_mlir.targets.rules.tensor_cores import decline_family, takes_from_registers
 
 _SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}  # PTX ISA, "Matrix Descriptor Format".
 _CORE_ROWS = 8
@@ -42,12 +43,7 @@ def decline_operands(op: ir.OpView, left: DType, right: DType, total: DType) -> 
     if target.wgmma is None:
         return Declined(f"{target.name} has no wgmma")
     families = [*(((dtype,), DType.F32) for dtype in target.wgmma.operand_types), *target.wgmma.families]
-    own = next((own for members, own in families if left in members and right in members), None)
-    if own is None:
-        return Declined(f"it does not multiply {left} by {right}")
-    if left is DType.F32 and "texpr.tf32" not in function_of(op).attributes:
-        return Declined("it multiplies f32 as TF32, and the function is not marked `@tf32`")
-    return None if total is own else Declined(f"it sums in {own}, not {total}")
+    return decline_family(op, families, left, right, total)
 
 
 def decline_types(product: Product) -> Declined | None:
@@ -67,17 +63,6 @@ def sums_in_parts(op: ir.OpView, operand: DType) -> bool:
 
 def can_overlap(statement: Structured) -> bool:
     return not sums_in_parts(statement.op, dtype_of(statement.inputs[0].type))
-
-
-def takes_from_registers(statement: Structured, operand: ir.Value) -> bool:
-    """Whether this operand of a product could be a register tile, given the layout of an accumulator."""
-    product = as_product(statement)
-    if product is None or isinstance(warpgroups_for(statement), Declined) or operand != root_of(operand):
-        return False
-    is_left = operand == statement.operands[product.left] and operand != statement.operands[product.right]
-    return (
-        is_left and statement.maps[product.left] == (product.row, product.depth) and dtype_of(operand.type).bits == 16
-    )
 
 
 def _part_columns(columns: int) -> int:

@@ -19,7 +19,9 @@ from mlir import ir
 from mlir.dialects import func, scf
 
 from texpr_mlir.analysis.contractions import as_contraction
+from texpr_mlir.analysis.expressions import is_multiple
 from texpr_mlir.analysis.invariance import slice_of
+from texpr_mlir.analysis.placement import placement_of
 from texpr_mlir.dialect.buffers import extents_of, root_of
 from texpr_mlir.dialect.ops import AlignedOp, LetOp, Level, ParOp, ProduceOp, SeqOp, defining_op
 from texpr_mlir.dialect.scopes import grids, target_of, team_of
@@ -28,9 +30,10 @@ from texpr_mlir.dialect.traverse import ancestors, nested, parent_of
 from texpr_mlir.targets.architectures import WARP_THREADS, WARPGROUP_THREADS, CopyEngine
 from texpr_mlir.targets.rules import cp_async, tma
 from texpr_mlir.transforms.contractions.padding import row_multiple
-from texpr_mlir.transforms.products import decline_ahead, plan_of
+from texpr_mlir.transforms.products import decline_ahead, plan_of, results_of
 from texpr_mlir.transforms.rewriting import before, variant_of
 from texpr_mlir.transforms.schedule.make_rings import make_rings_for
+from texpr_mlir.transforms.units import asked_via
 
 _MAX_SLOTS = 4
 _SUM_BYTES = 8
@@ -61,6 +64,8 @@ def _fills_of(grid: ParOp) -> list[Structured]:
         for statement in structured_in(grid)
         if isinstance(let := defining_op(statement.output), LetOp)
         and (let.level, team_of(let)) == (Level.SHARED, grid)
+        and min(statement.output.type.shape, default=0) > 0
+        and asked_via(statement.op) in (None, cp_async.CP_ASYNC.name)
         and isinstance(loop := parent_of(statement.op), SeqOp)
         and not loop.unroll
         and cp_async.source_of_fill(statement) is not None
@@ -75,11 +80,18 @@ def _is_guarded(grid: ParOp) -> bool:
 
 
 def _aligned_variant(grid: ParOp) -> ParOp:
-    engine, roots = CopyEngine(), dict[ir.Value, None]()
-    for load in _fills_of(grid):
-        if load.is_copy and cp_async.copy_bytes(load) != engine.alignment_bytes:
-            length = extents_of(root := root_of(load.inputs[0]))[-1]
-            if not isinstance(length, int) or length % row_multiple(root) == 0:
-                roots[root] = None
+    """Its guard also lets the results be stored 16 bytes at a time."""
+    engine = CopyEngine()
+    copies = [load for load in _fills_of(grid) if load.is_copy and cp_async.copy_bytes(load) < engine.alignment_bytes]
+    windows = [copy.inputs[0] for copy in copies if _could_align(copy.inputs[0])]
+    windows += [result.output for result in results_of(grid) if windows and _could_align(result.output)]
     with before(grid):
-        return variant_of(grid, tma.build_conditions(list(roots), engine))
+        return variant_of(grid, tma.build_conditions(list(dict.fromkeys(map(root_of, windows))), engine))
+
+
+def _could_align(window: ir.Value) -> bool:
+    placement, multiple = placement_of(window), row_multiple(window)
+    if placement.axes[-1:] != (placement.root.type.rank - 1,) or not is_multiple(placement.starts[-1], multiple):
+        return False
+    lengths = extents_of(placement.root)[-1], extents_of(window)[-1]
+    return all(length % multiple == 0 for length in lengths if isinstance(length, int))
