@@ -5,11 +5,11 @@
                                                    t = %w
                                                  }
 
-An unsigned constant, which is a cast of a signless one, moves in the same way.
+A constant moves in the same way. An unsigned one is a cast of a signless one.
 """
 
 from mlir import ir
-from mlir.dialects import func
+from mlir.dialects import arith, func
 
 from texpr_mlir.dialect.native import clone
 from texpr_mlir.dialect.ops import ElemwiseOp, ViewOp, defining_op, literal_of, unsigned_literal_of
@@ -18,7 +18,7 @@ from texpr_mlir.dialect.traverse import ancestors, erase_unused, is_defined_in, 
 
 
 def sink_windows(function: func.FuncOp) -> None:
-    for op in nested(function, (ViewOp, ElemwiseOp)):
+    for op in nested(function, (ViewOp, ElemwiseOp, arith.ConstantOp)):
         if _floats(op):
             for use in list(op.result.uses):
                 if not _floats(user := use.owner.opview):
@@ -29,7 +29,7 @@ def sink_windows(function: func.FuncOp) -> None:
 def _floats(op: ir.OpView | None) -> bool:
     if isinstance(op, ElemwiseOp):
         return unsigned_literal_of(op.result) is not None
-    return isinstance(op, ViewOp) and op.is_window
+    return isinstance(op, arith.ConstantOp) or (isinstance(op, ViewOp) and op.is_window)
 
 
 def _anchor(op: ir.OpView, user: ir.OpView) -> ir.OpView:
