@@ -125,6 +125,17 @@ FUSION = [
         of_integers(lambda x: {"sum": x.sum(), "top": abs(x).max(initial=-np.inf)}, (300, 200), (3, 20001), (0, 4)),
     ),
     Case(
+        "a total beside halves in place",
+        "pub fn f(mut x: [2, N]): [] { t() +=! x(0, i) * x(1, i); x(0, i) = 2 * x(0, i); x(1, i) = -x(1, i) }",
+        of_integers(lambda x: {"out": x[0] @ x[1], "x": x * [[2], [-1]]}, (2, 64), (2, 3)),
+    ),
+    Case(
+        "running sums between maps",
+        "pub fn f(x: [R, N]): i64[R, N] {\n"
+        "t(r, i) = i64(x(r, i)) << 40; let s = cumsum(t); y(r, i) = s(r, i) - t(r, i) / 2 }",
+        of_integers(lambda x: {"out": (x.cumsum(1) - x / 2) * 2**40}, (3, 9000), (40, 7), (2, 0)),
+    ),
+    Case(
         "softmax down columns",
         "pub fn f(x: [B, C, W]): [B, C, W] { m(b, w) max=! x(b, c, w); e(b, c, w) = exp(x(b, c, w) - m(b, w))\n"
         "z(b, w) +=! e(b, c, w); y(b, c, w) = e(b, c, w) / z(b, w) }",

@@ -12,6 +12,7 @@ from texpr_mlir.transforms.normalise.order_reductions import order_reductions
 from texpr_mlir.transforms.normalise.parallelise import parallelise
 from texpr_mlir.transforms.normalise.sink_lets import sink_lets
 from texpr_mlir.transforms.normalise.split_reductions import split_reductions
+from texpr_mlir.transforms.normalise.spread_scans import spread_scans
 from texpr_mlir.transforms.normalise.weave_loops import weave_loops
 from texpr_mlir.transforms.schedule.assign_roles import assign_roles
 from texpr_mlir.transforms.schedule.bind_scopes import bind_scopes
@@ -64,6 +65,7 @@ NORMALISE: tuple[Pass, ...] = (
     parallelise,  # After sink_lets: a variable that iterations share is a dependence.
     merge_loops,
     order_reductions,
+    spread_scans,  # After order_reductions, which makes a scatter atomic before it joins a scan.
     raise_totals,  # After order_reductions, which makes `seq` loops of some.
     split_reductions,  # The totals that are left.
     expand_fills,

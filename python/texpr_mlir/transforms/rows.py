@@ -159,6 +159,8 @@ class _Rows:
 
     def _group_size(self) -> Index:
         sharing, chunks = self._sharing, self._chunks
+        if not self._flow.outer:  # A spare group would load the one row again, while the first one stores it.
+            return self._threads
         if sharing.most_members is not None and not self._is_row:
             return _power_above(indices.cdiv(chunks, sharing.chunks), sharing.most_members)
         if not self._is_row:

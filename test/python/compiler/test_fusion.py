@@ -88,6 +88,15 @@ def test_a_split_sum_has_the_same_bits_every_time():
     assert first["out"].tobytes() == second["out"].tobytes()
 
 
+def test_a_scan_takes_its_maps_with_it_and_passes_a_group_of_tiles():
+    source = "pub fn f(x: u8[N]): [N] { t(i) = f32(x(i)) - 1; let s = cumsum(t); y(i) = 2 * s(i) }"
+    x = np.random.default_rng(0).integers(0, 3, 4096 * 257 + 5)
+    outputs, stats = counted(texpr.compile(source, arch="sm_90a"), {"x": x})
+    np.testing.assert_array_equal(outputs["out"], 2 * np.cumsum(x - 1))
+    assert stats["launches"] == 2  # The first clears what the tiles publish.
+    assert stats["bytes_read"] + stats["bytes_written"] < 1.2 * 5 * x.size
+
+
 def test_a_histogram_counts_in_shared_memory():
     *_, stats = first_run(CASES["private histogram"])
     assert 20 * (executed(stats, "atom", "global") + executed(stats, "red", "global")) < executed(

@@ -17,15 +17,16 @@ from mlir.dialects import func
 from texpr_mlir.analysis.accesses import accesses_in, by_root
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.dialect import build, indices
-from texpr_mlir.dialect.buffers import extents_of, root_of
+from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.native import clone
-from texpr_mlir.dialect.ops import Kind, LetOp, Level, MultiprocessorsOp, ParOp, Scope, SeqOp, Subscript, ViewOp
+from texpr_mlir.dialect.ops import Kind, LetOp, Level, MultiprocessorsOp, ParOp, Scope, SeqOp, Subscript
 from texpr_mlir.dialect.scopes import outermost_pars
 from texpr_mlir.dialect.structured import GenericOp
-from texpr_mlir.dialect.traverse import clone_all, erase_unused, is_pure, nested
+from texpr_mlir.dialect.traverse import erase_unused, nested
 from texpr_mlir.dialect.types import Index, dtype_of, index_type
 from texpr_mlir.transforms import journal
+from texpr_mlir.transforms.batches import copy_with, early_reads, read_early
 from texpr_mlir.transforms.guards import Guard, build_variants
 from texpr_mlir.transforms.rewriting import before, not_negative
 
@@ -116,19 +117,14 @@ def _build(par: ParOp, total: Index, targets: dict[ir.Value, Kind], rows: dict[i
 
 def _iterate(par: ParOp, numbers: Sequence[Index], copies: dict[ir.Value, ir.Value]) -> None:
     """Copy the body for some iterations, with the reads of all before the updates of any."""
-    written = {access.root for access in accesses_in(par) if access.writes}
-    early, late = list[ir.OpView](), list[ir.OpView]()
-    for op in par.body:
-        is_free = is_pure(op) or (isinstance(op, ViewOp) and root_of(op.base) not in written)
-        waits = any(result == operand for other in late for result in other.results for operand in op.operands)
-        (early if is_free and not waits else late).append(op)
-    mappings = []
+    reads = early_reads(par, {access.root for access in accesses_in(par) if access.writes})
+    mappings, loaded = [], []
     for number in numbers:
         point: list[Index] = []
         for extent in reversed(par.extents[1:]):
             extent = indices.maximum(extent, 1)
             point, number = [indices.rem(number, extent), *point], indices.div(number, extent)
         mappings.append({**copies, **dict(zip(par.indices, map(build.index, [number, *point]), strict=True))})
-        clone_all(early, mappings[-1])
-    for mapping in mappings:
-        clone_all(late, mapping)
+        loaded.append({read.result: read_early(read, par, mappings[-1]) for read in reads})
+    for mapping, known in zip(mappings, loaded, strict=True):
+        copy_with(list(par.body), mapping, known)

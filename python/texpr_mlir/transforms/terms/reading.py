@@ -1,6 +1,6 @@
 """Turn statements into terms."""
 
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from mlir import ir
@@ -27,7 +27,7 @@ def can_fault(read: Term) -> bool:
 class Reader:
     def __init__(self, terms: Terms, *, looks_through: bool = True):
         self.terms, self._looks_through = terms, looks_through
-        self._is_written: dict[ir.Value, bool] = {}
+        self._may_pass: dict[ir.Value, bool] = {}
 
     def element(self, operand: ir.Value, subscripts: Sequence[Term]) -> Term:
         """A read of an element that is inside an operand.
@@ -47,10 +47,14 @@ class Reader:
             source = Source(view.base, tuple(s.edge for s in view.subscripts))
             return terms.read(source, moved, view.pad and terms.value(view.pad))
 
+    def keep_windows(self, roots: Iterable[ir.Value]) -> None:
+        """Beside a window onto one of these, other threads may be writing."""
+        self._may_pass.update(dict.fromkeys(roots, False))
+
     def _may_overreach(self, base: ir.Value) -> bool:
-        if base not in self._is_written:
-            self._is_written[base] = base == root_of(base) and is_always_written(base)
-        return self._is_written[base]
+        if base not in self._may_pass:
+            self._may_pass[base] = base == root_of(base) and is_always_written(base)
+        return self._may_pass[base]
 
     def body(
         self,
@@ -214,6 +218,7 @@ def stores_of(
     What one of them writes, the others must read at the same point.
     """
     written: dict[Hashable, Store] = {}
+    reader.keep_windows(root_of(statement.output) for statement in statements)
     for statement, own_numbers in zip(statements, numbers, strict=True):
         with statement.op.location:
             _enter(statement, own_numbers, reader, written, own)
