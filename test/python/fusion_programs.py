@@ -126,8 +126,8 @@ FUSION = [
     ),
     Case(
         "a total beside halves in place",
-        "pub fn f(mut x: [2, N]): [] { t() +=! x(0, i) * x(1, i); x(0, i) = 2 * x(0, i); x(1, i) = -x(1, i) }",
-        of_integers(lambda x: {"out": x[0] @ x[1], "x": x * [[2], [-1]]}, (2, 64), (2, 3)),
+        "pub fn f(mut x: [2, N]): (t: []) { t() +=! x(0, i) * x(1, i); x(0, i) = 2 * x(0, i); x(1, i) = -x(1, i) }",
+        of_integers(lambda x: {"t": x[0] @ x[1], "x": x * [[2], [-1]]}, (2, 64), (2, 3)),
     ),
     Case(
         "running sums between maps",

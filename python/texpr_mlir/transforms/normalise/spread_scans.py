@@ -165,7 +165,7 @@ class _Grid:
 
     def _publish(self, position: Index, value: ir.Value) -> None:
         """Each word has its own flag, so that none needs a fence."""
-        word = board.type.element_type
+        word = self._board.type.element_type
         bits = build.cast(build.elemwise(Kind.BITCAST, value, result=self._bits_type), word)
         for number in range(self._words):
             part = build.elemwise(Kind.SHR, bits, build.constant(number * _WORD_BITS, word)) if number else bits
@@ -173,7 +173,7 @@ class _Grid:
             self._atomic("atomic_exch", [position, number], flagged)
 
     def _awaited(self, position: Index) -> ir.Value:
-        word, parts = board.type.element_type, []
+        word, parts = self._board.type.element_type, []
         for number in range(self._words):
             seen, zero = build.let([], word, "seen"), build.constant(0, word)
             build.bind(seen, [], zero)
