@@ -4,17 +4,18 @@
     texpr.elemwise tiles %N, %c64           =>    texpr.elemwise cdiv %N, %c64
     %x, %y = scf.if %c { ... }                    two variables, which each branch writes
 
-Shapes, then conditions, then what the stub asks of the device, go to the top of the function.
+Shapes, then conditions, then what the stub asks of the device, go to the top of the function. So does its own
+arithmetic on those, as in source, so that `cse` finds the same repeats whichever way a schedule came.
 """
 
 from mlir import ir
-from mlir.dialects import func, scf
+from mlir.dialects import arith, func, scf
 
 from texpr_mlir.analysis.expressions import same
 from texpr_mlir.analysis.invariance import slice_of
 from texpr_mlir.dialect import build, ops
 from texpr_mlir.dialect.buffers import extents_of
-from texpr_mlir.dialect.ops import ElemwiseOp, Kind, Level, ViewOp
+from texpr_mlir.dialect.ops import ElemwiseOp, Kind, Level, ViewOp, defining_op
 from texpr_mlir.dialect.traverse import blocks_of, move, nested, replace
 from texpr_mlir.transforms.rewriting import before
 
@@ -64,6 +65,10 @@ def _raise_preamble(function: func.FuncOp) -> None:
     preamble: dict[ir.OpView, None] = {}
     for op in (*shapes, *conditions, *facts):
         preamble |= dict.fromkeys([*slice_of(op.operands, lambda _: False), op])
+    for op in block:
+        sources = [defining_op(value) for value in op.operands]
+        if isinstance(op, ElemwiseOp | arith.ConstantOp) and all(s is None or s in preamble for s in sources):
+            preamble.setdefault(op)
     for op in reversed(preamble):
         if op != block.operations[0]:
             op.move_before(block.operations[0])
