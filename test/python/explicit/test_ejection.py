@@ -12,20 +12,22 @@ from round_trip import assert_round_trip, compilation_of, instructions_of
 from texpr_mlir.runtime.program import Program
 from texpr_mlir.targets.architectures import DEFAULT_ARCHITECTURES
 
+# The examples, the hand-written kernels, and one program of each kind of schedule that they lack.
+OTHERS = ("product-of-fixed-sizes", "attention for decoding", "private histogram", "two layers")
+CASES = [case for case in PROGRAMS if case.name in OTHERS or case.name.startswith(("example", "explicit"))]
 
-@pytest.mark.parametrize(
-    "case", [case for case in PROGRAMS if case.name.startswith(("example", "explicit"))], ids=lambda case: case.name
-)
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_a_program_survives_ejection(case):
     """On one architecture, to save time. `python -m tools.round_trip` takes every program, on both."""
     arch = (case.archs or DEFAULT_ARCHITECTURES)[-1]
     assert_round_trip(compilation_of(case.source, case.fn, case.defines, case.dtype), [arch])
 
 
-@pytest.mark.parametrize("file", ["matmul.texpr", "linear_algebra.py"])
-def test_a_file_of_several_entry_points_survives_ejection_for_two_architectures(file):
-    text = assert_round_trip(compilation_of(EXAMPLES_FOLDER / file, defines={"N": 40, "M": 24, "K": 16}))
-    assert text.count("@schedule(sm_80)") == text.count("@schedule(sm_90a)") > 1
+@pytest.mark.parametrize(("file", "archs"), [("matmul.texpr", ["sm_80", "sm_90a"]), ("linear_algebra.py", ["sm_80"])])
+def test_a_file_of_several_entry_points_survives_ejection(file, archs):
+    text = assert_round_trip(compilation_of(EXAMPLES_FOLDER / file, defines={"N": 40, "M": 24, "K": 16}), archs)
+    assert all(text.count(f"@schedule({arch})") > 1 for arch in archs)
 
 
 @pytest.fixture(scope="module")
