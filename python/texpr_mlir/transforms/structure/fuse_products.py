@@ -111,11 +111,10 @@ def _prologue_of(statement: Structured) -> dict[ir.Value, Structured]:
     kept, covered = dict[ir.Value, Structured](), set(statement.maps[-1])
     for operand, map_ in places_of(statement)[:-1]:
         found = dict(kept)
-        if survey(operand, _MAX_PROLOGUE_STATEMENTS) and _dimensions_read(operand, map_, found):
+        if survey(operand, _MAX_PROLOGUE_STATEMENTS):
             kept = found
         covered |= _dimensions_read(operand, map_, kept)
-    # A statement takes the extent of each dimension from an operand, and a factor must keep its dimensions.
-    return kept if len(covered) == statement.rank else {}
+    return kept if len(covered) == statement.rank else {}  # Some operand must give each dimension its extent.
 
 
 def _dimensions_read(buffer: ir.Value, map_: tuple[int, ...], producers: dict[ir.Value, Structured]) -> set[int]:
