@@ -169,6 +169,25 @@ SCALED = _case(
 )
 
 
+def _unpacked_runs():
+    rng = np.random.default_rng(9)
+    for m, n, k in [(9, 136, 544), (3, 5, 6)]:
+        x, level, scale = whole(rng, m, k), rng.integers(0, 16, (n, k)), whole(rng, n, -(-k // 32))
+        packed, w = (level[:, ::2] + 16 * level[:, 1::2]).astype(np.uint8), (level - 8) * scale.repeat(32, 1)[:, :k]
+        yield {"x": x, "packed": packed, "scale": scale}, {"out": x @ w.T}
+
+
+UNPACKED = Case(
+    "product-of-four-bit-weights",
+    """pub fn f(x: bf16[M, K], packed: u8[N, cdiv(K, 2)], scale: bf16[N, cdiv(K, 32)]): f32[M, N] {
+        level(n, k) = ((packed(n, k / 2) >> i32(k % 2 * 4)) & 15) - 8 where k in 0:K
+        w(n, k) = bf16(level(n, k) * scale(n, k / 32))
+        y(m, n) +=! x(m, k) * w(n, k)
+    }""",
+    _unpacked_runs,
+)
+
+
 def _chosen_rows_runs():
     rng = np.random.default_rng(8)
     for m, n, k in [(70, 72, 136), (3, 5, 7)]:
@@ -237,7 +256,8 @@ PLANNED = [
     Planned(SCALED, _THREADS + " split=128", "wgmma", launches=2),
     Planned(SCALED, SMALL + " packing=factors", launches=2),
     Planned(CHOSEN_ROWS, _THREADS, "wgmma"),
-    Planned(GROUPED, _THREADS, "wgmma"),
+    Planned(GROUPED, SMALL + " by_threads=1", "cp.async"),
+    Planned(UNPACKED, SMALL + " by_threads=1 split=128", "cp.async", launches=2),
     Planned(FOUR_INDICES, SMALL + " packing=factors", launches=3),
     Planned(FOUR_INDICES, SMALL + " packing=all", launches=4),
     Planned(INTEGERS, "wgmma 64x64x128 threads=128 slots=1", "s32.s8.s8"),

@@ -28,7 +28,6 @@ class Factor:
     dimensions: frozenset[int]
     position: int | None  # Among the operands, if the factor is just an element of one.
     contiguous: int | None  # The dimension along which it reads neighbours in memory.
-    cost: int  # The ops that compute it.
 
     @property
     def dtype(self) -> DType:
@@ -108,7 +107,7 @@ def _factor(statement: Structured, value: ir.Value) -> Factor:
     steps = [d for last in lasts for d in sorted(dimensions) if last.coefficient(Dimension(d)) == 1]
     contiguous = next(iter([*(map_[-1] for map_ in sorted(maps, key=len, reverse=True) if map_), *steps]), None)
     position = value.arg_number if isinstance(value, ir.BlockArgument) and value.owner == statement.body else None
-    return Factor(value, frozenset(dimensions), position, contiguous, len(ops))
+    return Factor(value, frozenset(dimensions), position, contiguous)
 
 
 def _classify(statement: Structured, first: ir.Value, second: ir.Value, *, multiplies: bool) -> Contraction | None:

@@ -39,11 +39,16 @@ class Plan:
     tile: TileShape
     threads: int  # Of those that compute.
     engine: bool = False  # Whether both factors have aligned rows, which the copy engine or `cp.async` loads.
+    by_threads: bool = False  # Whether threads load them even so, because they gather or compute one.
     slots: int = 0  # Of the ring. 0 is as many as fit, and 1 is no ring.
     split: int = 1  # The most blocks that share the depth of one tile.
     cluster: int = 1  # Blocks, one above the other, that share their loads of the right factor.
     teams: int = 1  # Sets of `threads` that take tiles in turn, so that one's epilogue runs beside another's loop.
     packing: Packing = Packing.NONE
+
+    @property
+    def shuns_tma(self) -> bool:
+        return self.by_threads or self.slots == 1
 
     def __str__(self) -> str:
         values = {
@@ -78,6 +83,7 @@ class Traits:
     least_columns: int = 0  # Of a tile, which must span a row that the kernel reduces.
     overlaps: bool = True  # Whether the sums may stay on the tensor cores from step to step.
     multiplies: bool = True  # Whether a term is one multiply-add.
+    gathers: bool = False  # Whether a factor is gathered or computed.
 
 
 _MAX_SUMS = 128 * 256  # Two warpgroups with 128 registers of sums in each thread.
@@ -132,7 +138,9 @@ def _on_warpgroups(traits: Traits, target: Architecture) -> Iterator[Plan]:
         return [p for p in plans if p.tile.rows * p.tile.columns * traits.products <= p.threads * _MAX_SUMS // 256]
 
     splits, wide = ((1,), ((64, 256),)) if traits.least_columns else ((1, _MAX_SPLIT), ())
-    yield from (replace(plan, slots=1, split=split) for split in splits for plan in plans(_THREAD_TILES + wide))
+    by_threads = [replace(plan, split=split) for split in splits for plan in plans(_THREAD_TILES + wide)]
+    yield from (replace(plan, slots=1) for plan in by_threads)
+    yield from (replace(plan, engine=True, by_threads=True) for plan in by_threads if traits.gathers)
     if target.tma is None:
         return
     fed = [*plans(_ENGINE_TILES + wide), *plans(_SHALLOW_TILES, _ROW_BYTES // 2)]

@@ -27,6 +27,7 @@ _SHARED_BYTES = 136
 _L2_BYTES = 52
 _MEMORY_BYTES = 1600  # For the whole GPU.
 _LAUNCH_CYCLES = 4000
+_CLUSTER_CYCLES = 1500  # For its blocks to start together, and to end together.
 _STEP_CYCLES = 70
 _LOAD_CYCLES = 1000
 _RESIDENT_SUMS = 128 * 192  # In all the blocks of a multiprocessor, if each also needs registers for its loads.
@@ -50,8 +51,8 @@ class Problem(Generic[Size]):
     traits: Traits
     copies: int = 0
     factor_ops: tuple[int, int] = (0, 0)  # To compute an element of each.
-    epilogue_ops: int = 0
-    scatters: bool = False  # Whether threads must store a result, an element at a time.
+    address_ops: tuple[int, int] = (0, 0)  # To find and fetch one, where neighbours cannot come together.
+    epilogue_ops: int = 0  # With what it costs to store a result that the copy engine cannot take.
 
     def map(self, convert: Callable[[Size], Any]) -> "Problem[Any]":
         return replace(self, **{name: convert(getattr(self, name)) for name in _SIZES})
@@ -65,8 +66,8 @@ _SIZES = ("batch", "rows", "columns", "passes", "depth", "moved_bytes", "copied_
 
 
 def _occupancy(plan: Plan) -> int:
-    """Blocks with no ring hide each other's loads."""
-    return max(1, _RESIDENT_SUMS // (plan.tile.rows * plan.tile.columns)) if plan.slots == 1 else 1
+    """Blocks whose threads load for them hide each other's loads."""
+    return max(1, _RESIDENT_SUMS // (plan.tile.rows * plan.tile.columns)) if plan.shuns_tma else 1
 
 
 def parts_of(plan: Plan, tiles: Index, steps: Index, passes: Index, target: Architecture) -> Index:
@@ -83,15 +84,19 @@ def _step_cycles(plan: Plan, problem: Problem[Any]) -> int:
     terms = tile.rows * tile.columns * tile.depth * traits.products
     unit = terms * traits.factor_bytes // _TENSOR_BYTES
     sides = tile.rows * tile.depth, tile.columns * tile.depth * traits.products
-    loads = sum(side * (3 + ops) for side, ops in zip(sides, problem.factor_ops, strict=True)) // _LANES
+    base = 1 if plan.engine else 8 if plan.unit is Unit.WGMMA else 3
+    each = [
+        base + ops + more * (not plan.engine) for ops, more in zip(problem.factor_ops, problem.address_ops, strict=True)
+    ]
+    loads = (sides[0] * each[0] + sides[1] * each[1]) // _LANES
     if plan.unit is not Unit.WGMMA:
         return _step_on_warps(plan, traits, terms, sum(sides) * traits.factor_bytes) + loads * (not plan.engine)
-    if plan.engine:
+    if plan.engine and not plan.by_threads:
         # Each instruction reads its 64 rows of the left tile and all of the right one, and the engine writes both.
         shared = sum(sides) + sides[0] * traits.products + sides[1] * tile.rows // 64
         fetched = (sides[0] + sides[1] // plan.cluster) * traits.factor_bytes // _L2_BYTES
         return max(unit, shared * traits.factor_bytes // _SHARED_BYTES, fetched + _STEP_CYCLES)
-    return (unit + loads) * _occupancy(plan) + _LOAD_CYCLES * (plan.slots == 1)
+    return (unit + loads) * _occupancy(plan) + _LOAD_CYCLES
 
 
 def _step_on_warps(plan: Plan, traits: Traits, terms: int, tile_bytes: int) -> int:
@@ -115,7 +120,7 @@ def cycles(plan: Plan, problem: Problem[Index], target: Architecture) -> Index:
     )
     parts = parts_of(plan, tiles, steps, problem.passes, target)
     loop = mul(mul(problem.passes, cdiv(steps, parts)), _step_cycles(plan, problem))
-    finish = _TILE_CYCLES + tile.rows * tile.columns * (problem.epilogue_ops + 2 + 30 * problem.scatters) // _LANES
+    finish = _TILE_CYCLES + tile.rows * tile.columns * (problem.epilogue_ops + 2) // _LANES
     waves = cdiv(mul(tiles, parts), target.multiprocessors * _occupancy(plan))
     # A team issues at half the rate of two, and the last epilogue has nothing to hide behind.
     total = add(mul(waves, maximum(loop, finish)), 2 * finish) if plan.teams > 1 else mul(waves, add(loop, finish))
@@ -127,7 +132,10 @@ def cycles(plan: Plan, problem: Problem[Index], target: Architecture) -> Index:
             launches + 1,
         )
     total = maximum(total, add(indices.div(problem.moved_bytes, _MEMORY_BYTES), indices.div(total, 16)))
-    return add(add(total, indices.div(extra_bytes, _MEMORY_BYTES)), launches * _LAUNCH_CYCLES)
+    return add(
+        add(total, indices.div(extra_bytes, _MEMORY_BYTES)),
+        launches * _LAUNCH_CYCLES + _CLUSTER_CYCLES * (plan.cluster > 1),
+    )
 
 
 def select(times: Mapping[Plan, Sequence[int]], always: Sequence[Plan], most: int) -> list[Plan]:
@@ -143,8 +151,10 @@ def select(times: Mapping[Plan, Sequence[int]], always: Sequence[Plan], most: in
         if len(chosen) == 1:  # Whatever the mean says, the longest products get the plan that is best for them.
             plan = min(times, key=lambda plan: sum(times[plan][n] for n in longest))
         else:
-            splits = any(other.split > 1 for other in chosen)  # Each such plan also has a kernel to add its parts.
-            plan = min((p for p in times if p.split == 1 or not splits), key=lambda plan: score([*chosen, plan]))
+            # A plan that splits also has a kernel to add its parts, so there is one at most of each kind.
+            taken = {other.by_threads for other in chosen if other.split > 1}
+            rest = [plan for plan in times if plan.split == 1 or plan.by_threads not in taken]
+            plan = min(rest, key=lambda plan: score([*chosen, plan]))
         if score(chosen) - score([*chosen, plan]) < _LEAST_GAIN:
             break
         chosen.append(plan)

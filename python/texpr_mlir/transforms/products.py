@@ -104,7 +104,7 @@ def loads_of(grid: ParOp) -> list[Structured]:
 
 def feeds_of(grid: ParOp) -> list[Structured]:
     """The loads that the copy engine can make ahead, under the guards that the grid has."""
-    if (plan := plan_of(grid)) is not None and plan.slots == 1:
+    if (plan := plan_of(grid)) is not None and plan.shuns_tma:
         return []
     loads = loads_of(grid)
     return [load for load in loads if not as_feed(load, grid) and not tma.decline_facts(tma.tensor_loaded(load), grid)]

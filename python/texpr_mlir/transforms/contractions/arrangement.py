@@ -3,12 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from mlir import ir
 
 from texpr_mlir.analysis.accesses import accesses_in
-from texpr_mlir.analysis.contractions import Contraction, Factor, contractions_in
-from texpr_mlir.analysis.expressions import poly_of
+from texpr_mlir.analysis.contractions import Contraction, Factor, contractions_in, ops_behind
+from texpr_mlir.analysis.expressions import Dimension, poly_of
 from texpr_mlir.analysis.patches import as_patches
 from texpr_mlir.analysis.placement import whole_axes
 from texpr_mlir.analysis.poly import Poly
@@ -16,10 +17,9 @@ from texpr_mlir.dialect.buffers import extents_of, root_of, tensors_behind
 from texpr_mlir.dialect.ops import ElemwiseOp, KernelOp, Kind
 from texpr_mlir.dialect.signature import as_argument
 from texpr_mlir.dialect.structured import Structured, structured_in
-from texpr_mlir.dialect.traverse import nested
-from texpr_mlir.dialect.types import dtype_of
+from texpr_mlir.dialect.types import dtype_of, is_index
 from texpr_mlir.targets.architectures import CopyEngine
-from texpr_mlir.targets.plans import Packing, Traits, Unit
+from texpr_mlir.targets.plans import Packing, Plan, Traits, Unit
 from texpr_mlir.targets.product_costs import Problem
 from texpr_mlir.targets.rules import im2col, wgmma
 from texpr_mlir.targets.rules.rule import Declined
@@ -32,6 +32,8 @@ from texpr_mlir.transforms.units import takes_either_order, unit_for
 # Instructions, roughly, for the kinds that take more than one.
 _COSTS = dict.fromkeys((Kind.DIV, Kind.REM, Kind.SQRT, Kind.EXP, Kind.LOG, Kind.SIGMOID, Kind.SILU), 6)
 _COSTS |= dict.fromkeys((Kind.TANH, Kind.ERF, Kind.GELU, Kind.GELU_TANH, Kind.POW, Kind.SIN, Kind.COS), 12)
+# The instructions that take as long as to move an element: in runs of 16 bytes, and with a sector to itself.
+_SHORT_RUN_OPS, _SCATTERED_OPS = 16, 100
 
 
 def traits_of(kernel: KernelOp) -> Traits:
@@ -46,17 +48,30 @@ def traits_of(kernel: KernelOp) -> Traits:
         poly_of(first.statement.extents[first.column]).offset if reduces_rows else 0,
         not wgmma.sums_in_parts(kernel, first.left.dtype),
         first.is_sum_of_products,
+        any(factor.position is None for product in products for factor, _ in product.sides),
     )
 
 
-def arrange(kernel: KernelOp, packing: Packing, *, engine: bool) -> None:
+class Form(NamedTuple):
+    """Plans of one form share an arrangement of the kernel."""
+
+    packing: Packing = Packing.NONE
+    engine: bool = False
+    by_threads: bool = False
+
+    @staticmethod
+    def of(plan: Plan) -> "Form":
+        return Form(plan.packing, plan.engine, plan.by_threads)
+
+
+def arrange(kernel: KernelOp, form: Form) -> None:
     """Whatever copies this needs go around the kernel, in its block."""
     first = contractions_in(kernel)[0]
     # The engine walks through the taps of a filter one by one, so they must not merge with the channels.
-    has_taps = engine and any(channel_of(first, factor) for factor in (first.left, first.right))
-    if packing is Packing.ALL:
+    has_taps = form.engine and any(channel_of(first, factor) for factor in (first.left, first.right))
+    if form.packing is Packing.ALL:
         pack_results(kernel)
-    if packing is not Packing.NONE:
+    if form.packing is not Packing.NONE:
         pack_factors(kernel, transposes=takes_either_order(first))
     merge_dimensions(kernel, depths=not has_taps)
 
@@ -76,6 +91,7 @@ def problem_of(kernel: KernelOp) -> Problem[Poly]:
     statement, extents = first.statement, list(map(poly_of, first.statement.extents))
     copies = [op for op in kernel.operation.block if isinstance(op, KernelOp) and op != kernel]
     maps = [s for s in structured_in(kernel) if s.rank == len(statement.parallel)]
+    left, right = (ops_behind(statement, [factor.value]) for factor, _ in first.sides)
     matrices = [place for place in written_places(kernel) if first.column in place[1]]
     return Problem(
         math.prod((extents[d] for d in statement.parallel if d not in (first.row, first.column)), start=Poly(1)),
@@ -87,10 +103,25 @@ def problem_of(kernel: KernelOp) -> Problem[Poly]:
         sum(map(_bytes_touched, copies), Poly()),
         traits_of(kernel),
         len(copies),
-        (first.left.cost, first.right.cost),
-        sum(_COSTS.get(op.kind, 1) for s in maps for op in nested(s.op, ElemwiseOp)),
-        not all(_is_box(place, [first.row, first.column], first.column) for place in matrices),
+        (_arithmetic_ops(left), _arithmetic_ops(right)),
+        (_address_ops(first, first.left, left), _address_ops(first, first.right, right)),
+        _arithmetic_ops([op for s in maps for op in s.body]) + sum(_store_ops(place, first) for place in matrices),
     )
+
+
+def _arithmetic_ops(ops: Sequence[ir.OpView]) -> int:
+    return sum(_COSTS.get(op.kind, 1) for op in ops if isinstance(op, ElemwiseOp) and not is_index(op.operands[0]))
+
+
+def _address_ops(product: Contraction, factor: Factor, ops: Sequence[ir.OpView]) -> int:
+    is_scattered = factor.contiguous not in (product.row, product.column, product.depth, None)
+    return sum(isinstance(op, ElemwiseOp) and is_index(op.result) for op in ops) + _SCATTERED_OPS * is_scattered
+
+
+def _store_ops(place: Place, product: Contraction) -> int:
+    if _is_box(place, [product.row, product.column], product.column):
+        return 0
+    return _SHORT_RUN_OPS if place[1][-1] in (product.row, product.column) else _SCATTERED_OPS
 
 
 def _is_box(place: Place, spanned: Sequence[int], contiguous: int | None) -> bool:
@@ -117,8 +148,23 @@ class Needs:
         return list(dict.fromkeys(t for root in self.tensors for t in tensors_behind(root) if as_argument(t)))
 
 
-def needs_of(kernel: KernelOp) -> Needs | Declined:
+def _needs_of_threads(products: Sequence[Contraction]) -> Needs | Declined:
+    """They load 16 bytes at a time from the matrices that a factor reads in runs, or unpacks from bytes."""
+    roots = []
+    for product in products:
+        statement, spanned = product.statement, {product.row, product.column, product.depth}
+        roots += [root_of(x) for x, map_ in places_of(statement)[:-1] if len(map_) > 1 and map_[-1] in spanned]
+        for read in (read for read in statement.gathers if len(read.subscripts) > 1):
+            last = poly_of(read.subscripts[-1].start)
+            is_run = any(last.coefficient(Dimension(dimension)) == 1 for dimension in spanned)
+            roots += [root_of(read.base)] * (is_run or dtype_of(read.base.type).size_bytes == 1)
+    return Needs(tuple(dict.fromkeys(roots)), frozenset(), ()) if roots else Declined("no factor is read in runs")
+
+
+def needs_of(kernel: KernelOp, form: Form) -> Needs | Declined:
     products, own = contractions_in(kernel), own_buffers(kernel)
+    if form.by_threads:
+        return _needs_of_threads(products)
     first, buffers, limits = products[0], list[ir.Value](), list[tuple[Poly, int, int]]()
     for product in products:
         for factor, across in product.sides:

@@ -62,9 +62,11 @@ def mask_factors(product: Contraction, ragged: set[int]) -> None:
             continue
         with _at_multiplication(product):
             inside = indices.all_of(build.elemwise(Kind.LT, index_of(d), extents[d]) for d in masked)
-            zero = build.constant(0, factor.value.type)
             value = _under(inside, product.statement, factor.value) if can_fault else factor.value
-            _replace_factor(product, factor, build.elemwise(Kind.SELECT, inside, value, zero))
+            if isinstance(op := defining_op(value), ElemwiseOp) and op.kind is Kind.CAST:  # Two round in one step.
+                value = op.operands[0]
+            masked_value = build.elemwise(Kind.SELECT, inside, value, build.constant(0, value.type))
+            _replace_factor(product, factor, build.cast(masked_value, factor.value.type))
 
 
 def _can_fault(statement: Structured, factor: Factor) -> bool:

@@ -24,7 +24,7 @@ from texpr_mlir.transforms.rewriting import before, variant_of
 
 def make_variants(function: func.FuncOp) -> None:
     for grid in grids(function):
-        if (plan := plan_of(grid)) is not None and plan.slots == 1:
+        if (plan := plan_of(grid)) is not None and plan.shuns_tma:
             continue
         engine, feeds = target_of(grid).tma, []
         for copy in loads_of(grid):

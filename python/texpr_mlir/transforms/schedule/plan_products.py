@@ -10,7 +10,6 @@ The plans are those that the cost model finds best over a sample of the sizes th
 kernel is arranged for its plan: dimensions merge, and tensors are packed or padded where the plan needs it.
 """
 
-import random
 from collections.abc import Mapping, Sequence
 from functools import partial, reduce
 from typing import Any
@@ -19,7 +18,7 @@ from mlir import ir
 from mlir.dialects import func
 
 from texpr_mlir.analysis.contractions import as_matrix_product, contractions_in
-from texpr_mlir.analysis.expressions import evaluate, leaves, order_of, poly_of
+from texpr_mlir.analysis.expressions import evaluate, poly_of
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect import build, indices, ops
@@ -36,15 +35,15 @@ from texpr_mlir.targets.plans import LEAST_TILE, MAX_PLANNED_TILES, Packing, Pla
 from texpr_mlir.targets.product_costs import Problem, cycles, select
 from texpr_mlir.targets.rules.rule import Declined
 from texpr_mlir.transforms import journal, steering
-from texpr_mlir.transforms.contractions.arrangement import Needs, arrange, needs_of, problem_of, traits_of
+from texpr_mlir.transforms.contractions.arrangement import Form, Needs, arrange, needs_of, problem_of, traits_of
 from texpr_mlir.transforms.contractions.asked_plans import as_asked
 from texpr_mlir.transforms.contractions.factors import widen_factors
 from texpr_mlir.transforms.contractions.padding import pad_rows, row_multiple
+from texpr_mlir.transforms.contractions.sampling import at_sample, samples_for
 from texpr_mlir.transforms.products import set_plan
 from texpr_mlir.transforms.rewriting import before, hoisted
 
 _MAX_VARIANTS = {Unit.WGMMA: 5, Unit.MMA: 3, Unit.SCALAR: 2}  # Besides the one that needs no guard.
-_SAMPLES = 96
 _LEAST_ELEMENTS = 512  # A batch of products with fewer would leave nearly all of each tile empty.
 _LEAST_PADDED_TERMS = 2**25  # A smaller product is done before the copies would be.
 
@@ -58,12 +57,7 @@ def plan_products(function: func.FuncOp) -> None:
         erase_unused(function)
 
 
-Form = tuple[Packing, bool]  # Plans of one form share an arrangement of the kernel.
-_PLAIN: Form = (Packing.NONE, False)
-
-
-def _form_of(plan: Plan) -> Form:
-    return plan.packing, plan.engine
+_PLAIN = Form()
 
 
 class _Planner:
@@ -75,23 +69,28 @@ class _Planner:
         with before(kernel):
             self._drafts = build.branch(indices.all_of([]))
         plans = as_asked(candidates(traits := traits_of(kernel), self._target), kernel, traits)
-        for form in dict.fromkeys(map(_form_of, plans)):
+        for form in sorted(dict.fromkeys(map(Form.of, plans)), key=lambda form: form.by_threads):
             self._draft(form)
-        self._plans = [plan for plan in plans if _form_of(plan) in self._problems]
+        self._plans = [plan for plan in plans if Form.of(plan) in self._problems]
 
     def _draft(self, form: Form) -> None:
         """Arrange a copy of the kernel, only to look at it."""
         with build.inside(self._drafts.then_block), self._kernel.location:
             draft = self._arranged(form, build.branch(indices.all_of([])).then_block)
-        problem, needs = problem_of(draft), needs_of(draft) if form[1] else None
+        problem, needs = problem_of(draft), needs_of(draft, form) if form.engine else None
         if isinstance(needs, Needs) and not self._can_align(needs):
             needs = Declined("the rows of a slice are not multiples of 16 bytes")
         if isinstance(needs, Declined):
-            if form[0] is Packing.NONE:
+            if form == Form(engine=True):
                 journal.note(self._kernel, f"the copy engine cannot load the factors in place: {needs.reason}")
-        elif form[0] is Packing.NONE or problem not in self._problems.values():
+        elif not self._is_needless(form, problem):
             self._problems[form] = problem
             self._needs.update({} if needs is None else {form: needs})
+
+    def _is_needless(self, form: Form, problem: Problem[Poly]) -> bool:
+        if form.by_threads:
+            return Form(engine=True) in self._problems
+        return form.packing is not Packing.NONE and problem in self._problems.values()
 
     def _can_align(self, needs: Needs) -> bool:
         lengths = [(poly_of(extents_of(root)[-1]).constant, root) for root in needs.tensors if root not in needs.whole]
@@ -100,23 +99,18 @@ class _Planner:
     def _arranged(self, form: Form, block: ir.Block) -> KernelOp:
         with build.inside(block):
             kernel = clone(self._kernel, {})
-        arrange(kernel, form[0], engine=form[1])
+        arrange(kernel, form)
         return kernel
 
     # Choosing.
 
     def _selection(self) -> list[Plan]:
-        problems = list(self._problems.values())
-        count = 1 if all(size.constant is not None for problem in problems for size in problem.sizes) else _SAMPLES
-        samples = [_sample(problems, seed, self._facts) for seed in range(count)]
-        sampled = {
-            form: [problem.map(partial(evaluate, value_of=s.get, apply=indices.apply)) for s in samples]
-            for form, problem in self._problems.items()
-        }
+        samples = samples_for(list(self._problems.values()), self._facts)
+        sampled = {form: [at_sample(problem, sample) for sample in samples] for form, problem in self._problems.items()}
         times: dict[Plan, Any] = {
-            plan: [cycles(plan, problem, self._target) for problem in sampled[_form_of(plan)]] for plan in self._plans
+            plan: [cycles(plan, problem, self._target) for problem in sampled[Form.of(plan)]] for plan in self._plans
         }
-        always = [plan for plan in self._plans if _form_of(plan) == _PLAIN and plan.split == 1]
+        always = [plan for plan in self._plans if Form.of(plan) == _PLAIN and plan.split == 1]
         return select(times, always, _MAX_VARIANTS[always[0].unit])
 
     def _forced(self) -> Plan | None:
@@ -125,7 +119,7 @@ class _Planner:
 
         def estimate(plan: Plan) -> Index:
             size_of = partial(evaluate, value_of=lambda leaf: steering.tuned_value(leaf) or 1024, apply=indices.apply)
-            return cycles(plan, self._problems[_form_of(plan)].map(size_of), self._target)
+            return cycles(plan, self._problems[Form.of(plan)].map(size_of), self._target)
 
         return steering.decide("product", {str(plan): plan for plan in sorted(self._plans, key=estimate)})
 
@@ -151,7 +145,7 @@ class _Planner:
         return [test for size in dict.fromkeys(sizes) for test in self._within(size, 1, CopyEngine.max_extent)]
 
     def _least_cycles(self, plans: Sequence[Plan]) -> Index:
-        problems = [self._problems[_form_of(plan)].map(self._value) for plan in plans]
+        problems = [self._problems[Form.of(plan)].map(self._value) for plan in plans]
         return reduce(indices.minimum, map(partial(cycles, target=self._target), plans, problems))
 
     def _can_run(self, form: Form, *, pads_always: bool) -> list[ir.Value | bool]:
@@ -164,7 +158,7 @@ class _Planner:
         rows = {(poly_of(extents_of(r)[-1]), row_multiple(r), r in needs.whole): None for r in needs.tensors}
         evens = {row: self._test(Kind.EQ, indices.rem(self._value(row[0]), row[1]), 0) for row in rows}
         tests += [even for row, even in evens.items() if not row[2]]
-        if not pads_always and form[0] is Packing.NONE:
+        if not pads_always and form.packing is Packing.NONE:
             terms = self._value(problem.batch * problem.rows * problem.columns * problem.passes * problem.depth)
             are_even = _conjunction([even for row, even in evens.items() if row[2]])
             tests.append(_either(are_even, self._test(Kind.GE, terms, _LEAST_PADDED_TERMS)))
@@ -190,21 +184,21 @@ class _Planner:
         """The plans of each branch, and its condition."""
         forced, (last_resort, *others) = self._forced(), self._selection()
         if forced is not None:
-            return [([forced], _conjunction(self._can_run(_form_of(forced), pads_always=True))), ([last_resort], True)]
+            return [([forced], _conjunction(self._can_run(Form.of(forced), pads_always=True))), ([last_resort], True)]
         branches, groups = [], dict[Form, list[Plan]]()
         # A plan that needs workspace comes first, so that its own guard says at which sizes it does.
         for plan in sorted([*others, last_resort], key=lambda plan: plan.split == 1):
-            groups.setdefault(_form_of(plan), []).append(plan)
-        # Where the engine can take plain operands as they lie, threads never do better.
-        in_place = (Packing.NONE, True) in groups and not any(self._problems[_PLAIN].factor_ops)
-        in_place &= last_resort.unit is not Unit.SCALAR
-        costs = {form: self._least_cycles(plans) for form, plans in groups.items() if not (in_place and form == _PLAIN)}
+            groups.setdefault(Form.of(plan), []).append(plan)
+        costs = {form: self._least_cycles(plans) for form, plans in groups.items()}
+        # With plain operands as they lie, the last resort never does better than a plan for aligned rows.
+        is_plain = not traits_of(self._kernel).gathers and last_resort.unit is not Unit.SCALAR
         for form, plans in sorted(groups.items(), key=lambda item: item[0] == _PLAIN):
             if form == _PLAIN:
                 branches.append((plans, True))
-            else:
-                wins = [self._test(Kind.LE, costs[form], cost) for other, cost in costs.items() if other != form]
-                branches.append((plans, _conjunction([*self._can_run(form, pads_always=False), *wins])))
+                continue
+            beaten = {form, *[_PLAIN] * (form.by_threads or (is_plain and form.packing is Packing.NONE))}
+            wins = [self._test(Kind.LE, costs[form], cost) for other, cost in costs.items() if other not in beaten]
+            branches.append((plans, _conjunction([*self._can_run(form, pads_always=False), *wins])))
         return branches
 
     # Building.
@@ -242,8 +236,8 @@ class _Planner:
         for (plans, _), inner in zip(branches, _chain(block, [test for _, test in branches]), strict=True):
             if inner is None:
                 continue
-            kernel = self._arranged(_form_of(plans[0]), inner)
-            if plans[0].engine and isinstance(needs := needs_of(kernel), Needs):
+            kernel = self._arranged(Form.of(plans[0]), inner)
+            if plans[0].engine and isinstance(needs := needs_of(kernel, Form.of(plans[0])), Needs):
                 for root in filter(needs.whole.__contains__, needs.tensors):
                     pad_rows(kernel, root)
             with before(kernel):
@@ -255,24 +249,6 @@ class _Planner:
                         set_plan(clone(kernel, {}), plan)
             kernel.erase()
             _dissolve(holder)
-
-
-def _sample(problems: Sequence[Problem[Poly]], seed: int, facts: Facts) -> dict[Any, int]:
-    """Sizes whose product is some billions, give or take much.
-
-    In every other sample the rows, the columns and the depth are alike, however many sizes make up each. Half of the
-    sizes are powers of 2, and all but the smallest are multiples of 8.
-    """
-    rng, sample = random.Random(seed), {}
-    found = {leaf for problem in problems for size in problem.sizes for leaf in leaves(size)}
-    sizes = sorted(found, key=order_of)
-    spans = [set(leaves(size)) for p in problems for size in (p.batch, p.rows, p.columns, p.passes * p.depth)]
-    for size in sizes:
-        shares = 3 * max((len(span) for span in spans if size in span), default=2) if seed % 2 else max(len(sizes), 3)
-        bits, known = rng.triangular(9, 48, 31) / shares, facts.interval(size)
-        drawn = 2 ** round(bits) if rng.random() < 0.5 else int(2**bits)
-        sample[size] = min(max(drawn if drawn < 8 else drawn // 8 * 8, known.low), known.high)
-    return sample
 
 
 def _conjunction(tests: Sequence[ir.Value | bool]) -> ir.Value | bool:

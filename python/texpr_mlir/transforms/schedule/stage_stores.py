@@ -42,7 +42,7 @@ _MAX_RINGS = 3
 def stage_stores(function: func.FuncOp) -> None:
     for grid in grids(function):
         plan = plan_of(grid)
-        if not any(map(suits_tensor_cores, nested(grid, GenericOp))) or (plan is not None and plan.slots == 1):
+        if not any(map(suits_tensor_cores, nested(grid, GenericOp))) or (plan is not None and plan.shuns_tma):
             continue
         stores = [store for store in stores_of(grid) if _can_store(store)][:_MAX_RINGS]
         for store in stores:

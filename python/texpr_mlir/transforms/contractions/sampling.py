@@ -1,0 +1,46 @@
+"""Draw the sizes at which a product's plans are compared. They are the same in every build."""
+
+import random
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from texpr_mlir.analysis.expressions import evaluate, leaves, order_of
+from texpr_mlir.analysis.facts import Facts
+from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.dialect import indices
+from texpr_mlir.targets.product_costs import Problem
+
+Sample = dict[Any, int]
+
+_SAMPLES = 96
+_SKINNY_EVERY = 12
+_SKINNY_BITS = (4, 12.5)  # Of the rows and of the rest, as when a model takes a few tokens at a time.
+
+
+def samples_for(problems: Sequence[Problem[Poly]], facts: Facts) -> list[Sample]:
+    sizes = sorted({leaf for problem in problems for size in problem.sizes for leaf in leaves(size)}, key=order_of)
+    return [_sample(problems, sizes, seed, facts) for seed in range(_SAMPLES if sizes else 1)]
+
+
+def at_sample(problem: Problem[Poly], sample: Sample) -> Problem[Any]:
+    return problem.map(partial(evaluate, value_of=sample.get, apply=indices.apply))
+
+
+def _sample(problems: Sequence[Problem[Poly]], sizes: Sequence[Any], seed: int, facts: Facts) -> Sample:
+    """Sizes whose product is some billions, give or take much.
+
+    In every other sample the rows, the columns and the depth are alike, however many sizes make up each. Half of the
+    sizes are powers of 2, and all but the smallest are multiples of 8.
+    """
+    rng, sample = random.Random(seed), {}
+    spans = [set(leaves(size)) for p in problems for size in (p.batch, p.rows, p.columns, p.passes * p.depth)]
+    rows = {leaf for problem in problems for size in (problem.batch, problem.rows) for leaf in leaves(size)}
+    for size in sizes:
+        sharing, known = max((len(span) for span in spans if size in span), default=2), facts.interval(size)
+        bits = rng.triangular(9, 48, 31) / (3 * sharing if seed % 2 else max(len(sizes), 3))
+        if seed % _SKINNY_EVERY == 0:
+            bits = _SKINNY_BITS[size not in rows] / sharing + rng.uniform(-0.5, 0.5)
+        drawn = 2 ** max(round(bits), 0) if rng.random() < 0.5 else max(int(2**bits), 1)
+        sample[size] = min(max(drawn if drawn < 8 else drawn // 8 * 8, known.low), known.high)
+    return sample
