@@ -23,7 +23,7 @@ Values = dict[str, np.ndarray]  # By name. Each has an axis for every index, of 
 
 @dataclass(frozen=True)
 class _Window:
-    """Along it, an operand is read at `stride * pixel + dilation * tap - pad`, in an axis that has a size of its own."""
+    """Along it, an operand is read at `stride * pixel + dilation * tap - pad`, in an axis of another size."""
 
     pixel: str
     tap: str
@@ -118,7 +118,7 @@ def contraction(random: Random) -> Sample:
         "".join(next(letters) for _ in range(random.choice(counts)))
         for counts in ([0, 0, 1], [1, 1, 2, 3], [1, 1, 2], [1, 1, 2])
     ]
-    batch, rows, columns, depths = groups
+    rows = groups[1]
     is_convolution = random.randrange(4) == 3
     windows = [
         _Window(pixel, next(letters), next(letters), random.randint(1, 3), random.randint(1, 2), random.randint(0, 2))

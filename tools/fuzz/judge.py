@@ -3,7 +3,7 @@
 import re
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +17,7 @@ from texpr_mlir.runtime.values import convert_arguments, portable
 from texpr_mlir.sim import Simulator
 from texpr_mlir.source import Source
 from texpr_mlir.targets.architectures import DEFAULT_ARCHITECTURES
+from texpr_mlir.transforms.steering import Steering, steered
 from tools.fuzz.samples import Call, Sample
 from tools.round_trip import difference
 
@@ -76,7 +77,8 @@ def _steps(sample: Sample, archs: Sequence[str] | None) -> Iterator[str]:
         arguments = convert_arguments(compilation.signature(name), call.inputs)
         _compare("reference", sample, call, compilation.run_reference(name, arguments))
     yield "lower"
-    lowered = compilation.lower(name, archs)
+    with _planned(sample):
+        lowered = compilation.lower(name, archs)
     yield "assemble"
     program = Program(compilation.bundle(lowered), source)
     yield "simulator"
@@ -94,7 +96,22 @@ def _steps(sample: Sample, archs: Sequence[str] | None) -> Iterator[str]:
             for call in sample.calls:
                 _compare("unfused", sample, call, program.run(call.inputs, on=simulator))
     yield "eject"
-    _rebuild(compilation, name, lowered)
+    with _planned(sample):
+        _rebuild(compilation, name, lowered)
+
+
+class _CountedPlans(Steering):
+    def __init__(self, number: int):
+        super().__init__({}, {})
+        self._number = number
+
+    def choice(self, name: str) -> str | None:
+        options = self.offered[name]
+        return options[self._number % len(options)] if name.startswith("product") else None
+
+
+def _planned(sample: Sample) -> AbstractContextManager[None]:
+    return nullcontext() if sample.plan is None else steered(_CountedPlans(sample.plan))
 
 
 def _generic(module: ir.Module) -> str:

@@ -13,6 +13,7 @@ from hypothesis import strategies
 
 from tools.fuzz import comprehensions, loops, products, tiles
 from tools.fuzz.chains import chain
+from tools.fuzz.contractions import contraction
 from tools.fuzz.draft import Draft
 from tools.fuzz.oracle import World, listed
 from tools.fuzz.samples import Call, Sample
@@ -33,6 +34,7 @@ MAKERS: dict[Callable[[Draft], None], int] = {
     tiles.add_tiled_sum: 1,
 }
 _PRODUCT_SHARE = 0.08
+_CONTRACTION_SHARE = 0.08
 _CHAIN_SHARE = 0.15
 _ATTEMPTS = 8
 
@@ -45,6 +47,8 @@ def samples() -> strategies.SearchStrategy[Sample]:
 def generate(random: Random) -> Sample:
     if random.randrange(100) >= 100 * (1 - _CHAIN_SHARE):
         return chain(random)
+    if random.randrange(100) >= 100 * (1 - _CONTRACTION_SHARE):
+        return contraction(random)
     has_products = random.randrange(100) >= 100 * (1 - _PRODUCT_SHARE)
     sizes = _product_sizes(random) if has_products else _plain_sizes(random)
     fixed = {name: value for name, value in sizes[0].items() if random.randrange(5) == 4}

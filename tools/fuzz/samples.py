@@ -20,6 +20,8 @@ class Sample:
     calls: list[Call]
     approximate: frozenset[str] = frozenset()
     unfused: str | None = None  # The same program, with a kernel for each statement.
+    plan: int | None = None  # Counts round the plans of each product. None leaves them to the cost model.
 
     def __repr__(self) -> str:
-        return "".join(f"// -D {name}={value}\n" for name, value in self.defines.items()) + self.source
+        plan = "" if self.plan is None else f"// with plan number {self.plan}\n"
+        return plan + "".join(f"// -D {name}={value}\n" for name, value in self.defines.items()) + self.source

@@ -13,9 +13,10 @@ from dataclasses import dataclass
 from mlir import ir
 
 from texpr_mlir.analysis.expressions import Dimension, poly_of
+from texpr_mlir.analysis.placement import can_fault
 from texpr_mlir.analysis.products import factors_of
 from texpr_mlir.dialect.indices import is_literal
-from texpr_mlir.dialect.ops import Edge, ElemwiseOp, Kind, ViewOp, defining_op
+from texpr_mlir.dialect.ops import ElemwiseOp, Kind, ViewOp, defining_op
 from texpr_mlir.dialect.structured import IndexOp, Structured, structured_in
 from texpr_mlir.dialect.traverse import nested
 from texpr_mlir.dialect.types import dtype_of, is_index
@@ -130,8 +131,7 @@ def as_contraction(statement: Structured) -> Contraction | None:
     if factors is not None and (product := _classify(statement, *factors, multiplies=True)):
         return product
     # A partial tile also computes terms beyond the edges, whose indices must not be reported.
-    can_fault = any(subscript.edge is Edge.CHECK for read in statement.gathers for subscript in read.subscripts)
-    factors = [] if can_fault else _joined_values(statement, combination[1])
+    factors = [] if can_fault(*statement.gathers) else _joined_values(statement, combination[1])
     fit_tiles = len(factors) == 2 and not any(map(is_index, factors))
     return _classify(statement, *factors, multiplies=False) if fit_tiles else None
 

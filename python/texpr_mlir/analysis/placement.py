@@ -56,6 +56,10 @@ def whole_axes(buffer: ir.Value) -> list[int | None]:
     ]
 
 
+def can_fault(*views: ViewOp) -> bool:
+    return any(subscript.edge is Edge.CHECK for view in views for subscript in view.subscripts)
+
+
 def gives_zeros(view: ViewOp) -> bool:
     is_zero = view.pad is None or str(literal_of(view.pad)) in ("0", "0.0")  # Not -0.0.
-    return is_zero and all(subscript.edge is not Edge.CHECK for subscript in view.subscripts)
+    return is_zero and not can_fault(view)

@@ -27,6 +27,10 @@ class Steering:
     offered: dict[str, list[str]] = field(default_factory=dict)  # The likeliest option first.
     counts: Counter[str] = field(default_factory=Counter)
 
+    def choice(self, name: str) -> str | None:
+        """For a decision whose options have been offered."""
+        return self.choices.get(name)
+
     @property
     def unmet(self) -> list[str]:
         """The choices that no pass has offered."""
@@ -59,7 +63,7 @@ def decide(subject: str, options: Mapping[str, _Option]) -> _Option | None:
     steering.counts[subject] += 1
     name = subject if steering.counts[subject] == 1 else f"{subject} {steering.counts[subject]}"
     steering.offered[name] = list(options)
-    return options.get(steering.choices[name]) if name in steering.choices else None
+    return None if (choice := steering.choice(name)) is None else options.get(choice)
 
 
 def tuned_value(index: Index) -> int | None:

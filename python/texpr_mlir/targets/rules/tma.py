@@ -164,8 +164,8 @@ def _emit(statement: Structured, kernel: Kernel) -> None:
         return
     engine, loads = target_of(statement.op).tma, tensor_loaded(statement) is not None
     window, tile = statement.operands if loads else statement.operands[::-1]
-    assert engine is not None
     placement, (home, (top, left)) = placement_of(window), memory.origin_of(kernel[tile])
+    assert engine is not None and home.layout is not None
     (rows, columns), swizzle_bytes = tile.type.shape, home.layout.swizzle_bytes
     width = swizzle_bytes // home.dtype.size_bytes
     blocks = launch_of(statement.op).cluster if is_multicast(statement.op) else 1

@@ -1,17 +1,15 @@
 """Edits to the factors of a contraction that keep its sum."""
 
-from contextlib import AbstractContextManager
-
 from mlir import ir
 from mlir.dialects import scf
 
 from texpr_mlir.analysis.contractions import Contraction, Factor, contractions_in, ops_behind, reads_behind
 from texpr_mlir.analysis.expressions import Dimension, poly_of
-from texpr_mlir.analysis.placement import gives_zeros
+from texpr_mlir.analysis.placement import can_fault, gives_zeros
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import extents_of
-from texpr_mlir.dialect.ops import Edge, ElemwiseOp, KernelOp, Kind, ViewOp, defining_op
+from texpr_mlir.dialect.ops import Edge, ElemwiseOp, KernelOp, Kind, ViewOp, defining_op, source_of
 from texpr_mlir.dialect.structured import Structured, guarded_read
 from texpr_mlir.dialect.traverse import clone_all, nested
 from texpr_mlir.dialect.types import dtype_of
@@ -25,8 +23,7 @@ _EXACT_IN_16_BITS = (DType.BOOL, DType.I8, DType.U8, DType.F8E4M3, DType.F8E5M2)
 
 def _replace_factor(product: Contraction, factor: Factor, value: ir.Value) -> None:
     """`value` must stand before the multiplication."""
-    assert product.statement.combination is not None
-    multiplication = defining_op(product.statement.combination[1])
+    multiplication = _multiplication(product)
     for position, operand in enumerate(multiplication.operands):
         source = defining_op(operand)
         is_widened = isinstance(source, ElemwiseOp) and source.kind is Kind.CAST and source.operands[0] == factor.value
@@ -34,9 +31,9 @@ def _replace_factor(product: Contraction, factor: Factor, value: ir.Value) -> No
             multiplication.operands[position] = build.cast(value, operand.type)
 
 
-def _at_multiplication(product: Contraction) -> AbstractContextManager[None]:
+def _multiplication(product: Contraction) -> ElemwiseOp:
     assert product.statement.combination is not None
-    return before(defining_op(product.statement.combination[1]))
+    return source_of(product.statement.combination[1], ElemwiseOp)
 
 
 def widen_factors(kernel: KernelOp) -> None:
@@ -45,7 +42,7 @@ def widen_factors(kernel: KernelOp) -> None:
         for narrow, other in ((product.left, product.right), (product.right, product.left)):
             is_float_sum = dtype_of(product.statement.output.type) is DType.F32
             if narrow.dtype in _EXACT_IN_16_BITS and other.dtype in (DType.F16, DType.BF16) and is_float_sum:
-                with _at_multiplication(product):
+                with before(_multiplication(product)):
                     _replace_factor(product, narrow, build.cast(narrow.value, other.value.type))
 
 
@@ -56,23 +53,17 @@ def mask_factors(product: Contraction, ragged: set[int]) -> None:
     """
     extents = product.statement.extents
     for factor in (product.left, product.right):
-        can_fault = _can_fault(product.statement, factor)
-        masked = sorted(ragged & factor.dimensions & (ragged if can_fault else {product.depth}))
-        if factor.position is not None or not masked or (not can_fault and _ends_in_zeros(product, factor)):
+        faults = can_fault(*reads_behind(product.statement, factor.value))
+        masked = sorted(ragged & factor.dimensions & (ragged if faults else {product.depth}))
+        if factor.position is not None or not masked or (not faults and _ends_in_zeros(product, factor)):
             continue
-        with _at_multiplication(product):
+        with before(_multiplication(product)):
             inside = indices.all_of(build.elemwise(Kind.LT, index_of(d), extents[d]) for d in masked)
             value = _under(inside, product.statement, factor.value) if can_fault else factor.value
             if isinstance(op := defining_op(value), ElemwiseOp) and op.kind is Kind.CAST:  # Two round in one step.
                 value = op.operands[0]
             masked_value = build.elemwise(Kind.SELECT, inside, value, build.constant(0, value.type))
             _replace_factor(product, factor, build.cast(masked_value, factor.value.type))
-
-
-def _can_fault(statement: Structured, factor: Factor) -> bool:
-    return any(
-        subscript.edge is Edge.CHECK for read in reads_behind(statement, factor.value) for subscript in read.subscripts
-    )
 
 
 def _ends_in_zeros(product: Contraction, factor: Factor) -> bool:
@@ -90,7 +81,7 @@ def _under(condition: ir.Value, statement: Structured, value: ir.Value) -> ir.Va
     known: dict[ir.Value, ir.Value] = {}
     for op in ops_behind(statement, [value]):
         [read] = nested(op, ViewOp) or [None]
-        if read is not None and any(subscript.edge is Edge.CHECK for subscript in read.subscripts):
+        if read is not None and can_fault(read):
             own = [known.get(op.operands[0], op.operands[0])] if isinstance(op, scf.IfOp) else []
             known[op.results[0]] = guarded_read(indices.all_of([condition, *own]), read, known)
         else:

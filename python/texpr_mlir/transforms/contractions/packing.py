@@ -107,7 +107,7 @@ def pack_factors(kernel: KernelOp, *, transposes: bool) -> None:
     ]
     channels = [found for factor in (first.left, first.right) if (found := channel_of(first, factor))]
     depths = _depth_order(first, channels[0][1] if channels else None)
-    packed: dict[Place, Place] = {}
+    packed: dict[Place | None, Place] = {}
     for product in products:
         sources, own = {}, places_of(product.statement)
         for factor, run in zip((product.left, product.right), runs, strict=True):

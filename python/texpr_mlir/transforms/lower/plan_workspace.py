@@ -94,8 +94,9 @@ def _size_bytes(let: LetOp) -> Index:
 
 def _terms_of(condition: ir.Value) -> list[ir.Value]:
     op = defining_op(condition)
-    is_conjunction = isinstance(op, ElemwiseOp) and op.kind is Kind.AND
-    return [term for operand in op.operands for term in _terms_of(operand)] if is_conjunction else [condition]
+    if isinstance(op, ElemwiseOp) and op.kind is Kind.AND:
+        return [term for operand in op.operands for term in _terms_of(operand)]
+    return [condition]
 
 
 def _is_settled_by_sizes(term: ir.Value) -> bool:

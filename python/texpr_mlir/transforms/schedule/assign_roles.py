@@ -95,10 +95,11 @@ def _split_by_rows(grid: ParOp, loads: list[ProduceOp]) -> tuple[dict[GenericOp,
     while found := [s for s in pending if any(root_of(operand) in split for operand in s.operands)]:
         pending = [statement for statement in pending if statement not in found]
         for statement in found:
-            row = dimensions[statement.op] = next(
-                m[0] if m else -1 for x, m in places_of(statement) if root_of(x) in split
+            places = places_of(statement)
+            along = dimensions[statement.op] = next(
+                map_[0] if map_ else -1 for x, map_ in places if root_of(x) in split
             )
-            split |= {root_of(x): None for x, map_ in places_of(statement) if root_of(x) in own and row in map_}
+            split |= {root_of(x): None for x, map_ in places if root_of(x) in own and along in map_}
     for statement in computing:
         row = dimensions.get(statement.op)
         places = [(operand, map_) for operand, map_ in places_of(statement) if root_of(operand) in split]

@@ -65,7 +65,8 @@ def _skip(op: ir.OpView, consumes: list[ConsumeOp], tiles: SeqOp) -> None:
     if op in consumes:
         set_choice(build.with_body(ConsumeOp(list(op.operands))), "skip")
     elif isinstance(op, SeqOp):
-        with ir.InsertionPoint(build.seq(*(hoisted(bound, tiles) for bound in op.bounds), name="step").body):
+        lower, upper, step = (hoisted(bound, tiles) for bound in op.bounds)
+        with ir.InsertionPoint(build.seq(lower, upper, step, name="step").body):
             for inner in op.body:
                 _skip(inner, consumes, tiles)
 

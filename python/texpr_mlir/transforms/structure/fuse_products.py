@@ -18,10 +18,11 @@ from mlir.dialects import func
 from texpr_mlir.analysis.accesses import accesses_of, accesses_to
 from texpr_mlir.analysis.contractions import Contraction, as_matrix_product
 from texpr_mlir.analysis.expressions import poly_of
+from texpr_mlir.analysis.placement import can_fault
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.describe import buffer_name
-from texpr_mlir.dialect.ops import Edge, KernelOp, Kind, LetOp, defining_op
+from texpr_mlir.dialect.ops import ElemwiseOp, KernelOp, Kind, LetOp, defining_op, source_of
 from texpr_mlir.dialect.scopes import host_blocks
 from texpr_mlir.dialect.structured import GenericOp, Structured
 from texpr_mlir.dialect.traverse import erase_unused, is_pure, move, parent_of, users_of
@@ -97,7 +98,7 @@ def _prologue_of(statement: Structured) -> dict[ir.Value, Structured]:
         if not isinstance(writers[0], GenericOp) or writers[0].operation.block != statement.op.operation.block:
             return False
         producer = Structured.of(writers[0])
-        if producer.output != buffer or producer.reduced or producer.reads_output or _can_fault(producer):
+        if producer.output != buffer or producer.reduced or producer.reads_output or can_fault(*producer.gathers):
             return False
         if not producer.op.is_before_in_block(statement.op) or not all(
             is_fixed(root_of(g.base)) for g in producer.gathers
@@ -126,11 +127,6 @@ def _dimensions_read(buffer: ir.Value, map_: tuple[int, ...], producers: dict[ir
     return set().union(*(_dimensions_read(*source, producers) for source in sources))
 
 
-def _can_fault(statement: Structured) -> bool:
-    """A partial tile also computes elements beyond the edge, whose indices must not be reported."""
-    return any(subscript.edge is Edge.CHECK for read in statement.gathers for subscript in read.subscripts)
-
-
 class _Group:
     def __init__(self, product: Contraction, previous: Structured | None):
         self._product, statement = product, product.statement
@@ -146,13 +142,14 @@ class _Group:
 
     def _enter(self, statement: Structured) -> bool:
         """Take note of its accesses, unless it would need another element than its own of something that changes."""
-        places = [(root_of(place[0]), place) for place in places_of(statement)]
+        places: list[tuple[ir.Value, Place | None]] = [(root_of(place[0]), place) for place in places_of(statement)]
         places += [(root_of(read.base), None) for read in statement.gathers]
         written = self._written | {root_of(statement.output)}
         merged = {root: self._places.get(root, set()) | {p for r, p in places if r == root} for root, _ in places}
         if any(root in written and len(own) > 1 for root, own in merged.items()):
             return False
-        if statement is not self._product.statement and _can_fault(statement):
+        # A partial tile also computes elements beyond the edge, whose indices must not be reported.
+        if statement is not self._product.statement and can_fault(*statement.gathers):
             return False
         self._places |= merged
         self._written = written
@@ -254,7 +251,8 @@ class _Group:
 def _mask_columns(reduction: Structured) -> None:
     """A tile may be wider than the row that it reduces."""
     assert reduction.combination is not None
-    (kind, term), [column], total = reduction.combination, reduction.reduced, defining_op(reduction.yielded)
+    (kind, term), [column] = reduction.combination, reduction.reduced
+    total = source_of(reduction.yielded, ElemwiseOp)
     with before(total):
         inside = build.elemwise(Kind.LT, index_of(column), reduction.extents[column])
         identity = build.constant(build.identity(kind, dtype_of(term.type)), term.type)
