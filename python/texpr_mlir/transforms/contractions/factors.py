@@ -59,7 +59,7 @@ def mask_factors(product: Contraction, ragged: set[int]) -> None:
             continue
         with before(_multiplication(product)):
             inside = indices.all_of(build.elemwise(Kind.LT, index_of(d), extents[d]) for d in masked)
-            value = _under(inside, product.statement, factor.value) if can_fault else factor.value
+            value = _under(inside, product.statement, factor.value) if faults else factor.value
             if isinstance(op := defining_op(value), ElemwiseOp) and op.kind is Kind.CAST:  # Two round in one step.
                 value = op.operands[0]
             masked_value = build.elemwise(Kind.SELECT, inside, value, build.constant(0, value.type))

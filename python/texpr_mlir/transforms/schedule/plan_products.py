@@ -12,7 +12,6 @@ kernel is arranged for its plan: dimensions merge, and tensors are packed or pad
 
 from collections.abc import Mapping, Sequence
 from functools import partial, reduce
-from typing import Any
 
 from mlir import ir
 from mlir.dialects import func
@@ -35,6 +34,7 @@ from texpr_mlir.targets.plans import LEAST_TILE, MAX_PLANNED_TILES, Packing, Pla
 from texpr_mlir.targets.product_costs import Problem, cycles, select
 from texpr_mlir.targets.rules.rule import Declined
 from texpr_mlir.transforms import journal, steering
+from texpr_mlir.transforms.branches import Test, always, chain, compare, conjunction, dissolve, either
 from texpr_mlir.transforms.contractions.arrangement import Form, Needs, arrange, needs_of, problem_of, traits_of
 from texpr_mlir.transforms.contractions.asked_plans import as_asked
 from texpr_mlir.transforms.contractions.factors import widen_factors
@@ -67,7 +67,7 @@ class _Planner:
         self._needs: dict[Form, Needs] = {}
         self._built: dict[Poly, Index] = {}
         with before(kernel):
-            self._drafts = build.branch(indices.all_of([]))
+            self._drafts = always()
         plans = as_asked(candidates(traits := traits_of(kernel), self._target), kernel, traits)
         for form in sorted(dict.fromkeys(map(Form.of, plans)), key=lambda form: form.by_threads):
             self._draft(form)
@@ -76,7 +76,7 @@ class _Planner:
     def _draft(self, form: Form) -> None:
         """Arrange a copy of the kernel, only to look at it."""
         with build.inside(self._drafts.then_block), self._kernel.location:
-            draft = self._arranged(form, build.branch(indices.all_of([])).then_block)
+            draft = self._arranged(form, always().then_block)
         problem, needs = problem_of(draft), needs_of(draft, form) if form.engine else None
         if isinstance(needs, Needs) and not self._can_align(needs):
             needs = Declined("the rows of a slice are not multiples of 16 bytes")
@@ -107,7 +107,7 @@ class _Planner:
     def _selection(self) -> list[Plan]:
         samples = samples_for(list(self._problems.values()), self._facts)
         sampled = {form: [at_sample(problem, sample) for sample in samples] for form, problem in self._problems.items()}
-        times: dict[Plan, Any] = {
+        times = {
             plan: [cycles(plan, problem, self._target) for problem in sampled[Form.of(plan)]] for plan in self._plans
         }
         always = [plan for plan in self._plans if Form.of(plan) == _PLAIN and plan.split == 1]
@@ -123,68 +123,63 @@ class _Planner:
 
         return steering.decide("product", {str(plan): plan for plan in sorted(self._plans, key=estimate)})
 
-    # Guards. A test that is settled already is a `bool`.
+    # Guards.
 
     def _value(self, poly: Poly) -> Index:
         if poly not in self._built:
             self._built[poly] = evaluate(poly, lambda leaf: hoisted(leaf, self._drafts), indices.apply)
         return self._built[poly]
 
-    def _test(self, kind: Kind, a: Index, b: Index) -> ir.Value | bool:
-        if isinstance(a, int) and isinstance(b, int):
-            return indices.TESTS[kind](a, b)
-        return build.elemwise(kind, a, b)
-
-    def _within(self, poly: Poly, low: int, high: int) -> list[ir.Value | bool]:
+    def _within(self, poly: Poly, low: int, high: int) -> list[Test]:
         value = self._value(poly)
         known = self._facts.interval(value)
         tests = [(Kind.GE, low)] * (known.low < low) + [(Kind.LE, high)] * (known.high > high)
-        return [self._test(kind, value, bound) for kind, bound in tests]
+        return [compare(kind, value, bound) for kind, bound in tests]
 
-    def _in_range(self, sizes: Sequence[Poly]) -> list[ir.Value | bool]:
+    def _in_range(self, sizes: Sequence[Poly]) -> list[Test]:
         return [test for size in dict.fromkeys(sizes) for test in self._within(size, 1, CopyEngine.max_extent)]
 
     def _least_cycles(self, plans: Sequence[Plan]) -> Index:
         problems = [self._problems[Form.of(plan)].map(self._value) for plan in plans]
         return reduce(indices.minimum, map(partial(cycles, target=self._target), plans, problems))
 
-    def _can_run(self, form: Form, *, pads_always: bool) -> list[ir.Value | bool]:
+    def _can_run(self, form: Form, *, pads_always: bool) -> list[Test]:
         if form not in self._needs:
             return []
         needs, problem, engine = self._needs[form], self._problems[form], CopyEngine()
-        tests: list[ir.Value | bool] = [
+        tests: list[Test] = [
             ops.AlignedOp(scalar_type(DType.BOOL), tensor, engine.alignment_bytes).result for tensor in needs.arguments
         ]
         rows = {(poly_of(extents_of(r)[-1]), row_multiple(r), r in needs.whole): None for r in needs.tensors}
-        evens = {row: self._test(Kind.EQ, indices.rem(self._value(row[0]), row[1]), 0) for row in rows}
+        evens = {row: compare(Kind.EQ, indices.rem(self._value(row[0]), row[1]), 0) for row in rows}
         tests += [even for row, even in evens.items() if not row[2]]
         if not pads_always and form.packing is Packing.NONE:
             terms = self._value(problem.batch * problem.rows * problem.columns * problem.passes * problem.depth)
-            are_even = _conjunction([even for row, even in evens.items() if row[2]])
-            tests.append(_either(are_even, self._test(Kind.GE, terms, _LEAST_PADDED_TERMS)))
+            are_even = conjunction([even for row, even in evens.items() if row[2]])
+            tests.append(either(are_even, compare(Kind.GE, terms, _LEAST_PADDED_TERMS)))
         extents = [poly_of(extent) for root in needs.tensors for extent in extents_of(root)]
         tests += self._in_range([*extents, problem.rows, problem.columns, problem.depth])
         across = [indices.cdiv(self._value(size), LEAST_TILE) for size in (problem.rows, problem.columns)]
-        tests.append(self._test(Kind.LE, indices.product([*across, self._value(problem.batch)]), MAX_PLANNED_TILES))
+        tests.append(compare(Kind.LE, indices.product([*across, self._value(problem.batch)]), MAX_PLANNED_TILES))
         return [*tests, *(test for limit in needs.limits for test in self._within(*limit))]
 
-    def _is_worth_tiles(self) -> ir.Value | bool:
+    def _is_worth_tiles(self) -> Test:
         problem, first = self._problems[_PLAIN], contractions_in(self._kernel)[0]
         extents = list(map(poly_of, first.statement.extents))
         elements = reduce(Poly.__mul__, [extents[d] for d in (*first.rows, *first.columns)])
         has_batch = len(first.statement.parallel) > len(first.rows) + len(first.columns)
         tests = [elements.constant != 0]
-        tests += [self._test(Kind.GE, self._value(elements), _LEAST_ELEMENTS)] if has_batch else []
+        tests += [compare(Kind.GE, self._value(elements), _LEAST_ELEMENTS)] if has_batch else []
         if first.statement.gathers:  # With these, a gather finds its place in 32 bits.
             images = [poly_of(extent) for read in first.statement.gathers for extent in extents_of(read.base)]
             tests += self._in_range([*extents, *images, problem.rows, problem.columns, problem.depth])
-        return _conjunction(tests)
+        return conjunction(tests)
 
-    def _chosen(self) -> list[tuple[list[Plan], ir.Value | bool]]:
+    def _chosen(self) -> list[tuple[list[Plan], Test]]:
         """The plans of each branch, and its condition."""
         forced, (last_resort, *others) = self._forced(), self._selection()
         if forced is not None:
-            return [([forced], _conjunction(self._can_run(Form.of(forced), pads_always=True))), ([last_resort], True)]
+            return [([forced], conjunction(self._can_run(Form.of(forced), pads_always=True))), ([last_resort], True)]
         branches, groups = [], dict[Form, list[Plan]]()
         # A plan that needs workspace comes first, so that its own guard says at which sizes it does.
         for plan in sorted([*others, last_resort], key=lambda plan: plan.split == 1):
@@ -197,8 +192,8 @@ class _Planner:
                 branches.append((plans, True))
                 continue
             beaten = {form, *[_PLAIN] * (form.by_threads or (is_plain and form.packing is Packing.NONE))}
-            wins = [self._test(Kind.LE, costs[form], cost) for other, cost in costs.items() if other not in beaten]
-            branches.append((plans, _conjunction([*self._can_run(form, pads_always=False), *wins])))
+            wins = [compare(Kind.LE, costs[form], cost) for other, cost in costs.items() if other not in beaten]
+            branches.append((plans, conjunction([*self._can_run(form, pads_always=False), *wins])))
         return branches
 
     # Building.
@@ -218,22 +213,22 @@ class _Planner:
                 self._branches(holder.then_block, branches, picks)
         self._drafts.erase()
         if worth_tiles is True:
-            _dissolve(holder)
+            dissolve(holder)
             kernel.erase()
             return
         if worth_tiles is not False:
             move([kernel], holder.else_block)
         set_plan(kernel, None)
 
-    def _wins(self, plan: Plan, later: Sequence[Plan]) -> ir.Value | bool:
-        wins = not later or self._test(Kind.LE, self._least_cycles([plan]), self._least_cycles(later))
+    def _wins(self, plan: Plan, later: Sequence[Plan]) -> Test:
+        wins = not later or compare(Kind.LE, self._least_cycles([plan]), self._least_cycles(later))
         # Tuning at run time may overrule a preference, and finds no workspace but what the guards ask for.
         return wins if isinstance(wins, bool) or plan.split > 1 else build.elemwise(Kind.PREFER, wins)
 
     def _branches(
-        self, block: ir.Block, branches: Sequence[tuple[list[Plan], ir.Value | bool]], picks: Mapping[Plan, Any]
+        self, block: ir.Block, branches: Sequence[tuple[list[Plan], Test]], picks: Mapping[Plan, Test]
     ) -> None:
-        for (plans, _), inner in zip(branches, _chain(block, [test for _, test in branches]), strict=True):
+        for (plans, _), inner in zip(branches, chain(block, [test for _, test in branches]), strict=True):
             if inner is None:
                 continue
             kernel = self._arranged(Form.of(plans[0]), inner)
@@ -241,47 +236,11 @@ class _Planner:
                 for root in filter(needs.whole.__contains__, needs.tensors):
                     pad_rows(kernel, root)
             with before(kernel):
-                holder = build.branch(indices.all_of([]))
+                holder = always()
             tests = [*(picks[plan] for plan in plans[:-1]), True]
-            for plan, home in zip(plans, _chain(holder.then_block, tests), strict=True):
+            for plan, home in zip(plans, chain(holder.then_block, tests), strict=True):
                 if home is not None:
                     with build.inside(home):
                         set_plan(clone(kernel, {}), plan)
             kernel.erase()
-            _dissolve(holder)
-
-
-def _conjunction(tests: Sequence[ir.Value | bool]) -> ir.Value | bool:
-    open_tests = [test for test in tests if not isinstance(test, bool)]
-    return not any(test is False for test in tests) and (not open_tests or indices.all_of(open_tests))
-
-
-def _either(a: ir.Value | bool, b: ir.Value | bool) -> ir.Value | bool:
-    if isinstance(a, bool) or isinstance(b, bool):
-        return a is True or b is True or (b if a is False else a)
-    return build.elemwise(Kind.OR, a, b)
-
-
-def _chain(block: ir.Block, tests: Sequence[ir.Value | bool]) -> list[ir.Block | None]:
-    """For each test, the block that runs if it is the first to hold; None if it never is. The last always holds."""
-    blocks: list[ir.Block | None] = []
-    rest: ir.Block | None = block
-    for test in tests:
-        if rest is None or test is False:
-            blocks.append(None)
-        elif test is True:
-            blocks.append(rest)
-            rest = None
-        else:
-            with build.inside(rest):
-                branch = build.branch(test, has_else=True)
-            blocks.append(branch.then_block)
-            rest = branch.else_block
-    return blocks
-
-
-def _dissolve(holder: ir.OpView) -> None:
-    """Put the ops of a branch that always runs in its place."""
-    for op in list(holder.then_block)[:-1]:
-        op.move_before(holder)
-    holder.erase()
+            dissolve(holder)
