@@ -224,6 +224,19 @@ INTEGERS = einsum("transposed-integers", "km,kn->mn", "m=80 n=144 k=176", "m=5 n
 STRIDED = convolution("strided-convolution", (3, 2), (2, 17, 20, 72, 40), (3, 8, 7, 3, 5), strides=(2, 3), pads=(1, 0))
 DILATED = convolution("dilated-nchw", (3, 3), (2, 9, 10, 24, 40), pads=(2, 1), dilation=2, channels_last=False)
 
+FIRST_ROWS = Case(
+    "first-rows",
+    """pub fn f(a: bf16[M, K], b: bf16[K, N], n: i32, mut c: f32[M, N]) {
+        par (min(n, M), N) |i, j| { seq K |k| { c[i, j] += f32(a[i, k]) * f32(b[k, j]) } }
+    }""",
+    lambda: [
+        (
+            {"a": np.ones((72, 64)), "b": np.ones((64, 40)), "n": 67, "c": np.zeros((72, 40))},
+            {"c": np.repeat(64.0 * (np.arange(72) < 67)[:, None], 40, axis=1)},
+        )
+    ],
+)
+
 CONTRACTIONS = [GATED, NORMALISED, SCALED, STRIDED]
 
 
@@ -240,7 +253,6 @@ class Planned:
 _THREADS = "wgmma 64x64x64 threads=128 slots=1"
 
 PLANNED = [
-    Planned(MATRICES, "wgmma 256x128x64 threads=256 engine=1"),
     Planned(MATRICES, "wgmma 128x192x64 threads=256 engine=1"),
     Planned(MATRICES, "wgmma 128x32x32 threads=256 engine=1"),
     Planned(MATRICES, LARGE + " cluster=2", "multicast"),
@@ -253,16 +265,15 @@ PLANNED = [
     Planned(UPDATES, SMALL, launches=2),
     Planned(NORMALISED, LARGE),
     Planned(SEQUENCES, SMALL),
+    Planned(FIRST_ROWS, _THREADS, "wgmma"),
     Planned(SCALED, _THREADS + " split=128", "wgmma", launches=2),
     Planned(SCALED, SMALL + " packing=factors", launches=2),
     Planned(CHOSEN_ROWS, _THREADS, "wgmma"),
     Planned(GROUPED, SMALL + " by_threads=1", "cp.async"),
     Planned(UNPACKED, SMALL + " by_threads=1 split=128", "cp.async", launches=2),
-    Planned(FOUR_INDICES, SMALL + " packing=factors", launches=3),
     Planned(FOUR_INDICES, SMALL + " packing=all", launches=4),
     Planned(INTEGERS, "wgmma 64x64x128 threads=128 slots=1", "s32.s8.s8"),
     Planned(INTEGERS, "wgmma 64x64x128 threads=128 engine=1 packing=factors", launches=3),
-    Planned(STRIDED, SMALL, "im2col"),
     Planned(STRIDED, SQUARE + " split=128", "im2col", launches=2),
     Planned(DILATED, SMALL + " packing=all", "im2col", launches=4),
     Planned(

@@ -46,7 +46,9 @@ def pad_rows(kernel: KernelOp, root: ir.Value) -> None:
         if any(access.reads for access in accesses):
             as_kernel(lambda: build_copy(original, padded))
         if any(access.writes for access in accesses):
-            as_kernel(lambda: build_copy(padded, original)).move_after(kernel)
+            written = [Subscript(0, extent) for extent in (*copied[:-1], length)]  # The padding may not have been.
+            source, target = (build.window(buffer, written) for buffer in (padded, root))
+            as_kernel(lambda: build_copy(source, target)).move_after(kernel)
         if not isinstance(spare, int):
             even = build.alias(root, extents, build.elemwise(Kind.NE, spare, 0), padded)
         window = build.window(even, [Subscript(0, extent) for extent in extents_of(root)])

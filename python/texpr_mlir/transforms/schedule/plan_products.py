@@ -17,8 +17,9 @@ from mlir import ir
 from mlir.dialects import func
 
 from texpr_mlir.analysis.contractions import as_matrix_product, contractions_in
-from texpr_mlir.analysis.expressions import evaluate, poly_of
+from texpr_mlir.analysis.expressions import build_poly, evaluate, poly_of
 from texpr_mlir.analysis.facts import Facts
+from texpr_mlir.analysis.invariance import is_function_of_sizes
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect import build, indices, ops
 from texpr_mlir.dialect.buffers import extents_of
@@ -69,6 +70,9 @@ class _Planner:
         with before(kernel):
             self._drafts = always()
         plans = as_asked(candidates(traits := traits_of(kernel), self._target), kernel, traits)
+        extents = [extent for statement in structured_in(kernel) for extent in statement.extents]
+        if not all(isinstance(extent, int) or is_function_of_sizes(extent) for extent in extents):  # As workspace is.
+            plans = [plan for plan in plans if plan.split == 1 and plan.packing is Packing.NONE]
         for form in sorted(dict.fromkeys(map(Form.of, plans)), key=lambda form: form.by_threads):
             self._draft(form)
         self._plans = [plan for plan in plans if Form.of(plan) in self._problems]
@@ -127,7 +131,7 @@ class _Planner:
 
     def _value(self, poly: Poly) -> Index:
         if poly not in self._built:
-            self._built[poly] = evaluate(poly, lambda leaf: hoisted(leaf, self._drafts), indices.apply)
+            self._built[poly] = build_poly(poly, lambda leaf: hoisted(leaf, self._drafts))
         return self._built[poly]
 
     def _within(self, poly: Poly, low: int, high: int) -> list[Test]:
