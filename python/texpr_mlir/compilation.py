@@ -78,6 +78,7 @@ class Compilation:
         """Check one entry point afresh, for a tuner that steers the choice of its tile parameters."""
         if pipelines.scheduled_archs(self.checked):
             raise CompileError(Diagnostic("a module that is already scheduled leaves nothing to tune"))
+        self.signature(name).refuse_allocating("be tuned")
         twin = copy.copy(self)
         with quoting(self.source):
             twin.checked = pipelines.check_module(self._module, self._passes, only=name)

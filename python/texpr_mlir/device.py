@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
+from texpr_mlir.manifest import Parameter
+
 
 class Device(Protocol):
     @property
@@ -32,4 +34,18 @@ class Device(Protocol):
 
         An input is a device address, or the bytes of a scalar. The bundle's manifest and PTX lie beside `library`.
         A status other than 0 raises `LaunchError` with the text of `texpr_NAME_error`.
+        """
+
+    def launch_allocating(
+        self,
+        library: Path,
+        name: str,
+        shapes: Sequence[int],
+        inputs: Sequence[int | bytes],
+        outputs: Sequence[int],
+        results: Sequence[Parameter],
+    ) -> list[tuple[tuple[int, ...], bytes]]:
+        """The same for `texpr_NAME_launch_with`, where `outputs` are only the `mut` parameters.
+
+        Gives the shape and the contents of each result.
         """

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from texpr_mlir.dtypes import DType
+from texpr_mlir.errors import LaunchError
 
 FORMAT_VERSION = 1
 
@@ -60,6 +61,7 @@ class Signature:
     parameters: tuple[Parameter, ...]
     results: tuple[Parameter, ...]
     conditions: tuple[str, ...] = ()
+    allocates: bool = False  # Whether some shapes depend on data, so that the stub takes an allocator.
 
     @property
     def inputs(self) -> list[Parameter]:
@@ -70,6 +72,10 @@ class Signature:
     def outputs(self) -> list[Parameter]:
         """What the stub's `out` holds."""
         return [*(p for p in self.parameters if p.passing is Passing.MUT), *self.results]
+
+    def refuse_allocating(self, action: str) -> None:
+        if self.allocates:
+            raise LaunchError(f"error: `{self.name}` has shapes that depend on data, so it cannot {action}")
 
     def __str__(self) -> str:
         results = f": ({', '.join(map(str, self.results))})" if self.results else ""
@@ -94,7 +100,8 @@ class Bundle:
             tuple(Parameter(p["name"], Passing(p["passing"]), DType(p["dtype"]), tuple(p["shape"])) for p in group)
             for group in (recorded["parameters"], recorded["results"])
         )
-        return Signature(self.name, tuple(recorded["sizes"]), parameters, results, tuple(self.manifest["conditions"]))
+        sizes, conditions = tuple(recorded["sizes"]), tuple(self.manifest["conditions"])
+        return Signature(self.name, sizes, parameters, results, conditions, recorded.get("allocates", False))
 
     @property
     def symbol(self) -> str:

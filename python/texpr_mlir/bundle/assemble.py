@@ -71,6 +71,7 @@ def _manifest(
             "sizes": signature.sizes,
             "parameters": [asdict(parameter) for parameter in signature.parameters],
             "results": [asdict(result) for result in signature.results],
+            **({"allocates": True} if signature.allocates else {}),
         },
         "conditions": signature.conditions,
         "cuda_major": toolkit_major,

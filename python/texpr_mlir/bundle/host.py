@@ -17,7 +17,7 @@ from mlir.dialects import arith, func, scf
 
 from texpr_mlir.bundle import spelling
 from texpr_mlir.bundle.expressions import expression, literal
-from texpr_mlir.bundle.interface import cite, parameters_of, signature_of, sizes_of
+from texpr_mlir.bundle.interface import cite, parameters_of, sizes_of, whole_signature_of
 from texpr_mlir.dialect import indices, ops
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.ops import Kind, defining_op, literal_of
@@ -121,7 +121,7 @@ class _Printer:
         self._variables = 0
         self._names = {value: f"call->sizes[{position}]" for position, value in enumerate(sizes_of(function))}
         self._scalars: dict[ir.Value, int] = {}
-        signature = signature_of(function)
+        signature = whole_signature_of(function)
         for parameter, value in parameters_of(function):
             if parameter.passing is Passing.SCALAR:
                 self._scalars[value] = signature.inputs.index(parameter)

@@ -11,11 +11,31 @@ from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.describe import describe
 from texpr_mlir.dialect.places import place_at
 from texpr_mlir.dialect.signature import Role, arguments_of
+from texpr_mlir.dialect.stages import stages_of
 from texpr_mlir.dialect.types import Index, dtype_of, is_buffer
 from texpr_mlir.manifest import Parameter, Passing, Signature
 
 
 def signature_of(function: func.FuncOp) -> Signature:
+    """As the caller sees it."""
+    whole, stages = whole_signature_of(function), stages_of(function)
+    if stages is None:
+        return whole
+    given = len(stages.parameters)
+    results = [
+        replace(
+            result,
+            passing=Passing.OUT,
+            shape=tuple("?" if stages.known_from(extent) else _spell(extent) for extent in extents_of(value)),
+        )
+        for result, value in zip(whole.parameters[given:], stages.results, strict=False)
+    ]
+    sizes = whole.sizes[: sizes_of(function).index(stages.stage)]
+    return Signature(whole.name, sizes, whole.parameters[:given], tuple(results), whole.conditions, allocates=True)
+
+
+def whole_signature_of(function: func.FuncOp) -> Signature:
+    """With whatever its stages pass to each other."""
     parameters = [parameter for parameter, _ in parameters_of(function)]
     conditions = [op.message.value for op in function.entry_block if isinstance(op, ops.RequireOp)]
     return Signature(

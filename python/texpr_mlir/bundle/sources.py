@@ -11,8 +11,9 @@ from mlir.dialects import func
 
 from texpr_mlir.bundle import spelling
 from texpr_mlir.bundle.host import HostCode, print_conditions, print_host_code, print_shapes
-from texpr_mlir.bundle.interface import cite, parameters_of, signature_of, sizes_of
+from texpr_mlir.bundle.interface import cite, parameters_of, signature_of, sizes_of, whole_signature_of
 from texpr_mlir.dialect.signature import Origin, argument_at
+from texpr_mlir.dialect.stages import stages_of
 from texpr_mlir.manifest import Parameter, Passing, Signature
 from texpr_mlir.targets.architectures import ARCHITECTURES
 
@@ -43,7 +44,8 @@ def render_sources(
 ) -> dict[str, bytes]:
     """`hosts` and `cubins` go by architecture. `siblings` names the other entry points of the source file."""
     function = next(iter(hosts.values()))
-    signature = signature_of(function)
+    signature, whole = signature_of(function), whole_signature_of(function)
+    parts = [*_FIXED_PARTS, *["stages.c"] * signature.allocates]
     name = signature.name
     archs = sorted(ARCHITECTURES, key=lambda arch: ARCHITECTURES[arch].capability)
     values = {
@@ -56,15 +58,14 @@ def render_sources(
         "arrays": _arrays(signature),
         "place": cite(function.location, function),
         "driver_version": toolkit_major * 1000,
-        "argument_rows": _argument_rows(function, signature),
+        "argument_rows": _argument_rows(function, whole),
+        "stages": _stages(function),
         "size_rows": _size_rows(function),
-        "extent_texts": [
-            "" if entry.isdecimal() else entry for entry in _entries((*signature.parameters, *signature.results))
-        ],
+        "extent_texts": ["" if entry.isdecimal() else entry for entry in _entries((*whole.parameters, *whole.results))],
         "shapes_code": print_shapes(function),
         "conditions_code": print_conditions(function),
         "targets": [_target(arch, hosts[arch], cubins[arch]) if arch in hosts else _Target(arch) for arch in archs],
-        "fixed_parts": [(_HERE / "c" / part).read_text().rstrip() for part in _FIXED_PARTS],
+        "fixed_parts": [(_HERE / "c" / part).read_text().rstrip() for part in parts],
     }
     templates = {f"{name}.h": "header.h.j2", f"{name}.hpp": "header.hpp.j2", f"{name}.c": "stub.c.j2"}
     return {file: _environment().get_template(template).render(values).encode() for file, template in templates.items()}
@@ -146,6 +147,20 @@ def _argument_rows(function: func.FuncOp, signature: Signature) -> list[list[str
         rows.append([*texts, passing, parameter.dtype.size_bytes, first, entries, slots.get(parameter.name, 0)])
         first += entries
     return rows
+
+
+def _stages(function: func.FuncOp) -> dict[str, int | list[int]] | None:
+    """The fields of `Stages`."""
+    if (stages := stages_of(function)) is None:
+        return None
+    allocated = [*stages.results, stages.found, *stages.kept]
+    return {
+        "result_count": len(stages.results),
+        "stage_size": sizes_of(function).index(stages.stage),
+        "shaped_from": [
+            stages.shaped_from(value) if value in allocated else -1 for _, value in parameters_of(function)
+        ],
+    }
 
 
 def _size_rows(function: func.FuncOp) -> list[list[str | int]]:

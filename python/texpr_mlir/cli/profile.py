@@ -30,6 +30,7 @@ def execute(flags: Namespace) -> int:
         raise UsageError("a profile is of one architecture\nhelp: give --arch only one")
     compilation = check_file(flags)
     name = only_entry_point(compilation, flags)
+    compilation.signature(name).refuse_allocating("be profiled")
     inputs = read_inputs(compilation.signature(name), flags)
     with ExitStack() as stack:
         gpu = stack.enter_context(Gpu()) if on_gpu else None

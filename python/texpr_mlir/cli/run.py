@@ -62,7 +62,8 @@ def _on_simulator(compilation: Compilation, inputs: Inputs, flags: Namespace) ->
     with Simulator(arch=program.bundle.archs[-1]) as simulator:
         outputs = program.run(arguments, on=simulator)
         if flags.stats:
-            workspace_bytes = program.library.workspace_bytes(shapes_of(program.signature, arguments))
+            shapes = shapes_of(program.signature, arguments)
+            workspace_bytes = 0 if program.signature.allocates else program.library.workspace_bytes(shapes)
             text = json.dumps({"workspace_bytes": workspace_bytes, **simulator.stats}, indent=2) + "\n"
             flags.stats.parent.mkdir(parents=True, exist_ok=True)
             flags.stats.write_text(text)

@@ -4,6 +4,7 @@ from texpr_mlir.pipelines.driver import Pass
 from texpr_mlir.transforms.check.check_bounds import check_bounds
 from texpr_mlir.transforms.check.check_races import check_races
 from texpr_mlir.transforms.check.choose_tiles import choose_tiles
+from texpr_mlir.transforms.check.cut_stages import cut_stages
 from texpr_mlir.transforms.check.hoist_requirements import hoist_requirements
 from texpr_mlir.transforms.check.validate import validate
 from texpr_mlir.transforms.check.validate_instructions import validate_instructions
@@ -19,4 +20,5 @@ CHECK: tuple[Pass, ...] = (
     check_races,  # After check_bounds: iterations cannot meet in a write that is dropped.
     warn_about_padding,
     fold_constants,  # After check_bounds, which must still see a `tiles` of two constants.
+    cut_stages,  # Last, so that the proofs see a size and the conditions on it with no branch around them.
 )

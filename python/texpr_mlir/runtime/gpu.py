@@ -1,12 +1,14 @@
 """A real GPU as a `Device`, through cuda-python."""
 
 import ctypes
+import math
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
 from texpr_mlir.errors import LaunchError
+from texpr_mlir.manifest import Parameter
 from texpr_mlir.runtime.library import Library
 from texpr_mlir.targets.architectures import ARCHITECTURES
 
@@ -117,3 +119,22 @@ class Gpu:
         stub = Library(library, name)
         stub.launch(shapes, inputs, outputs, workspace)
         stub.fault()
+
+    def launch_allocating(
+        self,
+        library: Path,
+        name: str,
+        shapes: Sequence[int],
+        inputs: Sequence[int | bytes],
+        outputs: Sequence[int],
+        results: Sequence[Parameter],
+    ) -> list[tuple[tuple[int, ...], bytes]]:
+        stub = Library(library, name)
+        made = stub.launch_with((self.allocate, self.free), shapes, inputs, outputs, results)
+        try:
+            stub.fault()
+            sizes = [math.prod(shape) * r.dtype.size_bytes for r, (shape, _) in zip(results, made, strict=True)]
+            return [(shape, self.read(address, size)) for (shape, address), size in zip(made, sizes, strict=True)]
+        finally:
+            for _, address in made:
+                self.free(address)

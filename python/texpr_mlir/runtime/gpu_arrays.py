@@ -1,5 +1,6 @@
 """Call a program on arrays that PyTorch, CuPy or JAX hold on a GPU, with no copy."""
 
+import math
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -32,6 +33,9 @@ class _Owner:
     def exported(self, array: Any) -> Any:
         return array
 
+    def type_of(self, dtype: DType) -> Any:
+        return numpy_type(dtype)
+
     def empty(self, shape: Sequence[int], dtype: DType) -> Any:
         if not hasattr(self._model, "__array_namespace__"):
             raise LaunchError(f"error: TExpr cannot make an array of the kind of {type(self._model).__name__}")
@@ -50,8 +54,11 @@ class _Torch(_Owner):
     def exported(self, array: Any) -> Any:
         return array.detach() if getattr(array, "requires_grad", False) else array
 
+    def type_of(self, dtype: DType) -> Any:
+        return getattr(sys.modules["torch"], dtype.numpy_name)
+
     def empty(self, shape: Sequence[int], dtype: DType) -> Any:
-        return self._model.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype.numpy_name))
+        return self._model.new_empty(shape, dtype=self.type_of(dtype))
 
 
 class _Cupy(_Owner):
@@ -94,18 +101,40 @@ def call_on_gpu(library: Library, signature: Signature, arguments: Mapping[str, 
                 views[p.name].shape if p.is_tensor else [int(values[p.name]) for _ in range(p.shape_entries)]
             )
         ]
+        inputs = [views[p.name].address if p.is_tensor else values[p.name].tobytes() for p in signature.inputs]
+        if signature.allocates:
+            updated = [views[p.name].address for p in signature.outputs if p.passing is Passing.MUT]
+            return _call_allocating(library, signature, owner, (shapes, inputs, updated))
         out_shapes = library.output_shapes(shapes, sum(result.shape_entries for result in signature.results))
         shape_of = split_shapes(signature.results, out_shapes)
         results = tuple(owner.empty(shape_of[result.name], result.dtype) for result in signature.results)
         views |= {p.name: _view(p, array, stream) for p, array in zip(signature.results, results, strict=True)}
         size_bytes = library.workspace_bytes(shapes)
         workspace = view_of(owner.empty([size_bytes], DType.U8), stream) if size_bytes else None
-        inputs = [views[p.name].address if p.is_tensor else values[p.name].tobytes() for p in signature.inputs]
         outputs = [views[p.name].address for p in signature.outputs]
         library.launch(shapes, inputs, outputs, workspace.address if workspace else 0, stream)
         if owner.waits:
             library.fault(stream)
     return results
+
+
+def _call_allocating(
+    library: Library, signature: Signature, owner: _Owner, arguments: tuple[list[int], list[int | bytes], list[int]]
+) -> tuple[Any, ...]:
+    """Memory comes as arrays of bytes, which the results are views of. The stub has waited, so faults are reported."""
+    held, stream = dict[int, Any](), owner.stream()
+
+    def allocate(size_bytes: int) -> int:
+        array = owner.empty([size_bytes], DType.U8)
+        held[address := view_of(array, stream).address] = array
+        return address
+
+    made = library.launch_with((allocate, held.pop), *arguments, signature.results, stream)
+    library.fault(stream)
+    return tuple(
+        held[address][: math.prod(shape) * result.dtype.size_bytes].view(owner.type_of(result.dtype)).reshape(shape)
+        for result, (shape, address) in zip(signature.results, made, strict=True)
+    )
 
 
 def _on_host(parameter: Parameter, value: Any) -> Any:

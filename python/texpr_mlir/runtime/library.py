@@ -1,11 +1,19 @@
 """The functions of a bundle's shared library, called in this process."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from texpr_mlir.errors import LaunchError
+from texpr_mlir.manifest import Parameter
+
+_Allocate = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
+_Free = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
+
+
+class _Allocator(ctypes.Structure):
+    _fields_ = (("alloc", _Allocate), ("free", _Free), ("context", ctypes.c_void_p))
 
 
 class Library:
@@ -48,10 +56,37 @@ class Library:
         stream: int = 0,
     ) -> None:
         """An input is a device address, or the bytes of a scalar."""
-        held = [item if isinstance(item, int) else ctypes.create_string_buffer(item) for item in inputs]
-        addresses = [item if isinstance(item, int) else ctypes.addressof(item) for item in held]
         handles = map(ctypes.c_void_p, (workspace, stream))
-        self._call("launch", _integers(shapes), _pointers(addresses), _pointers(outputs), *handles)
+        self._call("launch", _integers(shapes), _inputs(inputs), _pointers(outputs), *handles)
+
+    def launch_with(
+        self,
+        allocator: tuple[Callable[[int], int], Callable[[int], object]],
+        shapes: Sequence[int],
+        inputs: Sequence[int | bytes],
+        outputs: Sequence[int],
+        results: Sequence[Parameter],
+        stream: int = 0,
+    ) -> list[tuple[tuple[int, ...], int]]:
+        """`allocator` has a function to allocate and one to free. Gives the shape and the address of each result."""
+        failures: list[Exception] = []
+
+        def allocate(_: int, size_bytes: int) -> int:
+            try:
+                return allocator[0](size_bytes)
+            except Exception as error:  # No exception can pass through the stub.
+                failures.append(error)
+                return 0
+
+        hooks = _Allocator(_Allocate(allocate), _Free(lambda _, address: allocator[1](address)))
+        out, entries = _pointers([*outputs, *[0] * len(results)]), _integers([0] * sum(len(r.shape) for r in results))
+        try:
+            given = ctypes.byref(hooks), _integers(shapes), _inputs(inputs)
+            self._call("launch_with", *given, out, entries, ctypes.c_void_p(stream))
+        except LaunchError as error:
+            raise error from next(iter(failures), None)
+        rest = iter(entries)
+        return [(tuple(next(rest) for _ in r.shape), at) for r, at in zip(results, out[len(outputs) :], strict=True)]
 
     def fault(self, stream: int = 0) -> None:
         self._call("fault", ctypes.c_void_p(stream))
@@ -67,3 +102,10 @@ def _integers(values: Sequence[int]) -> ctypes.Array[ctypes.c_int64]:
 
 def _pointers(addresses: Sequence[int]) -> ctypes.Array[ctypes.c_void_p]:
     return (ctypes.c_void_p * len(addresses))(*addresses)
+
+
+def _inputs(inputs: Sequence[int | bytes]) -> ctypes.Array[ctypes.c_void_p]:
+    held = [item if isinstance(item, int) else ctypes.create_string_buffer(item) for item in inputs]
+    pointers = _pointers([item if isinstance(item, int) else ctypes.addressof(item) for item in held])
+    pointers.held = held  # type: ignore[attr-defined]  # The scalars last as long as the pointers to them.
+    return pointers

@@ -22,7 +22,7 @@ from texpr_mlir.runtime.dlpack import is_on_gpu
 from texpr_mlir.runtime.gpu import Gpu, why_no_gpu
 from texpr_mlir.runtime.gpu_arrays import call_on_gpu
 from texpr_mlir.runtime.library import Library
-from texpr_mlir.runtime.staging import staged
+from texpr_mlir.runtime.staging import as_array, staged
 from texpr_mlir.runtime.values import Arrays, convert_arguments, returned
 from texpr_mlir.source import Source, quoting
 
@@ -79,6 +79,7 @@ class Program:
 
     def as_torch_op(self, name: str | None = None) -> Any:
         """Register it as a custom operator of PyTorch, by default `texpr::NAME`, and give that."""
+        self.signature.refuse_allocating("be an operator of PyTorch")
         from texpr_mlir.runtime.torch_ops import register
 
         return register(self, name or f"texpr::{self.bundle.symbol}")
@@ -98,8 +99,12 @@ class Program:
             self._open(on or default_backend()) as device,
             staged(device, self.library, self.signature, arrays, misalign=misalign) as call,
         ):
-            device.launch(self.library.path, self.bundle.symbol, call.shapes, call.inputs, call.outputs, call.workspace)
-            return call.fetch(device)
+            given, results = (self.library.path, self.bundle.symbol, call.shapes, call.inputs), self.signature.results
+            if not self.signature.allocates:
+                device.launch(*given, call.outputs, call.workspace)
+                return call.fetch(device)
+            made = zip(results, device.launch_allocating(*given, call.outputs, results), strict=True)
+            return call.fetch(device) | {result.name: as_array(result, *contents) for result, contents in made}
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the bundle, with its shared library."""

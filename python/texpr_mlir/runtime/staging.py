@@ -27,14 +27,17 @@ class Staged:
     written: list[tuple[Parameter, Shape]]
 
     def fetch(self, device: Device) -> Arrays:
-        arrays = {}
-        for (parameter, shape), address in zip(self.written, self.outputs, strict=True):
-            data = device.read(address, _size_bytes(parameter, shape))
-            try:
-                arrays[parameter.name] = np.frombuffer(data, numpy_type(parameter.dtype)).reshape(shape).copy()
-            except ValueError:
-                raise LaunchError(f"error: NumPy cannot hold `{parameter.name}`, of shape {list(shape)}") from None
-        return arrays
+        return {
+            parameter.name: as_array(parameter, shape, device.read(address, _size_bytes(parameter, shape)))
+            for (parameter, shape), address in zip(self.written, self.outputs, strict=True)
+        }
+
+
+def as_array(parameter: Parameter, shape: Shape, data: bytes) -> np.ndarray:
+    try:
+        return np.frombuffer(data, numpy_type(parameter.dtype)).reshape(shape).copy()
+    except ValueError:
+        raise LaunchError(f"error: NumPy cannot hold `{parameter.name}`, of shape {list(shape)}") from None
 
 
 def split_shapes(parameters: tuple[Parameter, ...], entries: list[int]) -> dict[str, Shape]:
@@ -46,10 +49,15 @@ def split_shapes(parameters: tuple[Parameter, ...], entries: list[int]) -> dict[
 def staged(
     device: Device, library: Library, signature: Signature, arrays: Arrays, *, misalign: bool = False
 ) -> Iterator[Staged]:
-    """With `misalign`, each tensor starts one element past a multiple of 256 bytes."""
-    shapes = shapes_of(signature, arrays)
-    out_shapes = library.output_shapes(shapes, sum(result.shape_entries for result in signature.results))
-    shape_of = {name: array.shape for name, array in arrays.items()} | split_shapes(signature.results, out_shapes)
+    """With `misalign`, each tensor starts one element past a multiple of 256 bytes.
+
+    A program that allocates gets neither results nor a workspace here.
+    """
+    shapes, shape_of = shapes_of(signature, arrays), {name: array.shape for name, array in arrays.items()}
+    if not signature.allocates:
+        out_shapes = library.output_shapes(shapes, sum(result.shape_entries for result in signature.results))
+        shape_of |= split_shapes(signature.results, out_shapes)
+    outputs = [output for output in signature.outputs if output.name in shape_of]
     with ExitStack() as allocations:
 
         def allocate(size_bytes: int) -> int:
@@ -67,9 +75,9 @@ def staged(
         yield Staged(
             shapes,
             [place(p) if p.is_tensor else arrays[p.name].tobytes() for p in signature.inputs],
-            [place(output) for output in signature.outputs],
-            allocate(library.workspace_bytes(shapes)),
-            [(output, shape_of[output.name]) for output in signature.outputs],
+            [place(output) for output in outputs],
+            0 if signature.allocates else allocate(library.workspace_bytes(shapes)),
+            [(output, shape_of[output.name]) for output in outputs],
         )
 
 

@@ -14,6 +14,7 @@ _FLUSH_FACTOR = 8  # Several times the cache, and long enough that the replay is
 
 def time_program(gpu: Gpu, program: Program, arrays: Arrays, repeats: int) -> list[float]:
     """The time of each replay, in microseconds."""
+    program.signature.refuse_allocating("be timed as a graph")
     library, driver = program.library, bindings()
     with staged(gpu, library, program.signature, arrays) as call, ExitStack() as held:
 

@@ -19,7 +19,8 @@ def random_arguments(program: Program, sizes: Mapping[str, int], seed: int = 0) 
     signature, generator = program.signature, np.random.default_rng(seed)
     count = sum(parameter.shape_entries for parameter in signature.parameters)
     entries = program.library.input_shapes([sizes[name] for name in signature.sizes], count)
-    program.library.workspace_bytes(entries)  # Refuses a broken condition before any large array is made.
+    if not signature.allocates:
+        program.library.workspace_bytes(entries)  # Refuses a broken condition before any large array is made.
     shapes = split_shapes(signature.parameters, entries)
     arguments = {}
     for parameter in signature.parameters:
@@ -48,6 +49,8 @@ class Difference:
 def compare(signature: Signature, got: np.ndarray, expected: np.ndarray) -> Difference:
     """Errs towards calling a difference rounding: it knows nothing of how well the program is conditioned."""
     floats = [p.dtype for p in (*signature.parameters, *signature.results) if p.dtype.is_float]
+    if got.shape != expected.shape:
+        return Difference(f"its shape is {list(expected.shape)}", is_rounding=False)
     if got.dtype.kind in "biu":
         # Rounding can tip a comparison of floats, and so change an integer here and there.
         wrong = int(np.count_nonzero(got != expected))

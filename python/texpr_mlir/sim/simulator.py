@@ -1,6 +1,9 @@
 """The simulator as a device to call bundles on, and as a place to run whole programs."""
 
+import io
+import math
 import signal
+import struct
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -9,6 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from texpr_mlir.errors import LaunchError
+from texpr_mlir.manifest import Parameter
 from texpr_mlir.sim.binaries import binary
 from texpr_mlir.sim.driver.api import Driver
 from texpr_mlir.sim.driver.server import serve
@@ -71,20 +75,49 @@ class Simulator:
         outputs: Sequence[int],
         workspace: int,
     ) -> None:
+        self._call(library, name, shapes, inputs, outputs, [str(workspace)])
+
+    def launch_allocating(
+        self,
+        library: Path,
+        name: str,
+        shapes: Sequence[int],
+        inputs: Sequence[int | bytes],
+        outputs: Sequence[int],
+        results: Sequence[Parameter],
+    ) -> list[tuple[tuple[int, ...], bytes]]:
+        words = ["allocate", *(f"r{result.dtype.size_bytes},{len(result.shape)}" for result in results)]
+        printed, made = io.BytesIO(self._call(library, name, shapes, inputs, outputs, words)), []
+        for result in results:
+            shape = struct.unpack(f"{len(result.shape)}q", printed.read(8 * len(result.shape)))
+            made.append((shape, printed.read(math.prod(shape) * result.dtype.size_bytes)))
+        return made
+
+    def _call(
+        self,
+        library: Path,
+        name: str,
+        shapes: Sequence[int],
+        inputs: Sequence[int | bytes],
+        outputs: Sequence[int],
+        words: Sequence[str],
+    ) -> bytes:
+        """Gives what the host program prints. Its source says what the words mean."""
         command = [str(binary("texpr_sim_host")), str(binary("libcuda.so.1")), str(library.absolute()), name]
-        command += [str(workspace), *(f"s{extent}" for extent in shapes), *(f"o{address}" for address in outputs)]
+        command += [*words, *(f"s{extent}" for extent in shapes), *(f"o{address}" for address in outputs)]
         command += [f"v{value.hex()}" if isinstance(value, bytes) else f"i{value}" for value in inputs]
         faults: list[str] = []
         with tempfile.TemporaryFile() as output:
             status = serve(command, lambda: Driver(self._machine, library.parent, faults.append), output)
             output.seek(0)
-            message = output.read().decode(errors="replace")
+            message = output.read()
         if faults:
             raise LaunchError(faults[0])
         if status < 0:
             raise LaunchError(f"error: the stub of `{name}` crashed: {signal.strsignal(-status)}")
         if status:
-            raise LaunchError(message)
+            raise LaunchError(message.decode(errors="replace"))
+        return message
 
 
 def run_command(

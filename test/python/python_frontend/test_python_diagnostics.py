@@ -109,7 +109,6 @@ IN_THE_BUILDER = {
     "$with t.otherwise(): pass": "`otherwise` must come straight after a `when` block",
     "$t.array(-1)": "an extent cannot be negative",
     "$t.array(1, 'real')": "`'real'` is not an element type",
-    "$t.array(t.i32(x[0]))": "a tensor whose shape depends on data is not supported yet",
     "$t.f32[x[1:].shape]": "the shape in a type can use only integers and `texpr.size`s",
     "$(x + 1).dtype == t.f32": "the type of this value is not known until the whole function has been read",
     "x[0] = $x[0] << 1": "`<<` takes integers, not `f32`",

@@ -191,11 +191,16 @@ static texpr_status find_tensor_bytes(Call *call) {
   return TEXPR_OK;
 }
 
+/* Whether the caller gives it. The others come from data. */
+static int is_given(const Program *program, int size) {
+  return size < program->size_count && program->sizes[size].argument < program->parameter_count;
+}
+
 /* Works out every size, extent and byte count from `shapes`, and refuses those that cannot be. */
 static texpr_status measure(Call *call, const int64_t *shapes) {
   const Program *program = call->program;
-  if (!shapes && program->size_count) return refuse_null(call, "shapes");
-  for (int i = 0; i < program->size_count; i++) {
+  if (!shapes && is_given(program, 0)) return refuse_null(call, "shapes");
+  for (int i = 0; is_given(program, i); i++) {
     const Size *size = &program->sizes[i];
     int64_t given = shapes[program->arguments[size->argument].first + size->dimension];
     call->sizes[i] = checked_sub(given, size->offset, &call->overflow);
@@ -216,19 +221,19 @@ static texpr_status copy_extents(const Call *call, int first, int end, int64_t *
 }
 
 static texpr_status stub_input_shapes(Call *call, const int64_t *sizes, int64_t *shapes) {
-  if (!sizes && call->program->size_count) return refuse_null(call, "sizes");
-  for (int i = 0; i < call->program->size_count; i++) call->sizes[i] = sizes[i];
+  if (!sizes && is_given(call->program, 0)) return refuse_null(call, "sizes");
+  for (int i = 0; is_given(call->program, i); i++) call->sizes[i] = sizes[i];
   TRY(find_extents(call));
   return copy_extents(call, 0, call->program->parameter_extent_count, shapes, "shapes");
 }
 
-static texpr_status stub_output_shapes(Call *call, const int64_t *shapes, int64_t *out_shapes) {
+OPTIONAL texpr_status stub_output_shapes(Call *call, const int64_t *shapes, int64_t *out_shapes) {
   const Program *program = call->program;
   TRY(measure(call, shapes));
   return copy_extents(call, program->parameter_extent_count, program->extent_count, out_shapes, "out_shapes");
 }
 
-static texpr_status stub_workspace_bytes(Call *call, const int64_t *shapes, size_t *bytes) {
+OPTIONAL texpr_status stub_workspace_bytes(Call *call, const int64_t *shapes, size_t *bytes) {
   if (!bytes) return refuse_null(call, "bytes");
   TRY(measure(call, shapes));
   *bytes = (size_t)call->workspace_bytes;

@@ -49,8 +49,8 @@ static void remember(const Call *call) {
   pthread_mutex_unlock(&lock);
 }
 
-static texpr_status stub_launch(Call *call, const int64_t *shapes, void *const *in, void *const *out, void *workspace,
-                                void *stream) {
+OPTIONAL texpr_status stub_launch(Call *call, const int64_t *shapes, void *const *in, void *const *out, void *workspace,
+                                  void *stream) {
   TRY(prepare_call(call, shapes, in, out, workspace, stream));
   if (__atomic_load_n(&remembered_count, __ATOMIC_RELAXED)) {
     int place = place_of(call);
@@ -141,7 +141,7 @@ static texpr_status search(Call *call, Timer *timer) {
   return TEXPR_OK;
 }
 
-static texpr_status stub_tune(Call *call, const int64_t *shapes, void *const *in, void *const *out, void *workspace,
+OPTIONAL texpr_status stub_tune(Call *call, const int64_t *shapes, void *const *in, void *const *out, void *workspace,
                               void *stream) {
   Timer timer;
   TRY(prepare_call(call, shapes, in, out, workspace, stream));

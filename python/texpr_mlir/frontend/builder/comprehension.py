@@ -17,7 +17,7 @@ from texpr_mlir.frontend.builder.ranges import Range, Ranges, extreme, infer_ran
 from texpr_mlir.frontend.builder.scalars import Scalar
 from texpr_mlir.frontend.builder.symbols import Source, Symbol, indices_in, lone_symbol
 from texpr_mlir.frontend.builder.tensors import Access, Tensor
-from texpr_mlir.frontend.wording import error, unsupported
+from texpr_mlir.frontend.wording import error
 
 
 class Comprehension:
@@ -89,7 +89,7 @@ class Comprehension:
         ends = [extreme(subscript + 1, ranges, greatest=True) for subscript in self._subscripts]
         if None in ends:
             hint = f"declare it first: `let {name} [...]`"
-            raise unsupported(b.place, "a tensor whose shape depends on data or on its own indices", help=hint)
+            raise b.error(f"cannot infer the shape of `{name}`, as it depends on data or on its own indices", help=hint)
         target = make([end for end in ends if end is not None])
         self._finish(target, self._subscripts, operator, ranges)
         return target

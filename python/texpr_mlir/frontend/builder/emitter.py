@@ -8,14 +8,16 @@ from typing import Any
 from mlir import ir
 from mlir.dialects import func
 
+from texpr_mlir.analysis.accesses import accesses_to
 from texpr_mlir.analysis.invariance import slice_of
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect import build, ops
+from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.hints import Hint, with_hints
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.dialect.places import location_of
 from texpr_mlir.dialect.signature import Argument, set_arguments
-from texpr_mlir.dialect.traverse import clone_all
+from texpr_mlir.dialect.traverse import clone_all, statement_in
 from texpr_mlir.dialect.types import DYNAMIC, Index, index_type
 from texpr_mlir.dtypes import DType
 from texpr_mlir.errors import CompileError, Place
@@ -60,9 +62,12 @@ class Emitter:
         self.algebra = Algebra(verbatim=verbatim)
         self.fragments: list[Fragment] = []
         self.memory_version = 0  # Changes whenever a read might no longer give what it gave before.
+        self.found: ir.Value | None = None  # Where a stage leaves the size that it has found: see `cuts.py`.
+        self.found_sizes: dict[Poly, Poly] = {}  # For each extent from data, its size.
+        self.found_reads: list[tuple[ops.ViewOp, Poly]] = []
         self._known: dict[Hashable, Any] = {}
         self._known_since: list[list[Hashable]] = [[]]
-        self._arguments: list[Argument] = []
+        self.arguments: list[Argument] = []
         self._required: set[Poly] = set()
         self._tile_names: set[str] = set()
         self._scaffolding: list[ir.OpView] = []
@@ -85,18 +90,18 @@ class Emitter:
             self.place = outer
 
     def add_argument(self, argument: Argument, type_: ir.Type) -> ir.Value:
-        self._arguments.append(argument)
+        self.arguments.append(argument)
         return self.body.add_argument(type_, location_of(self.place))
 
     def set_argument(self, position: int, argument: Argument) -> None:
-        self._arguments[position] = argument
+        self.arguments[position] = argument
 
     def label_argument(self, value: ir.Value, label: str) -> None:
         position = ir.BlockArgument(value).arg_number
-        self._arguments[position] = replace(self._arguments[position], label=label)
+        self.arguments[position] = replace(self.arguments[position], label=label)
 
     def argument_name(self, value: ir.Value) -> str | None:
-        return self._arguments[value.arg_number].name if isinstance(value, ir.BlockArgument) else None
+        return self.arguments[value.arg_number].name if isinstance(value, ir.BlockArgument) else None
 
     def finish(self) -> None:
         for op in reversed(self._scaffolding):
@@ -104,7 +109,7 @@ class Emitter:
         func.ReturnOp([], loc=self.function.location, ip=ir.InsertionPoint(self.body))
         type_ = ir.FunctionType.get([argument.type for argument in self.body.arguments], [])
         self.function.attributes["function_type"] = ir.TypeAttr.get(type_)
-        set_arguments(self.function, self._arguments)
+        set_arguments(self.function, self.arguments)
 
     # Where ops go.
 
@@ -251,12 +256,25 @@ class Emitter:
 
     def data_index(self, value: ir.Value, name: str = "...") -> Poly:
         """An integer that was computed from data, as an index."""
+        if (size := self._found_by(ops.defining_op(value))) is not None:
+            return size
         if (poly := self.recall(("index", value))) is None:
             poly = self.algebra.leaf(Source.DATA, name, build.cast(value, index_type())).poly
             if self.fragments:  # It may vary with any index that has been used so far.
                 next(poly.atoms()).indices = frozenset().union(*(fragment.indices for fragment in self.fragments))
             self.remember(("index", value), poly)
-        return poly
+        return self.found_sizes.get(poly, poly)
+
+    def _found_by(self, read: ir.OpView | None) -> Poly | None:
+        """The size that an earlier read of this element found, if nothing has written its tensor since."""
+        if not isinstance(read, ops.ViewOp) or read.operation.block != self.body:
+            return None
+        for first, size in self.found_reads:
+            if (first.base, first.subscripts, first.pad) == (read.base, read.subscripts, read.pad):
+                writes = [statement_in(self.body, a.op) for a in accesses_to(root_of(read.base)) if a.writes]
+                if all(write is not None and write.is_before_in_block(first) for write in writes):
+                    return size
+        return None
 
 
 def _is_ready(item: Poly | Symbol) -> bool:

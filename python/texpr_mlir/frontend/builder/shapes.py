@@ -10,6 +10,7 @@ from texpr_mlir.frontend.builder.symbols import is_at_least, is_uniform, spell, 
 
 def make_equal(b: Emitter, first: Poly, second: Poly, message: str, *notes: str, help: str | None = None) -> None:
     """`message` is the error if they cannot be equal."""
+    first, second = (b.found_sizes.get(unclamped(extent), extent) for extent in (first, second))
     if first == second:
         return
     differences = (first - second, second - first)

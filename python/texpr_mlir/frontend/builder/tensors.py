@@ -15,12 +15,11 @@ from texpr_mlir.dtypes import DType
 from texpr_mlir.errors import Place
 from texpr_mlir.frontend import limits
 from texpr_mlir.frontend.builder import arithmetic
+from texpr_mlir.frontend.builder.cuts import as_size
 from texpr_mlir.frontend.builder.emitter import Emitter
 from texpr_mlir.frontend.builder.inference import Guess
 from texpr_mlir.frontend.builder.numbers import is_exact_in
 from texpr_mlir.frontend.builder.scalars import TRUE, Computed, Constant, Literal, Scalar, Symbolic, known_number
-from texpr_mlir.frontend.builder.symbols import Source, sources_of
-from texpr_mlir.frontend.wording import unsupported
 
 ZERO = Literal(0)
 _Item = TypeVar("_Item")
@@ -146,8 +145,7 @@ def declare(
 ) -> Tensor:
     """A new tensor that holds anything."""
     extents = [extent if b.verbatim and extent.constant is None else b.algebra.clamped(extent) for extent in extents]
-    if any(Source.DATA in sources_of(extent) for extent in extents):
-        raise unsupported(b.place, "a tensor whose shape depends on data", f"an extent of `{name}` is not a size")
+    extents = [as_size(b, extent, name) for extent in extents]
     element = memref(b, extents, dtype or DType.F32, name).element_type
     buffer = build.let([b.index(extent) for extent in extents], element, name, level)
     b.note_memory(changes=False)

@@ -11,7 +11,7 @@ from texpr_mlir.errors import Place
 from texpr_mlir.frontend import limits
 from texpr_mlir.frontend.syntax import tree
 from texpr_mlir.frontend.syntax.lexer import Token
-from texpr_mlir.frontend.wording import error, unsupported
+from texpr_mlir.frontend.wording import error
 
 _INTEGER = re.compile(r"0[xX][0-9a-fA-F_]+|0[bB][01_]+|[0-9_]+")
 _FLOAT = re.compile(r"([0-9_]*\.?[0-9_]*(?:[eE][-+]?[0-9]+)?)[fF]?")
@@ -143,8 +143,8 @@ class Reductions:
     def shape(self, children: Children) -> tree.Type:
         return tree.Type(children[0].place, None, children[1] or ())
 
-    def unknown_dimension(self, children: Children) -> None:
-        raise unsupported(children[0].place, "a dimension that depends on data (`?`)")
+    def unknown_dimension(self, children: Children) -> tree.Unknown:
+        return tree.Unknown(children[0].place)
 
     def block(self, children: Children) -> tree.Block:
         opener, *statements = children

@@ -75,6 +75,11 @@ class Dots(Node):
 
 
 @dataclass(frozen=True, eq=False)
+class Unknown(Node):
+    """`?`"""
+
+
+@dataclass(frozen=True, eq=False)
 class Prefixed(Node):
     operator: str
     operand: Node
@@ -359,6 +364,8 @@ def spell(node: Node | None, precedence: int = 0) -> str:
             return node.text
         case Number():
             return str(node.value)
+        case Unknown():
+            return "?"
         case Dots():
             return "..."
         case Prefixed():

@@ -113,6 +113,8 @@ def shape(f: Frame, dimensions: Sequence[tree.Node], *, clamps: bool = True) -> 
     for node in dimensions:
         if isinstance(node, tree.Dots):
             extents += leading_extents(f, node)
+        elif isinstance(node, tree.Unknown):
+            raise error(node.place, "only a result can have the dimension `?`", help="give it a size, or an extent")
         else:
             length = extent(f, node)
             extents.append(f.b.algebra.clamped(length) if clamps else length)

@@ -12,6 +12,7 @@ from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect import build, ops
 from texpr_mlir.dtypes import DType
 from texpr_mlir.frontend.builder import arithmetic, control, elementwise, tensors
+from texpr_mlir.frontend.builder.cuts import as_size
 from texpr_mlir.frontend.builder.elementwise import Value
 from texpr_mlir.frontend.builder.operators import ASSIGN
 from texpr_mlir.frontend.builder.shapes import make_same_shape
@@ -33,6 +34,7 @@ class _Slot:
     dtype: DType | None
     argument: ir.Value | None
     tensor: Tensor | None = None
+    pattern: list[Poly | None] | None = None  # In place of the extents, if one is `?`.
 
     @property
     def subject(self) -> str:
@@ -49,6 +51,11 @@ def check_shape(f: Frame, extents: Sequence[Poly], name: str) -> None:
         raise f.b.error(f"the shape of `{name}` depends on something other than sizes", help=hint)
 
 
+def _pattern_of(f: Frame, dimensions: Sequence[tree.Node]) -> list[Poly | None]:
+    parts = [[None] if isinstance(node, tree.Unknown) else expressions.shape(f, [node]) for node in dimensions]
+    return [extent for part in parts for extent in part]
+
+
 class Results:
     def __init__(self, f: Frame, function: tree.Function, arguments: Sequence[ir.Value] | None):
         self._f, self._function = f, function
@@ -56,11 +63,13 @@ class Results:
         self._returned: list[Value] | None = None
         self._slots: list[_Slot] = []
         for position, declared in enumerate(function.results):
-            extents = None if declared.type is None else expressions.shape(f, declared.dimensions or ())
+            is_open = any(isinstance(node, tree.Unknown) for node in declared.dimensions or ())
+            extents = None if declared.type is None or is_open else expressions.shape(f, declared.dimensions or ())
             dtype = names.element_type(f, declared.type) or (f.program.dtype if arguments and declared.type else None)
             self._slots.append(
                 _Slot(declared, declared.name, extents, dtype, arguments[position] if arguments else None)
             )
+            self._slots[-1].pattern = _pattern_of(f, declared.dimensions or ()) if is_open else None
         self._name_unnamed()
         found = f.survey
         self.flag = control.new_flag(f.b, "returned") if found.returns and not found.ends_in_only_return else None
@@ -105,6 +114,11 @@ class Results:
     def _create(self, slot: _Slot, extents: Sequence[Poly]) -> Tensor:
         f, b = self._f, self._f.b
         name, key = slot.name or slot.declared.label, f.key(slot.declared)
+        if slot.pattern is not None:
+            if self._is_nested() or self.flag:
+                raise b.error(f"{slot.subject} has a `?`, so it must be given once, in the function's own block")
+            extents = [as_size(b, extent, name) for extent in extents]
+            self._match_pattern(slot, extents)
         if slot.argument is None:
             slot.tensor = tensors.declare(b, name, extents, slot.dtype, key=key)
             tensors.initialise(b, slot.tensor)
@@ -113,11 +127,20 @@ class Results:
             self._shape_argument(slot.argument, extents, slot.dtype or DType.F32, name)
             slot.tensor = tensors.whole(b, tensors.new_storage(b, slot.argument, slot.dtype, key), extents, name)
             if not b.verbatim:  # A schedule writes its own zeros.
-                with b.among_fills():
+                with b.among_fills() if slot.pattern is None else ir.InsertionPoint.current:
                     tensors.initialise(b, slot.tensor)
         if slot.name:
             f.scopes[0].setdefault(slot.name, Binding(slot.tensor, "a result"))
         return slot.tensor
+
+    def _match_pattern(self, slot: _Slot, extents: Sequence[Poly]) -> None:
+        if (pattern := slot.pattern) is None:
+            return
+        if len(extents) != len(pattern):
+            has = f"{slot.subject} has {counted(len(pattern), 'dimension')}"
+            raise self._f.b.error(f"{has}, but is given {len(extents)}")
+        declared = [given if own is None else own for own, given in zip(pattern, extents, strict=True)]
+        make_same_shape(self._f.b, extents, declared, ("the value", slot.subject))
 
     def _shape_argument(self, argument: ir.Value, extents: Sequence[Poly], dtype: DType, name: str) -> None:
         b = self._f.b
@@ -220,6 +243,7 @@ class Results:
             return arithmetic.settled(b, scalar) if slot.dtype is None else arithmetic.stored(b, scalar, slot.dtype)
         if isinstance(value, Tensor) and not self._is_own(slot, value) and self._can_become(slot, value, taken):
             taken[value.storage] = slot
+            self._match_pattern(slot, value.extents)
             if slot.argument is not None and slot.extents is None:
                 self._shape_argument(slot.argument, value.extents, value.dtype, slot.declared.label)
             return replace(value, is_temporary=True)
