@@ -33,6 +33,10 @@ def _by_hand(file: str, fn: str, dtype: str, sizes: dict[str, int], peer: Callab
     return Row(f"by-hand-{file}", "explicit", _EXAMPLES.with_stem(file), fn, dtype, sizes, peer, 0.97, flops)
 
 
+def _kept(x: Any, keep: Any) -> Any:
+    return x[keep.bool()]
+
+
 _4096 = (4096, 4096, 4096)
 _BY_HAND = [
     _by_hand("warp_specialised", "product", "bf16", dict(zip("MNK", _4096, strict=True)), operator.matmul, 2 * 4096**3),
@@ -56,6 +60,7 @@ ROWS = [
     *FUSION,
     *ATTENTION,
     *_BY_HAND,
+    Row("f32-select", "dynamic", _EXAMPLES.with_stem("compaction"), "select", "f32", {"N": 2**26}, _kept, 2),
 ]
 
 

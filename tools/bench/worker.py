@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 
 import texpr_mlir as texpr
+from texpr_mlir.dtypes import DType
 from texpr_mlir.manifest import Parameter, Passing
 from texpr_mlir.runtime.program import Program
 from texpr_mlir.runtime.staging import split_shapes
@@ -32,15 +34,18 @@ class Candidate:
         assert all(parameter.passing is not Passing.MUT for parameter in parameters), "replays must not change inputs"
         sizes = [row.sizes[name] for name in self.signature.sizes]
         self.shapes = self.library.input_shapes(sizes, sum(parameter.shape_entries for parameter in parameters))
-        out_shapes = self.library.output_shapes(self.shapes, sum(result.shape_entries for result in results))
-        self.shape_of = split_shapes(parameters, self.shapes) | split_shapes(results, out_shapes)
-        self.workspace = torch.empty(self.library.workspace_bytes(self.shapes), dtype=torch.uint8, device="cuda")
+        self.program, self.shape_of = program, split_shapes(parameters, self.shapes)
+        if not self.signature.allocates:
+            out_shapes = self.library.output_shapes(self.shapes, sum(result.shape_entries for result in results))
+            self.shape_of |= split_shapes(results, out_shapes)
+            self.workspace = torch.empty(self.library.workspace_bytes(self.shapes), dtype=torch.uint8, device="cuda")
 
     def random(self, parameter: Parameter) -> Any:
         if not parameter.is_tensor:
             return 1
         shape = self.shape_of[parameter.name]
-        return torch.randn(shape, device="cuda").to(getattr(torch, parameter.dtype.numpy_name))
+        values = torch.randn(shape, device="cuda")
+        return values > 0 if parameter.dtype is DType.BOOL else values.to(getattr(torch, parameter.dtype.numpy_name))
 
     def launch(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         arguments = [
@@ -50,6 +55,13 @@ class Candidate:
         addresses = [output.data_ptr() for output in outputs]
         stream = torch.cuda.current_stream().cuda_stream
         self.library.launch(self.shapes, arguments, addresses, self.workspace.data_ptr(), stream)
+
+
+class Uncaptured:
+    """In place of a graph, for a call that waits for the GPU. Its time includes that of Python."""
+
+    def __init__(self, call: Callable[..., Any], *arguments: Any):
+        self.replay = partial(call, *arguments)
 
 
 def capture(call: Callable[..., Any], *arguments: Any) -> Any:
@@ -66,8 +78,14 @@ def check(graph: Any, outputs: Sequence[Any], expected: Sequence[Any]) -> dict[s
     for output in outputs:
         output.view(-1).view(torch.uint8).fill_(0xFF)  # NaNs, to show what is never written.
     graph.replay()
+    return compare(outputs, expected)
+
+
+def compare(outputs: Sequence[Any], expected: Sequence[Any]) -> dict[str, Any]:
     worst = 0.0
     for output, right in zip(outputs, expected, strict=True):
+        if output.shape != right.shape:
+            return {"failure": f"the shape is {list(output.shape)}, not {list(right.shape)}"}
         errors = (output.double() - right).abs() / right.abs().max()
         error = errors.max().item()
         allowed = max(F32_TOLERANCE, torch.finfo(output.dtype).eps) if output.is_floating_point() else 0
@@ -109,20 +127,25 @@ def measure_row(job: dict[str, Any]) -> dict[str, Any]:
     torch.manual_seed(0)
     first = candidates[job["folders"][0]]
     inputs = [first.random(parameter) for parameter in first.signature.inputs]
-    outputs = [first.random(result) for result in first.signature.results]
+    allocates = first.signature.allocates
+    outputs = [] if allocates else [first.random(result) for result in first.signature.results]
     expected = row.peer(*(value.double() if torch.is_tensor(value) else value for value in inputs))
     expected = expected if isinstance(expected, tuple) else (expected,)
     peers = {"eager": row.peer}
     if job["compile"]:
         torch.compiler.reset()
         peers["torch.compile"] = torch.compile(row.peer, dynamic=False)
-    graphs = {label: capture(peer, *inputs) for label, peer in peers.items()}
+    graphs = {label: (Uncaptured if allocates else capture)(peer, *inputs) for label, peer in peers.items()}
 
     ours = {}
     for folder, candidate in candidates.items():
         announce(folder)
-        graph = capture(candidate.launch, inputs, outputs)
-        ours[folder] = check(graph, outputs, expected)
+        if allocates:
+            graph = Uncaptured(candidate.program, *inputs)
+            ours[folder] = compare(made if isinstance(made := graph.replay(), tuple) else (made,), expected)
+        else:
+            graph = capture(candidate.launch, inputs, outputs)
+            ours[folder] = check(graph, outputs, expected)
         if "failure" not in ours[folder]:
             graphs[folder] = graph
 

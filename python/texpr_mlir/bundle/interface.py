@@ -6,12 +6,12 @@ from pathlib import PurePath
 from mlir import ir
 from mlir.dialects import func
 
+from texpr_mlir.analysis.stages import stages_of
 from texpr_mlir.dialect import ops
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.describe import describe
 from texpr_mlir.dialect.places import place_at
 from texpr_mlir.dialect.signature import Role, arguments_of
-from texpr_mlir.dialect.stages import stages_of
 from texpr_mlir.dialect.types import Index, dtype_of, is_buffer
 from texpr_mlir.manifest import Parameter, Passing, Signature
 

@@ -50,7 +50,7 @@ ATTRIBUTES = {
         "leaves its products running, and holds its slot, until the `drain` of its rings",
         only_on="texpr.consume",
     ),
-    "staged": Attribute(Form.COUNTS, "a function that runs in stages: see `stages.py`", only_on="func.func"),
+    "staged": Attribute(Form.COUNTS, "a function that runs in stages", only_on="func.func"),
     "tf32": Attribute(Form.FLAG, "a function whose `f32` products may use TF32", only_on="func.func"),
     "fast_accum": Attribute(Form.FLAG, "a function whose `f8` sums may stay in the tensor cores", only_on="func.func"),
 }

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from mlir.dialects import func
 
+from texpr_mlir.analysis.stages import Stages, stages_of
 from texpr_mlir.dialect.places import place_at
 from texpr_mlir.dialect.signature import Role, arguments_of, as_argument
-from texpr_mlir.dialect.stages import Stages, stages_of
 from texpr_mlir.reference.boundary import given_values
 from texpr_mlir.reference.faults import fault
 from texpr_mlir.reference.machine import Machine

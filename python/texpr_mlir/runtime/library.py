@@ -86,7 +86,7 @@ class Library:
         except LaunchError as error:
             raise error from next(iter(failures), None)
         rest = iter(entries)
-        return [(tuple(next(rest) for _ in r.shape), at) for r, at in zip(results, out[len(outputs) :], strict=True)]
+        return [(tuple(next(rest) for _ in r.shape), out[at] or 0) for at, r in enumerate(results, len(outputs))]
 
     def fault(self, stream: int = 0) -> None:
         self._call("fault", ctypes.c_void_p(stream))

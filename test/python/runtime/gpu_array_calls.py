@@ -1,11 +1,13 @@
-"""Calls on arrays that say they are on a GPU. Run it on the stand-in driver, in a folder with the bundle `f`.
+"""Calls on arrays that say they are on a GPU. Run it on the stand-in driver, in a folder with the bundles `f` and `g`.
 
 No library of GPU arrays runs without a GPU, so these have just what TExpr uses of theirs. NumPy makes their capsules.
 """
 
+import copy
 import ctypes
 import sys
 from contextlib import nullcontext
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -21,12 +23,14 @@ def drive(name, *arguments):
     """In place of cuda-python, which finds its functions in a way that the stand-in driver lacks."""
     result, name = ctypes.c_uint64(), name if hasattr(_driver, name) else f"{name}_v2"
     gives = any(word in name for word in ("Get", "Retain", "Alloc", "Create"))
-    words = [each if isinstance(each, ctypes.c_void_p) else ctypes.c_uint64(each) for each in arguments]
+    addresses = [np.frombuffer(x, np.uint8).ctypes.data if isinstance(x, bytes | bytearray) else x for x in arguments]
+    words = [each if isinstance(each, ctypes.c_void_p) else ctypes.c_uint64(each) for each in addresses]
     assert getattr(_driver, name)(*[ctypes.byref(result)] * gives, *words) == 0, name
     return result.value
 
 
-gpu.drive, gpu.bindings = drive, lambda: SimpleNamespace(cuCtxPopCurrent=lambda: drive("cuCtxPopCurrent", 0))
+_bindings = SimpleNamespace(cuCtxPopCurrent=partial(drive, "cuCtxPopCurrent", 0), cuMemFree=partial(drive, "cuMemFree"))
+gpu.drive, gpu.bindings = drive, lambda: _bindings
 streams_asked = []
 
 
@@ -51,6 +55,20 @@ class Array:
     def __array_namespace__(self):
         return SimpleNamespace(empty=lambda shape, dtype, device: Array(np.zeros(shape, dtype), device))
 
+    def _seen_as(self, host):
+        other = copy.copy(self)
+        other.host = other.seen = host
+        return other
+
+    def __getitem__(self, prefix):
+        return self._seen_as(self.host[prefix])
+
+    def view(self, dtype):
+        return self._seen_as(self.host.view(dtype))
+
+    def reshape(self, shape):
+        return self._seen_as(self.host.reshape(shape))
+
     def tolist(self):
         with gpu.Gpu(self.device):
             drive("cuMemcpyDtoH", self.host.ctypes.data, self.address, self.host.nbytes)
@@ -70,7 +88,13 @@ def floats(*shape, kind=Array, **options):
     return kind(np.arange(np.prod(shape), dtype=np.float32).reshape(shape), **options)
 
 
-program = texpr.load(".")
+first_rows = texpr.load(".", "g")
+assert first_rows(floats(3, 2), Array(np.int32(2))).tolist() == [[0, 1], [2, 3]]
+assert first_rows(np.ones((3, 2)), np.int32(1), on="gpu").tolist() == [[1, 1]]
+with pytest.raises(texpr.LaunchError, match="cannot be negative"):
+    first_rows(floats(3, 2), Array(np.int32(-1)))
+
+program = texpr.load(".", "f")
 for kind, device in ((Array, 0), (OldArray, 1)):
     seen = floats(2, kind=kind, device=device)
     y, total = program(floats(2, 3, kind=kind, device=device), 2, seen)

@@ -93,6 +93,11 @@ def test_a_loop_to_a_found_size_has_the_whole_grid():
         assert simulator.stats["instructions"]["ret"] > 32
 
 
+def test_a_total_that_is_alone_in_its_stage_has_the_whole_grid():
+    first_stage = compilation_of(EXAMPLES, "select").lower("select", ["sm_80"])[0].kernels
+    assert max(kernel.threads for kernel in first_stage if "stage == 0" in (kernel.guard or "")) > 32
+
+
 @pytest.mark.parametrize("mlir", [False, True])
 def test_the_stages_eject(mlir):
     assert "staged" in assert_round_trip(compilation_of(EXAMPLES, "repeat"), ["sm_80"], mlir)

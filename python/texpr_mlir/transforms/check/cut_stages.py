@@ -7,7 +7,7 @@
     (read %t)
 
 A tensor that several stages use becomes a `mut` parameter, and so does a result. What comes out is an ordinary
-function, whose stages no pass can mix. `dialect/stages.py` describes its parameters.
+function, whose stages no pass can mix. `analysis/stages.py` describes its parameters.
 """
 
 from mlir import ir
@@ -15,13 +15,13 @@ from mlir.dialects import func
 
 from texpr_mlir.analysis.accesses import accesses_in
 from texpr_mlir.analysis.invariance import is_function_of_sizes, slice_of
+from texpr_mlir.analysis.stages import Stages, stages_of
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.ops import BindOp, Kind, LetOp, RequireOp, ShapeOp, ViewOp, defining_op
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.signature import Argument, Role, arguments_of, set_arguments
-from texpr_mlir.dialect.stages import Stages, stages_of
 from texpr_mlir.dialect.traverse import clone_all, erase_unused, is_pure, move, nested, replace, statement_in, users_of
 from texpr_mlir.dialect.types import is_buffer, is_index, scalar_type
 from texpr_mlir.dtypes import DType

@@ -21,7 +21,7 @@ from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import has_parallel_work
 from texpr_mlir.dialect.signature import Role, as_argument
-from texpr_mlir.dialect.structured import GenericOp
+from texpr_mlir.dialect.structured import GenericOp, Structured
 from texpr_mlir.dialect.traverse import blocks_of, clone_all, erase_unused, is_pure, move, nested
 from texpr_mlir.transforms.rewriting import before
 
@@ -67,7 +67,10 @@ def _launches(op: ir.OpView) -> bool:
     if isinstance(op, ops.ParOp | GenericOp):
         return True
     is_control = (isinstance(op, ops.SeqOp) and op.until is None) or (isinstance(op, scf.IfOp) and not op.results)
-    return is_control and (has_parallel_work(op) or any(par.scope is not None for par in nested(op, ops.ParOp)))
+    has_total = any(Structured.of(inner).reduced for inner in nested(op, GenericOp))  # Its terms are parallel work.
+    return is_control and (
+        has_parallel_work(op) or has_total or any(par.scope is not None for par in nested(op, ops.ParOp))
+    )
 
 
 def _run_serially(op: ir.OpView, serial: ops.ParOp | None, on_device: set[ir.Value]) -> ops.ParOp:
