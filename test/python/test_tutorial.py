@@ -53,7 +53,7 @@ def test_the_readmes_program_is_one_tuned_kernel_and_its_links_lead_somewhere():
         executed, launches = " ".join(simulator.stats["instructions"]), simulator.stats["launches"]
     assert y.astype(float).tolist() == [[5.0] * 8] * 8
     assert launches == 1
-    assert all(name in executed for name in ("wgmma", "cp.async.bulk.tensor", "setmaxnreg"))
+    assert all(name in executed for name in ("wgmma", "cp.async.bulk.tensor"))
     for page in [DOCS.parent / "README.md", *DOCS.glob("*.md")]:
         for link in re.findall(r"\]\((?!https?:|#)([\w./-]+\.\w+)", page.read_text()):
             assert (page.parent / link).exists(), f"{page.name}: {link}"

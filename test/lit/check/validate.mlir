@@ -17,14 +17,6 @@ func.func @f(%a: memref<4xf32>, %n: index, %x: f32) {
 // -----
 
 func.func @f(%a: memref<4xf32>, %n: index, %x: f32) {
-  // expected-error @below {{`texpr.barrier` must stand in a `grid` or `warpgroup` loop}}
-  texpr.barrier
-  return
-}
-
-// -----
-
-func.func @f(%a: memref<4xf32>, %n: index, %x: f32) {
   // expected-error @below {{a `thread` loop cannot stand here}}
   texpr.par thread (%i) in (4) {}
   return

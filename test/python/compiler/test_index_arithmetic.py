@@ -49,8 +49,8 @@ def test_an_element_past_2_to_the_32_is_found():
 
 
 def test_a_guard_brings_32_bit_division():
-    program = texpr.compile("pub fn f(x: [R, C]): [C, R] { y(c, r) = x(r, c) }", arch="sm_80")
-    narrow, wide = program.bundle.files["f.sm_80.ptx"].decode().split(".entry")[1:]
+    program = texpr.compile("pub fn f(x: [R, C]): [R, C] { y(r, c) = x(r, C - 1 - c) where c in 0:C }", arch="sm_80")
+    *_, narrow, wide = program.bundle.files["f.sm_80.ptx"].decode().split(".entry")[1:]
     assert "div.u32" in narrow
     assert "div.u64" not in narrow and "div.s64" not in narrow
     assert "div.u64" in wide

@@ -87,12 +87,22 @@ def test_padding_that_changes_a_maximum_is_warned_of():
     [
         ("let t [N] {shared}", "extents are not known"),
         ("let t [40000] {shared}", "needs 160000 bytes of shared memory, and sm_80 has 101376"),
-        ("let t [64] {reg}", "cannot be in registers"),
     ],
 )
 def test_a_level_that_cannot_hold_a_tensor_is_refused(declaration, message):
     body = f"par N |b| {{ {declaration}; par 64 |i| {{ t[i] = x[b] }}; par 64 |i| {{ y[b, i] = t[63 - i] }} }}"
     assert message in refusal(f"pub fn f(x: [N]): (y: [N, 64]) {{ {body} }}")
+
+
+def test_a_barrier_outside_the_hardware_is_refused():
+    assert "barrier must stand in a loop that is bound" in refusal("pub fn f(x: [N]): (y: [N]) { y = x; cuda.sync() }")
+
+
+def test_registers_change_hands_where_another_thread_reads_them():
+    body = "let t [64] {reg}; par 64 |i| { t[i] = x[b, i] }; par 64 |i| { y[b, i] = t[63 - i] }"
+    program = texpr.compile(f"pub fn f(x: [N, 64]): (y: [N, 64]) {{ par N |b| {{ {body} }} }}", arch="sm_80")
+    x = np.arange(3 * 64).reshape(3, 64)
+    assert program(x, on="sim").tolist() == x[:, ::-1].tolist()
 
 
 def stats_of(source, *arguments):
@@ -109,7 +119,7 @@ def test_a_result_that_is_overwritten_is_not_zeroed_first():
 
 
 def test_dead_intermediates_give_up_their_space():
-    steps = "\n".join(f"t{n + 1}(i) = t{n}(N - 1 - i) + 1 where i in 0:N" for n in range(6))
+    steps = "\n".join(f"t{n + 1}(i) max=! t{n}(j) + 1 where i in 0:N, j in 0:i + 1" for n in range(6))
     program = texpr.compile(f"pub fn f(t0: [N]): [N] {{ {steps} }}", arch="sm_80")
     assert program.library.workspace_bytes([1024]) == 2 * 4096
     assert program(np.arange(5), on="sim").tolist() == [6, 7, 8, 9, 10]

@@ -65,7 +65,7 @@ def test_comprehension_is_one_par_with_an_accumulator(built):
     function = built("pub fn f(a: [N, K], b: [K, M]): [N, M] {\n c(i, j) +=! a(i, k) * b(k, j) }", dtype=DType.BF16)
     [par], [seq] = nested(function, ops.ParOp), nested(function, ops.SeqOp)
     assert (ops.labels_of(par), ops.labels_of(seq), parent_of(seq)) == (["i", "j"], ["k"], par)
-    assert lets_of(function) == {"c_acc": "memref<f32>"}
+    assert lets_of(function) == {"c": "memref<f32>"}
     assert [op.combiner for op in nested(par, ops.BindOp)] == [None, Kind.ADD, None]
     assert [place_of(op) for op in nested(seq, ops.ViewOp)] == [Place("f.texpr", 2, 14), Place("f.texpr", 2, 24)]
 
@@ -73,8 +73,9 @@ def test_comprehension_is_one_par_with_an_accumulator(built):
 def test_types_of_untyped_tensors_in_tiled_code(built):
     source = """fn product(a: [N, K], b: [K, M]): [N, M] { c(i, j) +=! a(i, k) * b(k, j) }
         pub fn f(a: [4, 4]): [4, 4] { let at [4, 4]; let ct [4, 4] = 0; at = a; ct += product(at, a); out = ct }"""
-    lets = lets_of(built(source, dtype=DType.BF16))
-    assert lets == {"at": "memref<4x4xbf16>", "ct": "memref<4x4xf32>", "c": "memref<4x4xf32>", "c_acc": "memref<f32>"}
+    lets = {(name_of(op.result), str(op.result.type)) for op in nested(built(source, dtype=DType.BF16), ops.LetOp)}
+    tile = "memref<4x4xf32>"
+    assert lets == {("at", "memref<4x4xbf16>"), ("ct", tile), ("c", tile), ("c", "memref<f32>")}
 
 
 @pytest.mark.parametrize(

@@ -28,9 +28,12 @@ func.func @f(%a: memref<?x?xELEMENT>, %c: memref<?x?xf32>, %h: memref<256xui8>, 
 }"""
 VALUES = {
     **dict.fromkeys(("i", "j", "K", "first", "blocks", "bin", "bytes", "offset"), "arith.constant 1 : index"),
-    **dict.fromkeys(("x", "y", "zero", "wall", "s"), "arith.constant 0.0 : f32"),
-    "one": "arith.constant 1 : i32",
-    "even": "arith.constant true",
+    **dict.fromkeys(("BS", "M", "K8"), "arith.constant 8 : index"),
+    **dict.fromkeys(("x", "y", "v", "zero", "wall", "s"), "arith.constant 0.0 : f32"),
+    **dict.fromkeys(("one", "mask", "count"), "arith.constant 1 : i32"),
+    **dict.fromkeys(("even", "ragged"), "arith.constant true"),
+    "slot": "texpr.let shared : memref<ui64>",
+    "padded": "texpr.let (%K8, %K8) : memref<?x?xbf16>",
     "at": "texpr.let shared ring 4 : memref<128x64xbf16>",
     "bt": "texpr.let shared ring 4 : memref<64x256xbf16>",
 }
@@ -63,6 +66,8 @@ def test_the_examples_of_the_reference_parse(line):
         text = text.replace("ELEMENT", "bf16" if "?xbf16" in line else "f32")
         if defined == "h":
             text = text.replace("%h: memref<256xui8>, ", "")
+        if defined == "rows":
+            text = text.replace(f"%x = {VALUES['x']}", "").replace("%N: index", "%x: memref<?x?x?xbf16>")
         if "select" in line:
             text = text.replace("%c: memref<?x?xf32>", "%c: i1")
     assert re.search(r"texpr\.\w+", line)[0] in op_names(parse(text))
