@@ -1,6 +1,7 @@
 """Time the compiler, the simulator and the reference as whole processes: python -m tools.bench_compiler"""
 
 import argparse
+import compileall
 import os
 import statistics
 import subprocess
@@ -58,6 +59,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tools.bench_compiler", description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
     repeats = parser.parse_args().repeats
+    compileall.compile_dir(Path(__file__).parents[1] / "python", quiet=1)  # As an installed package is.
     with tempfile.TemporaryDirectory() as folder:
         for name, words in rows(Path(folder)).items():
             seconds, megabytes = zip(*(measure(words) for _ in range(repeats)), strict=True)

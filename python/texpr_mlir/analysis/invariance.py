@@ -40,6 +40,10 @@ def is_invariant(index: Index, loop: ir.OpView, allowed: Sequence[ir.Value] = ()
     return arguments is not None and all(value in allowed or not is_defined_in(value, loop) for value in arguments)
 
 
+def is_read_from_memory(index: Index) -> bool:
+    return _arguments_behind(index, lambda _: False) is None
+
+
 def is_function_of_sizes(index: Index) -> bool:
     arguments = _arguments_behind(index, lambda _: False)
     return arguments is not None and all(is_index(value) and as_argument(value) for value in arguments)

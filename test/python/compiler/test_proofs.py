@@ -125,6 +125,19 @@ def test_dead_intermediates_give_up_their_space():
     assert program(np.arange(5), on="sim").tolist() == [6, 7, 8, 9, 10]
 
 
+def test_a_running_sum_under_a_condition_on_data_stays_in_its_kernel():
+    source = "pub fn f(x: i32[N], on: i32[1]): (y: i32[N]) { if on[0] > 0 { let s = cumsum(x); y(i) = s(i) } }"
+    program, x = texpr.compile(source, arch="sm_80"), np.arange(300, dtype=np.int32)
+    for on in (0, 1):
+        assert program(x, np.array([on], np.int32), on="sim").tolist() == (x.cumsum() * on).tolist()
+
+
+def test_a_variable_in_a_loop_whose_length_is_data_needs_no_memory():
+    body = "seq n[0] |i| { let v: i32 = x[i]; v = v * v; y[i] = v }"
+    program = texpr.compile(f"pub fn f(x: i32[N], n: i32[1]): (y: i32[N]) {{ {body} }}", arch="sm_80")
+    assert program(np.arange(5, dtype=np.int32), np.array([4], np.int32), on="sim").tolist() == [0, 1, 4, 9, 0]
+
+
 def test_a_float_sum_uses_no_atomics():
     program, stats = stats_of("pub fn f(x: [N]): (s: [1]) { par N |i| { s[0] += x[i] } }", np.ones(9000))
     assert b"atom" not in program.bundle.files["f.sm_80.ptx"]

@@ -15,12 +15,13 @@ from mlir import ir
 from mlir.dialects import func, scf
 
 from texpr_mlir.analysis.facts import Facts
+from texpr_mlir.analysis.host import is_host_value
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.instructions import build_instruction
 from texpr_mlir.dialect.native import clone
 from texpr_mlir.dialect.ops import BarrierOp, Kind, Level, Scope
 from texpr_mlir.dialect.scopes import host_blocks
-from texpr_mlir.dialect.traverse import erase_unused
+from texpr_mlir.dialect.traverse import ancestors, erase_unused
 from texpr_mlir.dialect.types import Index, dtype_of, scalar_type
 from texpr_mlir.dtypes import DType
 from texpr_mlir.targets.architectures import WARP_THREADS
@@ -40,6 +41,8 @@ _WORD_BITS = 32  # Of a sum, beside the bit that says that it is there.
 def spread_scans(function: func.FuncOp) -> None:
     for block in host_blocks(function):
         for scan in filter(None, [as_scan(op) for op in block]):
+            if not _is_launchable(scan):
+                continue
             guard, facts = Guard(Facts(scan.outer)), Facts(scan.outer)
             with before(scan.outer):
                 length = not_negative(hoisted(scan.loop.bounds[1], scan.outer), facts)
@@ -53,6 +56,12 @@ def spread_scans(function: func.FuncOp) -> None:
                 build_variants([(guard, _Grid(scan, length).build), (Guard(facts), partial(clone, scan.outer, {}))])
             scan.outer.erase()
     erase_unused(function)
+
+
+def _is_launchable(scan: Scan) -> bool:
+    """Whether the host knows if the scan runs, and how long it is. Control that depends on data stays in a kernel."""
+    control = [scan.loop, scan.outer, *ancestors(scan.outer)]
+    return not any(isinstance(op, scf.WhileOp) or not all(map(is_host_value, op.operands)) for op in control)
 
 
 class _Grid:

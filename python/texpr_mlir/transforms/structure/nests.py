@@ -15,7 +15,7 @@ from texpr_mlir.analysis.constraints import Constraints
 from texpr_mlir.analysis.expressions import poly_of, same
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.host import is_host_value
-from texpr_mlir.analysis.invariance import is_invariant
+from texpr_mlir.analysis.invariance import is_invariant, is_read_from_memory
 from texpr_mlir.analysis.liveness import is_always_written
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect import build, indices
@@ -62,6 +62,8 @@ class Nest:
     def _survey(self, ops: Sequence[ir.OpView], seqs: tuple[SeqOp, ...]) -> None:
         for op in ops:
             if isinstance(op, LetOp) and not seqs and _is_private_scalar(op):
+                if any(map(is_read_from_memory, self._extents)):
+                    raise Irregular(f"`{buffer_name(op.result)}` would need memory whose size depends on data")
                 self._scalars[op.result] = op.result
             elif isinstance(op, SeqOp):
                 self._survey_seq(op, seqs)
