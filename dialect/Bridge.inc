@@ -66,6 +66,20 @@ TEXPR_EXPORT MlirOperation texprClone(MlirOperation op, MlirBlock block, MlirOpe
   return wrap(copy);
 }
 
+// Finds the ops in `op`, itself included, that have one of `count` names: outer ones and earlier ones first. Gives
+// their number. They stay in `*found` until the thread's next call.
+TEXPR_EXPORT intptr_t texprFind(MlirOperation op, intptr_t count, const char **names, Operation ***found) {
+  static thread_local std::vector<Operation *> matches;
+  SmallVector<StringRef> wanted(names, names + count);
+  matches.clear();
+  unwrap(op)->walk<WalkOrder::PreOrder>([&](Operation *inner) {
+    if (llvm::is_contained(wanted, inner->getName().getStringRef()))
+      matches.push_back(inner);
+  });
+  *found = matches.data();
+  return matches.size();
+}
+
 // Unlike the C API's parser, this takes the name that locations give for the text. Gives null on failure.
 TEXPR_EXPORT MlirModule texprParseModule(MlirContext context, const char *text, size_t length, const char *name) {
   return wrap(parseSourceString<ModuleOp>(StringRef(text, length), unwrap(context), name).release());

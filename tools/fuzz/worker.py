@@ -1,6 +1,7 @@
 """The child process of a long run. A job is a kind and a seed, from which either side can make the input."""
 
 import faulthandler
+import gc
 import os
 import sys
 from functools import partial
@@ -29,6 +30,7 @@ def do(archs: list[str], job: tuple[str, int]) -> dict[str, str]:
 
 if __name__ == "__main__":
     faulthandler.enable()
+    gc.set_threshold(100_000)  # As the `texpr` command does.
     # Optimising each stub would take a quarter of the run. The last -O on a command line wins.
     os.environ["CC"] = f"sh -c 'exec {os.environ.get('CC') or 'cc'} \"$@\" -O0' cc"
     work(partial(do, sys.argv[1:]), lambda: True)

@@ -1,6 +1,7 @@
 """Load the dialect's library, and call the functions of `dialect/Bridge.inc`."""
 
 import ctypes
+import functools
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,7 @@ def _wrap(pointer: int) -> ir.OpView:
 
 _library.texprRegisterDialect(_unwrap(get_dialect_registry()))
 _library.texprClone.restype = _library.texprParseModule.restype = _Pointer
+_library.texprFind.restype = ctypes.c_ssize_t
 
 
 def new_context() -> ir.Context:
@@ -75,6 +77,20 @@ def parse_named(text: str, file: str) -> ir.Module | None:
         _unwrap(ir.Context.current), source, ctypes.c_size_t(len(source)), file.encode(errors="replace")
     )
     return ir.Module._CAPICreate(_new_capsule(pointer, _MODULE_CAPSULE, None)) if pointer else None
+
+
+def find(op: ir.OpView, kinds: tuple[type[ir.OpView], ...]) -> list[ir.OpView]:
+    """`op` and the ops inside it that are of these classes, outer ones and earlier ones first."""
+    found = ctypes.POINTER(_Pointer)()
+    count = _library.texprFind(
+        _unwrap(op.operation), ctypes.c_ssize_t(len(kinds)), _names_of(kinds), ctypes.byref(found)
+    )
+    return [_wrap(pointer) for pointer in found[:count]]
+
+
+@functools.cache
+def _names_of(kinds: tuple[type[ir.OpView], ...]) -> Any:
+    return (ctypes.c_char_p * len(kinds))(*(kind.OPERATION_NAME.encode() for kind in kinds))
 
 
 def clone(op: ir.OpView, mapping: Mapping[ir.Value, ir.Value]) -> ir.OpView:

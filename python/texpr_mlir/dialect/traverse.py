@@ -7,7 +7,7 @@ from mlir import ir
 from mlir.dialects import arith
 
 from texpr_mlir.dialect import ops
-from texpr_mlir.dialect.native import clone
+from texpr_mlir.dialect.native import clone, find
 from texpr_mlir.dialect.ops import defining_op
 
 _HOST = (ops.AlignedOp, ops.AliasOp, ops.MultiprocessorsOp, ops.TensorMapOp)
@@ -18,13 +18,14 @@ def blocks_of(op: ir.OpView) -> list[ir.Block]:
     return [block for region in op.regions for block in region.blocks]
 
 
-def nested(op: ir.OpView, kind: Any = ir.OpView) -> list[Any]:
+def nested(op: ir.OpView, kind: Any = None) -> list[Any]:
     """`op` and all the ops inside it that are instances of `kind`, outer ones and earlier ones first."""
+    if kind is not None:
+        return find(op, kind if isinstance(kind, tuple) else (kind,))
     found = []
 
     def visit(inner: ir.Operation) -> ir.WalkResult:
-        if isinstance(view := inner.opview, kind):
-            found.append(view)
+        found.append(inner.opview)
         return ir.WalkResult.ADVANCE
 
     op.operation.walk(visit, ir.WalkOrder.PRE_ORDER)

@@ -1,7 +1,7 @@
 """A kernel, decoded and ready to run."""
 
-from dataclasses import dataclass, replace
-from functools import lru_cache
+from dataclasses import replace
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -15,31 +15,44 @@ from texpr_mlir.sim.ptx.syntax import Module
 from texpr_mlir.sim.ptx.types import PRED
 
 
-@dataclass(frozen=True, eq=False)
 class Kernel:
     """`steps` and `guards` go with `program.statements`. `orders_blocks` says if one block can release to another,
-    and `signals_copies` if an mbarrier can count the end of a `cp.async`."""
+    and `signals_copies` if an mbarrier can count the end of a `cp.async`.
 
-    program: Program
-    steps: list[Step]
-    guards: list[Reader | None]
-    accumulator_count: int
-    orders_blocks: bool
-    signals_copies: bool
+    It is decoded when it first runs, since a call launches few of a bundle's variants.
+    """
+
+    def __init__(self, program: Program):
+        self.program = program
+        opcodes = {statement.site.opcode for statement in program.statements}
+        self.orders_blocks = program.cluster_blocks > 1 or any(map(_releases, opcodes))
+        self.signals_copies = any(opcode.startswith("cp.async.mbarrier") for opcode in opcodes)
+
+    @cached_property
+    def _decoded(self) -> tuple[list[Step], int]:
+        statements = self.program.statements
+        slots: dict[int, int] = {}
+        steps = [decode(self.program, at, slots) for at in range(len(statements))]
+        if slots:
+            steps = [_guard_accumulators(*pair, slots) for pair in zip(steps, statements, strict=True)]
+        return steps, len(slots)
+
+    @property
+    def steps(self) -> list[Step]:
+        return self._decoded[0]
+
+    @property
+    def accumulator_count(self) -> int:
+        return self._decoded[1]
+
+    @cached_property
+    def guards(self) -> list[Reader | None]:
+        return [reader(statement.guard, PRED) if statement.guard else None for statement in self.program.statements]
 
 
 @lru_cache(maxsize=32)
 def load_kernel(module: Module, name: str) -> Kernel:
-    program = link(module, name)
-    slots: dict[int, int] = {}
-    steps = [decode(program, at, slots) for at in range(len(program.statements))]
-    if slots:
-        steps = [_guard_accumulators(*pair, slots) for pair in zip(steps, program.statements, strict=True)]
-    guards = [reader(statement.guard, PRED) if statement.guard else None for statement in program.statements]
-    opcodes = {statement.site.opcode for statement in program.statements}
-    orders_blocks = program.cluster_blocks > 1 or any(map(_releases, opcodes))
-    signals_copies = any(opcode.startswith("cp.async.mbarrier") for opcode in opcodes)
-    return Kernel(program, steps, guards, len(slots), orders_blocks, signals_copies)
+    return Kernel(link(module, name))
 
 
 def _releases(opcode: str) -> bool:
