@@ -81,6 +81,12 @@ def embedding(rng, rows, width, count):
     return {"table": table, "ids": ids}, {"out": table[ids]}
 
 
+def pooled(x):
+    padded = np.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)], constant_values=-np.inf)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (1, 2))[:, ::2, ::2]
+    return {"out": windows.max((-2, -1))[:, : x.shape[1] // 2, : x.shape[2] // 2]}
+
+
 def histogram(rng, count, bins):
     x = rng.integers(0, bins, count)
     return {"x": x, "B": bins}, {"out": np.bincount(x, minlength=bins)}
@@ -152,6 +158,12 @@ FUSION = [
         "gathered rows",
         "pub fn f(table: bf16[V, D], ids: i32[N]): bf16[N, D] { y(n, d) = table(ids(n), d) }",
         runs_of(embedding, (50, 64, 33), (7, 5, 300)),
+    ),
+    Case(
+        "pooled windows",
+        "pub fn f(x: bf16[N, H, W, C]): bf16[N, H / 2, W / 2, C] {\n"
+        "y(n, h, w, c) max=! pad(x(n, 2 * h + r - 1, 2 * w + s - 1, c), -inf) where r in 0:3, s in 0:3 }",
+        of_integers(pooled, (2, 10, 8, 16), (1, 5, 7, 3)),
     ),
     Case(
         "private histogram",

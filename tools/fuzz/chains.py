@@ -47,6 +47,12 @@ def _index(axis: str, world: World) -> np.ndarray:
     return np.arange(world[axis], dtype=np.int32).reshape(_shape(axis, world))
 
 
+def _padded(world: World, tensor: _Tensor, axis: str, wanted: np.ndarray) -> np.ndarray:
+    last = world[axis] - 1
+    taken = np.take(world[tensor.name], np.clip(wanted, 0, last).ravel(), _DIMENSIONS.index(axis))
+    return np.where((wanted >= 0) & (wanted <= last), taken, 7).astype(np.int32)
+
+
 class _Chain:
     def __init__(self, random: Random):
         self.random, self.data = random, np.random.default_rng(random.randrange(2**16))
@@ -93,8 +99,7 @@ class _Chain:
         def value(world: World) -> np.ndarray:
             index, last = _index(axis, world), world[axis] - 1
             wanted = last - index if way == "reverse" else index + step
-            taken = np.take(world[tensor.name], np.clip(wanted, 0, last).ravel(), _DIMENSIONS.index(axis))
-            return np.where((way != "pad") | (wanted >= 0) & (wanted <= last), taken, 7).astype(np.int32)
+            return _padded(world, tensor, axis, wanted if way == "pad" else np.clip(wanted, 0, last))
 
         text = tensor.at(**{axis: subscript})
         return f"i32(pad({text}, 7))" if way == "pad" else f"i32({text})", value
@@ -142,11 +147,30 @@ class _Chain:
         self.made += [target] * is_new
         self.updated += [target] * (target in self.parameters and target not in self.updated)
 
+    def add_window(self) -> None:
+        """A reduction over a few neighbours, of every element or of every second one."""
+        source = self.source(self.domain)
+        if not source.axes:
+            return
+        axis, operator = self.random.choice(source.axes), self.random.choice(list(_REDUCTIONS))
+        stride, low = self.random.choice([1, 1, 2]), self.random.randrange(-2, 2)
+        offsets = range(low, low + self.random.randrange(1, 5))
+        target, (combine, _) = _Tensor(f"t{len(self.made)}", source.axes, "i32"), _REDUCTIONS[operator]
+        for world in self.worlds:
+            terms = [_padded(world, source, axis, stride * _index(axis, world) + r) * np.int32(r) for r in offsets]
+            world[target.name] = combine.reduce(terms, 0, np.int32)
+        read = source.at(**{axis: f"{stride} * {axis.lower()} + r"})
+        ranges = "".join(f"{each.lower()} in 0:{each}, " for each in source.axes) + f"r in {low}:{offsets.stop}"
+        self.lines.append(f"{target.at()} {operator}=! i32(pad({read}, 7)) * i32(r) where {ranges}")
+        self.made.append(target)
+
 
 def chain(random: Random) -> Sample:
     made, shifts = _Chain(random), random.choice([0, 0, 0.15, 0.6])
     made.parameter(made.domain)
     for _ in range(random.randrange(2, 7)):
+        if random.random() < shifts / 2:
+            made.add_window()
         made.add_statement(shifts)
     results = [tensor for tensor in made.made if tensor == made.made[-1] or random.random() < 0.2]
     header = ", ".join(f"{'mut ' * (tensor in made.updated)}{tensor}" for tensor in made.parameters)

@@ -79,7 +79,7 @@ def parse_named(text: str, file: str) -> ir.Module | None:
     return ir.Module._CAPICreate(_new_capsule(pointer, _MODULE_CAPSULE, None)) if pointer else None
 
 
-def find(op: ir.OpView, kinds: tuple[type[ir.OpView], ...]) -> list[ir.OpView]:
+def find(op: ir.OpView, kinds: tuple[Any, ...]) -> list[ir.OpView]:
     """`op` and the ops inside it that are of these classes, outer ones and earlier ones first."""
     found = ctypes.POINTER(_Pointer)()
     count = _library.texprFind(
@@ -89,7 +89,7 @@ def find(op: ir.OpView, kinds: tuple[type[ir.OpView], ...]) -> list[ir.OpView]:
 
 
 @functools.cache
-def _names_of(kinds: tuple[type[ir.OpView], ...]) -> Any:
+def _names_of(kinds: tuple[Any, ...]) -> Any:
     return (ctypes.c_char_p * len(kinds))(*(kind.OPERATION_NAME.encode() for kind in kinds))
 
 

@@ -13,6 +13,7 @@ from texpr_mlir.transforms.normalise.parallelise import parallelise
 from texpr_mlir.transforms.normalise.sink_lets import sink_lets
 from texpr_mlir.transforms.normalise.split_reductions import split_reductions
 from texpr_mlir.transforms.normalise.spread_scans import spread_scans
+from texpr_mlir.transforms.normalise.unroll_windows import unroll_windows
 from texpr_mlir.transforms.normalise.weave_loops import weave_loops
 from texpr_mlir.transforms.schedule.assign_roles import assign_roles
 from texpr_mlir.transforms.schedule.bind_scopes import bind_scopes
@@ -71,6 +72,7 @@ NORMALISE: tuple[Pass, ...] = (
     expand_fills,
     isolate_serial_code,  # After every pass that changes which loops are parallel.
     sink_lets,  # Into the serial kernels.
+    unroll_windows,
     raise_loops,
     "cse",
     merge_accumulators,

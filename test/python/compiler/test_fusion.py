@@ -62,7 +62,7 @@ def test_a_product_takes_its_bias_and_activation_with_it():
     assert workspace_bytes(program, arguments) == 0
 
 
-@pytest.mark.parametrize("name", ["gathered rows", "a permutation beside a copy"])
+@pytest.mark.parametrize("name", ["gathered rows", "a permutation beside a copy", "pooled windows"])
 def test_aligned_rows_move_as_vectors(name):
     *_, stats = first_run(CASES[name])
     assert executed(stats, "st.global") == executed(stats, "st.global", ".v")

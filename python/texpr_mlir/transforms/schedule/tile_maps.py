@@ -35,6 +35,7 @@ _SHORT = 7  # A thread takes all of a last dimension that is no longer, such as 
 _LEAST_ELEMENTS = 1024  # Fewer are as quick with one for each thread.
 _MAX_ELEMENTS = 48  # Of one thread.
 _MAX_WORK = 2048  # Of one thread.
+_MAX_READS = 208  # Of one thread. They are all in flight together, and each waits in a register.
 _BYTES_IN_FLIGHT = 32  # For each of a multiprocessor's 2048 threads, this is enough to keep memory busy.
 _MAX_ROWS = 8
 
@@ -63,7 +64,9 @@ def _variants(flow: Flow, kernel: KernelOp) -> list[tuple[Guard, Callable[[], No
     runs = runs_of(flow, whole)
     along = main_dimension(runs)
     along = max(d for d in flow.outer if d not in whole) if along is None else along
-    room = min(_MAX_ELEMENTS, _MAX_WORK // max(1, work_of(flow.roots))) // math.prod(whole.values())
+    reads = sum(len(read.dimensions) == len(flow.extents) for read in reads_in(flow.roots))
+    room = min(_MAX_ELEMENTS, _MAX_WORK // max(1, work_of(flow.roots)), max(_MAX_ROWS, _MAX_READS // max(1, reads)))
+    room //= math.prod(whole.values())
     if room < 2:
         journal.note(kernel, "each thread takes one element, which is work enough")
         return []
