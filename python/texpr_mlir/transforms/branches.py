@@ -1,4 +1,4 @@
-"""Build chains of host branches from tests, some of which are settled while compiling."""
+"""Build chains of branches from tests, some of which are settled while compiling."""
 
 from collections.abc import Sequence
 from typing import TypeAlias

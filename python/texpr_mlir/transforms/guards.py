@@ -13,6 +13,7 @@ from texpr_mlir.dialect.ops import AlignedOp, Kind
 from texpr_mlir.dialect.signature import as_argument
 from texpr_mlir.dialect.types import Index, is_index, scalar_type
 from texpr_mlir.dtypes import DType
+from texpr_mlir.transforms.branches import compare, conjunction
 
 
 class Guard:
@@ -47,6 +48,11 @@ class Guard:
         if self._facts.interval(index).low < limit:
             self._tests[Kind.GE, poly_of(index), limit] = index
 
+    def implies(self, other: "Guard") -> bool:
+        """Whether this asks for all that the other one does."""
+        is_aligned = all(self._alignments.get(root, 1) % size == 0 for root, size in other._alignments.items())
+        return is_aligned and other._tests.keys() <= self._tests.keys()
+
     def conditions(self) -> list[ir.Value]:
         found = [AlignedOp(scalar_type(DType.BOOL), root, size).result for root, size in self._alignments.items()]
         for (kind, _, number), index in self._tests.items():
@@ -57,10 +63,12 @@ class Guard:
 
 def build_variants(variants: Iterable[tuple[Guard, Callable[[], None]]]) -> None:
     """At the insertion point: the first variant whose guard holds. The last must need nothing."""
+    earlier: list[Guard] = []
     with ExitStack() as others:
         for guard, make in variants:
-            if not guard.is_possible:
+            if not guard.is_possible or any(map(guard.implies, earlier)):
                 continue
+            earlier.append(guard)
             if not (conditions := guard.conditions()):
                 make()
                 return
@@ -73,11 +81,10 @@ def build_variants(variants: Iterable[tuple[Guard, Callable[[], None]]]) -> None
 @contextmanager
 def when(*tests: tuple[Kind, Index, Index]) -> Iterator[None]:
     """Build under the comparisons that are not known to hold."""
-    open_tests = [
-        t for t in tests if not (isinstance(t[1], int) and isinstance(t[2], int) and indices.TESTS[t[0]](*t[1:]))
-    ]
-    if not open_tests:
+    holds = conjunction([compare(*test) for test in tests])
+    if holds is True:
         yield
         return
-    with build.inside(build.branch(indices.all_of(build.elemwise(*test) for test in open_tests)).then_block):
+    condition = build.constant(0, scalar_type(DType.BOOL)) if holds is False else holds
+    with build.inside(build.branch(condition).then_block):
         yield

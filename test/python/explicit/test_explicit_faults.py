@@ -43,6 +43,7 @@ IN_A_BLOCK = {
     "§@with(3) y[b, :] = 0": "`@with` takes configurations",
     "let t: f32[64] {shared, layout = §diagonal} = 0": "there is no layout `diagonal`",
     "let §t: f32[64] {shared, layout = swizzled} = 0; y[b, :] = t": "it is a layout of matrices",
+    "let §t: f32[64, 512] {reg} = 0; t += 1; y[b, :] = t[:, 0]": "`t` cannot be in registers",
     SHARED + "produce §t { t = 1 }": "`t` is not a ring",
     'let p: f32[64] {reg, layout = dealt(64)} = x[b, :]; let q: f32[64] {reg, layout = "[32:1@lane, 2:1@warp]"} = 1; '
     "@via(registers) §y[b, :] = p + q": "`q` ([32:1@lane, 2:1@warp]) and `p` ([2:1@warp, 32:1@lane])",
@@ -112,3 +113,8 @@ def test_printf_prints_once_for_a_team_and_once_for_each_thread(capfd):
     body = 'cuda.printf("%d%%\\n", b); @thread par 2 |i| { cuda.printf("%d: %.1f\\n", i, x[b, i]) }'
     texpr.compile(BLOCK.format(body), arch="sm_80")(np.full((1, 64), 0.5), on="sim")
     assert capfd.readouterr().out == "0%\n0: 0.5\n1: 0.5\n"
+
+
+def test_a_function_may_be_named_after_the_layout_that_it_uses():
+    source = "pub fn strided(a: f32[M, K] {layout = strided(lda, 1)}): [M] { y(m) +=! a(m, k) }"
+    assert compilation_of(source).names == ["strided"]

@@ -126,7 +126,10 @@ class _Surveyor:
         return 0
 
     def note_calls(self, expression: tree.Node) -> None:
+        in_layouts: set[tree.Node] = set()  # `padded(1)` there is no call, whatever the file's functions are named.
         for node in tree.descendants(expression):
+            if isinstance(node, tree.Mark) and node.name in ("layout", "spread"):
+                in_layouts.update(tree.descendants(node))
             if isinstance(node, tree.BlockValue) and node not in self._surveyed:
                 self._surveyed.add(node)
                 last = self.found.last_write, self.found.last_write_is_nested
@@ -135,6 +138,7 @@ class _Surveyor:
                 self.found.last_write, self.found.last_write_is_nested = last
             if (
                 isinstance(node, tree.Call)
+                and node not in in_layouts
                 and (callee := self.functions.get(node.name))
                 and not self._is_local(node.name)
             ):
