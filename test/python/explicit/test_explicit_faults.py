@@ -116,5 +116,5 @@ def test_printf_prints_once_for_a_team_and_once_for_each_thread(capfd):
 
 
 def test_a_function_may_be_named_after_the_layout_that_it_uses():
-    source = "pub fn strided(a: f32[M, K] {layout = strided(lda, 1)}): [M] { y(m) +=! a(m, k) }"
+    source = "pub fn strided(a: f32[M, K] {layout = strided(lda, 1)}, K: size): [M] { y(m) +=! a(m, k) }"
     assert compilation_of(source).names == ["strided"]
