@@ -53,7 +53,7 @@ def expression(kind: Kind, operands: Sequence[str], given: DType, result: DType,
     if kind in _COMPARISONS:
         assert not given.is_float or given.bits >= 32, f"host code cannot compare values of type {given}"
         if operands[0] == operands[1] and not given.is_float:  # Compilers warn of this comparison.
-            return str(int(kind in (Kind.EQ, Kind.LE, Kind.GE)))
+            return f"((void){operands[0]}, {int(kind in (Kind.EQ, Kind.LE, Kind.GE))})"
         return f"{operands[0]} {_COMPARISONS[kind]} {operands[1]}"
     assert not given.is_float and not result.is_float, f"host code cannot do `{kind}` from {given} to {result}"
     if kind in (Kind.CAST, Kind.BITCAST):

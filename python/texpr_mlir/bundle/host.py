@@ -11,6 +11,7 @@ gpu.launch_func @kernels::@fill blocks in (%blocks, ...     if (v0 > 0) {
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 
 from mlir import ir
 from mlir.dialects import arith, func, scf
@@ -120,6 +121,7 @@ class _Printer:
         self._depth = 1
         self._variables = 0
         self._names = {value: f"call->sizes[{position}]" for position, value in enumerate(sizes_of(function))}
+        self._computed: dict[str, str] = {}  # The variable in scope that holds each expression.
         self._scalars: dict[ir.Value, int] = {}
         signature = whole_signature_of(function)
         for parameter, value in parameters_of(function):
@@ -129,6 +131,12 @@ class _Printer:
                 self._names[value] = f"call->in[{signature.inputs.index(parameter)}]"
             elif parameter.is_tensor:
                 self._names[value] = f"call->out[{signature.outputs.index(parameter)}]"
+
+    @cached_property
+    def _passed(self) -> set[ir.Value]:
+        """What the arguments of the launches depend on."""
+        launches = [op for op in nested(self._function) if op.operation.name == _LAUNCH]
+        return set(_slice(operand for op in launches for operand in op.kernelOperands))
 
     @property
     def text(self) -> str:
@@ -159,19 +167,21 @@ class _Printer:
                 self._branch(op)
             elif isinstance(op, ops.SeqOp):
                 self._loop(op)
+            elif isinstance(op, ops.WorkspaceOp) and op.result in self._passed:
+                self.compute([op.offset_bytes])  # Once, and not for each launch: it depends on every guard.
             else:
                 declares = isinstance(op, ops.ShapeOp | ops.RequireOp | ops.ReserveOp | scf.YieldOp | func.ReturnOp)
                 assert declares or (len(op.results) and not len(op.regions)), f"{op.operation.name} in host code"
 
     @contextmanager
     def _braces(self, head: str) -> Iterator[None]:
-        outer = dict(self._names)
+        outer = dict(self._names), dict(self._computed)
         self.line(f"{head} {{")
         self._depth += 1
         yield
         self._depth -= 1
         self.line("}")
-        self._names = outer
+        self._names, self._computed = outer
 
     def _new_variable(self, value: ir.Value) -> str:
         self._names[value] = f"v{self._variables}"
@@ -206,7 +216,11 @@ class _Printer:
             text = expression(op.kind, spelt, dtype_of(operands[-1].type), dtype, checked=checked)
             type_ = spelling.scalar_type(dtype)
             converts = op.kind in (Kind.CAST, Kind.BITCAST) or dtype not in (DType.I64, DType.BOOL)
-            self.line(f"{type_} {self._new_variable(value)} = {f'({type_})({text})' if converts else text};")
+            text = f"({type_})({text})" if converts else text
+            if (key := f"{type_} {text}") not in self._computed:
+                self._computed[key] = self._new_variable(value)
+                self.line(f"{type_} {self._computed[key]} = {text};")
+            self._names[value] = self._computed[key]
 
     def _alias(self, op: ops.AliasOp) -> None:
         def either(texts: Sequence[str]) -> str:

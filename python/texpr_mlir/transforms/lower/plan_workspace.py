@@ -9,8 +9,9 @@ takes no room at sizes that the guards around it exclude.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import cache, reduce
 
 from mlir import ir
 from mlir.dialects import func
@@ -51,11 +52,11 @@ def plan_workspace(function: func.FuncOp) -> None:
     if not lets:
         return
     slots, offsets = _deal(function, lets), list[Index]([0])
-    top = first_statement(function)
+    top, recomputed = first_statement(function), cache(_recomputed)
     with before(lets[0] if lets[0].operation.block == top.operation.block and lets[0].is_before_in_block(top) else top):
         for slot in slots:
             largest = reduce(
-                indices.maximum, [_size_bytes(let) for lets in slot.sizes.values() for let in lets.values()]
+                indices.maximum, [_size_bytes(let, recomputed) for lets in slot.sizes.values() for let in lets.values()]
             )
             rounded = indices.mul(indices.cdiv(largest, WORKSPACE_ALIGNMENT_BYTES), WORKSPACE_ALIGNMENT_BYTES)
             offsets.append(indices.add(offsets[-1], rounded))
@@ -80,14 +81,18 @@ def _deal(function: func.FuncOp, lets: list[LetOp]) -> list[_Slot]:
     return slots
 
 
-def _size_bytes(let: LetOp) -> Index:
+def _recomputed(term: ir.Value) -> Index | None:
+    return recompute(term, lambda _: False) if _is_settled_by_sizes(term) else None
+
+
+def _size_bytes(let: LetOp, recomputed: Callable[[ir.Value], Index | None]) -> Index:
     bounds = [upper_bound(extent, let) for extent in extents_of(let.result)]
     size_bytes = indices.product([*bounds, dtype_of(let.result.type).size_bytes])
     tests = [
-        recompute(term, lambda _: False)
+        test
         for condition, holds in branches_around(let)
         for term in (_terms_of(condition) if holds else ())
-        if _is_settled_by_sizes(term)
+        if (test := recomputed(term)) is not None
     ]
     return build.elemwise(Kind.SELECT, indices.all_of(tests), size_bytes, 0) if tests else size_bytes
 
