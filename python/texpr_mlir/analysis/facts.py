@@ -53,6 +53,7 @@ class Facts:
     def __init__(self, op: ir.OpView):
         self._alignments: dict[ir.Value, int] = {}
         self._multiples: dict[Poly, int] = {}
+        self._non_multiples: set[tuple[Poly, int | None]] = set()
         self._limits: dict[Poly, Interval] = {}
         self._intervals: dict[ir.Value, Interval] = {}
         pending = [*requirements_of(op), *(condition for condition, holds in branches_around(op) if holds)]
@@ -70,9 +71,12 @@ class Facts:
         if len(op.operands) != 2 or not is_index(op.operands[0]) or (bound := poly_of(op.operands[1]).constant) is None:
             return []
         subject = defining_op(op.operands[0])
-        if op.kind is Kind.EQ and bound == 0 and isinstance(subject, ElemwiseOp) and subject.kind is Kind.REM:
+        if bound == 0 and isinstance(subject, ElemwiseOp) and subject.kind is Kind.REM:
             dividend, divisor = map(poly_of, subject.operands)
-            self._multiples[dividend] = math.lcm(self._multiples.get(dividend, 1), divisor.constant or 1)
+            if op.kind is Kind.EQ:
+                self._multiples[dividend] = math.lcm(self._multiples.get(dividend, 1), divisor.constant or 1)
+            elif op.kind is Kind.NE:
+                self._non_multiples.add((dividend, divisor.constant))
         limits = {
             Kind.LT: Interval(high=bound - 1),
             Kind.LE: Interval(high=bound),
@@ -92,6 +96,9 @@ class Facts:
 
     def is_multiple(self, index: Index, factor: int) -> bool:
         return self.multiple(index) % factor == 0
+
+    def is_no_multiple(self, index: Index, factor: int) -> bool:
+        return (isinstance(index, int) and index % factor != 0) or (poly_of(index), factor) in self._non_multiples
 
     def multiple(self, index: Index) -> int:
         """A number that divides the value; 0 if the value is 0."""

@@ -35,7 +35,7 @@ class Guard:
 
     def multiple(self, index: Index, factor: int) -> None:
         if not self._facts.is_multiple(index, factor):
-            self.is_possible &= not isinstance(index, int)
+            self.is_possible &= not self._facts.is_no_multiple(index, factor)
             self._tests[Kind.REM, poly_of(index), factor] = index
 
     def at_most(self, index: Index, limit: int) -> None:

@@ -60,6 +60,12 @@ def test_the_stub_splits_a_long_depth_and_pads_ragged_rows(untuned, sizes, launc
         assert simulator.stats["launches"] == launches
 
 
+def test_the_bundle_is_small(untuned):
+    """Each tensor has one padded copy, and the stub works out each guard once."""
+    assert len(untuned.bundle.manifest["kernels"]) <= 11
+    assert len(re.findall(r"^ +u?int\d+_t v\d+ =", untuned.bundle.files["f.c"].decode(), re.MULTILINE)) < 700
+
+
 def test_no_variant_spills(untuned):
     assert {kernel["spill_store_bytes"] for kernel in untuned.bundle.manifest["kernels"]} == {0}
 

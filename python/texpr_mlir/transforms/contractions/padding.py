@@ -1,7 +1,7 @@
 """Let a padded copy stand in for a tensor whose rows the copy engine cannot take, at the sizes where it cannot.
 
     %padded = texpr.let (%M * min(%K % 8, 1), %K8)
-    texpr.kernel { padded(i, k) = pad(a(i, k), 0) }
+    scf.if %K % 8 != 0 { texpr.kernel { padded(i, k) = pad(a(i, k), 0) } }
     %even = texpr.alias %a (%M, %K8) unless %K % 8 != 0 then %padded
     texpr.kernel { ... even[:, 0 for %K] in place of a ... }
 
@@ -22,6 +22,7 @@ from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.targets.architectures import CopyEngine
 from texpr_mlir.transforms import journal
 from texpr_mlir.transforms.contractions.packing import as_kernel
+from texpr_mlir.transforms.guards import when
 from texpr_mlir.transforms.rewriting import before
 
 # On a view whose base has only zeros beyond the end of the rows that it stands for, and room for what is written there.
@@ -43,12 +44,15 @@ def pad_rows(kernel: KernelOp, root: ir.Value) -> None:
         copied = [indices.mul(extents[0], indices.minimum(spare, 1)), *extents[1:]]
         even = padded = build.let(copied, root.type.element_type, f"{name}_padded")
         original = build.window(root, [Subscript(0, extent, Edge.PAD) for extent in copied])
+        is_ragged = Kind.NE, spare, 0  # The copies then need no variant for aligned rows.
         if any(access.reads for access in accesses):
-            as_kernel(lambda: build_copy(original, padded))
+            with when(is_ragged):
+                as_kernel(lambda: build_copy(original, padded))
         if any(access.writes for access in accesses):
             written = [Subscript(0, extent) for extent in (*copied[:-1], length)]  # The padding may not have been.
             source, target = (build.window(buffer, written) for buffer in (padded, root))
-            as_kernel(lambda: build_copy(source, target)).move_after(kernel)
+            with ir.InsertionPoint.after(kernel.operation), when(is_ragged):
+                as_kernel(lambda: build_copy(source, target))
         if not isinstance(spare, int):
             even = build.alias(root, extents, build.elemwise(Kind.NE, spare, 0), padded)
         window = build.window(even, [Subscript(0, extent) for extent in extents_of(root)])

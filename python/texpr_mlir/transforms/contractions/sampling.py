@@ -14,6 +14,8 @@ from texpr_mlir.targets.product_costs import Problem
 Sample = dict[Any, int]
 
 _SAMPLES = 96
+_POINT_BITS = (9, 48, 31)  # Of the product of the sizes: the least, the most and the likeliest.
+_SQUARE_EVERY = 4
 _SKINNY_EVERY = 12
 _SKINNY_BITS = (4, 12.5)  # Of the rows and of the rest, as when a model takes a few tokens at a time.
 
@@ -30,15 +32,19 @@ def at_sample(problem: Problem[Poly], sample: Sample) -> Problem[Any]:
 def _sample(problems: Sequence[Problem[Poly]], sizes: Sequence[Any], seed: int, facts: Facts) -> Sample:
     """Sizes whose product is some billions, give or take much.
 
-    In every other sample the rows, the columns and the depth are alike, however many sizes make up each. Half of the
-    sizes are powers of 2, and all but the smallest are multiples of 8.
+    In every other sample the rows, the columns and the depth are drawn alike, however many sizes make up each, and in
+    half of those they are nearly equal. Half of the sizes are powers of 2, and all but the smallest are multiples of 8.
     """
     rng, sample = random.Random(seed), {}
     spans = [set(leaves(size)) for p in problems for size in (p.batch, p.rows, p.columns, p.passes * p.depth)]
     rows = {leaf for problem in problems for size in (problem.batch, problem.rows) for leaf in leaves(size)}
+    common_bits = rng.triangular(*_POINT_BITS)
     for size in sizes:
         sharing, known = max((len(span) for span in spans if size in span), default=2), facts.interval(size)
-        bits = rng.triangular(9, 48, 31) / (3 * sharing if seed % 2 else max(len(sizes), 3))
+        point_bits = rng.triangular(*_POINT_BITS)
+        if seed % _SQUARE_EVERY == 1:
+            point_bits = common_bits + rng.uniform(-2, 2)
+        bits = point_bits / (3 * sharing if seed % 2 else max(len(sizes), 3))
         if seed % _SKINNY_EVERY == 0:
             bits = _SKINNY_BITS[size not in rows] / sharing + rng.uniform(-0.5, 0.5)
         drawn = 2 ** max(round(bits), 0) if rng.random() < 0.5 else max(int(2**bits), 1)
