@@ -167,6 +167,27 @@ SCALED = _case(
     _MNK,
     _RAGGED_MNK,
 )
+SCALED_TERMS = _case(
+    "product-with-scaled-terms",
+    """pub fn f(a: bf16[M, K], q: bf16[N, K], alpha: f32[1], rows: [M], columns: [N], mut c: [M, N]) {
+        w(n, k) = q(n, k) * columns(n)
+        c(m, n) += -alpha(0) * a(m, k) * w(n, k) / (rows(m) > 0 ? 2 : 4)
+    }""",
+    {"a": "mk", "q": "nk", "alpha": "i", "rows": "m", "columns": "n", "c": "mn"},
+    lambda a, q, alpha, rows, columns, c: {"c": c - alpha * (a @ q.T) * columns / np.where(rows > 0, 2, 4)[:, None]},
+    *(sizes | {"i": 1} for sizes in (_MNK, _RAGGED_MNK)),
+)
+UPDATES_IN_LOOPS = _case(
+    "two-products-in-place",
+    """pub fn f(a: bf16[M, K], u: bf16[K, N], v: bf16[K, N], mut c: [M, N], mut d: [M, N]) {
+        par (M, N) |i, j| { seq K |k| { c[i, j] += a[i, k] * u[k, j] } }
+        par (M, N) |i, j| { seq K |k| { d[i, j] += a[i, k] * v[k, j] } }
+    }""",
+    {"a": "mk", "u": "kn", "v": "kn", "c": "mn", "d": "mn"},
+    lambda a, u, v, c, d: {"c": c + a @ u, "d": d + a @ v},
+    _MNK,
+    _RAGGED_MNK,
+)
 
 
 def _unpacked_runs():
@@ -263,6 +284,8 @@ PLANNED = [
     Planned(GATED_BY_COLUMNS, SQUARE + " cluster=2", "m64n256k16"),
     Planned(GATED, "wgmma 128x64x64 threads=256 engine=1 split=128", launches=2),
     Planned(UPDATES, SMALL, launches=2),
+    Planned(UPDATES_IN_LOOPS, SQUARE, "m64n256k16"),
+    Planned(SCALED_TERMS, _THREADS, "f32.bf16.bf16"),
     Planned(NORMALISED, LARGE),
     Planned(SEQUENCES, SMALL),
     Planned(FIRST_ROWS, _THREADS, "wgmma"),

@@ -111,6 +111,11 @@ def _factor(statement: Structured, value: ir.Value) -> Factor:
     return Factor(value, frozenset(dimensions), position, contiguous)
 
 
+def dimensions_of(statement: Structured, value: ir.Value) -> frozenset[int]:
+    """Those along which a value of the body varies."""
+    return _factor(statement, value).dimensions
+
+
 def _classify(statement: Structured, first: ir.Value, second: ir.Value, *, multiplies: bool) -> Contraction | None:
     if any(len(set(map_)) < len(map_) for map_ in statement.maps):
         return None
@@ -138,11 +143,11 @@ def as_contraction(statement: Structured) -> Contraction | None:
 
 def _joined_values(statement: Structured, term: ir.Value) -> list[ir.Value]:
     """The largest parts of a term that vary along a depth, and along only some of the term's parallel dimensions."""
-    parallel = _factor(statement, term).dimensions & set(statement.parallel)
+    parallel = dimensions_of(statement, term) & set(statement.parallel)
     found, seen, pending = [], {term}, [term]
     while pending:
         value = pending.pop()
-        dimensions, op = _factor(statement, value).dimensions, defining_op(value)
+        dimensions, op = dimensions_of(statement, value), defining_op(value)
         if dimensions.isdisjoint(statement.reduced) or dimensions.isdisjoint(parallel):
             continue
         if dimensions >= parallel and isinstance(op, ElemwiseOp):

@@ -7,9 +7,9 @@
     y(m, n) = relu(u(m, n))                     y(m, n) = relu(t(m, n) + bias(n))
                                               }
 
-Maps of the function's inputs move into the factors. A second product joins if it shares a factor with the first, and
-a reduction along the rows if one tile can span them. In the kernel every sum is a buffer of its own, which scheduling
-shrinks to a tile, and every tensor is written once.
+Maps of the function's inputs move into the factors, and scalings out of them. A second product joins if it shares a
+factor with the first, and a reduction along the rows if one tile can span them. In the kernel every sum is a buffer of
+its own, which scheduling shrinks to a tile, and every tensor is written once.
 """
 
 from mlir import ir
@@ -31,6 +31,7 @@ from texpr_mlir.targets.tile_shapes import TENSOR_CORE_PRODUCT
 from texpr_mlir.transforms import journal
 from texpr_mlir.transforms.bodies import Place, index_of, inline, places_of
 from texpr_mlir.transforms.contractions.epilogues import simplify_epilogue
+from texpr_mlir.transforms.contractions.scalings import hoist_scaling
 from texpr_mlir.transforms.rewriting import before
 
 # Past these, a kernel's arguments and live values grow, and LLVM's time grows faster than the program.
@@ -68,7 +69,7 @@ def _fuse_run(run: list[Structured]) -> None:
         if len(users_of(buffer)) == 1:
             run = [statement for statement in run if statement.op != producer.op]
             producer.op.erase()
-    position = free = 0
+    run, position, free = _without_scalings(run), 0, 0
     while position < len(run):
         if (product := as_matrix_product(run[position])) is None:
             position += 1
@@ -79,6 +80,16 @@ def _fuse_run(run: list[Structured]) -> None:
             position += taken
         free = position
         group.make_kernel()
+
+
+def _without_scalings(run: list[Structured]) -> list[Structured]:
+    done: list[Structured] = []
+    for statement in run:
+        if as_matrix_product(statement) and (hoisted := hoist_scaling(statement, done[-1] if done else None)):
+            done[-1:] = hoisted
+        else:
+            done.append(statement)
+    return done
 
 
 def _prologue_of(statement: Structured) -> dict[ir.Value, Structured]:
@@ -166,7 +177,9 @@ class _Group:
             and following[1].reduced
             and following[1].output == statement.output
         ):
-            return 2 * self._admit_reduction(*following)
+            return 2 * self._admit_reduction(following[1], statement)
+        if as_matrix_product(statement):
+            return int(self._admit_reduction(statement, None))
         if statement.reduced or not self._has_domain(statement):
             return 0
         # What has nothing to do with the product would only hold its registers.
@@ -181,15 +194,17 @@ class _Group:
         ranks = {self._rank, *(self._rank - 1 for other in self._epilogue if other.reduced)}
         return statement.rank in ranks and list(map(poly_of, statement.extents)) == self._extents[: statement.rank]
 
-    def _admit_reduction(self, fill: Structured, statement: Structured) -> bool:
+    def _admit_reduction(self, statement: Structured, fill: Structured | None) -> bool:
+        """Without a fill, it adds to what its tensor holds."""
         if root_of(statement.output) in self._places:
             return False
         if (sibling := as_matrix_product(statement)) is not None:
             reason = self._decline_sibling(sibling)
         else:
             reason = self._decline_row_reduction(statement)
-        if reason is None and fill.maps[-1] == statement.maps[-1] and self._enter(statement):
-            (self._sums if sibling else self._epilogue).extend([fill, statement])
+        parts = [statement] if fill is None else [fill, statement]
+        if reason is None and parts[0].maps[-1] == statement.maps[-1] and self._enter(statement):
+            (self._sums if sibling else self._epilogue).extend(parts)
             return True
         if reason:
             journal.note(statement.op, f"`{buffer_name(statement.output)}` has a kernel of its own, because {reason}")
