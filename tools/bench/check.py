@@ -1,56 +1,108 @@
-"""The step that needs neither a GPU nor PyTorch: run each row on the simulator, at smaller sizes."""
+"""The step that needs neither a GPU nor PyTorch: see what each row launches, and simulate it at smaller sizes."""
 
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Iterable, Mapping, Sequence
+from math import prod
 
 import numpy as np
 
 import texpr_mlir as texpr
-from texpr_mlir.runtime.program import Program
-from texpr_mlir.runtime.staging import split_shapes
+from texpr_mlir.runtime.staging import Shape
 from texpr_mlir.sim import Simulator
+from tools.bench.rehearsal import Launch, input_shapes, rehearse, shapes_at
 from tools.bench.row import Row
 
-_ELEMENTS = 2**14  # In the largest tensor, roughly.
+Sizes = Mapping[str, int]
 
-
-def scaled_down(row: Row, rank: int) -> dict[str, int]:
-    """Each size keeps its remainder by 8, so rows are aligned if they were."""
-    most = max(8, round(_ELEMENTS ** (1 / rank) / 8) * 8)
-    least = {name: max(most, 24 * (name in "HW")) for name in row.sizes}  # An image must hold a filter.
-    return {name: n if n <= least[name] else least[name] - 8 + (n % 8 or 8) for name, n in row.sizes.items()}
-
-
-def _inputs(program: Program, row: Row) -> dict[str, np.ndarray]:
-    """Small whole numbers, whose sums are exact in any order."""
-    parameters, rng = program.signature.parameters, np.random.default_rng(0)
-    sizes = scaled_down(row, max(item.shape_entries for item in (*parameters, *program.signature.results)))
-    entries = sum(parameter.shape_entries for parameter in parameters)
-    shapes = program.library.input_shapes([sizes[name] for name in program.signature.sizes], entries)
-    return {name: rng.integers(-2, 3, shape).astype(float) for name, shape in split_shapes(parameters, shapes).items()}
+_ELEMENTS = 2**12  # In the largest tensor of a row that is scaled down, roughly.
+_MAX_ELEMENTS = 2**22  # In the largest tensor that is simulated at all.
+_FEW_POINTS, _MAX_POINTS = 2**16, 2**30  # In the product of the sizes.
+_MULTIPROCESSORS = 32
+_LEAST_IMAGE = 24  # It must hold a filter.
 
 
 def check(rows: Sequence[Row], arch: str) -> int:
-    compile_once = cache(lambda source, fn, dtype: texpr.compile(source, fn, dtype=dtype, arch=arch))
-    failures = 0
-    with Simulator(arch) as simulator:
-        for row in rows:
+    programs: dict[tuple[object, ...], list[Row]] = {}
+    for row in rows:
+        programs.setdefault((row.source, row.fn, row.dtype), []).append(row)
+    right = 0
+    for alike in programs.values():
+        checker = None
+        for row in alike:
             try:
-                is_right, report = _run(compile_once(row.source, row.fn, row.dtype), row, simulator)
+                checker = checker or _Checker(row, arch)
+                is_right, report = checker.check(row.sizes)
             except (texpr.CompileError, texpr.LaunchError) as error:
                 is_right, report = False, str(error)
             print(f"{row.name}: {'right' if is_right else 'WRONG'}; {report}", flush=True)
-            failures += not is_right
-    print(f"{len(rows) - failures} of {len(rows)} rows are right")
-    return int(failures > 0)
+            right += is_right
+    print(f"{right} of {len(rows)} rows are right")
+    return int(right < len(rows))
 
 
-def _run(program: Program, row: Row, simulator: Simulator) -> tuple[bool, str]:
-    def products() -> int:
-        return sum(count for name, count in simulator.stats["instructions"].items() if "mma" in name)
+def _reduced(size: int, most: int) -> int:
+    """It keeps its remainder by 8, so rows are aligned if they were."""
+    most = max(most // 8 * 8, 8)
+    return size if size <= most else most - 8 + (size % 8 or 8)
 
-    inputs, earlier = _inputs(program, row), products()
-    expected, outputs = program.run(inputs, on="ref"), program.run(inputs, on=simulator)
-    pairs = [[np.asarray(side[name], float) for side in (outputs, expected)] for name in expected]
-    is_right = all(np.allclose(got, right, rtol=2**-7, atol=1e-3) for got, right in pairs)
-    return is_right, "on tensor cores" if products() > earlier else "without tensor cores"
+
+class _Checker:
+    """For the rows of one program, which share its build. Those that launch alike share a run."""
+
+    def __init__(self, row: Row, arch: str):
+        self._program, self._arch = texpr.compile(row.source, row.fn, dtype=row.dtype, arch=arch), arch
+        self._tensors = [*self._program.signature.parameters, *self._program.signature.results]
+        self._lengths = {str(tensor.shape[-1]) for tensor in self._tensors if tensor.shape}  # Of rows.
+        self._verdicts: dict[object, tuple[bool, str]] = {}
+
+    def check(self, sizes: Sizes) -> tuple[bool, str]:
+        if self._program.signature.allocates:
+            return self._is_right(self._scaled_down(sizes)), "its launches depend on data"
+        launches = rehearse(self._program, sizes, self._arch)
+        key = _kernels(launches), tuple(sizes[name] % 8 for name in sorted(self._lengths & set(sizes)))
+        if key not in self._verdicts:
+            small, remark = self._least_with(key[0], sizes), ""
+            if prod(small.values()) > _MAX_POINTS or max(map(prod, self._shapes(small))) > _MAX_ELEMENTS:
+                small, remark = self._scaled_down(sizes), "; other kernels were simulated, as these need large sizes"
+            self._verdicts[key] = self._is_right(small), remark
+        return self._verdicts[key][0], _describe(launches) + self._verdicts[key][1]
+
+    def _shapes(self, sizes: Sizes) -> Iterable[Shape]:
+        return shapes_at(self._program, sizes).values()
+
+    def _smaller(self, name: str, size: int, most: int) -> int:
+        most = max(most, _LEAST_IMAGE if name in ("H", "W") else 2)
+        return _reduced(size, most) if name in self._lengths else min(size, most)
+
+    def _scaled_down(self, sizes: Sizes) -> Sizes:
+        most = round(_ELEMENTS ** (1 / max(len(tensor.shape) for tensor in self._tensors)))
+        return {name: self._smaller(name, size, most) for name, size in sizes.items()}
+
+    def _least_with(self, kernels: tuple[str, ...], sizes: Sizes) -> Sizes:
+        """Halve the largest size that can be, for as long as the stub launches the same kernels."""
+        names = set(sizes)
+        while names and prod(sizes.values()) > _FEW_POINTS:
+            name = max(sorted(names), key=sizes.__getitem__)
+            smaller = {**sizes, name: self._smaller(name, sizes[name], sizes[name] // 2)}
+            if smaller != sizes and _kernels(rehearse(self._program, smaller, self._arch)) == kernels:
+                sizes = smaller
+            else:
+                names.remove(name)
+        return sizes
+
+    def _is_right(self, sizes: Sizes) -> bool:
+        """On small whole numbers, whose sums are exact in any order."""
+        program, rng, shapes = self._program, np.random.default_rng(0), input_shapes(self._program, sizes)
+        inputs = {name: rng.integers(-2, 3, shape).astype(np.float32) for name, shape in shapes.items()}
+        with Simulator(self._arch, multiprocessors=_MULTIPROCESSORS) as simulator:
+            expected, outputs = program.run(inputs, on="ref"), program.run(inputs, on=simulator)
+        pairs = [[np.asarray(side[name], float) for side in (outputs, expected)] for name in expected]
+        return all(np.allclose(got, right, rtol=2**-7, atol=1e-3) for got, right in pairs)
+
+
+def _kernels(launches: Sequence[Launch]) -> tuple[str, ...]:
+    return tuple(launch.kernel for launch in launches)
+
+
+def _describe(launches: Sequence[Launch]) -> str:
+    units = "on" if any(launch.uses_tensor_cores for launch in launches) else "without"
+    return f"{units} tensor cores: {', '.join(f'{launch.kernel} in {launch.blocks} blocks' for launch in launches)}"
