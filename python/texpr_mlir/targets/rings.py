@@ -63,6 +63,11 @@ class Group:
         return all(is_all_via(op, tma.TMA) for op in self.consumers)
 
     @property
+    def only_signals(self) -> bool:
+        """Every thread frees a slot of such a ring: after one lane does so, ptxas gives up its uniform registers."""
+        return self.blocks == 1 and not any(statements(op.body) for op in self.consumers)
+
+    @property
     def has_mbarriers(self) -> bool:
         """Whether the copy engine helps to fill it, or a team other than its own uses it."""
         home, users = team_around(self.lets[0]), (*self.producers, *self.consumers)
@@ -208,7 +213,7 @@ class LoadedRing(Ring):
         threads = (WARPGROUP_THREADS if self.group.alternates else threads_in(self.group.consumers)) * self.group.blocks
         for slot in range(self.group.depth):
             instructions.mbarrier_init(self._full(slot), self._full_arrivals)
-            instructions.mbarrier_init(self._empty(slot), threads // WARP_THREADS)
+            instructions.mbarrier_init(self._empty(slot), threads // (1 if self.group.only_signals else WARP_THREADS))
 
     def produce(self, op: ProduceOp, emit_block: EmitBlock, *, alone: bool) -> None:
         """`alone` says that only the team's leader is here."""
@@ -247,6 +252,8 @@ class LoadedRing(Ring):
             instructions.wgmma_wait(1)
             self._release_held()
             self._held.set(cursor.slot.as_bits(32))
+        elif self.group.only_signals:
+            instructions.mbarrier_arrive(self._empty(cursor.slot))
         else:
             instructions.warp_barrier()
             self._release(cursor.slot)
