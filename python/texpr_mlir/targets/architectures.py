@@ -6,6 +6,7 @@ from texpr_mlir.dtypes import DType
 
 WARP_THREADS = 32
 WARPGROUP_THREADS = 128
+F8_TERMS = 128  # How many the tensor cores may sum in their own precision, which is about 14 bits.
 MAX_BLOCKS = 2**31 - 1  # CUDA C++ Programming Guide, "Technical Specifications per Compute Capability".
 
 
@@ -20,7 +21,6 @@ class WarpgroupProduct:
         ((DType.I8, DType.U8), DType.I32),
         ((DType.F32,), DType.F32),  # As TF32.
     )
-    f8_terms: int = 128  # How many may be summed in the unit's own precision, which is about 14 bits.
     rows: int = 64
     column_step: int = 8
     max_columns: int = 256

@@ -18,7 +18,7 @@ from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.dtypes import DType
 from texpr_mlir.layout.algebra import Axis, Layout
 from texpr_mlir.layout.fragments import PIECE_COLUMNS, PIECE_ROWS, is_in_pieces, piece_starts, squarest_accumulator
-from texpr_mlir.targets.architectures import WARP_THREADS
+from texpr_mlir.targets.architectures import F8_TERMS, WARP_THREADS
 from texpr_mlir.targets.nvvm import instructions, memory
 from texpr_mlir.targets.nvvm.indices import Int
 from texpr_mlir.targets.nvvm.kernel import Kernel
@@ -97,6 +97,14 @@ def _matrices(kernel: Kernel, product: Product, position: int, first: Int | int)
     return Matrices(kernel, statement.operands[position], statement.maps[position].index(product.depth), (first, 0))
 
 
+def _stretches(depth: int, step: int, terms: int) -> list[range]:
+    """
+    >>> [list(steps) for steps in _stretches(160, 32, 128)]
+    [[0, 32, 64, 96], [128]]
+    """
+    return [range(first, min(first + terms, depth), step) for first in range(0, depth, terms)]
+
+
 def _emit(statement: Structured, kernel: Kernel) -> None:
     product, tile, team = as_product(statement), kernel[statement.output], kernel.team
     assert product is not None and team is not None
@@ -111,18 +119,24 @@ def _emit(statement: Structured, kernel: Kernel) -> None:
     }
     sums = {piece: [memory.read(tile, element) for element in elements] for piece, elements in places.items()}
     zeros = [constant(0, ir.F32Type.get())] * 4 if sums_in_parts(statement.op, dtypes[0]) else None
-    for k in range(0, statement.extents[product.depth], 2 * right.columns):
+    step = 2 * right.columns
+    for ks in _stretches(statement.extents[product.depth], step, F8_TERMS if zeros else step):
         lefts = {
-            row: left.load((row, k), (_HALF, 0), (0, left.columns)) if left else _left_words(kernel[left_tile], row, k)
+            (row, k): left.load((row, k), (_HALF, 0), (0, left.columns))
+            if left
+            else _left_words(kernel[left_tile], row, k)
+            for k in ks
             for row in rows
         }
         for pair in (columns[n : n + 2] for n in range(0, len(columns), 2)):
-            words = right.load((pair[0], k), (0, right.columns), *((other - pair[0], 0) for other in pair[1:]))
-            for number, column in enumerate(pair):
-                for row in rows:
-                    before = sums[row, column]
-                    after = instructions.mma(zeros or before, lefts[row], words[2 * number : 2 * number + 2], dtypes)
-                    sums[row, column] = list(map(arith.addf, before, after)) if zeros else after
+            parts = {(row, column): zeros or sums[row, column] for column in pair for row in rows}
+            for k in ks:
+                words = right.load((pair[0], k), (0, right.columns), *((other - pair[0], 0) for other in pair[1:]))
+                for (row, column), part in parts.items():
+                    first = 2 * pair.index(column)
+                    parts[row, column] = instructions.mma(part, lefts[row, k], words[first : first + 2], dtypes)
+            for piece, part in parts.items():
+                sums[piece] = list(map(arith.addf, sums[piece], part)) if zeros else part
     for piece, elements in places.items():
         for element, value in zip(elements, sums[piece], strict=True):
             memory.write(tile, element, value)

@@ -23,7 +23,7 @@ from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.dtypes import DType
 from texpr_mlir.layout import standard
 from texpr_mlir.layout.algebra import Axis
-from texpr_mlir.targets.architectures import WARP_THREADS, WARPGROUP_THREADS
+from texpr_mlir.targets.architectures import F8_TERMS, WARP_THREADS, WARPGROUP_THREADS
 from texpr_mlir.targets.nvvm import instructions, memory
 from texpr_mlir.targets.nvvm.indices import Int
 from texpr_mlir.targets.nvvm.kernel import Kernel
@@ -243,12 +243,12 @@ class _Multiplication:
     def in_parts(self) -> None:
         """While one warpgroup adds a part to its sums, another has the tensor cores."""
         width, f32 = _part_columns(self._columns), ir.F32Type.get()
-        for first in range(0, self._depth, self._unit.f8_terms):
+        for first in range(0, self._depth, F8_TERMS):
             for block, sums in enumerate(self._accumulators):
                 for column in range(0, self._columns, width):
                     part = _struct(f32, width // 2)
                     instructions.wgmma_fence()
-                    for k in range(first, min(first + self._unit.f8_terms, self._depth), self._step):
+                    for k in range(first, min(first + F8_TERMS, self._depth), self._step):
                         part = self._issue(part, block, column, k)
                     instructions.wgmma_commit()
                     instructions.wgmma_wait(0)
