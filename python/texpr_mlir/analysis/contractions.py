@@ -60,6 +60,10 @@ class Contraction:
         return (self.left, self.row), (self.right, self.column)
 
     @property
+    def has_batch(self) -> bool:
+        return len(self.statement.parallel) > len(self.rows) + len(self.columns)
+
+    @property
     def depths(self) -> tuple[int, ...]:
         return tuple(d for d in self.statement.reduced if d in self.left.dimensions & self.right.dimensions)
 

@@ -9,6 +9,7 @@ from texpr_mlir.dialect.describe import name_of
 from texpr_mlir.dialect.ops import KernelOp, LetOp, Subscript
 from texpr_mlir.dialect.structured import Structured, build_part, structured_in
 from texpr_mlir.dialect.types import Index
+from texpr_mlir.transforms.rewriting import before
 
 
 def domain_of(kernel: KernelOp) -> list[Index]:
@@ -36,3 +37,12 @@ def build_share(kernel: KernelOp, cuts: Sequence[Subscript]) -> list[Structured]
                     shrunk[operand] = build.let(extents, operand.type.element_type, name_of(operand))
             parts.append(build_part(statement, by_dimension, shrunk))
     return parts
+
+
+def expand_kernel(kernel: KernelOp) -> None:
+    """Replace it by a `par` with an iteration for each element."""
+    with before(kernel):
+        par = build.par(domain_of(kernel))
+        with ir.InsertionPoint(par.body):
+            build_share(kernel, [Subscript(index) for index in par.indices])
+    kernel.erase()

@@ -8,7 +8,7 @@ import pytest
 
 import texpr_mlir as texpr
 import unit_programs
-from contraction_programs import MATRICES, PLANNED, einsum, planned
+from contraction_programs import IN_TURNS, MATRICES, PLANNED, convolution, einsum, planned
 from round_trip import compilation_of
 from texpr_mlir.sim import Simulator
 
@@ -68,6 +68,20 @@ def test_the_bundle_is_small(untuned):
 
 def test_no_variant_spills(untuned):
     assert {kernel["spill_store_bytes"] for kernel in untuned.bundle.manifest["kernels"]} == {0}
+
+
+@pytest.mark.parametrize(
+    ("case", "arch", "plan"),
+    [
+        (einsum("f8", "mk,nk->mn", dtype="f8e4m3", result="bf16"), "sm_89", "mma 64x128x128 threads=128 engine=1"),
+        (convolution("convolution", (3, 3)), "sm_90a", IN_TURNS),
+    ],
+    ids=["f8", "convolution"],
+)
+def test_a_plan_that_is_short_of_registers_does_not_spill(case, arch, plan):
+    with planned(plan):
+        kernels = texpr.compile(case.source, arch=arch).bundle.manifest["kernels"]
+    assert {kernel["spill_store_bytes"] for kernel in kernels} == {0}
 
 
 @pytest.mark.parametrize(

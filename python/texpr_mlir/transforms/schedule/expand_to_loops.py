@@ -23,17 +23,13 @@ from texpr_mlir.dialect.structured import Structured, structured_in
 from texpr_mlir.dialect.traverse import erase_unused, nested
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.targets.rules.one_thread import decline_size
-from texpr_mlir.transforms.kernels import build_share, domain_of
+from texpr_mlir.transforms.kernels import expand_kernel
 from texpr_mlir.transforms.rewriting import at_end_of, before, seq_nest
 
 
 def expand_to_loops(function: func.FuncOp) -> None:
     for kernel in nested(function, KernelOp):
-        with before(kernel):
-            par = build.par(domain_of(kernel))
-            with ir.InsertionPoint(par.body):
-                build_share(kernel, [Subscript(index) for index in par.indices])
-        kernel.erase()
+        expand_kernel(kernel)
     for statement in [s for s in structured_in(function) if pars_around(s.op) and not is_block_level(s.op)]:
         if pars_around(statement.op)[0].scope is None or decline_size(statement):
             _expand(statement)

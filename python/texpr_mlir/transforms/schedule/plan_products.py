@@ -41,6 +41,7 @@ from texpr_mlir.transforms.contractions.asked_plans import as_asked
 from texpr_mlir.transforms.contractions.factors import widen_factors
 from texpr_mlir.transforms.contractions.padding import pad_rows, row_multiple
 from texpr_mlir.transforms.contractions.sampling import at_sample, samples_for
+from texpr_mlir.transforms.kernels import expand_kernel
 from texpr_mlir.transforms.products import set_plan
 from texpr_mlir.transforms.rewriting import before, hoisted
 
@@ -171,9 +172,8 @@ class _Planner:
         problem, first = self._problems[_PLAIN], contractions_in(self._kernel)[0]
         extents = list(map(poly_of, first.statement.extents))
         elements = reduce(Poly.__mul__, [extents[d] for d in (*first.rows, *first.columns)])
-        has_batch = len(first.statement.parallel) > len(first.rows) + len(first.columns)
         tests = [elements.constant != 0]
-        tests += [compare(Kind.GE, self._value(elements), _LEAST_ELEMENTS)] if has_batch else []
+        tests += [compare(Kind.GE, self._value(elements), _LEAST_ELEMENTS)] if first.has_batch else []
         if first.statement.gathers:  # With these, a gather finds its place in 32 bits.
             images = [poly_of(extent) for read in first.statement.gathers for extent in extents_of(read.base)]
             tests += self._in_range([*extents, *images, problem.rows, problem.columns, problem.depth])
@@ -222,7 +222,10 @@ class _Planner:
             return
         if worth_tiles is not False:
             move([kernel], holder.else_block)
-        set_plan(kernel, None)
+        if worth_tiles is False or contractions_in(kernel)[0].has_batch:
+            set_plan(kernel, None)
+        else:  # Only empty or vast images are left, for which the plain loops will do.
+            expand_kernel(kernel)
 
     def _wins(self, plan: Plan, later: Sequence[Plan]) -> Test:
         wins = not later or compare(Kind.LE, self._least_cycles([plan]), self._least_cycles(later))
