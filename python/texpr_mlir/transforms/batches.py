@@ -1,10 +1,11 @@
 """Copy a loop's body for several iterations of one thread, with their reads first, so that those overlap."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 
 from mlir import ir
 from mlir.dialects import scf
 
+from texpr_mlir.analysis.expressions import poly_of
 from texpr_mlir.analysis.invariance import slice_of
 from texpr_mlir.analysis.liveness import is_always_written
 from texpr_mlir.dialect import build
@@ -27,6 +28,14 @@ def early_reads(loop: ir.OpView, written: Collection[ir.Value]) -> list[ViewOp]:
         return is_plain and all(s.edge is not Edge.CHECK for s in read.subscripts) and is_always_written(read.base)
 
     return list(filter(is_early, nested(loop, ViewOp)))
+
+
+def alike(reads: Sequence[ViewOp]) -> list[list[ViewOp]]:
+    """Early reads, with those of one element together."""
+    groups: dict[Hashable, list[ViewOp]] = {}
+    for read in reads:
+        groups.setdefault((read.base, read.pad, *(poly_of(s.start) for s in read.subscripts)), []).append(read)
+    return list(groups.values())
 
 
 def read_early(read: ViewOp, loop: ir.OpView, values: Values) -> ir.Value:

@@ -23,6 +23,7 @@ from texpr_mlir.dialect.traverse import (
     statements,
 )
 from texpr_mlir.dialect.types import Index, dtype_of
+from texpr_mlir.dtypes import DType
 from texpr_mlir.transforms.rewriting import before, take_body
 
 
@@ -48,6 +49,15 @@ class Scan:
     def sums(self) -> list[ir.Value]:
         """The reads of the running sum."""
         return [read.result for read in nested(self.loop, ViewOp) if read.base == self.update.base]
+
+    @property
+    def counts(self) -> bool:
+        """Whether it is a sum of integers that are each 0 or 1."""
+        made, is_sum = defining_op(self.update.value), self.update.combiner is Kind.ADD
+        is_flag = (
+            isinstance(made, ElemwiseOp) and made.kind is Kind.CAST and dtype_of(made.operands[0].type) is DType.BOOL
+        )
+        return is_sum and is_flag and not dtype_of(self.update.value.type).is_float
 
     @property
     def _per_row(self) -> list[ir.OpView]:

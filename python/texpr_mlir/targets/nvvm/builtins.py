@@ -9,7 +9,7 @@ from mlir.dialects import arith, llvm, nvvm
 
 from texpr_mlir.analysis.placement import placement_of
 from texpr_mlir.dialect.instructions import EXTERN_PREFIX, PRINTF, PTX
-from texpr_mlir.dialect.ops import InstructionOp, Kind, Level, literal_of
+from texpr_mlir.dialect.ops import InstructionOp, Kind, Level, literal_of, unsigned_literal_of
 from texpr_mlir.dialect.scopes import target_of
 from texpr_mlir.dialect.types import dtype_of, is_buffer
 from texpr_mlir.dtypes import DType
@@ -107,6 +107,8 @@ def _emit(op: InstructionOp, kernel: "Kernel", operands: list[ir.Value]) -> ir.V
     gives = None if op.output is None else dtype_of(op.output.type)
     if name in _PLAIN:
         return _PLAIN[name](*operands)
+    if name == "atomic_or" and 0 in (literal_of(op.inputs[1]), unsigned_literal_of(op.inputs[1])):
+        return atomics.atomic_load(operands[0], dtypes[0])  # Threads that poll one word then do not queue for it.
     if name.startswith("atomic_"):
         return _atomic(name.removeprefix("atomic_"), dtypes[0], *operands)
     if name == PTX:

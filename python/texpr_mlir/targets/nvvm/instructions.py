@@ -10,7 +10,7 @@ from texpr_mlir.dtypes import DType
 from texpr_mlir.targets.architectures import MAX_BLOCKS, WARP_THREADS
 from texpr_mlir.targets.nvvm.indices import Int
 from texpr_mlir.targets.nvvm.pointers import Space, pointer_type
-from texpr_mlir.targets.nvvm.signless import constant, i32, integer, intrinsic
+from texpr_mlir.targets.nvvm.signless import as_vector, constant, i32, integer, intrinsic, resize
 
 _attribute = ir.Attribute.parse
 _OPERAND_TYPES = {DType.F8E4M3: "e4m3", DType.F8E5M2: "e5m2", DType.I8: "s8", DType.F32: "tf32"}
@@ -24,17 +24,31 @@ mbarrier.try_wait.parity.shared::cta.b64 done, [$0], $1;
 }"""
 
 
+def _register(type_: ir.Type) -> str:
+    is_float = isinstance(type_, ir.FloatType)
+    return ({32: "f", 64: "d"} if is_float else {1: "b", 16: "h", 32: "r", 64: "l"})[type_.width]
+
+
 def inline(text: str, result: ir.Type | None, operands: Sequence[ir.Value], *, pure: bool = False) -> ir.Value | None:
     """`$0` is the result, if there is one. Unless it is `pure`, it may read and write any memory."""
-
-    def register(type_: ir.Type) -> str:
-        is_float = isinstance(type_, ir.FloatType)
-        return ({32: "f", 64: "d"} if is_float else {1: "b", 16: "h", 32: "r", 64: "l"})[type_.width]
-
-    outputs = [] if result is None else [f"={register(result)}"]
-    constraints = [*outputs, *(register(operand.type) for operand in operands), *["~{memory}"] * (not pure)]
+    outputs = [] if result is None else [f"={_register(result)}"]
+    constraints = [*outputs, *(_register(operand.type) for operand in operands), *["~{memory}"] * (not pure)]
     op = llvm.InlineAsmOp(result, operands, text, ",".join(constraints), has_side_effects=not pure)
     return None if result is None else op.result
+
+
+def opaque(value: ir.Value) -> ir.Value:
+    """The same scalar or vector, of which LLVM knows nothing."""
+    type_ = value.type
+    bits = type_.shape[0] * type_.element_type.width if isinstance(type_, ir.VectorType) else type_.width
+    if bits > 32 and isinstance(type_, ir.VectorType):
+        words = llvm.BitcastOp(ir.VectorType.get([bits // 32], integer(32)), value).result
+        moved = as_vector([opaque(llvm.ExtractElementOp(words, i32(n)).result) for n in range(bits // 32)])
+    else:
+        word = resize(llvm.BitcastOp(integer(bits), value).result, max(bits, 16), signed=False)
+        same = llvm.InlineAsmOp(word.type, [word], "", f"={_register(word.type)},0").result
+        moved = resize(same, bits, signed=False)
+    return llvm.BitcastOp(type_, moved).result
 
 
 def clock(register: str = "clock64") -> ir.Value:
@@ -253,11 +267,6 @@ def wgmma_commit() -> None:
 
 def wgmma_wait(pending: int) -> None:
     nvvm.WgmmaWaitGroupSyncOp(pending)
-
-
-def opaque(value: ir.Value) -> ir.Value:
-    """The same i32 or i64, of which LLVM knows nothing."""
-    return llvm.InlineAsmOp(value.type, [value], "", "=r,0" if value.type.width == 32 else "=l,0").result
 
 
 def pinned(values: ir.Value) -> ir.Value:

@@ -13,9 +13,12 @@ from texpr_mlir.layout.algebra import Axis, Layout
 from texpr_mlir.targets.nvvm.atomics import atomic_load, atomic_store
 from texpr_mlir.targets.nvvm.control import choose, when
 from texpr_mlir.targets.nvvm.indices import Int
+from texpr_mlir.targets.nvvm.instructions import opaque
 from texpr_mlir.targets.nvvm.pointers import advance
 from texpr_mlir.targets.nvvm.sharing import shared
 from texpr_mlir.targets.nvvm.signless import compare, constant, integer, memory_type, register_type
+
+_Side = Callable[[], list[ir.Value]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,9 +61,19 @@ class Memory:
         return arith.extui(integer(8), value) if self.dtype is DType.BOOL else value
 
     def load(self, address: ir.Value) -> ir.Value:
+        return self.as_loaded(self.load_stored(address))
+
+    def load_stored(self, address: ir.Value) -> ir.Value:
         if self.has_narrow_atomics:
-            return atomic_load(address, self.dtype)
-        return self.as_loaded(llvm.LoadOp(memory_type(self.dtype), address, alignment=self.dtype.size_bytes).result)
+            return self.as_stored(atomic_load(address, self.dtype))
+        return llvm.LoadOp(memory_type(self.dtype), address, alignment=self.dtype.size_bytes).result
+
+    def load_if(self, holds: ir.Value | None, type_: ir.Type, load: _Side, otherwise: _Side) -> ir.Value:
+        if holds is None:
+            return load()[0]
+        [value] = choose(holds, [type_], load, otherwise)
+        # LLVM would move the value's first use into the branch, where it waits for the load before the next can start.
+        return opaque(value) if self.level is Level.GLOBAL else value
 
     def store(self, address: ir.Value, value: ir.Value) -> None:
         if self.has_narrow_atomics:
@@ -111,6 +124,20 @@ class Place:
     def address(self) -> ir.Value:
         return self.memory.at(self.offset)
 
+    def _lone_address(self) -> Callable[[], ir.Value]:
+        """For an access of this element alone. Call it outside the branches of the guards, and its result inside.
+
+        From the start of its row, a column of 32 bits takes one instruction, and a sum of 64-bit offsets takes six.
+        """
+        home, offset = self.memory, self.offset
+        if home.layout is not None or offset.bits < 64 or len(self.point) < 2:
+            return self.address
+        *outer, column = self.point
+        if column.bits > 32 or column.constant is not None:
+            return self.address
+        row = home.address([*outer, Int.of(0)])
+        return lambda: advance(row, column, memory_type(home.dtype))
+
     @cached_property
     def guarding(self) -> Hashable:
         """The same for places whose guards act alike."""
@@ -119,13 +146,9 @@ class Place:
         return tuple(self.guards)
 
     def read(self) -> ir.Value:
-        offset = self.offset
-
-        def load() -> list[ir.Value]:
-            return [self.memory.load(self.memory.at(offset))]
-
-        holds, type_ = all_hold(self.guards), register_type(self.memory.dtype)
-        return (load() if holds is None else choose(holds, [type_], load, lambda: [self.outside()]))[0]
+        home, address = self.memory, self._lone_address()
+        sides = (lambda: [home.load_stored(address())]), (lambda: [home.as_stored(self.outside())])
+        return home.as_loaded(home.load_if(all_hold(self.guards), memory_type(home.dtype), *sides))
 
     def outside(self) -> ir.Value:
         """What a read gives when some guard fails."""
@@ -138,9 +161,9 @@ class Place:
         return value
 
     def modify(self, change: Callable[[Memory, ir.Value], None]) -> None:
-        offset = self.offset
+        address = self._lone_address()
         with when(all_hold(self.guards)):
-            change(self.memory, self.memory.at(offset))
+            change(self.memory, address())
         self.record_faults()
 
     def write(self, value: ir.Value) -> None:

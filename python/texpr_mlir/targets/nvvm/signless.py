@@ -53,12 +53,16 @@ def resize(value: ir.Value, bits: int, *, signed: bool) -> ir.Value:
     return (arith.trunci if value.type.width > bits else arith.extsi if signed else arith.extui)(integer(bits), value)
 
 
-def packed(values: list[ir.Value]) -> ir.Value:
-    """Narrow values as one 32-bit word, the first in its lowest bits."""
+def as_vector(values: list[ir.Value]) -> ir.Value:
     vector = llvm.PoisonOp(ir.VectorType.get([len(values)], values[0].type)).result
     for lane, value in enumerate(values):
         vector = llvm.InsertElementOp(vector, value, i32(lane)).result
-    return llvm.BitcastOp(integer(32), vector).result
+    return vector
+
+
+def packed(values: list[ir.Value]) -> ir.Value:
+    """Narrow values as one 32-bit word, the first in its lowest bits."""
+    return llvm.BitcastOp(integer(32), as_vector(values)).result
 
 
 def intrinsic(name: str, result: ir.Type | None, *operands: ir.Value) -> ir.Value | None:

@@ -17,7 +17,7 @@ from texpr_mlir.targets.nvvm import memory
 from texpr_mlir.targets.nvvm.control import choose, when
 from texpr_mlir.targets.nvvm.indices import Int
 from texpr_mlir.targets.nvvm.memory import Buffer, Place
-from texpr_mlir.targets.nvvm.signless import i32, memory_type
+from texpr_mlir.targets.nvvm.signless import as_vector, i32, memory_type
 
 VECTOR_BYTES = 16
 _SMALL = Interval(0, 2**16)
@@ -108,16 +108,16 @@ def _read_run(run: list[_Element]) -> list[ir.Value]:
 
     def outside() -> list[ir.Value]:
         values = [first.outside()] * len(run) if _is_guarded_alike(run) else [element.place.read() for element in run]
-        return [_packed([home.as_stored(value) for value in values])]
+        return [as_vector([home.as_stored(value) for value in values])]
 
     holds = memory.all_hold([guard for element in run for guard in element.place.guards])
-    [vector] = load() if holds is None else choose(holds, [type_], load, outside)
+    vector = home.load_if(holds, type_, load, outside)
     return [home.as_loaded(llvm.ExtractElementOp(vector, i32(lane)).result) for lane in range(len(run))]
 
 
 def _write_run(run: list[_Element], values: list[ir.Value]) -> None:
     first, home = run[0].place, run[0].place.memory
-    vector = _packed([home.as_stored(value) for value in values])
+    vector = as_vector([home.as_stored(value) for value in values])
 
     def store() -> list[ir.Value]:
         llvm.StoreOp(vector, first.address(), alignment=len(run) * home.dtype.size_bytes)
@@ -140,10 +140,3 @@ def _write_each(run: list[_Element], values: list[ir.Value]) -> list[ir.Value]:
 
 def _is_guarded_alike(run: list[_Element]) -> bool:
     return all(element.place.guarding == run[0].place.guarding for element in run)
-
-
-def _packed(values: Sequence[ir.Value]) -> ir.Value:
-    vector = llvm.PoisonOp(ir.VectorType.get([len(values)], values[0].type)).result
-    for lane, value in enumerate(values):
-        vector = llvm.InsertElementOp(vector, value, i32(lane)).result
-    return vector

@@ -26,10 +26,11 @@ from texpr_mlir.dialect.types import Index, dtype_of, scalar_type
 from texpr_mlir.dtypes import DType
 from texpr_mlir.targets.architectures import WARP_THREADS
 from texpr_mlir.transforms import journal
-from texpr_mlir.transforms.batches import Values, copy_with, early_reads, read_early
+from texpr_mlir.transforms.batches import Values, alike, copy_with, early_reads, read_early
 from texpr_mlir.transforms.guards import Guard, build_variants, when
 from texpr_mlir.transforms.rewriting import before, hoisted, not_negative
 from texpr_mlir.transforms.scans import Scan, as_scan, join_neighbours
+from texpr_mlir.transforms.terms.tiles import NARROW
 
 _THREADS = 256
 _TERMS = 16  # Of one thread.
@@ -43,17 +44,21 @@ def spread_scans(function: func.FuncOp) -> None:
         for scan in filter(None, [as_scan(op) for op in block]):
             if not _is_launchable(scan):
                 continue
-            guard, facts = Guard(Facts(scan.outer)), Facts(scan.outer)
+            facts = Facts(scan.outer)
+            narrow, guard = Guard(facts), Guard(facts)
             with before(scan.outer):
                 length = not_negative(hoisted(scan.loop.bounds[1], scan.outer), facts)
             if scan.rows or isinstance(length, int):
+                narrow.at_least(length, _LEAST_TERMS)
                 guard.at_least(length, _LEAST_TERMS)
+            narrow.at_most(length, NARROW)  # The same kernel, with indices of 32 bits.
             if not guard.is_possible:
                 continue
             join_neighbours(scan)
             journal.note(scan.loop, "this running sum takes one pass of the whole grid")
             with before(scan.outer), scan.loop.location:
-                build_variants([(guard, _Grid(scan, length).build), (Guard(facts), partial(clone, scan.outer, {}))])
+                spread, serial = _Grid(scan, length).build, partial(clone, scan.outer, {})
+                build_variants([(narrow, spread), (guard, spread), (Guard(facts), serial)])
             scan.outer.erase()
     erase_unused(function)
 
@@ -96,9 +101,8 @@ class _Grid:
     def _work(self, warp_sums: ir.Value) -> None:
         scan, warp, lane = self._scan, indices.div(self._thread, WARP_THREADS), indices.rem(self._thread, WARP_THREADS)
         first = indices.add(indices.add(indices.mul(self._tile, _TILE), indices.mul(warp, WARP_THREADS * _TERMS)), lane)
-        reads = {
-            read: build.let([_TERMS], read.result.type, "loaded") for read in early_reads(scan.outer, scan.written)
-        }
+        groups = alike(early_reads(scan.outer, scan.written))
+        buffers = [(reads, build.let([_TERMS], reads[0].result.type, "loaded")) for reads in groups]
         sums, carry = build.let([_TERMS], self._type, "sums"), build.let([], self._type, "carry")
 
         def each_term() -> tuple[ir.Block, Index, Index, Values]:
@@ -108,12 +112,12 @@ class _Grid:
             return loop.body, loop.index, index, dict(zip(scan.indices, [*self._row, index], strict=True))
 
         def loaded(slot: Index) -> Values:
-            return {read.result: build.read(buffer, [slot]) for read, buffer in reads.items()}
+            return {read.result: build.read(buffer, [slot]) for reads, buffer in buffers for read in reads}
 
         block, slot, index, values = each_term()
         with ir.InsertionPoint(block):
-            for read, buffer in reads.items():
-                build.bind(buffer, [slot], read_early(read, scan.outer, values))
+            for reads, buffer in buffers:
+                build.bind(buffer, [slot], read_early(reads[0], scan.outer, values))
         build.bind(carry, [], self._identity())
         block, slot, index, values = each_term()
         with ir.InsertionPoint(block):
@@ -121,9 +125,10 @@ class _Grid:
             with when((Kind.LT, index, self._length)):
                 copy_with(scan.making_term, values, loaded(slot))
                 build.bind(sums, [slot], values.get(scan.update.value, scan.update.value))
-            own = self._combined(build.read(carry), self._across_lanes(build.read(sums, [slot]), lane))
+            across = self._counted if scan.counts else self._across_lanes
+            own, whole = across(build.read(carry), build.read(sums, [slot]), lane)
             build.bind(sums, [slot], own)
-            build.bind(carry, [], self._shuffled("shfl", own, WARP_THREADS - 1))
+            build.bind(carry, [], whole)
         with when((Kind.EQ, lane, 0)):
             build.bind(warp_sums, [warp], build.read(carry))
         BarrierOp(scope_id=Scope.BLOCK)
@@ -140,11 +145,21 @@ class _Grid:
     def _shuffled(self, name: str, value: ir.Value, number: int) -> ir.Value:
         return build_instruction(name, [value, build.constant(number, scalar_type(DType.I32))], self._type).result
 
-    def _across_lanes(self, value: ir.Value, lane: Index) -> ir.Value:
+    def _across_lanes(self, carry: ir.Value, value: ir.Value, lane: Index) -> tuple[ir.Value, ir.Value]:
+        """The running sum at this lane, and at the last."""
         for distance in (2**power for power in range(WARP_THREADS.bit_length() - 1)):
             both = self._combined(self._shuffled("shfl_up", value, distance), value)
             value = build.elemwise(Kind.SELECT, build.elemwise(Kind.GE, lane, distance), both, value)
-        return value
+        own = self._combined(carry, value)
+        return own, self._shuffled("shfl", own, WARP_THREADS - 1)
+
+    def _counted(self, carry: ir.Value, value: ir.Value, lane: Index) -> tuple[ir.Value, ir.Value]:
+        """The same for terms that are 0 or 1, with one vote in place of six shuffles."""
+        word = scalar_type(DType.U32)
+        flags = build_instruction("ballot", [build.cast(value, scalar_type(DType.BOOL))], word).result
+        so_far = build.elemwise(Kind.SHL, flags, build.cast(build.index(indices.sub(WARP_THREADS - 1, lane)), word))
+        own, whole = (build.cast(build.elemwise(Kind.POPCOUNT, bits), self._type) for bits in (so_far, flags))
+        return self._combined(carry, own), self._combined(carry, whole)
 
     def _before_tile(self, own: ir.Value) -> ir.Value:
         group, place = indices.div(self._tile, _THREADS), indices.rem(self._tile, _THREADS)

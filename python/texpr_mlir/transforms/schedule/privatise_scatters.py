@@ -115,6 +115,11 @@ def _build(par: ParOp, total: Index, targets: dict[ir.Value, Kind], rows: dict[i
                     build.bind(root, each.indices, value, combiner).atomic = True
 
 
+def _narrowed(index: Index, least: int) -> Index:
+    """The guard implies these limits. Spelling them out gives a division of 32 bits, which needs no branch."""
+    return indices.minimum(indices.maximum(index, least), _MAX_ITERATIONS)
+
+
 def _iterate(par: ParOp, numbers: Sequence[Index], copies: dict[ir.Value, ir.Value]) -> None:
     """Copy the body for some iterations, with the reads of all before the updates of any."""
     reads = early_reads(par, {access.root for access in accesses_in(par) if access.writes})
@@ -122,7 +127,7 @@ def _iterate(par: ParOp, numbers: Sequence[Index], copies: dict[ir.Value, ir.Val
     for number in numbers:
         point: list[Index] = []
         for extent in reversed(par.extents[1:]):
-            extent = indices.maximum(extent, 1)
+            extent, number = _narrowed(extent, 1), _narrowed(number, 0)
             point, number = [indices.rem(number, extent), *point], indices.div(number, extent)
         mappings.append({**copies, **dict(zip(par.indices, map(build.index, [number, *point]), strict=True))})
         loaded.append({read.result: read_early(read, par, mappings[-1]) for read in reads})
