@@ -21,7 +21,7 @@ from texpr_mlir.dialect.instructions import build_instruction
 from texpr_mlir.dialect.native import clone
 from texpr_mlir.dialect.ops import BarrierOp, Kind, Level, Scope
 from texpr_mlir.dialect.scopes import host_blocks
-from texpr_mlir.dialect.traverse import ancestors, erase_unused
+from texpr_mlir.dialect.traverse import ancestors, erase_unused, is_defined_in, users_of
 from texpr_mlir.dialect.types import Index, dtype_of, scalar_type
 from texpr_mlir.dtypes import DType
 from texpr_mlir.targets.architectures import WARP_THREADS
@@ -59,7 +59,10 @@ def spread_scans(function: func.FuncOp) -> None:
             with before(scan.outer), scan.loop.location:
                 spread, serial = _Grid(scan, length).build, partial(clone, scan.outer, {})
                 build_variants([(narrow, spread), (guard, spread), (Guard(facts), serial)])
+            running, is_outside = scan.update.base, not is_defined_in(scan.update.base, scan.outer)
             scan.outer.erase()
+            if is_outside and len(users := users_of(running)) == 1:
+                users[0].erase()  # Its first value, which would take a launch.
     erase_unused(function)
 
 
