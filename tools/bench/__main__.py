@@ -2,10 +2,12 @@
 
 python -m tools.bench build build/bench
 PYTHONPATH=python python -m tools.bench measure build/bench --json bench.json
+python -m tools.bench plot bench.json ratios.svg
 python -m tools.bench check --sweep sizes.csv
 """
 
 import argparse
+import json
 import sys
 from pathlib import Path
 
@@ -37,8 +39,16 @@ def main() -> int:
     for step in (builder, measurer, checker):
         step.add_argument("--sweep", type=Path, action="append", default=[], help="take the rows from this CSV file")
         step.add_argument("--rows", default="*", help="names or groups, as shell patterns separated by commas")
+    plotter = steps.add_parser("plot", help="draw the ratios that `measure --json` wrote")
+    plotter.add_argument("json", type=Path)
+    plotter.add_argument("picture", type=Path)
     flags = parser.parse_args()
 
+    if flags.step == "plot":
+        from tools.plots import plot_ratios  # The GPU machine need not have Matplotlib.
+
+        plot_ratios(json.loads(flags.json.read_text()), flags.picture)
+        return 0
     try:
         rows = select(flags.rows.split(","), flags.sweep)
     except (OSError, ValueError) as error:

@@ -79,3 +79,5 @@ def test_measuring_survives_kernels_that_crash_or_hang(tmp_path, monkeypatch: py
         "f32-4096 175.0 0.95 | not built | not built | 200.0 0.875* 687",
     ]
     assert json.loads((tmp_path / "found.json").read_text())["machine"] == {"gpu": "Mock GPU"}
+    assert tool("tools.bench", "plot", tmp_path / "found.json", tmp_path / "ratios.svg").returncode == 0
+    assert all(f">{text}<" in (tmp_path / "ratios.svg").read_text() for text in ("Mock GPU", "f16-4096", "0.88"))

@@ -1,5 +1,7 @@
 """What fusion and the schedules for memory promise, as the simulator counts it."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -147,3 +149,12 @@ def test_a_cheap_temporary_is_computed_again():
     outputs, stats = counted(program, {"x": x})
     assert stats["launches"] == 1
     np.testing.assert_array_equal(outputs["out"], 2 * (x + x.T))
+
+
+def test_a_guarded_load_is_alone_in_its_branch():
+    """Its first use would wait for it there, before the next load could start."""
+    source = "pub fn f(x: bf16[R, C], z: bf16[R, C]): [R] { y(r) max=! x(r, c) + z(r, c) }"
+    [lowered] = compilation_of(source).lower("f", ["sm_90a"])
+    opcodes = " ".join(re.findall(r"^\s*(\$L__BB|[a-z][\w.]*)", lowered.ptx, re.MULTILINE))
+    branches = re.findall(r"ld\.global(.*?)(?:\$L__BB|bra)", opcodes)
+    assert len(branches) >= 24 and not any(re.search("cvt|shl|prmt|f32", branch) for branch in branches)
