@@ -2,6 +2,7 @@
 
 from attention_programs import ATTENTION
 from contraction_programs import CONTRACTIONS
+from decoding_programs import DECODING
 from example_programs import EXAMPLES
 from explicit_programs import EXPLICIT
 from fusion_programs import FUSION
@@ -9,4 +10,4 @@ from loop_programs import LOOPS
 from product_programs import PRODUCTS
 from unit_programs import SEMIRINGS
 
-PROGRAMS = [*PRODUCTS, *CONTRACTIONS, *SEMIRINGS, *LOOPS, *FUSION, *ATTENTION, *EXAMPLES, *EXPLICIT]
+PROGRAMS = [*PRODUCTS, *CONTRACTIONS, *SEMIRINGS, *LOOPS, *FUSION, *ATTENTION, *DECODING, *EXAMPLES, *EXPLICIT]

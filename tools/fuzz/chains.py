@@ -167,6 +167,14 @@ class _Chain:
 
 def chain(random: Random) -> Sample:
     made, shifts = _Chain(random), random.choice([0, 0, 0.15, 0.6])
+    is_fixed, domain = random.random() < 0.3, made.domain
+    if is_fixed:  # Some schedules are only for literal sizes, such as that of a vector's totals before a product.
+        made.worlds, made.inputs = [made.worlds[1] | {domain[-1]: random.choice([128, 130, 520, 1536])}], [{}]
+        made.worlds[0] |= {axis: min(made.worlds[0][axis], 70) for axis in domain[:-1]}
+        made.domain = domain[-1]
+        for _ in range(random.randrange(5)):
+            made.add_statement(shifts)
+        made.domain = domain
     made.parameter(made.domain)
     for _ in range(random.randrange(2, 7)):
         if random.random() < shifts / 2:
@@ -186,4 +194,5 @@ def chain(random: Random) -> Sample:
     ]
     # No statement fuses with another across a branch of the stub's.
     apart = [f"if {made.domain[0]} < 1000000 {{ {line} }}" for line in made.lines]
-    return Sample(source(made.lines), {}, calls, unfused=source(apart))
+    defines = {axis: made.worlds[0][axis] for axis in domain} if is_fixed else {}
+    return Sample(source(made.lines), defines, calls, unfused=source(apart))

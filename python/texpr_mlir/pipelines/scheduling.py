@@ -47,6 +47,7 @@ from texpr_mlir.transforms.schedule.tile_maps import tile_maps
 from texpr_mlir.transforms.schedule.tile_reductions import tile_reductions
 from texpr_mlir.transforms.schedule.tile_stencils import tile_stencils
 from texpr_mlir.transforms.schedule.tile_transposes import tile_transposes
+from texpr_mlir.transforms.schedule.write_in_place import write_in_place
 from texpr_mlir.transforms.structure.fuse import fuse
 from texpr_mlir.transforms.structure.fuse_chains import fuse_chains
 from texpr_mlir.transforms.structure.fuse_products import fuse_products
@@ -54,6 +55,8 @@ from texpr_mlir.transforms.structure.inline_maps import inline_maps
 from texpr_mlir.transforms.structure.merge_accumulators import merge_accumulators
 from texpr_mlir.transforms.structure.raise_loops import raise_loops
 from texpr_mlir.transforms.structure.raise_totals import raise_totals
+from texpr_mlir.transforms.structure.repeat_totals import repeat_totals
+from texpr_mlir.transforms.structure.split_placed_writes import split_placed_writes
 
 # The same for every architecture.
 NORMALISE: tuple[Pass, ...] = (
@@ -74,12 +77,14 @@ NORMALISE: tuple[Pass, ...] = (
     sink_lets,  # Into the serial kernels.
     unroll_windows,
     raise_loops,
+    split_placed_writes,  # After raise_loops: it is for maps that have a statement to join.
     "cse",
     merge_accumulators,
     fuse_chains,  # Before fuse_products, which would store the first product's result.
     fuse_products,
     inline_maps,
     fuse,  # After fuse_products: every statement that is left.
+    repeat_totals,
 )
 
 # What comes out is what `texpr eject` prints.
@@ -96,6 +101,7 @@ SCHEDULE: tuple[Pass, ...] = (
     tile_transposes,
     tile_maps,  # After the two before it, which take the maps that need shared memory.
     expand_to_loops,  # After tile: whatever no faster way has taken.
+    write_in_place,  # After expand_to_loops: every kernel has a body in which to find the place.
     privatise_scatters,
     give_blocks_to_reductions,
     spread_reductions,

@@ -33,16 +33,16 @@ def may_reach(loop: SeqOp, least_terms: int) -> bool:
     return not isinstance(terms, int) or terms >= least_terms
 
 
-def long_totals(block: ir.Block) -> list[SeqOp]:
+def long_totals(block: ir.Block, least_terms: int = LEAST_TERMS) -> list[SeqOp]:
     """The reductions in host code that are worth a grid. Under control that depends on data, there is one block."""
     found = []
     for op in list(block):
         if not isinstance(op, SeqOp | scf.IfOp) or len(op.results) or not all(map(is_host_value, op.operands)):
             continue
         if not isinstance(op, SeqOp) or not updates_of(op):
-            found += [loop for inner in blocks_of(op) for loop in long_totals(inner)]
+            found += [loop for inner in blocks_of(op) for loop in long_totals(inner, least_terms)]
         elif all(is_host_value(b) for loop in perfect_nest(op, op) for b in loop.operands) and may_reach(
-            op, LEAST_TERMS
+            op, least_terms
         ):
             found.append(op)
     return found

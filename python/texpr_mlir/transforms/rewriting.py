@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import dropwhile, takewhile
 
 from mlir import ir
 
@@ -19,6 +20,11 @@ def before(op: ir.OpView) -> Iterator[None]:
     """Build before `op`, at its place in the source."""
     with ir.InsertionPoint(op), op.location:
         yield
+
+
+def ops_from(first: ir.OpView, end: ir.OpView) -> list[ir.OpView]:
+    """The ops of a block from `first` on, up to but without `end`."""
+    return list(takewhile(lambda op: op != end, dropwhile(lambda op: op != first, first.operation.block)))
 
 
 def variant_of(op: ir.OpView, conditions: Sequence[ir.Value]) -> ir.OpView:

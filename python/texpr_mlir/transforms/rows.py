@@ -7,7 +7,7 @@ instead, and the members of a group lie apart.
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from mlir import ir
@@ -29,6 +29,9 @@ from texpr_mlir.transforms.terms.writing import Part, to_hold
 _SECTOR_BYTES = 32
 _REGISTER_BYTES = 4
 _LEAST_COLUMN_MEMBERS = 8  # With 256 threads, that leaves a warp for the columns.
+_EVEN_BLOCKS = 384  # With fewer, some multiprocessors have much more to load than others, or nothing.
+_LEAST_THREADS = 64
+_EARLY_READS = 4
 
 
 @dataclass(frozen=True)
@@ -146,6 +149,18 @@ def _power_above(count: Index, most: int) -> Index:
     return indices.minimum(indices.maximum(power, 1), most)
 
 
+def reduce_over_group(total: Term, buffer: ir.Value, members: Index, stride: Index) -> None:
+    """Combine each element of a thread's buffer with those of the others, whose numbers are `stride` apart."""
+    if indices.is_literal(members, 1):
+        return
+    with total.location:
+        loop = build.seq(0, buffer.type.shape[0], name="column", unroll=True) if buffer.type.rank else None
+        with at_end_of(loop and loop.body):
+            element, name = [loop.index] if loop else [], f"reduce_{total.detail.combiner}"
+            operands = [build.read(buffer, element), build.index(members), build.index(stride)]
+            build.bind(buffer, element, build_instruction(name, operands, total.type).result)
+
+
 class _Rows:
     def __init__(self, flow: Flow, sharing: Sharing, slices: Slices | None, running: dict[Term, Running]):
         self._flow, self._terms, self._sharing, self._slices, self._running = flow, flow.terms, sharing, slices, running
@@ -154,8 +169,10 @@ class _Rows:
         self._rows, self._chunks = (indices.product(self._counts[d] for d in ds) for ds in (flow.outer, flow.inner))
         self._threads = sharing.threads * sharing.blocks
         self._members = self._group_size()
+        self._shrink_blocks()
         self._groups = indices.div(self._threads, self._members)
         self._totals: dict[Term, ir.Value] = {}
+        self._early: dict[Term, ir.Value] = {}
 
     def _group_size(self) -> Index:
         sharing, chunks = self._sharing, self._chunks
@@ -174,6 +191,15 @@ class _Rows:
             needed = indices.maximum(needed, indices.minimum(indices.cdiv(chunks, each), WARP_THREADS))
         return _power_above(needed, self._threads)
 
+    def _shrink_blocks(self) -> None:
+        """Where there are known to be few rows."""
+        rows, members = self._rows, self._members
+        if self._is_row and self._slices is None and isinstance(rows, int) and isinstance(members, int):
+            least = max(members, _LEAST_THREADS)
+            while least < self._threads == self._sharing.threads and rows * members < _EVEN_BLOCKS * self._threads:
+                self._threads //= 2
+                self._sharing = replace(self._sharing, threads=self._threads)
+
     def build(self) -> None:
         sharing, slices = self._sharing, self._slices
         extents = [*([slices.count] if slices else []), indices.cdiv(self._rows, self._groups)]
@@ -187,8 +213,11 @@ class _Rows:
             group, self._member = (high, low) if self._is_row else (low, high)
             self._slice = grid.indices[0] if slices else 0
             row = indices.add(indices.mul(grid.indices[-1], self._groups), group)
-            self._has_row = (Kind.LT, row, self._rows)
+            # A needless branch would let LLVM put each load off until its value is used.
+            is_even = isinstance(self._rows, int) and isinstance(self._groups, int) and self._rows % self._groups == 0
+            self._has_row = (Kind.LT, 0 if is_even else row, self._rows)
             self._row = Part(self._terms, self._cuts(row, self._flow.outer, Edge.INSIDE), {})
+            self._load_for_finish()
             self._run_passes()
             self._finish()
 
@@ -331,31 +360,35 @@ class _Rows:
             self._reduce(total)
 
     def _reduce(self, total: Term) -> None:
-        if indices.is_literal(self._members, 1):
-            return
-        buffer, group = self._totals[total], [self._members, 1 if self._is_row else self._groups]
-        with total.location:
-            loop = build.seq(0, buffer.type.shape[0], name="column", unroll=True) if buffer.type.rank else None
-            with at_end_of(loop and loop.body):
-                element, name = [loop.index] if loop else [], f"reduce_{total.detail.combiner}"
-                operands = [build.read(buffer, element), *map(build.index, group)]
-                build.bind(buffer, element, build_instruction(name, operands, total.type).result)
+        reduce_over_group(total, self._totals[total], self._members, 1 if self._is_row else self._groups)
+
+    @property
+    def _last_stores(self) -> list[Store]:
+        return [store for store in self._flow.stores if len(store.dimensions) <= len(self._flow.outer)]
+
+    def _load_for_finish(self) -> None:
+        """Such as a bias: its load would otherwise start only when the row's have ended."""
+        needed = below((store.term for store in self._last_stores), lambda term: term.kind is not Form.TOTAL)
+        reads = [t for t in needed if t.kind is Form.READ and t.dimensions and self._terms.plain_axes(t) is not None]
+        part = Part(self._terms, self._row.cuts, self._early)
+        buffers = {read: part.let_for(read) for read in reads[:_EARLY_READS] if self._is_row}
+        if buffers:
+            with when(self._has_row, (Kind.EQ, self._member, 0)):
+                for read, buffer in buffers.items():
+                    part.hold(read, buffer)
 
     def _finish(self) -> None:
-        flow, slices = self._flow, self._slices
-        stores = [store for store in flow.stores if len(store.dimensions) <= len(flow.outer)]
+        flow, slices, stores = self._flow, self._slices, self._last_stores
         written = {root_of(store.target) for store in stores}
         passes = [root for each in _passes(flow, self._running) for root in _roots_of(*each)]
         if not written.isdisjoint(read.root for read in reads_in(passes)):  # Other members have read them.
             BarrierOp(scope_id=Scope.CLUSTER if self._sharing.blocks > 1 else Scope.BLOCK)
-        part, count = Part(self._terms, self._row.cuts, dict(self._totals)), slices.count if slices else 1
+        part, count = Part(self._terms, self._row.cuts, self._totals | self._early), slices.count if slices else 1
         is_first = (self._has_row, (Kind.EQ, self._member, 0))
         if stores and not (isinstance(count, int) and count > 1):
             with when(*is_first, (Kind.EQ, count, 1)):
                 roots = [store.term for store in stores]
-                for term in to_hold(
-                    roots, self._totals.__contains__, lambda t: t.kind is Form.READ and t.root in written
-                ):
+                for term in to_hold(roots, part.held.__contains__, lambda t: t.kind is Form.READ and t.root in written):
                     part.hold(term)
                 for store in stores:
                     with when(*((Kind.EQ, part.cuts[d].start, 0) for d in flow.outer if d not in store.dimensions)):

@@ -19,3 +19,16 @@ func.func @f(%y: memref<64xf32>, %x: f32) {
   }
   return
 }
+
+// Memory that changes only after the last use is read again where it is needed.
+// CHECK-LABEL: func.func @changes_later
+// CHECK-NEXT: texpr.par (%i) in (64) {
+// CHECK-NEXT: texpr.view %arg1[]
+// CHECK: texpr.par () in () {
+// CHECK-NEXT: texpr.bind %arg1[] = %arg2
+func.func @changes_later(%y: memref<64xf32>, %s: memref<f32>, %x: f32) {
+  %old = texpr.view %s[] : memref<f32> -> f32
+  texpr.par (%i) in (64) { texpr.bind %y[%i] = %old : f32 into memref<64xf32> }
+  texpr.bind %s[] = %x : f32 into memref<f32>
+  return
+}

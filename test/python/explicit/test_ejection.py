@@ -14,6 +14,7 @@ from texpr_mlir.targets.architectures import DEFAULT_ARCHITECTURES
 
 # The examples, the hand-written kernels, and one program of each kind of schedule that they lack.
 OTHERS = ("product-of-fixed-sizes", "attention for decoding", "private histogram", "two layers")
+OTHERS += ("one query in a window", "a norm, two products and a cache")
 CASES = [case for case in PROGRAMS if case.name in OTHERS or case.name.startswith(("example", "explicit"))]
 
 

@@ -58,6 +58,11 @@ class Chain:
     def factors(self) -> list[Factors]:
         return [*self.scores.values(), *self.sums.values()]
 
+    @property
+    def skips_masked_keys(self) -> bool:
+        """Whether a key whose score is -inf adds nothing."""
+        return all(total is self.top or total in self.running for total in (*self.totals, *self.sums))
+
 
 def read_chain(statements: Sequence[Structured], private: Collection[ir.Value]) -> Chain:
     """Raises `NoChain`. Nothing else reads the `private` tensors."""

@@ -8,10 +8,13 @@ from texpr_mlir.analysis.expressions import Dimension, leaves
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect import indices
 from texpr_mlir.dialect.ops import Kind
-from texpr_mlir.dialect.types import Index
+from texpr_mlir.dialect.types import Index, index_type
+from texpr_mlir.dtypes import DType
 from texpr_mlir.transforms.terms.algebra import Term, Terms
 
 _OPPOSITES = {Kind.LT: Kind.GE, Kind.GE: Kind.LT, Kind.GT: Kind.LE, Kind.LE: Kind.GT}
+_NARROW = 2**32
+_FAR = 2**60  # Beyond any index.
 
 
 @dataclass(frozen=True)
@@ -52,10 +55,38 @@ class Mask:
         test, kept, lowest = score.operands
         if kept.number == -math.inf:
             test, kept, lowest = self._negated(test), lowest, kept
-        parts = self._conjuncts(test)
+        parts = self._conjuncts(terms.rewritten([test], self._on_indices)[0])
         self.conditions += filter(self._is_affine, parts)
         rest = terms.all_of(part for part in parts if not self._is_affine(part))
         return terms.like(score, [rest, self._without_conditions(kept), lowest])
+
+    def _on_indices(self, test: Term, sides: list[Term]) -> Term | None:
+        """An index is compared with data, such as a length, as an `i64`."""
+        if test.kind not in _OPPOSITES or sides[0].is_index or sides[0].dtype is not DType.I64:
+            return None
+        left, right = (self._as_index(side) or self._as_limit(side) for side in sides)
+        return self._terms.apply(test.kind, left, right) if left and right and isinstance(test.kind, Kind) else None
+
+    def _as_index(self, term: Term) -> Term | None:
+        """None where a sum might wrap."""
+        terms = self._terms
+        if term.number is not None:
+            return terms.constant(term.number) if abs(term.number) <= _NARROW else None
+        if term.kind is Kind.CAST and not (source := term.operands[0]).dtype.is_float:
+            is_small = source.is_index or source.dtype.bits <= 32
+            return terms.apply(Kind.CAST, source, result=index_type()) if is_small else None
+        if term.kind not in (Kind.ADD, Kind.SUB, Kind.ABS):
+            return None
+        operands = [found for operand in term.operands if (found := self._as_index(operand)) is not None]
+        return terms.apply(term.kind, *operands) if len(operands) == len(term.operands) else None
+
+    def _as_limit(self, term: Term) -> Term | None:
+        """Any number that is the same for a whole block, brought near enough that no difference from it wraps."""
+        terms = self._terms
+        if term.dimensions:
+            return None
+        above = terms.apply(Kind.MAX, terms.apply(Kind.CAST, term, result=index_type()), terms.constant(-_FAR))
+        return terms.apply(Kind.MIN, above, terms.constant(_FAR))
 
     def _negated(self, test: Term) -> Term:
         if test.kind is Kind.NOT:

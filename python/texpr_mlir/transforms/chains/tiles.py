@@ -13,13 +13,12 @@ Later passes load the tiles ahead, and overlap one step's exponentials with anot
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from mlir import ir
 
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.dialect import build, indices
-from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.layouts import set_layout
 from texpr_mlir.dialect.ops import Edge, Kind, LetOp, Level, Scope, Subscript, source_of
@@ -31,6 +30,7 @@ from texpr_mlir.transforms.chains.anatomy import Chain, Factors
 from texpr_mlir.transforms.chains.masks import Keys, Mask
 from texpr_mlir.transforms.chains.rows import Batch, Rows
 from texpr_mlir.transforms.chains.shapes import Shape
+from texpr_mlir.transforms.chains.slices import Slices, steps_of
 from texpr_mlir.transforms.chains.weights import Weights
 from texpr_mlir.transforms.guards import when
 from texpr_mlir.transforms.terms.algebra import Form, Term, below
@@ -38,14 +38,6 @@ from texpr_mlir.transforms.terms.precision import approximated
 from texpr_mlir.transforms.terms.reading import Store
 from texpr_mlir.transforms.terms.running import finite_top
 from texpr_mlir.transforms.terms.writing import Part
-
-
-@dataclass(frozen=True)
-class Slices:
-    """Blocks that share the keys leave their own totals and sums in `parts`."""
-
-    count: Index
-    parts: dict[Term, Store]  # Whose targets have a first axis for the slices.
 
 
 def build_chain(chain: Chain, rows: Rows, shape: Shape, slices: Slices | None = None) -> None:
@@ -163,16 +155,7 @@ class _Block:
         if self._slices is None:
             self._store(chain.stores, self._weights.finished(), place.get("part", 0))
         else:
-            parts = self._slices.parts
-            own = [
-                replace(
-                    s,
-                    target=build.window(
-                        s.target, [place["slice"], *(Subscript(0, n) for n in extents_of(s.target)[1:])]
-                    ),
-                )
-                for s in parts.values()
-            ]
+            own = self._slices.stores_of(place["slice"])
             self._store([self._batch.store(store) for store in own], self._weights.partial(), place.get("part", 0))
 
     @contextmanager
@@ -187,14 +170,9 @@ class _Block:
 
         if self._mask is not None:
             certain = certain.meet(self._mask.keys(value_at, (first_row, last_row), for_all=True))
-            if all(total is chain.top or total in chain.running for total in (*chain.totals, *chain.sums)):
+            if chain.skips_masked_keys:
                 possible = possible.meet(self._mask.keys(value_at, (first_row, last_row), for_all=False))
-        low = indices.minimum(possible.low or 0, chain.extents[self._key])
-        first, end = indices.div(low, shape.keys), indices.cdiv(indices.maximum(possible.high or 0, 0), shape.keys)
-        if self._slices is not None:
-            each = indices.cdiv(indices.maximum(indices.sub(end, first), 0), self._slices.count)
-            first = indices.minimum(indices.add(first, indices.mul(slice_number, each)), end)
-            end = indices.minimum(indices.add(first, each), end)
+        first, end = steps_of(possible, chain.extents[self._key], shape.keys, self._slices, slice_number)
         with ir.InsertionPoint((loop := build.seq(first, end, name="step")).body):
             self._cut(self._key, loop.index, shape.keys)
             yield certain

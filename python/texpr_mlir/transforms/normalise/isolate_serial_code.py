@@ -7,22 +7,32 @@
     }                                         texpr.par (%i) in (%N) { (read %s from %slot; use it) }
 
 A scalar that the stub cannot compute is computed again in each kernel that uses it, or, if the memory that it comes
-from can change, kept in the workspace.
+from changes before the last of them has ended, kept in the workspace.
 """
 
 from mlir import ir
 from mlir.dialects import func, scf
 
+from texpr_mlir.analysis.accesses import accesses_to
 from texpr_mlir.analysis.host import is_host_op
 from texpr_mlir.analysis.invariance import slice_of
 from texpr_mlir.dialect import build, ops
-from texpr_mlir.dialect.buffers import root_of
+from texpr_mlir.dialect.buffers import level_of, root_of, tensors_behind
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import has_parallel_work
 from texpr_mlir.dialect.signature import Role, as_argument
 from texpr_mlir.dialect.structured import GenericOp, Structured
-from texpr_mlir.dialect.traverse import blocks_of, clone_all, erase_unused, is_pure, move, nested
+from texpr_mlir.dialect.traverse import (
+    blocks_of,
+    clone_all,
+    erase_unused,
+    is_pure,
+    move,
+    nested,
+    statement_in,
+    users_of,
+)
 from texpr_mlir.transforms.rewriting import before
 
 _STAY = (ops.ShapeOp, ops.RequireOp, scf.YieldOp, func.ReturnOp)
@@ -40,7 +50,7 @@ def _isolate(block: ir.Block, on_device: set[ir.Value]) -> None:
         needs_device = any(operand in on_device for operand in op.operands)
         if isinstance(op, _STAY) or (is_host_op(op) and not needs_device):
             continue
-        if is_pure(op) or _reads_constant_memory(op):
+        if is_pure(op) or _may_read_again(op):
             on_device.add(op.result)
         elif isinstance(op, ops.LetOp):
             if needs_device:
@@ -57,9 +67,30 @@ def _isolate(block: ir.Block, on_device: set[ir.Value]) -> None:
             serial = _run_serially(op, serial, on_device)
 
 
-def _reads_constant_memory(op: ir.OpView) -> bool:
-    argument = as_argument(root_of(op.base)) if isinstance(op, ops.ViewOp) else None
-    return argument is not None and argument.role is Role.IN
+def _may_read_again(op: ir.OpView) -> bool:
+    """Whether the op is a read of memory that stays as it is for as long as the value is needed."""
+    if not isinstance(op, ops.ViewOp):
+        return False
+    if (argument := as_argument(root_of(op.base))) is not None and argument.role is Role.IN:
+        return True
+    if level_of(op.base) not in (None, ops.Level.GLOBAL):
+        return False
+    block, last = op.operation.block, _last_use(op)
+    accesses = [access for tensor in tensors_behind(op.base) for access in accesses_to(tensor)]
+    writers = filter(None, (statement_in(block, access.op) for access in accesses if access.writes))
+    return not any(op.is_before_in_block(writer) and not last.is_before_in_block(writer) for writer in writers)
+
+
+def _last_use(op: ir.OpView) -> ir.OpView:
+    """The last op of its block that needs its value, or one that may be computed again from that."""
+    block, last, pending, seen = op.operation.block, op, [op], set[ir.OpView]()
+    while pending:
+        for user in {statement_in(block, user) for user in users_of(pending.pop().result)} - seen:
+            assert user is not None
+            seen.add(user)
+            last = user if last.is_before_in_block(user) else last
+            pending += [user] if is_pure(user) or isinstance(user, ops.ViewOp) else []
+    return last
 
 
 def _launches(op: ir.OpView) -> bool:

@@ -22,6 +22,7 @@ from texpr_mlir.dialect.ops import Edge, KernelOp
 from texpr_mlir.dialect.scopes import target_of
 from texpr_mlir.dialect.traverse import erase_unused, nested
 from texpr_mlir.dialect.types import Index
+from texpr_mlir.targets.architectures import WARP_THREADS
 from texpr_mlir.transforms import journal
 from texpr_mlir.transforms.guards import Guard, build_variants
 from texpr_mlir.transforms.rewriting import before
@@ -39,6 +40,7 @@ _CLUSTER = 8
 _FIRST_WITH_CLUSTERS = 90
 _MAX_ELEMENTS = 32  # Of one thread, at a time.
 _MAX_HELD_BYTES = 128  # Of one thread.
+_MAX_WARP_HELD_BYTES = 160
 _MAX_WORK = 2048
 _STREAMED_VECTORS = 4
 _STREAMED_SCALARS = 8
@@ -71,8 +73,8 @@ def _schedule(flow: Flow, kernel: KernelOp) -> None:
     sharings = []
     for vector in dict.fromkeys([length, 1]):
         if passes > 1:
-            held = min(elements, _power_below(_MAX_HELD_BYTES // max(4, held_bytes(flow))))
-            sharings += _resident(along in flow.inner, along, vector, max(1, held // vector), kernel)
+            chunks = _held_chunks(flow, along, vector, elements)
+            sharings += _resident(along in flow.inner, along, vector, chunks, kernel)
         streamed = min(_STREAMED_VECTORS if vector > 1 else _STREAMED_SCALARS, max(1, elements // vector))
         sharings.append(Sharing(along, vector, streamed, _THREADS))
     where = "each row" if along in flow.inner else "neighbouring columns"
@@ -90,13 +92,24 @@ def _power_below(number: int) -> int:
     return 2 ** (max(1, number).bit_length() - 1)
 
 
+def _held_chunks(flow: Flow, along: int, vector: int, most_elements: int) -> int:
+    """A few more than usual, if one warp then holds a row, and needs no barrier."""
+    each_bytes, inner = max(4, held_bytes(flow)), [flow.extents[dimension] for dimension in flow.inner]
+    chunks = max(1, min(most_elements, _power_below(_MAX_HELD_BYTES // each_bytes)) // vector)
+    if not flow.outer or along in flow.outer or not all(isinstance(extent, int) for extent in inner):
+        return chunks
+    in_a_warp = -(-math.prod(inner) // (vector * WARP_THREADS))
+    fits = in_a_warp * vector <= min(_MAX_ELEMENTS, 3 * most_elements // 2, _MAX_WARP_HELD_BYTES // each_bytes)
+    return max(chunks, in_a_warp) if fits else chunks
+
+
 def _resident(is_row: bool, along: int, vector: int, chunks: int, kernel: KernelOp) -> list[Sharing]:
     if not is_row:
         return [Sharing(along, vector, chunks, _THREADS, most_members=32 if vector > 1 else 8)]
     if vector == 1:  # Each element takes a register and an instruction of its own.
         return [Sharing(along, 1, min(chunks, _MAX_ELEMENTS // 2), _WIDE_THREADS, most_members=_WIDE_THREADS)]
     blocks = _CLUSTER if target_of(kernel).capability >= _FIRST_WITH_CLUSTERS else 1
-    threads = _THREADS if vector * chunks == _MAX_ELEMENTS else _WIDE_THREADS
+    threads = _THREADS if 2 * vector * chunks > _MAX_ELEMENTS else _WIDE_THREADS
     shapes = dict.fromkeys([(threads, 1), (_WIDE_THREADS, blocks)])
     return [Sharing(along, vector, chunks, *shape, most_members=math.prod(shape)) for shape in shapes]
 

@@ -4,9 +4,12 @@
     texpr.kernel {...} {texpr.chain}     ...blocks share the keys, and a second kernel combines their parts...
                                  =>    } else { texpr.par grid (%batch, %rows) { texpr.seq %step { ... } } }
 
+A single row that the tensor cores cannot take has no tiles: see `chains/single_row.py`.
+
 The parts are combined by the same correction that lets the sums run with their maximum.
 """
 
+from collections.abc import Callable
 from functools import partial
 
 from mlir.dialects import func
@@ -25,7 +28,9 @@ from texpr_mlir.transforms import journal
 from texpr_mlir.transforms.chains.anatomy import Chain, read_chain
 from texpr_mlir.transforms.chains.rows import Rows
 from texpr_mlir.transforms.chains.shapes import Shape, choose_shape, with_few_rows
-from texpr_mlir.transforms.chains.tiles import Slices, build_chain
+from texpr_mlir.transforms.chains.single_row import Lanes, build_single_rows, choose_lanes
+from texpr_mlir.transforms.chains.slices import Slices
+from texpr_mlir.transforms.chains.tiles import build_chain
 from texpr_mlir.transforms.guards import Guard, build_variants
 from texpr_mlir.transforms.rewriting import before
 from texpr_mlir.transforms.rows import Sharing, build_rows
@@ -38,9 +43,12 @@ _FEW_TILES = 100  # With more, every multiprocessor has work.
 _FEW_ROWS = 32  # With these, memory sets the pace, so work should be spread evenly however many tiles there are.
 _SLICED_TILES = 1024
 _SLICE_KEYS = 512
+_SINGLE_ROW_SLICE_KEYS = 1024
 _MAX_SLICES = 256
 _THREADS = 256
 _PARTS_IN_FLIGHT = 4
+
+_Variants = list[tuple[Guard, Callable[[], None]]]
 
 
 def tile_chains(function: func.FuncOp) -> None:
@@ -58,27 +66,43 @@ def _schedule(chain: Chain, kernel: KernelOp) -> None:
     shape = choose_shape(chain, kernel, rows.extent)
     names = " and ".join(f"`{chain.terms.names.get(score, 'the scores')}`" for score in chain.scores)
     how = "; the sums are corrected as their maximum grows" if chain.running else ""
+    if shape.unit is None and (lanes := choose_lanes(chain, rows)) is not None:
+        journal.note(kernel, f"{lanes.count} lanes share each key of the one row, and never store {names}{how}")
+        _schedule_single_rows(chain, rows, lanes, kernel)
+        return
     journal.note(kernel, f"tiles of {names}, of {shape.rows}x{shape.keys}, are never stored{how}")
     if shape.unit is None:
         journal.note(
             kernel, "the tensor cores are not used, because the operands of its products are not all of 16 bits"
         )
-    variants, sliced = [(Guard(facts), partial(build_chain, chain, rows, shape))], Guard(facts)
+    variants: _Variants = [(Guard(facts), partial(build_chain, chain, rows, shape))]
+    sliced = Guard(facts)
     if not shape.loops_over_width and all(map(is_function_of_sizes, chain.extents.values())):
         narrow = with_few_rows(shape) if chain.sums else shape
         sliced.at_least(count := _slice_count(chain, rows, shape, narrow), 2)
-        _require_fast_loads(sliced, chain, kernel)
+        _require_fast_loads(sliced, chain, engine=bool(target_of(kernel).tma))
         if sliced.is_possible:
-            journal.note(
-                kernel, "with few rows and many keys, blocks share the keys, and a second kernel combines their parts"
-            )
-            variants.insert(0, (sliced, partial(_build_sliced, chain, rows, narrow, _slices(chain, count), kernel)))
+            variants.insert(0, (sliced, _sliced(chain, count, partial(build_chain, chain, rows, narrow), kernel)))
     build_variants(variants)
 
 
-def _require_fast_loads(guard: Guard, chain: Chain, kernel: KernelOp) -> None:
+def _schedule_single_rows(chain: Chain, rows: Rows, lanes: Lanes, kernel: KernelOp) -> None:
+    facts, make = Facts(kernel), partial(build_single_rows, chain, rows, lanes)
+    aligned, sliced = Guard(facts), Guard(facts)
+    for guard in (aligned, sliced):
+        _require_fast_loads(guard, chain, engine=False)
+    variants: _Variants = [(aligned, make), (Guard(facts), make)]
+    if all(map(is_function_of_sizes, chain.extents.values())):
+        wanted = indices.div(_SLICED_TILES, indices.maximum(indices.product(rows.batches), 1))
+        most = indices.minimum(indices.div(chain.extents[chain.key], _SINGLE_ROW_SLICE_KEYS), _MAX_SLICES)
+        sliced.at_least(count := indices.maximum(indices.minimum(wanted, most), 1), 2)
+        if sliced.is_possible:
+            variants.insert(0, (sliced, _sliced(chain, count, make, kernel)))
+    build_variants(variants)
+
+
+def _require_fast_loads(guard: Guard, chain: Chain, *, engine: bool) -> None:
     """Later passes then need no second copy of the variant, for tensors that only the threads can load."""
-    engine = target_of(kernel).tma
     for read in (x for factors in chain.factors for x in (factors.left, factors.right) if x.kind is Form.READ):
         extents = extents_of(read.root)
         guard.aligned(read.root, VECTOR_BYTES)
@@ -115,8 +139,14 @@ def _slices(chain: Chain, count: Index) -> Slices:
     return Slices(count, parts)
 
 
-def _build_sliced(chain: Chain, rows: Rows, shape: Shape, slices: Slices, kernel: KernelOp) -> None:
-    build_chain(chain, rows, shape, slices)
+def _sliced(chain: Chain, count: Index, make: Callable[[Slices], None], kernel: KernelOp) -> Callable[[], None]:
+    """What builds the variant in which blocks share the keys."""
+    journal.note(kernel, "with few rows and many keys, blocks share the keys, and a second kernel combines their parts")
+    return partial(_build_sliced, chain, make, _slices(chain, count), kernel)
+
+
+def _build_sliced(chain: Chain, make: Callable[[Slices], None], slices: Slices, kernel: KernelOp) -> None:
+    make(slices)
     terms, outer = chain.terms, max((part.dimensions for part in slices.parts.values()), key=len)
     numbers = {terms.index(dimension): terms.index(number) for number, dimension in enumerate(outer)}
     over, combined = len(outer), dict[Term, Term]()

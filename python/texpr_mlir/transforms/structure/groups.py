@@ -5,6 +5,7 @@ whole domain or the outer dimensions alone. A tensor that it writes is touched o
 point, so a thread, or the threads of one row, need nothing from others.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -21,6 +22,7 @@ from texpr_mlir.dialect.structured import GenericOp, Structured
 # Past this, a kernel's arguments and live values grow, and LLVM's time grows faster than the program.
 _MAX_STATEMENTS = 64
 _MAX_LOOKBACK = 12  # Groups, which keeps the work linear.
+SHORT_TERMS = 8192  # One block holds this many, and is done with them before more blocks could meet.
 
 Numbering = dict[int, int]  # From a statement's dimensions to its group's.
 
@@ -65,6 +67,11 @@ class Group:
     _touches: dict[ir.Value, list[_Touch]] = field(default_factory=dict)
     _reduced: set[ir.Value] = field(default_factory=set)  # What depends on a reduction of the group.
     _in_order: bool = False
+
+    @property
+    def _is_short(self) -> bool:
+        terms = math.prod(self.extents, start=Poly(1)).constant
+        return terms is not None and terms <= SHORT_TERMS
 
     def depends(self, reads: set[ir.Value], writes: set[ir.Value]) -> bool:
         return not (self.writes.isdisjoint(reads | writes) and self.reads.isdisjoint(writes))
@@ -132,7 +139,8 @@ class Group:
         has_whole_maps = any(not s.reduced and not inner.isdisjoint(n.values()) for s, n in self.members)
         if (self._in_order or _must_keep_order(statement)) and (has_whole_maps or (is_whole and not statement.reduced)):
             raise Apart("a reduction must take its terms in order")
-        if is_whole and len(inner) == len(self.extents) and any(a.root in self._reduced for a in accesses if a.reads):
+        is_total = len(inner) == len(self.extents) and not self._is_short
+        if is_whole and is_total and any(access.root in self._reduced for access in accesses if access.reads):
             raise Apart("it needs a total to which every block adds")
         for access in accesses:
             own = _touch(access, statement, numbering)

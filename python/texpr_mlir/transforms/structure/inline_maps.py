@@ -105,7 +105,7 @@ class _Inliner:
             r.detail.buffer != tensor or can_fault(r) for rs in uses.values() for r in rs
         ):
             return "a reader takes its terms in order, or checks its indices on the device"
-        if not self._pays(tensor, value, uses, self._groups[position] if goes else None):
+        if not self._pays(tensor, value, uses, self._groups[position], goes=goes):
             return "that would cost more than the bytes that it saves"
         changed = {r: self._substituted(body, tensor, value) for r, body in bodies.items() if body}
         if any(work_of([b]) > _MAX_READER_WORK or not self._spans(r, b) for r, b in changed.items()):
@@ -150,8 +150,8 @@ class _Inliner:
         result = statement.combination[1] if statement.reduced and statement.combination else statement.yielded
         return self._reader.body(statement, result, list(map(self._reader.terms.index, range(statement.rank))))
 
-    def _pays(self, tensor: ir.Value, value: Term, uses: dict[int, list[Term]], freed: Group | None) -> bool:
-        """`freed` is the group that would no longer compute the temporary."""
+    def _pays(self, tensor: ir.Value, value: Term, uses: dict[int, list[Term]], home: Group, *, goes: bool) -> bool:
+        """If the temporary `goes`, its `home` would no longer compute it."""
         terms, work, rank = self._reader.terms, work_of([value]), tensor.type.rank
         inputs = {read.root for read in reads_in([value]) if len(read.dimensions) == rank}
         by_group: dict[Group, set[Term]] = {}
@@ -159,7 +159,8 @@ class _Inliner:
             statement = Structured.of(self._steps[reader])
             if statement.rank > rank:  # The temporary is small, so only the launch counts.
                 is_memory_bound = any(len(map_) == statement.rank for map_ in statement.maps)
-                if work > (_MAX_WORK if is_memory_bound or not rank else _SPARE_WORK):
+                may_save_launch = is_memory_bound and not home.inner
+                if work > (_MAX_WORK if may_save_launch or not rank else _SPARE_WORK):
                     return False
                 continue
             near = all(displacement(terms.poly(i), statement.extents) for read in reads for i in read.indices)
@@ -171,9 +172,9 @@ class _Inliner:
             return sum(dtype_of(each.type).size_bytes for each in tensors)
 
         stored = bytes_of({tensor}) * (1 + len(by_group))
-        if freed is not None and len(freed.members) == 1:
+        if goes and len(home.members) == 1:
             stored += bytes_of(inputs) + _LAUNCH_BYTES
-        repeated = (sum(map(len, by_group.values())) - (freed is not None)) * work / INSTRUCTIONS_PER_BYTE
+        repeated = (sum(map(len, by_group.values())) - goes) * work / INSTRUCTIONS_PER_BYTE
         return repeated + sum(bytes_of(inputs - group.reads) for group in by_group) <= stored
 
     def _substituted(self, body: Term, tensor: ir.Value, value: Term) -> Term:

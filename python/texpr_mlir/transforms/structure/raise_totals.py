@@ -11,9 +11,11 @@ from texpr_mlir.dialect.traverse import erase_unused
 from texpr_mlir.transforms.partial_sums import long_totals
 from texpr_mlir.transforms.structure.nests import Irregular, Nest
 
+_LEAST_TERMS = 128  # One thread is done with fewer in the time of a launch, and takes the code around them too.
+
 
 def raise_totals(function: func.FuncOp) -> None:
-    for loop in long_totals(function.entry_block):
+    for loop in long_totals(function.entry_block, _LEAST_TERMS):
         with suppress(Irregular):  # `split_reductions` takes it as it is.
             Nest(loop).replace()
     erase_unused(function)

@@ -7,6 +7,7 @@ from texpr_mlir.transforms.terms.algebra import Form, Term, below
 
 # An H100 issues about ten instructions, counted for each thread, in the time that its memory moves one byte.
 INSTRUCTIONS_PER_BYTE = 10
+INSTRUCTIONS_PER_LAUNCH = 2**26  # And this many in the two microseconds that the least kernel of a graph takes.
 
 _FLOAT_WORK = {
     **dict.fromkeys((Kind.DIV, Kind.SQRT, Kind.RSQRT, Kind.EXP), 8),

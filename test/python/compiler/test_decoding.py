@@ -1,0 +1,78 @@
+"""What fusion promises for a step that decodes one token, and where it must hold back."""
+
+import numpy as np
+import pytest
+
+import texpr_mlir as texpr
+from attention_programs import ATTENTION_EXAMPLE, HEAD, decode
+from compiler.test_fusion import counted
+from decoding_programs import APPEND, APPEND_ROWS, append, append_rows
+from round_trip import compilation_of
+from texpr_mlir.pipelines.compile import schedule_entry_point
+
+
+def notes_of(source):
+    return "\n".join(schedule_entry_point(compilation_of(source).checked, "f", "sm_90a")[1])
+
+
+def test_a_norm_and_a_cache_share_the_products_kernel_and_a_bad_place_is_reported():
+    program, (inputs, _) = texpr.compile(APPEND, arch="sm_90a"), append(np.random.default_rng(0), 3, 1)
+    assert counted(program, inputs)[1]["launches"] == 2  # The second moves the position on.
+    for at in (-1, 3):
+        with pytest.raises(texpr.LaunchError, match=r":7:5: error: an index is out of bounds"):
+            counted(program, inputs | {"at": at})
+
+
+def test_rows_of_a_product_go_straight_into_a_cache():
+    program, (inputs, _) = texpr.compile(APPEND_ROWS, arch="sm_90a"), append_rows(np.random.default_rng(0), 5, 9, 4)
+    assert counted(program, inputs)[1]["launches"] == 1
+    with pytest.raises(texpr.LaunchError, match="out of bounds"):
+        counted(program, inputs | {"at": 9})
+
+
+def test_tiles_beyond_a_length_are_not_loaded():
+    program = texpr.compile(ATTENTION_EXAMPLE, "decode", {"D": HEAD}, arch="sm_90a")
+    short, full = (counted(program, decode(np.random.default_rng(0), 1, 512, [n])[0])[1] for n in (64, 512))
+    assert full["bytes_read"] - short["bytes_read"] == 2 * 2 * HEAD * (512 - 64)
+
+
+def test_an_activation_stays_with_the_product_before_it():
+    source = """pub fn f(x: [K], u: [N, K], w: [M, N]): [M] {
+        t(n) +=! u(n, k) * x(k); h(n) = gelu(t(n)); y(m) +=! w(m, n) * h(n)
+    }"""
+    assert "`h` is not computed again where it is read" in notes_of(source)
+
+
+@pytest.mark.parametrize(
+    ("rows", "rest", "joins"),
+    [
+        ("160", "y(n) +=! w(n, c) * u(c)", True),
+        ("N", "y(n) +=! w(n, c) * u(c)", False),
+        ("160", "y(n) +=! w(c, n) * u(c)", False),
+        ("160", "y(n) +=! w(n, c) * u(n)", False),
+        ("160", "y(n) +=! w(n, c) * u(c); x(n) = y(n); y(n) += 1", False),
+    ],
+    ids=["few rows", "any number of rows", "down columns", "along the rows", "a reader that changes the vector"],
+)
+def test_a_total_is_repeated_only_where_that_is_right_and_cheap(rows, rest, joins):
+    source = f"""pub fn f(mut x: [160], w: [{rows}, 160]): (y: [{rows}]) {{
+        s() +=! x(c) * x(c); u(c) = x(c) * rsqrt(s); {rest}
+    }}"""
+    assert ("computes it again" in notes_of(source)) == joins
+
+
+@pytest.mark.parametrize(
+    ("between", "reason"),
+    [
+        ("at += 1", "the place is not known when it is computed"),
+        ("old(r, n) = cache(r, n)", "`cache` is in use until then"),
+    ],
+)
+def test_a_write_is_not_moved_past_what_it_depends_on(between, reason):
+    source = f"""pub fn f(w: [4, K], mut cache: [3, 4], mut at: i32[]): (old: [3, 4]) {{
+        t(n) +=! w(n, k); {between}; cache(at, n) = 2 * t(n)
+    }}"""
+    assert reason in notes_of(source)
+    got = texpr.compile(source, arch="sm_90a").run({"w": np.ones((4, 5)), "cache": np.zeros((3, 4)), "at": 1}, on="sim")
+    assert not got["old"].any()
+    assert got["cache"].tolist() == [[10 * (row == got["at"])] * 4 for row in range(3)]
