@@ -1,4 +1,4 @@
-// A context and device memory, straight from the driver. An application that uses CUDA already has its own.
+// A context, device memory and graphs, straight from the driver. An application that uses CUDA already has its own.
 #pragma once
 
 #include <dlfcn.h>
@@ -30,15 +30,41 @@ class Gpu {
     return memory;
   }
 
-  char *upload(const std::vector<float> &values) {
-    char *memory = allocate(values.size() * sizeof(float));
-    if (memory) call("cuMemcpyHtoD_v2", memory, values.data(), values.size() * sizeof(float));
+  template <class T>
+  void write(void *memory, const std::vector<T> &values) {
+    if (memory) call("cuMemcpyHtoD_v2", memory, values.data(), values.size() * sizeof(T));
+  }
+
+  template <class T>
+  char *upload(const std::vector<T> &values) {
+    char *memory = allocate(values.size() * sizeof(T));
+    write(memory, values);
     return memory;
   }
 
-  void download(const void *memory, std::vector<float> &values) {
-    if (memory) call("cuMemcpyDtoH_v2", values.data(), memory, values.size() * sizeof(float));
+  // Waits for what has been launched.
+  template <class T>
+  void download(const void *memory, std::vector<T> &values) {
+    if (memory) call("cuMemcpyDtoH_v2", values.data(), memory, values.size() * sizeof(T));
   }
+
+  // Gives `launch` a stream, and records what it launches there as a graph, which lasts as long as the context.
+  template <class Launch>
+  void *capture(Launch launch) {
+    const int threadLocalMode = 1;
+    void *stream = nullptr, *graph = nullptr, *executable = nullptr;
+    call("cuStreamCreate", &stream, 0u);
+    call("cuStreamBeginCapture_v2", stream, threadLocalMode);
+    launch(stream);
+    call("cuStreamEndCapture", stream, &graph);
+    call("cuGraphInstantiateWithFlags", &executable, graph, 0ull);
+    call("cuGraphDestroy", graph);
+    call("cuStreamDestroy_v2", stream);
+    return executable;
+  }
+
+  // On the default stream, like the copies.
+  void replay(void *graph) { call("cuGraphLaunch", graph, static_cast<void *>(nullptr)); }
 
  private:
   template <class... Arguments>
