@@ -16,12 +16,14 @@ static __thread int current = -1;
 
 void mock_use_device(int ordinal) { current = ordinal; }
 
+static int is_to_fail(int call) { return call == mock.fail_at || (mock.stays_failed && call > mock.fail_at); }
+
 /* Counts the call, and carries out its effects unless it is the one to fail. */
 #define CALL(...)                                 \
   {                                               \
     pthread_mutex_lock(&lock);                    \
     CUresult result = CUDA_ERROR_OUT_OF_MEMORY;   \
-    if (++mock.calls != mock.fail_at) {           \
+    if (!is_to_fail(++mock.calls)) {              \
       result = CUDA_SUCCESS;                      \
       __VA_ARGS__;                                \
     }                                             \

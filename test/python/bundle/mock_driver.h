@@ -4,6 +4,7 @@
 typedef struct {
   int version, capability[2]; /* Of devices 0 and 1. */
   int fail_at;                /* That call, counting from 1, fails. */
+  int stays_failed;           /* So do all later ones, as after a fault in a kernel. */
   int capturing;
   uint32_t fault_word;
 
