@@ -1,5 +1,6 @@
-"""A CMake project outside the checkout, in a folder with spaces, built and run on the simulator."""
+"""A CMake project in a folder with spaces, built against the installed wheel and run on the simulator."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -9,12 +10,12 @@ import pytest
 
 import texpr_mlir as texpr
 from bundle.hand_lowered import succeed
+from bundle.installing import CHECKOUT, build_wheel, install
 from texpr_mlir.compilation import Compilation
 from texpr_mlir.tuning.records import Entry, Tuning, print_tunings
 
 pytestmark = pytest.mark.skipif(not shutil.which("cmake"), reason="there is no CMake")
 
-TEXPR = Path(sys.executable).with_name("texpr")
 FILL = "const V = 1\npub fn fill(N: size): (y: i32[N]) { par N/T |t| { par T |i| { y[t*T + i] = V } } }"
 MAIN = """#include <cstdio>
 #include <dlfcn.h>
@@ -40,10 +41,24 @@ target_link_libraries(application PRIVATE kernels ${{CMAKE_DL_LIBS}})
 """
 LIBRARY = """find_package(TExpr REQUIRED)
 texpr_add_library(kernels SOURCES "the fill.texpr" other.texpr DEFINES V=${V} ARCH sm_90a TUNING "a tuning.json")"""
+ORIGINS = """import sys, texpr_mlir.api, texpr_mlir.pipelines.scheduling, texpr_mlir.sim.binaries
+print(*(module.__file__ for name, module in sys.modules.items() if name.startswith("texpr_mlir")), sep="\\n")
+print(texpr_mlir.sim.binaries.binary("libcuda.so.1"), sys.path, sep="\\n")
+"""
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    sources, prefix = tmp_path_factory.mktemp("sources"), tmp_path_factory.mktemp("environment")
+    install(build_wheel(sources), prefix)
+    shutil.rmtree(sources)
+    return prefix
 
 
 @pytest.fixture
-def project(tmp_path):
+def project(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    monkeypatch.chdir(tmp_path)
     folder = tmp_path / "my project"
     folder.mkdir()
     (folder / "main.cpp").write_text(MAIN)
@@ -51,46 +66,58 @@ def project(tmp_path):
     return folder
 
 
-def configure(project, *flags):
-    where = f"-DTExpr_DIR={succeed(TEXPR, '--cmake-dir').strip()}", f"-DCMAKE_PROGRAM_PATH={TEXPR.parent}"
+def configure(prefix, project, *flags):
+    where = f"-DTExpr_DIR={succeed(prefix / 'bin/texpr', '--cmake-dir').strip()}"
     return subprocess.run(
-        ["cmake", "-S", project, "-B", project / "out put", *where, *flags], capture_output=True, text=True
+        ["cmake", "-S", project, "-B", project / "out put", where, *flags], capture_output=True, text=True
     )
 
 
-def build_and_run(project, bundles):
+def build_and_run(command, project, bundles):
     log = succeed("cmake", "--build", project / "out put")
-    return succeed(TEXPR, "sim", bundles, "--", project / "out put" / "application"), log.count("Building TExpr")
+    return succeed(command, "sim", bundles, "--", project / "out put" / "application"), log.count("Building TExpr")
 
 
-def test_it_rebuilds_just_what_has_changed(project):
+def assert_all_came_from(prefix, project):
+    cache = (project / "out put" / "CMakeCache.txt").read_text()
+    assert f"TExpr_EXECUTABLE:FILEPATH={prefix}/bin/texpr\n" in cache
+    assert re.search(rf"^TExpr_DIR:\w+={re.escape(str(prefix))}/", cache, re.MULTILINE)
+    *files, search_path = succeed(prefix / "bin/python", "-c", ORIGINS).splitlines()
+    assert len(files) > 100 and all(file.startswith(f"{prefix}/") for file in files)
+    assert str(CHECKOUT / "python") not in search_path
+
+
+def test_it_rebuilds_just_what_has_changed(prefix, project):
+    command = prefix / "bin/texpr"
     bundles, other = project / "out put" / "texpr" / "kernels", project / "other.texpr"
     (project / "CMakeLists.txt").write_text(PROJECT.format(LIBRARY))
     (project / "a tuning.json").write_bytes(print_tunings({}))
     other.write_text("const V = 1\npub fn old(x: [4]): [4] { y(i) = V }")
-    assert (done := configure(project, "-DV=7")).returncode == 0, done.stderr
-    assert build_and_run(project, bundles) == ("7", 2)
-    assert build_and_run(project, bundles) == ("7", 0)
+    assert (done := configure(prefix, project, "-DV=7")).returncode == 0, done.stderr
+    assert build_and_run(command, project, bundles) == ("7", 2)
+    assert build_and_run(command, project, bundles) == ("7", 0)
+    assert_all_came_from(prefix, project)
     other.write_text(other.read_text().replace("old", "renamed"))
-    assert build_and_run(project, bundles) == ("7", 1)
+    assert build_and_run(command, project, bundles) == ("7", 1)
     assert sorted(path.name for path in bundles.glob("*.h")) == ["fill.h", "renamed.h"]
 
     fingerprint = Compilation(texpr.parse(project / "the fill.texpr", defines={"V": 8}), None, None).fingerprint("fill")
     entry = Entry("sm_90a", {"N": 20}, {"N": [1, 99]}, {"tile T": "128"}, "a GPU", "us", 2, 1)
     (project / "a tuning.json").write_bytes(print_tunings({"fill": Tuning(fingerprint, (entry,))}))
-    assert configure(project, "-DV=8").returncode == 0
-    assert build_and_run(project, bundles) == ("8", 2)
+    assert configure(prefix, project, "-DV=8").returncode == 0
+    assert build_and_run(command, project, bundles) == ("8", 2)
     assert "prefer(N >= 1 && N <= 99)" in (bundles / "fill.json").read_text()
 
     other.write_text("pub fn broken(")
-    assert "other.texpr:1:" in configure(project).stderr
+    assert "other.texpr:1:" in configure(prefix, project).stderr
 
 
 def test_a_bundle_that_is_checked_in_needs_no_texpr(project):
-    succeed(TEXPR, "build", project / "the fill.texpr", "--arch", "sm_80", "-o", project / "kernels")
+    command = Path(sys.executable).with_name("texpr")
+    succeed(command, "build", project / "the fill.texpr", "--arch", "sm_80", "-o", project / "kernels")
     library = (
         "enable_language(C)\nadd_library(kernels kernels/fill.c)\ntarget_include_directories(kernels PUBLIC kernels)"
     )
     (project / "CMakeLists.txt").write_text(PROJECT.format(library))
     succeed("cmake", "-S", project, "-B", project / "out put")
-    assert build_and_run(project, project / "kernels") == ("1", 0)
+    assert build_and_run(command, project, project / "kernels") == ("1", 0)
