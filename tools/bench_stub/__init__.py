@@ -1,0 +1,1 @@
+"""The time that a stub itself spends on a launch."""

@@ -1,0 +1,44 @@
+/* A libcuda.so.1 for an H100 that does nothing but count, and a loop that times a stub's launches on it. */
+#include <stdint.h>
+#include <time.h>
+
+int64_t launches, tensor_maps;
+
+int cuDriverGetVersion(int *version) { return *version = 13000, 0; }
+int cuCtxGetDevice(int *device) { return *device = 0, 0; }
+int cuDeviceGetAttribute(int *value, int which, int device) {
+  enum { MULTIPROCESSOR_COUNT = 16, CAPABILITY_MAJOR = 75 };
+  return (void)device, *value = which == MULTIPROCESSOR_COUNT ? 132 : which == CAPABILITY_MAJOR ? 9 : 0, 0;
+}
+int cuLibraryLoadData(void **library) { return *library = &launches, 0; }
+int cuLibraryGetKernel(void **kernel) { return *kernel = &launches, 0; }
+int cuLaunchKernel(void) { return launches++, 0; }
+int cuTensorMapEncodeTiled(void) { return tensor_maps++, 0; }
+int cuTensorMapEncodeIm2col(void) { return tensor_maps++, 0; }
+
+#define IDLE(name) \
+  int name(void) { return 0; }
+IDLE(cuGetErrorName)
+IDLE(cuLibraryGetGlobal)
+IDLE(cuKernelGetFunction)
+IDLE(cuKernelSetAttribute)
+IDLE(cuMemcpyDtoHAsync_v2)
+IDLE(cuMemsetD32Async)
+IDLE(cuStreamIsCapturing)
+IDLE(cuStreamSynchronize)
+
+typedef int Launch(const int64_t *shapes, void *const *in, void *const *out, void *workspace, void *stream);
+
+static double thread_seconds(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+  return now.tv_sec + now.tv_nsec * 1e-9;
+}
+
+/* Negative if a call fails. */
+double seconds_for(int calls, Launch *launch, const int64_t *shapes, void **in, void **out, void *workspace) {
+  double start = thread_seconds();
+  for (int call = 0; call < calls; call++)
+    if (launch(shapes, in, out, workspace, 0)) return -1;
+  return thread_seconds() - start;
+}
