@@ -84,7 +84,7 @@ class _Checker:
             name = max(sorted(names), key=sizes.__getitem__)
             smaller = {**sizes, name: self._smaller(name, sizes[name], sizes[name] // 2)}
             if smaller != sizes and _kernels(rehearse(self._program, smaller, self._arch)) == kernels:
-                sizes = smaller
+                sizes, names = smaller, set(sizes)
             else:
                 names.remove(name)
         return sizes
