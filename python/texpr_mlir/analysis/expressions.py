@@ -51,6 +51,17 @@ def is_multiple(poly: Poly, factor: int) -> bool:
     return all(coefficient % factor == 0 for coefficient in poly.terms.values())
 
 
+def is_always_multiple(poly: Poly, factor: int) -> bool:
+    """Also where a remainder has been taken off, as in `i - i % 8`."""
+
+    def congruent(atom: object) -> Poly:
+        if isinstance(atom, Apply) and atom.kind is Kind.REM and (atom.right.constant or 1) % factor == 0:
+            return atom.left
+        return Poly.atom(atom)
+
+    return is_multiple(poly.substitute(congruent), factor)
+
+
 def leaves(poly: Poly) -> Iterator[Any]:
     """The atoms that are no `Apply`, at any depth."""
     for atom in poly.atoms():

@@ -43,6 +43,7 @@ ATTRIBUTES = {
     "vectorize": Attribute(Form.FLAG, "a loop whose accesses are made 16 bytes at a time", only_on="texpr.par"),
     "unroll": Attribute(Form.FLAG, "a loop to unroll, once its bounds are literals"),
     "manual": Attribute(Form.FLAG, "a buffer that gets no automatic barriers", only_on="texpr.let"),
+    "resident": Attribute(Form.COUNT, "how many blocks must fit a multiprocessor's registers", only_on="texpr.par"),
     "multicast": Attribute(Form.FLAG, "a load that all the blocks of a cluster make alike, and so share"),
     "skip": Attribute(Form.FLAG, "steps over a slot that another warpgroup takes", only_on="texpr.consume"),
     "detach": Attribute(

@@ -9,6 +9,7 @@ from mlir.dialects import arith, llvm, scf
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.intervals import Interval
 from texpr_mlir.dialect import ops
+from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.buffers import level_of
 from texpr_mlir.dialect.instructions import is_for_one_thread
 from texpr_mlir.dialect.layouts import layout_of
@@ -74,8 +75,9 @@ def emit_kernel(name: str, launch: ops.ParOp, iterations: Index) -> Kernel:
         if emitter.shares_rings:
             instructions.cluster_barrier()
     kernel.finish()
-    if nested(launch, ops.RegistersOp):  # Without this, ptxas ignores the budgets.
-        kernel.function.attributes["nvvm.minctasm"] = ir.IntegerAttr.get(integer(32), 1)
+    # Without a number of blocks, ptxas ignores the roles' budgets of registers.
+    if resident := choice_of(launch, "resident") or len(nested(launch, ops.RegistersOp)[:1]):
+        kernel.function.attributes["nvvm.minctasm"] = ir.IntegerAttr.get(integer(32), resident)
     return kernel
 
 

@@ -5,6 +5,7 @@ only at run time; a stride of 1 lets a group span the blocks of a cluster. Every
 take part. Lanes trade values by shuffles, and warps meet in shared memory, in a fixed order, so all get the same bits.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -125,18 +126,20 @@ class _Reduction:
         return self._across_lanes(memory.read(self._slots(), [warp]), Int.of(1), warps)
 
     def _across_blocks(self, value: ir.Value) -> ir.Value:
-        """A lane reads one warp's slot in every block of the group."""
+        """A lane reads one warp's slot in each of its share of the group's blocks."""
         blocks = (self._count // self._threads).assuming(Interval(2, self._blocks))
         warps, rank = self._threads // WARP_THREADS, instructions.cluster_rank(self._blocks)
         self._publish(value)
         instructions.cluster_barrier()
         type_ = register_type(self._dtype)
         total = identity = constant(build.identity(self._kind, self._dtype), type_)
-        for number in range(blocks.interval.high):
-            slots = self._slots(_in_group(rank, blocks, Int.of(number)))
+        together = math.gcd(WARP_THREADS // warps, blocks.interval.high)  # The blocks that a warp reads at once.
+        for first in range(0, blocks.interval.high, together):
+            number = self._thread // warps % together + first
+            slots = self._slots(_in_group(rank, blocks, number))
             part = memory.read(slots, [self._thread % warps])
             total = self._combined(total, arith.select(blocks.test(Kind.GT, number), part, identity))
-        total = self._across_lanes(total, Int.of(1), Int.of(warps))
+        total = self._across_lanes(total, Int.of(1), Int.of(warps * together))
         if self._is_last or _may_repeat(self._op):  # No block may exit, or write again, while another reads.
             instructions.cluster_barrier()
         return total

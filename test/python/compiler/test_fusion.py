@@ -78,6 +78,18 @@ def test_a_long_row_is_read_twice_and_one_that_fits_a_cluster_once():
         assert counted(program, {"x": np.zeros((1, columns))})[1]["bytes_read"] == passes * 2 * columns
 
 
+def test_rows_of_an_odd_length_move_as_vectors_and_leave_room_for_two_blocks():
+    case = CASES["fused softmax"]
+    program = texpr.compile(case.source, case.fn, dtype="bf16", arch="sm_90a")
+    assert max(k["threads"] * k["registers"] for k in program.bundle.manifest["kernels"]) <= 2**15
+    for columns in (1023, 50257):
+        stats = counted(program, {"x": np.zeros((8, columns))})[1]
+        assert executed(stats, "st.global", ".v") >= 4 * (
+            executed(stats, "st.global") - executed(stats, "st.global", ".v")
+        )
+        assert stats["bytes_read"] < 1.5 * stats["bytes_written"]
+
+
 def test_a_split_sum_has_the_same_bits_every_time():
     program = texpr.compile(CASES["column sums"].source, arch="sm_90a")
     x = np.random.default_rng(0).standard_normal((9000, 8))

@@ -30,6 +30,7 @@ IN_A_BLOCK = {
     SHARED + "@thread par 16 |i| { §cuda.cp_async(t[i +: 3], x[b, i +: 3]) }": "a run of 4, 8 or 16 bytes",
     "@thread par 64 |i| { §y[b, 0] = x[b, i] }": "race",
     "@thread @warp §par 64 |i| { }": "a loop has one scope",
+    "@resident(2) @warp §par 2 |i| { y[b, i] = 0 }": "`@resident` stands beside `@grid`",
     "@threads(64) @warp §par 2 |i| { }": "stands beside `@grid` or `@cluster`",
     "§@fast y[b, :] = 0": "unknown attribute `@fast`",
     "§@manual y[b, :] = 0": "`@manual` does not apply",
@@ -51,6 +52,7 @@ IN_A_BLOCK = {
 WHOLE = {
     "pub fn f(x: f32[8]) { §cuda.sync() }": "must stand in a loop that is bound to hardware",
     "pub fn f(mut x: f32[8]) { @grid @threads(48) §par 1 { x = 0 } }": "a multiple of 32 threads",
+    "pub fn f(mut x: f32[8]) { @grid @threads(512) @resident(5) §par 1 { x = 0 } }": "from 1 to 4 blocks",
     "pub fn f(n: i32[1], mut x: f32[8]) { @grid @threads(32) §par n[0] { cuda.sync() } }": "cannot depend on data",
     "pub fn f(x: f32[M, N] {layout = §swizzled}) { }": "a parameter cannot have this layout",
     "pub fn f(x: f32[L, M, N] {layout = strided(§a, b, 1)}) { }": "not evidently a multiple",

@@ -9,13 +9,13 @@ from mlir import ir
 from mlir.dialects import arith, llvm
 
 from texpr_mlir.analysis.accesses import accesses_in
-from texpr_mlir.analysis.expressions import build_poly
+from texpr_mlir.analysis.expressions import build_poly, is_always_multiple, poly_of
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.host import is_host_value
 from texpr_mlir.analysis.intervals import Interval
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect import build, ops
-from texpr_mlir.dialect.buffers import extents_of
+from texpr_mlir.dialect.buffers import extents_of, level_of, root_of
 from texpr_mlir.dialect.indices import FOLDS, TESTS
 from texpr_mlir.dialect.layouts import layout_of
 from texpr_mlir.dialect.ops import Kind, Level, Scope, defining_op, literal_of
@@ -215,6 +215,7 @@ class Kernel:
             tuple(s.edge for s in subscripts),
             self.scalar(op.pad) if isinstance(op, ops.ViewOp) and op.pad is not None else None,
             fault,
+            _is_aligned_run(op.base, subscripts),
         )
 
     def _fault_word(self, op: ir.OpView) -> ir.Value:
@@ -261,6 +262,19 @@ class Kernel:
             self.define_scalar(result, lowered)
             if is_index(result) and kind is Kind.CAST and not source.is_float:
                 self.define(result, Int.holding(lowered, Interval.around(*source.limits)))
+
+
+def _is_aligned_run(base: ir.Value, subscripts: Sequence[ops.Subscript]) -> bool:
+    """For a start that is aligned only together with its row's, which `Int` cannot see."""
+    if len(subscripts) < 2 or any(s.extent is not None for s in subscripts[:-1]) or level_of(base) is not Level.GLOBAL:
+        return False
+    length = subscripts[-1].extent
+    if not isinstance(length, int) or length < 2 or base != root_of(base) or layout_of(base) is not None:
+        return False
+    known, offset = dict[ir.Value, Poly](), Poly()
+    for subscript, extent in zip(subscripts, extents_of(base), strict=True):
+        offset = offset * poly_of(extent, known) + poly_of(subscript.start, known)
+    return is_always_multiple(offset, length)
 
 
 def _constant(value: ir.Value) -> Int | ir.Value:

@@ -1,7 +1,8 @@
 """Read and write elements of buffers at every level, through any chain of windows."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
 from mlir import ir
@@ -90,6 +91,7 @@ class Window:
     edges: tuple[Edge, ...]
     pad: ir.Value | None
     fault: Callable[[], None]  # Records an index out of bounds at this view's place.
+    is_aligned_run: bool = False  # It lies along a row, a multiple of its length from the start of a dense tensor.
 
     @property
     def extents(self) -> tuple[Int, ...]:
@@ -115,11 +117,14 @@ class Place:
     memory: Memory
     point: list[Int]
     guards: list[Guard]
+    residue: tuple[int, int] = (0, 1)  # Its offset leaves the first of these when it is divided by the second.
 
     @cached_property
     def offset(self) -> Int:
         """Must first be asked for outside the branches of the guards."""
-        return self.memory.offset(self.point)
+        offset, (residue, modulus) = self.memory.offset(self.point), self.residue
+        is_news = offset.modulus % modulus and offset.offset % modulus == residue
+        return replace(offset, modulus=math.lcm(offset.modulus, modulus)) if is_news else offset
 
     def address(self) -> ir.Value:
         return self.memory.at(self.offset)
@@ -193,8 +198,10 @@ def locate(buffer: Buffer, element: Sequence[Int], guards: list[Guard] | None = 
 
 
 def place_of(buffer: Buffer, element: Sequence[Int], outer: Sequence[Guard] = ()) -> Place:
-    guards = list(outer)
-    return Place(*locate(buffer, element, guards), guards)
+    guards, residue = list(outer), (0, 1)
+    if isinstance(buffer, Window) and buffer.is_aligned_run and element[0].constant is not None:
+        residue = element[0].constant, buffer.extents[0].interval.high
+    return Place(*locate(buffer, element, guards), guards, residue)
 
 
 def origin_of(buffer: Buffer) -> tuple[Memory, list[Int]]:

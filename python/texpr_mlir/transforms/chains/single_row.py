@@ -28,7 +28,7 @@ from texpr_mlir.transforms.chains.slices import Slices, steps_of
 from texpr_mlir.transforms.chains.weights import Weights
 from texpr_mlir.transforms.guards import when
 from texpr_mlir.transforms.rewriting import before
-from texpr_mlir.transforms.rows import reduce_over_group
+from texpr_mlir.transforms.row_kernels.groups import reduce_over_group
 from texpr_mlir.transforms.terms.algebra import Form, Term, below
 from texpr_mlir.transforms.terms.reading import Store
 from texpr_mlir.transforms.terms.running import finite_top

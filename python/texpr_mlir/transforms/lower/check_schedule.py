@@ -7,6 +7,7 @@ from mlir.dialects import func, scf
 from texpr_mlir.analysis.host import is_host_value
 from texpr_mlir.analysis.roles import roles_reaching
 from texpr_mlir.dialect import ops
+from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.ops import LetOp, Level, ParOp, Scope
 from texpr_mlir.dialect.places import error_at
@@ -21,6 +22,7 @@ _SCHEDULE_IT = "build the program without `--no-schedule`"
 _MAX_LOCAL_BYTES = 2**16  # Of a `{reg}` tensor in one thread, which spills to local memory.
 _MAX_UNROLLED = 2**16  # Ops.
 _FIRST_WITH_CLUSTERS = 90
+_LEAST_REGISTERS = 32  # Of a thread, with as many threads as any multiprocessor runs.
 
 
 def check_schedule(function: func.FuncOp) -> None:
@@ -40,6 +42,7 @@ def check_schedule(function: func.FuncOp) -> None:
             raise error_at(launch, "this loop does not say how many `threads` a block has", help=_SCHEDULE_IT)
         _check_unrolling(launch)
         for par in nested(launch, ParOp):
+            _check_residents(par, launch)
             if par.scope is Scope.WARPGROUP:
                 _check_roles(par, launch)
             if par.scope is Scope.BLOCK and not _has_roles(par, launch.cluster):
@@ -76,6 +79,16 @@ def _check_unrolling(launch: ParOp) -> None:
 
     if any(loop.unroll for loop in nested(launch, ops.SeqOp)):
         size_of(launch)
+
+
+def _check_residents(par: ParOp, launch: ParOp) -> None:
+    if (count := choice_of(par, "resident")) is None:
+        return
+    if par != launch or nested(launch, ops.RegistersOp):
+        raise error_at(par, "`@resident` stands beside `@grid` or `@cluster`, in a kernel with no budgets of registers")
+    most = target_of(launch).registers // (_LEAST_REGISTERS * launch.threads)
+    if count not in range(1, most + 1):
+        raise error_at(par, f"`@resident` takes from 1 to {most} blocks of {launch.threads} threads")
 
 
 def _has_roles(par: ParOp, most: int) -> bool:

@@ -11,6 +11,7 @@ for many blocks, whose sums a second kernel combines. How that is done depends o
 """
 
 import math
+from dataclasses import replace
 from functools import partial
 
 from mlir.dialects import func
@@ -18,16 +19,19 @@ from mlir.dialects import func
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.invariance import is_function_of_sizes
 from texpr_mlir.dialect import build, indices
+from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.ops import Edge, KernelOp
 from texpr_mlir.dialect.scopes import target_of
 from texpr_mlir.dialect.traverse import erase_unused, nested
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.targets.architectures import WARP_THREADS
+from texpr_mlir.targets.nvvm.vectors import VECTOR_BYTES
 from texpr_mlir.transforms import journal
 from texpr_mlir.transforms.guards import Guard, build_variants
 from texpr_mlir.transforms.rewriting import before
-from texpr_mlir.transforms.rows import Sharing, Slices, build_rows, count_passes, held_bytes
-from texpr_mlir.transforms.terms.algebra import Form, Source, Term
+from texpr_mlir.transforms.row_kernels.groups import Sharing, Slices, build_rows
+from texpr_mlir.transforms.row_kernels.passes import count_passes, held_bytes
+from texpr_mlir.transforms.terms.algebra import Form, Source, Term, reads_in
 from texpr_mlir.transforms.terms.costs import work_of
 from texpr_mlir.transforms.terms.footprints import Run, main_dimension, require_vectors, runs_of, vector_length
 from texpr_mlir.transforms.terms.precision import approximated
@@ -70,9 +74,12 @@ def _schedule(flow: Flow, kernel: KernelOp) -> None:
     length = min(elements, vector_length(runs, along, flow.extents[along]))
     passes = count_passes(flow)
     slices = _slices(flow, along, facts) if passes == 1 else None
-    sharings = []
+    sharings, shifted = [], _shifted(flow, runs, elements, kernel) if passes > 1 else []
     for vector in dict.fromkeys([length, 1]):
-        if passes > 1:
+        if vector == 1 and shifted:
+            chunks = min(_held_chunks(flow, along, 1, elements), _MAX_ELEMENTS // 2)
+            sharings += [*shifted, Sharing(along, 1, chunks, _THREADS, most_members=WARP_THREADS)]
+        elif passes > 1:
             chunks = _held_chunks(flow, along, vector, elements)
             sharings += _resident(along in flow.inner, along, vector, chunks, kernel)
         streamed = min(_STREAMED_VECTORS if vector > 1 else _STREAMED_SCALARS, max(1, elements // vector))
@@ -114,9 +121,26 @@ def _resident(is_row: bool, along: int, vector: int, chunks: int, kernel: Kernel
     return [Sharing(along, vector, chunks, *shape, most_members=math.prod(shape)) for shape in shapes]
 
 
+def _shifted(flow: Flow, runs: list[Run], most_elements: int, kernel: KernelOp) -> list[Sharing]:
+    """Vectors for rows of any length, such as a vocabulary's. A spare chunk repeats a load, which no store may race."""
+    along, large = flow.inner[0], [run for run in runs if run.rank == len(flow.extents)]
+    is_in_place = {root_of(store.target) for store in flow.stores} & {read.root for read in reads_in(flow.roots)}
+    if len(flow.inner) > 1 or not flow.outer or {run.dimension for run in large} != {along} or is_in_place:
+        return []
+    vector = min(most_elements, VECTOR_BYTES // max(run.step_bytes for run in large))
+    if vector < 2 or vector.bit_count() > 1:
+        return []
+    sharings = _resident(True, along, vector, _held_chunks(flow, along, vector, most_elements), kernel)
+    return [replace(sharing, is_shifted=True) for sharing in sharings]
+
+
 def _guard(flow: Flow, runs: list[Run], sharing: Sharing, facts: Facts) -> Guard:
     guard = Guard(facts)
-    if sharing.vector > 1:
+    if sharing.is_shifted:
+        for run in (run for run in runs if run.rank == len(flow.extents)):
+            guard.aligned(run.root, math.gcd(VECTOR_BYTES, sharing.vector * run.step_bytes))
+        guard.at_least(flow.extents[sharing.along], 2 * sharing.vector * sharing.vector * sharing.chunks)
+    elif sharing.vector > 1:
         require_vectors(guard, runs, sharing.along, sharing.vector)
         guard.multiple(flow.extents[sharing.along], sharing.vector)
     if sharing.vector > 1 or sharing.most_members is not None:

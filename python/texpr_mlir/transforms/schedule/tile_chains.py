@@ -33,7 +33,7 @@ from texpr_mlir.transforms.chains.slices import Slices
 from texpr_mlir.transforms.chains.tiles import build_chain
 from texpr_mlir.transforms.guards import Guard, build_variants
 from texpr_mlir.transforms.rewriting import before
-from texpr_mlir.transforms.rows import Sharing, build_rows
+from texpr_mlir.transforms.row_kernels.groups import Sharing, build_rows
 from texpr_mlir.transforms.structure.fuse_chains import CHAIN_ATTRIBUTE
 from texpr_mlir.transforms.terms.algebra import Form, Source, Term
 from texpr_mlir.transforms.terms.reading import Flow, Store

@@ -8,11 +8,11 @@ instead, and the members of a group lie apart.
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 
 from mlir import ir
 
 from texpr_mlir.dialect import build, indices
+from texpr_mlir.dialect.attributes import set_choice
 from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.instructions import build_instruction
 from texpr_mlir.dialect.ops import BarrierOp, Edge, KernelOp, Kind, Scope, Subscript
@@ -21,13 +21,14 @@ from texpr_mlir.targets.architectures import WARP_THREADS
 from texpr_mlir.transforms import journal
 from texpr_mlir.transforms.guards import when
 from texpr_mlir.transforms.rewriting import at_end_of
+from texpr_mlir.transforms.row_kernels.chunks import Chunk, Chunks, shifted_chunks
+from texpr_mlir.transforms.row_kernels.passes import is_loaded_first, is_per_row, passes_of, roots_of, terms_to_hold
 from texpr_mlir.transforms.terms.algebra import Form, Term, below, reads_in
-from texpr_mlir.transforms.terms.reading import Flow, Store, can_fault
+from texpr_mlir.transforms.terms.reading import Flow, Store
 from texpr_mlir.transforms.terms.running import Running, as_running, finite_top, scaled
 from texpr_mlir.transforms.terms.writing import Part, to_hold
 
 _SECTOR_BYTES = 32
-_REGISTER_BYTES = 4
 _LEAST_COLUMN_MEMBERS = 8  # With 256 threads, that leaves a warp for the columns.
 _EVEN_BLOCKS = 384  # With fewer, some multiprocessors have much more to load than others, or nothing.
 _LEAST_THREADS = 64
@@ -42,75 +43,13 @@ class Sharing:
     threads: int
     blocks: int = 1  # Of a cluster.
     most_members: int | None = None  # If given, a group holds its whole row in registers.
+    is_shifted: bool = False  # For rows in registers, which need not start at an aligned address.
 
 
 @dataclass(frozen=True)
 class Slices:
     count: Index
     parts: dict[Term, ir.Value]  # For each total: each slice's sum.
-
-
-def _levels(flow: Flow, running: dict[Term, Running]) -> dict[Term, int]:
-    """How many passes must have ended before each term is known."""
-    levels: dict[Term, int] = {}
-    for term in below(flow.roots):
-        ends = term.kind is Form.TOTAL and term not in running
-        levels[term] = max((levels[operand] for operand in term.operands), default=0) + ends
-    return levels
-
-
-def _passes(flow: Flow, running: dict[Term, Running]) -> list[tuple[list[Term], list[Store]]]:
-    """The totals that each pass takes, and the stores that it could make."""
-    levels, stores = _levels(flow, running), [s for s in flow.stores if len(s.dimensions) > len(flow.outer)]
-    totals = flow.totals()
-    count = max([*(levels[total] for total in totals), *(levels[store.term] + 1 for store in stores)], default=0)
-    return [
-        ([t for t in totals if levels[t] == n + 1], [s for s in stores if levels[s.term] == n]) for n in range(count)
-    ]
-
-
-def count_passes(flow: Flow) -> int:
-    return len(_passes(flow, {}))
-
-
-def _roots_of(totals: Sequence[Term], stores: Sequence[Store]) -> list[Term]:
-    return [*(total.operands[0] for total in totals), *(store.term for store in stores)]
-
-
-def _is_per_row(flow: Flow, term: Term) -> bool:
-    return term.dimensions.isdisjoint(flow.inner)
-
-
-def _is_loaded_first(flow: Flow, term: Term) -> bool:
-    """A read of a large tensor. What all rows share comes from the caches when it is needed."""
-    is_plain = term.kind is Form.READ and flow.terms.plain_axes(term) is not None and not can_fault(term)
-    return is_plain and (len(term.dimensions) > len(flow.inner) or len(term.dimensions) == len(flow.extents))
-
-
-def _held(flow: Flow, roots: Sequence[Term]) -> list[Term]:
-    written = {root_of(store.target) for store in flow.stores}
-
-    def must(term: Term) -> bool:
-        return _is_loaded_first(flow, term) or (term.kind is Form.READ and term.root in written)
-
-    return to_hold(roots, partial(_is_per_row, flow), must)
-
-
-def held_bytes(flow: Flow) -> int:
-    """For each element of a row that stays in registers: the most that is held at the start of a pass."""
-    passes = [_roots_of(*each) for each in _passes(flow, {})]
-    held = _held(flow, [root for roots in passes for root in roots])
-    made = {term for term in held if _is_loaded_first(flow, term)}
-    most = _REGISTER_BYTES * len(made)
-
-    def is_computed(term: Term) -> bool:
-        return term not in made and not _is_per_row(flow, term)
-
-    for number, roots in enumerate(passes):
-        later = below([root for each in passes[number:] for root in each], is_computed)
-        most = max(most, sum(max(2, term.dtype.size_bytes) for term in made.intersection(later)))
-        made.update(set(below(roots)).intersection(held))
-    return most
 
 
 def build_rows(flow: Flow, sharing: Sharing, slices: Slices | None, kernel: KernelOp) -> None:
@@ -138,6 +77,11 @@ def _with_running_sums(flow: Flow, running: dict[Term, Running], kernel: KernelO
         return scaled(terms, total, found.after)
 
     return flow.with_roots(terms.rewritten(flow.roots, corrected))
+
+
+def _missing(flow: Flow, to_keep: Sequence[Term], roots: Sequence[Term], chunks: Chunks) -> list[Term]:
+    needed = set(below(roots, lambda term: term not in chunks.held and not is_per_row(flow, term)))
+    return [term for term in to_keep if term in needed and term not in chunks.held]
 
 
 def _power_above(count: Index, most: int) -> Index:
@@ -189,7 +133,7 @@ class _Rows:
         if sharing.vector == 1 and (each := _SECTOR_BYTES // widest_bytes) < sharing.chunks:
             # Otherwise each of a warp's loads would touch many lines.
             needed = indices.maximum(needed, indices.minimum(indices.cdiv(chunks, each), WARP_THREADS))
-        return _power_above(needed, self._threads)
+        return _power_above(needed, sharing.most_members or self._threads)
 
     def _shrink_blocks(self) -> None:
         """Where there are known to be few rows."""
@@ -205,6 +149,8 @@ class _Rows:
         extents = [*([slices.count] if slices else []), indices.cdiv(self._rows, self._groups)]
         scope, cluster = (Scope.CLUSTER, sharing.blocks) if sharing.blocks > 1 else (Scope.GRID, None)
         grid = build.par(extents, ["slice", "block"][-len(extents) :], scope, sharing.threads, cluster=cluster)
+        if cluster:  # A block alone would leave memory idle while its cluster meets.
+            set_choice(grid, "resident", 2)
         with ir.InsertionPoint(grid.body):
             threads = build.par([self._threads], ["thread"], Scope.THREAD)
         with ir.InsertionPoint(threads.body):
@@ -234,54 +180,58 @@ class _Rows:
             cuts[dimension] = Subscript(indices.mul(digit, length or 1), length, edge)
         return cuts
 
+    def _chunk(self, turn: Index) -> Chunk:
+        number = indices.add(indices.mul(turn, self._members), self._member)
+        return (Kind.LT, number, self._chunks), self._cuts(number, self._flow.inner, Edge.INSIDE)
+
+    def _own_chunks(self) -> list[Chunks]:
+        count, vector = self._sharing.chunks, self._sharing.vector
+        if self._sharing.is_shifted:
+            return shifted_chunks(self._flow, self._row.cuts, count, vector, self._member, self._members)
+        return [Chunks(count, vector, self._chunk)]
+
     @contextmanager
-    def _each_chunk(self, step: Index, held: dict[Term, ir.Value], *, if_inside: bool = True) -> Iterator[Part]:
-        loop = build.seq(0, self._sharing.chunks, name="chunk", unroll=True)
+    def _each_chunk(self, step: Index, chunks: Chunks, *, if_inside: bool = True) -> Iterator[Part]:
+        loop = build.seq(0, chunks.count, name="chunk", unroll=True)
         with ir.InsertionPoint(loop.body):
-            turn = indices.add(indices.mul(step, self._sharing.chunks), loop.index)
-            number = indices.add(indices.mul(turn, self._members), self._member)
-            with when(*([self._has_row, (Kind.LT, number, self._chunks)] if if_inside else [])):
-                yield Part(
-                    self._terms,
-                    {**self._row.cuts, **self._cuts(number, self._flow.inner, Edge.INSIDE)},
-                    held,
-                    loop.index,
-                )
+            is_inside, cuts = chunks.at_turn(indices.add(indices.mul(step, chunks.count), loop.index))
+            with when(*([self._has_row, is_inside] if if_inside else [])):
+                yield Part(self._terms, {**self._row.cuts, **cuts}, chunks.held, loop.index)
 
-    def _let_for(self, term: Term) -> ir.Value:
-        """With a slot for each of a thread's chunks."""
-        shape = {
-            d: Subscript(0, self._sharing.vector if d == self._sharing.along and self._sharing.vector > 1 else None)
-            for d in term.dimensions
-        }
-        return Part(self._terms, shape, {}).let_for(term, self._sharing.chunks)
+    def _let_for(self, term: Term, chunks: Chunks) -> ir.Value:
+        length = chunks.vector if chunks.vector > 1 else None
+        shape = {d: Subscript(0, length if d == self._sharing.along else None) for d in term.dimensions}
+        return Part(self._terms, shape, {}).let_for(term, chunks.count)
 
-    def _load(self, reads: Sequence[Term], step: Index, held: dict[Term, ir.Value]) -> None:
+    def _load(self, reads: Sequence[Term], step: Index, chunks: Chunks) -> None:
         """With no branches between them, so that all are in flight together."""
-        buffers = {read: self._let_for(read) for read in reads}
+        buffers = {read: self._let_for(read, chunks) for read in reads}
+        safe = frozenset(self._flow.inner if chunks.stays_inside else ())
         if buffers:
-            with self._each_chunk(step, held, if_inside=False) as part:
+            with self._each_chunk(step, chunks, if_inside=False) as part:
                 for read, buffer in buffers.items():
-                    part.hold(read, buffer, self._flow.reader.padded(read, [bool(i.dimensions) for i in read.indices]))
+                    may_leave = [bool(index.dimensions - safe) for index in read.indices]
+                    part.hold(read, buffer, self._flow.reader.padded(read, may_leave))
 
     def _run_passes(self) -> None:
-        flow, passes = self._flow, _passes(self._flow, self._running)
-        is_resident, kept = self._sharing.most_members is not None, dict[Term, ir.Value]()
-        everything = _held(flow, [root for each in passes for root in _roots_of(*each)]) if is_resident else []
-        self._load([term for term in everything if _is_loaded_first(flow, term)], 0, kept)
+        flow, passes = self._flow, passes_of(self._flow, self._running)
+        is_resident = self._sharing.most_members is not None
+        everything = terms_to_hold(flow, [root for each in passes for root in roots_of(*each)]) if is_resident else []
+        kept = self._own_chunks() if is_resident else []
+        for chunks in kept:
+            self._load([term for term in everything if is_loaded_first(flow, term)], 0, chunks)
         for number, (totals, stores) in enumerate(passes):
             if not is_resident:  # Memory must not change while a later pass may still read it.
                 stores = [store for _, own in passes for store in own] if number == len(passes) - 1 else []
-            roots = _roots_of(totals, stores)
+            roots = roots_of(totals, stores)
             for total in totals:
                 self._totals[total] = self._row.hold(
                     total, value=self._terms.identity(total.detail.combiner, total.type)
                 )
             self._prepare(roots)
-            if is_resident:
-                needed = set(below(roots, lambda term: term not in kept and not _is_per_row(flow, term)))
-                self._work(0, [t for t in everything if t in needed and t not in kept], totals, stores, kept)
-            else:
+            for chunks in kept:
+                self._work(0, _missing(flow, everything, roots, chunks), totals, stores, chunks)
+            if not is_resident:
                 self._stream(totals, stores)
             self._meet(totals)
 
@@ -289,7 +239,7 @@ class _Rows:
         """Compute once what is the same for a whole row."""
 
         def is_done(term: Term) -> bool:
-            return _is_per_row(self._flow, term) and not term.is_index
+            return is_per_row(self._flow, term) and not term.is_index
 
         known = [t for t in below(roots, lambda t: not is_done(t)) if is_done(t) and t.has_data]
         buffers = {term: self._row.let_for(term) for term in known if term not in self._row.held}
@@ -304,11 +254,11 @@ class _Rows:
         terms: Sequence[Term],
         totals: Sequence[Term],
         stores: Sequence[Store],
-        held: dict[Term, ir.Value],
+        chunks: Chunks,
     ) -> None:
-        buffers = {term: self._let_for(term) for term in terms}
-        held.update({term: buffer for term, buffer in self._row.held.items() if term not in held})
-        with self._each_chunk(step, held) as part:
+        buffers = {term: self._let_for(term, chunks) for term in terms}
+        chunks.held.update({term: buffer for term, buffer in self._row.held.items() if term not in chunks.held})
+        with self._each_chunk(step, chunks) as part:
             for term, buffer in buffers.items():
                 part.hold(term, buffer)
             for total in totals:
@@ -317,23 +267,24 @@ class _Rows:
                 part.store(store)
 
     def _stream(self, totals: Sequence[Term], stores: Sequence[Store]) -> None:
-        flow, held = self._flow, dict[Term, ir.Value]()
+        flow, [chunks] = self._flow, self._own_chunks()
+        held = chunks.held
         later = [total for total in totals if total in self._running]
         first = [total for total in totals if total not in later]
         tops = list(dict.fromkeys(self._running[total].top for total in later))
-        terms = _held(flow, _roots_of(totals, stores))
+        terms = terms_to_hold(flow, roots_of(totals, stores))
         steps = indices.cdiv(self._chunks, indices.mul(self._members, self._sharing.chunks))
         loop = build.seq(self._slice, steps, self._slices.count if self._slices else 1, "step")
         with ir.InsertionPoint(loop.body):
-            self._load([term for term in terms if _is_loaded_first(flow, term)], loop.index, held)
+            self._load([term for term in terms if is_loaded_first(flow, term)], loop.index, chunks)
             olds = {top: self._copy(top, "old_top", top) for top in tops}
-            early = set(below(_roots_of(first, stores)))
-            self._work(loop.index, [t for t in terms if t in early and t not in held], first, stores, held)
+            early = set(below(roots_of(first, stores)))
+            self._work(loop.index, [t for t in terms if t in early and t not in held], first, stores, chunks)
             if later:
                 news = {top: self._copy(top, "new_top", finite_top(self._terms, top)) for top in tops}
                 self._correct(later, olds, news)
                 held.update({top: self._row.held[new] for top, new in news.items()})
-                self._work(loop.index, [term for term in terms if term not in held], later, [], held)
+                self._work(loop.index, [term for term in terms if term not in held], later, [], chunks)
 
     def _copy(self, model: Term, name: str, value: Term) -> Term:
         variable = self._terms.variable(model, name)
@@ -380,7 +331,7 @@ class _Rows:
     def _finish(self) -> None:
         flow, slices, stores = self._flow, self._slices, self._last_stores
         written = {root_of(store.target) for store in stores}
-        passes = [root for each in _passes(flow, self._running) for root in _roots_of(*each)]
+        passes = [root for each in passes_of(flow, self._running) for root in roots_of(*each)]
         if not written.isdisjoint(read.root for read in reads_in(passes)):  # Other members have read them.
             BarrierOp(scope_id=Scope.CLUSTER if self._sharing.blocks > 1 else Scope.BLOCK)
         part, count = Part(self._terms, self._row.cuts, self._totals | self._early), slices.count if slices else 1
