@@ -1,6 +1,8 @@
 """The GPT-2 example, with a tiny random model: its real program, built by CMake, on the simulator."""
 
+import json
 import re
+import runpy
 import shutil
 import struct
 import subprocess
@@ -9,6 +11,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 import texpr_mlir as texpr
 from bundle.hand_lowered import STRICT, succeed
@@ -29,14 +33,28 @@ def outcome(*words):
     return done.returncode, done.stdout + done.stderr
 
 
+def save_model(folder):
+    """The random model as the hub would have it, with a tokenizer whose words are `w0`, `w1` and so on."""
+    example = runpy.run_path(str(EXAMPLE / "checkpoint.py"))
+    tensors = example["random"](example["Sizes"](*SIZES)).tensors
+    save_file({f"transformer.{name}": x for name, x in tensors.items()}, folder / "model.safetensors")
+    config = dict(zip(("n_head", "n_layer", "vocab_size", "n_positions"), SIZES, strict=True), n_embd=64 * HEADS)
+    (folder / "config.json").write_text(json.dumps(config))
+    tokenizer = Tokenizer(models.WordLevel({f"w{n}": n for n in range(VOCABULARY)}, unk_token="w0"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.save(str(folder / "tokenizer.json"))
+
+
 def check_answers(simulate, program, weights):
     compare = [*simulate, sys.executable, EXAMPLE / "compare.py", program]
     printed = succeed(*compare, weights, 5, 100, 0, "--count", 3, *RANDOM)
     chosen, right, _, errors = (line.partition(": ")[2] for line in printed.splitlines())
     assert chosen == right and len(chosen.split()) == 3
     assert float(errors.partition(";")[0]) < 1e-3
+    first, generate = chosen.split()[0], [*simulate, sys.executable, EXAMPLE / "generate.py", program, weights]
+    assert succeed(*generate, "w5 w100 w0", "--count", 1, "--model", weights.parent) == f"w5 w100 w0 w{first}\n"
     again = succeed(*simulate, program, "--repeats", 1, weights, 1, 5, 100, 0)
-    assert re.fullmatch(rf"{chosen.split()[0]}\n[\d.]+ tokens a second\n", again)
+    assert re.fullmatch(rf"{first}\n[\d.]+ tokens a second\n", again)
 
     spoilt = weights.with_name("spoilt")
     spoilt.write_bytes(weights.read_bytes()[:-2] + b"\x80\x3f")  # The last bias becomes 1.
@@ -93,7 +111,8 @@ def test_the_program(tmp_path):
     succeed("cmake", "-S", EXAMPLE, "-B", tmp_path, *flags)
     succeed("cmake", "--build", tmp_path)
     program, weights, bundles = tmp_path / "gpt2", tmp_path / "tiny.weights", tmp_path / "texpr" / "kernels"
-    succeed(sys.executable, EXAMPLE / "convert.py", weights, *RANDOM)
+    save_model(tmp_path)
+    succeed(sys.executable, EXAMPLE / "convert.py", weights, "--model", tmp_path)
 
     needed = set(re.findall(r"^\s*lib(\S+?)\.so", succeed("ldd", program), re.MULTILINE))
     assert {"c"} <= needed <= {"c", "m", "dl", "pthread", "stdc++", "gcc_s"}
@@ -110,9 +129,15 @@ def test_at_its_real_size_the_norms_join_their_products_and_nothing_spills():
 
 @pytest.mark.parametrize(
     ("config", "problem"),
-    [("{", "Expecting"), ('{"activation_function": "relu"}', "must be gelu_new"), ('{"n_embd": 8}', "64 channels")],
+    [
+        ("{", "Expecting"),
+        ('{"activation_function": "relu"}', "must be gelu_new"),
+        ('{"n_embd": 8}', "64 channels"),
+        ('{"n_embd": 64, "n_head": 1, "vocab_size": 101}', "no tensor wte.weight of shape (101, 64)"),
+    ],
 )
 def test_a_model_that_is_not_gpt2_is_not_converted(tmp_path, config, problem):
+    save_model(tmp_path)
     (tmp_path / "config.json").write_text(config)
     status, printed = outcome(sys.executable, EXAMPLE / "convert.py", tmp_path / "weights", "--model", tmp_path)
     assert status == 1 and printed.startswith("error: cannot load") and problem in printed
