@@ -51,6 +51,8 @@ def fetch(model: str, name: str) -> Path:
     """One file of a model, which is a folder or else a name on the hub."""
     if Path(model).is_dir():
         return Path(model, name)
+    if model.startswith(("/", ".")) or model.count("/") > 1:
+        raise ValueError("there is no such folder")
     from huggingface_hub import hf_hub_download
 
     return Path(hf_hub_download(model, name))

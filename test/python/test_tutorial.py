@@ -39,7 +39,7 @@ def test_each_command_prints_what_the_page_shows(page, tmp_path):
 
 def test_every_example_is_listed_and_has_answers():
     files = {path.name for path in EXAMPLES_FOLDER.iterdir() if path.is_file() and path.suffix != ".cu"}
-    assert files == set(re.findall(r"^\| \[`(.*?)`\]", (DOCS / "examples.md").read_text(), re.MULTILINE))
+    assert files == set(re.findall(r"^\| \[`([^/`]*)`\]", (DOCS / "examples.md").read_text(), re.MULTILINE))
     # The scripts, and the shapes that depend on data, have tests of their own.
     tested = {case.source.name for case in PROGRAMS if getattr(case.source, "parent", None) == EXAMPLES_FOLDER}
     assert files - {"linear_algebra.py", "compaction.texpr"} == tested
