@@ -1,4 +1,4 @@
-"""Contractions of any rank and index order, with convolutions, prologues, siblings and epilogues, under any plan.
+"""Contractions of any rank and index order, with convolutions, scalings and fused statements, under any plan.
 
 The inputs are small whole numbers, so every order of summation gives the answer that `einsum` does.
 """
@@ -168,7 +168,12 @@ def _write(writer: _Writer, groups: list[str], windows: list[_Window]) -> None:
             writer.lines.append(f"{name}w({', '.join(right_axes)}) = {right_type}({right} * {scale})")
             right, b = f"{name}w({', '.join(right_axes)})", [x * y for x, y in zip(b, factors, strict=True)]
         terms.append(f"{name}({', '.join(kept)})")
-        writer.lines.append(f"{terms[-1]} +=! {left} * {right}{where}")
+        parts = [left, right]
+        if writer.chance(0.25):
+            scale, factors = writer.read(wide, writer.shuffled(kept)[: writer.random.randint(1, 2)])
+            parts.insert(writer.random.randrange(3), scale)
+            b = [x * y for x, y in zip(b, factors, strict=True)]
+        writer.lines.append(f"{terms[-1]} +=! {' * '.join(parts)}{where}")
         sums.append([writer.summed(x, y, kept) for x, y in zip(a, b, strict=True)])
     text, values = " - ".join(terms), [parts[0] - sum(parts[1:]) for parts in zip(*sums, strict=True)]
     for _ in range(writer.random.choice([0, 1, 1, 2])):
