@@ -68,11 +68,8 @@ class Peer(torch.nn.Module):
 def time_peer(peer: Peer, count: int, options: dict[str, bool]) -> tuple[list[int], float]:
     """Its tokens, and how many it takes in a second. The graph is captured here, so no guard runs in a step."""
     torch.compiler.reset()
-    step, graph, steps = (
-        torch.compile(peer, fullgraph=True, options=options),
-        torch.cuda.CUDAGraph(),
-        len(PROMPT) + count - 1,
-    )
+    step = torch.compile(peer, fullgraph=True, options=options)
+    graph, steps = torch.cuda.CUDAGraph(), len(PROMPT) + count - 1
     for _ in range(WARM_UPS):
         peer.start(PROMPT)
         step()

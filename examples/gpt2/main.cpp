@@ -42,7 +42,8 @@ class Decoder {
 
     std::vector<void *> in;
     for (std::size_t count : weights.counts()) in.push_back(gpu_.upload(weights.next(count)));
-    const std::size_t cacheBytes = sizeof(std::uint16_t) * model.layers * model.heads * model.context * Weights::headSize;
+    const std::size_t cacheBytes =
+        sizeof(std::uint16_t) * model.layers * model.heads * model.context * Weights::headSize;
     tokensOnGpu_ = gpu_.allocate(tokens_.size() * sizeof tokens_[0]);
     positionOnGpu_ = gpu_.allocate(sizeof(std::int32_t));
     logitsOnGpu_ = gpu_.allocate(logits_.size() * sizeof logits_[0]);

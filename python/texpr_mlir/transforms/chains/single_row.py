@@ -136,7 +136,7 @@ class _Thread:
 
         @contextmanager
         def each_key(*, if_counts: bool = True) -> Iterator[Part]:
-            """Unless only `if_counts`, a key that does not count stands just beyond the end."""
+            """A key that does not count is skipped or, without `if_counts`, stands just beyond the end."""
             loop = build.seq(0, self._lanes.chunks, name="chunk", unroll=True)
             with ir.InsertionPoint(loop.body):
                 turn = indices.add(indices.mul(step, self._lanes.chunks), loop.index)
