@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Callable
 
+from texpr_mlir.dialect.indices import TESTS
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.dtypes import DType
 
@@ -19,12 +20,7 @@ _FORMATS = {
 }
 
 COMPARISONS: dict[Kind, Callable[..., bool]] = {
-    Kind.EQ: operator.eq,
-    Kind.NE: operator.ne,
-    Kind.LT: operator.lt,
-    Kind.LE: operator.le,
-    Kind.GT: operator.gt,
-    Kind.GE: operator.ge,
+    **TESTS,
     Kind.ISNAN: math.isnan,
     Kind.ISINF: math.isinf,
 }
