@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import texpr_mlir as texpr
+from texpr_mlir.architectures import WARP_THREADS
 from texpr_mlir.runtime.trial import random_arguments
 from texpr_mlir.sim import Simulator
-from texpr_mlir.targets.architectures import WARP_THREADS
 from tools.plots import Curves, plot_curves
 
 _SOURCE = Path(__file__).parents[1] / "examples" / "fused.texpr"

@@ -9,13 +9,13 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from texpr_mlir.architectures import ARCHITECTURES
 from texpr_mlir.dtypes import DType
 from texpr_mlir.errors import CompileError, Diagnostic
 from texpr_mlir.folders import read_bundle
 from texpr_mlir.manifest import Bundle
 from texpr_mlir.origins import ORIGINS, Maker, make_module
 from texpr_mlir.source import Source, python_source, read_source
-from texpr_mlir.targets.architectures import ARCHITECTURES
 
 if TYPE_CHECKING:
     from mlir import ir

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from texpr_mlir.architectures import ARCHITECTURES
 from texpr_mlir.errors import LaunchError
 from texpr_mlir.manifest import FORMAT_VERSION, Bundle
-from texpr_mlir.targets.architectures import ARCHITECTURES
 
 
 def write_files(folder: Path, files: Mapping[str, bytes]) -> None:

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from math import prod
 
+from texpr_mlir.architectures import ARCHITECTURES
 from texpr_mlir.runtime.program import Program
 from texpr_mlir.runtime.staging import Shape, split_shapes
 from texpr_mlir.sim import Simulator
 from texpr_mlir.sim.kernel import Kernel
 from texpr_mlir.sim.launch import Machine
 from texpr_mlir.sim.machine.grid import Grid
-from texpr_mlir.targets.architectures import ARCHITECTURES
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from mlir import ir
 from mlir.dialects import scf
 
 from texpr_mlir.analysis.accesses import accesses_to
+from texpr_mlir.architectures import WARP_THREADS, WARPGROUP_THREADS
 from texpr_mlir.dialect.buffers import let_of
 from texpr_mlir.dialect.indices import FOLDS, TESTS
 from texpr_mlir.dialect.ops import (
@@ -31,7 +32,6 @@ from texpr_mlir.dialect.scopes import iterations_of, pars_around, team_of
 from texpr_mlir.dialect.structured import GenericOp
 from texpr_mlir.dialect.traverse import ancestors, blocks_of, is_defined_in, is_within, nested, statement_in
 from texpr_mlir.dialect.types import Index, dtype_of, is_index
-from texpr_mlir.targets.architectures import WARP_THREADS, WARPGROUP_THREADS
 
 _LOGIC = {Kind.AND: lambda a, b: a & b, Kind.OR: lambda a, b: a | b, Kind.XOR: lambda a, b: a ^ b}
 _SHARED_BY_WARP = ("vote_all", "vote_any", "ballot")

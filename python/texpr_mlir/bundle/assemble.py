@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from typing import Any
 
+from texpr_mlir.architectures import ARCHITECTURES
 from texpr_mlir.bundle import spelling
 from texpr_mlir.bundle.interface import signature_of
 from texpr_mlir.bundle.ptxas import Assembler, Cubin
@@ -15,7 +16,6 @@ from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.signature import entry_points
 from texpr_mlir.manifest import FORMAT_VERSION, Bundle, Signature
 from texpr_mlir.pipelines.results import Lowered
-from texpr_mlir.targets.architectures import ARCHITECTURES
 
 
 def assemble_bundle(lowered: Sequence[Lowered], *, ptxas: str | None = None, siblings: Collection[str] = ()) -> Bundle:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 from html import escape
 from typing import Any
 
+from texpr_mlir.architectures import WARP_THREADS
 from texpr_mlir.layout.algebra import Axis, Layout
 from texpr_mlir.pipelines.traffic import BANK_BYTES, BANKS
-from texpr_mlir.targets.architectures import WARP_THREADS
 
 _Report = dict[str, Any]
 _ROWS, _COLUMNS = 32, 64  # Of the corner that is drawn.

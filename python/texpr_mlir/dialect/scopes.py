@@ -5,17 +5,17 @@ import math
 from mlir import ir
 from mlir.dialects import func
 
-from texpr_mlir.dialect.buffers import extents_of
-from texpr_mlir.dialect.ops import KernelOp, LetOp, Level, ParOp, Scope
-from texpr_mlir.dialect.structured import GenericOp, Structured
-from texpr_mlir.dialect.traverse import ancestors, blocks_of, nested
-from texpr_mlir.targets.architectures import (
+from texpr_mlir.architectures import (
     ARCHITECTURES,
     DEFAULT_ARCHITECTURES,
     WARP_THREADS,
     WARPGROUP_THREADS,
     Architecture,
 )
+from texpr_mlir.dialect.buffers import extents_of
+from texpr_mlir.dialect.ops import KernelOp, LetOp, Level, ParOp, Scope
+from texpr_mlir.dialect.structured import GenericOp, Structured
+from texpr_mlir.dialect.traverse import ancestors, blocks_of, nested
 
 ARCH_ATTRIBUTE = "texpr.arch"
 TEAM_SCOPES = frozenset({Scope.CLUSTER, Scope.GRID, Scope.BLOCK, Scope.WARPGROUP, Scope.WARP})

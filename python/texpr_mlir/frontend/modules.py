@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from mlir import ir
 
+from texpr_mlir.architectures import ARCHITECTURES
 from texpr_mlir.dialect.native import new_context
 from texpr_mlir.dialect.places import location_of
 from texpr_mlir.dialect.scopes import ARCH_ATTRIBUTE
@@ -17,7 +18,6 @@ from texpr_mlir.frontend.syntax.lexer import too_deep
 from texpr_mlir.frontend.translate.entry import translate
 from texpr_mlir.frontend.translate.program import Define, Program
 from texpr_mlir.frontend.wording import error, listed
-from texpr_mlir.targets.architectures import ARCHITECTURES
 
 _VERSION = 1
 _FRAMES_PER_LEVEL = 25

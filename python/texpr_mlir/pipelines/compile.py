@@ -11,6 +11,7 @@ from dataclasses import replace
 from mlir import ir
 from mlir.dialects import arith, func
 
+from texpr_mlir.architectures import ARCHITECTURES, DEFAULT_ARCHITECTURES
 from texpr_mlir.dialect.buffers import shape_op_of
 from texpr_mlir.dialect.native import clone, new_context
 from texpr_mlir.dialect.ops import InstructionOp, ParOp
@@ -25,7 +26,6 @@ from texpr_mlir.errors import CompileError
 from texpr_mlir.pipelines.checking import CHECK
 from texpr_mlir.pipelines.driver import Pass, room_to_recurse, run
 from texpr_mlir.pipelines.results import Checked, Lowered, Probes, Tuned
-from texpr_mlir.targets.architectures import ARCHITECTURES, DEFAULT_ARCHITECTURES
 from texpr_mlir.transforms import journal
 
 FORMAT_VERSION = 1

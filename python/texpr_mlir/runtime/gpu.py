@@ -7,10 +7,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
+from texpr_mlir.architectures import ARCHITECTURES
 from texpr_mlir.errors import LaunchError
 from texpr_mlir.manifest import Parameter
 from texpr_mlir.runtime.library import Library
-from texpr_mlir.targets.architectures import ARCHITECTURES
 
 
 @cache

@@ -1,1 +1,1 @@
-"""The architectures, and the rules that carry out tile statements with their instructions."""
+"""The rules that carry out tile statements with a GPU's instructions, and the builder of kernels."""

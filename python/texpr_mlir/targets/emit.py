@@ -8,6 +8,7 @@ from mlir.dialects import arith, llvm, scf
 
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.intervals import Interval
+from texpr_mlir.architectures import MAX_BLOCKS, WARP_THREADS, WARPGROUP_THREADS
 from texpr_mlir.dialect import ops
 from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.buffers import level_of
@@ -20,7 +21,6 @@ from texpr_mlir.dialect.traverse import nested, parent_of, statements
 from texpr_mlir.dialect.types import Index, dtype_of
 from texpr_mlir.layout.algebra import Axis
 from texpr_mlir.targets import group_reductions, rings
-from texpr_mlir.targets.architectures import MAX_BLOCKS, WARP_THREADS, WARPGROUP_THREADS
 from texpr_mlir.targets.nvvm import atomics, instructions, memory, shared_memory
 from texpr_mlir.targets.nvvm.control import choose, loop, repeat, when
 from texpr_mlir.targets.nvvm.indices import Int, delinearise

@@ -13,13 +13,13 @@ from mlir import ir
 from mlir.dialects import arith, scf
 
 from texpr_mlir.analysis.intervals import Interval
+from texpr_mlir.architectures import WARP_THREADS
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.instructions import REDUCTIONS
 from texpr_mlir.dialect.ops import InstructionOp, Kind, Level, ParOp, Scope, SeqOp, literal_of
 from texpr_mlir.dialect.scopes import iterations_of, launch_of
 from texpr_mlir.dialect.traverse import ancestors, is_within, nested
 from texpr_mlir.dialect.types import dtype_of
-from texpr_mlir.targets.architectures import WARP_THREADS
 from texpr_mlir.targets.nvvm import functions, instructions, lanes, memory
 from texpr_mlir.targets.nvvm.control import choose, loop, when
 from texpr_mlir.targets.nvvm.indices import Int

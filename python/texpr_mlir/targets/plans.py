@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from enum import StrEnum
 
-from texpr_mlir.targets.architectures import WARP_THREADS, WARPGROUP_THREADS, Architecture
+from texpr_mlir.architectures import WARP_THREADS, WARPGROUP_THREADS, Architecture
 from texpr_mlir.targets.tile_shapes import TileShape
 
 # The guard of a plan that uses the copy engine says that the result has no more tiles than this, of the least size.

@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, Generic, TypeVar
 
+from texpr_mlir.architectures import WARP_THREADS, Architecture
 from texpr_mlir.dialect import indices
 from texpr_mlir.dialect.indices import add, cdiv, maximum, minimum, mul
 from texpr_mlir.dialect.types import Index
-from texpr_mlir.targets.architectures import WARP_THREADS, Architecture
 from texpr_mlir.targets.plans import Plan, Traits, Unit
 
 Size = TypeVar("Size")

@@ -7,10 +7,10 @@ from mlir import ir
 from mlir.dialects import arith, llvm
 
 from texpr_mlir.analysis.intervals import Interval
+from texpr_mlir.architectures import MAX_BLOCKS, WARP_THREADS
 from texpr_mlir.dialect.ops import ConsumeOp, Kind, ProduceOp
 from texpr_mlir.dialect.scopes import function_of, target_of
 from texpr_mlir.dtypes import DType
-from texpr_mlir.targets.architectures import MAX_BLOCKS, WARP_THREADS
 from texpr_mlir.targets.nvvm import instructions
 from texpr_mlir.targets.nvvm.atomics import atomic_update
 from texpr_mlir.targets.nvvm.control import when

@@ -8,6 +8,7 @@ from mlir.dialects import arith
 
 from texpr_mlir.analysis.intervals import Interval
 from texpr_mlir.analysis.roles import roles_reaching
+from texpr_mlir.architectures import WARP_THREADS, WARPGROUP_THREADS
 from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.ops import ConsumeOp, DrainOp, Kind, LetOp, ProduceOp, Scope, source_of
@@ -16,7 +17,6 @@ from texpr_mlir.dialect.scopes import launch_of, target_of, team_around, team_of
 from texpr_mlir.dialect.structured import Structured, structured_in
 from texpr_mlir.dialect.traverse import nested, statements
 from texpr_mlir.dialect.types import dtype_of
-from texpr_mlir.targets.architectures import WARP_THREADS, WARPGROUP_THREADS
 from texpr_mlir.targets.nvvm import instructions, lanes
 from texpr_mlir.targets.nvvm.control import when
 from texpr_mlir.targets.nvvm.indices import Int

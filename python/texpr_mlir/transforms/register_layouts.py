@@ -13,6 +13,7 @@ from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.intervals import Interval
 from texpr_mlir.analysis.placement import placement_of
 from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.architectures import WARP_THREADS, WARPGROUP_THREADS
 from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.layouts import layout_of
 from texpr_mlir.dialect.ops import Edge, LetOp, Level, ParOp, Scope, defining_op
@@ -23,7 +24,6 @@ from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.layout import standard
 from texpr_mlir.layout.algebra import Axis, Layout
 from texpr_mlir.layout.fragments import squarest_accumulator, warp_accumulator
-from texpr_mlir.targets.architectures import WARP_THREADS, WARPGROUP_THREADS
 from texpr_mlir.targets.nvvm.vectors import VECTOR_BYTES
 from texpr_mlir.targets.plans import Unit
 from texpr_mlir.targets.rules import mma

@@ -9,8 +9,8 @@ import texpr_mlir as texpr
 from case import EXAMPLES_FOLDER
 from programs import PROGRAMS
 from round_trip import assert_round_trip, compilation_of, instructions_of
+from texpr_mlir.architectures import DEFAULT_ARCHITECTURES
 from texpr_mlir.runtime.program import Program
-from texpr_mlir.targets.architectures import DEFAULT_ARCHITECTURES
 
 # The examples, the hand-written kernels, and one program of each kind of schedule that they lack.
 OTHERS = ("product-of-fixed-sizes", "attention for decoding", "private histogram", "two layers")

@@ -8,6 +8,7 @@ from mlir import ir
 from mlir.dialects import scf
 
 from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.architectures import WARP_THREADS
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.attributes import set_choice
 from texpr_mlir.dialect.ops import ConsumeOp, DrainOp, ExitOp, Kind, LetOp, ParOp, ProduceOp, Scope, defining_op
@@ -21,7 +22,6 @@ from texpr_mlir.frontend.translate import expressions, statements
 from texpr_mlir.frontend.translate.frame import Frame, LoopExit
 from texpr_mlir.frontend.translate.marks import SCOPES, Marks
 from texpr_mlir.frontend.wording import counted, error, listed
-from texpr_mlir.targets.architectures import WARP_THREADS
 
 _MAX_THREADS, _MAX_CLUSTER = 1024, 8
 _ONE_THREAD = (Scope.THREAD, Scope.GRID_THREADS)

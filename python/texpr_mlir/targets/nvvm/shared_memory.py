@@ -4,12 +4,12 @@ import math
 
 from texpr_mlir.analysis.accesses import accesses_to
 from texpr_mlir.analysis.roles import roles_reaching
+from texpr_mlir.architectures import WARP_THREADS
 from texpr_mlir.dialect.layouts import layout_of
 from texpr_mlir.dialect.ops import InstructionOp, LetOp, Scope
 from texpr_mlir.dialect.scopes import iterations_of, launch_of, team_around, team_of
 from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.layout.algebra import Axis, Layout
-from texpr_mlir.targets.architectures import WARP_THREADS
 
 # A swizzle acts on addresses, and its widest pattern repeats after this many bytes.
 SWIZZLE_ALIGNMENT_BYTES = 1024

@@ -8,6 +8,7 @@ from texpr_mlir.analysis.intervals import Interval
 from texpr_mlir.analysis.invariance import slice_of
 from texpr_mlir.analysis.patches import ImageAxis, Patches, as_patches
 from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.architectures import CopyEngine
 from texpr_mlir.dialect.buffers import level_of
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.ops import Kind, Level, ViewOp, defining_op
@@ -16,7 +17,6 @@ from texpr_mlir.dialect.structured import Structured
 from texpr_mlir.dialect.traverse import is_defined_in, nested
 from texpr_mlir.dialect.types import dtype_of, is_buffer, is_index
 from texpr_mlir.layout import standard
-from texpr_mlir.targets.architectures import CopyEngine
 from texpr_mlir.targets.nvvm import instructions
 from texpr_mlir.targets.nvvm.indices import Int
 from texpr_mlir.targets.nvvm.kernel import Kernel

@@ -4,12 +4,12 @@ import itertools
 
 from mlir.dialects import arith
 
+from texpr_mlir.architectures import WARP_THREADS
 from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.layouts import is_register_tile, layout_of
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.dialect.structured import Structured
 from texpr_mlir.layout.algebra import Axis, Layout
-from texpr_mlir.targets.architectures import WARP_THREADS
 from texpr_mlir.targets.nvvm import lanes, memory
 from texpr_mlir.targets.nvvm.indices import Int
 from texpr_mlir.targets.nvvm.kernel import Kernel

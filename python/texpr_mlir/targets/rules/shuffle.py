@@ -10,6 +10,7 @@ from contextlib import ExitStack
 
 from mlir import ir
 
+from texpr_mlir.architectures import WARP_THREADS
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.ops import Kind, Level, ParOp, Scope
 from texpr_mlir.dialect.scopes import team_around, threads_of
@@ -17,7 +18,6 @@ from texpr_mlir.dialect.structured import Structured, structured_in
 from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.layout.algebra import Axis, Factor
 from texpr_mlir.targets import group_reductions
-from texpr_mlir.targets.architectures import WARP_THREADS
 from texpr_mlir.targets.nvvm import functions, lanes, memory, vectors
 from texpr_mlir.targets.nvvm.control import loop, when
 from texpr_mlir.targets.nvvm.indices import Int, delinearise

@@ -1,5 +1,6 @@
 """Store a map of accumulators to shared memory, 16x16 elements of 2 bytes a warp at a time. PTX ISA, "stmatrix"."""
 
+from texpr_mlir.architectures import WARPGROUP_THREADS
 from texpr_mlir.dialect.buffers import level_of, root_of
 from texpr_mlir.dialect.layouts import layout_of
 from texpr_mlir.dialect.ops import Level
@@ -8,7 +9,6 @@ from texpr_mlir.dialect.structured import Structured
 from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.layout import standard
 from texpr_mlir.layout.algebra import Axis
-from texpr_mlir.targets.architectures import WARPGROUP_THREADS
 from texpr_mlir.targets.nvvm import instructions
 from texpr_mlir.targets.nvvm.indices import Int
 from texpr_mlir.targets.nvvm.kernel import Kernel

@@ -12,6 +12,7 @@ from texpr_mlir.analysis.accesses import accesses_in
 from texpr_mlir.analysis.expressions import is_multiple
 from texpr_mlir.analysis.placement import Overhang, placement_of
 from texpr_mlir.analysis.products import Product, as_product
+from texpr_mlir.architectures import F8_TERMS, WARP_THREADS, WARPGROUP_THREADS
 from texpr_mlir.dialect.buffers import level_of, root_of
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.layouts import layout_of
@@ -23,7 +24,6 @@ from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.dtypes import DType
 from texpr_mlir.layout import standard
 from texpr_mlir.layout.algebra import Axis
-from texpr_mlir.targets.architectures import F8_TERMS, WARP_THREADS, WARPGROUP_THREADS
 from texpr_mlir.targets.nvvm import instructions, memory
 from texpr_mlir.targets.nvvm.indices import Int
 from texpr_mlir.targets.nvvm.kernel import Kernel

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 from mlir import ir
 
+from texpr_mlir.architectures import WARP_THREADS, WARPGROUP_THREADS
 from texpr_mlir.dialect.types import Index
-from texpr_mlir.targets.architectures import WARP_THREADS, WARPGROUP_THREADS
 from texpr_mlir.targets.plans import Unit
 from texpr_mlir.targets.rules import mma, wgmma
 from texpr_mlir.transforms.chains.anatomy import Chain, Factors, NoChain

@@ -16,10 +16,10 @@ from dataclasses import dataclass
 
 from mlir import ir
 
+from texpr_mlir.architectures import WARP_THREADS
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.ops import BarrierOp, Kind, Level, ParOp, Scope, Subscript
 from texpr_mlir.dialect.types import Index
-from texpr_mlir.targets.architectures import WARP_THREADS
 from texpr_mlir.targets.nvvm.vectors import VECTOR_BYTES
 from texpr_mlir.transforms.chains.anatomy import Chain
 from texpr_mlir.transforms.chains.masks import Keys, Mask

@@ -18,13 +18,13 @@ from dataclasses import replace
 from mlir import ir
 
 from texpr_mlir.analysis.facts import Facts
+from texpr_mlir.architectures import WARP_THREADS
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.layouts import set_layout
 from texpr_mlir.dialect.ops import Edge, Kind, LetOp, Level, Scope, Subscript, source_of
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.layout.fragments import warp_accumulator
-from texpr_mlir.targets.architectures import WARP_THREADS
 from texpr_mlir.targets.plans import Unit
 from texpr_mlir.transforms.chains.anatomy import Chain, Factors
 from texpr_mlir.transforms.chains.masks import Keys, Mask

@@ -16,13 +16,13 @@ from mlir.dialects import func
 from texpr_mlir.analysis.expressions import leaves, poly_of
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.analysis.products import factors_of
+from texpr_mlir.architectures import ARCHITECTURES, WarpgroupProduct
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.ops import BindOp, ElemwiseOp, Kind, LetOp, Level, ParOp, SeqOp, TileOp, defining_op
 from texpr_mlir.dialect.scopes import outermost_pars, pars_around
 from texpr_mlir.dialect.traverse import nested, replace, statements
 from texpr_mlir.dialect.types import dtype_of
-from texpr_mlir.targets.architectures import ARCHITECTURES, WarpgroupProduct
 from texpr_mlir.targets.tile_shapes import SCALAR_PRODUCT, TENSOR_CORE_PRODUCT, THREAD_PRODUCT
 from texpr_mlir.transforms import steering
 from texpr_mlir.transforms.rewriting import before

@@ -13,12 +13,12 @@ from texpr_mlir.analysis.expressions import Dimension, poly_of
 from texpr_mlir.analysis.patches import as_patches
 from texpr_mlir.analysis.placement import whole_axes
 from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.architectures import CopyEngine
 from texpr_mlir.dialect.buffers import extents_of, root_of, tensors_behind
 from texpr_mlir.dialect.ops import ElemwiseOp, KernelOp, Kind
 from texpr_mlir.dialect.signature import as_argument
 from texpr_mlir.dialect.structured import Structured, structured_in
 from texpr_mlir.dialect.types import dtype_of, is_index
-from texpr_mlir.targets.architectures import CopyEngine
 from texpr_mlir.targets.plans import Packing, Plan, Traits, Unit
 from texpr_mlir.targets.product_costs import Problem
 from texpr_mlir.targets.rules import im2col, wgmma

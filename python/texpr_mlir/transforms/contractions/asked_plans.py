@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from texpr_mlir.architectures import WARPGROUP_THREADS, CopyEngine
 from texpr_mlir.dialect.hints import hint_of
 from texpr_mlir.dialect.ops import KernelOp
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import target_of
 from texpr_mlir.dialect.structured import structured_in
-from texpr_mlir.targets.architectures import WARPGROUP_THREADS, CopyEngine
 from texpr_mlir.targets.plans import LEAST_TILE, Plan, Traits, Unit
 from texpr_mlir.targets.tile_shapes import TileShape
 

@@ -12,6 +12,7 @@ from mlir import ir
 
 from texpr_mlir.analysis.accesses import accesses_in
 from texpr_mlir.analysis.facts import Facts
+from texpr_mlir.architectures import CopyEngine
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.describe import buffer_name
@@ -19,7 +20,6 @@ from texpr_mlir.dialect.ops import Edge, KernelOp, Kind, Subscript, ViewOp
 from texpr_mlir.dialect.structured import build_copy
 from texpr_mlir.dialect.traverse import is_within
 from texpr_mlir.dialect.types import dtype_of
-from texpr_mlir.targets.architectures import CopyEngine
 from texpr_mlir.transforms import journal
 from texpr_mlir.transforms.contractions.packing import as_kernel
 from texpr_mlir.transforms.guards import when

@@ -7,10 +7,10 @@ texpr.par grid (%r) in (%R) {                 texpr.par grid (%r) in (%R) thread
 
 from mlir.dialects import func
 
+from texpr_mlir.architectures import WARP_THREADS, WARPGROUP_THREADS
 from texpr_mlir.dialect.ops import ParOp, Scope
 from texpr_mlir.dialect.scopes import has_parallel_work, iterations_of, outermost_pars, team_around
 from texpr_mlir.dialect.traverse import nested
-from texpr_mlir.targets.architectures import WARP_THREADS, WARPGROUP_THREADS
 
 _THREADS_EACH = {Scope.WARPGROUP: WARPGROUP_THREADS, Scope.WARP: WARP_THREADS, Scope.THREAD: 1}
 _MAX_THREADS = 1024

@@ -9,6 +9,7 @@ from mlir.dialects import func
 
 from texpr_mlir.analysis.accesses import Access, accesses_in
 from texpr_mlir.analysis.invariance import is_function_of_sizes, slice_of
+from texpr_mlir.architectures import CopyEngine
 from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.buffers import extents_of, let_of
 from texpr_mlir.dialect.describe import describe
@@ -16,7 +17,6 @@ from texpr_mlir.dialect.hints import hint_of
 from texpr_mlir.dialect.ops import AlignedOp, InstructionOp, Kind, ParOp, RequireOp
 from texpr_mlir.dialect.scopes import pars_around
 from texpr_mlir.dialect.traverse import ancestors, clone_all, erase_unused, first_statement
-from texpr_mlir.targets.architectures import CopyEngine
 from texpr_mlir.targets.rules import tma
 
 

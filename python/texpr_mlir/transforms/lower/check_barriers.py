@@ -3,12 +3,12 @@
 from mlir.dialects import func
 
 from texpr_mlir.analysis.divergence import Divergence
+from texpr_mlir.architectures import WARPGROUP_THREADS
 from texpr_mlir.dialect.instructions import BARRIERS, INSTRUCTIONS, By
 from texpr_mlir.dialect.ops import BarrierOp, ExitOp, InstructionOp, ParOp, Scope
 from texpr_mlir.dialect.places import error_at, place_of
 from texpr_mlir.dialect.scopes import outermost_pars, pars_around, target_of
 from texpr_mlir.dialect.traverse import nested
-from texpr_mlir.targets.architectures import WARPGROUP_THREADS
 
 _NAMES = {scope: name for name, scope in BARRIERS.items()}
 

@@ -7,6 +7,7 @@ from mlir.dialects import func
 
 from texpr_mlir.analysis.expressions import is_multiple
 from texpr_mlir.analysis.placement import Overhang, placement_of
+from texpr_mlir.architectures import WARP_THREADS, CopyEngine
 from texpr_mlir.dialect.buffers import level_of, root_of
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.instructions import EXTERN_PREFIX, INSTRUCTIONS
@@ -17,7 +18,6 @@ from texpr_mlir.dialect.scopes import launch_of, target_of
 from texpr_mlir.dialect.traverse import nested
 from texpr_mlir.dialect.types import dtype_of, is_buffer
 from texpr_mlir.layout.standard import row_major
-from texpr_mlir.targets.architectures import WARP_THREADS, CopyEngine
 from texpr_mlir.targets.rules import cp_async, tma
 
 _BOX_ALIGNMENT_BYTES = 128  # PTX ISA, "cp.async.bulk.tensor".

@@ -6,6 +6,7 @@ from mlir.dialects import func, scf
 
 from texpr_mlir.analysis.host import is_host_value
 from texpr_mlir.analysis.roles import roles_reaching
+from texpr_mlir.architectures import WARPGROUP_THREADS
 from texpr_mlir.dialect import ops
 from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.describe import buffer_name
@@ -15,7 +16,6 @@ from texpr_mlir.dialect.scopes import host_blocks, outermost_pars, pars_around, 
 from texpr_mlir.dialect.structured import GenericOp
 from texpr_mlir.dialect.traverse import nested, statements
 from texpr_mlir.dialect.types import dtype_of
-from texpr_mlir.targets.architectures import WARPGROUP_THREADS
 from texpr_mlir.targets.emit import entry_registers
 
 _SCHEDULE_IT = "build the program without `--no-schedule`"

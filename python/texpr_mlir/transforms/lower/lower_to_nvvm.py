@@ -11,12 +11,12 @@ from mlir import ir
 from mlir.dialects import func, gpu, llvm
 
 from texpr_mlir.analysis.facts import Facts
+from texpr_mlir.architectures import Architecture
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.ops import ParOp, Scope
 from texpr_mlir.dialect.places import place_of
 from texpr_mlir.dialect.scopes import outermost_pars, target_of
 from texpr_mlir.dialect.traverse import erase_unused, nested
-from texpr_mlir.targets.architectures import Architecture
 from texpr_mlir.targets.emit import emit_kernel, most_blocks, shared_bytes_of
 from texpr_mlir.targets.nvvm.functions import LIBDEVICE_PREFIX
 from texpr_mlir.targets.nvvm.kernel import FAULT_SYMBOL, SHARED_SYMBOL

@@ -16,6 +16,7 @@ from mlir.dialects import func, scf
 
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.host import is_host_value
+from texpr_mlir.architectures import WARP_THREADS
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.instructions import build_instruction
 from texpr_mlir.dialect.native import clone
@@ -24,7 +25,6 @@ from texpr_mlir.dialect.scopes import host_blocks
 from texpr_mlir.dialect.traverse import ancestors, erase_unused, is_defined_in, users_of
 from texpr_mlir.dialect.types import Index, dtype_of, scalar_type
 from texpr_mlir.dtypes import DType
-from texpr_mlir.targets.architectures import WARP_THREADS
 from texpr_mlir.transforms import journal
 from texpr_mlir.transforms.batches import Values, alike, copy_with, early_reads, read_early
 from texpr_mlir.transforms.guards import Guard, build_variants, when

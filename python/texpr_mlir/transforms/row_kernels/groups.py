@@ -11,13 +11,13 @@ from dataclasses import dataclass, replace
 
 from mlir import ir
 
+from texpr_mlir.architectures import WARP_THREADS
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.attributes import set_choice
 from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.instructions import build_instruction
 from texpr_mlir.dialect.ops import BarrierOp, Edge, KernelOp, Kind, Scope, Subscript
 from texpr_mlir.dialect.types import Index
-from texpr_mlir.targets.architectures import WARP_THREADS
 from texpr_mlir.transforms import journal
 from texpr_mlir.transforms.guards import when
 from texpr_mlir.transforms.rewriting import at_end_of

@@ -21,6 +21,7 @@ from mlir.dialects import func, scf
 
 from texpr_mlir.analysis.accesses import Access, accesses_in, by_root
 from texpr_mlir.analysis.placement import placement_of
+from texpr_mlir.architectures import WARPGROUP_THREADS
 from texpr_mlir.dialect import build, indices, ops
 from texpr_mlir.dialect.buffers import level_of, root_of, windows_over
 from texpr_mlir.dialect.describe import buffer_name
@@ -39,7 +40,6 @@ from texpr_mlir.dialect.traverse import (
     parent_of,
     statements,
 )
-from texpr_mlir.targets.architectures import WARPGROUP_THREADS
 from texpr_mlir.targets.emit import entry_registers
 from texpr_mlir.targets.rules import tma
 from texpr_mlir.targets.rules.rule import Declined

@@ -16,13 +16,13 @@ from mlir import ir
 from mlir.dialects import func
 
 from texpr_mlir.analysis.accesses import Access, accesses_to
+from texpr_mlir.architectures import WARPGROUP_THREADS
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.ops import ConsumeOp, LetOp, Level, ParOp, ProduceOp, SeqOp, source_of
 from texpr_mlir.dialect.scopes import grids, target_of
 from texpr_mlir.dialect.structured import GenericOp, Structured
 from texpr_mlir.dialect.traverse import ancestors, is_pure, move, nested, statement_in, users_of
-from texpr_mlir.targets.architectures import WARPGROUP_THREADS
 from texpr_mlir.targets.nvvm.shared_memory import SWIZZLE_ALIGNMENT_BYTES, round_up, total_bytes
 from texpr_mlir.targets.rules import tma
 from texpr_mlir.transforms import journal

@@ -22,12 +22,12 @@ from texpr_mlir.analysis.contractions import as_contraction
 from texpr_mlir.analysis.expressions import is_multiple
 from texpr_mlir.analysis.invariance import slice_of
 from texpr_mlir.analysis.placement import placement_of
+from texpr_mlir.architectures import WARP_THREADS, WARPGROUP_THREADS, CopyEngine
 from texpr_mlir.dialect.buffers import extents_of, root_of
 from texpr_mlir.dialect.ops import AlignedOp, LetOp, Level, ParOp, ProduceOp, SeqOp, defining_op
 from texpr_mlir.dialect.scopes import grids, target_of, team_of
 from texpr_mlir.dialect.structured import Structured, structured_in
 from texpr_mlir.dialect.traverse import ancestors, nested, parent_of
-from texpr_mlir.targets.architectures import WARP_THREADS, WARPGROUP_THREADS, CopyEngine
 from texpr_mlir.targets.rules import cp_async, tma
 from texpr_mlir.transforms.contractions.padding import row_multiple
 from texpr_mlir.transforms.products import decline_ahead, plan_of, results_of

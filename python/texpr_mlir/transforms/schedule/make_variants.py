@@ -10,12 +10,12 @@ The two are alike. Later passes find that the guard lets them do more with the f
 from mlir import ir
 from mlir.dialects import func
 
+from texpr_mlir.architectures import CopyEngine
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.ops import Kind, ParOp
 from texpr_mlir.dialect.scopes import grids, target_of
-from texpr_mlir.targets.architectures import CopyEngine
 from texpr_mlir.targets.rules import tma
 from texpr_mlir.transforms import journal
 from texpr_mlir.transforms.products import as_feed, loads_of, plan_of, stores_of

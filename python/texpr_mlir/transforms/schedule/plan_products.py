@@ -21,6 +21,7 @@ from texpr_mlir.analysis.expressions import build_poly, evaluate, poly_of
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.invariance import is_function_of_sizes
 from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.architectures import CopyEngine
 from texpr_mlir.dialect import build, indices, ops
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.native import clone
@@ -30,7 +31,6 @@ from texpr_mlir.dialect.structured import structured_in
 from texpr_mlir.dialect.traverse import erase_unused, move, nested
 from texpr_mlir.dialect.types import Index, scalar_type
 from texpr_mlir.dtypes import DType
-from texpr_mlir.targets.architectures import CopyEngine
 from texpr_mlir.targets.plans import LEAST_TILE, MAX_PLANNED_TILES, Packing, Plan, Unit, candidates
 from texpr_mlir.targets.product_costs import Problem, cycles, select
 from texpr_mlir.targets.rules.rule import Declined

@@ -18,13 +18,13 @@ from mlir.dialects import func
 
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.invariance import is_function_of_sizes
+from texpr_mlir.architectures import WARP_THREADS
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.ops import Edge, KernelOp
 from texpr_mlir.dialect.scopes import target_of
 from texpr_mlir.dialect.traverse import erase_unused, nested
 from texpr_mlir.dialect.types import Index
-from texpr_mlir.targets.architectures import WARP_THREADS
 from texpr_mlir.targets.nvvm.vectors import VECTOR_BYTES
 from texpr_mlir.transforms import journal
 from texpr_mlir.transforms.guards import Guard, build_variants

@@ -17,6 +17,7 @@ from mlir.dialects import func, scf
 from texpr_mlir.analysis.accesses import accesses_in
 from texpr_mlir.analysis.invariance import is_invariant
 from texpr_mlir.analysis.roles import roles_reaching
+from texpr_mlir.architectures import WARPGROUP_THREADS
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.attributes import set_choice
 from texpr_mlir.dialect.buffers import level_of
@@ -48,7 +49,6 @@ from texpr_mlir.dialect.traverse import (
 )
 from texpr_mlir.dialect.types import Index, scalar_type
 from texpr_mlir.dtypes import DType
-from texpr_mlir.targets.architectures import WARPGROUP_THREADS
 from texpr_mlir.targets.rules import wgmma
 from texpr_mlir.transforms import journal
 from texpr_mlir.transforms.products import suits_tensor_cores
