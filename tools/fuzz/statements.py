@@ -132,7 +132,8 @@ def comprehend(
             held[:] = _best_positions(operator, len(held), at, values, inner.values[indices[-1].name])
         else:
             wide = computed_in(tensor.dtype) if tensor.dtype.is_float else tensor.dtype
-            combine(operator, held, at, convert(values, wide), wide)
+            # Each iteration of a `par` rounds its own sum into the element, in any order.
+            combine(operator, held, at, convert(values, wide), tensor.dtype if lanes.count > 1 else wide)
             held[at] = tensor.stored(held[at])
         return lanes
 

@@ -22,6 +22,7 @@ from texpr_mlir.targets.tile_shapes import SCALAR_PRODUCT, TENSOR_CORE_PRODUCT, 
 from texpr_mlir.transforms.units import tensor_unit_of, unit_for
 
 _PLAN_ATTRIBUTE = "texpr.plan"
+_DEPTH_ATTRIBUTE = "texpr.depth"
 
 
 def is_planned(op: ir.OpView) -> bool:
@@ -40,9 +41,21 @@ def set_plan(op: ir.OpView, plan: Plan | None) -> None:
     op.attributes[_PLAN_ATTRIBUTE] = ir.StringAttr.get(str(plan or ""))
 
 
+def keep_depth(launch: ir.OpView, product: Contraction) -> None:
+    """Cutting a product changes which of its depths seems contiguous, and only this one has been masked."""
+    position = product.statement.reduced.index(product.depth)
+    launch.attributes[_DEPTH_ATTRIBUTE] = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), position)
+
+
+def kept_depth(launch: ir.OpView, product: Contraction) -> int:
+    is_kept = _DEPTH_ATTRIBUTE in launch.attributes
+    return product.statement.reduced[launch.attributes[_DEPTH_ATTRIBUTE].value] if is_kept else product.depth
+
+
 def clear_plan(op: ir.OpView) -> None:
-    if is_planned(op):
-        del op.attributes[_PLAN_ATTRIBUTE]
+    for name in (_PLAN_ATTRIBUTE, _DEPTH_ATTRIBUTE):
+        if name in op.attributes:
+            del op.attributes[name]
 
 
 def tile_shape_for(product: Contraction) -> TileShape:

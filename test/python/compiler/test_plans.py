@@ -33,6 +33,18 @@ def test_a_plan_is_right(arch, item):
     assert [kernel["warnings"] for kernel in program.bundle.manifest["kernels"] if kernel["warnings"]] == []
 
 
+def test_a_window_reads_nothing_beyond_its_taps():
+    """With the batch last in memory, the taps seem contiguous only once the batch has been cut away."""
+    source = """pub fn f(x: bf16[B, E, 9, F, A], w: bf16[E, F, 64, 2, A]): f32[A, B, 4, 64] {
+        y(a, b, c, d) +=! pad(x(b, e, c + g - 1, f, a), 0) * w(e, f, d, g, a)
+    }"""
+    x = np.ones((16, 3, 9, 1, 2))
+    x[:, :, 6] = np.nan
+    with planned("wgmma 64x64x64 threads=128 slots=1"):
+        y = texpr.compile(source, arch="sm_90a")(x, np.ones((3, 1, 64, 2, 2)), on="sim")
+    assert (y == np.array([3, 6, 6, 6])[:, None]).all()
+
+
 @pytest.fixture(scope="module")
 def untuned():
     return texpr.compile(MATRICES.source, arch="sm_90a")

@@ -46,7 +46,7 @@ def widen_factors(kernel: KernelOp) -> None:
                     _replace_factor(product, narrow, build.cast(narrow.value, other.value.type))
 
 
-def mask_factors(product: Contraction, ragged: set[int]) -> None:
+def mask_factors(product: Contraction, depth: int, ragged: set[int]) -> None:
     """Make each computed factor 0 beyond the end of the depth, as a plain one is, and harmless beyond other edges.
 
     `ragged` has the dimensions whose last tile may be partial.
@@ -54,8 +54,8 @@ def mask_factors(product: Contraction, ragged: set[int]) -> None:
     extents = product.statement.extents
     for factor in (product.left, product.right):
         faults = can_fault(*reads_behind(product.statement, factor.value))
-        masked = sorted(ragged & factor.dimensions & (ragged if faults else {product.depth}))
-        if factor.position is not None or not masked or (not faults and _ends_in_zeros(product, factor)):
+        masked = sorted(ragged & factor.dimensions & (ragged if faults else {depth}))
+        if factor.position is not None or not masked or (not faults and _ends_in_zeros(product, factor, depth)):
             continue
         with before(_multiplication(product)):
             inside = indices.all_of(build.elemwise(Kind.LT, index_of(d), extents[d]) for d in masked)
@@ -66,14 +66,14 @@ def mask_factors(product: Contraction, ragged: set[int]) -> None:
             _replace_factor(product, factor, build.cast(masked_value, factor.value.type))
 
 
-def _ends_in_zeros(product: Contraction, factor: Factor) -> bool:
+def _ends_in_zeros(product: Contraction, factor: Factor, depth: int) -> bool:
     if factor.read is None or not gives_zeros(factor.read):
         return False
     if PADDED_ATTRIBUTE in factor.read.attributes:  # Only patches that take all the channels are.
         return True
-    depth = Poly.atom(Dimension(product.depth)), poly_of(product.statement.extents[product.depth])
+    whole = Poly.atom(Dimension(depth)), poly_of(product.statement.extents[depth])
     axes = zip(factor.read.subscripts, extents_of(factor.read.base), strict=True)
-    return depth in [(poly_of(subscript.start), poly_of(extent)) for subscript, extent in axes]
+    return whole in [(poly_of(subscript.start), poly_of(extent)) for subscript, extent in axes]
 
 
 def _under(condition: ir.Value, statement: Structured, value: ir.Value) -> ir.Value:

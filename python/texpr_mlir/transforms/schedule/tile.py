@@ -31,7 +31,7 @@ from texpr_mlir.transforms.contractions.arrangement import traits_of
 from texpr_mlir.transforms.contractions.factors import mask_factors, pad_gathers
 from texpr_mlir.transforms.contractions.splitting import Split
 from texpr_mlir.transforms.kernels import own_buffers
-from texpr_mlir.transforms.products import is_planned, plan_of, set_plan
+from texpr_mlir.transforms.products import is_planned, keep_depth, plan_of, set_plan
 from texpr_mlir.transforms.rewriting import before
 
 
@@ -51,7 +51,7 @@ def _tile_kernel(kernel: KernelOp, plan: Plan) -> None:
     ragged |= {depth} if plan.split > 1 else set()
     ragged |= {first.row} if plan.cluster > 1 else set()
     for product in contractions_in(kernel) if first.is_sum_of_products else ():
-        mask_factors(product, ragged)
+        mask_factors(product, depth, ragged)
     erase_unused(kernel)
     for statement in structured_in(kernel) if ragged else ():
         pad_gathers(statement)
@@ -69,6 +69,7 @@ def _tile_kernel(kernel: KernelOp, plan: Plan) -> None:
         names = [*["part"] * bool(split), *["batch"] * (len(order) - 2), "row", "column"]
         par = build.par([*([split.parts] if split else []), *counts], names, Scope.GRID, plan.threads)
     set_plan(par, plan)
+    keep_depth(par, first)
     journal.note(kernel, f"a variant of the product has the plan `{plan}`")
     with ir.InsertionPoint(par.body), kernel.location:
         cuts = {

@@ -23,7 +23,7 @@ from texpr_mlir.dialect.scopes import outermost_pars, pars_around
 from texpr_mlir.dialect.structured import build_part
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.targets.plans import Unit
-from texpr_mlir.transforms.products import plan_of, tile_products, tile_shape_for
+from texpr_mlir.transforms.products import kept_depth, plan_of, tile_products, tile_shape_for
 from texpr_mlir.transforms.rewriting import at_end_of, before, seq_nest
 from texpr_mlir.transforms.units import unit_for
 
@@ -32,19 +32,19 @@ def tile_reductions(function: func.FuncOp) -> None:
     for launch in outermost_pars(function):
         products = [product for product in tile_products(launch) if not _reads_tiles(product)]
         if (plan := plan_of(launch)) is not None:
-            _loop_over(products, plan.tile.depth)
+            _loop_over(products, kept_depth(launch, products[0]), plan.tile.depth)
             continue
         for product in products:
-            _loop_over([product], tile_shape_for(product).depth)
+            _loop_over([product], product.depth, tile_shape_for(product).depth)
 
 
 def _reads_tiles(product: Contraction) -> bool:
     return any((let := let_of(operand)) is not None and pars_around(let) for operand in product.statement.inputs)
 
 
-def _loop_over(products: Sequence[Contraction], length: int) -> None:
+def _loop_over(products: Sequence[Contraction], depth: int, length: int) -> None:
     first, last = products[0], products[-1]
-    depth, extents = first.depth, last.statement.extents
+    extents = last.statement.extents
     outer = [dimension for dimension in last.statement.reduced if dimension != depth]
     passes, is_even = [extents[dimension] for dimension in outer], is_multiple(poly_of(extents[depth]), length)
     pads = first.is_sum_of_products and not is_even
