@@ -45,6 +45,16 @@ def test_a_window_reads_nothing_beyond_its_taps():
     assert (y == np.array([3, 6, 6, 6])[:, None]).all()
 
 
+def test_columns_do_not_merge_at_the_cost_of_the_only_operand():
+    source = """pub fn f(x: bf16[A, H, F], w: i8[E, F, 2, D]): f32[A, 8, D, E] {
+        y(a, c, d, e) +=! pad(x(a, c + g, f), 0) * w(e, f, g, d)
+    }"""
+    w = np.arange(5 * 3 * 2 * 4).reshape(5, 3, 2, 4) % 7
+    with planned("wgmma 64x64x64 threads=128 slots=1"):
+        y = texpr.compile(source, arch="sm_90a")(np.ones((4, 9, 3)), w, on="sim")
+    assert (y == w.sum((1, 2)).T).all()
+
+
 @pytest.fixture(scope="module")
 def untuned():
     return texpr.compile(MATRICES.source, arch="sm_90a")

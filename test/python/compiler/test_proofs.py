@@ -142,3 +142,9 @@ def test_a_float_sum_uses_no_atomics():
     program, stats = stats_of("pub fn f(x: [N]): (s: [1]) { par N |i| { s[0] += x[i] } }", np.ones(9000))
     assert b"atom" not in program.bundle.files["f.sm_80.ptx"]
     assert stats["instructions"]["bar.sync"] > 0
+
+
+def test_an_index_beyond_every_size_is_checked_on_the_device():
+    program = texpr.compile("pub fn f(x: [N]): [N] { y(i) = x(i) + x(9223372036854775807) }", arch="sm_80")
+    with pytest.raises(texpr.LaunchError, match="out of bounds"):
+        program([1, 2], on="sim")

@@ -26,6 +26,7 @@ from texpr_mlir.transforms import journal
 from texpr_mlir.transforms.rewriting import before
 
 _MAX_ERRORS = 20
+_MAX_LITERAL = 2**62  # In a condition, which the stub works out in 64 bits.
 _ISL_KINDS = {
     "add": Kind.ADD,
     "sub": Kind.SUB,
@@ -64,7 +65,9 @@ def check_bounds(function: func.FuncOp) -> None:
                     refusal = _refusal(op, dimension, subscript, extent, bounds)
                     journal.warn(op, refusal.message, *refusal.notes, "it is marked `unchecked`, so nothing guards it")
                 continue
-            if bounds.verdict is Verdict.ALWAYS_OUTSIDE:
+            if bounds.verdict is Verdict.CONDITIONAL and _may_overflow(bounds.condition):
+                edges[-1] = Edge.PAD if bounds.overhangs else Edge.CHECK
+            elif bounds.verdict is Verdict.ALWAYS_OUTSIDE:
                 errors[_refusal(op, dimension, subscript, extent, bounds)] = None
             elif bounds.verdict is Verdict.CONDITIONAL:
                 conditions.setdefault((bounds.condition.to_C_str(), tuple(bounds.sizes.values())), (bounds, op))
@@ -96,6 +99,14 @@ def _refusal(op: ir.OpView, dimension: int, subscript: Subscript, extent: Index,
         (f"{f'with {given}, ' if given else ''}it reaches {index}, and the extent is {length}",),
         "shorten the range, or guard the access with `if`" + (", or read it with `pad(..., 0)`" if reads else ""),
     )
+
+
+def _may_overflow(expression: Any) -> bool:
+    kinds = isl().ast_expr_type
+    if expression.get_type() == kinds.int:
+        return abs(int(expression.get_val().to_python())) > _MAX_LITERAL
+    count = 0 if expression.get_type() == kinds.id else expression.get_op_n_arg()
+    return any(_may_overflow(expression.get_op_arg(n)) for n in range(count))
 
 
 def _build(expression: Any, sizes: dict[str, ir.Value]) -> Index:

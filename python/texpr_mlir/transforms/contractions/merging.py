@@ -51,6 +51,16 @@ def factor_places(products: Sequence[Contraction]) -> list[Place]:
     return [places_of(product.statement)[position] for product, position in plain]
 
 
+def _giving_extents(product: Contraction) -> list[Place]:
+    """Inputs of computed factors that must stay operands, since no other runs along some reduced dimension."""
+    missing, found = set(product.statement.reduced).difference(*(m for _, m in factor_places([product]))), []
+    for buffer, map_ in places_of(product.statement)[:-1]:
+        if missing.intersection(map_):
+            found.append((buffer, map_))
+            missing.difference_update(map_)
+    return found
+
+
 def longest_run(anchor: int, among: Sequence[int], places: Sequence[Place]) -> Run:
     run: Run = (anchor,)
     while True:
@@ -63,6 +73,7 @@ def longest_run(anchor: int, among: Sequence[int], places: Sequence[Place]) -> R
 def merge_dimensions(kernel: KernelOp, *, depths: bool) -> None:
     products = contractions_in(kernel)
     first, places = products[0], [*written_places(kernel), *factor_places(products)]
+    places += [place for product in products for place in _giving_extents(product)]
     runs = [longest_run(first.row, first.rows[::-1], places), longest_run(first.column, first.columns[::-1], places)]
     if depths and factor_places(products):
         run = longest_run(first.depth, first.depths[::-1], places)
