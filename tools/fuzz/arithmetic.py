@@ -85,6 +85,8 @@ def _refuse_rounding(operator: str, held: np.ndarray, at: np.ndarray, terms: np.
     if np.any(worst % 1) or np.any(sizes % 1):
         raise Unfit("a term has too many digits")
     if operator == "*":
+        if np.any((held[at] == 0) & (sizes > 1)):
+            raise Unfit("the factors of a zero may overflow, if a loop multiplies them first")
         worst, sizes = np.maximum(worst, 1), np.maximum(sizes, 1)
     COMBINERS[operator].at(worst, slots, sizes)
     if np.any(worst > 2 ** (ml_dtypes.finfo(dtype.numpy_name).nmant + 1)):
