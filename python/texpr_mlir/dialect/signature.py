@@ -33,14 +33,6 @@ class Argument:
     label: str | None = None  # What the body calls a result that has no name in the header.
 
 
-def new_entry_point(name: str, arguments: Sequence[tuple[Argument, ir.Type]]) -> func.FuncOp:
-    """A function with an empty entry block. End it with `func.ReturnOp([])`."""
-    function = func.FuncOp(name, ([type_ for _, type_ in arguments], []))
-    function.add_entry_block()
-    set_arguments(function, [argument for argument, _ in arguments])
-    return function
-
-
 def set_arguments(function: func.FuncOp, arguments: Sequence[Argument]) -> None:
     def attributes(argument: Argument) -> ir.DictAttr:
         items = {"texpr.name": ir.StringAttr.get(argument.name), "texpr.role": ir.StringAttr.get(argument.role.value)}

@@ -152,10 +152,6 @@ def build_copy(source: ir.Value, target: ir.Value) -> Structured:
     return build_structured([source, target], [identity, identity], lambda elements: elements[0])
 
 
-def build_fill(target: ir.Value, value: ir.Value) -> Structured:
-    return build_structured([target], [tuple(range(target.type.rank))], lambda _: value)
-
-
 def build_part(
     statement: Structured, cuts: Mapping[int, Subscript], given: Mapping[ir.Value, ir.Value] | None = None
 ) -> Structured:
