@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
+from texpr_mlir.budgets.counts import Counter
 from texpr_mlir.cli.drawings import page_of
 from texpr_mlir.cli.flags import UsageError
-from texpr_mlir.cli.programs import check_file
+from texpr_mlir.cli.programs import by_name, check_file
 from texpr_mlir.compilation import Compilation
 from texpr_mlir.pipelines.results import Probes
 
@@ -17,7 +18,10 @@ def execute(flags: Namespace) -> int:
     if flags.html and flags.json:
         raise UsageError("--html and --json each choose the output\nhelp: give one of them")
     compilation = check_file(flags)
-    reports = [_report(compilation, name, flags) for name in compilation.names]
+    sizes = by_name("--size", flags.sizes)
+    if strays := set(sizes).difference(*(compilation.signature(name).sizes for name in compilation.names)):
+        raise UsageError(f"no entry point has a dynamic size `{min(strays)}`")
+    reports = [_report(compilation, name, sizes, flags) for name in compilation.names]
     if flags.json:
         print(json.dumps({"entry_points": reports}, indent=2))
     elif flags.html:
@@ -27,8 +31,11 @@ def execute(flags: Namespace) -> int:
     return 0
 
 
-def _report(compilation: Compilation, name: str, flags: Namespace) -> dict[str, Any]:
-    lowered = compilation.lower(name, flags.arch, probes=Probes(traffic=True))
+def _report(compilation: Compilation, name: str, sizes: dict[str, int], flags: Namespace) -> dict[str, Any]:
+    missing = [size for size in compilation.signature(name).sizes if size not in sizes]
+    if sizes and missing:
+        raise UsageError(f"`{name}` also has the size `{missing[0]}`\nhelp: add, for example, --size {missing[0]}=64")
+    lowered = compilation.lower(name, flags.arch, probes=Probes(traffic=True, schedule=not missing))
     bundle = compilation.bundle(lowered, flags.ptxas)
     assembled = {(kernel["arch"], kernel["name"]): kernel for kernel in bundle.manifest["kernels"]}
     return {
@@ -40,6 +47,7 @@ def _report(compilation: Compilation, name: str, flags: Namespace) -> dict[str, 
                 "arch": item.arch,
                 "notes": item.notes,
                 "kernels": [assembled[item.arch, kernel.name] | asdict(kernel) for kernel in item.kernels],
+                "launches": None if missing else list(map(asdict, Counter(item, flags.ptxas).at(sizes))),
             }
             for item in lowered
         ],
@@ -55,6 +63,19 @@ def _entry_point_lines(report: dict[str, Any]) -> Iterator[str]:
         yield from (f"  note: {note}" for note in target["notes"])
         for kernel in target["kernels"]:
             yield from (f"  {line}" for line in _kernel_lines(kernel))
+        for launch in target["launches"] or ():
+            yield from (f"  {line}" for line in _launch_lines(launch))
+
+
+def _launch_lines(launch: dict[str, Any]) -> Iterator[str]:
+    yield "a call launches {kernel}".format(**launch)
+    yield "  {blocks} blocks keep {busy_multiprocessors} multiprocessors busy, and load {loaded_bytes:,} bytes".format(
+        **launch
+    )
+    yield "  the busiest has {busiest:.2f} times the work that the best dealing gives it".format(**launch)
+    yield "  the main loop has {code[loop]} machine instructions".format(**launch)
+    if launch["epilogue_share"] is not None:
+        yield "  the epilogue has {code[epilogue]}, and adds {epilogue_share:.1%} to its cycles".format(**launch)
 
 
 def _kernel_lines(kernel: dict[str, Any]) -> Iterator[str]:

@@ -65,6 +65,7 @@ def _parser() -> argparse.ArgumentParser:
     explain = command("explain", "describe the kernels, and why faster ways were declined")
     explain.add_argument("--json", action="store_true", help="print JSON")
     explain.add_argument("--html", action="store_true", help="print a page that draws layouts and shared memory")
+    _add_size_flag(explain, "a size's value, to count what a call would launch")
 
     eject = command("eject", "print the scheduled program")
     eject.add_argument("--mlir", action="store_true", help="as an MLIR module")
@@ -130,16 +131,14 @@ def _add_input_flags(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="a parameter's value: a .npy file or a number",
     )
-    parser.add_argument(
-        "--size",
-        dest="sizes",
-        metavar="NAME=N",
-        type=parse_size,
-        action="append",
-        default=[],
-        help="a size's value, for random inputs",
-    )
+    _add_size_flag(parser, "a size's value, for random inputs")
     parser.add_argument("--seed", metavar="N", type=_natural, default=0, help="for random inputs (default: 0)")
+
+
+def _add_size_flag(parser: argparse.ArgumentParser, help: str) -> None:
+    parser.add_argument(
+        "--size", dest="sizes", metavar="NAME=N", type=parse_size, action="append", default=[], help=help
+    )
 
 
 def _assignment(text: str) -> tuple[str, str]:

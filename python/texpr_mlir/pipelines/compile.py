@@ -273,6 +273,7 @@ def _lower(arch: str, module: ir.Module, notes: list[str], probes: Probes) -> Lo
     with journal.recording():
         run(module, INFER)
         kernels = report_kernels(entry_points(module)[0])
+        schedule = _copy(module.operation, list(module.body), arch) if probes.schedule else None
         externs = cuda_cpp.functions_called(nested(module.operation, InstructionOp))
         regions = mark_regions(entry_points(module)[0], probes.timeline) if probes.timeline else ()
         if probes.traffic:
@@ -285,4 +286,4 @@ def _lower(arch: str, module: ir.Module, notes: list[str], probes: Probes) -> Lo
         run(module, TO_PTX)
     [binary] = nested(module.operation, gpu.BinaryOp)
     ptx = cuda_cpp.link(gpu.ObjectAttr(binary.objects[0]).object.decode(), externs, arch)
-    return Lowered(arch, module, ptx, kernels, tuple(notes), regions)
+    return Lowered(arch, module, ptx, kernels, tuple(notes), regions, schedule)

@@ -87,6 +87,7 @@ class Lowered:
     kernels: tuple[KernelReport, ...]
     notes: tuple[str, ...]  # What the scheduler chose, and why it declined a faster schedule.
     regions: tuple[Region, ...] = ()  # Of a profile.
+    schedule: ir.Module | None = None  # With its layouts and instructions inferred, if a probe asks for it.
 
 
 @dataclass(frozen=True)
@@ -94,4 +95,5 @@ class Probes:
     """What to find out or to add while lowering, which a build does without."""
 
     traffic: bool = False
+    schedule: bool = False
     timeline: Timeline | None = None

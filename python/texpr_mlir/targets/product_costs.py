@@ -65,6 +65,11 @@ class Problem(Generic[Size]):
 _SIZES = ("batch", "rows", "columns", "passes", "depth", "moved_bytes", "copied_bytes")
 
 
+def product_cycles(terms: Any, factor_bytes: int | None) -> Any:
+    """The least that some multiply-adds take: on the tensor cores, or with None on a multiprocessor's lanes."""
+    return terms / _LANES if factor_bytes is None else terms * factor_bytes / _TENSOR_BYTES
+
+
 def _occupancy(plan: Plan) -> int:
     """Blocks whose threads load for them hide each other's loads."""
     return max(1, _RESIDENT_SUMS // (plan.tile.rows * plan.tile.columns)) if plan.shuns_tma else 1
