@@ -271,6 +271,38 @@ def the_copy_engine(draw):
 
 @program(
     """
+pub fn f(x: f32[2, 64, 32]): (y: f32[2, 16, 32]) {
+    @grid @threads(128) par 2 |b| {
+        let total: f32[16, 32] {reg}
+        @pipeline(2) seq 4 |k| {
+            let t: f32[16, 32] {shared} = undef
+            @via(tma) t = x[b, k * 16 +: 16, :]
+            total += t
+        }
+        let u: f32[16, 32] {shared, layout = row_major} = undef
+        let full: u64[1] {shared} = undef
+        cuda.mbarrier_init(full[0], 1)
+        seq 2 |k| {
+            cuda.mbarrier_expect(full[0], 16 * 32 * 4)
+            cuda.tma_load(u, x[b, k * 16 +: 16, :], full[0])
+            cuda.mbarrier_wait(full[0], k)
+            total += u
+        }
+        y[b, :, :] = total
+    }
+}""",
+    **INSTRUCTIONS,
+    **HOPPER,
+    **ALIGNED,
+)
+def threads_read_what_the_copy_engine_fills_again(draw):
+    x = draw(2, 64, 32)
+    tiles = x.reshape(2, 4, 16, 32)
+    return {"x": x}, {"y": tiles.sum(1) + tiles[:, :2].sum(1)}
+
+
+@program(
+    """
 pub fn f(x: i32[4, 32]): (y: i32[4, 32]) {
     @grid @threads(64) par 1 {
         let slot: i32[32] {shared, manual} = undef

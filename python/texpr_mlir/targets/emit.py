@@ -65,6 +65,13 @@ def _has_tile_work(op: ir.OpView) -> bool:
     return bool(nested(op, (GenericOp, ops.DrainOp)))
 
 
+def _free_shared_memory(par: ops.ParOp, team: Team) -> None:
+    """For the team's next iteration."""
+    if any(op.callee.value == "tma_load" for op in nested(par, ops.InstructionOp)):
+        instructions.proxy_fence()
+    team.synchronise()
+
+
 def emit_kernel(name: str, launch: ops.ParOp, iterations: Index) -> Kernel:
     """`iterations` is the number of the loop's iterations, computed in host code."""
     kernel = Kernel(name, launch)
@@ -115,8 +122,8 @@ class _Emitter:
             return
         with loop(first, total, instructions.block_count() * each // together, rolled=True) as linear:
             self._iteration(par, linear, extents)
-            if shared_bytes and kernel.team is not None:  # The next iteration reuses the shared memory.
-                kernel.team.synchronise()
+            if shared_bytes and kernel.team is not None:
+                _free_shared_memory(par, kernel.team)
 
     @staticmethod
     def _has_asynchrony(par: ops.ParOp) -> bool:
@@ -340,7 +347,7 @@ class _Emitter:
         with loop(own, total, takers, rolled=kernel.team is not None) as linear:
             self._iteration(par, linear, extents)
             if kernel.team is not None and any(let.level is Level.SHARED for let in nested(par, ops.LetOp)):
-                kernel.team.synchronise()  # The next iteration reuses the shared memory.
+                _free_shared_memory(par, kernel.team)
 
     def _blocks(self, par: ops.ParOp) -> None:
         cluster = self.kernel.team

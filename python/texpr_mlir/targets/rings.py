@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 from mlir import ir
 from mlir.dialects import arith
 
+from texpr_mlir.analysis.accesses import accesses_in
 from texpr_mlir.analysis.intervals import Interval
 from texpr_mlir.analysis.roles import roles_reaching
 from texpr_mlir.architectures import WARP_THREADS, WARPGROUP_THREADS
 from texpr_mlir.dialect.attributes import choice_of
+from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.ops import ConsumeOp, DrainOp, Kind, LetOp, ProduceOp, Scope, source_of
 from texpr_mlir.dialect.places import error_at
@@ -72,6 +74,12 @@ class Group:
         """Whether the copy engine helps to fill it, or a team other than its own uses it."""
         home, users = team_around(self.lets[0]), (*self.producers, *self.consumers)
         return any(map(_uses_engine, self.producers)) or any(team_of(op) != home for op in users)
+
+    def is_read_across_proxies(self, op: ConsumeOp) -> bool:
+        """Whether the op's threads themselves use a tile that TMA will fill again. PTX ISA, "Async proxy"."""
+        loads = (load for each in self.producers for load in structured_in(each) if via_of(load.op) == tma.TMA.name)
+        tiles = {root_of(load.output) for load in loads}
+        return any(access.root in tiles and via_of(access.op) != wgmma.WGMMA.name for access in accesses_in(op))
 
     @property
     def barrier_bytes(self) -> int:
@@ -255,6 +263,8 @@ class LoadedRing(Ring):
         elif self.group.only_signals:
             instructions.mbarrier_arrive(self._empty(cursor.slot))
         else:
+            if self.group.is_read_across_proxies(op):
+                instructions.proxy_fence()
             instructions.warp_barrier()
             self._release(cursor.slot)
         self._kernel.overlaps = False

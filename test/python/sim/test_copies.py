@@ -85,7 +85,7 @@ cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [smem], [%d0],
 add.u32 %r0, %r0, 1; setp.lt.u32 %p3, %r0, 3; @%p3 bra PRODUCE; ret;
 CONSUME: and.b32 %r1, %r0, 1; {WAIT_FULL}
 ld.shared.b32 %r3, [%own]; mad.wide.u32 %d0, %r0, 128, %mine1; st.global.b32 [%d0], %r3;
-bar.warp.sync -1; @%p0 mbarrier.arrive.shared.b64 _, [smem+136];
+fence.proxy.async; bar.warp.sync -1; @%p0 mbarrier.arrive.shared.b64 _, [smem+136];
 add.u32 %r0, %r0, 1; setp.lt.u32 %p3, %r0, 3; @%p3 bra CONSUME;"""
 RING_ARGUMENTS = np.arange(96, dtype=np.uint32), Unwritten(96)
 
@@ -95,6 +95,11 @@ def test_ring(form):
     assert run(RING.replace("try_wait", form), *RING_ARGUMENTS, threads=64, shared=144)[1].tolist() == list(range(96))
 
 
+def test_the_producer_can_fence_for_the_readers():
+    body = without(without(RING, "fence.proxy.async;"), WAIT_EMPTY, f"{WAIT_EMPTY} fence.proxy.async;")
+    assert run(body, *RING_ARGUMENTS, threads=64, shared=144)[1].tolist() == list(range(96))
+
+
 @pytest.mark.parametrize(
     ("old", "new", "expected"),
     [
@@ -102,6 +107,8 @@ def test_ring(form):
         ("@%p0 fence.mbarrier_init.release.cluster;", "", "missing proxy fence"),
         (WAIT_FULL, "", "error: read of 4 bytes"),
         (WAIT_EMPTY, "", "last phase nobody has waited for"),
+        ("fence.proxy.async;", "", "asynchronous write of 16 bytes in shared memory follows an ordinary read"),
+        ("fence.proxy.async;", "@%p0 fence.proxy.async;", "follows an ordinary read"),
         ("bar.warp.sync -1;", "", "write of 16 bytes after another thread's read"),
         ("@%p0 mbarrier.arrive.shared.b64 _, [smem+136];", "", "deadlock"),
         ("[smem+128], 128;", "[smem+128], 256;", "deadlock"),

@@ -118,7 +118,7 @@ class MemoryPort:
         elif verdict is Verdict.NOT_READ_ONLY:
             message = f"this {this} goes through the read-only cache, and may miss a write by the same launch"
         else:
-            message = f"missing proxy fence: this asynchronous {this} in {memory} follows an ordinary write"
+            message = f"missing proxy fence: this asynchronous {this} in {memory} follows an ordinary {earlier}"
             notes.append("`fence.proxy.async` must come between the two")
         return Fault(message, *notes, thread=report.thread)
 

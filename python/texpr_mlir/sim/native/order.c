@@ -56,7 +56,7 @@ void sim_complete_phase(Checker *c, int64_t block, int64_t slot, int64_t arrival
   clock_assign(table_place(&c->block_clocks, phase_key), clock);
 }
 
-/* Every write that these threads know of becomes visible to the async proxy. */
+/* Every ordinary access that these threads know of comes before the async proxy's later ones. */
 void sim_proxy_fence(Checker *c, int64_t count, const int64_t *threads) {
   Clock *before = NULL, *after = NULL;
   c->now++;

@@ -47,11 +47,15 @@ class _Use:
             (self.writes or other.writes) and not (self.by_first_thread and other.by_first_thread) and self.meets(other)
         )
 
+    def crosses_proxies(self, earlier: "_Use") -> bool:
+        overwrites = self.writes and not earlier.by_tensor_cores
+        return self.by_tensor_cores and (earlier.writes or overwrites) and self.meets(earlier)
+
 
 @dataclass(frozen=True)
 class _State:
     unordered: frozenset[_Use] = frozenset()  # Since the last barrier.
-    unfenced: frozenset[_Use] = frozenset()  # Writes to shared memory since the last proxy fence.
+    unfenced: frozenset[_Use] = frozenset()  # Uses of shared memory since the last proxy fence.
 
     def __or__(self, other: "_State") -> "_State":
         return _State(self.unordered | other.unordered, self.unfenced | other.unfenced)
@@ -142,7 +146,7 @@ def _uses(accesses: list[Access]) -> frozenset[_Use]:
 
 def _hazard(uses: frozenset[_Use], state: _State) -> bool | None:
     """None if the uses need no barrier; otherwise whether it must be a proxy fence too."""
-    if any(use.by_tensor_cores and use.meets(write) for use in uses for write in state.unfenced):
+    if any(use.crosses_proxies(earlier) for use in uses for earlier in state.unfenced):
         return True
     return False if any(use.conflicts(earlier) for use in uses for earlier in state.unordered) else None
 
@@ -154,4 +158,4 @@ def _order(op: ir.OpView, accesses: list[Access], state: _State) -> _State:
         with before(op):
             BarrierOp(proxy=proxy)
         state = state.after_barrier(proxy=proxy)
-    return state | _State(uses, frozenset(use for use in uses if use.writes and isinstance(use.place, range)))
+    return state | _State(uses, frozenset(use for use in uses if isinstance(use.place, range)))
