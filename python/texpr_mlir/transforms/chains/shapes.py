@@ -18,6 +18,7 @@ _SCALAR_DEPTH = 32
 _WIDTH = 128  # Likewise.
 _SCALAR_THREADS = 256
 _MMA_WARPS = 4
+_OTHER_TILES = ((128, 128), (128, 64), (128, 96), (64, 128), (64, 64), (128, 32), (64, 32))
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,18 @@ def choose_shape(chain: Chain, op: ir.OpView, rows: Index) -> Shape:
     keys = min(max(32, keys // 2 ** (len(steps) - 1).bit_length()), all_keys or keys)
     shape = Shape(unit, 128, keys, width, 2 * WARPGROUP_THREADS, steps)
     return with_few_rows(shape) if isinstance(rows, int) and rows <= 64 else shape
+
+
+def other_shapes(shape: Shape) -> dict[str, Shape]:
+    """What a tuner may take in its place, by rows and keys, the likeliest first."""
+    if shape.unit is None or shape.loops_over_width:
+        return {}
+    others = {}
+    for rows, keys in _OTHER_TILES:
+        threads = rows // 64 * WARPGROUP_THREADS if shape.unit is Unit.WGMMA else shape.threads
+        if (rows, keys) != (shape.rows, shape.keys) and keys <= 2 * shape.keys:
+            others[f"{rows}x{keys}"] = replace(shape, rows=rows, keys=keys, threads=threads)
+    return others
 
 
 def with_few_rows(shape: Shape) -> Shape:

@@ -24,10 +24,10 @@ from texpr_mlir.dialect.structured import structured_in
 from texpr_mlir.dialect.traverse import erase_unused, nested
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.targets.nvvm.vectors import VECTOR_BYTES
-from texpr_mlir.transforms import journal
+from texpr_mlir.transforms import journal, steering
 from texpr_mlir.transforms.chains.anatomy import Chain, read_chain
 from texpr_mlir.transforms.chains.rows import Rows
-from texpr_mlir.transforms.chains.shapes import Shape, choose_shape, with_few_rows
+from texpr_mlir.transforms.chains.shapes import Shape, choose_shape, other_shapes, with_few_rows
 from texpr_mlir.transforms.chains.single_row import Lanes, build_single_rows, choose_lanes
 from texpr_mlir.transforms.chains.slices import Slices
 from texpr_mlir.transforms.chains.tiles import build_chain
@@ -64,6 +64,7 @@ def tile_chains(function: func.FuncOp) -> None:
 def _schedule(chain: Chain, kernel: KernelOp) -> None:
     rows, facts = Rows(chain), Facts(kernel)
     shape = choose_shape(chain, kernel, rows.extent)
+    shape = steering.decide("chain", other_shapes(shape)) or shape
     names = " and ".join(f"`{chain.terms.names.get(score, 'the scores')}`" for score in chain.scores)
     how = "; the sums are corrected as their maximum grows" if chain.running else ""
     if shape.unit is None and (lanes := choose_lanes(chain, rows)) is not None:
