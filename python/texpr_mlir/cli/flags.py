@@ -74,12 +74,13 @@ def _parser() -> argparse.ArgumentParser:
     _add_input_flags(bench)
     bench.add_argument("--repeats", metavar="N", type=_positive, default=50, help="timed replays (default: 50)")
 
-    profile = command("profile", "time the regions inside each kernel, warp by warp")
+    profile = command("profile", "time the regions inside each kernel, warp by warp", "a source file, or a folder")
+    profile.add_argument("--build-to", metavar="DIR", type=Path, help="only build, to profile DIR on another machine")
     _add_input_flags(profile)
     profile.add_argument("-o", dest="output", metavar="FILE", type=Path, help="default: NAME.trace.json")
     profile.add_argument("--on", choices=["gpu", "sim"], help="default: the GPU if there is one, else the simulator")
-    profile.add_argument("--blocks", metavar="N", type=_positive, default=4, help="of each launch (default: 4)")
-    profile.add_argument("--events", metavar="N", type=_positive, default=2048, help="of each warp (default: 2048)")
+    profile.add_argument("--blocks", metavar="N", type=_positive, help="of each launch (default: 4)")
+    profile.add_argument("--events", metavar="N", type=_positive, help="of each warp (default: 2048)")
 
     _add_tune_flags(command("tune", "find the fastest schedules for some shapes", "a source file, or a --work folder"))
 

@@ -1,53 +1,119 @@
-"""`texpr profile`."""
+"""`texpr profile`. Given a folder that `--build-to` wrote, it needs no MLIR."""
+
+from __future__ import annotations
 
 import json
 import statistics
 import sys
 from argparse import Namespace
 from contextlib import ExitStack
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from texpr_mlir.api import load
 from texpr_mlir.cli.flags import UsageError
 from texpr_mlir.cli.inputs import read_inputs
 from texpr_mlir.cli.programs import SIMULATED, archs_to_run, check_file, only_entry_point
+from texpr_mlir.errors import LaunchError
 from texpr_mlir.folders import write_files
-from texpr_mlir.pipelines.results import Probes
 from texpr_mlir.runtime.gpu import Gpu
 from texpr_mlir.runtime.program import Program, default_backend
-from texpr_mlir.sim import Simulator
-from texpr_mlir.timeline import PARAMETER, Page, Region, Timeline, as_trace
+from texpr_mlir.timeline import FORMAT_VERSION, PARAMETER, Page, Region, Timeline, as_trace
 
+_BLOCKS, _EVENTS = 4, 2048
 _MAX_WORDS = 2**28
 
 
+@dataclass(frozen=True)
+class _Build:
+    """A program that records a timeline, and what it takes to read that."""
+
+    program: Program
+    timeline: Timeline
+    regions: tuple[Region, ...]
+
+    def save(self, folder: Path) -> None:
+        self.program.save(folder)
+        described = {
+            "format_version": FORMAT_VERSION,
+            "images": self.program.bundle.manifest["images"],
+            "timeline": asdict(self.timeline),
+            "regions": list(map(asdict, self.regions)),
+        }
+        write_files(folder, {_Build._file_of(self.program): json.dumps(described).encode()})
+
+    @staticmethod
+    def read(folder: Path, name: str | None) -> _Build:
+        program = load(folder, name)
+        try:
+            data = json.loads((folder / _Build._file_of(program)).read_bytes())
+            if (data["format_version"], data["images"]) == (FORMAT_VERSION, program.bundle.manifest["images"]):
+                return _Build(program, Timeline(**data["timeline"]), tuple(Region(**each) for each in data["regions"]))
+        except (FileNotFoundError, ValueError, LookupError, TypeError):
+            pass
+        hint = f"build it with `texpr profile FILE --build-to {folder}`"
+        raise LaunchError(f"error: `{program.bundle.name}` in {folder} is not built for a profile\nhelp: {hint}")
+
+    @staticmethod
+    def _file_of(program: Program) -> str:
+        return f"{program.bundle.name}.regions"
+
+
 def execute(flags: Namespace) -> int:
-    timeline, on_gpu = Timeline(flags.blocks, flags.events), (flags.on or default_backend()) == "gpu"
-    if timeline.words > _MAX_WORDS:
-        raise UsageError("--blocks and --events ask for a record of more than 2 GiB")
-    if flags.arch and len(flags.arch) > 1:
-        raise UsageError("a profile is of one architecture\nhelp: give --arch only one")
-    compilation = check_file(flags)
-    name = only_entry_point(compilation, flags)
-    compilation.signature(name).refuse_allocating("be profiled")
-    inputs = read_inputs(compilation.signature(name), flags)
+    _check_call(flags)
+    if flags.build_to:
+        _build(flags, SIMULATED).save(flags.build_to)
+        print(f"it is built; run it with `texpr profile {flags.build_to}`")
+        return 0
     with ExitStack() as stack:
-        gpu = stack.enter_context(Gpu()) if on_gpu else None
-        archs = archs_to_run(compilation, flags, gpu.arch if gpu else SIMULATED)
-        lowered = compilation.lower(name, archs, probes=Probes(timeline=timeline))[-1]
-        program = Program(compilation.bundle([lowered], flags.ptxas), compilation.source)
-        device = gpu or stack.enter_context(Simulator(lowered.arch))
-        arguments = inputs.arguments_for(program) | {PARAMETER: np.zeros(timeline.words, np.uint64)}
-        for _ in range(1 + on_gpu):  # The first run loads the kernels.
+        gpu = stack.enter_context(Gpu()) if (flags.on or default_backend()) == "gpu" else None
+        is_built = flags.file.is_dir()
+        built = _Build.read(flags.file, flags.fn) if is_built else _build(flags, gpu.arch if gpu else SIMULATED)
+        program, timeline, name = built.program, built.timeline, built.program.bundle.name
+        own = tuple(parameter for parameter in program.signature.parameters if parameter.name != PARAMETER)
+        arguments = read_inputs(replace(program.signature, parameters=own), flags).arguments_for(program)
+        arguments |= {PARAMETER: np.zeros(timeline.words, np.uint64)}
+        if gpu is None:
+            from texpr_mlir.sim import Simulator  # It needs a built package, which running on a GPU does not.
+        device = gpu or stack.enter_context(Simulator(program.bundle.archs[-1]))
+        for _ in range(2 if gpu else 1):  # The first run loads the kernels.
             record = program.run(arguments, on=device)[PARAMETER]
-    pages, path = timeline.read(record, lowered.regions), flags.output or Path(f"{name}.trace.json")
+    pages, path = timeline.read(record, built.regions), flags.output or Path(f"{name}.trace.json")
     write_files(path.parent, {path.name: json.dumps(as_trace(pages, device.description)).encode()})
     for loss in timeline.losses(record, pages):
         print(f"warning: {loss}", file=sys.stderr)
     print(f"{name} on {device.description}: {len(pages)} warps in {path}")
-    _print_summary(pages, "cycles" if on_gpu else "steps")
+    _print_summary(pages, "cycles" if gpu else "steps")
     return 0
+
+
+def _timeline(flags: Namespace) -> Timeline:
+    return Timeline(flags.blocks or _BLOCKS, flags.events or _EVENTS)
+
+
+def _check_call(flags: Namespace) -> None:
+    flags.file.stat()  # A missing file is the first thing to tell.
+    building = flags.defines, flags.dtype, flags.arch, flags.ptxas, flags.tuning, flags.plugins, flags.build_to
+    if flags.file.is_dir() and any((*building, flags.blocks, flags.events)):
+        raise UsageError(f"the profile in {flags.file} is built, so only --fn, --in, --size, --seed, --on and -o apply")
+    if flags.build_to and any((flags.inputs, flags.sizes, flags.on, flags.output)):
+        raise UsageError("--build-to runs nothing\nhelp: give --in, --size, --on and -o when you profile the folder")
+    if _timeline(flags).words > _MAX_WORDS:
+        raise UsageError("--blocks and --events ask for a record of more than 2 GiB")
+    if flags.arch and len(flags.arch) > 1:
+        raise UsageError("a profile is of one architecture\nhelp: give --arch only one")
+
+
+def _build(flags: Namespace, arch: str | None) -> _Build:
+    compilation, timeline = check_file(flags), _timeline(flags)
+    from texpr_mlir.pipelines.results import Probes
+
+    name = only_entry_point(compilation, flags)
+    compilation.signature(name).refuse_allocating("be profiled")
+    lowered = compilation.lower(name, archs_to_run(compilation, flags, arch), probes=Probes(timeline=timeline))[-1]
+    return _Build(Program(compilation.bundle([lowered], flags.ptxas), compilation.source), timeline, lowered.regions)
 
 
 def _print_summary(pages: list[Page], unit: str) -> None:

@@ -1,6 +1,8 @@
 """What `texpr explain` and `texpr profile` show, and what marks do to the code."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -105,3 +107,16 @@ def test_an_elementwise_statement_joins_a_hand_written_product(source, arch):
 def test_a_vectorised_loop_moves_16_bytes():
     ptx = compilation_of(VECTORISED).lower("f", ["sm_80"])[0].ptx
     assert "st.global.v4" in ptx or "st.global.v2.b64" in ptx
+
+
+def test_a_profile_is_built_here_and_run_where_there_is_no_mlir(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    expected = profile(TIMED, "--arch", "sm_80", "--blocks", "2")
+    assert main(["profile", "f.texpr", "--arch", "sm_80", "--blocks", "2", "--build-to", "built"]) == 0
+    code = "import sys; sys.modules['mlir'] = None; from texpr_mlir.cli.main import main; sys.exit(main())"
+    words = ["profile", "built", "--on", "sim", "--size", "B=3", "-o", "there.json"]
+    subprocess.run([sys.executable, "-c", code, *words], check=True)
+    assert [each for each in json.loads(Path("there.json").read_text())["traceEvents"] if each["ph"] == "X"] == expected
+    assert main([*words, "--events", "8"]) == 2
+    assert main(["build", "f.texpr", "--arch", "sm_80", "-o", "built"]) == 0 and main(words) == 1
+    assert "`f` in built is not built for a profile" in capsys.readouterr().err
