@@ -5,6 +5,7 @@ spend most of its time starting up.
 """
 
 import json
+import math
 import os
 import queue
 import signal
@@ -12,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -47,16 +49,22 @@ def work(do: Callable[[Any], Any], is_healthy: Callable[[], bool]) -> None:
             return
 
 
-def announce(stage: str) -> None:
-    _tell("stage", stage)
+def announce(stage: str, allowed_s: float = 0) -> None:
+    """A stage that is known to be slow may ask for longer than the usual time."""
+    _tell("stage", [stage, allowed_s])
 
 
 def _tell(kind: str, value: Any) -> None:
     print(_MARK + json.dumps([kind, value]), flush=True)
 
 
-def supervise(command: Sequence[str], jobs: Sequence[Any], timeout_s: float) -> Iterator[Outcome]:
-    """An outcome for each job, in order. `command` calls `work`, and has `timeout_s` for each job or stage."""
+def supervise(
+    command: Sequence[str], jobs: Sequence[Any], timeout_s: float, deadline: float = math.inf
+) -> Iterator[Outcome]:
+    """An outcome for each job, in order. `command` calls `work`, and has `timeout_s` for each job or stage.
+
+    When `time.monotonic()` reaches `deadline` it ends the worker, blames no job, and raises `TimeoutError`.
+    """
     remaining = list(jobs)
     while remaining:
         with tempfile.TemporaryFile("w+") as listing:
@@ -65,21 +73,27 @@ def supervise(command: Sequence[str], jobs: Sequence[Any], timeout_s: float) -> 
             pipes: dict[str, Any] = {"stdin": listing, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
             worker = subprocess.Popen(command, **pipes, text=True, errors="replace", process_group=0)
         try:
-            yield from _follow(worker, remaining, timeout_s)
+            yield from _follow(worker, remaining, timeout_s, deadline)
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(worker.pid, signal.SIGKILL)  # Its own group, for a sanitizer runs the worker as a child.
             worker.wait()
 
 
-def _follow(worker: subprocess.Popen[str], remaining: list[Any], timeout_s: float) -> Iterator[Outcome]:
+def _follow(
+    worker: subprocess.Popen[str], remaining: list[Any], timeout_s: float, deadline: float
+) -> Iterator[Outcome]:
     lines: queue.Queue[str | None] = queue.Queue()
     threading.Thread(target=_pump, args=(worker.stdout, lines), daemon=True).start()
-    is_ready, current = False, Outcome(None)
+    is_ready, current, allowed_s = False, Outcome(None), float(_START_S)
     while True:
+        if (left_s := deadline - time.monotonic()) <= 0:
+            raise TimeoutError
         try:
-            line = lines.get(timeout=timeout_s if is_ready else _START_S)
+            line = lines.get(timeout=min(allowed_s, left_s))
         except queue.Empty:
+            if left_s < allowed_s:
+                raise TimeoutError from None
             current.failure = "timed out"
             break
         if line is None:
@@ -92,13 +106,13 @@ def _follow(worker: subprocess.Popen[str], remaining: list[Any], timeout_s: floa
         if kind == "spent" and remaining:
             return
         if kind == "ready":
-            is_ready = True
+            is_ready, allowed_s = True, timeout_s
         elif kind == "stage":
-            current.stage = value
+            current.stage, allowed_s = value[0], max(timeout_s, value[1])
         elif kind == "result":
             current.job, current.result = remaining.pop(0), value
             yield current
-            current = Outcome(None)
+            current, allowed_s = Outcome(None), timeout_s
     if not is_ready:
         raise CannotStartError("\n".join([*current.printed[-20:], str(current.failure)]))
     if current.failure:

@@ -1,7 +1,7 @@
 """Rows for contractions and convolutions. Their peers import PyTorch only when they run."""
 
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, partial
 from math import prod
 from typing import Any
 
@@ -108,16 +108,18 @@ def _sized(m: int, n: int, k: int) -> dict[str, int]:
     return {"M": m, "N": n, "K": k}
 
 
+_fused = partial(Row, compiles=True)
+
 CONTRACTIONS = [
-    Row("linear-gelu-residual", "fusion", _LINEAR, "linear", "bf16", _sized(8192, 4096, 1024), _linear, 1.25, 2**36),
-    Row("swiglu", "fusion", _GATED, "swiglu", "bf16", _sized(4096, 14336, 4096), _gated, 1.03, 14336 * 2**26),
+    _fused("linear-gelu-residual", "fusion", _LINEAR, "linear", "bf16", _sized(8192, 4096, 1024), _linear, 1.25, 2**36),
+    _fused("swiglu", "fusion", _GATED, "swiglu", "bf16", _sized(4096, 14336, 4096), _gated, 1.03, 14336 * 2**26),
     *(
         einsum(f"bf16-{m}x{n}x{k}", "contraction", "mk,nk->mn", {"m": m, "n": n, "k": k}, 0.95)
         for m, n, k in [(1024, 1024, 1024), (16, 14336, 4096), (128, 4096, 14336)]
     ),
     einsum("bf16-batch", "contraction", "bmk,bnk->bmn", {"b": 64, "m": 1024, "n": 1024, "k": 1024}, 0.95),
     Row("fp8-8192", "contraction", _EIGHT_BITS, "product", "bf16", _sized(8192, 8192, 8192), _eight_bits, 0.95, 2**40),
-    Row("min-plus-2048", "contraction", _MIN_PLUS, "min_plus", "f32", _sized(2048, 2048, 2048), _min_plus, 4, 2**34),
+    _fused("min-plus-2048", "contraction", _MIN_PLUS, "min_plus", "f32", _sized(2048, 2048, 2048), _min_plus, 4, 2**34),
     convolution(
         "conv-3x3",
         "contraction",

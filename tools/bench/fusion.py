@@ -1,7 +1,7 @@
 """The rows for programs that memory bounds, and for attention."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -39,11 +39,12 @@ def _laplacian(x: Any) -> Any:
 
 
 def _rows(fn: str, peer: Callable[..., Any], rows: int, columns: int, target: float, group: str = "fusion") -> Row:
-    return Row(f"{fn}-{rows}x{columns}", group, _FUSED, fn, "bf16", {"R": rows, "C": columns}, peer, target)
+    sizes = {"R": rows, "C": columns}
+    return Row(f"{fn}-{rows}x{columns}", group, _FUSED, fn, "bf16", sizes, peer, target, compiles=True)
 
 
 def _f32(name: str, header: str, body: str, sizes: dict[str, int], peer: Callable[..., Any]) -> Row:
-    return Row(name, "fusion", f"pub fn f{header} {{ {body} }}", "f", "f32", sizes, peer, 0.97)
+    return Row(name, "fusion", f"pub fn f{header} {{ {body} }}", "f", "f32", sizes, peer, 0.97, compiles=True)
 
 
 _SQUARE = {"R": 8192, "C": 8192}
@@ -67,42 +68,63 @@ FUSION = [
 ]
 
 
-def _fused_attention(*, is_causal: bool) -> Callable[..., Any]:
-    return lambda q, k, v: _torch().nn.functional.scaled_dot_product_attention(q, k, v, is_causal=is_causal)
+def _fused_attention(q: Any, k: Any, v: Any, *, is_causal: bool = False) -> Any:
+    return _torch().nn.functional.scaled_dot_product_attention(q, k, v, is_causal=is_causal)
+
+
+def _by_backend(backend: str, q: Any, k: Any, v: Any, *, is_causal: bool) -> Any:
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+
+    with sdpa_kernel(getattr(SDPBackend, backend)):
+        return _fused_attention(q, k, v, is_causal=is_causal)
 
 
 def _is_seen(_batch: Any, _head: Any, i: Any, j: Any) -> Any:
     return (j <= i) & (i - j < _WINDOW)
 
 
+def _capped(score: Any, _batch: Any, _head: Any, _i: Any, _j: Any) -> Any:
+    return _CAP * (score / _CAP).tanh()
+
+
 @cache
-def _flex(length: int) -> Callable[..., Any]:
+def _flex_for(length: int, device: Any) -> Callable[..., Any]:
     from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
-    mask, flex = create_block_mask(_is_seen, None, None, length, length), _torch().compile(flex_attention)
-    return lambda q, k, v: flex(q, k, v, lambda score, *_: _CAP * (score / _CAP).tanh(), mask)
+    mask = create_block_mask(_is_seen, None, None, length, length, device=device)
+    return partial(_torch().compile(flex_attention, dynamic=False), score_mod=_capped, block_mask=mask)
+
+
+def _flex(q: Any, k: Any, v: Any) -> Any:
+    return _flex_for(q.shape[2], q.device)(q, k, v)
 
 
 def _capped_window(q: Any, k: Any, v: Any) -> Any:
     torch = _torch()
-    if q.dtype != torch.float64:
-        return _flex(q.shape[2])(q, k, v)
     places = torch.arange(q.shape[2], device=q.device)
-    scores = _CAP * (q @ k.mT / q.shape[-1] ** 0.5 / _CAP).tanh()
-    return scores.masked_fill(~_is_seen(None, None, places[:, None], places), -torch.inf).softmax(-1) @ v
-
-
-def _copy_of_keys(q: Any, k: Any, v: Any) -> Any:
-    """To copy the keys moves as many bytes as to read them and the values."""
-    return _fused_attention(is_causal=False)(q, k, v) if q.dtype == _torch().float64 else k.clone()
+    scores = _capped(q @ k.mT / q.shape[-1] ** 0.5, None, None, None, None)
+    return scores.masked_fill_(~_is_seen(None, None, places[:, None], places), -torch.inf).softmax(-1) @ v
 
 
 _HEADS = {"B": 4, "H": 16, "S": 4096, "T": 4096}
 _FLOPS = 4 * 4 * 16 * 4096 * 4096 * 128
 
+
+def _attention(name: str, fn: str, flops: int, *, is_causal: bool) -> Row:
+    """Left to itself, PyTorch does not always take the faster of its kernels."""
+    backends = {"cuDNN": "CUDNN_ATTENTION", "FlashAttention": "FLASH_ATTENTION"}
+    peers = {label: partial(_by_backend, backend, is_causal=is_causal) for label, backend in backends.items()}
+    peer = partial(_fused_attention, is_causal=is_causal)
+    return Row(name, "attention", _ATTENTION, fn, "bf16", _HEADS, peer, 1, flops, peers)
+
+
+_FLEX = {"FlexAttention": _flex}
+_COPY = {"a copy of the keys": lambda q, k, v: k.clone()}  # That moves as many bytes as to read them and the values.
+_ONE_QUERY = _HEADS | {"S": 1, "T": 32768}
+
 ATTENTION = [
-    Row("attention", "attention", _ATTENTION, "full", "bf16", _HEADS, _fused_attention(is_causal=False), 1, _FLOPS),
-    Row("causal", "attention", _ATTENTION, "causal", "bf16", _HEADS, _fused_attention(is_causal=True), 1, _FLOPS // 2),
-    Row("capped-window", "attention", _ATTENTION, "capped_window", "bf16", _HEADS, _capped_window, 1.5),
-    Row("decode", "attention", _ATTENTION, "full", "bf16", _HEADS | {"S": 1, "T": 32768}, _copy_of_keys, 0.85),
+    _attention("attention", "full", _FLOPS, is_causal=False),
+    _attention("causal", "causal", _FLOPS // 2, is_causal=True),
+    Row("capped-window", "attention", _ATTENTION, "capped_window", "bf16", _HEADS, _capped_window, 1.5, peers=_FLEX),
+    Row("decode", "attention", _ATTENTION, "full", "bf16", _ONE_QUERY, _fused_attention, 0.85, peers=_COPY),
 ]

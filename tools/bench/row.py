@@ -1,7 +1,7 @@
 """One benchmark: a program, its sizes, and the peer that it is measured against."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,3 +19,5 @@ class Row:
     peer: Callable[..., Any]
     target: float  # The peer's time over ours, to reach.
     flops: int = 0
+    peers: Mapping[str, Callable[..., Any]] = field(default_factory=dict)  # To time in place of `peer`, by name.
+    compiles: bool = False  # Whether `torch.compile` is a peer too. One call of cuBLAS or cuDNN gains nothing by it.

@@ -88,7 +88,7 @@ class Gpu:
         return drive("cuDeviceGetAttribute", which, self._device)
 
     def allocate(self, size_bytes: int) -> int:
-        size_bytes = max(size_bytes, 1)
+        size_bytes = -(-max(size_bytes, 1) // 4) * 4  # A narrow atomic swaps the whole word around its element.
         address = int(drive("cuMemAlloc", size_bytes))
         # Ones are a NaN in every float type, so an element that no kernel writes does not pass for a result.
         drive("cuMemsetD8", address, 0xFF, size_bytes)

@@ -25,6 +25,7 @@ def device_attributes(gpu: Gpu) -> dict[int, int]:
         10: WARP_THREADS,
         12: 65536,  # MAX_REGISTERS_PER_BLOCK
         16: gpu.multiprocessors,
+        38: 2**16,  # L2_CACHE_SIZE, which is small so that a flush costs little. Nothing is cached.
         39: gpu.multiprocessor_threads,  # MAX_THREADS_PER_MULTIPROCESSOR
         41: 1,  # UNIFIED_ADDRESSING
         75: gpu.capability[0],

@@ -9,7 +9,7 @@ set_source_files_properties(rounding.c PROPERTIES COMPILE_OPTIONS "-frounding-ma
 add_library(texpr_sim_driver MODULE libcuda.c)
 set_target_properties(texpr_sim_driver PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1)
 target_link_options(texpr_sim_driver PRIVATE -Wl,-soname,libcuda.so.1)
-target_link_libraries(texpr_sim_driver PRIVATE Threads::Threads)
+target_link_libraries(texpr_sim_driver PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
 add_executable(texpr_sim_host host.c)
 target_link_libraries(texpr_sim_host PRIVATE ${CMAKE_DL_LIBS})

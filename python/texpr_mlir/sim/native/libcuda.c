@@ -4,6 +4,7 @@
  * device pointers are 64-bit words here, as they are in the ABI of cuda.h.
  */
 #define _GNU_SOURCE
+#include <dlfcn.h>
 #include <errno.h>
 #include <pthread.h>
 #include <stdint.h>
@@ -359,3 +360,17 @@ int cuGraphInstantiateWithFlags(Word *out, Word graph, Word flags) {
 int cuGraphLaunch(Word graph, Word stream) { return CALL("launch_graph", graph, stream); }
 int cuGraphDestroy(Word graph) { return CALL("destroy_graph", graph); }
 int cuGraphExecDestroy(Word graph) { return CALL("destroy_graph", graph); }
+
+/* ---- cuda-python finds every other function through this one, by a name without its version. */
+
+int cuGetProcAddress_v2(const char *name, void **out, int version, Word flags, int *found) {
+  (void)flags;
+  char versioned[128];
+  void *self = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+  if (!name || !out || !self) return INVALID_VALUE;
+  snprintf(versioned, sizeof versioned, "%s_v2", name);
+  int is_first = version < 13000 && (!strcmp(name, "cuCtxGetDevice") || !strcmp(name, "cuCtxSynchronize"));
+  if (is_first || !(*out = dlsym(self, versioned))) *out = dlsym(self, name);
+  if (found) *found = !*out;
+  return dlclose(self), SUCCESS;
+}
