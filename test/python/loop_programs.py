@@ -102,6 +102,29 @@ LOOPS = [
         _runs(_vectors(1000, 256, 1, 0), lambda x: {"total": [x.sum()]}),
     ),
     Case(
+        "totals-that-overhang-would-change",
+        """pub fn f(x: [N]): (top: [1], counts: i32[2], bins: i32[3]) {
+            top[0] = -inf
+            par N/T |t| {
+                let own = x[t * T +: T]
+                top(0) max= own(i) - 100 * (own(i) != 0)
+                par T |i| {
+                    if own[i] > 0 { counts[0] += 1 } else { counts[1] += 1 }
+                    bins[i32(x[t * T + i]) % 3] += 1
+                }
+            }
+        }""",
+        _runs(
+            _vectors(300, 1),
+            lambda x: {
+                "top": [(x - 100 * (x != 0)).max()],
+                "counts": [(x > 0).sum(), (x <= 0).sum()],
+                "bins": np.bincount(x.astype(int) % 3, minlength=3),
+            },
+        ),
+        archs=("sm_80",),
+    ),
+    Case(
         "overlapping-updates",
         """pub fn f(x: [N], w: [R]): (y: [N + R - 1], count: i32[N + R - 1]) {
             par (N, R) |i, r| { y[i + r] += x[i] * w[r] }

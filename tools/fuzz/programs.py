@@ -32,6 +32,7 @@ MAKERS: dict[Callable[[Draft], None], int] = {
     comprehensions.add_pair_call: 1,
     tiles.add_tiled_map: 1,
     tiles.add_tiled_sum: 1,
+    tiles.add_tiled_totals: 3,
 }
 _PRODUCT_SHARE = 0.08
 _CONTRACTION_SHARE = 0.08

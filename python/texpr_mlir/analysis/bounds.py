@@ -32,7 +32,7 @@ class Bounds:
 
 
 def bounds_of(op: ir.OpView, subscript: Subscript, extent: Index) -> Bounds:
-    if subscript.extent is None and _range(subscript.start) == (0, extent):
+    if subscript.extent is None and range_of(subscript.start) == (0, extent):
         return Bounds(Verdict.PROVED)
     index, limit = poly_of(subscript.start), poly_of(extent)
     if _plainly_inside(index, subscript.extent, limit):
@@ -71,7 +71,7 @@ def bounds_of(op: ir.OpView, subscript: Subscript, extent: Index) -> Bounds:
     return Bounds(Verdict.CONDITIONAL, bool(roundings), condition=condition, sizes=constraints.sizes)
 
 
-def _range(atom: Any) -> tuple[Index, Index] | None:
+def range_of(atom: Any) -> tuple[Index, Index] | None:
     """The bounds of a loop's index."""
     if not isinstance(atom, ir.BlockArgument):
         return None
@@ -85,7 +85,7 @@ def _plainly_inside(index: Poly, length: Index | None, limit: Poly) -> bool:
     """Settle the common cases by putting each loop's first and last index into the polynomial."""
     least, end = index, index + (Poly(1) if length is None else poly_of(length))
     for atom in index.atoms():
-        factor, bounds = index.coefficient(atom), _range(atom)
+        factor, bounds = index.coefficient(atom), range_of(atom)
         if not factor or factor < 0 or bounds is None:
             return False
         least += factor * (poly_of(bounds[0]) - Poly.atom(atom))
@@ -96,12 +96,16 @@ def _plainly_inside(index: Poly, length: Index | None, limit: Poly) -> bool:
 
 def _rounding(atom: Any) -> tuple[Poly, int, Poly] | None:
     """For the index of a loop over tiles: the length that they cover, a tile's extent, and their number."""
-    bounds = _range(atom)
+    bounds = range_of(atom)
     op = defining_op(bounds[1]) if bounds and not isinstance(bounds[1], int) else None
     if not isinstance(op, ElemwiseOp) or op.kind is not Kind.TILES:
         return None
     tile = poly_of(op.operands[1]).constant
     return (poly_of(op.operands[0]), tile, poly_of(op.result)) if tile and tile > 0 else None
+
+
+def counts_tiles(atom: Any) -> bool:
+    return _rounding(atom) is not None
 
 
 def _beyond_rounding(

@@ -6,9 +6,9 @@ from texpr_mlir.transforms.check.check_races import check_races
 from texpr_mlir.transforms.check.choose_tiles import choose_tiles
 from texpr_mlir.transforms.check.cut_stages import cut_stages
 from texpr_mlir.transforms.check.hoist_requirements import hoist_requirements
+from texpr_mlir.transforms.check.mask_overhang import mask_overhang
 from texpr_mlir.transforms.check.validate import validate
 from texpr_mlir.transforms.check.validate_instructions import validate_instructions
-from texpr_mlir.transforms.check.warn_about_padding import warn_about_padding
 from texpr_mlir.transforms.normalise.fold_constants import fold_constants
 
 CHECK: tuple[Pass, ...] = (
@@ -17,8 +17,8 @@ CHECK: tuple[Pass, ...] = (
     choose_tiles,
     hoist_requirements,  # Before the proofs, which rely on them.
     check_bounds,
-    check_races,  # After check_bounds: iterations cannot meet in a write that is dropped.
-    warn_about_padding,
+    mask_overhang,  # After check_bounds, which marks the subscripts that it forgave.
+    check_races,  # After both: iterations cannot meet in a write that is dropped.
     fold_constants,  # After check_bounds, which must still see a `tiles` of two constants.
     cut_stages,  # Last, so that the proofs see a size and the conditions on it with no branch around them.
 )

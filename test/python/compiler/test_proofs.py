@@ -76,12 +76,6 @@ def test_a_bad_index_from_data_is_reported_at_its_line():
         program(np.ones(3), np.array([0, 3]), on="sim")
 
 
-def test_padding_that_changes_a_maximum_is_warned_of():
-    source = "pub fn f(x: [N]): (y: [1]) { seq N/T |t| { seq T |i| { y[0] max= x[t*T + i] } } }"
-    with pytest.warns(UserWarning, match="partial tile can change this reduction"):
-        texpr.compile(source, arch="sm_80")
-
-
 @pytest.mark.parametrize(
     ("declaration", "message"),
     [

@@ -217,7 +217,7 @@ def test_fault_in_an_item(source, expected):
     ],
 )
 def test_fault_in_the_options(options, expected):
-    check("fn helper() { }\npub fn scale(mut x: [N], k: i8) { par N / T |i| { x[i] *= k } }", expected, **options)
+    check("fn helper() { }\npub fn scale(mut x: [N], k: i8) { par N / T |i| { x[i * T] *= k } }", expected, **options)
 
 
 def test_message_quotes_the_line():

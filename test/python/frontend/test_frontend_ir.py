@@ -88,8 +88,8 @@ def test_results_and_fixed_variables_need_no_buffer(built, body):
 def test_tile_parameters(built):
     source = """tile A in (8, 16)
         tile B = 32
-        fn g(x: [N]) { par N / T |i| { } }
-        pub fn f(x: [N]): [N] { par (N / A, N / B, N / T) |i, j, k| { y[N / A] = 0 }; g(x); g(x) }"""
+        fn g(x: [N]) { par N / T |i| { let first = i * T } }
+        pub fn f(x: [N]): [N] { par (N / A, N / B, N / T) |i, j, k| { y[N / A] = T }; g(x); g(x) }"""
     function = built(source, defines={"B": 4})
     tiles = {op.parameter.value: op.choices and list(op.choices) for op in nested(function, ops.TileOp)}
     assert tiles == {"A": [8, 16], "B": [4], "T": None, "T_2": None}

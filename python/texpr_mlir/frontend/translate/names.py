@@ -25,6 +25,11 @@ def find(f: Frame, name: str) -> Binding | None:
     if binding is None and (setting := f.program.settings.get(name)):
         binding = _file_setting(f, setting)
     elif binding is None and name in f.survey.divisors:
+        if idle := f.survey.idle_divisors.get(name):
+            note = "an undefined name that divides an extent is a tile parameter only if the loop's body uses it"
+            help = suggestion(name, f.visible_names()) or f"declare it, as `const {name} = 4` or `tile {name} = 64`"
+            f.scopes[0][name] = FAULTY
+            raise error(idle.place, f"unknown name `{name}`", note, help=help)
         binding = _tile(f, (f.function, name), name, None)
     elif binding is None and unqualified(name) in CONSTANTS:
         binding = Binding(CONSTANTS[unqualified(name)], "a built-in constant")

@@ -18,6 +18,7 @@ class Survey:
     declared: set[str] = field(default_factory=set)  # By a `let` or a loop, in any block.
     calls: set[tree.Call] = field(default_factory=set)  # To functions of the file that nothing hides.
     divisors: set[str] = field(default_factory=set)  # Names that divide a loop's extent, and that it does not declare.
+    idle_divisors: dict[str, tree.Name] = field(default_factory=dict)  # Those that no such loop's body names.
     last_write: tree.Name | None = None
     last_write_is_nested: bool = False  # It is to something that a `let` in an inner block declares.
     ends_in_only_return: bool = False
@@ -96,13 +97,23 @@ class _Surveyor:
             case tree.Loop() | tree.While():
                 if isinstance(node, tree.Loop):
                     self.found.declared.update(index.text for index in node.indices)
-                    self.found.divisors.update(name for bound in node.bounds for name in _divisors(bound))
+                    self._note_divisors(node)
                 outer, self._in_thread = self._in_thread, self._in_thread or node.has_mark("thread")
                 if exits := self.block(node.body):
                     self.found.stoppable.add(node)
                 self._in_thread = outer
                 return exits - {tree.Break, None if outer else _ThreadExit}
         return set()
+
+    def _note_divisors(self, loop: tree.Loop) -> None:
+        divisors = [name for bound in loop.bounds for name in _divisors(bound)]
+        named = {node.text for node in tree.descendants(loop.body) if isinstance(node, tree.Name)} if divisors else ()
+        for name in divisors:
+            if name.text in named:
+                self.found.idle_divisors.pop(name.text, None)
+            elif name.text not in self.found.divisors:
+                self.found.idle_divisors[name.text] = name
+            self.found.divisors.add(name.text)
 
     def _declare(self, name: str, node: tree.Node) -> None:
         self.scopes[-1][name] = node
@@ -148,11 +159,11 @@ class _Surveyor:
                         self._write(name)
 
 
-def _divisors(extent: tree.Node) -> Iterator[str]:
+def _divisors(extent: tree.Node) -> Iterator[tree.Name]:
     for node in tree.descendants(extent):
         if isinstance(node, tree.Chain):
             for (operator, _), operand in zip(node.operators, node.operands[1:], strict=True):
                 if operator == "/":
                     is_product = isinstance(operand, tree.Chain) and all(op == "*" for op, _ in operand.operators)
                     factors = operand.children() if is_product else [operand]
-                    yield from (factor.text for factor in factors if isinstance(factor, tree.Name))
+                    yield from (factor for factor in factors if isinstance(factor, tree.Name))

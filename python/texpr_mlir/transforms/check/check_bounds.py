@@ -23,6 +23,7 @@ from texpr_mlir.dialect.traverse import first_statement, nested
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.errors import CompileError, Diagnostic
 from texpr_mlir.transforms import journal
+from texpr_mlir.transforms.overhang.absences import FORGIVEN
 from texpr_mlir.transforms.rewriting import before
 
 _MAX_ERRORS = 20
@@ -54,8 +55,8 @@ def check_bounds(function: func.FuncOp) -> None:
     errors: dict[Diagnostic, None] = {}
     conditions: dict[tuple[str, tuple[ir.Value, ...]], tuple[Bounds, ir.OpView]] = {}
     for op in nested(function, (ViewOp, BindOp)):
-        edges = []
-        for dimension, (subscript, extent) in enumerate(zip(op.subscripts, extents_of(op.base), strict=False)):
+        edges, written = [], op.subscripts
+        for dimension, (subscript, extent) in enumerate(zip(written, extents_of(op.base), strict=False)):
             edges.append(Edge.INSIDE if subscript.edge is Edge.UNCHECKED else subscript.edge)
             if edges[-1] is not Edge.INSIDE or len(errors) == _MAX_ERRORS:
                 continue
@@ -74,6 +75,8 @@ def check_bounds(function: func.FuncOp) -> None:
             if bounds.verdict is Verdict.UNKNOWN or bounds.overhangs:
                 edges[-1] = Edge.PAD if bounds.overhangs else Edge.CHECK
         op.attributes["edge_ids"] = ir.DenseI32ArrayAttr.get([int(edge) for edge in edges])
+        if forgiven := [n for n, edge in enumerate(edges) if edge is Edge.PAD and edge is not written[n].edge]:
+            op.attributes[FORGIVEN] = ir.DenseI32ArrayAttr.get(forgiven)
     if errors:
         raise CompileError(errors)
     stated = {op.message.value for op in nested(function, RequireOp)}
