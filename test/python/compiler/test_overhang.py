@@ -99,6 +99,24 @@ def test_a_tiled_product_gets_no_mask(name):
     assert not [op for op in nested(module.operation.opview, ElemwiseOp) if op.kind in (Kind.LT, Kind.SELECT)]
 
 
+def test_a_product_that_needs_a_mask_keeps_the_tensor_cores():
+    source = """tile T = 64
+        pub fn f(a: bf16[64, K], b: bf16[K, 64]): (y: f32[64, 64]) {
+            par 1 {
+                let sums: f32[64, 64]
+                seq K / T |t| {
+                    let (left, right) = (a[:, t * T +: T], b[t * T +: T, :])
+                    left = bf16(1 / left)
+                    sums(i, j) += left(i, k) * right(k, j)
+                }
+                y = sums
+            }
+        }"""
+    program = texpr.compile(source, arch="sm_80", defines={"K": 72})
+    assert b"mma.sync" in program.bundle.files["f.sm_80.ptx"]
+    assert (program(np.full((64, 72), 0.5), np.ones((72, 64)), on="sim") == 144).all()
+
+
 def test_a_misspelt_constant_is_no_tile():
     with pytest.raises(texpr.CompileError, match=r"(?s)unknown name `GRUOP`.*did you mean `GROUP`\?"):
         texpr.parse("const GROUP = 4\npub fn f(x: [N]): [N / GROUP] { par N / GRUOP |g| { y[g] = x[g * GROUP] } }")

@@ -6,10 +6,11 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
-from interpreting import interpret
 from numpy.testing import assert_allclose
+from tools.round_trip import compilation_of
 
 from texpr_mlir.frontend import limits
+from texpr_mlir.runtime.values import convert_arguments
 
 MANUAL = (Path(__file__).parents[3] / "docs" / "language.md").read_text(encoding="utf-8")
 PROGRAMS = {
@@ -31,6 +32,10 @@ RUNS = {
     "nearest": ({"x": X, "centre": W}, [LABELS, np.bincount(LABELS, minlength=3), X - W[LABELS]]),
     "scaled_product": ({"A": M, "x": X, "alpha": 2}, [(2 * M @ X).clip(0)]),
     "first_rise": ({"x": np.array([[3, 2, 4, 5], [3, 2, 2, 1]], np.float32)}, [[2, -1]]),
+    "survey": (
+        {"x": -1 - abs(X), "bin": LABELS.astype(np.int32)},
+        [-1 - abs(X).min(), 0, np.bincount(LABELS, None, 8)],
+    ),
     "transpose": ({"x": M}, [M.T]),
 }
 
@@ -38,7 +43,9 @@ RUNS = {
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_program_of_the_manual(name):
     arguments, expected = RUNS[name]
-    for got, want in zip(interpret(PROGRAMS[name], arguments).values(), expected, strict=True):
+    compilation = compilation_of(PROGRAMS[name])
+    results = compilation.run_reference(name, convert_arguments(compilation.signature(name), arguments))
+    for got, want in zip(results.values(), expected, strict=True):
         assert_allclose(got.astype(np.float64), np.asarray(want, np.float64), rtol=1e-5, atol=1e-6)
 
 

@@ -15,7 +15,7 @@ from mlir import ir
 from mlir.dialects import func, scf
 
 from texpr_mlir.analysis.accesses import accesses_in
-from texpr_mlir.analysis.expressions import build_poly, leaves
+from texpr_mlir.analysis.expressions import build_poly, leaves, poly_of
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.analysis.products import factors_of
 from texpr_mlir.dialect import build, indices
@@ -116,7 +116,8 @@ def _place_of_copy(read: ViewOp, absences: list[Absence]) -> ir.OpView | None:
     while isinstance(parent := parent_of(loop), ParOp | SeqOp) and statements(parent.body) == [loop]:
         loop = parent
     others = (leaf for a in absences for poly in a.polys for leaf in leaves(poly) if leaf not in own)
-    is_tile = isinstance(defining_op(read.base), LetOp) and read.base.type.has_static_shape
+    is_fixed = all(poly_of(extent).constant is not None for extent in extents_of(read.base))
+    is_tile = is_fixed and isinstance(defining_op(read.base), LetOp)
     changes = any(access.writes and access.root == read.base for access in accesses_in(loop))
     return loop if is_tile and not changes and not any(is_inside(v, loop) for v in (read.base, *others)) else None
 
