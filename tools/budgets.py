@@ -19,7 +19,7 @@ _LEAST_MULTIPROCESSORS, _LARGE_BYTES = 120, 16e6
 _CACHE_SHARE = 0.8
 _CACHE_BYTES, _MEMORY_BYTES, _CYCLES = 9e6, 3e6, 1755  # In a microsecond.
 
-# The main loops of hand-written kernels that come within 6% of cuBLAS, cuDNN and a copy on an H100, counted as ours are.
+# The main loops of hand-written kernels that come within 6% of cuBLAS, cuDNN and a copy on an H100.
 _PRODUCT, _ATTENTION, _SOFTMAX = Code(54, 64 * 256 * 64, 0, 294), Code(460, 64 * 256 * 128, 0, 217), Code(374, 0, 64, 0)
 
 # On an H100 with PyTorch 2.11, for the rows that memory bounds.

@@ -119,10 +119,12 @@ def _records(block: ir.Block, visits: Visits) -> Iterator[np.ndarray]:
 
 def _statement(statement: Structured, visits: Visits) -> Iterator[np.ndarray]:
     points = math.prod(visits.each(extent) for extent in statement.extents)
-    if (product := as_contraction(statement)) is not None and (team := team_of(statement.op)) is not None:
+    if (product := as_contraction(statement)) is not None:
         on_tensor_cores = via_of(statement.op) in ("wgmma", "mma")
         cycles = product_cycles(points, product.left.dtype.size_bytes if on_tensor_cores else None)
-        yield _record(visits, threads_of(team) // WARP_THREADS, cycles=cycles)
+        yield _record(
+            visits, threads_of(team_of(statement.op) or launch_of(statement.op)) // WARP_THREADS, cycles=cycles
+        )
     read = [*statement.inputs, *[statement.output] * statement.reads_output]
     sizes = [dtype_of(x.type).size_bytes * _elements(x, visits) for x in read if level_of(x) is Level.GLOBAL]
     sizes += [

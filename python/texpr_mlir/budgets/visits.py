@@ -13,6 +13,7 @@ from mlir import ir
 from texpr_mlir.dialect import ops
 from texpr_mlir.dialect.ops import ElemwiseOp, Kind, defining_op, literal_of
 from texpr_mlir.dialect.types import Index, dtype_of
+from texpr_mlir.dtypes import DType
 from texpr_mlir.reference import scalars
 
 _MOST_VISITS = 2**19  # Of a loop's body. Beyond this, a random few of each loop's iterations stand for all.
@@ -63,7 +64,9 @@ class Visits:
         known = [operand for operand in operands if operand is not None]
         if len(known) < len(operands):  # Data leaves each range as long as it can be, and each condition true.
             is_limit = op.kind is Kind.MIN and known and literal_of(op.operands[1]) is None
-            return known[0] if is_limit or (op.kind is Kind.AND and known and type_ == bool) else None
+            return (
+                known[0] if is_limit or (op.kind is Kind.AND and known and dtype_of(value.type) is DType.BOOL) else None
+            )
         if op.kind in scalars.FUNCTIONS:
             return scalars.FUNCTIONS[op.kind](*operands)
         return (scalars.cast if op.kind is Kind.CAST else scalars.bitcast)(operands[0], type_)

@@ -13,6 +13,7 @@ from texpr_mlir.dialect.traverse import nested
 from texpr_mlir.dtypes import DType
 
 PTX, PRINTF, EXTERN_PREFIX = "ptx", "printf", "extern."
+APPROXIMATE_RECIPROCAL = "rcp.approx.ftz.f32 $0, $1;"
 
 # None is the team around the barrier.
 BARRIERS = {

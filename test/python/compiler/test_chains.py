@@ -93,3 +93,34 @@ def test_where_no_correction_exists_explain_says_so():
     body = f"{SCORES}; m(i) max=! x(i, j); o(i, d) +=! bf16(1 / (1 + m(i) - x(i, j))) * v(j, d)"
     _, notes = schedule_entry_point(compilation_of(f"{HEADER} {{ {body} }}").checked, "f", "sm_80")
     assert any("`s` is stored, because `o` must wait for an earlier reduction to end" in note for note in notes)
+
+
+def attention_with(score, parameters):
+    weighted = "t(i, d) +=! bf16(e(i, j)) * v(j, d); o(i, d) = t(i, d) / z(i); lse(i) = m(i) + log(z(i))"
+    header = (
+        f"pub fn f(q: bf16[70, 64], k: bf16[200, 64], v: bf16[200, 64], {parameters}): (o: bf16[70, 64], lse: [70])"
+    )
+    body = f"s(i, j) +=! q(i, d) * k(j, d); x(i, j) = j <= i + 100 ? {score} : -inf; {WEIGHTS}; {weighted}"
+    return texpr.compile(f"{header} {{ {body} }}", arch="sm_90a")
+
+
+def check_attention(program, score, **scalars):
+    rng = np.random.default_rng(2)
+    q, k, v = (rng.integers(-2, 3, (length, 64)).astype(np.float32) for length in (70, 200, 200))
+    x = np.where(np.tri(70, 200, 100, dtype=bool), score(q @ k.T), -np.inf).astype(float)
+    got = program.run({"q": q, "k": k, "v": v, **scalars}, on="sim")
+    np.testing.assert_allclose(got["o"].astype(float), softmax_of(x) @ v, 2**-7, 1e-2, err_msg=str(scalars))
+    np.testing.assert_allclose(got["lse"], np.logaddexp.reduce(x, 1), 1e-6, 1e-4, err_msg=str(scalars))
+
+
+def test_a_scale_may_be_zero_negative_or_vast():
+    program = attention_with("s(i, j) * c", "c: f32")
+    for c in np.float32([0.1, 0, -0.3, 7.3, 1.1e8, 1e30, 1e-42]):
+        check_attention(program, lambda s, c=c: s * c, c=c)
+
+
+def test_a_soft_cap_may_have_any_size():
+    program = attention_with("cap * tanh(s(i, j) * 0.125 / cap)", "cap: f32")
+    for cap in np.float32([3, 128, -5, 1e6, 1e-40]):
+        with np.errstate(over="ignore"):
+            check_attention(program, lambda s, cap=cap: cap * np.tanh(s / 8 / cap), cap=cap)

@@ -32,7 +32,7 @@ _ALL_LANES = -1
 _PLAIN: dict[str, Callable[..., ir.Value | None]] = {
     **{name: lambda value, lane, mode=mode: lanes.shuffled(value, mode, lane) for name, mode in _SHUFFLES.items()},
     "vote_all": lambda holds: intrinsic("llvm.nvvm.vote.all.sync", integer(1), i32(_ALL_LANES), holds),
-    "vote_any": lambda holds: intrinsic("llvm.nvvm.vote.any.sync", integer(1), i32(_ALL_LANES), holds),
+    "vote_any": lanes.any_of,
     "ballot": lambda holds: intrinsic("llvm.nvvm.vote.ballot.sync", integer(32), i32(_ALL_LANES), holds),
     "bar_sync": lambda number, threads: _statement("bar.sync $0, $1;", number, threads),
     "bar_arrive": lambda number, threads: _statement("bar.arrive $0, $1;", number, threads),

@@ -7,12 +7,17 @@ from texpr_mlir.architectures import WARP_THREADS
 from texpr_mlir.targets.nvvm.conversions import reinterpret
 from texpr_mlir.targets.nvvm.indices import Int
 from texpr_mlir.targets.nvvm.pointers import Space, pointer_type
-from texpr_mlir.targets.nvvm.signless import constant, i32, integer, resize
+from texpr_mlir.targets.nvvm.signless import constant, i32, integer, intrinsic, resize
 
 
 def exchange(value: ir.Value, mask: int) -> ir.Value:
     """The value in the lane whose number differs from this one's by these bits."""
     return shuffled(value, "bfly", i32(mask))
+
+
+def any_of(holds: ir.Value) -> ir.Value:
+    """Whether it holds in some lane of the warp."""
+    return intrinsic("llvm.nvvm.vote.any.sync", integer(1), i32(-1), holds)
 
 
 def fetch(value: ir.Value, lane: Int) -> ir.Value:

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from mlir import ir
-from mlir.dialects import llvm
+from mlir.dialects import arith, llvm
 
+from texpr_mlir.dialect.ops import defining_op
 from texpr_mlir.targets.nvvm.indices import Int
-from texpr_mlir.targets.nvvm.signless import integer
+from texpr_mlir.targets.nvvm.signless import i32, integer, resize
 
 _DYNAMIC_INDEX = -(2**31)  # LLVM::GEPOp::kDynamicIndex.
 _IN_BOUNDS = 3  # LLVM::GEPNoWrapFlags::inbounds.
@@ -35,6 +36,17 @@ def advance(pointer: ir.Value, count: Int | int, element: ir.Type | None = None)
     dynamic, static = ([], count.constant) if literal else ([count.as_bits(count.bits)], _DYNAMIC_INDEX)
     flags = ir.IntegerAttr.get(integer(32), _IN_BOUNDS)
     return llvm.GEPOp(pointer.type, pointer, dynamic, [static], element or integer(8), flags).result
+
+
+def distance_bytes(pointer: ir.Value) -> ir.Value:
+    """In 32 bits, from the symbol that an address was advanced from by bytes."""
+    total = i32(0)
+    while isinstance(op := defining_op(pointer), llvm.GEPOp):
+        [literal] = op.rawConstantIndices
+        step = resize(op.dynamicIndices[0], 32, signed=True) if literal == _DYNAMIC_INDEX else i32(literal)
+        pointer, total = op.base, arith.addi(total, step)
+    assert isinstance(op, llvm.AddressOfOp)
+    return total
 
 
 @dataclass(frozen=True)

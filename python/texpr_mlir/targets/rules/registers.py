@@ -1,20 +1,32 @@
 """Carry out a statement on register tiles, when each thread holds all that its elements of the output need."""
 
 import math
+from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import reduce
 
+from mlir import ir
+from mlir.dialects import arith
+
+from texpr_mlir.analysis.contractions import dimensions_of
 from texpr_mlir.dialect.buffers import level_of
-from texpr_mlir.dialect.ops import Level
+from texpr_mlir.dialect.ops import ElemwiseOp, Kind, Level, defining_op
 from texpr_mlir.dialect.structured import Structured
 from texpr_mlir.dialect.types import dtype_of
+from texpr_mlir.dtypes import DType
+from texpr_mlir.targets.nvvm import lanes
 from texpr_mlir.targets.nvvm.control import loop, when
 from texpr_mlir.targets.nvvm.kernel import Kernel
+from texpr_mlir.targets.nvvm.pointers import Variable
 from texpr_mlir.targets.nvvm.sharing import sharing
-from texpr_mlir.targets.rules.fragments import Fragment, crossing, decline_fragments
+from texpr_mlir.targets.nvvm.signless import integer, packed
+from texpr_mlir.targets.rules import wgmma
+from texpr_mlir.targets.rules.fragments import Fragment, Offset, crossing, decline_fragments, tile_positions
 from texpr_mlir.targets.rules.rule import Declined, Rule
 
 _PRODUCT_OPS = 2
 _FEW_ELEMENTS = 64
+_SKIPPED_ELEMENTS = 8  # For each test, that make up for a vote and a branch.
 
 
 def decline_registers(statement: Structured) -> Declined | None:
@@ -36,9 +48,43 @@ def _copies(statement: Structured, elements: int) -> int:
     return math.gcd(depth, 16 if elements > _FEW_ELEMENTS else 4)
 
 
+def _any_changes(statement: Structured, fragment: Fragment) -> ir.Value | None:
+    """For `t(i, j) = c(i) ? ... : t(i, j)`: whether a warp has a row to change. None if it is not worth asking."""
+    choice, tiles = defining_op(statement.yielded), tile_positions(statement)
+    if statement.reduced or not isinstance(choice, ElemwiseOp) or choice.kind is not Kind.SELECT:
+        return None
+    places = dict(zip(statement.body.arguments, zip(statement.operands, statement.maps, strict=True), strict=True))
+    test, _, otherwise = choice.operands
+    if places.get(otherwise) != (statement.output, statement.maps[-1]) or len(statement.inputs) not in tiles:
+        return None
+    along = [fragment.axes.index(dimension) for dimension in dimensions_of(statement, test)]
+    rows = list({tuple(offset[axis] for axis in along): offset for offset in fragment.offsets}.values())
+    if statement.gathers or len(fragment.offsets) < _SKIPPED_ELEMENTS * len(rows) or not rows:
+        return None
+    with sharing():
+        return lanes.any_of(reduce(arith.ori, fragment.values(rows, test)))
+
+
+def _is_paired(statement: Structured) -> bool:
+    """Whether `wgmma` may take the output as words. A loop then carries those, and need not pack them in each step."""
+    is_narrow = dtype_of(statement.output.type) in (DType.F16, DType.BF16) and not statement.reduced
+    leader = tile_positions(statement)[0]
+    is_in_order = statement.maps[leader] == statement.maps[-1]
+    return (
+        is_narrow
+        and is_in_order
+        and all(wgmma.is_accumulator(statement.operands[n], statement.op) for n in (leader, -1))
+    )
+
+
+def _write_pairs(fragment: Fragment, offsets: Sequence[Offset], values: Sequence[ir.Value]) -> None:
+    for place, *pair in zip(fragment.output_places(offsets[::2]), values[::2], values[1::2], strict=True):
+        Variable(place.address(), integer(32)).set(packed(pair))
+
+
 def _emit(statement: Structured, kernel: Kernel) -> None:
     fragment, extents = Fragment(statement, kernel), statement.extents
-    with when(fragment.is_writer()), ExitStack() as loops:
+    with when(fragment.is_writer()), when(_any_changes(statement, fragment)), ExitStack() as loops:
         for dimension in statement.reduced:
             if dimension not in fragment.axes:
                 copies = _copies(statement, len(fragment.offsets)) if dimension == statement.reduced[-1] else 0
@@ -49,7 +95,7 @@ def _emit(statement: Structured, kernel: Kernel) -> None:
             batches = [fragment.offsets] if statement.reduced else fragment.batches()
         with sharing():
             for batch in batches:
-                fragment.write(batch, fragment.values(batch))
+                (_write_pairs if _is_paired(statement) else Fragment.write)(fragment, batch, fragment.values(batch))
 
 
 REGISTERS = Rule("registers", decline_registers, _emit)

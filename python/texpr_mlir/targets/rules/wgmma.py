@@ -27,8 +27,8 @@ from texpr_mlir.layout.algebra import Axis
 from texpr_mlir.targets.nvvm import instructions, memory
 from texpr_mlir.targets.nvvm.indices import Int
 from texpr_mlir.targets.nvvm.kernel import Kernel
-from texpr_mlir.targets.nvvm.pointers import Variable, advance
-from texpr_mlir.targets.nvvm.signless import constant, i32, integer, packed, register_type
+from texpr_mlir.targets.nvvm.pointers import Variable, advance, distance_bytes
+from texpr_mlir.targets.nvvm.signless import constant, i32, integer, register_type
 from texpr_mlir.targets.rules.rule import Declined, Rule
 from texpr_mlir.targets.rules.tensor_cores import decline_family, takes_from_registers
 
@@ -133,9 +133,12 @@ class _SharedOperand:
         home, origin = memory.locate(kernel[product.statement.operands[position]], self._element(first, Int.of(0)))
         assert home.layout is not None
         self._layout, self._size_bytes, width_bytes = home.layout, home.dtype.size_bytes, home.layout.swizzle_bytes
-        address = llvm.PtrToIntOp(integer(32), advance(home.pointer, self._offset_bytes(origin))).result
-        # Without `opaque`, LLVM does this arithmetic in the 64 bits of the pointer.
-        self._start = arith.shrui(arith.andi(instructions.opaque(address), i32(0x3FFFF)), i32(4))
+        base = llvm.PtrToIntOp(integer(32), kernel.shared(0)).result
+        offset_bytes = distance_bytes(advance(home.pointer, self._offset_bytes(origin)))
+        # Descriptors get a base of their own. From the one that threads also use, ptxas would compute each in an
+        # ordinary register, and then move it to a uniform one.
+        first_unit = instructions.opaque(arith.shrui(arith.andi(base, i32(0x3FFFF)), i32(4)))
+        self._start = arith.addi(first_unit, arith.shrui(offset_bytes, i32(4)))
         # The leading offset steps from panel to panel, which a K-major instruction never does.
         leading_bytes = 16 if self.k_major else self._layout.shape[0] * width_bytes
         stride_bytes = _CORE_ROWS * width_bytes
@@ -161,10 +164,9 @@ class _RegisterOperand:
     def __init__(self, kernel: Kernel, tile: ir.Value):
         home = kernel[tile]
         type_, self._layout = register_type(home.dtype), home.layout
-        values = [
-            Variable(advance(home.pointer, n, type_), type_).get() for n in range(self._layout.span(Axis.REGISTER))
-        ]
-        self._words = [instructions.pinned_word(packed(values[n : n + 2])) for n in range(0, len(values), 2)]
+        starts = range(0, self._layout.span(Axis.REGISTER), 2)
+        words = [Variable(advance(home.pointer, n, type_), integer(32)).get() for n in starts]
+        self._words = list(map(instructions.pinned_word, words))
 
     def at(self, row: int, depth: int) -> list[ir.Value]:
         first = self._layout.position([row, depth], Axis.REGISTER) // 2

@@ -39,6 +39,8 @@ from texpr_mlir.transforms.terms.reading import Store
 from texpr_mlir.transforms.terms.running import finite_top
 from texpr_mlir.transforms.terms.writing import Part
 
+_COLUMNS = 8  # The fewest of an accumulator of which every thread has some.
+
 
 def build_chain(chain: Chain, rows: Rows, shape: Shape, slices: Slices | None = None) -> None:
     counts = {"batch" + "_" * n: extent for n, extent in enumerate(rows.batches)}
@@ -62,6 +64,7 @@ class _Block:
         self._weights = Weights(chain, self._mask, is_fast=shape.unit is not None)
         self._cuts: dict[int, Subscript] = {}
         self._held: dict[Term, ir.Value] = {}
+        self._columns: dict[Term, Term] = {}
         self._lefts: dict[Term, tuple[ir.Value, tuple[int, ...]]] = {}
 
     @property
@@ -88,22 +91,20 @@ class _Block:
 
     def _hold(self, term: Term, value: Term | None = None, *, is_new: bool = False) -> None:
         """In a register tile, which is a new one unless the term has one already."""
-        if is_new or term not in self._held:
-            buffer = self._part.let_for(term)
-            self._place(source_of(buffer, LetOp), term)
-        else:
-            buffer = self._held[term]
+        buffer = self._new_tile(term) if is_new or term not in self._held else self._held[term]
         if value is None:
             self._held.pop(term, None)
         self._part.hold(term, buffer, self._guarded(value or term))
 
-    def _place(self, let: LetOp, term: Term) -> None:
+    def _new_tile(self, term: Term) -> ir.Value:
+        let = source_of(self._part.let_for(term), LetOp)
         if self._shape.unit is not None:
             let.level = Level.REG
         if self._shape.unit is Unit.MMA and len(term.dimensions) == 2:  # Each warp has whole rows.
             layout = warp_accumulator(let.result.type.shape, self._shape.threads // WARP_THREADS)
             assert layout is not None
             set_layout(let, layout)
+        return let.result
 
     def _staged(self, term: Term, axes: tuple[int, int], reduced: int) -> tuple[ir.Value, tuple[int, ...]]:
         """A shared tile of an operand, in the order in which it is stored, with zeros beyond the reduced dimension."""
@@ -148,15 +149,39 @@ class _Block:
             self._cut(self._key, 0, shape.keys)
             self._over_width(self._weigh(Keys()))
             return
+        self._start_columns()
         with self._each_step(place["slice"]) as certain:
             weights = self._weigh(certain)
             for total in chain.sums:
                 self._add_values(total, weights[total])
+        for total, columns in self._columns.items():
+            self._few_columns.accumulate(total, self._held[total], columns)
         if self._slices is None:
             self._store(chain.stores, self._weights.finished(), place.get("part", 0))
         else:
             own = self._slices.stores_of(place["slice"])
             self._store([self._batch.store(store) for store in own], self._weights.partial(), place.get("part", 0))
+
+    @property
+    def _few_columns(self) -> Part:
+        return replace(self._part, cuts={**self._cuts, self._key: Subscript(0, _COLUMNS)})
+
+    def _start_columns(self) -> None:
+        """The sum of the weights is kept for a few columns, each thread's own, so that lanes meet only at the end."""
+        self._cuts[self._key] = Subscript(0, _COLUMNS)
+        for total, running in self._chain.running.items():
+            if self._shape.unit is not None and total in self._chain.totals and not running.others:
+                name = f"{self._terms.names.get(total, 'total')}_columns"
+                self._columns[total] = self._terms.variable(self._weights.weight, name)
+                self._hold(self._columns[total], self._terms.constant(0, total.type))
+
+    def _add_columns(self, columns: Term) -> None:
+        terms, weight, few = self._terms, self._weights.weight, self._few_columns
+        few.hold(columns, self._held[columns], terms.apply(Kind.MUL, columns, self._weights.scale))
+        with ir.InsertionPoint((loop := build.seq(0, self._shape.keys // _COLUMNS, name="column", unroll=True)).body):
+            cuts = [Subscript(0, self._shape.rows), Subscript(indices.mul(loop.index, _COLUMNS), _COLUMNS)]
+            window = {weight: build.window(self._held[weight], cuts)}
+            replace(few, held=window).assign((self._held[columns], (self._row, self._key)), weight, Kind.ADD)
 
     @contextmanager
     def _each_step(self, slice_number: Index) -> Iterator[Keys]:
@@ -199,7 +224,9 @@ class _Block:
             self._score(score, factors)
         if chain.top is not None:
             self._raise_top(chain.top, certain)
-        for total in chain.totals:
+        for columns in self._columns.values():
+            self._add_columns(columns)
+        for total in (total for total in chain.totals if total not in self._columns):
             if total in chain.running:
                 self._hold(total, terms.apply(Kind.MUL, total, weights.scale))
             if total is not chain.top:
@@ -223,7 +250,14 @@ class _Block:
 
     def _raise_top(self, top: Term, certain: Keys) -> None:
         terms, weights, cut = self._terms, self._weights, self._cuts[self._key]
-        self._hold(weights.score, weights.unmasked)
+        if weights.quick is None or weights.is_tame.number is not None:
+            self._hold(weights.score, weights.quick or weights.unmasked)
+        else:
+            self._held[weights.score] = self._new_tile(weights.score)
+            branch = build.branch(weights.is_tame.detail, has_else=True)
+            for block, value in ((branch.then_block, weights.quick), (branch.else_block, weights.unmasked)):
+                with build.inside(block):
+                    self._hold(weights.score, value)
         counts = terms.all_of([*(self._mask.conditions if self._mask else ()), self._inside(self._key)])
         if counts.number is None:
             start, end = cut.start, indices.add(cut.start, cut.extent or 0)
@@ -239,7 +273,8 @@ class _Block:
         self._part.accumulate(top, self._held[top], weights.score)
         self._hold(weights.base, finite_top(terms, top))
         self._hold(weights.scale, weights.of(weights.scale, weights.base))
-        self._hold(weights.weight, weights.of(weights.score, weights.base))
+        for term, value in weights.steps_to_weight():
+            self._hold(term, value)
 
     def _add_values(self, total: Term, weights: Term) -> None:
         width = self._chain.width or 0

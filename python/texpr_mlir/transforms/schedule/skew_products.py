@@ -73,7 +73,8 @@ def _tiles_of(op: ir.OpView) -> set[ir.Value]:
 def _can_skew(loop: SeqOp, first: ConsumeOp, second: ConsumeOp) -> bool:
     if loop.until is not None or loop.unroll or has_effects_by_hand(loop) or statements(loop.body)[-1] != second:
         return False
-    if len(nested(loop, (ConsumeOp, ProduceOp, SeqOp, ParOp))) > 3 or any(op.overlap for op in (first, second)):
+    holders = [op for op in nested(loop, (ConsumeOp, ProduceOp, SeqOp, ParOp)) if not getattr(op, "unroll", False)]
+    if len(holders) > 3 or any(op.overlap for op in (first, second)):
         return False
     products = [op for consume in (first, second) for op in statements(consume.body)]
     if not all(map(suits_tensor_cores, products)) or not all(

@@ -43,6 +43,7 @@ _FEW_TILES = 100  # With more, every multiprocessor has work.
 _FEW_ROWS = 32  # With these, memory sets the pace, so work should be spread evenly however many tiles there are.
 _SLICED_TILES = 1024
 _SLICE_KEYS = 512
+_LEAST_SHARED_KEYS = 768  # One block takes fewer in the time of a second kernel.
 _SINGLE_ROW_SLICE_KEYS = 1024
 _MAX_SLICES = 256
 _THREADS = 256
@@ -80,7 +81,7 @@ def _schedule(chain: Chain, kernel: KernelOp) -> None:
     sliced = Guard(facts)
     if not shape.loops_over_width and all(map(is_function_of_sizes, chain.extents.values())):
         narrow = with_few_rows(shape) if chain.sums else shape
-        sliced.at_least(count := _slice_count(chain, rows, shape, narrow), 2)
+        sliced.at_least(count := _slice_count(chain, rows, shape, narrow, target_of(kernel).multiprocessors), 2)
         _require_fast_loads(sliced, chain, engine=bool(target_of(kernel).tma))
         if sliced.is_possible:
             variants.insert(0, (sliced, _sliced(chain, count, partial(build_chain, chain, rows, narrow), kernel)))
@@ -114,7 +115,7 @@ def _require_fast_loads(guard: Guard, chain: Chain, *, engine: bool) -> None:
             guard.at_most(extent, NARROW)
 
 
-def _slice_count(chain: Chain, rows: Rows, shape: Shape, narrow: Shape) -> Index:
+def _slice_count(chain: Chain, rows: Rows, shape: Shape, narrow: Shape, multiprocessors: int) -> Index:
     """1 where the keys are not to be shared."""
 
     def tiles_of(own: Shape) -> Index:
@@ -126,7 +127,11 @@ def _slice_count(chain: Chain, rows: Rows, shape: Shape, narrow: Shape) -> Index
     wanted = indices.mul(
         indices.minimum(gains, 1), indices.minimum(indices.div(_SLICED_TILES, tiles_of(narrow)), _MAX_SLICES)
     )
-    return indices.maximum(indices.minimum(wanted, indices.div(chain.extents[chain.key], _SLICE_KEYS)), 1)
+    keys = chain.extents[chain.key]
+    # Slices are long, unless it takes shorter ones to give each multiprocessor a tile.
+    short = indices.minimum(indices.div(multiprocessors, tiles_of(narrow)), indices.cdiv(keys, narrow.keys))
+    short = indices.mul(short, indices.minimum(indices.div(keys, _LEAST_SHARED_KEYS), 1))
+    return indices.maximum(indices.minimum(wanted, indices.maximum(indices.div(keys, _SLICE_KEYS), short)), 1)
 
 
 def _slices(chain: Chain, count: Index) -> Slices:
