@@ -21,6 +21,7 @@ from texpr_mlir.dialect.traverse import nested, parent_of, statements
 from texpr_mlir.dialect.types import Index, dtype_of
 from texpr_mlir.layout.algebra import Axis
 from texpr_mlir.targets import group_reductions, rings
+from texpr_mlir.targets.mailboxes import Mailboxes
 from texpr_mlir.targets.nvvm import atomics, instructions, memory, shared_memory
 from texpr_mlir.targets.nvvm.control import choose, loop, repeat, when
 from texpr_mlir.targets.nvvm.indices import Int, delinearise
@@ -96,6 +97,7 @@ class _Emitter:
         # A thread that has ended takes no more iterations, but still comes to the barriers that its team needs.
         self.alive = kernel.variable(integer(1)) if nested(kernel.launch, ops.ExitOp) else None
         self._dealer: Team | None = None  # The team of the thread loop that is being emitted.
+        self._mailboxes: Mailboxes | None = None
 
     def launch(self, par: ops.ParOp, iterations: Index) -> None:
         kernel, threads = self.kernel, par.threads
@@ -113,6 +115,7 @@ class _Emitter:
             offset_bytes, shared_bytes = shared_bytes_of(par)
             kernel.scratch_offset_bytes = _buffer_bytes(par)
             self._start_rings(par, offset_bytes)
+            self._mailboxes = group_reductions.start(kernel, goes_round=blocks > most_blocks(par))
             if together > 1:
                 kernel.team = replace(kernel.team, scope=Scope.CLUSTER, member=instructions.cluster_rank(together))
         if blocks <= most_blocks(par):
@@ -181,7 +184,7 @@ class _Emitter:
             case ops.ElemwiseOp() | ops.ViewOp() | arith.ConstantOp():
                 kernel.compute(op)
             case ops.InstructionOp() if op.callee.value in group_reductions.REDUCTIONS:
-                group_reductions.emit(op, kernel)
+                group_reductions.emit(op, kernel, self._mailboxes)
             case ops.InstructionOp():
                 with when(team.thread.test(Kind.EQ, 0) if team is not None and is_for_one_thread(op) else None):
                     kernel.compute(op)

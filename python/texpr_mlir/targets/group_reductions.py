@@ -5,9 +5,8 @@ only at run time; a stride of 1 lets a group span the blocks of a cluster. Every
 take part. Lanes trade values by shuffles, and warps meet in shared memory, in a fixed order, so all get the same bits.
 """
 
-import math
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 
 from mlir import ir
 from mlir.dialects import arith, scf
@@ -17,9 +16,10 @@ from texpr_mlir.architectures import WARP_THREADS
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.instructions import REDUCTIONS
 from texpr_mlir.dialect.ops import InstructionOp, Kind, Level, ParOp, Scope, SeqOp, literal_of
-from texpr_mlir.dialect.scopes import iterations_of, launch_of
+from texpr_mlir.dialect.scopes import iterations_of, launch_of, team_around
 from texpr_mlir.dialect.traverse import ancestors, is_within, nested
 from texpr_mlir.dialect.types import dtype_of
+from texpr_mlir.targets.mailboxes import Mailboxes, mailbox_bytes
 from texpr_mlir.targets.nvvm import functions, instructions, lanes, memory
 from texpr_mlir.targets.nvvm.control import choose, loop, when
 from texpr_mlir.targets.nvvm.indices import Int
@@ -45,8 +45,26 @@ def _slot_bytes(op: InstructionOp) -> int:
     return round_up(slots * dtype_of(op.result.type).size_bytes, _SLOT_ALIGNMENT_BYTES)
 
 
+def _may_span_blocks(op: InstructionOp) -> bool:
+    launch, count = launch_of(op), literal_of(op.operands[1])
+    return launch.cluster > 1 and _is_of_neighbours(op) and (count is None or count > launch.threads)
+
+
+def _mailbox_offsets(launch: ParOp) -> tuple[dict[InstructionOp, int], int]:
+    """In bytes of the scratch space, where each mailbox starts, after all the slots, and where the last ends."""
+    offsets, end = {}, sum(map(_slot_bytes, _reductions_in(launch)))
+    for op in filter(_may_span_blocks, _reductions_in(launch)):
+        offsets[op], end = end, end + mailbox_bytes(launch, dtype_of(op.result.type))
+    return offsets, end
+
+
 def scratch_bytes(launch: ParOp) -> int:
-    return sum(map(_slot_bytes, _reductions_in(launch)))
+    return _mailbox_offsets(launch)[1]
+
+
+def start(kernel: Kernel, *, goes_round: bool) -> Mailboxes | None:
+    offsets = {op: kernel.scratch_offset_bytes + at for op, at in _mailbox_offsets(kernel.launch)[0].items()}
+    return Mailboxes(kernel, offsets, goes_round=goes_round) if offsets else None
 
 
 def _may_repeat(op: InstructionOp) -> bool:
@@ -54,19 +72,22 @@ def _may_repeat(op: InstructionOp) -> bool:
 
     def goes_round(outer: ir.OpView) -> bool:
         if isinstance(outer, ParOp):
-            takers = launch.threads * launch.cluster if outer.scope is Scope.THREAD else 1
+            blocks = launch.cluster if team_around(outer).scope is Scope.CLUSTER else 1
+            takers = launch.threads * blocks if outer.scope is Scope.THREAD else 1
             return outer.scope in (Scope.THREAD, Scope.WARP) and (iterations_of(outer) or takers + 1) > takers
         return isinstance(outer, SeqOp | scf.WhileOp)
 
     return any(goes_round(outer) for outer in ancestors(op) if outer != launch and is_within(outer, launch))
 
 
-def emit(op: InstructionOp, kernel: Kernel) -> None:
-    kernel.define_scalar(op.result, _Reduction(op, kernel).result())
+def emit(op: InstructionOp, kernel: Kernel, mailboxes: Mailboxes | None) -> None:
+    if mailboxes is not None and _may_span_blocks(op):
+        mailboxes.open()
+    kernel.define_scalar(op.result, _Reduction(op, kernel, mailboxes).result())
 
 
 class _Reduction:
-    def __init__(self, op: InstructionOp, kernel: Kernel):
+    def __init__(self, op: InstructionOp, kernel: Kernel, mailboxes: Mailboxes | None):
         self._op, self._kernel, self._dtype = op, kernel, dtype_of(op.result.type)
         self._kind, self._threads = REDUCTIONS[op.callee.value], kernel.launch.threads
         self._thread = instructions.thread_index(self._threads)
@@ -77,7 +98,7 @@ class _Reduction:
         )
         self._reach = (self._count * self._stride).assuming(Interval(1, self._threads * self._blocks))
         siblings = _reductions_in(kernel.launch)
-        self._is_last = op == siblings[-1]
+        self._mailboxes = mailboxes
         self._offset_bytes = kernel.scratch_offset_bytes + sum(map(_slot_bytes, siblings[: siblings.index(op)]))
 
     def result(self) -> ir.Value:
@@ -107,42 +128,27 @@ class _Reduction:
                 value = both if is_sure else arith.select(takes_part, both, value)
         return value
 
-    def _slots(self, block: Int | None = None) -> Memory:
-        pointer = self._kernel.shared(self._offset_bytes)
-        pointer = pointer if block is None else lanes.in_block(pointer, block)
-        return Memory(Level.SHARED, pointer, self._dtype, (Int.of(self._threads),))
-
-    def _publish(self, value: ir.Value) -> None:
-        with when((self._thread % WARP_THREADS).test(Kind.EQ, 0)):
-            memory.write(self._slots(), [self._thread // WARP_THREADS], value)
+    def _slots(self) -> Memory:
+        return Memory(Level.SHARED, self._kernel.shared(self._offset_bytes), self._dtype, (Int.of(self._threads),))
 
     def _across_warps(self, value: ir.Value) -> ir.Value:
         warps = (self._count // WARP_THREADS).assuming(Interval(2, self._threads // WARP_THREADS))
         if _may_repeat(self._op):
             instructions.barrier()
-        self._publish(value)
+        with when((self._thread % WARP_THREADS).test(Kind.EQ, 0)):
+            memory.write(self._slots(), [self._thread // WARP_THREADS], value)
         instructions.barrier()
-        warp = _in_group(self._thread // WARP_THREADS, warps, self._thread)
+        warp = lanes.in_group(self._thread // WARP_THREADS, warps, self._thread)
         return self._across_lanes(memory.read(self._slots(), [warp]), Int.of(1), warps)
 
     def _across_blocks(self, value: ir.Value) -> ir.Value:
-        """A lane reads one warp's slot in each of its share of the group's blocks."""
+        assert self._mailboxes is not None
         blocks = (self._count // self._threads).assuming(Interval(2, self._blocks))
-        warps, rank = self._threads // WARP_THREADS, instructions.cluster_rank(self._blocks)
-        self._publish(value)
-        instructions.cluster_barrier()
-        type_ = register_type(self._dtype)
-        total = identity = constant(build.identity(self._kind, self._dtype), type_)
-        together = math.gcd(WARP_THREADS // warps, blocks.interval.high)  # The blocks that a warp reads at once.
-        for first in range(0, blocks.interval.high, together):
-            number = self._thread // warps % together + first
-            slots = self._slots(_in_group(rank, blocks, number))
-            part = memory.read(slots, [self._thread % warps])
-            total = self._combined(total, arith.select(blocks.test(Kind.GT, number), part, identity))
-        total = self._across_lanes(total, Int.of(1), Int.of(warps * together))
-        if self._is_last or _may_repeat(self._op):  # No block may exit, or write again, while another reads.
-            instructions.cluster_barrier()
-        return total
+        warps = blocks * (self._threads // WARP_THREADS)
+        identity, parts = constant(build.identity(self._kind, self._dtype), register_type(self._dtype)), []
+        for warp, part in self._mailboxes.trade(self._op, value, blocks, repeats=_may_repeat(self._op)):
+            parts.append(arith.select(warps.test(Kind.GT, warp), part, identity))
+        return self._across_lanes(reduce(self._combined, parts), Int.of(1), Int.of(WARP_THREADS))
 
     def _across_strided_warps(self, value: ir.Value) -> ir.Value:
         step = self._stride.apply(Kind.MAX, WARP_THREADS)
@@ -157,10 +163,3 @@ class _Reduction:
         with loop(1, count) as number:
             total.set(self._combined(total.get(), memory.read(self._slots(), [first + number * step])))
         return total.get()
-
-
-def _in_group(own: Int, count: Int, number: Int) -> Int:
-    """Member `number`, modulo `count`, of the aligned group of that many that `own` is in."""
-    mask = (count - 1).as_bits(32)
-    differing = arith.andi(arith.xori(own.as_bits(32), number.as_bits(32)), mask)
-    return Int(arith.xori(own.as_bits(32), differing), Interval(0, own.interval.high))

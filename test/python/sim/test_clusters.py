@@ -92,6 +92,39 @@ def test_broken_multicast(old, new, expected):
     assert expected in fault_of(without(MULTICAST, old, new), WORDS, Unwritten(128), **PAIRS)
 
 
+RELAXED = "barrier.cluster.arrive.relaxed; barrier.cluster.wait;"
+MAIL = f"""setp.eq.u32 %p0, %t, 0; {PEER} @%p0 mbarrier.init.shared.b64 [smem+128], 1;
+@%p0 fence.mbarrier_init.release.cluster; {RELAXED} @%p0 mbarrier.arrive.expect_tx.shared.b64 _, [smem+128], 128;
+add.u32 %r5, %smem, 128; mapa.shared::cluster.u32 %r5, %r5, %r0; mapa.shared::cluster.u32 %r6, %own, %r0;
+st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%r6], %gid, [%r5];
+{wait("smem+128", 0)} ld.shared.b32 %r2, [%own]; st.global.b32 [%mine0], %r2;"""
+
+
+def test_asynchronous_stores_need_no_barrier_at_the_end():
+    assert run(MAIL, Unwritten(128), **PAIRS)[0].tolist() == [t ^ 32 for t in range(128)]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        (RELAXED, "bar.sync 0;", "race in shared memory"),
+        ("@%p0 fence.mbarrier_init.release.cluster;", "", "race in shared memory"),
+        (wait("smem+128", 0), "", "before the wait"),
+        (RELAXED, f"st.shared.b32 [%own], 0; {RELAXED}", "race in shared memory"),
+        ("[%r6], %gid", "[%own], %gid", "different blocks"),
+        ("[smem+128], 128;", "[smem+128], 132;", "deadlock"),
+    ],
+)
+def test_broken_asynchronous_stores(old, new, expected):
+    assert expected in fault_of(without(MAIL, old, new), Unwritten(128), **PAIRS)
+
+
+def test_a_relaxed_barrier_orders_only_what_a_fence_has_released():
+    assert "race in shared memory" in fault_of(without(SWAP, FIRST, RELAXED), Unwritten(128), **PAIRS)
+    fenced = without(SWAP, FIRST, f"fence.acq_rel.cluster; {RELAXED}")
+    assert run(fenced, Unwritten(128), **PAIRS)[0].tolist() == [t ^ 32 for t in range(128)]
+
+
 @pytest.mark.parametrize(("cluster", "blocks", "expected"), [(2, 3, "whole clusters of 2"), (16, 16, "from 1 to 8")])
 def test_launch_that_the_driver_would_refuse(cluster, blocks, expected):
     program = load_kernel(parse(kernel_text("", 0, cluster=cluster), "k.ptx"), "k").program

@@ -67,7 +67,11 @@ def _proxy_fence(op: Operation) -> Run:
 
 @instruction("fence.mbarrier_init.release.cluster", sm=90)
 def _initialisation_fence(op: Operation) -> Run:
-    return lambda batch, lanes: batch.mbarriers.fence_initialisation(lanes, of_whole_block=False)
+    def run(batch: Batch, lanes: Lanes) -> None:
+        batch.ordering.initialisation_fence(lanes)
+        batch.mbarriers.fence_initialisation(lanes, of_whole_block=False)
+
+    return run
 
 
 @instruction("setmaxnreg", types=("u32",), sm=90)
@@ -110,7 +114,7 @@ def _mbarrier(op: Operation, index: int, kind: Kind = Kind.READ | Kind.STRONG, r
 
 @instruction("mbarrier.init")
 def _initialise(op: Operation) -> Run:
-    numbers, count = _mbarrier(op, 0, Kind.WRITE), op.source(1, U32)
+    numbers, count = _mbarrier(op, 0, Kind.WRITE | Kind.INITIALISES), op.source(1, U32)
     return lambda batch, lanes: batch.mbarriers.initialise(
         lanes, numbers(batch, lanes), lanes.each(count(batch, lanes))
     )

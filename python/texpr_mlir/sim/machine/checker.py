@@ -23,6 +23,7 @@ class Kind(IntFlag):
     STRONG = 2
     WHOLE_WARP = 4
     ASYNC_PROXY = 8
+    INITIALISES = 128
     READ = 256
     PARTIAL = 512
     ORDERING = 1024

@@ -20,12 +20,12 @@ class ClusterBarriers:
         self._phase = np.zeros(len(live) // cluster_warps, np.int64)
         self._arrived_in = np.full(32 * len(live), _ABSENT, np.int64)
 
-    def arrive(self, lanes: Lanes) -> None:
+    def arrive(self, lanes: Lanes, *, relaxed: bool) -> None:
         if (again := self._arrived_in[lanes.threads] != _ABSENT).any():
             message = "a thread arrives at the cluster's barrier twice, with no wait between"
             raise Fault(message, thread=int(lanes.threads[again][0]))
         self._arrived_in[lanes.threads] = self._phase[lanes.threads // self._cluster_lanes]
-        self._ordering.release(lanes.threads, self._keys(lanes.threads))
+        self._ordering.release(lanes.threads, self._keys(lanes.threads), relaxed=relaxed)
 
     def leave(self, lanes: Lanes) -> Array:
         """Which lanes may go on, as the phase in which they arrived is over."""

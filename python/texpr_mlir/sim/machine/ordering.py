@@ -27,9 +27,9 @@ class Ordering:
         self._call = checker.call
         self.releases = 0
 
-    def release(self, threads: Array, keys: Array) -> None:
+    def release(self, threads: Array, keys: Array, *, relaxed: bool = False) -> None:
         self.releases += 1
-        self._call("sim_release", len(threads), pointer(threads), pointer(keys))
+        self._call("sim_release_fenced" if relaxed else "sim_release", len(threads), pointer(threads), pointer(keys))
 
     def signal_copies(self, threads: Array, keys: Array) -> None:
         self.releases += 1
@@ -56,6 +56,9 @@ class Ordering:
 
     def fence(self, lanes: Lanes) -> None:
         self._call("sim_fence", lanes.count, pointer(lanes.threads))
+
+    def initialisation_fence(self, lanes: Lanes) -> None:
+        self._call("sim_init_fence", lanes.count, pointer(lanes.threads))
 
     def proxy_fence(self, lanes: Lanes) -> None:
         self._call("sim_proxy_fence", lanes.count, pointer(lanes.threads))

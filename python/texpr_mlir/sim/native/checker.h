@@ -26,13 +26,14 @@ enum {
   STRONG = 2,      /* Atomic, volatile or relaxed: two of these never race. */
   WHOLE_WARP = 4,  /* Made by a warp as one, so any of its lanes can vouch for it. */
   ASYNC_PROXY = 8, /* PTX ISA, "Async proxy". */
+  INITIALISES = 128, /* `mbarrier.init`, which a fence of its own can release. */
   READ = 256,
   PARTIAL = 512,   /* The word of a bitwise atomic, of which only a part need exist. */
   ORDERING = 1024, /* Takes part in release and acquire patterns. */
   ACQUIRE = 2048,
   RELEASE = 4096,
   READ_ONLY = 8192, /* Through the cache that no write updates. */
-  FOR_COPY = 16384, /* To the mbarrier of a bulk copy. */
+  FOR_COPY = 16384, /* By an asynchronous copy or store, or to its mbarrier. */
 };
 static inline unsigned ending(unsigned kind) { return kind >> 4 & 7; }
 
@@ -84,7 +85,7 @@ typedef struct {
 typedef struct {
   Clock *view; /* What happens before this thread's next step, its own past aside. */
   Clock *observed, *fence_view;
-  uint32_t fence_time, proxy_fence_time;
+  uint32_t fence_time, proxy_fence_time, init_fence_time;
   uint32_t block; /* In the batch. */
   Queue *queues;
 } Thread;
@@ -112,8 +113,8 @@ typedef struct {
   ClockTable block_clocks;
 } Checker;
 
-/* The columns of a row: each thread, each warp, each thread again as of its last proxy fence, each mbarrier; and, if
- * the kernel has `cp.async.mbarrier.arrive`, each thread's copies. */
+/* The columns of a row: each thread, each warp, each thread again as of its last proxy fence, each mbarrier, each
+ * warp as of its last `fence.mbarrier_init`; and, if the kernel has `cp.async.mbarrier.arrive`, each thread's copies. */
 static inline uint32_t warp_column(const Checker *c, uint32_t warp) { return c->block_threads + warp; }
 static inline uint32_t proxy_column(const Checker *c, uint32_t thread) {
   return c->block_threads + c->block_warps + thread;
@@ -121,9 +122,8 @@ static inline uint32_t proxy_column(const Checker *c, uint32_t thread) {
 static inline uint32_t mbarrier_column(const Checker *c, uint32_t slot) {
   return 2 * c->block_threads + c->block_warps + slot;
 }
-static inline uint32_t copy_column(const Checker *c, uint32_t thread) {
-  return mbarrier_column(c, MBARRIER_SLOTS) + thread;
-}
+static inline uint32_t init_column(const Checker *c, uint32_t warp) { return mbarrier_column(c, MBARRIER_SLOTS) + warp; }
+static inline uint32_t copy_column(const Checker *c, uint32_t thread) { return init_column(c, c->block_warps) + thread; }
 
 /* An access being made by some lanes of one warp, which have the same view. */
 typedef struct {

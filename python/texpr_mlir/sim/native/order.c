@@ -30,6 +30,28 @@ void sim_release(Checker *c, int64_t count, const int64_t *threads, const int64_
   }
 }
 
+/* A relaxed arrival adds only that its block has started, and what the thread's fences have released. */
+void sim_release_fenced(Checker *c, int64_t count, const int64_t *threads, const int64_t *keys) {
+  for (int64_t first = 0, end; first < count; first = end) {
+    Clock **place = table_place(&c->block_clocks, keys[first]);
+    uint32_t block = block_of(c, threads[first]), *times;
+    for (end = first; end < count && keys[end] == keys[first] && block_of(c, threads[end]) == block; end++)
+      clock_join_into(place, c->threads[threads[end]].fence_view);
+    clock_assign(place, clock_edit(*place, block, c->clock_width, &times));
+    for (int64_t i = first; i < end; i++) {
+      const Thread *thread = &c->threads[threads[i]];
+      uint32_t *initialised = &times[init_column(c, threads[i] % c->block_threads / 32)];
+      if (thread->init_fence_time > *initialised) *initialised = thread->init_fence_time;
+      stamp(c, times, threads[i], thread->fence_time);
+    }
+  }
+}
+
+void sim_init_fence(Checker *c, int64_t count, const int64_t *threads) {
+  c->now++;
+  for (int64_t i = 0; i < count; i++) c->threads[threads[i]].init_fence_time = c->now;
+}
+
 void sim_acquire(Checker *c, int64_t count, const int64_t *threads, const int64_t *keys) {
   Clock *before = NULL, *after = NULL;
   for (int64_t i = 0; i < count; i++) {

@@ -109,6 +109,7 @@ static int check_order(Checker *c, const Entry *entry, const Access *access, uin
     if (known && known[mbarrier_column(c, entry->lanes % MBARRIER_SLOTS)] >= entry->time) return FINE;
     return owner == own_block ? NOT_WAITED : unfinished;
   }
+  if ((entry->kind & INITIALISES) && known && known[init_column(c, warp_in_block)] >= entry->time) return FINE;
   int crosses_proxies = (access->kind & ASYNC_PROXY) && !(entry->kind & ASYNC_PROXY);
   for (uint32_t lanes = entry->lanes; lanes; lanes &= lanes - 1) {
     uint32_t lane = __builtin_ctz(lanes), other = warp_in_block * 32 + lane, time = end_time(c, entry, lane);

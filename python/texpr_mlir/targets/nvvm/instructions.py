@@ -100,6 +100,22 @@ def cluster_barrier() -> None:
     nvvm.ClusterWaitOp()
 
 
+def cluster_arrive_relaxed() -> None:
+    """It tells only that this block has started, and of the mbarriers that `mbarrier_init_fence` has followed."""
+    nvvm.ClusterArriveRelaxedOp()
+
+
+def cluster_wait() -> None:
+    nvvm.ClusterWaitOp()
+
+
+def store_async(address: ir.Value, word: ir.Value, mbarrier: ir.Value) -> None:
+    """To a block of the cluster, whose mbarrier counts the bytes."""
+    address, mbarrier = (llvm.PtrToIntOp(integer(32), pointer).result for pointer in (address, mbarrier))
+    opcode = f"st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b{word.type.width}"
+    inline(f"{opcode} [$0], $1, [$2];", None, [address, word, mbarrier])
+
+
 def warp_barrier() -> None:
     nvvm.SyncWarpOp(i32(-1))
 
@@ -120,9 +136,9 @@ def mbarrier_init_fence() -> None:
     nvvm.FenceMbarrierInitOp()
 
 
-def mbarrier_arrive(address: ir.Value, expected_bytes: int = 0) -> None:
-    if expected_bytes:
-        nvvm.MBarrierArriveExpectTxOp(None, address, i32(expected_bytes))
+def mbarrier_arrive(address: ir.Value, expected_bytes: Int | int = 0) -> None:
+    if Int.of(expected_bytes).constant != 0:
+        nvvm.MBarrierArriveExpectTxOp(None, address, Int.of(expected_bytes).as_bits(32))
     else:
         nvvm.MBarrierArriveOp(None, address)
 
@@ -143,9 +159,11 @@ def mbarrier_poll(address: ir.Value, parity: ir.Value) -> None:
     )
 
 
-def mbarrier_wait(address: ir.Value, parity: ir.Value) -> None:
+def mbarrier_wait(address: ir.Value, parity: ir.Value, *, from_cluster: bool = False) -> None:
+    """`from_cluster` is for what the threads of other blocks have stored."""
     operands = [llvm.PtrToIntOp(integer(32), address).result, parity]
-    llvm.InlineAsmOp(None, operands, _WAIT_FOR_PHASE, "r,r,~{memory}", has_side_effects=True)
+    text = _WAIT_FOR_PHASE.replace(".parity", ".parity.acquire.cluster") if from_cluster else _WAIT_FOR_PHASE
+    llvm.InlineAsmOp(None, operands, text, "r,r,~{memory}", has_side_effects=True)
 
 
 def tensor_load(

@@ -3,6 +3,7 @@
 from mlir import ir
 from mlir.dialects import arith, nvvm
 
+from texpr_mlir.analysis.intervals import Interval
 from texpr_mlir.architectures import WARP_THREADS
 from texpr_mlir.targets.nvvm.conversions import reinterpret
 from texpr_mlir.targets.nvvm.indices import Int
@@ -36,6 +37,13 @@ def shuffled(value: ir.Value, mode: str, operand: ir.Value) -> ir.Value:
         part = resize(moved, width, signed=False)
         total = part if total is None else arith.ori(total, arith.shli(part, constant(first, bits.type)))
     return reinterpret(total, value.type)
+
+
+def in_group(own: Int, count: Int, number: Int) -> Int:
+    """Member `number`, modulo `count`, of the aligned group of that many that `own` is in. That is a power of two."""
+    mask = (count - 1).as_bits(32)
+    differing = arith.andi(arith.xori(own.as_bits(32), number.as_bits(32)), mask)
+    return Int(arith.xori(own.as_bits(32), differing), Interval(0, max(own.interval.high, count.interval.high - 1)))
 
 
 def in_block(pointer: ir.Value, rank: Int) -> ir.Value:
