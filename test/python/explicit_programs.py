@@ -183,6 +183,25 @@ _copy("BY_TMA", **HOPPER, **ALIGNED)
 
 @program(
     """
+pub fn f(x: i64[3, 256], count: i32): (sums: i64[3, 256], tops: f32[256]) {
+    @cluster(4) @threads(64) par 1 {
+        @thread par 256 |i| {
+            seq 3 |k| { sums[k, i] = cuda.reduce_add(x[k, i], count << k) }
+            tops[i] = cuda.reduce_max(f32(x[0, i] * i), 128)
+        }
+    }
+}""",
+    **INSTRUCTIONS,
+    **HOPPER,
+)
+def totals_over_the_blocks_of_a_cluster(draw):
+    x = draw(3, 256)
+    sums = [row.reshape(-1, 64 << k).sum(1).repeat(64 << k) for k, row in enumerate(x)]
+    return {"x": x, "count": 64}, {"sums": sums, "tops": (x[0] * np.arange(256)).reshape(2, 128).max(1).repeat(128)}
+
+
+@program(
+    """
 pub fn f(x: i32[64]): (up: i32[64], first: i32[64], votes: u32[64], all: bool[64], sums: i32[64]) {
     @grid @threads(64) par 1 {
         @thread par 64 |i| {

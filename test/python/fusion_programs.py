@@ -110,7 +110,7 @@ ONE_LAUNCH = [
         "softmax",
         **BF16,
     ),
-    Case("fused layernorm", FUSED, runs_of(layernorm, (5, 768), (2, 8200), (3, 1)), "layernorm", **BF16),
+    Case("fused layernorm", FUSED, runs_of(layernorm, (13, 768), (2, 8200), (1, 8201), (3, 1)), "layernorm", **BF16),
     Case("fused rmsnorm", FUSED, runs_of(residual_rmsnorm, (6, 4096), (2, 9001)), "residual_rmsnorm", **BF16),
     Case("fused cross-entropy", FUSED, runs_of(cross_entropy, (9, 1000), (2, 50257)), "cross_entropy", **F32),
     Case("fused rotary", FUSED, runs_of(rotary, (6, 8, 16), (2, 3, 5)), "rotary", **BF16),

@@ -47,9 +47,9 @@ class Mailboxes:
         if goes_round or has_ptx or nested(kernel.launch, (BarrierOp, ProduceOp)):  # These may need the same barrier.
             self.open()
             return
-        with when(
-            self._thread.test(Kind.EQ, 0)
-        ):  # This passes at once. Its branch keeps ptxas from delaying the arrival.
+        # This wait passes at once. Its branch keeps ptxas from putting off the arrival until the first loads have ended.
+        with when(instructions.uniform(self._thread // WARP_THREADS).test(Kind.EQ, 0)):
+            instructions.warp_barrier()
             instructions.mbarrier_wait(kernel.shared(min(offsets_bytes.values())), i32(1))
 
     def open(self) -> None:

@@ -47,6 +47,7 @@ def notes_of(source):
 def test_one_launch_moves_each_byte_once(case):
     program, arguments, outputs, stats = first_run(case)
     assert stats["launches"] == 1
+    assert not any(kernel["spill_store_bytes"] for kernel in program.bundle.manifest["kernels"])
     assert workspace_bytes(program, arguments) == 0
     assert stats["bytes_written"] == sum(array.nbytes for array in outputs.values())
     largest = max(array.size for array in arguments.values())
@@ -75,7 +76,34 @@ def test_a_long_row_is_read_twice_and_one_that_fits_a_cluster_once():
     case = CASES["fused softmax"]
     program = texpr.compile(case.source, case.fn, dtype="bf16", arch="sm_90a")
     for columns, passes in [(131072, 1), (131080, 2)]:
-        assert counted(program, {"x": np.zeros((1, columns))})[1]["bytes_read"] == passes * 2 * columns
+        stats = counted(program, {"x": np.zeros((1, columns))})[1]
+        assert stats["bytes_read"] == passes * 2 * columns
+        assert executed(stats, "cluster.arrive") == executed(stats, "cluster.arrive.relaxed")  # Others wait for memory.
+
+
+def test_a_norm_loads_its_gain_before_its_last_total():
+    [lowered] = compilation_of(CASES["fused layernorm"].source, "layernorm", {"C": 8192}, "bf16").lower(
+        "layernorm", ["sm_90a"]
+    )
+    before_last_total = lowered.ptx.split(".entry")[1].rpartition("shfl")[0]
+    assert before_last_total.count("ld.global") == 4 + 2 * 2  # The row, and two chunks of the gain and of the bias.
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "u8"])
+def test_rows_that_start_anywhere_are_copied_as_vectors(dtype):
+    source = "pub fn f(x: [R, C], like: [S, D]): [S, D] { y(r, c) = pad(x(r, c), 7) where r in 0:S, c in 0:D }"
+    program, rng = texpr.compile(source, dtype=dtype, arch="sm_90a"), np.random.default_rng(0)
+    for (rows, columns), shape in [
+        ((17, 3), (17, 8)),
+        ((3, 77), (5, 99)),
+        ((17, 131), (16, 67)),
+        ((9, 4099), (9, 4101)),
+    ]:
+        x = rng.integers(0, 200, (rows, columns))
+        outputs, stats = counted(program, {"x": x, "like": np.zeros(shape, int)})
+        padded = np.pad(x, [(0, 2), (0, 32)], constant_values=7)
+        np.testing.assert_array_equal(outputs["out"].astype(int), padded[: shape[0], : shape[1]])
+    assert stats["bytes_read"] > 1.9 * stats["bytes_written"] and executed(stats, "st.global", ".v")
 
 
 def test_rows_of_an_odd_length_move_as_vectors_and_leave_room_for_two_blocks():

@@ -8,6 +8,8 @@ from mlir import ir
 from mlir.dialects import scf
 
 from texpr_mlir.analysis.intervals import Interval
+from texpr_mlir.dialect.ops import defining_op
+from texpr_mlir.dialect.traverse import is_defined_in
 from texpr_mlir.targets.nvvm.indices import Int
 
 
@@ -54,6 +56,33 @@ def loop(
         inside = Interval(low=lower.interval.low).meet(Interval(high=upper.interval.high - 1))
         yield Int.holding(op.induction_variable, inside, math.gcd(lower.multiple, step.multiple))
         scf.YieldOp([])
+
+
+def hoist(value: ir.Value) -> None:
+    """Move the arithmetic behind a value out of the loops that it is the same in. LLVM dares not move a division."""
+    if not isinstance(value.owner, ir.Operation | ir.OpView):
+        return
+    holder = value.owner.operation.parent
+    while holder.name.startswith("scf.") and (needed := _arithmetic_in(holder, value)) is not None:
+        for op in needed if holder.name != "scf.if" else ():
+            op.move_before(holder)
+        holder = holder.parent
+
+
+def _arithmetic_in(holder: ir.Operation, value: ir.Value) -> list[ir.OpView] | None:
+    """What computes the value there, each op after its operands; or None if it takes more than arithmetic."""
+    found: dict[ir.Value, ir.OpView] = {}
+
+    def enter(each: ir.Value) -> bool:
+        if each in found or not is_defined_in(each, holder.opview):
+            return True
+        op = defining_op(each)
+        if op is None or not op.operation.name.startswith("arith.") or not all(map(enter, op.operands)):
+            return False
+        found[each] = op
+        return True
+
+    return list(found.values()) if enter(value) else None
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from texpr_mlir.dialect.traverse import is_defined_in, nested
 from texpr_mlir.dialect.types import dtype_of, is_buffer, is_index
 from texpr_mlir.layout import standard
 from texpr_mlir.targets.nvvm import instructions
+from texpr_mlir.targets.nvvm.control import hoist
 from texpr_mlir.targets.nvvm.indices import Int
 from texpr_mlir.targets.nvvm.kernel import Kernel
 from texpr_mlir.targets.nvvm.pointers import advance
@@ -135,9 +136,11 @@ def emit(patches: Patches, statement: Structured, kernel: Kernel) -> None:
         pixels = value_of(axis.pixels).assuming(Interval(1, CopyEngine.max_extent))
         corner.insert(0, count % pixels * axis.step + lower_of(axis))
         count = count // pixels
+    place = [index.as_bits(32) for index in (count, *corner)]
+    for coordinate in place:
+        hoist(coordinate)
     taps = [(value_of(axis.offset) - lower_of(axis)).as_bits(16) for axis in patches.axes]
     for panel in range(columns // width):
         channel = (value_of(patches.first_channel) + panel * width).apply(Kind.MIN, CopyEngine.max_extent)
-        coordinates = [index.as_bits(32) for index in (count, *corner, channel)]
         address = advance(home.pointer, panel * rows * home.layout.swizzle_bytes)
-        instructions.tensor_load(address, tensor_map, coordinates, kernel.full_barrier, taps)
+        instructions.tensor_load(address, tensor_map, [*place, channel.as_bits(32)], kernel.full_barrier, taps)

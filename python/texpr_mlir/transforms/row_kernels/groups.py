@@ -33,6 +33,7 @@ _LEAST_COLUMN_MEMBERS = 8  # With 256 threads, that leaves a warp for the column
 _EVEN_BLOCKS = 384  # With fewer, some multiprocessors have much more to load than others, or nothing.
 _LEAST_THREADS = 64
 _EARLY_READS = 4
+CHUNKS_AHEAD = 2
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ class Sharing:
     blocks: int = 1  # Of a cluster.
     most_members: int | None = None  # If given, a group holds its whole row in registers.
     is_shifted: bool = False  # For rows in registers, which need not start at an aligned address.
+    early: tuple[Term, ...] = ()  # Reads of the last pass that are loaded some chunks ahead of their use.
+    resident: int | None = None  # Blocks that must fit a multiprocessor together.
 
 
 @dataclass(frozen=True)
@@ -105,6 +108,13 @@ def reduce_over_group(total: Term, buffer: ir.Value, members: Index, stride: Ind
             build.bind(buffer, element, build_instruction(name, operands, total.type).result)
 
 
+@contextmanager
+def _each_slot(count: int) -> Iterator[Index]:
+    loop = build.seq(0, count, name="chunk", unroll=True)
+    with ir.InsertionPoint(loop.body):
+        yield loop.index
+
+
 class _Rows:
     def __init__(self, flow: Flow, sharing: Sharing, slices: Slices | None, running: dict[Term, Running]):
         self._flow, self._terms, self._sharing, self._slices, self._running = flow, flow.terms, sharing, slices, running
@@ -149,8 +159,8 @@ class _Rows:
         extents = [*([slices.count] if slices else []), indices.cdiv(self._rows, self._groups)]
         scope, cluster = (Scope.CLUSTER, sharing.blocks) if sharing.blocks > 1 else (Scope.GRID, None)
         grid = build.par(extents, ["slice", "block"][-len(extents) :], scope, sharing.threads, cluster=cluster)
-        if cluster:  # A block alone would leave memory idle while its cluster meets.
-            set_choice(grid, "resident", 2)
+        if cluster or sharing.resident:  # A block alone would leave memory idle while its cluster meets.
+            set_choice(grid, "resident", sharing.resident or 2)
         with ir.InsertionPoint(grid.body):
             threads = build.par([self._threads], ["thread"], Scope.THREAD)
         with ir.InsertionPoint(threads.body):
@@ -190,28 +200,27 @@ class _Rows:
             return shifted_chunks(self._flow, self._row.cuts, count, vector, self._member, self._members)
         return [Chunks(count, vector, self._chunk)]
 
-    @contextmanager
-    def _each_chunk(self, step: Index, chunks: Chunks, *, if_inside: bool = True) -> Iterator[Part]:
-        loop = build.seq(0, chunks.count, name="chunk", unroll=True)
-        with ir.InsertionPoint(loop.body):
-            is_inside, cuts = chunks.at_turn(indices.add(indices.mul(step, chunks.count), loop.index))
-            with when(*([self._has_row, is_inside] if if_inside else [])):
-                yield Part(self._terms, {**self._row.cuts, **cuts}, chunks.held, loop.index)
+    def _part(self, step: Index, slot: Index, chunks: Chunks) -> tuple[tuple[Kind, Index, Index], Part]:
+        """A chunk, after the test of whether the row has it."""
+        is_inside, cuts = chunks.at_turn(indices.add(indices.mul(step, chunks.count), slot))
+        return is_inside, Part(self._terms, {**self._row.cuts, **cuts}, chunks.held, slot)
 
     def _let_for(self, term: Term, chunks: Chunks) -> ir.Value:
         length = chunks.vector if chunks.vector > 1 else None
         shape = {d: Subscript(0, length if d == self._sharing.along else None) for d in term.dimensions}
         return Part(self._terms, shape, {}).let_for(term, chunks.count)
 
-    def _load(self, reads: Sequence[Term], step: Index, chunks: Chunks) -> None:
+    def _load(self, reads: Sequence[Term], step: Index, chunks: Chunks, most: int | None = None) -> None:
         """With no branches between them, so that all are in flight together."""
-        buffers = {read: self._let_for(read, chunks) for read in reads}
-        safe = frozenset(self._flow.inner if chunks.stays_inside else ())
-        if buffers:
-            with self._each_chunk(step, chunks, if_inside=False) as part:
-                for read, buffer in buffers.items():
-                    may_leave = [bool(index.dimensions - safe) for index in read.indices]
-                    part.hold(read, buffer, self._flow.reader.padded(read, may_leave))
+        if buffers := {read: self._let_for(read, chunks) for read in reads}:
+            with _each_slot(min(chunks.count, most or chunks.count)) as slot:
+                self._load_slot(buffers, step, slot, chunks)
+
+    def _load_slot(self, buffers: dict[Term, ir.Value], step: Index, slot: Index, chunks: Chunks) -> None:
+        safe, (_, part) = frozenset(self._flow.inner if chunks.stays_inside else ()), self._part(step, slot, chunks)
+        for read, buffer in buffers.items():
+            may_leave = [bool(index.dimensions - safe) for index in read.indices]
+            part.hold(read, buffer, self._flow.reader.padded(read, may_leave))
 
     def _run_passes(self) -> None:
         flow, passes = self._flow, passes_of(self._flow, self._running)
@@ -230,7 +239,10 @@ class _Rows:
                 )
             self._prepare(roots)
             for chunks in kept:
-                self._work(0, _missing(flow, everything, roots, chunks), totals, stores, chunks)
+                ahead = self._sharing.early if number == len(passes) - 1 else ()
+                self._work(0, _missing(flow, everything, roots, chunks), totals, stores, chunks, ahead)
+                if number == len(passes) - 2:
+                    self._load(self._sharing.early, 0, chunks, CHUNKS_AHEAD)
             if not is_resident:
                 self._stream(totals, stores)
             self._meet(totals)
@@ -255,16 +267,24 @@ class _Rows:
         totals: Sequence[Term],
         stores: Sequence[Store],
         chunks: Chunks,
+        ahead: Sequence[Term] = (),
     ) -> None:
+        """The reads `ahead` have been loaded for the first chunks. Each chunk then loads them for a later one."""
         buffers = {term: self._let_for(term, chunks) for term in terms}
         chunks.held.update({term: buffer for term, buffer in self._row.held.items() if term not in chunks.held})
-        with self._each_chunk(step, chunks) as part:
-            for term, buffer in buffers.items():
-                part.hold(term, buffer)
-            for total in totals:
-                part.accumulate(total, self._totals[total], total.operands[0])
-            for store in stores:
-                part.store(store)
+        with _each_slot(chunks.count) as slot:
+            is_inside, part = self._part(step, slot, chunks)
+            with when(self._has_row, is_inside):
+                for term, buffer in buffers.items():
+                    part.hold(term, buffer)
+                for total in totals:
+                    part.accumulate(total, self._totals[total], total.operands[0])
+                for store in stores:
+                    part.store(store)
+            if ahead and chunks.count > CHUNKS_AHEAD:
+                with when((Kind.LT, slot, chunks.count - CHUNKS_AHEAD)):
+                    later = indices.minimum(indices.add(slot, CHUNKS_AHEAD), chunks.count - 1)
+                    self._load_slot({read: chunks.held.pop(read) for read in ahead}, step, later, chunks)
 
     def _stream(self, totals: Sequence[Term], stores: Sequence[Store]) -> None:
         flow, [chunks] = self._flow, self._own_chunks()

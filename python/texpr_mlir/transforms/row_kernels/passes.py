@@ -1,10 +1,10 @@
 """The passes that a flow makes over each row, and what stays in registers between them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 from texpr_mlir.dialect.buffers import root_of
-from texpr_mlir.transforms.terms.algebra import Form, Term, below
+from texpr_mlir.transforms.terms.algebra import Form, Term, below, reads_in
 from texpr_mlir.transforms.terms.reading import Flow, Store, can_fault
 from texpr_mlir.transforms.terms.running import Running
 from texpr_mlir.transforms.terms.writing import to_hold
@@ -43,10 +43,14 @@ def is_per_row(flow: Flow, term: Term) -> bool:
     return term.dimensions.isdisjoint(flow.inner)
 
 
+def _is_plain(flow: Flow, term: Term) -> bool:
+    return term.kind is Form.READ and flow.terms.plain_axes(term) is not None and not can_fault(term)
+
+
 def is_loaded_first(flow: Flow, term: Term) -> bool:
-    """A read of a large tensor. What all rows share comes from the caches when it is needed."""
-    is_plain = term.kind is Form.READ and flow.terms.plain_axes(term) is not None and not can_fault(term)
-    return is_plain and (len(term.dimensions) > len(flow.inner) or len(term.dimensions) == len(flow.extents))
+    """A read of a large tensor. What all rows share comes from the caches, later."""
+    is_large = len(term.dimensions) > len(flow.inner) or len(term.dimensions) == len(flow.extents)
+    return is_large and _is_plain(flow, term)
 
 
 def terms_to_hold(flow: Flow, roots: Sequence[Term]) -> list[Term]:
@@ -58,18 +62,40 @@ def terms_to_hold(flow: Flow, roots: Sequence[Term]) -> list[Term]:
     return to_hold(roots, partial(is_per_row, flow), must)
 
 
-def held_bytes(flow: Flow) -> int:
-    """For each element of a row that stays in registers: the most that is held at the start of a pass."""
+def bytes_of(terms: Iterable[Term]) -> int:
+    return sum(max(2, term.dtype.size_bytes) for term in terms)
+
+
+def _bytes_at_starts(flow: Flow) -> list[int]:
+    """What is held for each element of a row that stays in registers, at the start of each pass."""
     passes = [roots_of(*each) for each in passes_of(flow, {})]
     held = terms_to_hold(flow, [root for roots in passes for root in roots])
-    made = {term for term in held if is_loaded_first(flow, term)}
-    most = _REGISTER_BYTES * len(made)
+    made, found = {term for term in held if is_loaded_first(flow, term)}, []
 
     def is_computed(term: Term) -> bool:
         return term not in made and not is_per_row(flow, term)
 
     for number, roots in enumerate(passes):
-        later = below([root for each in passes[number:] for root in each], is_computed)
-        most = max(most, sum(max(2, term.dtype.size_bytes) for term in made.intersection(later)))
+        found.append(
+            bytes_of(made.intersection(below([root for each in passes[number:] for root in each], is_computed)))
+        )
         made.update(set(below(roots)).intersection(held))
-    return most
+    return found
+
+
+def held_bytes(flow: Flow) -> int:
+    """For each element of a row that stays in registers: the most that is held at the start of a pass."""
+    loads = sum(is_loaded_first(flow, read) for read in reads_in(flow.roots))
+    return max(_REGISTER_BYTES * loads, *_bytes_at_starts(flow))
+
+
+def last_held_bytes(flow: Flow) -> int:
+    return _bytes_at_starts(flow)[-1]
+
+
+def shared_reads(flow: Flow) -> list[Term]:
+    """What all rows share, and only the last pass reads, such as a gain."""
+    *earlier, last = [roots_of(*each) for each in passes_of(flow, {})]
+    roots = [root for each in earlier for root in each]
+    known = {*below(roots), *terms_to_hold(flow, [*roots, *last])}
+    return [t for t in reads_in(last) if t not in known and not is_per_row(flow, t) and _is_plain(flow, t)]

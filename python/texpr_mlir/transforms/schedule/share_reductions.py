@@ -29,8 +29,8 @@ from texpr_mlir.targets.nvvm.vectors import VECTOR_BYTES
 from texpr_mlir.transforms import journal
 from texpr_mlir.transforms.guards import Guard, build_variants
 from texpr_mlir.transforms.rewriting import before
-from texpr_mlir.transforms.row_kernels.groups import Sharing, Slices, build_rows
-from texpr_mlir.transforms.row_kernels.passes import count_passes, held_bytes
+from texpr_mlir.transforms.row_kernels.groups import CHUNKS_AHEAD, Sharing, Slices, build_rows
+from texpr_mlir.transforms.row_kernels.passes import bytes_of, count_passes, held_bytes, last_held_bytes, shared_reads
 from texpr_mlir.transforms.terms.algebra import Form, Source, Term, reads_in
 from texpr_mlir.transforms.terms.costs import work_of
 from texpr_mlir.transforms.terms.footprints import Run, main_dimension, require_vectors, runs_of, vector_length
@@ -45,6 +45,8 @@ _FIRST_WITH_CLUSTERS = 90
 _MAX_ELEMENTS = 32  # Of one thread, at a time.
 _MAX_HELD_BYTES = 128  # Of one thread.
 _MAX_WARP_HELD_BYTES = 160
+_ROOM_BYTES = 192  # With what it loads ahead,
+_ROOMY_BLOCKS = 3  # if a multiprocessor need hold only this many blocks.
 _MAX_WORK = 2048
 _STREAMED_VECTORS = 4
 _STREAMED_SCALARS = 8
@@ -81,7 +83,7 @@ def _schedule(flow: Flow, kernel: KernelOp) -> None:
             sharings += [*shifted, Sharing(along, 1, chunks, _THREADS, most_members=WARP_THREADS)]
         elif passes > 1:
             chunks = _held_chunks(flow, along, vector, elements)
-            sharings += _resident(along in flow.inner, along, vector, chunks, kernel)
+            sharings += [_with_early_reads(flow, each) for each in _resident(flow, along, vector, chunks, kernel)]
         streamed = min(_STREAMED_VECTORS if vector > 1 else _STREAMED_SCALARS, max(1, elements // vector))
         sharings.append(Sharing(along, vector, streamed, _THREADS))
     where = "each row" if along in flow.inner else "neighbouring columns"
@@ -110,8 +112,8 @@ def _held_chunks(flow: Flow, along: int, vector: int, most_elements: int) -> int
     return max(chunks, in_a_warp) if fits else chunks
 
 
-def _resident(is_row: bool, along: int, vector: int, chunks: int, kernel: KernelOp) -> list[Sharing]:
-    if not is_row:
+def _resident(flow: Flow, along: int, vector: int, chunks: int, kernel: KernelOp) -> list[Sharing]:
+    if along not in flow.inner:
         return [Sharing(along, vector, chunks, _THREADS, most_members=32 if vector > 1 else 8)]
     if vector == 1:  # Each element takes a register and an instruction of its own.
         return [Sharing(along, 1, min(chunks, _MAX_ELEMENTS // 2), _WIDE_THREADS, most_members=_WIDE_THREADS)]
@@ -119,6 +121,18 @@ def _resident(is_row: bool, along: int, vector: int, chunks: int, kernel: Kernel
     threads = _THREADS if 2 * vector * chunks > _MAX_ELEMENTS else _WIDE_THREADS
     shapes = dict.fromkeys([(threads, 1), (_WIDE_THREADS, blocks)])
     return [Sharing(along, vector, chunks, *shape, most_members=math.prod(shape)) for shape in shapes]
+
+
+def _with_early_reads(flow: Flow, sharing: Sharing) -> Sharing:
+    """What all rows share, such as a gain, is on its way before the last total is known, if it has registers."""
+    if sharing.along not in flow.inner or sharing.vector == 1:
+        return sharing
+    early = tuple(shared_reads(flow))
+    each_bytes = sharing.chunks * last_held_bytes(flow) + min(sharing.chunks, CHUNKS_AHEAD) * bytes_of(early)
+    if each_bytes * sharing.vector <= _MAX_HELD_BYTES:
+        return replace(sharing, early=early)
+    fits = sharing.threads == _THREADS and each_bytes * sharing.vector <= _ROOM_BYTES
+    return replace(sharing, early=early, resident=_ROOMY_BLOCKS) if fits and early else sharing
 
 
 def _shifted(flow: Flow, runs: list[Run], most_elements: int, kernel: KernelOp) -> list[Sharing]:
@@ -130,8 +144,13 @@ def _shifted(flow: Flow, runs: list[Run], most_elements: int, kernel: KernelOp) 
     vector = min(most_elements, VECTOR_BYTES // max(run.step_bytes for run in large))
     if vector < 2 or vector.bit_count() > 1:
         return []
-    sharings = _resident(True, along, vector, _held_chunks(flow, along, vector, most_elements), kernel)
-    return [replace(sharing, is_shifted=True) for sharing in sharings]
+    chunks = _held_chunks(flow, along, vector, most_elements)
+    # What all rows share is then read element by element, for which a cluster's blocks lack the registers.
+    is_full = chunks > 1 and shared_reads(flow) and chunks * vector * held_bytes(flow) >= _MAX_HELD_BYTES
+    return [
+        replace(sharing, is_shifted=True, chunks=chunks - 1 if is_full and sharing.blocks > 1 else chunks)
+        for sharing in _resident(flow, along, vector, chunks, kernel)
+    ]
 
 
 def _guard(flow: Flow, runs: list[Run], sharing: Sharing, facts: Facts) -> Guard:

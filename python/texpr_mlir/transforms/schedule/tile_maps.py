@@ -17,9 +17,10 @@ from mlir import ir
 from mlir.dialects import func
 
 from texpr_mlir.analysis.facts import Facts
-from texpr_mlir.dialect.buffers import root_of
+from texpr_mlir.dialect.buffers import extents_of, root_of
 from texpr_mlir.dialect.ops import KernelOp, Scope
 from texpr_mlir.dialect.traverse import erase_unused, nested
+from texpr_mlir.targets.nvvm.vectors import VECTOR_BYTES
 from texpr_mlir.transforms import journal
 from texpr_mlir.transforms.guards import Guard, build_variants
 from texpr_mlir.transforms.rewriting import before
@@ -28,6 +29,7 @@ from texpr_mlir.transforms.terms.costs import work_of, work_of_one
 from texpr_mlir.transforms.terms.footprints import main_dimension, require_vectors, runs_of, vector_length
 from texpr_mlir.transforms.terms.precision import approximated
 from texpr_mlir.transforms.terms.reading import Flow, flow_of
+from texpr_mlir.transforms.terms.shifted_copies import build_shifted_copy, is_copy_of_rows
 from texpr_mlir.transforms.terms.tiles import build_tiles, flattened, require_narrow, within_domain
 from texpr_mlir.transforms.terms.writing import Part, to_hold
 
@@ -38,6 +40,7 @@ _MAX_WORK = 2048  # Of one thread.
 _MAX_READS = 208  # Of one thread. They are all in flight together, and each waits in a register.
 _BYTES_IN_FLIGHT = 32  # For each of a multiprocessor's 2048 threads, this is enough to keep memory busy.
 _MAX_ROWS = 8
+_LEAST_SHIFTED_VECTORS = 8  # In a shorter row, the ends are much of it.
 
 
 def tile_maps(function: func.FuncOp) -> None:
@@ -93,7 +96,20 @@ def _variants(flow: Flow, kernel: KernelOp) -> list[tuple[Guard, Callable[[], No
         journal.note(kernel, f"each thread takes {length} neighbours at a time, where addresses are aligned")
         require_narrow(vectors, flow, lengths(length))
     aligned = [(vectors, partial(_build, flow, lengths(length), along))] if length > 1 else []
-    return [*aligned, (Guard(facts), partial(_build, flow, lengths(1), along))]
+    return [*aligned, *_shifted_copies(flow, facts), (Guard(facts), partial(_build, flow, lengths(1), along))]
+
+
+def _shifted_copies(flow: Flow, facts: Facts) -> list[tuple[Guard, Callable[[], None]]]:
+    if not is_copy_of_rows(flow):
+        return []
+    guard, read, target = Guard(facts), flow.roots[0], root_of(flow.stores[0].target)
+    length = VECTOR_BYTES // read.dtype.size_bytes
+    if facts.interval(flow.extents[-1]).high < _LEAST_SHIFTED_VECTORS * length:
+        return []
+    for root in (read.root, target):
+        guard.aligned(root, VECTOR_BYTES)
+    is_even = facts.is_multiple(extents_of(target)[-1], length)
+    return [(guard, partial(build_shifted_copy, flow, has_even_target=is_even))]
 
 
 def _row_dimension(flow: Flow, taken: set[int]) -> int | None:

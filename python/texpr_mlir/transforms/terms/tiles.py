@@ -13,7 +13,7 @@ from texpr_mlir.transforms.guards import Guard
 from texpr_mlir.transforms.terms.algebra import Form, Source, Term, below, reads_in
 from texpr_mlir.transforms.terms.reading import Flow, Store, can_fault
 
-_THREADS = 256
+THREADS = 256
 NARROW = 2**30  # Up to this, counts take 32 bits, and leave room for the last block's spare threads and for offsets.
 
 
@@ -56,7 +56,7 @@ def build_tiles(
     """A loop over the tiles, with the dimensions in this order, and its tile. One with no length has a single index."""
     counts = {dimension: indices.cdiv(flow.extents[dimension], lengths.get(dimension, 1)) for dimension in order}
     counts = {dimension: count for dimension, count in counts.items() if not indices.is_literal(count, 1)}
-    par = build.par(list(counts.values()), [f"i{dimension}" for dimension in counts], scope, _THREADS)
+    par = build.par(list(counts.values()), [f"i{dimension}" for dimension in counts], scope, THREADS)
     facts, numbers, cuts = Facts(par), dict(zip(counts, par.indices, strict=True)), {}
     with ir.InsertionPoint(par.body):
         for dimension in flow.outer:
