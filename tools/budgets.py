@@ -6,10 +6,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import texpr_mlir as texpr
+from texpr_mlir.architectures import ARCHITECTURES
 from texpr_mlir.budgets.counts import Counter, Counts
 from texpr_mlir.budgets.machine_code import Code
 from texpr_mlir.compilation import Compilation
 from texpr_mlir.pipelines.results import Probes
+from texpr_mlir.targets.product_costs import product_cycles
 from tools.bench.row import Row
 from tools.bench.rows import select
 
@@ -20,7 +22,9 @@ _CACHE_SHARE = 0.8
 _CACHE_BYTES, _MEMORY_BYTES, _CYCLES = 9e6, 3e6, 1755  # In a microsecond.
 
 # The main loops of hand-written kernels that come within 6% of cuBLAS, cuDNN and a copy on an H100.
-_PRODUCT, _ATTENTION, _SOFTMAX = Code(54, 64 * 256 * 64, 0, 294), Code(460, 64 * 256 * 128, 0, 217), Code(374, 0, 64, 0)
+_PRODUCT = Code(loop=54, loop_terms=64 * 256 * 64, loop_depth=64, loop_lane_bytes=0, epilogue=294)
+_ATTENTION = Code(loop=460, loop_terms=2 * 64 * 128 * 128, loop_depth=128, loop_lane_bytes=0, epilogue=217)
+_SOFTMAX = Code(loop=374, loop_terms=0, loop_depth=0, loop_lane_bytes=64, epilogue=0)
 
 # On an H100 with PyTorch 2.11, for the rows that memory bounds.
 _PEER_MICROSECONDS = {
@@ -49,14 +53,16 @@ def _reference(row: Row, code: Code) -> Code | None:
     if row.group == "attention":
         return _ATTENTION if row.fn in ("full", "causal") else None
     if row.fn == "softmax":
-        return _SOFTMAX if row.sizes["C"] in (1024, 8192) else None
-    return _PRODUCT if code.loop_terms and row.fn not in ("full", "causal") and "fp8" not in row.name else None
+        return _SOFTMAX if row.group == "fusion" else None
+    return _PRODUCT if code.loop_terms and "fp8" not in row.name else None
 
 
 def _most_instructions(code: Code, reference: Code) -> float:
     """A trip that does more than the reference's may be longer in proportion."""
-    work, theirs = (each.loop_terms or each.loop_lane_bytes for each in (code, reference))
-    return _LOOP * reference.loop * max(1, work / theirs)
+    pairs = (
+        (getattr(code, name), getattr(reference, name)) for name in ("loop_terms", "loop_depth", "loop_lane_bytes")
+    )
+    return _LOOP * reference.loop * max(1, *(own / theirs for own, theirs in pairs if theirs))
 
 
 def main_launch(launches: Sequence[Counts]) -> Counts:
@@ -73,7 +79,9 @@ def breaches(row: Row, counter: Counter, launches: Sequence[Counts]) -> Iterator
         yield f"the busiest block may have {_BUSIEST} times the work of the best dealing"
     if own_bytes >= _LARGE_BYTES and main.busy_multiprocessors < _LEAST_MULTIPROCESSORS:
         yield f"at least {_LEAST_MULTIPROCESSORS} multiprocessors must have work"
-    if (microseconds := own_bytes / _MEMORY_BYTES) > main.product_cycles / _CYCLES:
+    # A thread's own loops are not counted as products.
+    cycles = main.product_cycles or product_cycles(row.flops / 2, None) / ARCHITECTURES[_ARCH].multiprocessors
+    if (microseconds := own_bytes / _MEMORY_BYTES) > cycles / _CYCLES:
         most = _CACHE_SHARE * _PEER_MICROSECONDS.get(row.name, microseconds) * _CACHE_BYTES
         if sum(launch.loaded_bytes for launch in launches) > most:
             yield f"the blocks may load {most / 1e6:.0f} MB"

@@ -13,6 +13,7 @@ from texpr_mlir.transforms.steering import Steering, steered
 LARGE = "wgmma 128x256x64 threads=256 engine=1"
 SQUARE = "wgmma 128x128x64 threads=256 engine=1"
 IN_TURNS = "wgmma 128x128x64 threads=128 engine=1 cluster=2 teams=2"
+FEW_ROWS = "wgmma 32x64x128 threads=128 engine=1 transposed=1"
 SMALL = "wgmma 64x64x64 threads=128 engine=1"
 
 
@@ -280,6 +281,8 @@ PLANNED = [
     Planned(LINEAR, LARGE),
     Planned(LINEAR, IN_TURNS, "multicast"),
     Planned(LINEAR, SQUARE + " split=128", launches=2),
+    Planned(LINEAR, FEW_ROWS, "m64n32k16"),
+    Planned(GATED_BY_COLUMNS, FEW_ROWS.replace("transposed", "split=128 transposed"), "m64n32k16", launches=2),
     Planned(GATED, SQUARE, "m64n256k16"),
     Planned(GATED_BY_COLUMNS, SQUARE + " cluster=2", "m64n256k16"),
     Planned(GATED, "wgmma 128x64x64 threads=256 engine=1 split=128", launches=2),

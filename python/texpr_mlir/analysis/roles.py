@@ -7,11 +7,12 @@ from texpr_mlir.analysis.facts import branches_around
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect.indices import TESTS
 from texpr_mlir.dialect.ops import ElemwiseOp, Kind, ParOp, defining_op
+from texpr_mlir.dialect.traverse import is_defined_in
 from texpr_mlir.dialect.types import is_index
 
 
 def roles_reaching(op: ir.OpView, team: ParOp) -> list[int]:
-    branches = list(branches_around(op))
+    branches = [(condition, holds) for condition, holds in branches_around(op) if is_defined_in(condition, team)]
     return [
         role
         for role in range(team.extents[0])

@@ -8,6 +8,7 @@ import math
 import re
 import subprocess
 import tempfile
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +27,7 @@ class Code:
 
     loop: int  # Instructions, in one trip.
     loop_terms: int  # The multiply-adds of that trip on the tensor cores.
+    loop_depth: int  # The most of them that go into one sum.
     loop_lane_bytes: int  # What each lane loads in it from global memory.
     epilogue: int  # Instructions from one tile's last product to the next one's first.
 
@@ -33,6 +35,7 @@ class Code:
 @dataclass(frozen=True)
 class _Instruction:
     opcode: str
+    result: str
     followers: tuple[int, ...]
 
     @property
@@ -40,9 +43,14 @@ class _Instruction:
         return self.opcode.partition(".")[0]
 
     @property
-    def terms(self) -> int:
+    def shape(self) -> list[int]:
+        """Of its product on the tensor cores. The depth is last."""
         found = _MATRIX.match(self.opcode)
-        return math.prod(int(extent) for extent in found.groups() if extent) if found else 0
+        return [int(extent) for extent in found.groups() if extent] if found else [0]
+
+    @property
+    def terms(self) -> int:
+        return math.prod(self.shape)
 
     @property
     def lane_bytes(self) -> int:
@@ -65,7 +73,7 @@ def count_code(listing: str) -> Code:
     >>> lines = ["NOP", "HGMMA.64x8x16 R0", "@P0 BRA `(.L2)", "FSEL R1", "@P1 BRA `(.L1)", "STG R0", "EXIT"]
     >>> labels = {1: ".L1:\n", 4: ".L2:\n"}
     >>> count_code("".join(f"{labels.get(n, '')}  /*{n}*/ {line} ;\n" for n, line in enumerate(lines)))
-    Code(loop=3, loop_terms=8192, loop_lane_bytes=0, epilogue=3)
+    Code(loop=3, loop_terms=8192, loop_depth=16, loop_lane_bytes=0, epilogue=3)
     """
     graph = _Graph(_parse(listing))
     code, loops = graph.code, graph.loops()
@@ -82,7 +90,11 @@ def count_code(listing: str) -> Code:
     whole, inside = graph.usual_way(around, loops), set(trip)
     busy = [n for n, at in enumerate(whole) if at in inside or code[at].terms]
     epilogue = len(whole) - (busy[-1] + 1 - busy[0]) if busy else 0
-    return Code(len(trip), sum(code[at].terms for at in trip), sum(code[at].lane_bytes for at in trip), epilogue)
+    depths = Counter[str]()
+    for at in trip:
+        depths[code[at].result] += code[at].shape[-1]
+    terms, lane_bytes = sum(code[at].terms for at in trip), sum(code[at].lane_bytes for at in trip)
+    return Code(len(trip), terms, max(depths.values()), lane_bytes, epilogue)
 
 
 def _parse(listing: str) -> list[_Instruction]:
@@ -101,7 +113,8 @@ def _parse(listing: str) -> list[_Instruction]:
         may_go_on = guard or (opcode.startswith("BRA") and "," in operands)
         return (*targets, at + 1) if may_go_on else tuple(targets)
 
-    return [*(_Instruction(line[1], followers(at, *line)) for at, line in enumerate(lines)), _Instruction("", ())]
+    code = [_Instruction(line[1], line[2].partition(",")[0], followers(at, *line)) for at, line in enumerate(lines)]
+    return [*code, _Instruction("", "", ())]
 
 
 class _Graph:

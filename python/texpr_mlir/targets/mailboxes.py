@@ -47,7 +47,7 @@ class Mailboxes:
         if goes_round or has_ptx or nested(kernel.launch, (BarrierOp, ProduceOp)):  # These may need the same barrier.
             self.open()
             return
-        # This wait passes at once. Its branch keeps ptxas from putting off the arrival until the first loads have ended.
+        # This wait passes at once. Its branch keeps ptxas from putting off the arrival until the first loads end.
         with when(instructions.uniform(self._thread // WARP_THREADS).test(Kind.EQ, 0)):
             instructions.warp_barrier()
             instructions.mbarrier_wait(kernel.shared(min(offsets_bytes.values())), i32(1))

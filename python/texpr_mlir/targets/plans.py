@@ -45,6 +45,7 @@ class Plan:
     cluster: int = 1  # Blocks, one above the other, that share their loads of the right factor.
     teams: int = 1  # Sets of `threads` that take tiles in turn, so that one's epilogue runs beside another's loop.
     packing: Packing = Packing.NONE
+    transposed: bool = False  # Whether the sums are held so, which puts a few rows along the instruction's columns.
 
     @property
     def shuns_tma(self) -> bool:
@@ -93,6 +94,7 @@ _ENGINE_TILES = ((128, 256), (256, 128), (128, 192), (128, 128), (256, 64), (128
 _SHALLOW_TILES = ((256, 64), (128, 32))
 _SHARED_TILES = ((128, 256), (128, 128))
 _SPLIT_TILES = ((128, 128), (64, 128), (128, 64))
+_FEW_ROWS_TILE = (32, 64)
 _THREAD_TILES = ((128, 128), (128, 64), (64, 128), (64, 64))
 # Rows, columns, the bytes of a tile's depth, and warps.
 _MMA_TILES = (
@@ -148,4 +150,8 @@ def _on_warpgroups(traits: Traits, target: Architecture) -> Iterator[Plan]:
     fed += [replace(plan, cluster=2) for plan in plans(_SHARED_TILES)]
     if traits.overlaps and traits.products == 1:
         fed.append(replace(plans(((128, 128),))[0], threads=WARPGROUP_THREADS, cluster=2, teams=2))
+    if not traits.least_columns and not traits.gathers:
+        # Memory sets its pace, and serves long runs best.
+        few_rows = TileShape(*_FEW_ROWS_TILE, 2 * _ROW_BYTES // traits.factor_bytes)
+        fed += [Plan(Unit.WGMMA, few_rows, WARPGROUP_THREADS, split=split, transposed=True) for split in splits]
     yield from (replace(plan, engine=True, packing=packing) for packing in Packing for plan in fed)

@@ -2,10 +2,12 @@
 
 The estimate is written once, in arithmetic that folds. On literal sizes it is a number, and on others it is host code
 by which the stub picks a variant. It only has to rank plans: a step takes as long as the slowest of the unit, shared
-memory and the L2 cache, tiles run in waves, and nothing is faster than memory.
+memory and the L2 cache, tiles run in waves, and nothing is faster than memory, which needs most multiprocessors to keep
+it busy, and is slowed by what else passes through the L2 cache.
 """
 
 import math
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -13,7 +15,7 @@ from typing import Any, Generic, TypeVar
 
 from texpr_mlir.architectures import WARP_THREADS, Architecture
 from texpr_mlir.dialect import indices
-from texpr_mlir.dialect.indices import add, cdiv, maximum, minimum, mul
+from texpr_mlir.dialect.indices import add, cdiv, div, maximum, minimum, mul
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.targets.plans import Plan, Traits, Unit
 
@@ -26,6 +28,8 @@ _OPERAND_TERMS = 5  # The multiply-adds that take as long as to bring a thread a
 _SHARED_BYTES = 136
 _L2_BYTES = 52
 _MEMORY_BYTES = 1600  # For the whole GPU.
+_LOADING_SHARE = 0.9  # Of the multiprocessors, that it takes to keep memory busy.
+_UNHIDDEN = 4  # One part in this of the L2 cache's time adds to memory's.
 _LAUNCH_CYCLES = 4000
 _CLUSTER_CYCLES = 1500  # For its blocks to start together, and to end together.
 _STEP_CYCLES = 70
@@ -34,6 +38,7 @@ _RESIDENT_SUMS = 128 * 192  # In all the blocks of a multiprocessor, if each als
 _TILE_CYCLES = 400  # To start a tile and to finish it.
 _LEAST_STEPS = 4  # In one part of a split depth.
 _LONGEST_SAMPLES = 4
+_CLEAR_LEAD = 1.05
 _LEAST_GAIN = 0.01  # In the geometric mean of the time, for which a variant is worth its build.
 
 
@@ -79,8 +84,8 @@ def parts_of(plan: Plan, tiles: Index, steps: Index, passes: Index, target: Arch
     """Into how many parts the depth is split. It depends on the sizes alone, and so does the order of every sum."""
     if plan.split == 1:
         return 1
-    idle = indices.div(target.multiprocessors * _occupancy(plan), maximum(tiles, 1))
-    most = indices.div(steps, _LEAST_STEPS) if indices.is_literal(passes, 1) else steps
+    idle = div(target.multiprocessors * _occupancy(plan), maximum(tiles, 1))
+    most = div(steps, _LEAST_STEPS) if indices.is_literal(passes, 1) else steps
     return maximum(minimum(minimum(idle, most), plan.split), 1)
 
 
@@ -98,7 +103,8 @@ def _step_cycles(plan: Plan, problem: Problem[Any]) -> int:
         return _step_on_warps(plan, traits, terms, sum(sides) * traits.factor_bytes) + loads * (not plan.engine)
     if plan.engine and not plan.by_threads:
         # Each instruction reads its 64 rows of the left tile and all of the right one, and the engine writes both.
-        shared = sum(sides) + sides[0] * traits.products + sides[1] * tile.rows // 64
+        left, right, rows = (*sides[::-1], tile.columns) if plan.transposed else (*sides, tile.rows)
+        shared = sum(sides) + left * (1 if plan.transposed else traits.products) + right * rows // 64
         fetched = (sides[0] + sides[1] // plan.cluster) * traits.factor_bytes // _L2_BYTES
         return max(unit, shared * traits.factor_bytes // _SHARED_BYTES, fetched + _STEP_CYCLES)
     return (unit + loads) * _occupancy(plan) + _LOAD_CYCLES
@@ -118,29 +124,30 @@ def _step_on_warps(plan: Plan, traits: Traits, terms: int, tile_bytes: int) -> i
 
 def cycles(plan: Plan, problem: Problem[Index], target: Architecture) -> Index:
     tile = plan.tile
-    rows = mul(cdiv(problem.rows, tile.rows * plan.cluster), plan.cluster)
-    tiles, steps = (
-        indices.product([problem.batch, rows, cdiv(problem.columns, tile.columns)]),
-        cdiv(problem.depth, tile.depth),
-    )
+    down, across = cdiv(problem.rows, tile.rows * plan.cluster), cdiv(problem.columns, tile.columns)
+    tiles, steps = indices.product([problem.batch, down, plan.cluster, across]), cdiv(problem.depth, tile.depth)
     parts = parts_of(plan, tiles, steps, problem.passes, target)
     loop = mul(mul(problem.passes, cdiv(steps, parts)), _step_cycles(plan, problem))
-    finish = _TILE_CYCLES + tile.rows * tile.columns * (problem.epilogue_ops + 2) // _LANES
-    waves = cdiv(mul(tiles, parts), target.multiprocessors * _occupancy(plan))
+    # Transposed sums go straight to memory, element by element.
+    finish = _TILE_CYCLES + tile.rows * tile.columns * (problem.epilogue_ops + 2 + 8 * plan.transposed) // _LANES
+    waves = cdiv(blocks := mul(tiles, parts), target.multiprocessors * _occupancy(plan))
     # A team issues at half the rate of two, and the last epilogue has nothing to hide behind.
     total = add(mul(waves, maximum(loop, finish)), 2 * finish) if plan.teams > 1 else mul(waves, add(loop, finish))
-    extra_bytes, launches = problem.copied_bytes, problem.copies
-    if plan.split > 1:
+    lines = add(mul(problem.rows, across), indices.product([problem.columns, down, problem.traits.products]))
+    loaded_bytes = indices.product([problem.batch, problem.passes, problem.depth, problem.traits.factor_bytes, lines])
+    total = maximum(total, add(_memory_cycles(problem.moved_bytes, loaded_bytes, blocks, target), div(total, 16)))
+    extra_bytes, launches = problem.copied_bytes, problem.copies + (plan.split > 1)
+    if plan.split > 1:  # The parts are read again from the L2 cache, so they count once.
         sums = indices.product([parts, problem.batch, problem.rows, problem.columns])
-        extra_bytes, launches = (
-            add(extra_bytes, mul(sums, 2 * problem.traits.sum_bytes * problem.traits.products)),
-            launches + 1,
-        )
-    total = maximum(total, add(indices.div(problem.moved_bytes, _MEMORY_BYTES), indices.div(total, 16)))
-    return add(
-        add(total, indices.div(extra_bytes, _MEMORY_BYTES)),
-        launches * _LAUNCH_CYCLES + _CLUSTER_CYCLES * (plan.cluster > 1),
-    )
+        extra_bytes = add(extra_bytes, mul(sums, problem.traits.sum_bytes * problem.traits.products))
+    fixed = launches * _LAUNCH_CYCLES + _CLUSTER_CYCLES * (plan.cluster > 1)
+    return add(add(total, div(extra_bytes, _MEMORY_BYTES)), fixed)
+
+
+def _memory_cycles(moved_bytes: Index, loaded_bytes: Index, blocks: Index, target: Architecture) -> Index:
+    enough = math.ceil(_LOADING_SHARE * target.multiprocessors)
+    memory = div(mul(div(moved_bytes, _MEMORY_BYTES), enough), maximum(minimum(blocks, enough), 1))
+    return add(memory, div(loaded_bytes, _UNHIDDEN * _L2_BYTES * target.multiprocessors))
 
 
 def select(times: Mapping[Plan, Sequence[int]], always: Sequence[Plan], most: int) -> list[Plan]:
@@ -151,16 +158,24 @@ def select(times: Mapping[Plan, Sequence[int]], always: Sequence[Plan], most: in
         return sum(math.log(time + _LAUNCH_CYCLES) for time in best) / len(best)
 
     chosen = [min(always, key=lambda plan: score([plan]))]
+    # Whatever the mean says, the longest products get the plan that is best for them, and so do long epilogues.
     longest = sorted(range(len(times[chosen[0]])), key=times[chosen[0]].__getitem__)[-_LONGEST_SAMPLES:]
-    while len(chosen) <= most:
-        if len(chosen) == 1:  # Whatever the mean says, the longest products get the plan that is best for them.
-            plan = min(times, key=lambda plan: sum(times[plan][n] for n in longest))
-        else:
-            # A plan that splits also has a kernel to add its parts, so there is one at most of each kind.
-            taken = {other.by_threads for other in chosen if other.split > 1}
-            rest = [plan for plan in times if plan.split == 1 or plan.by_threads not in taken]
-            plan = min(rest, key=lambda plan: score([*chosen, plan]))
+    wanted = [min(times, key=lambda plan: sum(times[plan][n] for n in longest)), *_overlapping(times)]
+    for plan in wanted[:most]:
+        chosen += [plan] * (score(chosen) - score([*chosen, plan]) >= (_LEAST_GAIN if plan.teams == 1 else 1e-9))
+    while 1 < len(chosen) <= most:
+        # A plan that splits also has a kernel to add its parts, so there is one at most of each kind.
+        taken = {(other.by_threads, other.transposed) for other in chosen if other.split > 1}
+        rest = [plan for plan in times if plan.split == 1 or (plan.by_threads, plan.transposed) not in taken]
+        plan = min(rest, key=lambda plan: score([*chosen, plan]))
         if score(chosen) - score([*chosen, plan]) < _LEAST_GAIN:
             break
         chosen.append(plan)
     return chosen
+
+
+def _overlapping(times: Mapping[Plan, Sequence[int]]) -> list[Plan]:
+    """The plan with teams that leads all plans without by most at some size, if that is a clear lead."""
+    alone = [min(each) for each in zip(*(own for plan, own in times.items() if plan.teams == 1), strict=True)]
+    leads = {plan: max(map(operator.truediv, alone, own)) for plan, own in times.items() if plan.teams > 1}
+    return [plan for plan in sorted(leads, key=leads.__getitem__, reverse=True)[:1] if leads[plan] >= _CLEAR_LEAD]

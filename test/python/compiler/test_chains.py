@@ -40,6 +40,16 @@ def test_a_causal_mask_skips_tiles_and_the_error_is_that_of_rounding():
     assert np.abs(got.astype(float) - exact).max() <= 2 * np.abs(rounded.astype(float) - exact).max()
 
 
+def test_blocks_that_go_to_and_fro_take_every_tile():
+    """Two bands, of which the last is lower, and a last wave that is not full."""
+    q, k, v = half(np.random.default_rng(3), 3, 1, 13, 130, HEAD)
+    with Simulator("sm_90a", multiprocessors=3) as simulator:
+        got = causal()(q, k, v, on=simulator)
+    np.testing.assert_allclose(
+        got.astype(float), attended(q, k, v, lambda s, i, j: np.where(j <= i, s, -np.inf)), 2**-7, 1e-2
+    )
+
+
 def test_a_nan_spoils_only_the_rows_that_see_it():
     q, k, v = half(np.random.default_rng(1), 3, 1, 1, 130, HEAD)
     k[0, 0, 100, 3] = np.nan

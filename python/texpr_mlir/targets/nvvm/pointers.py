@@ -1,10 +1,11 @@
 """Addresses, loads and stores."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 
 from mlir import ir
-from mlir.dialects import arith, llvm
+from mlir.dialects import llvm
 
 from texpr_mlir.dialect.ops import defining_op
 from texpr_mlir.targets.nvvm.indices import Int
@@ -38,15 +39,13 @@ def advance(pointer: ir.Value, count: Int | int, element: ir.Type | None = None)
     return llvm.GEPOp(pointer.type, pointer, dynamic, [static], element or integer(8), flags).result
 
 
-def distance_bytes(pointer: ir.Value) -> ir.Value:
-    """In 32 bits, from the symbol that an address was advanced from by bytes."""
-    total = i32(0)
+def steps_to(pointer: ir.Value) -> Iterator[ir.Value]:
+    """The bytes, in 32 bits, by which an address was advanced from a symbol."""
     while isinstance(op := defining_op(pointer), llvm.GEPOp):
         [literal] = op.rawConstantIndices
-        step = resize(op.dynamicIndices[0], 32, signed=True) if literal == _DYNAMIC_INDEX else i32(literal)
-        pointer, total = op.base, arith.addi(total, step)
+        yield resize(op.dynamicIndices[0], 32, signed=True) if literal == _DYNAMIC_INDEX else i32(literal)
+        pointer = op.base
     assert isinstance(op, llvm.AddressOfOp)
-    return total
 
 
 @dataclass(frozen=True)

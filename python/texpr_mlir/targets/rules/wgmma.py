@@ -4,6 +4,7 @@ The right operand is in shared memory. The left is there too, or in registers wi
 """
 
 from collections.abc import Sequence
+from functools import reduce
 
 from mlir import ir
 from mlir.dialects import arith, llvm
@@ -27,7 +28,7 @@ from texpr_mlir.layout.algebra import Axis
 from texpr_mlir.targets.nvvm import instructions, memory
 from texpr_mlir.targets.nvvm.indices import Int
 from texpr_mlir.targets.nvvm.kernel import Kernel
-from texpr_mlir.targets.nvvm.pointers import Variable, advance, distance_bytes
+from texpr_mlir.targets.nvvm.pointers import Variable, advance, steps_to
 from texpr_mlir.targets.nvvm.signless import constant, i32, integer, register_type
 from texpr_mlir.targets.rules.rule import Declined, Rule
 from texpr_mlir.targets.rules.tensor_cores import decline_family, takes_from_registers
@@ -134,11 +135,11 @@ class _SharedOperand:
         assert home.layout is not None
         self._layout, self._size_bytes, width_bytes = home.layout, home.dtype.size_bytes, home.layout.swizzle_bytes
         base = llvm.PtrToIntOp(integer(32), kernel.shared(0)).result
-        offset_bytes = distance_bytes(advance(home.pointer, self._offset_bytes(origin)))
+        steps = steps_to(advance(home.pointer, self._offset_bytes(origin)))
         # Descriptors get a base of their own. From the one that threads also use, ptxas would compute each in an
         # ordinary register, and then move it to a uniform one.
         first_unit = instructions.opaque(arith.shrui(arith.andi(base, i32(0x3FFFF)), i32(4)))
-        self._start = arith.addi(first_unit, arith.shrui(offset_bytes, i32(4)))
+        self._start = reduce(arith.addi, (arith.shrsi(step, i32(4)) for step in steps), first_unit)
         # The leading offset steps from panel to panel, which a K-major instruction never does.
         leading_bytes = 16 if self.k_major else self._layout.shape[0] * width_bytes
         stride_bytes = _CORE_ROWS * width_bytes

@@ -60,4 +60,8 @@ def _problem_with(extents: Sequence[int], traits: Traits) -> str | None:
 def _with_tile(plans: list[Plan], tile: TileShape, traits: Traits) -> list[Plan]:
     own = [replace(plan, tile=tile) for plan in plans if replace(plan.tile, depth=tile.depth) == tile]
     threads = _threads_for(tile, traits)
-    return own + [replace(plan, tile=tile, threads=threads) for plan in plans if plan.cluster == plan.teams == 1]
+    return own + [
+        replace(plan, tile=tile, threads=threads)
+        for plan in plans
+        if plan.cluster == plan.teams == 1 and not plan.transposed
+    ]

@@ -16,8 +16,9 @@ Sample = dict[Any, int]
 _SAMPLES = 96
 _POINT_BITS = (9, 48, 31)  # Of the product of the sizes: the least, the most and the likeliest.
 _SQUARE_EVERY = 4
-_SKINNY_EVERY = 12
-_SKINNY_BITS = (4, 12.5)  # Of the rows and of the rest, as when a model takes a few tokens at a time.
+_LAYER_EVERY = 3
+# Of the rows with their batch, and of the columns and the depth, as in a model's layers: from one token to thousands.
+_TOKEN_BITS, _WIDTH_BITS = 16, (9.5, 14)
 
 
 def samples_for(problems: Sequence[Problem[Poly]], facts: Facts) -> list[Sample]:
@@ -38,15 +39,16 @@ def _sample(problems: Sequence[Problem[Poly]], sizes: Sequence[Any], seed: int, 
     rng, sample = random.Random(seed), {}
     spans = [set(leaves(size)) for p in problems for size in (p.batch, p.rows, p.columns, p.passes * p.depth)]
     rows = {leaf for problem in problems for size in (problem.batch, problem.rows) for leaf in leaves(size)}
-    common_bits = rng.triangular(*_POINT_BITS)
+    common_bits, token_bits = rng.triangular(*_POINT_BITS), _TOKEN_BITS * seed / _SAMPLES
+    is_layer = seed % _LAYER_EVERY == 0 and not any(problem.traits.gathers for problem in problems)
     for size in sizes:
         sharing, known = max((len(span) for span in spans if size in span), default=2), facts.interval(size)
         point_bits = rng.triangular(*_POINT_BITS)
         if seed % _SQUARE_EVERY == 1:
             point_bits = common_bits + rng.uniform(-2, 2)
         bits = point_bits / (3 * sharing if seed % 2 else max(len(sizes), 3))
-        if seed % _SKINNY_EVERY == 0:
-            bits = _SKINNY_BITS[size not in rows] / sharing + rng.uniform(-0.5, 0.5)
+        if is_layer:
+            bits = token_bits / len(rows) if size in rows else rng.uniform(*_WIDTH_BITS) / sharing
         drawn = 2 ** max(round(bits), 0) if rng.random() < 0.5 else max(int(2**bits), 1)
         sample[size] = min(max(drawn if drawn < 8 else drawn // 8 * 8, known.low), known.high)
     return sample

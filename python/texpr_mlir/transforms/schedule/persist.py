@@ -51,7 +51,7 @@ def _persist(grid: ParOp) -> None:
         # The guard of such a plan says as much, and with this the tiles are counted in 32 bits.
         is_guarded = (plan := plan_of(grid)) is not None and plan.engine
         counts = [indices.product(extents[first:]) for first in range(len(extents))]
-        counts = [indices.minimum(count, MAX_PLANNED_TILES) for count in counts] if is_guarded else counts
+        counts = [not_negative(indices.minimum(n, MAX_PLANNED_TILES) if is_guarded else n, facts) for n in counts]
         room = MultiprocessorsOp(index_type()).result
         walkers = indices.minimum(counts[0], indices.maximum(indices.div(room, together), 1) if together else room)
         par = build.par_like(grid, [indices.mul(walkers, grid.cluster)], ["block"])

@@ -45,7 +45,7 @@ from texpr_mlir.transforms.kernels import expand_kernel
 from texpr_mlir.transforms.products import set_plan
 from texpr_mlir.transforms.rewriting import before, hoisted
 
-_MAX_VARIANTS = {Unit.WGMMA: 5, Unit.MMA: 3, Unit.SCALAR: 2}  # Besides the one that needs no guard.
+_MAX_VARIANTS = {Unit.WGMMA: 6, Unit.MMA: 3, Unit.SCALAR: 2}  # Besides the one that needs no guard.
 _LEAST_ELEMENTS = 512  # A batch of products with fewer would leave nearly all of each tile empty.
 _LEAST_PADDED_TERMS = 2**25  # A smaller product is done before the copies would be.
 

@@ -11,6 +11,7 @@ batch, gets one iteration for each index, and so does each part of a depth that 
 """
 
 from collections.abc import Mapping
+from functools import partial
 
 from mlir import ir
 from mlir.dialects import func
@@ -19,14 +20,15 @@ from texpr_mlir.analysis.contractions import as_matrix_product, contractions_in
 from texpr_mlir.analysis.expressions import is_multiple, poly_of
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.describe import name_of
-from texpr_mlir.dialect.ops import Edge, KernelOp, Scope, Subscript
+from texpr_mlir.dialect.ops import Edge, KernelOp, LetOp, Scope, Subscript
 from texpr_mlir.dialect.scopes import target_of
-from texpr_mlir.dialect.structured import Structured, build_part, structured_in
-from texpr_mlir.dialect.traverse import erase_unused, nested
+from texpr_mlir.dialect.structured import Structured, build_part, build_structured, structured_in
+from texpr_mlir.dialect.traverse import erase_unused, nested, users_of
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.targets.plans import Plan, candidates
 from texpr_mlir.targets.product_costs import parts_of
 from texpr_mlir.transforms import journal
+from texpr_mlir.transforms.bodies import index_of, places_of, replace_statement
 from texpr_mlir.transforms.contractions.arrangement import traits_of
 from texpr_mlir.transforms.contractions.factors import mask_factors, pad_gathers
 from texpr_mlir.transforms.contractions.splitting import Split
@@ -84,10 +86,24 @@ def _tile_kernel(kernel: KernelOp, plan: Plan) -> None:
                 start = indices.minimum(cuts[depth].start, extents[depth])
                 cuts[depth] = Subscript(start, indices.minimum(indices.sub(extents[depth], start), part_depth))
             split.store(_build_tiles(kernel, split.statements, cuts), par.indices[0], cuts)
+    for let in nested(par, LetOp) if plan.transposed else ():
+        if let.result.type.rank == 2:
+            _transpose(let)
     if split is None:
         kernel.erase()
     else:
         split.add_up()
+
+
+def _transpose(let: LetOp) -> None:
+    """Only statements use it."""
+    with before(let):
+        turned = build.let_like(let, let.result.type.shape[::-1])
+    for statement in map(Structured.of, dict.fromkeys(users_of(let.result))):
+        places = [(turned, map_[::-1]) if x == let.result else (x, map_) for x, map_ in places_of(statement)]
+        body = partial(statement.evaluate, index_at=index_of)
+        replace_statement(statement, partial(build_structured, *zip(*places, strict=True), body))
+    let.erase()
 
 
 def _cut(index: ir.Value, length: Index | None, ragged: bool) -> Subscript:
