@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -21,15 +20,15 @@ def plot_curves(curves: Curves, x_label: str, y_label: str, path: Path) -> None:
     _save(figure, path)
 
 
-def plot_ratios(report: Mapping[str, Any], path: Path) -> None:
-    """Of what `tools.bench measure --json` wrote: a bar for each row's best folder, and a mark at its target."""
-    rows = report["rows"]
-    ratios = [max((ours.get("ratio", 0) for ours in row["ours"].values()), default=0) for row in rows.values()]
-    figure = Figure(figsize=(7, 1 + len(rows) / 5), layout="constrained")
+def plot_ratios(rows: Mapping[str, tuple[float | None, float]], title: str, path: Path) -> None:
+    """Each row has its ratio, if it was measured, for a bar, and its target, for a mark."""
+    ratios, targets = zip(*rows.values(), strict=True)
+    figure = Figure(figsize=(7, 1.2 + len(rows) / 5), layout="constrained")
     axes = figure.subplots()
-    axes.bar_label(axes.barh(list(rows), ratios), [f"{ratio:.2f}" if ratio else "failed" for ratio in ratios])
-    axes.scatter([row["target"] for row in rows.values()], list(rows), marker="|", color="black", label="target")
-    axes.set(xlabel="the fastest peer's time over ours", title=", ".join(report["machine"].values()))
+    bars = axes.barh(list(rows), [ratio or 0 for ratio in ratios])
+    axes.bar_label(bars, [f"{ratio:.2f}" if ratio else "not timed" for ratio in ratios])
+    axes.scatter(targets, list(rows), marker="|", color="black", label="target")
+    axes.set(xlabel="the fastest peer's time over ours", title=title)
     axes.invert_yaxis()
     axes.legend()
     _save(figure, path)

@@ -18,7 +18,8 @@ from texpr_mlir.dtypes import DType
 from texpr_mlir.errors import CompileError
 from texpr_mlir.pipelines.results import Lowered
 from texpr_mlir.source import Source, read_source
-from tools.gpu_tests.__main__ import PROGRAMS
+
+PROGRAMS = Path(__file__).parents[1] / "test" / "python" / "programs.py"
 
 
 def instructions_of(ptx: str) -> list[str]:

@@ -102,7 +102,7 @@ def _follow(
             break
         text, _, message = line.rstrip("\n").partition(_MARK)
         current.printed += [text] if text.strip() else []
-        kind, value = json.loads(message) if message else (None, None)
+        kind, value = json.loads(message) if message else (None, [])
         if kind == "spent" and remaining:
             return
         if kind == "ready":

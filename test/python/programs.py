@@ -1,4 +1,4 @@
-"""Every test program that runs on the simulator, and on a GPU through `python -m tools.gpu_tests`."""
+"""Every test program that runs on the simulator, and on a GPU through `python -m tools.gpu`."""
 
 from attention_programs import ATTENTION
 from contraction_programs import CONTRACTIONS

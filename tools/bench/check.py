@@ -6,6 +6,7 @@ from math import prod
 import numpy as np
 
 import texpr_mlir as texpr
+from texpr_mlir.manifest import Signature
 from texpr_mlir.runtime.staging import Shape
 from texpr_mlir.sim import Simulator
 from tools.bench.rehearsal import Launch, input_shapes, rehearse, shapes_at
@@ -45,44 +46,54 @@ def _reduced(size: int, most: int) -> int:
     return size if size <= most else most - 8 + (size % 8 or 8)
 
 
+def _lengths(signature: Signature) -> set[str]:
+    """The sizes of rows."""
+    return {str(tensor.shape[-1]) for tensor in (*signature.parameters, *signature.results) if tensor.shape}
+
+
+def _smaller(signature: Signature, name: str, size: int, most: int) -> int:
+    most = max(most, _LEAST_IMAGE if name in ("H", "W") else 2)
+    return _reduced(size, most) if name in _lengths(signature) else min(size, most)
+
+
+def scaled_down(signature: Signature, sizes: Sizes) -> Sizes:
+    """Small enough for the simulator."""
+    most = round(_ELEMENTS ** (1 / max(len(tensor.shape) for tensor in (*signature.parameters, *signature.results))))
+    return {name: _smaller(signature, name, size, most) for name, size in sizes.items()}
+
+
 class _Checker:
     """For the rows of one program, which share its build. Those that launch alike share a run."""
 
     def __init__(self, row: Row, arch: str):
         self._program, self._arch = texpr.compile(row.source, row.fn, dtype=row.dtype, arch=arch), arch
-        self._tensors = [*self._program.signature.parameters, *self._program.signature.results]
-        self._lengths = {str(tensor.shape[-1]) for tensor in self._tensors if tensor.shape}  # Of rows.
+        self._signature = self._program.signature
         self._verdicts: dict[object, tuple[bool, str]] = {}
 
     def check(self, sizes: Sizes) -> tuple[bool, str]:
         if self._program.signature.allocates:
-            return self._is_right(self._scaled_down(sizes)), "its launches depend on data"
+            return self._is_right(scaled_down(self._signature, sizes)), "its launches depend on data"
         launches = rehearse(self._program, sizes, self._arch)
-        key = _kernels(launches), tuple(sizes[name] % 8 for name in sorted(self._lengths & set(sizes)))
+        key = _kernels(launches), tuple(sizes[name] % 8 for name in sorted(_lengths(self._signature) & set(sizes)))
         if key not in self._verdicts:
             small, remark = self._least_with(key[0], sizes), ""
             if prod(small.values()) > _MAX_POINTS or max(map(prod, self._shapes(small))) > _MAX_ELEMENTS:
-                small, remark = self._scaled_down(sizes), "; other kernels were simulated, as these need large sizes"
+                small, remark = (
+                    scaled_down(self._signature, sizes),
+                    "; other kernels were simulated, as these need large sizes",
+                )
             self._verdicts[key] = self._is_right(small), remark
         return self._verdicts[key][0], _describe(launches) + self._verdicts[key][1]
 
     def _shapes(self, sizes: Sizes) -> Iterable[Shape]:
         return shapes_at(self._program, sizes).values()
 
-    def _smaller(self, name: str, size: int, most: int) -> int:
-        most = max(most, _LEAST_IMAGE if name in ("H", "W") else 2)
-        return _reduced(size, most) if name in self._lengths else min(size, most)
-
-    def _scaled_down(self, sizes: Sizes) -> Sizes:
-        most = round(_ELEMENTS ** (1 / max(len(tensor.shape) for tensor in self._tensors)))
-        return {name: self._smaller(name, size, most) for name, size in sizes.items()}
-
     def _least_with(self, kernels: tuple[str, ...], sizes: Sizes) -> Sizes:
         """Halve the largest size that can be, for as long as the stub launches the same kernels."""
         names = set(sizes)
         while names and prod(sizes.values()) > _FEW_POINTS:
             name = max(sorted(names), key=sizes.__getitem__)
-            smaller = {**sizes, name: self._smaller(name, sizes[name], sizes[name] // 2)}
+            smaller = {**sizes, name: _smaller(self._signature, name, sizes[name], sizes[name] // 2)}
             if smaller != sizes and _kernels(rehearse(self._program, smaller, self._arch)) == kernels:
                 sizes, names = smaller, set(sizes)
             else:

@@ -2,17 +2,16 @@
 
 import ctypes
 import statistics
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import texpr_mlir as texpr
 from texpr_mlir.runtime.program import Program
+from tools.bench_stub.idle import APART_BYTES, load_driver
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 CALLS, BATCHES = 20_000, 15
-APART_BYTES = 2**36  # Between the tensors, whose addresses nothing reads.
 # For each: the file, the entry point, the type and the sizes.
 ROWS = {
     "softmax": ("softmax.texpr", None, "bf16", {"B": 32, "H": 16, "N": 1024}),
@@ -20,15 +19,6 @@ ROWS = {
     "linear layer, 128x4096x14336": ("linear.texpr", None, None, {"M": 128, "N": 4096, "K": 14336}),
     "a step of GPT-2": ("gpt2/gpt2.texpr", None, None, {"V": 50257, "T": 1024, "L": 12}),
 }
-
-
-def load_driver(folder: Path) -> ctypes.CDLL:
-    """A stub then finds this one, because it has the driver's name."""
-    source, library = Path(__file__).with_name("idle_driver.c"), folder / "libcuda.so.1"
-    subprocess.run(["cc", "-O2", "-shared", "-fPIC", f"-Wl,-soname,{library.name}", source, "-o", library], check=True)
-    driver = ctypes.CDLL(str(library))
-    driver.seconds_for.restype = ctypes.c_double
-    return driver
 
 
 def measure(driver: ctypes.CDLL, program: Program, sizes: dict[str, int]) -> tuple[float, int, int]:

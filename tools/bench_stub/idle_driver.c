@@ -2,7 +2,10 @@
 #include <stdint.h>
 #include <time.h>
 
+enum { REMEMBERED = 256 };
 int64_t launches, tensor_maps;
+const char *launched[REMEMBERED]; /* The names of the last kernels. */
+int64_t found_size;               /* What a stage seems to find, in a program whose shapes depend on data. */
 
 int cuDriverGetVersion(int *version) { return *version = 13000, 0; }
 int cuCtxGetDevice(int *device) { return *device = 0, 0; }
@@ -11,8 +14,12 @@ int cuDeviceGetAttribute(int *value, int which, int device) {
   return (void)device, *value = which == MULTIPROCESSOR_COUNT ? 132 : which == CAPABILITY_MAJOR ? 9 : 0, 0;
 }
 int cuLibraryLoadData(void **library) { return *library = &launches, 0; }
-int cuLibraryGetKernel(void **kernel) { return *kernel = &launches, 0; }
-int cuLaunchKernel(void) { return launches++, 0; }
+int cuLibraryGetKernel(const char **kernel, void *library, const char *name) { return (void)library, *kernel = name, 0; }
+int cuLaunchKernel(const char *kernel) { return launched[launches++ % REMEMBERED] = kernel, 0; }
+int cuMemcpyDtoHAsync_v2(int64_t *to, uint64_t from, uint64_t bytes) {
+  if (bytes == sizeof *to) *to = found_size;
+  return (void)from, 0;
+}
 int cuTensorMapEncodeTiled(void) { return tensor_maps++, 0; }
 int cuTensorMapEncodeIm2col(void) { return tensor_maps++, 0; }
 
@@ -22,7 +29,6 @@ IDLE(cuGetErrorName)
 IDLE(cuLibraryGetGlobal)
 IDLE(cuKernelGetFunction)
 IDLE(cuKernelSetAttribute)
-IDLE(cuMemcpyDtoHAsync_v2)
 IDLE(cuMemsetD32Async)
 IDLE(cuStreamIsCapturing)
 IDLE(cuStreamSynchronize)

@@ -84,7 +84,7 @@ class Visits:
         origins = np.repeat(np.arange(len(counts)), taken)
         numbers, shares = np.arange(len(origins)) - (np.cumsum(taken) - taken)[origins], counts / np.maximum(taken, 1)
         shifts = np.random.default_rng(0).random(len(origins)) * (counts > taken)[origins]
-        numbers, point = ((numbers + shifts) * shares[origins]).astype(np.int64), []
+        numbers, point = ((numbers + shifts) * shares[origins]).astype(np.int64), list[np.ndarray]()
         for length in reversed(lengths):
             numbers, index = np.divmod(numbers, length[origins])
             point.insert(0, index)

@@ -87,8 +87,9 @@ def _mask(op: ir.OpView, absences: list[Absence], known: dict[ir.Value, Absences
 
 def _mask_factors(op: BindOp, absences: list[Absence], known: dict[ir.Value, Absences]) -> bool:
     """A product of two matrices stays one if it reads copies of them that are 0 where they must not count."""
-    reads = [defining_op(factor) for factor in factors_of(op.value) or ()]
-    if not reads or not all(isinstance(read, ViewOp) and len(users_of(read.result)) == 1 for read in reads):
+    makers = [defining_op(factor) for factor in factors_of(op.value) or ()]
+    reads = [read for read in makers if isinstance(read, ViewOp) and len(users_of(read.result)) == 1]
+    if not reads or len(reads) < len(makers):
         return False
     zeros = [[a.polys for a, is_zero in known[read.result].items() if is_zero and not a.when] for read in reads]
     needs = [(read, [a for a in absences if a.polys not in own]) for read, own in zip(reads, zeros, strict=True)]
@@ -109,7 +110,7 @@ def _mask_factors(op: BindOp, absences: list[Absence], known: dict[ir.Value, Abs
 
 def _place_of_copy(read: ViewOp, absences: list[Absence]) -> ir.OpView | None:
     """The loop before which the tile that it reads can be masked."""
-    own = [subscript.start for subscript in read.subscripts]
+    own: list[ir.Value] = [subscript.start for subscript in read.subscripts]
     if len(set(own)) != 2 or len(own) != 2 or not all(map(is_loop_index, own)) or any(a.when for a in absences):
         return None
     loop = [op for op in ancestors(read) if any(index.owner.owner.opview == op for index in own)][-1]

@@ -144,12 +144,12 @@ class Footprint:
     def of_elements(self, absence: Absence, *, is_conditional: bool = True) -> Absence:
         """With `is_conditional`, only for the elements at which the branches around let the write happen."""
         for test, holds in self._branches if is_conditional else ():
-            terms = [_as_term(term, holds) for term in (terms_of(test) if holds else [test])]
-            absence = absence.where(term for term in terms if term is not None)
-            absence = absence.doubted if None in terms else absence
+            known = [_as_term(term, holds) for term in (terms_of(test) if holds else [test])]
+            absence = absence.where(term for term in known if term is not None)
+            absence = absence.doubted if None in known else absence
         solved = self._solved(absence.doubted if absence.when else absence)
         left = [leaf for poly in solved.polys for leaf in leaves(poly) if self._varies(leaf)]
-        box, terms = self._box(), []
+        box, terms = self._box(), list[Poly]()
         for number, index in enumerate(self._indices):
             element = Poly.atom(_axis(number))
             if box is None or any(leaf in left for leaf in leaves(index)):

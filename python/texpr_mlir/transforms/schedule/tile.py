@@ -101,8 +101,8 @@ def _transpose(let: LetOp) -> None:
         turned = build.let_like(let, let.result.type.shape[::-1])
     for statement in map(Structured.of, dict.fromkeys(users_of(let.result))):
         places = [(turned, map_[::-1]) if x == let.result else (x, map_) for x, map_ in places_of(statement)]
-        body = partial(statement.evaluate, index_at=index_of)
-        replace_statement(statement, partial(build_structured, *zip(*places, strict=True), body))
+        (operands, maps), body = zip(*places, strict=True), partial(statement.evaluate, index_at=index_of)
+        replace_statement(statement, partial(build_structured, operands, maps, body))
     let.erase()
 
 

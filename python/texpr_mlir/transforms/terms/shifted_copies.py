@@ -5,6 +5,7 @@ shifts them into place. Near the ends of a row, where those would reach beyond t
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 from mlir import ir
 
@@ -77,5 +78,9 @@ def _shifted(cover: ir.Value, shift: Index, length: int) -> ir.Value:
         moves, count = build.elemwise(Kind.GE, indices.rem(shift, 2 * step), step), length + step - 1
         choices = [build.window(held, [Subscript(start, count)]) for start in (step, 0)]
         held = build.let([count], type_, "shifted")
-        build_structured([*choices, held], [(0,)] * 3, lambda each, c=moves: build.elemwise(Kind.SELECT, c, *each[:2]))
+        build_structured([*choices, held], [(0,)] * 3, partial(_choice, moves))
     return held
+
+
+def _choice(condition: ir.Value, elements: list[ir.Value]) -> ir.Value:
+    return build.elemwise(Kind.SELECT, condition, *elements[:2])

@@ -1,1 +1,0 @@
-"""The project's test programs on a real GPU, plainly and under compute-sanitizer."""
