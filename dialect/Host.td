@@ -3,14 +3,28 @@
 def TExpr_ReserveOp : TExpr_Op<"reserve", [HasParent<"::mlir::func::FuncOp">]> {
   let summary = "the size of the workspace";
   let description = [{
-    The function needs this many bytes of workspace, which depends on its sizes alone.
+    The function needs `bytes` of workspace at these sizes, and at most `most` at any sizes up to them. Both depend on
+    the sizes alone, and `most` never falls as one grows.
 
     ```mlir
-    texpr.reserve %bytes
+    texpr.reserve %bytes, %most
     ```
   }];
-  let arguments = (ins Index:$bytes);
-  let assemblyFormat = "$bytes attr-dict";
+  let arguments = (ins Index:$bytes, Index:$most);
+  let assemblyFormat = "$bytes `,` $most attr-dict";
+}
+
+def TExpr_FaultWordOp : TExpr_Op<"fault_word", [Pure]> {
+  let summary = "where kernels record a bad index";
+  let description = [{
+    A word of host memory that the GPU can write, so that the stub reads it without waiting.
+
+    ```mlir
+    %word = texpr.fault_word : memref<i32>
+    ```
+  }];
+  let results = (outs AnyMemRef:$word);
+  let assemblyFormat = "attr-dict `:` type($word)";
 }
 
 def TExpr_WorkspaceOp : TExpr_Op<"workspace", [DeclareOpInterfaceMethods<OpAsmOpInterface, ["getAsmResultNames"]>]> {

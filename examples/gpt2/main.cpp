@@ -61,15 +61,16 @@ class Decoder {
 
   void step() { gpu_.replay(graph_); }
 
-  // These two wait for the steps so far.
+  // These two wait for the steps so far. A replay is no launch, so only `poll` tells of a bad index in it.
   const std::vector<float> &logits() {
     gpu_.download(logitsOnGpu_, logits_);
+    program_.poll();
     return logits_;
   }
 
   const std::vector<std::int32_t> &tokens() {
-    program_.checkFault();
     gpu_.download(tokensOnGpu_, tokens_);
+    program_.poll();
     return tokens_;
   }
 

@@ -35,4 +35,4 @@ def _with_compiled(bundle: Bundle, output: str, flags: list[str]) -> Bundle:
         if done.returncode:
             notes = tuple(done.stderr.splitlines()[:10])
             raise CompileError(Diagnostic(f"`{command[0]}` could not compile {stub}", notes=notes))
-        return Bundle(bundle.name, {**bundle.files, output: Path(scratch, output).read_bytes()})
+        return bundle.with_compiled(output, Path(scratch, output).read_bytes())

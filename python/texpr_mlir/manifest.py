@@ -1,5 +1,6 @@
 """A bundle as data: its files, and the signature that its manifest records. Imports neither MLIR nor NumPy."""
 
+import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -120,3 +121,22 @@ class Bundle:
     @property
     def object_file(self) -> str:
         return f"{self.name}.o"
+
+    def with_compiled(self, file: str, data: bytes) -> "Bundle":
+        """The manifest keeps its hash, to tell it from a user's own file of that name."""
+        manifest = self.manifest | {"compiled": self.manifest.get("compiled", {}) | {file: _digest(data)}}
+        return Bundle(self.name, {**self.files, file: data, f"{self.name}.json": manifest_bytes(manifest)})
+
+    def made(self, file: str, data: bytes) -> bool:
+        """Whether this object or library came with it. Version 0.1 kept no hashes."""
+        if "compiled" not in self.manifest:
+            return f"texpr_{self.symbol}_error".encode() in data
+        return self.manifest["compiled"].get(file) == _digest(data)
+
+
+def manifest_bytes(manifest: Mapping[str, Any]) -> bytes:
+    return (json.dumps(manifest, indent=2) + "\n").encode()
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()

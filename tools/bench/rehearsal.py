@@ -62,6 +62,6 @@ def rehearse(program: Program, sizes: Mapping[str, int], arch: str) -> list[Laun
             [stage.allocate(prod(shapes[tensor.name]) * tensor.dtype.size_bytes) for tensor in tensors]
             for tensors in (signature.inputs, signature.outputs)
         )
-        workspace = stage.allocate(library.workspace_bytes(entries))
+        workspace = stage.allocate(library.workspace_exact(entries))
         stage.launch(library.path, program.bundle.symbol, entries, inputs, outputs, workspace)
         return stage.recorder.seen

@@ -1,5 +1,6 @@
 /* A libcuda.so.1 for an H100 that does nothing but count, and a loop that times a stub's launches on it. */
 #include <stdint.h>
+#include <stdlib.h>
 #include <time.h>
 
 enum { REMEMBERED = 256 };
@@ -13,6 +14,9 @@ int cuDeviceGetAttribute(int *value, int which, int device) {
   enum { MULTIPROCESSOR_COUNT = 16, CAPABILITY_MAJOR = 75 };
   return (void)device, *value = which == MULTIPROCESSOR_COUNT ? 132 : which == CAPABILITY_MAJOR ? 9 : 0, 0;
 }
+int cuCtxGetId(void *context, uint64_t *id) { return (void)context, *id = 1, 0; }
+int cuMemHostAlloc(void **memory, size_t bytes) { return !(*memory = malloc(bytes)); }
+int cuMemHostGetDevicePointer_v2(void **address, void *memory) { return *address = memory, 0; }
 int cuLibraryLoadData(void **library) { return *library = &launches, 0; }
 int cuLibraryGetKernel(const char **kernel, void *library, const char *name) { return (void)library, *kernel = name, 0; }
 int cuLaunchKernel(const char *kernel) { return launched[launches++ % REMEMBERED] = kernel, 0; }
@@ -26,10 +30,9 @@ int cuTensorMapEncodeIm2col(void) { return tensor_maps++, 0; }
 #define IDLE(name) \
   int name(void) { return 0; }
 IDLE(cuGetErrorName)
-IDLE(cuLibraryGetGlobal)
 IDLE(cuKernelGetFunction)
 IDLE(cuKernelSetAttribute)
-IDLE(cuMemsetD32Async)
+IDLE(cuThreadExchangeStreamCaptureMode)
 IDLE(cuStreamIsCapturing)
 IDLE(cuStreamSynchronize)
 

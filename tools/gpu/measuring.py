@@ -63,7 +63,7 @@ class _Call:
         ]
         if self.signature.allocates:
             return partial(self._launch_allocating, arguments)
-        self.outputs, self._workspace = list(outputs), _bytes(self.library.workspace_bytes(self._shapes))
+        self.outputs, self._workspace = list(outputs), _bytes(self.library.workspace_exact(self._shapes))
         addresses, workspace = [output.data_ptr() for output in outputs], self._workspace.data_ptr()
         return _captured(lambda: self.library.launch(self._shapes, arguments, addresses, workspace, _stream()))
 

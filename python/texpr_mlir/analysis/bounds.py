@@ -28,7 +28,8 @@ class Bounds:
     overhangs: bool = False  # A partial tile reaches outside, which is forgiven and has no part in the verdict.
     example: tuple[int, int, dict[ir.Value, int]] | None = None  # An index, the extent, and the sizes.
     condition: Any = None  # An isl expression that is true at the good sizes.
-    sizes: dict[str, ir.Value] = field(default_factory=dict)  # What its names stand for.
+    gist: Any = None  # The same wherever the access runs at all, and so shorter.
+    sizes: dict[str, ir.Value] = field(default_factory=dict)  # What their names stand for.
 
 
 def bounds_of(op: ir.OpView, subscript: Subscript, extent: Index) -> Bounds:
@@ -66,9 +67,13 @@ def bounds_of(op: ir.OpView, subscript: Subscript, extent: Index) -> Bounds:
         return Bounds(Verdict.ALWAYS_OUTSIDE, example=(values[index_name], values[extent_name], sizes))
     names = ", ".join(constraints.sizes)
     possible = parse_set(f"[{names}] -> {{ : {' and '.join(f'{name} >= 0' for name in constraints.sizes)} }}")
-    good = possible.subtract(bad).compute_divs().coalesce().gist(possible)
-    condition = isl().AstBuild.from_context(possible).expr_from_set(good)
-    return Bounds(Verdict.CONDITIONAL, bool(roundings), condition=condition, sizes=constraints.sizes)
+    condition, gist = (_without(where, bad) for where in (possible, possible.intersect(runs)))
+    return Bounds(Verdict.CONDITIONAL, bool(roundings), condition=condition, gist=gist, sizes=constraints.sizes)
+
+
+def _without(sizes: Any, bad: Any) -> Any:
+    good = sizes.subtract(bad).compute_divs().coalesce().gist(sizes)
+    return isl().AstBuild.from_context(sizes).expr_from_set(good)
 
 
 def range_of(atom: Any) -> tuple[Index, Index] | None:

@@ -102,13 +102,13 @@ class Facts:
 
     def multiple(self, index: Index) -> int:
         """A number that divides the value; 0 if the value is 0."""
-        return self._multiple(poly_of(index))
+        return self.multiple_of(poly_of(index))
 
-    def _multiple(self, poly: Poly) -> int:
+    def multiple_of(self, poly: Poly) -> int:
         def of_atom(atom: object) -> int:
             derived = 1
             if isinstance(atom, Apply) and atom.kind in (Kind.MIN, Kind.MAX, Kind.REM):
-                derived = math.gcd(self._multiple(atom.left), self._multiple(atom.right))
+                derived = math.gcd(self.multiple_of(atom.left), self.multiple_of(atom.right))
             return math.lcm(derived, self._multiples.get(Poly.atom(atom), 1))
 
         terms = (factor * math.prod(of_atom(atom) for atom, _ in monomial) for monomial, factor in poly.terms.items())

@@ -1,7 +1,6 @@
 """Put the bundle of one entry point together, in memory."""
 
 import hashlib
-import json
 import re
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +13,7 @@ from texpr_mlir.bundle.interface import signature_of
 from texpr_mlir.bundle.ptxas import Assembler, Cubin
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.signature import entry_points
-from texpr_mlir.manifest import FORMAT_VERSION, Bundle, Signature
+from texpr_mlir.manifest import FORMAT_VERSION, Bundle, Signature, manifest_bytes
 from texpr_mlir.pipelines.results import Lowered
 
 
@@ -41,7 +40,7 @@ def assemble_bundle(lowered: Sequence[Lowered], *, ptxas: str | None = None, sib
     files = render_sources(hosts, {arch: cubin.data for arch, cubin in cubins.items()}, toolkit_major, siblings)
     files |= {f"{signature.name}.{item.arch}.ptx": item.ptx.encode() for item in lowered}
     manifest = _manifest(signature, lowered, cubins, toolkit_major)
-    files[f"{signature.name}.json"] = (json.dumps(manifest, indent=2) + "\n").encode()
+    files[f"{signature.name}.json"] = manifest_bytes(manifest)
     return Bundle(signature.name, files)
 
 
@@ -75,6 +74,7 @@ def _manifest(
         },
         "conditions": signature.conditions,
         "cuda_major": toolkit_major,
+        "compiled": {},
         "images": [
             {
                 "arch": arch,

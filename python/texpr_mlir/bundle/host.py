@@ -38,6 +38,7 @@ class HostCode:
     """What differs from one architecture to the next."""
 
     workspace: str
+    most_workspace: str  # For all sizes up to these.
     run: str
     shared_bytes: dict[str, int]  # For each kernel, in the order in which `run` numbers them.
     chains: list[int]  # For each chain of variants that tuning can choose among, the bits of its preferences.
@@ -63,15 +64,17 @@ def print_conditions(function: func.FuncOp) -> str:
 
 
 def print_host_code(function: func.FuncOp) -> HostCode:
-    sizer = _Printer(function, checked=True)
-    reserved = [op.bytes for op in function.entry_block if isinstance(op, ops.ReserveOp)] or [0]
-    sizer.compute(reserved)
-    sizer.line(f"return {sizer.spell(reserved[0])};")
+    def returning(value: Index) -> str:
+        printer = _Printer(function, checked=True)
+        printer.compute([value])
+        printer.line(f"return {printer.spell(value)};")
+        return printer.text
 
+    exact, most = next((op.operands for op in function.entry_block if isinstance(op, ops.ReserveOp)), (0, 0))
     runner = _Printer(function, checked=False)
     runner.require([op for op in _requires(function) if not _is_of_sizes(op.condition, function)])
     runner.statements(function.entry_block)
-    return HostCode(sizer.text, runner.text, runner.shared_bytes, list(runner.chains.values()))
+    return HostCode(returning(exact), returning(most), runner.text, runner.shared_bytes, list(runner.chains.values()))
 
 
 def _requires(function: func.FuncOp) -> list[ops.RequireOp]:
@@ -200,6 +203,8 @@ class _Printer:
             self._names[value] = literal(number, dtype_of(value.type))
         elif isinstance(op, ops.MultiprocessorsOp):
             self._names[value] = "call->multiprocessors"
+        elif isinstance(op, ops.FaultWordOp):
+            self._names[value] = "call->fault->on_device"
         elif isinstance(op, ops.AlignedOp):
             self.line(f"uint8_t {self._new_variable(value)} = is_aligned({self.spell(op.base)}, {op.bytes.value});")
         elif isinstance(op, ops.WorkspaceOp):

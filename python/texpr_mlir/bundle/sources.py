@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path, PurePath
 
 import jinja2
@@ -14,11 +14,15 @@ from texpr_mlir.architectures import ARCHITECTURES
 from texpr_mlir.bundle import spelling
 from texpr_mlir.bundle.host import HostCode, print_conditions, print_host_code, print_shapes
 from texpr_mlir.bundle.interface import cite, parameters_of, signature_of, sizes_of, whole_signature_of
+from texpr_mlir.dialect.ops import FaultWordOp
+from texpr_mlir.dialect.places import place_of
 from texpr_mlir.dialect.signature import Origin, argument_at
+from texpr_mlir.dialect.traverse import nested
 from texpr_mlir.manifest import Parameter, Passing, Signature
 
 _HERE = Path(__file__).parent
-_FIXED_PARTS = ("arithmetic.c", "driver.c", "stub.c", "tuning.c")  # Each uses those before it.
+# Each uses those before it.
+_FIXED_PARTS = ("arithmetic.c", "driver.c", "stub.c", "faults.c", "launching.c", "tuning.c")
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,8 @@ def render_sources(
         "symbol": spelling.identifier(name),
         "namespace": spelling.namespace(name),
         "typed_function": spelling.typed_function(name, siblings),
-        "tune_function": spelling.tune_function(name, siblings),
+        "named": partial(spelling.later_function, name, siblings),
+        "hides_a_header": spelling.hides_a_header(name),
         "typed": _typed_arguments(signature),
         "arrays": _arrays(signature),
         "place": cite(function.location, function),
@@ -93,9 +98,10 @@ def _words(data: bytes, per_line: int = 6) -> str:
 
 def _target(arch: str, function: func.FuncOp, cubin: bytes) -> _Target:
     code = print_host_code(function)
-    if "texpr.faults" not in function.attributes or not code.shared_bytes:
+    if not nested(function, FaultWordOp):
         return _Target(arch, code, cubin)
-    return _Target(arch, code, cubin, spelling.string(PurePath(function.attributes["texpr.file"].value).name))
+    place = place_of(function)
+    return _Target(arch, code, cubin, spelling.string(PurePath(place.file).name if place else function.name.value))
 
 
 def _entries(parameters: Collection[Parameter]) -> list[str]:

@@ -19,6 +19,20 @@ _TAKEN_IN_CPP = """
     errno stdin stdout stderr linux unix NULL EOF WEOF BUFSIZ NAN INFINITY NDEBUG EDOM ERANGE EINVAL EIO Error
 """
 
+# The headers of ISO C, of POSIX, of the C library's own that others include, and of CUDA.
+_SYSTEM_HEADERS = """
+    assert complex ctype errno fenv float inttypes iso646 limits locale math setjmp signal stdalign stdarg stdatomic
+    stdbit stdbool stdckdint stddef stdint stdio stdlib stdnoreturn string tgmath threads time uchar wchar wctype
+    aio cpio dirent dlfcn endian fcntl fmtmsg fnmatch ftw glob grp iconv langinfo libgen libintl monetary mqueue netdb
+    nl_types poll pthread pwd regex sched search semaphore spawn strings syslog tar termios ulimit unistd utime utmpx
+    wordexp alloca argp byteswap elf err error execinfo features getopt link malloc memory paths syscall ucontext
+    unwind values wait cuda cuda_runtime
+"""
+
+
+def hides_a_header(name: str) -> bool:
+    return name in _SYSTEM_HEADERS.split()
+
 
 def identifier(name: str) -> str:
     """
@@ -49,9 +63,9 @@ def typed_function(name: str, siblings: Collection[str]) -> str:
     return f"texpr_{identifier(name)}" + ("_" if name in taken else "")
 
 
-def tune_function(name: str, siblings: Collection[str]) -> str:
-    """It gives way to the typed function of an entry point called `NAME_tune`."""
-    return f"texpr_{identifier(name)}_tune" + ("_" if f"{name}_tune" in siblings else "")
+def later_function(name: str, siblings: Collection[str], suffix: str) -> str:
+    """`tune`, `poll` and `workspace_exact` give way to the typed function of an entry point called `NAME_SUFFIX`."""
+    return f"texpr_{identifier(name)}_{suffix}" + ("_" if f"{name}_{suffix}" in siblings else "")
 
 
 def string(text: str) -> str:

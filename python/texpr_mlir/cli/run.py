@@ -63,7 +63,7 @@ def _on_simulator(compilation: Compilation, inputs: Inputs, flags: Namespace) ->
         outputs = program.run(arguments, on=simulator)
         if flags.stats:
             shapes = shapes_of(program.signature, arguments)
-            workspace_bytes = None if program.signature.allocates else program.library.workspace_bytes(shapes)
+            workspace_bytes = None if program.signature.allocates else program.library.workspace_exact(shapes)
             text = json.dumps({"workspace_bytes": workspace_bytes, **simulator.stats}, indent=2) + "\n"
             flags.stats.parent.mkdir(parents=True, exist_ok=True)
             flags.stats.write_text(text)

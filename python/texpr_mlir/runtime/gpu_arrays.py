@@ -109,7 +109,7 @@ def call_on_gpu(library: Library, signature: Signature, arguments: Mapping[str, 
         shape_of = split_shapes(signature.results, out_shapes)
         results = tuple(owner.empty(shape_of[result.name], result.dtype) for result in signature.results)
         views |= {p.name: _view(p, array, stream) for p, array in zip(signature.results, results, strict=True)}
-        size_bytes = library.workspace_bytes(shapes)
+        size_bytes = library.workspace_exact(shapes)
         workspace = view_of(owner.empty([size_bytes], DType.U8), stream) if size_bytes else None
         outputs = [views[p.name].address for p in signature.outputs]
         library.launch(shapes, inputs, outputs, workspace.address if workspace else 0, stream)

@@ -17,7 +17,7 @@ class _Allocator(ctypes.Structure):
 
 
 class Library:
-    """A status other than 0 raises `LaunchError`. Only `init`, `launch` and `fault` open the CUDA driver."""
+    """A status other than 0 raises `LaunchError`. The functions of shapes do not open the CUDA driver."""
 
     def __init__(self, path: Path, symbol: str):
         self.path = path
@@ -43,8 +43,14 @@ class Library:
         return list(out_shapes)
 
     def workspace_bytes(self, shapes: Sequence[int]) -> int:
-        size_bytes = ctypes.c_size_t()
-        self._call("workspace_bytes", _integers(shapes), ctypes.byref(size_bytes))
+        """Enough for all smaller shapes too."""
+        return self._count_bytes("workspace_bytes", shapes)
+
+    def workspace_exact(self, shapes: Sequence[int]) -> int:
+        return self._count_bytes(self._spelt("workspace_exact") or "workspace_bytes", shapes)
+
+    def _count_bytes(self, suffix: str, shapes: Sequence[int]) -> int:
+        self._call(suffix, _integers(shapes), ctypes.byref(size_bytes := ctypes.c_size_t()))
         return size_bytes.value
 
     def launch(
@@ -90,6 +96,13 @@ class Library:
 
     def fault(self, stream: int = 0) -> None:
         self._call("fault", ctypes.c_void_p(stream))
+
+    def poll(self) -> None:
+        self._call(self._spelt("poll") or "fault", None)
+
+    def _spelt(self, suffix: str) -> str | None:
+        """It may have given way to another entry point's name. None in a bundle of version 0.1."""
+        return next((own for own in (suffix, f"{suffix}_") if hasattr(self._library, self._prefix + own)), None)
 
     def _call(self, suffix: str, *arguments: Any) -> None:
         if getattr(self._library, self._prefix + suffix)(*arguments):

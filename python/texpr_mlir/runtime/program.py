@@ -111,8 +111,8 @@ class Program:
         if self.bundle.library_file not in self.bundle.files:
             bundle, file = self.bundle, self.bundle.library_file
             key = ["library", file, os.environ.get("CC"), bundle.files[f"{bundle.name}.c"].decode(errors="replace")]
-            self.bundle = Bundle(
-                bundle.name, {**bundle.files, **cached(key, lambda: {file: with_library(bundle).files[file]})}
+            self.bundle = bundle.with_compiled(
+                file, cached(key, lambda: {file: with_library(bundle).files[file]})[file]
             )
         write_bundles(Path(folder), [self.bundle])
 

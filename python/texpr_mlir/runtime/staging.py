@@ -76,7 +76,7 @@ def staged(
             shapes,
             [place(p) if p.is_tensor else arrays[p.name].tobytes() for p in signature.inputs],
             [place(output) for output in outputs],
-            0 if signature.allocates else allocate(library.workspace_bytes(shapes)),
+            0 if signature.allocates else allocate(library.workspace_exact(shapes)),
             [(output, shape_of[output.name]) for output in outputs],
         )
 

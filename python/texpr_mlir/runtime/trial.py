@@ -20,7 +20,7 @@ def random_arguments(program: Program, sizes: Mapping[str, int], seed: int = 0) 
     count = sum(parameter.shape_entries for parameter in signature.parameters)
     entries = program.library.input_shapes([sizes[name] for name in signature.sizes], count)
     if not signature.allocates:
-        program.library.workspace_bytes(entries)  # Refuses a broken condition before any large array is made.
+        program.library.workspace_exact(entries)  # Refuses a broken condition before any large array is made.
     shapes = split_shapes(signature.parameters, entries)
     arguments = {}
     for parameter in signature.parameters:

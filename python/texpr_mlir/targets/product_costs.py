@@ -84,9 +84,19 @@ def parts_of(plan: Plan, tiles: Index, steps: Index, passes: Index, target: Arch
     """Into how many parts the depth is split. It depends on the sizes alone, and so does the order of every sum."""
     if plan.split == 1:
         return 1
-    idle = div(target.multiprocessors * _occupancy(plan), maximum(tiles, 1))
+    idle = div(most_split_tiles(plan, target), maximum(tiles, 1))
     most = div(steps, _LEAST_STEPS) if indices.is_literal(passes, 1) else steps
     return maximum(minimum(minimum(idle, most), plan.split), 1)
+
+
+def tiles_of(plan: Plan, problem: Problem[Index]) -> Index:
+    down, across = cdiv(problem.rows, plan.tile.rows * plan.cluster), cdiv(problem.columns, plan.tile.columns)
+    return indices.product([problem.batch, down, plan.cluster, across])
+
+
+def most_split_tiles(plan: Plan, target: Architecture) -> int:
+    """With more, no multiprocessor is idle, and the sums of the parts would only take up workspace."""
+    return target.multiprocessors * _occupancy(plan)
 
 
 def _step_cycles(plan: Plan, problem: Problem[Any]) -> int:
@@ -125,7 +135,7 @@ def _step_on_warps(plan: Plan, traits: Traits, terms: int, tile_bytes: int) -> i
 def cycles(plan: Plan, problem: Problem[Index], target: Architecture) -> Index:
     tile = plan.tile
     down, across = cdiv(problem.rows, tile.rows * plan.cluster), cdiv(problem.columns, tile.columns)
-    tiles, steps = indices.product([problem.batch, down, plan.cluster, across]), cdiv(problem.depth, tile.depth)
+    tiles, steps = tiles_of(plan, problem), cdiv(problem.depth, tile.depth)
     parts = parts_of(plan, tiles, steps, problem.passes, target)
     loop = mul(mul(problem.passes, cdiv(steps, parts)), _step_cycles(plan, problem))
     # Transposed sums go straight to memory, element by element.

@@ -1,7 +1,7 @@
 // RUN: texpr-opt %s --texpr-plan-workspace | FileCheck %s
 
 // CHECK: %[[TOTAL:.*]] = arith.constant 768 : index
-// CHECK-NEXT: texpr.reserve %[[TOTAL]]
+// CHECK-NEXT: texpr.reserve %[[TOTAL]],
 // CHECK: %a = texpr.workspace at %c0
 // CHECK: %b = texpr.workspace at %c512
 // CHECK: %c = texpr.workspace at %c0

@@ -13,6 +13,7 @@
 Mock mock = {.version = 13000, .capability = {90, 86}};
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static __thread int current = -1;
+static __thread CUstreamCaptureMode capture_mode;
 
 void mock_use_device(int ordinal) { current = ordinal; }
 
@@ -54,8 +55,15 @@ CUresult cuLibraryLoadData(CUlibrary *library, const void *code, CUjit_option *a
     CALL(mock.loads++; *library = (CUlibrary)code; REQUIRE(!memcmp(code, "\177ELF", 4) && (uintptr_t)code % 8 == 0))
 CUresult cuLibraryGetKernel(CUkernel *kernel, CUlibrary library, const char *name)
     CALL(*kernel = (CUkernel)name; REQUIRE(library))
-CUresult cuLibraryGetGlobal(CUdeviceptr *address, size_t *bytes, CUlibrary library, const char *name)
-    CALL(*address = (uintptr_t)&mock.fault_word; REQUIRE(library && !strcmp(name, "texpr_fault")))
+CUresult cuCtxGetId(CUcontext context, unsigned long long *id) CALL(*id = current; REQUIRE(!context))
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
+  CUstreamCaptureMode old = capture_mode;
+  return capture_mode = *mode, *mode = old, CUDA_SUCCESS;
+}
+CUresult cuMemHostAlloc(void **memory, size_t bytes, unsigned flags)
+    CALL(*memory = mock.fault_words[current] = memset(malloc(bytes), 0xff, bytes);
+         REQUIRE(flags == CU_MEMHOSTALLOC_DEVICEMAP && (!mock.capturing || capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED)))
+CUresult cuMemHostGetDevicePointer(CUdeviceptr *address, void *memory, unsigned flags) CALL(*address = (uintptr_t)memory)
 CUresult cuKernelGetFunction(CUfunction *function, CUkernel kernel) CALL(mock.functions++; REQUIRE(kernel))
 CUresult cuKernelSetAttribute(CUfunction_attribute which, int value, CUkernel kernel, CUdevice device)
     CALL(if (value > mock.opted_in[device]) mock.opted_in[device] = value;
@@ -84,7 +92,6 @@ CUresult cuTensorMapEncodeIm2col(CUtensorMap *map, CUtensorMapDataType type, cuu
                                  CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) CALL()
 CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream stream)
     CALL(memcpy(to, (void *)from, bytes))
-CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t count, CUstream stream) CALL(*(unsigned *)to = value)
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) CALL(*status = mock.capturing)
 CUresult cuStreamSynchronize(CUstream stream) CALL(mock.waits++; REQUIRE(!mock.capturing))
 

@@ -6,7 +6,7 @@ typedef struct {
   int fail_at;                /* That call, counting from 1, fails. */
   int stays_failed;           /* So do all later ones, as after a fault in a kernel. */
   int capturing;
-  uint32_t fault_word;
+  uint32_t *fault_words[2]; /* The mapped memory of each device's context. */
 
   int calls, loads, launches, functions, waits, allocations, opted_in[2];
   int events;

@@ -23,6 +23,25 @@ static bool throws(const char *text, Action action) {
 
 static char *at(std::uintptr_t megabytes) { return reinterpret_cast<char *>(megabytes << 20); }
 
+template <class Integer>
+static int takes_shapes_of() {
+  float alpha = 0;
+  void *in[] = {at(1), at(2), &alpha}, *out[] = {at(3), at(4)};
+  texpr::sweep::Program sweep;
+  Integer shapes[] = {100, 16, 101, 5, 4}, outShapes[2];
+  int before = mock.launches;
+  sweep.getOutputShapes(shapes, outShapes);
+  EXPECT(outShapes[0] == 100 && outShapes[1] == 32);
+  EXPECT(sweep.getWorkspaceBytes(shapes) == 6400 && sweep.getWorkspaceExact(shapes) == 6400);
+  sweep.launch_program(shapes, in, out, at(5));
+  sweep.tune(shapes, in, out, at(5));
+  sweep.poll();
+  EXPECT(mock.launches == before + 1 && mock.map_extents[0] == 16 && mock.map_extents[1] == 100);
+  shapes[1] = static_cast<Integer>(-8);
+  EXPECT(sizeof(Integer) < 8 || throws("cannot be negative", [&] { sweep.launch_program(shapes, in, out, at(5)); }));
+  return 0;
+}
+
 int main() {
   mock_use_device(0);
   float alpha = 0;
@@ -52,4 +71,6 @@ int main() {
   EXPECT(throws("does not fit an int", [&] { sweep.getWorkspaceBytes(large); }));
   EXPECT(throws("the workspace is a null pointer", [&] { sweep.launch_program(shapes, in, out, nullptr); }));
   EXPECT(throws("`shapes` is a null pointer", [&] { sweep.getWorkspaceBytes(static_cast<int *>(nullptr)); }));
+  return takes_shapes_of<std::size_t>() || takes_shapes_of<long long>() || takes_shapes_of<unsigned>() ||
+         takes_shapes_of<short>() || takes_shapes_of<unsigned char>() || takes_shapes_of<std::int64_t>();
 }

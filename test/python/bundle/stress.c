@@ -78,10 +78,13 @@ static void contexts_come_and_go(void) {
   for (int round = 0; round < 3; round++) {
     CUcontext context;
     OK(cuCtxCreate(&context, NULL, 0, round % 2));
-    EXPECT(!texpr_gather_fault(NULL)); /* The last context's fault went with it. */
+    EXPECT(!texpr_gather_fault(NULL));
     Job job = prepare(round, COUNT);
     EXPECT(!start(&job, texpr_gather_launch) && is_done(&job));
-    if (round == 1) EXPECT(texpr_gather_fault(job.stream) == TEXPR_INDEX_FAULT);
+    texpr_status status = round == 0   ? texpr_gather_fault(job.stream)
+                          : round == 1 ? texpr_gather_poll()
+                                       : start(&job, texpr_gather_launch);
+    EXPECT(status == TEXPR_INDEX_FAULT && strstr(texpr_gather_error(), "<source>:2:") && !texpr_gather_poll());
     OK(cuCtxDestroy(context));
     EXPECT(texpr_gather_init() == TEXPR_DRIVER_ERROR && strstr(texpr_gather_error(), "no current CUDA context"));
   }
@@ -101,6 +104,37 @@ static void a_first_launch_is_captured(void) {
   EXPECT(texpr_gather_fault(job.stream) == TEXPR_INVALID_ARGUMENT && start(&job, texpr_gather_tune));
   OK(cuStreamEndCapture(job.stream, &graph) || cuGraphInstantiateWithFlags(&replay, graph, 0));
   EXPECT(!is_done(&job) && !cuGraphLaunch(replay, job.stream) && is_done(&job));
+}
+
+static void *poll_together(void *unused) {
+  use_device(0);
+  pthread_barrier_wait(&together);
+  return texpr_gather_poll() == TEXPR_INDEX_FAULT ? &together : unused;
+}
+
+static void one_thread_learns_of_a_replays_fault(void) {
+  CUgraph graph;
+  CUgraphExec replay;
+  pthread_t threads[THREADS];
+  int told = 0;
+  use_device(0);
+  Job job = prepare(5, -1);
+  OK(cuStreamBeginCapture(job.stream, CU_STREAM_CAPTURE_MODE_GLOBAL) || start(&job, texpr_gather_launch));
+  OK(cuStreamEndCapture(job.stream, &graph) || cuGraphInstantiateWithFlags(&replay, graph, 0) || texpr_gather_poll());
+  OK(cuGraphLaunch(replay, job.stream) || pthread_barrier_init(&together, NULL, THREADS));
+  for (int n = 0; n < THREADS; n++) OK(pthread_create(&threads[n], NULL, poll_together, NULL));
+  for (int n = 0; n < THREADS; n++) {
+    void *result;
+    OK(pthread_join(threads[n], &result));
+    told += result != NULL;
+  }
+  EXPECT(told == 1);
+}
+
+static void a_fault_is_ignored(void) {
+  use_device(0);
+  Job job = prepare(5, COUNT);
+  EXPECT(!start(&job, texpr_gather_launch) && is_done(&job));
 }
 
 static void many_bundles(void) {
@@ -147,7 +181,8 @@ int main(int argc, char **argv) {
   SCENARIO(threads_on_two_devices);
   SCENARIO(contexts_come_and_go);
   SCENARIO(a_first_launch_is_captured);
+  SCENARIO(one_thread_learns_of_a_replays_fault);
   SCENARIO(many_bundles);
   SCENARIO(each_driver_call_fails);
-  return 2;
+  return a_fault_is_ignored(), 0;
 }

@@ -40,6 +40,9 @@ static void shapes_need_no_driver(void) {
   EXPECT(!texpr_sweep_input_shapes((int64_t[]){300, 16, 5}, found) && !memcmp(found, shapes, sizeof found));
   EXPECT(!texpr_sweep_output_shapes(shapes, found) && found[0] == 300 && found[1] == 32);
   EXPECT(!texpr_sweep_workspace_bytes(shapes, &bytes) && bytes == 5 * 5 * 256);
+  shapes[T] = 0;
+  EXPECT(!texpr_sweep_workspace_bytes(shapes, &bytes) && bytes == 256);
+  EXPECT(!texpr_sweep_workspace_exact(shapes, &bytes) && bytes == 0);
   EXPECT(!texpr_idle_output_shapes(NULL, found) && found[0] == 2 && found[1] == 5);
   EXPECT(!texpr_idle_workspace_bytes(NULL, &bytes) && bytes == 0);
   EXPECT(texpr_sweep_workspace_bytes(shapes, NULL) && texpr_sweep_output_shapes(shapes, NULL));
@@ -190,12 +193,29 @@ static void a_failed_driver_call_is_reported_and_tried_again(void) {
 }
 
 static void a_fault_is_reported_once(void) {
-  mock.fault_word = 12 * 4096 + 34;
+  EXPECT(!launch());
+  *mock.fault_words[0] = 12 * 4096 + 34;
   EXPECT(texpr_sweep_fault(NULL) == TEXPR_INDEX_FAULT);
   EXPECT(!strcmp(texpr_sweep_error(), "sweep.texpr:12:34: error: an index is out of bounds"));
   EXPECT(!texpr_sweep_fault(NULL));
   mock.waits = 0;
   EXPECT(!texpr_idle_fault(NULL) && mock.waits == 1);
+}
+
+static void a_fault_is_reported_without_waiting(void) {
+  EXPECT(!texpr_sweep_poll() && !texpr_idle_poll());
+  *mock.fault_words[0] = 12 * 4096 + 34;
+  EXPECT(texpr_sweep_poll() == TEXPR_INDEX_FAULT && !texpr_sweep_poll());
+  *mock.fault_words[0] = 12 * 4096 + 34;
+  mock_use_device(1);
+  EXPECT(!launch() && mock.launches == 1);
+  mock_use_device(0);
+  mock.capturing = 1;
+  EXPECT(!launch() && mock.launches == 2);
+  mock.capturing = 0;
+  EXPECT(launch() == TEXPR_INDEX_FAULT && mock.launches == 2);
+  SAYS("sweep.texpr:12:34: error: an index is out of bounds\nnote: an earlier call of `sweep` caused this");
+  EXPECT(!launch() && mock.launches == 3 && !mock.waits);
 }
 
 static void a_first_launch_may_be_captured(void) {
@@ -287,6 +307,7 @@ int main(int argc, char **argv) {
   SCENARIO(a_context_is_needed);
   SCENARIO(a_failed_driver_call_is_reported_and_tried_again);
   SCENARIO(a_fault_is_reported_once);
+  SCENARIO(a_fault_is_reported_without_waiting);
   SCENARIO(a_first_launch_may_be_captured);
   SCENARIO(threads_share_the_first_call);
   SCENARIO(tuning_is_remembered_for_its_shapes_and_device);

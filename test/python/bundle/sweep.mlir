@@ -10,8 +10,7 @@ module attributes {gpu.container_module} {
       %alpha: f32 {texpr.name = "alpha", texpr.role = "in"},
       %T: index {texpr.name = "T", texpr.role = "size"},
       %acc: memref<4xf32> {texpr.name = "acc", texpr.role = "mut"},
-      %y: memref<?x?xf32> {texpr.name = "y", texpr.role = "out"})
-      attributes {texpr.faults, texpr.file = "some/where/sweep.texpr"} {
+      %y: memref<?x?xf32> {texpr.name = "y", texpr.role = "out"}) {
     %c0 = arith.constant 0 : index
     %c1 = arith.constant 1 : index
     %c2 = arith.constant 2 : index
@@ -28,7 +27,9 @@ module attributes {gpu.container_module} {
     %map = texpr.tensor_map %x box [128, 64] swizzle 128 : memref<?x?xbf16> -> vector<128xi8>
     %square = texpr.elemwise mul %T, %T : index
     %bytes = texpr.elemwise mul %square, %c256 : index
-    texpr.reserve %bytes
+    %most = texpr.elemwise max %bytes, %c256 : index
+    texpr.reserve %bytes, %most
+    %word = texpr.fault_word : memref<i32>
     %t = texpr.workspace at %c256 (%T) : memref<?xf32>
     %tiles = texpr.elemwise cdiv %R, %c128 : index
     %aligned = texpr.aligned %x, 16 : memref<?x?xbf16>
@@ -39,7 +40,7 @@ module attributes {gpu.container_module} {
           dynamic_shared_memory_size %shared args(%map : vector<128xi8>, %y : memref<?x?xf32>, %alpha : f32)
     } else {
       gpu.launch_func @kernels::@plain blocks in (%tiles, %c1, %c1) threads in (%c128, %c1, %c1)
-          args(%x : memref<?x?xbf16>, %R : index)
+          args(%x : memref<?x?xbf16>, %R : index, %word : memref<i32>)
     }
     %positive = texpr.elemwise gt %alpha, %zero : f32 -> i1
     scf.if %positive {

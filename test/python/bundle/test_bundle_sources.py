@@ -1,9 +1,11 @@
 """The generated files: that they compile cleanly whatever the user's names and text, and what they hold."""
 
 import hashlib
+import itertools
 import os
 import re
 import struct
+import subprocess
 
 import pytest
 
@@ -41,6 +43,36 @@ def test_awkward_names_link_into_one_program(tmp_path):
     (tmp_path / "main.cpp").write_text(f"#include <cerrno>\n{includes}int main() {{ return {total}; }}\n")
     succeed("c++", *STRICT, "main.cpp", "-x", "c", *(f"{name}.c" for name in spaces), cwd=tmp_path)
     assert succeed(tmp_path / "a.out") == ""
+
+
+@pytest.mark.parametrize("name", ["features", "stdint", "stddef", "time", "math"])
+def test_an_entry_point_does_not_hide_the_header_of_its_name(tmp_path, name):
+    write_bundles(tmp_path, [bundle_of(fixed(name), ("sm_80",))])
+    succeed("cc", "-std=c99", *STRICT, "-I.", "-c", f"{name}.c", cwd=tmp_path)
+    system = "#include <stdint.h>\n#include <cmath>\n#include <math.h>\n#include <time.h>\n"
+    main = f"int main() {{ return texpr::{name}::Program().getWorkspaceBytes() + !time(NULL) + int(sqrt(0)); }}\n"
+    for first, second in itertools.permutations([system, f'#include "{name}.hpp"\n']):
+        (tmp_path / "main.cpp").write_text(first + second + main)
+        succeed("c++", *STRICT, "-I.", "main.cpp", f"{name}.o", cwd=tmp_path)
+    assert succeed(tmp_path / "a.out") == ""
+
+
+@pytest.mark.parametrize("type_", ["float", "void *", "std::string"])
+def test_shapes_that_are_no_integers_do_not_compile(tmp_path, type_):
+    write_bundles(tmp_path, [bundle_of(SWEEP, ("sm_80",))])
+    call = "texpr::sweep::Program().launch_program(shapes, nullptr, nullptr, nullptr)"
+    (tmp_path / "main.cpp").write_text(f'#include "sweep.hpp"\nvoid f({type_} *shapes) {{ {call}; }}\n')
+    done = subprocess.run(["c++", "-fsyntax-only", "main.cpp"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode and "shapes must be integers" in done.stderr
+
+
+def test_an_entry_point_keeps_its_name_beside_anothers_poll(tmp_path):
+    names = ("f", "f_poll", "f_workspace_exact")
+    write_bundles(tmp_path, [with_library(bundle_of(fixed(name), ("sm_80",), names)) for name in names])
+    succeed(
+        "c++", *STRICT, "-fsyntax-only", *(f"-include{name}.hpp" for name in names), "-xc++", os.devnull, cwd=tmp_path
+    )
+    assert Library(tmp_path / "libf.so", "f").workspace_exact([3]) == 0
 
 
 def test_text_stays_text(tmp_path):
@@ -86,10 +118,11 @@ def test_the_emitted_c_matches_its_golden():
 
 
 def test_the_workspace_is_the_most_that_an_architecture_needs(tmp_path):
-    smaller = SWEEP.replace("texpr.reserve %bytes", "texpr.reserve %c256")
+    smaller = SWEEP.replace("texpr.reserve %bytes, %most", "texpr.reserve %c256, %c256")
     write_bundles(tmp_path, [with_library(assemble_bundle([lower(SWEEP, "sm_90a"), lower(smaller, "sm_80")]))])
     library = Library(tmp_path / "libsweep.so", "sweep")
-    assert [library.workspace_bytes([1, 8, 2, steps, 4]) for steps in (0, 3)] == [256, 9 * 256]
+    for count_bytes in (library.workspace_bytes, library.workspace_exact):
+        assert [count_bytes([1, 8, 2, steps, 4]) for steps in (0, 3)] == [256, 9 * 256]
 
 
 def test_what_ptxas_refuses_is_a_diagnostic():

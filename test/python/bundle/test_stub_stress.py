@@ -65,3 +65,8 @@ def failing_driver(monkeypatch):
 @pytest.mark.parametrize("name", re.findall(r"^  SCENARIO\((\w+)\);", STRESS.read_text(), re.MULTILINE))
 def test_scenario(folder, command, name, capfd):
     assert (run_command(folder, [*command, name], devices=2), *capfd.readouterr()) == (0, "", "")
+
+
+def test_the_simulator_fails_an_application_that_never_learns_of_a_bad_index(folder, command, capfd):
+    assert run_command(folder, command) == 1
+    assert "<source>:2:31: error: an index is out of bounds\nnote: the application never" in capfd.readouterr().err

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from texpr_mlir.cli.main import main
+from texpr_mlir.folders import read_bundle
 from texpr_mlir.runtime.gpu import why_no_gpu
 
 SCALE = """pub fn scale(x: [R, C], gain: i8[C], alpha: f32): [R, C] {
@@ -55,6 +56,43 @@ def test_build_gives_the_same_bytes_wherever_the_source_lies(texpr):
     files = ["scale.c", "scale.h", "scale.hpp", "scale.json", "scale.o", "scale.sm_80.ptx", "scale.sm_90a.ptx"]
     assert sorted(contents("here")) == ["libscale.so", *files]
     assert contents("here") == contents("there")
+
+
+@pytest.mark.parametrize("name", ["scale.c", "scale.h", "scale.hpp", "scale.json", "scale.sm_80.ptx", "scale.o"])
+def test_build_replaces_no_file_of_the_users(texpr, name):
+    Path(name).write_text('{"name": "scale"}')
+    before = contents(".")
+    assert f"{name}: TExpr did not write this file" in texpr("build scale.texpr --arch sm_80 --object -o .", 2)
+    assert contents(".") == before
+
+
+def test_build_replaces_and_removes_only_what_it_wrote(texpr):
+    texpr("build scale.texpr --object --shared -o out")
+    own = contents("out")["libscale.so"] + b"and the user's own code"
+    Path("out/libscale.so").write_bytes(own)
+    texpr("build scale.texpr --arch sm_80 -D R=3 -o out")
+    assert sorted(contents("out")) == [
+        "libscale.so",
+        "scale.c",
+        "scale.h",
+        "scale.hpp",
+        "scale.json",
+        "scale.sm_80.ptx",
+    ]
+    assert contents("out")["libscale.so"] == own and "libscale.so" not in read_bundle(Path("out"), None).files
+
+
+def test_a_condition_reads_as_a_short_sentence(texpr):
+    Path("f.texpr").write_text("""
+        pub fn near(x: [N], y: [M]): [N] { z(i) = x(i) + y(i + 1) where i in 0:N }
+        pub fn far(x: [N], M: size, K: size, L: size): [M] {
+            z(i) +=! x(i / 3 + k % 4 - l + 7) where i in 0:M, k in 0:K, l in 0:L
+        }""")
+    for on in ("ref", "sim"):
+        near = texpr(f"run f.texpr --fn near --size N=3 --size M=3 --on {on}", 1)
+        far = texpr(f"run f.texpr --fn far --size N=3 --size M=3 --size K=2 --size L=2 --on {on}", 1)
+        assert "`M >= N + 1` does not hold" in near and "`0 <= i / 3 + k % 4 - l + 7 < N` does not hold" in far
+    assert "max error 0" in texpr("run f.texpr --fn near --size N=0 --size M=0 --on sim")
 
 
 def test_a_failed_build_leaves_earlier_outputs_whole(texpr, monkeypatch):

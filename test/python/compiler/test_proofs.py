@@ -67,7 +67,7 @@ def test_a_partial_tile_does_not_hide_a_tensor_that_is_too_short():
 )
 def test_a_proved_access_costs_nothing(body):
     program = texpr.compile(f"pub fn f(x: [N], w: [M]): (y: [N]) {{ {body} }}", arch="sm_80")
-    assert b"texpr_fault" not in program.bundle.files["f.sm_80.ptx"]
+    assert b"st.relaxed.sys" not in program.bundle.files["f.sm_80.ptx"]
 
 
 def test_a_bad_index_from_data_is_reported_at_its_line():

@@ -5,6 +5,8 @@ pub fn product(a: bf16[M, K], b: bf16[K, N]): bf16[M, N] { c(i, j) +=! a(i, k) *
 pub fn total(x: f32[N]): f32[] { s() +=! x(i) }
 """
 
+import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +24,15 @@ def test_a_bundle_loads_and_runs():
     program, x = texpr.load(HERE / "bundle"), np.arange(1000, dtype=np.float32)
     assert str(program.signature) == "pub fn scale(x: f32[N], alpha: f32): (out: f32[N])"
     assert program(x, 0.5, on="sim").tolist() == (x / 2).tolist()
+
+
+def test_a_bundle_is_replaced_by_a_later_build(tmp_path):
+    shutil.copytree(HERE / "bundle", tmp_path, dirs_exist_ok=True)
+    subprocess.run(["cc", "-shared", "-fPIC", "scale.c", "-o", "libscale.so"], cwd=tmp_path, check=True)
+    assert texpr.load(tmp_path).library.workspace_exact([4]) == 0
+    texpr.compile("pub fn scale(x: f32[N]): f32[N] { y(i) = 2 * x(i) }", arch="sm_80").save(tmp_path)
+    assert texpr.load(tmp_path)(np.ones(2), on="sim").tolist() == [2, 2]
+    assert not (tmp_path / "scale.sm_90a.ptx").exists()
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Calls on arrays that say they are on a GPU. Run it on the stand-in driver, in a folder with the bundles `f` and `g`.
+"""Calls on arrays that say they are on a GPU. Run it on the stand-in driver, in a folder with the bundles `f` to `h`.
 
 No library of GPU arrays runs without a GPU, so these have just what TExpr uses of theirs. NumPy makes their capsules.
 """
@@ -113,6 +113,13 @@ with gpu.Gpu(0):
     assert isinstance(y, CupyArray) and set(streams_asked) == {stream} and y.tolist() == [[0, 0]]
     drive("cuGraphLaunch", graph.value, stream)
     assert y.tolist() == [[0, 3]]
+
+    gather, x, good = texpr.load(".", "h"), floats(3, kind=CupyArray), CupyArray(np.int32([2]))
+    for learn, message in ((gather.library.poll, "1:44: error: an index"), (lambda: gather(x, good), "earlier call")):
+        gather(x, CupyArray(np.int32([3])))
+        with pytest.raises(texpr.LaunchError, match=message):
+            learn()
+        assert gather(x, good).tolist() == [2]
 
 frozen = floats(2)
 frozen.seen = np.broadcast_to(frozen.host, 2)

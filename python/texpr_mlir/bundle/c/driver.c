@@ -2,6 +2,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+typedef struct CUctx_st *Context;
 typedef struct CUlib_st *Library;
 typedef struct CUkern_st *Kernel;
 typedef struct CUfunc_st *Function;
@@ -14,10 +15,10 @@ typedef unsigned long long DevicePointer;
   X(cuDriverGetVersion, (int *))                                                                                   \
   X(cuGetErrorName, (int, const char **))                                                                          \
   X(cuCtxGetDevice, (int *))                                                                                       \
+  X(cuCtxGetId, (Context, unsigned long long *))                                                                   \
   X(cuDeviceGetAttribute, (int *, int, int))                                                                       \
   X(cuLibraryLoadData, (Library *, const void *, int *, void **, unsigned, int *, void **, unsigned))              \
   X(cuLibraryGetKernel, (Kernel *, Library, const char *))                                                         \
-  X(cuLibraryGetGlobal, (DevicePointer *, size_t *, Library, const char *))                                        \
   X(cuKernelGetFunction, (Function *, Kernel))                                                                     \
   X(cuKernelSetAttribute, (int, int, Kernel, int))                                                                 \
   X(cuLaunchKernel,                                                                                                \
@@ -27,7 +28,9 @@ typedef unsigned long long DevicePointer;
   X(cuTensorMapEncodeIm2col, (void *, int, uint32_t, void *, const uint64_t *, const uint64_t *, const int *,      \
                               const int *, uint32_t, uint32_t, const uint32_t *, int, int, int, int))              \
   X(cuMemcpyDtoHAsync_v2, (void *, DevicePointer, size_t, Stream))                                                 \
-  X(cuMemsetD32Async, (DevicePointer, unsigned, size_t, Stream))                                                   \
+  X(cuMemHostAlloc, (void **, size_t, unsigned))                                                                   \
+  X(cuMemHostGetDevicePointer_v2, (DevicePointer *, void *, unsigned))                                             \
+  X(cuThreadExchangeStreamCaptureMode, (int *))                                                                    \
   X(cuStreamIsCapturing, (Stream, int *))                                                                          \
   X(cuStreamSynchronize, (Stream))
 
@@ -48,6 +51,8 @@ typedef unsigned long long DevicePointer;
   X(CAPABILITY_MINOR, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)    \
   X(MAX_DYNAMIC_SHARED, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8) \
   X(NOT_CAPTURING, CU_STREAM_CAPTURE_STATUS_NONE, 0)                       \
+  X(CAPTURE_RELAXED, CU_STREAM_CAPTURE_MODE_RELAXED, 2)                    \
+  X(HOST_MEMORY_MAPPED, CU_MEMHOSTALLOC_DEVICEMAP, 2)                      \
   X(MAP_UINT8, CU_TENSOR_MAP_DATA_TYPE_UINT8, 0)                           \
   X(MAP_UINT16, CU_TENSOR_MAP_DATA_TYPE_UINT16, 1)                         \
   X(MAP_UINT32, CU_TENSOR_MAP_DATA_TYPE_UINT32, 2)                         \

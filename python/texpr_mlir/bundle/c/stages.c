@@ -77,8 +77,9 @@ static texpr_status check_call(Call *call, const Memory *memory, const int64_t *
   TRY(measure(call, shapes));
   call->workspace_bytes = 0;
   TRY(check_allocated(call, memory->stages, -1));
-  TRY(select_image(call));
-  return check_not_capturing(call, call->stream);
+  TRY(enter_context(call));
+  TRY(check_not_capturing(call, call->stream));
+  return refuse_after_fault(call);
 }
 
 static texpr_status stub_launch_with(Call *call, Memory *memory, const int64_t *shapes, void *const *in, void **out,

@@ -1,14 +1,15 @@
-/* ---- The part of the stub that is the same for every program: checks, loading and launching. */
+/* ---- The part of the stub that is the same for every program: checks and loading. */
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 
-enum { MAX_DEVICES = 128, WORKSPACE_ALIGNMENT = 256, FAULT_COLUMNS = 4096 };
+enum { MAX_DEVICES = 128, WORKSPACE_ALIGNMENT = 256 };
 /* Kernels rely on this to know that sums and small multiples of sizes do not overflow. */
 enum { MAX_SIZE_BITS = 48 };
 
 typedef struct Call Call;
+typedef struct Fault Fault;
 
 typedef enum { PASS_IN, PASS_MUT, PASS_OUT, PASS_SCALAR, PASS_SIZE } Passing;
 
@@ -60,7 +61,7 @@ typedef struct {
   int image_count;
   void (*find_extents)(Call *);
   texpr_status (*check_conditions)(Call *);
-  int64_t (*workspace_bytes)(Call *);
+  int64_t (*workspace_bytes)(Call *), (*most_workspace_bytes)(Call *); /* The second is for smaller sizes too. */
 } Program;
 
 /* Each preference in a guard has a bit. Where that is set in `overruled`, `values` says whether it holds. */
@@ -78,6 +79,7 @@ struct Call {
   void *workspace;
   Stream stream;
   Image *image;
+  const Fault *fault; /* Null if no kernel checks an index. */
   int device;
   Choice choice;
   uint64_t *rehearsal; /* If not null, kernels are not launched, and this becomes a hash of those that would be. */
@@ -233,11 +235,17 @@ OPTIONAL texpr_status stub_output_shapes(Call *call, const int64_t *shapes, int6
   return copy_extents(call, program->parameter_extent_count, program->extent_count, out_shapes, "out_shapes");
 }
 
-OPTIONAL texpr_status stub_workspace_bytes(Call *call, const int64_t *shapes, size_t *bytes) {
+OPTIONAL texpr_status stub_workspace_exact(Call *call, const int64_t *shapes, size_t *bytes) {
   if (!bytes) return refuse_null(call, "bytes");
   TRY(measure(call, shapes));
   *bytes = (size_t)call->workspace_bytes;
   return TEXPR_OK;
+}
+
+OPTIONAL texpr_status stub_workspace_bytes(Call *call, const int64_t *shapes, size_t *bytes) {
+  TRY(stub_workspace_exact(call, shapes, bytes));
+  *bytes = (size_t)call->program->most_workspace_bytes(call);
+  return call->overflow ? refuse_overflow(call, "a workspace that serves all smaller shapes") : TEXPR_OK;
 }
 
 /* ---- Pointers. */
@@ -418,124 +426,4 @@ static texpr_status select_image(Call *call) {
   call->image = latest_device->image;
   call->multiprocessors = latest_device->multiprocessors;
   return TEXPR_OK;
-}
-
-static texpr_status stub_init(Call *call) {
-  TRY(select_image(call));
-  /* The driver puts off copying a kernel to a context until something asks for it there. */
-  for (int i = 0; i < call->image->kernel_count; i++) {
-    Function function;
-    DRIVE(cuKernelGetFunction, (&function, call->image->kernels[i].handle));
-  }
-  return TEXPR_OK;
-}
-
-/* ---- Launching. */
-
-OPTIONAL void *in_workspace(const Call *call, int64_t offset_bytes) {
-  return (void *)((uintptr_t)call->workspace + (uintptr_t)offset_bytes);
-}
-
-/* C99 cannot ask for aligned storage, so this has room to spare. */
-typedef struct {
-  char bytes[TENSOR_MAP_BYTES + TENSOR_MAP_ALIGNMENT];
-} TensorMapRoom;
-
-OPTIONAL void *tensor_map_in(TensorMapRoom *room) {
-  return room->bytes + (0 - (uintptr_t)room->bytes) % TENSOR_MAP_ALIGNMENT;
-}
-
-/* How an im2col load walks along one axis of an image. */
-typedef struct {
-  int64_t step, lower, upper;
-} Traversal;
-
-/* The arrays go outermost first; the driver takes them innermost first. With `axes`, `box` is pixels and channels. */
-OPTIONAL texpr_status encode_tensor_map(const Call *call, void *map, void *base, int type, int element_bytes, int rank,
-                                        const int64_t *extents, const uint32_t *box, int swizzle,
-                                        const Traversal *axes) {
-  uint64_t inner_extents[TENSOR_MAP_MAX_RANK], strides_bytes[TENSOR_MAP_MAX_RANK];
-  uint32_t inner_box[TENSOR_MAP_MAX_RANK], steps[TENSOR_MAP_MAX_RANK];
-  int lower[TENSOR_MAP_MAX_RANK], upper[TENSOR_MAP_MAX_RANK];
-  for (int i = 0; i < rank && i < TENSOR_MAP_MAX_RANK; i++) {
-    inner_extents[i] = (uint64_t)extents[rank - 1 - i];
-    strides_bytes[i] = inner_extents[i] * (i ? strides_bytes[i - 1] : (uint64_t)element_bytes);
-    steps[i] = 1;
-    if (!axes) {
-      inner_box[i] = box[rank - 1 - i];
-    } else if (i > 0 && i < rank - 1) {
-      steps[i] = (uint32_t)axes[rank - 2 - i].step;
-      lower[i - 1] = (int)axes[rank - 2 - i].lower;
-      upper[i - 1] = (int)axes[rank - 2 - i].upper;
-    }
-  }
-  if (axes) {
-    DRIVE(cuTensorMapEncodeIm2col, (map, type, (uint32_t)rank, base, inner_extents, strides_bytes, lower, upper, box[1],
-                                    box[0], steps, INTERLEAVE_NONE, swizzle, L2_PROMOTION_128B, FILL_WITH_ZEROS));
-    return TEXPR_OK;
-  }
-  DRIVE(cuTensorMapEncodeTiled, (map, type, (uint32_t)rank, base, inner_extents, strides_bytes, inner_box, steps,
-                                 INTERLEAVE_NONE, swizzle, L2_PROMOTION_128B, FILL_WITH_ZEROS));
-  return TEXPR_OK;
-}
-
-/* Elements are counted in doubles, which cannot overflow and are exact for any tensor that a GPU can hold. */
-OPTIONAL double as_count(int64_t extent) { return extent < 0 ? 0 : (double)extent; }
-
-OPTIONAL texpr_status check_alias(const Call *call, const char *place, double needed, double held) {
-  if (needed <= held) return TEXPR_OK;
-  return with_sizes(call, fail(TEXPR_INVALID_ARGUMENT, place, "this alias has %.0f elements, and its tensor has %.0f",
-                               needed, held));
-}
-
-OPTIONAL texpr_status launch_kernel(const Call *call, int number, int64_t blocks, int64_t threads,
-                                    unsigned shared_bytes, void **arguments) {
-  if (blocks > INT32_MAX)
-    return with_sizes(call, fail(TEXPR_INVALID_ARGUMENT, call->program->place,
-                                 "the sizes are too large: a kernel would need %lld blocks", (long long)blocks));
-  if (call->rehearsal) {
-    *call->rehearsal = (*call->rehearsal ^ (uint64_t)blocks << 24 ^ (uint64_t)number) * UINT64_C(0x100000001b3) + 1;
-    return TEXPR_OK;
-  }
-  DRIVE(cuLaunchKernel, ((Function)call->image->kernels[number].handle, (unsigned)blocks, 1, 1, (unsigned)threads, 1, 1,
-                         shared_bytes, call->stream, arguments, NULL));
-  return TEXPR_OK;
-}
-
-static texpr_status prepare_call(Call *call, const int64_t *shapes, void *const *in, void *const *out, void *workspace,
-                                 void *stream) {
-  call->in = in;
-  call->out = out;
-  call->workspace = workspace;
-  call->stream = (Stream)stream;
-  TRY(measure(call, shapes));
-  TRY(check_pointers(call));
-  return select_image(call);
-}
-
-/* Waiting would end the capture in an error. */
-static texpr_status check_not_capturing(const Call *call, Stream stream) {
-  int capture;
-  DRIVE(cuStreamIsCapturing, (stream, &capture));
-  if (capture == NOT_CAPTURING) return TEXPR_OK;
-  return fail(TEXPR_INVALID_ARGUMENT, call->program->name, "cannot wait for a stream that is being captured");
-}
-
-static texpr_status stub_fault(Call *call, Stream stream) {
-  DevicePointer address;
-  uint32_t word = 0;
-  TRY(select_image(call));
-  TRY(check_not_capturing(call, stream));
-  if (call->image->fault_file) {
-    DRIVE(cuLibraryGetGlobal, (&address, NULL, call->image->library, "texpr_fault"));
-    DRIVE(cuMemcpyDtoHAsync_v2, (&word, address, sizeof word, stream));
-    DRIVE(cuStreamSynchronize, (stream));
-    if (word) DRIVE(cuMemsetD32Async, (address, 0, 1, stream));
-  }
-  DRIVE(cuStreamSynchronize, (stream));
-  if (!word) return TEXPR_OK;
-  message[0] = 0;
-  append("%s:%u:%u: error: an index is out of bounds", call->image->fault_file, (unsigned)(word / FAULT_COLUMNS),
-         (unsigned)(word % FAULT_COLUMNS));
-  return TEXPR_INDEX_FAULT;
 }

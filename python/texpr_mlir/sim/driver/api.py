@@ -3,10 +3,13 @@
 Work runs when it is queued, so all streams are in order with each other.
 """
 
+import os
 import struct
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+
+import numpy as np
 
 from texpr_mlir.sim.driver.handles import Context, Event, Function, Graph, Handles, Library, Stream, Work
 from texpr_mlir.sim.driver.images import module_for
@@ -24,6 +27,7 @@ _DEFAULT_STREAMS = (0, 1, 2)  # The null stream, CU_STREAM_LEGACY and CU_STREAM_
 _MAX_DYNAMIC_SHARED_SIZE_BYTES, _PREFERRED_SHARED_MEMORY_CARVEOUT = 8, 9
 _CAPTURE_MODE_RELAXED = 2
 _ELF_ABI_VERSION = 8  # The byte of a cubin that tells its format. CUDA 13 writes version 8.
+_FAULT_RECORD_BYTES, _FAULT_LABEL, _FAULT_COLUMNS = 512, b"texpr fault in ", 4096  # As in the stub's faults.c.
 
 
 class Driver:
@@ -142,6 +146,10 @@ class Driver:
         return context
 
     def _free_all(self, context: Context) -> None:
+        for address, data in context.mapped.values():
+            if fault := _unread_fault(data[:_FAULT_RECORD_BYTES].tobytes()):
+                self._report(fault)
+            self._memory.free(address)
         for address in context.allocations.union(*(each.values() for each in context.variables.values())):
             self._memory.free(address)
 
@@ -252,10 +260,30 @@ class Driver:
 
     # Memory.
 
-    def do_allocate(self, size_bytes: int) -> int:
+    def _allocating(self, capture_mode: int) -> Context:
         context = self._working(self._context())
-        for capture in self._strict_captures:
+        for capture in self._strict_captures if capture_mode != _CAPTURE_MODE_RELAXED else ():
             _forbid_during(capture)
+        return context
+
+    def do_map_host(self, host_address: int, capture_mode: int) -> None:
+        context, data = self._allocating(capture_mode), np.memmap(os.fsdecode(self._data))
+        context.mapped[host_address] = self._memory.allocate(len(data), data), data
+
+    def _mapping(self, host_address: int) -> Context:
+        for context in self._handles.all(Context):
+            if host_address in context.mapped:
+                return context
+        raise Refusal(Status.INVALID_VALUE)
+
+    def do_mapped_address(self, host_address: int) -> int:
+        return self._mapping(host_address).mapped[host_address][0]
+
+    def do_unmap_host(self, host_address: int) -> None:
+        self._memory.free(self._mapping(host_address).mapped.pop(host_address)[0])
+
+    def do_allocate(self, size_bytes: int, capture_mode: int) -> int:
+        context = self._allocating(capture_mode)
         if not size_bytes:
             raise Refusal(Status.INVALID_VALUE)
         try:
@@ -378,6 +406,18 @@ class Driver:
 
     def do_destroy_graph(self, handle: int) -> None:
         self._handles.remove(handle, Graph, Status.INVALID_VALUE)
+
+
+def _unread_fault(record: bytes) -> str | None:
+    word, label = int.from_bytes(record[:4], "little"), record[4:].partition(b"\0")[0]
+    if not word or not label.startswith(_FAULT_LABEL):
+        return None
+    file, (line, column) = label.removeprefix(_FAULT_LABEL).decode(errors="replace"), divmod(word, _FAULT_COLUMNS)
+    return (
+        f"{file}:{line}:{column}: error: an index is out of bounds"
+        "\nnote: the application never learnt of it"
+        "\nhelp: call the program's `fault` or `poll` before using its results"
+    )
 
 
 def _forbid_during(capture: Graph | None) -> None:

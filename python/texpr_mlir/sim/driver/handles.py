@@ -8,6 +8,7 @@ from typing import TypeVar
 from texpr_mlir.sim.driver.status import Refusal, Status
 from texpr_mlir.sim.kernel import Kernel
 from texpr_mlir.sim.ptx.syntax import Module
+from texpr_mlir.sim.ptx.types import Array
 
 Work = Callable[[], None]
 
@@ -24,6 +25,7 @@ class Context:
     retains: int = 0
     failed: bool = False
     allocations: set[int] = field(default_factory=set)
+    mapped: dict[int, tuple[int, Array]] = field(default_factory=dict)  # By host address: the device's, and the bytes.
     variables: "dict[Library, dict[str, int]]" = field(default_factory=dict)
 
 

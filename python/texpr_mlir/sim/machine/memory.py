@@ -37,13 +37,18 @@ class GlobalMemory:
     def free_bytes(self) -> int:
         return MEMORY_BYTES - sum(allocation.size_bytes for allocation in self._allocations.values())
 
-    def allocate(self, size_bytes: int) -> int:
-        """Raises MemoryError for what a real GPU could not hold. Pages cost nothing until they are touched."""
+    def allocate(self, size_bytes: int, shared: Array | None = None) -> int:
+        """Raises MemoryError for what a real GPU could not hold. Pages cost nothing until they are touched.
+
+        `shared` is memory that the host writes as it likes.
+        """
         if size_bytes > self.free_bytes:
             raise MemoryError
         # An odd multiple of 256 has just the alignment that the driver promises.
         base = self._next + 256
         data, written = (_lazy_zeros(align(size_bytes + 1, 16)) for _ in range(2))
+        if shared is not None:
+            data, written[:] = shared, 1
         self._allocations[base] = Allocation(base, size_bytes, data, written)
         self._next += align(size_bytes, _GAP_BYTES) + _GAP_BYTES
         self.checker.call("sim_map", base, size_bytes, data.ctypes.data, written.ctypes.data)

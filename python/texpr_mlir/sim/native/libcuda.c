@@ -11,13 +11,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 typedef uint64_t Word;
 enum { SUCCESS, INVALID_VALUE, OUT_OF_MEMORY, NO_DEVICE = 100, INVALID_CONTEXT = 201, NOT_SUPPORTED = 801 };
-enum { MOST_WORDS = 32, MOST_CONTEXTS = 64, MOST_PARAMETER_BYTES = 32764 };
+enum { MOST_WORDS = 32, MOST_CONTEXTS = 64, MOST_PARAMETER_BYTES = 32764, HOST_MEMORY_MAPPED = 2 };
 
 /* Each is followed by `size_bytes` of data. */
 typedef struct {
@@ -32,7 +33,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int connection = -1;
 static pid_t connected_process;
 static _Thread_local Word contexts[MOST_CONTEXTS]; /* A stack, whose place 0 is no context. */
-static _Thread_local int top;
+static _Thread_local int top, capture_mode;
 static _Thread_local Word results[2];
 
 static int connect_once(void) {
@@ -292,7 +293,7 @@ int cuTensorMapEncodeIm2col(void *map, int type, uint32_t rank, Word base, const
 
 /* ---- Memory. A synchronous call is the asynchronous one on the null stream. */
 
-int cuMemAlloc_v2(Word *out, size_t size_bytes) { return GET_WORD(out, "allocate", size_bytes); }
+int cuMemAlloc_v2(Word *out, size_t size_bytes) { return GET_WORD(out, "allocate", size_bytes, capture_mode); }
 int cuMemFree_v2(Word address) { return CALL("free", address); }
 
 int cuMemGetInfo_v2(Word *free_bytes, Word *total_bytes) {
@@ -307,7 +308,26 @@ int cuMemAllocHost_v2(void **out, size_t size_bytes) {
   int status = out ? CALL("context_id", 0) : INVALID_VALUE;
   return status ? status : posix_memalign(out, 256, size_bytes) ? OUT_OF_MEMORY : SUCCESS;
 }
-int cuMemFreeHost(void *memory) { return free(memory), SUCCESS; }
+
+/* This memory is a file beside the socket, which the simulator maps too. It stays mapped here until the end. */
+int cuMemHostAlloc(void **out, size_t size_bytes, unsigned flags) {
+  char path[256];
+  if (!(flags & HOST_MEMORY_MAPPED)) return cuMemAllocHost_v2(out, size_bytes);
+  int status = out && size_bytes ? CALL("context_id", 0) : INVALID_VALUE;
+  if (status) return status;
+  snprintf(path, sizeof path, "%s-XXXXXX", getenv("TEXPR_SIM_SOCKET"));
+  int file = mkstemp(path);
+  if (file < 0) return OUT_OF_MEMORY;
+  void *memory = mmap(NULL, size_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  if (memory == MAP_FAILED || ftruncate(file, size_bytes)) status = OUT_OF_MEMORY;
+  else status = EXCHANGE("map_host", path, strlen(path), NULL, (Word)memory, capture_mode);
+  close(file), unlink(path);
+  return status ? status : (*out = memory, SUCCESS);
+}
+int cuMemHostGetDevicePointer_v2(Word *out, void *memory, unsigned flags) {
+  return flags ? INVALID_VALUE : GET_WORD(out, "mapped_address", (Word)memory);
+}
+int cuMemFreeHost(void *memory) { return CALL("unmap_host", (Word)memory) ? free(memory) : (void)0, SUCCESS; }
 
 int cuMemcpyHtoDAsync_v2(Word to, const void *from, size_t size_bytes, Word stream) {
   return from || !size_bytes ? EXCHANGE("write", from, size_bytes, NULL, to, stream) : INVALID_VALUE;
@@ -353,6 +373,11 @@ int cuEventElapsedTime_v2(float *out, Word start, Word end) {
 }
 int cuStreamIsCapturing(Word stream, int *out) { return GET_INT(out, "capture_status", stream); }
 int cuStreamBeginCapture_v2(Word stream, int mode) { return CALL("begin_capture", stream, mode); }
+int cuThreadExchangeStreamCaptureMode(int *mode) {
+  if (!mode || *mode < 0 || *mode > 2) return INVALID_VALUE;
+  int old = capture_mode;
+  return capture_mode = *mode, *mode = old, SUCCESS;
+}
 int cuStreamEndCapture(Word stream, Word *out) { return GET_WORD(out, "end_capture", stream); }
 int cuGraphInstantiateWithFlags(Word *out, Word graph, Word flags) {
   return flags ? NOT_SUPPORTED : GET_WORD(out, "instantiate_graph", graph);

@@ -35,6 +35,11 @@ def atomic_store(address: ir.Value, value: ir.Value, element: DType) -> None:
     llvm.StoreOp(_as_word(value, element), address, alignment=element.size_bytes, ordering=_RELAXED, syncscope=_SCOPE)
 
 
+def store_for_host(address: ir.Value, word: ir.Value) -> None:
+    """A store, as an update of host memory is slow, and not atomic to the host on most machines."""
+    llvm.StoreOp(word, address, alignment=4, ordering=_RELAXED)
+
+
 def atomic_update(address: ir.Value, element: DType, combiner: Kind, value: ir.Value, dtype: DType) -> ir.Value:
     """Gives what the element held."""
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from mlir import ir
@@ -24,7 +25,7 @@ from texpr_mlir.dialect.places import place_of
 from texpr_mlir.dialect.types import Index, dtype_of, is_buffer, is_index
 from texpr_mlir.dtypes import DType
 from texpr_mlir.targets.nvvm import activations, functions, instructions, memory
-from texpr_mlir.targets.nvvm.atomics import atomic_update
+from texpr_mlir.targets.nvvm.atomics import store_for_host
 from texpr_mlir.targets.nvvm.builtins import emit_instruction
 from texpr_mlir.targets.nvvm.conversions import convert
 from texpr_mlir.targets.nvvm.indices import Int
@@ -35,7 +36,6 @@ from texpr_mlir.targets.nvvm.signless import compare, constant, i32, integer, me
 from texpr_mlir.targets.nvvm.vectors import VECTOR_BYTES
 
 SHARED_SYMBOL = "texpr_shared"
-FAULT_SYMBOL = "texpr_fault"
 _FAULT_COLUMNS = 4096  # The fault word is `line * 4096 + column`.
 _MAX_FAULT_PARAMETERS = 256  # A quarter of the room that parameters have.
 _TENSOR_MAP_BYTES = 128
@@ -204,19 +204,21 @@ class Kernel:
     def window(self, op: ops.ViewOp | ops.BindOp) -> Window:
         subscripts = op.subscripts
 
-        def fault() -> None:  # The greatest word wins, so the report is the same on every run.
-            address = llvm.AddressOfOp(pointer_type(Space.GLOBAL), FAULT_SYMBOL).result
-            atomic_update(address, DType.U32, Kind.MAX, self._fault_word(op), DType.U32)
-
         return Window(
             self[op.base],
             tuple(self[s.start] for s in subscripts),
             tuple(None if s.extent is None else self._length(s.extent) for s in subscripts),
             tuple(s.edge for s in subscripts),
             self.scalar(op.pad) if isinstance(op, ops.ViewOp) and op.pad is not None else None,
-            fault,
+            lambda: store_for_host(self._fault_address, self._fault_word(op)),
             _is_aligned_run(op.base, subscripts),
         )
+
+    @cached_property
+    def _fault_address(self) -> ir.Value:
+        with ir.InsertionPoint(self.launch):
+            word = ops.FaultWordOp(ir.MemRefType.get([], integer(32))).result
+        return self._parameter(word, pointer_type(Space.GLOBAL))
 
     def _fault_word(self, op: ir.OpView) -> ir.Value:
         """The stub passes it, so that the code does not depend on where in the source its statements stand."""

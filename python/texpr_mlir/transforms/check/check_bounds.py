@@ -28,6 +28,7 @@ from texpr_mlir.transforms.rewriting import before
 
 _MAX_ERRORS = 20
 _MAX_LITERAL = 2**62  # In a condition, which the stub works out in 64 bits.
+_MAX_TEXT = 60  # Characters of a condition in a message.
 _ISL_KINDS = {
     "add": Kind.ADD,
     "sub": Kind.SUB,
@@ -53,7 +54,7 @@ _ISL_KINDS = {
 
 def check_bounds(function: func.FuncOp) -> None:
     errors: dict[Diagnostic, None] = {}
-    conditions: dict[tuple[str, tuple[ir.Value, ...]], tuple[Bounds, ir.OpView]] = {}
+    conditions: dict[tuple[str, tuple[ir.Value, ...]], tuple[Bounds, ir.OpView, str]] = {}
     for op in nested(function, (ViewOp, BindOp)):
         edges, written = [], op.subscripts
         for dimension, (subscript, extent) in enumerate(zip(written, extents_of(op.base), strict=False)):
@@ -71,7 +72,8 @@ def check_bounds(function: func.FuncOp) -> None:
             elif bounds.verdict is Verdict.ALWAYS_OUTSIDE:
                 errors[_refusal(op, dimension, subscript, extent, bounds)] = None
             elif bounds.verdict is Verdict.CONDITIONAL:
-                conditions.setdefault((bounds.condition.to_C_str(), tuple(bounds.sizes.values())), (bounds, op))
+                key = bounds.condition.to_C_str(), tuple(bounds.sizes.values())
+                conditions.setdefault(key, (bounds, op, _inside(subscript, extent)))
             if bounds.verdict is Verdict.UNKNOWN or bounds.overhangs:
                 edges[-1] = Edge.PAD if bounds.overhangs else Edge.CHECK
         op.attributes["edge_ids"] = ir.DenseI32ArrayAttr.get([int(edge) for edge in edges])
@@ -80,12 +82,25 @@ def check_bounds(function: func.FuncOp) -> None:
     if errors:
         raise CompileError(errors)
     stated = {op.message.value for op in nested(function, RequireOp)}
-    for bounds, op in conditions.values():
+    for bounds, op, inside in conditions.values():
         with before(first_statement(function)), op.location:
             condition = _build(bounds.condition, bounds.sizes)
             if (text := describe(condition)) not in stated:
-                RequireOp(condition, text)
+                gist = describe(_build(bounds.gist, bounds.sizes))
+                RequireOp(condition, next((own for own in (text, gist) if _is_short(own)), inside))
                 stated.add(text)
+
+
+def _is_short(text: str) -> bool:
+    return len(text) <= _MAX_TEXT and "||" not in text
+
+
+def _inside(subscript: Subscript, extent: Index) -> str:
+    """What a condition says, in terms of the access and not of the sizes."""
+    start, end = describe(subscript.start), describe(extent)
+    if subscript.extent is None:
+        return f"0 <= {start} < {end}"
+    return f"0 <= {start} <= {end} - {describe(subscript.extent, 10)}"
 
 
 def _refusal(op: ir.OpView, dimension: int, subscript: Subscript, extent: Index, bounds: Bounds) -> Diagnostic:

@@ -14,15 +14,14 @@ from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.architectures import Architecture
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.ops import ParOp, Scope
-from texpr_mlir.dialect.places import place_of
 from texpr_mlir.dialect.scopes import outermost_pars, target_of
 from texpr_mlir.dialect.traverse import erase_unused, nested
 from texpr_mlir.targets.emit import emit_kernel, most_blocks, shared_bytes_of
 from texpr_mlir.targets.nvvm.functions import LIBDEVICE_PREFIX
-from texpr_mlir.targets.nvvm.kernel import FAULT_SYMBOL, SHARED_SYMBOL
+from texpr_mlir.targets.nvvm.kernel import SHARED_SYMBOL
 from texpr_mlir.targets.nvvm.pointers import Space
 from texpr_mlir.targets.nvvm.shared_memory import SWIZZLE_ALIGNMENT_BYTES
-from texpr_mlir.targets.nvvm.signless import i32, integer
+from texpr_mlir.targets.nvvm.signless import i32
 from texpr_mlir.transforms.rewriting import before, not_negative
 
 
@@ -41,14 +40,9 @@ def lower_to_nvvm(function: func.FuncOp) -> None:
         _outline(launch, kernel_name(function, number), module, body)
     erase_unused(function)
     with ir.InsertionPoint.at_block_begin(body), function.location:
-        symbols = {op.global_name.value for op in nested(module, llvm.AddressOfOp)}
-        _declare_globals(symbols)
+        _declare_shared_memory(module)
         links = _declare_callees(module)
     module.attributes["targets"] = ir.ArrayAttr.get([_target_attribute(target_of(function), links)])
-    if FAULT_SYMBOL in symbols:
-        place = place_of(function)
-        function.attributes["texpr.faults"] = ir.UnitAttr.get()
-        function.attributes["texpr.file"] = ir.StringAttr.get(place.file if place else "")
 
 
 def _outline(launch: ParOp, name: str, module: gpu.GPUModuleOp, body: ir.Block) -> None:
@@ -75,14 +69,10 @@ def _outline(launch: ParOp, name: str, module: gpu.GPUModuleOp, body: ir.Block) 
     launch.erase()
 
 
-def _declare_globals(symbols: set[str]) -> None:
-    external = ir.Attribute.parse("#llvm.linkage<external>")
-    if SHARED_SYMBOL in symbols:
-        type_ = ir.Type.parse("!llvm.array<0 x i8>")
+def _declare_shared_memory(module: gpu.GPUModuleOp) -> None:
+    if any(op.global_name.value == SHARED_SYMBOL for op in nested(module, llvm.AddressOfOp)):
+        type_, external = ir.Type.parse("!llvm.array<0 x i8>"), ir.Attribute.parse("#llvm.linkage<external>")
         llvm.GlobalOp(type_, SHARED_SYMBOL, external, alignment=SWIZZLE_ALIGNMENT_BYTES, addr_space=int(Space.SHARED))
-    if FAULT_SYMBOL in symbols:
-        zero = ir.IntegerAttr.get(integer(32), 0)
-        llvm.GlobalOp(integer(32), FAULT_SYMBOL, external, value=zero, addr_space=int(Space.GLOBAL))
 
 
 def _declare_callees(module: gpu.GPUModuleOp) -> bool:

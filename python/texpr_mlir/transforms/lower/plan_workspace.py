@@ -5,7 +5,7 @@
     %u = texpr.let global (%M)         %u = texpr.workspace at %c0 (%M)
 
 Sizes are not known yet, so buffers are dealt to slots, each as large as the largest that ever lives in it. A buffer
-takes no room at sizes that the guards around it exclude.
+takes no room at sizes that the guards around it exclude. The second figure of `reserve` serves all smaller sizes too.
 """
 
 import math
@@ -17,7 +17,7 @@ from mlir import ir
 from mlir.dialects import func
 
 from texpr_mlir.analysis.expressions import poly_of
-from texpr_mlir.analysis.facts import WORKSPACE_ALIGNMENT_BYTES, branches_around
+from texpr_mlir.analysis.facts import WORKSPACE_ALIGNMENT_BYTES, Facts, branches_around
 from texpr_mlir.analysis.host import is_host_value
 from texpr_mlir.analysis.invariance import is_function_of_sizes, slice_of
 from texpr_mlir.analysis.lifetimes import lifetimes
@@ -31,12 +31,12 @@ from texpr_mlir.dialect.ops import (
     Level,
     ReserveOp,
     WorkspaceOp,
-    defining_op,
     literal_of,
 )
 from texpr_mlir.dialect.traverse import first_statement, nested, replace
 from texpr_mlir.dialect.types import Index, dtype_of
 from texpr_mlir.transforms.rewriting import before, recompute
+from texpr_mlir.transforms.rising_bounds import rising_bound
 from texpr_mlir.transforms.upper_bounds import upper_bound
 
 
@@ -51,16 +51,15 @@ def plan_workspace(function: func.FuncOp) -> None:
     lets = [let for let in nested(function, LetOp) if let.level is Level.GLOBAL]
     if not lets:
         return
-    slots, offsets = _deal(function, lets), list[Index]([0])
+    slots, offsets, most = _deal(function, lets), list[Index]([0]), list[Index]([0])
     top, recomputed = first_statement(function), cache(_recomputed)
     with before(lets[0] if lets[0].operation.block == top.operation.block and lets[0].is_before_in_block(top) else top):
         for slot in slots:
-            largest = reduce(
-                indices.maximum, [_size_bytes(let, recomputed) for lets in slot.sizes.values() for let in lets.values()]
-            )
-            rounded = indices.mul(indices.cdiv(largest, WORKSPACE_ALIGNMENT_BYTES), WORKSPACE_ALIGNMENT_BYTES)
-            offsets.append(indices.add(offsets[-1], rounded))
-        ReserveOp(build.index(offsets[-1]))
+            figures = [_size_bytes(let, recomputed) for lets in slot.sizes.values() for let in lets.values()]
+            for ends, sizes in zip((offsets, most), zip(*figures, strict=True), strict=True):
+                units = indices.cdiv(reduce(indices.maximum, sizes), WORKSPACE_ALIGNMENT_BYTES)
+                ends.append(indices.add(ends[-1], indices.mul(units, WORKSPACE_ALIGNMENT_BYTES)))
+        ReserveOp(build.index(offsets[-1]), build.index(most[-1]))
     for slot, offset in zip(slots, offsets, strict=False):
         for let in slot.lets:
             with before(let):
@@ -85,23 +84,18 @@ def _recomputed(term: ir.Value) -> Index | None:
     return recompute(term, lambda _: False) if _is_settled_by_sizes(term) else None
 
 
-def _size_bytes(let: LetOp, recomputed: Callable[[ir.Value], Index | None]) -> Index:
-    bounds = [upper_bound(extent, let) for extent in extents_of(let.result)]
-    size_bytes = indices.product([*bounds, dtype_of(let.result.type).size_bytes])
+def _size_bytes(let: LetOp, recomputed: Callable[[ir.Value], Index | None]) -> tuple[Index, Index]:
+    """At these sizes, and at most at any up to them."""
+    factors = [*(upper_bound(extent, let) for extent in extents_of(let.result)), dtype_of(let.result.type).size_bytes]
+    size_bytes = indices.product(factors)
     tests = [
         test
         for condition, holds in branches_around(let)
-        for term in (_terms_of(condition) if holds else ())
+        for term in (indices.terms_of(condition) if holds else ())
         if (test := recomputed(term)) is not None
     ]
-    return build.elemwise(Kind.SELECT, indices.all_of(tests), size_bytes, 0) if tests else size_bytes
-
-
-def _terms_of(condition: ir.Value) -> list[ir.Value]:
-    op = defining_op(condition)
-    if isinstance(op, ElemwiseOp) and op.kind is Kind.AND:
-        return [term for operand in op.operands for term in _terms_of(operand)]
-    return [condition]
+    exact = build.elemwise(Kind.SELECT, indices.all_of(tests), size_bytes, 0) if tests else size_bytes
+    return exact, rising_bound(factors, tests, Facts(let))
 
 
 def _is_settled_by_sizes(term: ir.Value) -> bool:

@@ -32,7 +32,7 @@ from texpr_mlir.dialect.traverse import erase_unused, move, nested
 from texpr_mlir.dialect.types import Index, scalar_type
 from texpr_mlir.dtypes import DType
 from texpr_mlir.targets.plans import LEAST_TILE, MAX_PLANNED_TILES, Packing, Plan, Unit, candidates
-from texpr_mlir.targets.product_costs import Problem, cycles, select
+from texpr_mlir.targets.product_costs import Problem, cycles, most_split_tiles, select, tiles_of
 from texpr_mlir.targets.rules.rule import Declined
 from texpr_mlir.transforms import journal, steering
 from texpr_mlir.transforms.branches import Test, always, chain, compare, conjunction, dissolve, either
@@ -197,6 +197,7 @@ class _Planner:
                 continue
             beaten = {form, *[_PLAIN] * (form.by_threads or (is_plain and form.packing is Packing.NONE))}
             wins = [compare(Kind.LE, costs[form], cost) for other, cost in costs.items() if other not in beaten]
+            wins.append(self._may_split(plans[-1]))
             branches.append((plans, conjunction([*self._can_run(form, pads_always=False), *wins])))
         return branches
 
@@ -230,7 +231,13 @@ class _Planner:
     def _wins(self, plan: Plan, later: Sequence[Plan]) -> Test:
         wins = not later or compare(Kind.LE, self._least_cycles([plan]), self._least_cycles(later))
         # Tuning at run time may overrule a preference, and finds no workspace but what the guards ask for.
-        return wins if isinstance(wins, bool) or plan.split > 1 else build.elemwise(Kind.PREFER, wins)
+        if plan.split > 1:
+            return conjunction([wins, not later or self._may_split(plan)])
+        return wins if isinstance(wins, bool) else build.elemwise(Kind.PREFER, wins)
+
+    def _may_split(self, plan: Plan) -> Test:
+        problem = self._problems[Form.of(plan)].map(self._value)
+        return plan.split == 1 or compare(Kind.LE, tiles_of(plan, problem), most_split_tiles(plan, self._target))
 
     def _branches(
         self, block: ir.Block, branches: Sequence[tuple[list[Plan], Test]], picks: Mapping[Plan, Test]
