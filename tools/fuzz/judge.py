@@ -21,7 +21,6 @@ from texpr_mlir.transforms.steering import Steering, steered
 from tools.fuzz.samples import Call, Sample
 from tools.round_trip import difference
 
-_TOLERANCE = 1e-5
 *_, _NEWEST = DEFAULT_ARCHITECTURES
 
 
@@ -133,7 +132,7 @@ def _compare(stage: str, sample: Sample, call: Call, outputs: Mapping[str, np.nd
         if got.shape != np.shape(right):
             raise Finding(f"{stage}: wrong shape", f"`{name}`{where} is {got.shape}, not {np.shape(right)}")
         if name in sample.approximate:
-            agrees = np.isclose(got, right, _TOLERANCE, _TOLERANCE, equal_nan=True)
+            agrees = np.isclose(got, right, sample.tolerance, sample.tolerance, equal_nan=True)
         else:
             agrees = (got == right) | ((got != got) & (right != right))
         if not np.all(agrees):

@@ -17,6 +17,7 @@ from tools.fuzz.contractions import contraction
 from tools.fuzz.draft import Draft
 from tools.fuzz.oracle import World, listed
 from tools.fuzz.samples import Call, Sample
+from tools.fuzz.softmaxes import softmax
 from tools.fuzz.statements import braced
 
 MAKERS: dict[Callable[[Draft], None], int] = {
@@ -37,6 +38,7 @@ MAKERS: dict[Callable[[Draft], None], int] = {
 _PRODUCT_SHARE = 0.08
 _CONTRACTION_SHARE = 0.08
 _CHAIN_SHARE = 0.15
+_SOFTMAX_SHARE = 0.1
 _ATTEMPTS = 8
 
 
@@ -50,6 +52,8 @@ def generate(random: Random) -> Sample:
         return chain(random)
     if random.randrange(100) >= 100 * (1 - _CONTRACTION_SHARE):
         return contraction(random)
+    if random.randrange(100) >= 100 * (1 - _SOFTMAX_SHARE):
+        return softmax(random)
     has_products = random.randrange(100) >= 100 * (1 - _PRODUCT_SHARE)
     sizes = _product_sizes(random) if has_products else _plain_sizes(random)
     fixed = {name: value for name, value in sizes[0].items() if random.randrange(5) == 4}

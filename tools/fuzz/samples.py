@@ -21,6 +21,7 @@ class Sample:
     approximate: frozenset[str] = frozenset()
     unfused: str | None = None  # The same program, with a kernel for each statement.
     plan: int | None = None  # Counts round the plans of each product. None leaves them to the cost model.
+    tolerance: float = 1e-5  # Relative and absolute.
 
     def __repr__(self) -> str:
         plan = "" if self.plan is None else f"// with plan number {self.plan}\n"

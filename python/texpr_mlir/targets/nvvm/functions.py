@@ -5,7 +5,7 @@ import math
 from mlir import ir
 from mlir.dialects import arith, llvm
 
-from texpr_mlir.dialect.ops import Kind
+from texpr_mlir.dialect.ops import Kind, defining_op
 from texpr_mlir.dtypes import DType
 from texpr_mlir.targets.nvvm.conversions import convert, reinterpret
 from texpr_mlir.targets.nvvm.signless import constant, integer_function, intrinsic, register_type
@@ -55,6 +55,10 @@ def _float_function(kind: Kind, operands: list[ir.Value]) -> ir.Value:
     def over_logistic(top: ir.Value, exponent: ir.Value) -> ir.Value:
         return arith.divf(top, arith.addf(number(1), _libdevice("exp", arith.negf(exponent))))
 
+    if kind is Kind.SUB and (_is_product(x) or not _is_product(operands[1])):
+        # A product less the greatest of its like must be 0 for that one. Fused, it is the product's rounding error,
+        # whose exponential overflows if the product is large.
+        return arith.subf(*operands)
     if kind in _CONTRACTIBLE:
         return _CONTRACTIBLE[kind](*operands, fastmath=ir.Attribute.parse("#arith.fastmath<contract>"))
     if kind in _PLAIN:
@@ -82,6 +86,10 @@ def _float_function(kind: Kind, operands: list[ir.Value]) -> ir.Value:
             cubic = arith.mulf(x, arith.addf(number(1), arith.mulf(number(0.044715), arith.mulf(x, x))))
             return over_logistic(x, arith.mulf(cubic, number(2 * math.sqrt(2 / math.pi))))
     return _libdevice(str(kind), *operands)
+
+
+def _is_product(value: ir.Value) -> bool:
+    return isinstance(defining_op(value), arith.MulFOp)
 
 
 def _remainder(a: ir.Value, b: ir.Value) -> ir.Value:

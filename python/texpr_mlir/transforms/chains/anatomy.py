@@ -17,10 +17,11 @@ from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.dialect.structured import Structured
 from texpr_mlir.dialect.types import Index
+from texpr_mlir.dtypes import DType
 from texpr_mlir.transforms.chains.labels import Labels
-from texpr_mlir.transforms.terms.algebra import Form, Term, Terms, below, reads_in
+from texpr_mlir.transforms.terms.algebra import Form, Term, Terms, below, factors_of, reads_in
 from texpr_mlir.transforms.terms.reading import Reader, Store, stores_of
-from texpr_mlir.transforms.terms.running import Running, as_running, scaled
+from texpr_mlir.transforms.terms.running import LARGEST, Running, as_running, largest, scaled
 
 
 class NoChain(Exception):
@@ -49,6 +50,7 @@ class Chain:
     totals: list[Term]  # All but the sums.
     sums: dict[Term, Factors]
     stores: list[Store]
+    is_guarded: bool  # Whether some running sum is.
 
     @property
     def terms(self) -> Terms:
@@ -86,7 +88,7 @@ def _narrowest(term: Term) -> Term:
 
 
 def _multiplied(term: Term) -> list[Term]:
-    return [f for operand in term.operands for f in _multiplied(operand)] if term.kind is Kind.MUL else [term]
+    return [factor for _, factor in factors_of(term, lambda each: each.kind is Kind.MUL)]
 
 
 class _Reading:
@@ -108,6 +110,7 @@ class _Reading:
         self._scores, self._sums, self._totals = dict[Term, Factors](), dict[Term, Factors](), list[Term]()
         self._running, self._tops = dict[Term, Running](), list[Term]()
         self._wide: frozenset[int] = frozenset()
+        self._is_guarded = False
 
     def chain(self) -> Chain:
         terms, key = self._terms, self._key
@@ -142,6 +145,7 @@ class _Reading:
             self._totals,
             self._sums,
             stores,
+            self._is_guarded,
         )
 
     def _rewritten(self, term: Term, operands: list[Term]) -> Term | None:
@@ -169,15 +173,11 @@ class _Reading:
         return found
 
     def _finished(self, total: Term, found: Running | None) -> Term:
-        """With the factors that left the sum. A sum of no terms stays 0, whatever they are."""
         if found is None:
             return total
-        terms, self._running[total] = self._terms, found
-        if not found.after:
-            return total
-        has_terms = terms.apply(Kind.GT, terms.value(self._extents[self._key]), terms.constant(0))
-        after = [(kind, terms.apply(Kind.SELECT, has_terms, x, terms.constant(1, x.type))) for kind, x in found.after]
-        return scaled(terms, total, after)
+        self._running[total] = found
+        self._is_guarded |= found.is_guarded
+        return found.finished(self._terms, total, self._terms.value(self._extents[self._key]))
 
     def _product(self, factors: list[Term]) -> Term:
         return _narrowest(reduce(lambda a, b: self._terms.apply(Kind.MUL, a, b), factors))
@@ -216,7 +216,17 @@ class _Reading:
         is_rounded = weights.kind is Kind.CAST and weights.dtype.is_float and weights.dtype.bits == 16
         found = self._as_running(weights.operands[0] if is_rounded else weights, term)
         if found is not None:
+            found = self._within_f16(found, term) if weights.dtype is DType.F16 else found
             weights = self._terms.apply(Kind.CAST, scaled(self._terms, found.weight, found.others), result=weights.type)
         pair = Factors(weights, self._product(right))
         self._sums[total := self._total_of(pair, term.type, [self._key])] = pair
         return self._finished(total, found)
+
+    def _within_f16(self, found: Running, total: Term) -> Running:
+        """A running weight may be 1 where the final one is tiny, so its other factors must fit by themselves."""
+        terms, varying = self._terms, [pair for pair in found.others if self._key in pair[1].dimensions]
+        for kept in (found.others, varying):
+            if largest(scaled(terms, terms.constant(1, found.weight.type), kept)) <= LARGEST[DType.F16]:
+                return replace(found, others=kept, after=[*found.after, *(p for p in found.others if p not in kept)])
+        name = terms.names.get(total, "a reduction")
+        raise NoChain(f"the weights of `{name}` might overflow `f16` before they are scaled; `bf16` ones cannot")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 from texpr_mlir.analysis.expressions import Dimension, leaves
 from texpr_mlir.analysis.poly import Poly
@@ -44,9 +45,16 @@ class Mask:
         """`unmasked` is the score where all the `conditions` hold. Where one fails, the score is -inf."""
         self._terms, self._row, self._key = terms, row, key
         self.conditions: list[Term] = []
+        # Terms are a graph, in which a walk can come to one term by very many paths.
+        self._without_conditions, self._as_index = cache(self._unmask), cache(self._index_for)
+        self._negated, self._conjuncts, self._is_affine = (
+            cache(self._negate),
+            cache(self._split),
+            cache(self._is_linear),
+        )
         self.unmasked = self._without_conditions(score)
 
-    def _without_conditions(self, score: Term) -> Term:
+    def _unmask(self, score: Term) -> Term:
         terms = self._terms
         if score.kind is Kind.ADD:
             return terms.like(score, [self._without_conditions(operand) for operand in score.operands])
@@ -67,7 +75,7 @@ class Mask:
         left, right = (self._as_index(side) or self._as_limit(side) for side in sides)
         return self._terms.apply(test.kind, left, right) if left and right and isinstance(test.kind, Kind) else None
 
-    def _as_index(self, term: Term) -> Term | None:
+    def _index_for(self, term: Term) -> Term | None:
         """None where a sum might wrap."""
         terms = self._terms
         if term.number is not None:
@@ -88,7 +96,7 @@ class Mask:
         above = terms.apply(Kind.MAX, terms.apply(Kind.CAST, term, result=index_type()), terms.constant(-_FAR))
         return terms.apply(Kind.MIN, above, terms.constant(_FAR))
 
-    def _negated(self, test: Term) -> Term:
+    def _negate(self, test: Term) -> Term:
         if test.kind is Kind.NOT:
             return test.operands[0]
         if test.kind in (Kind.AND, Kind.OR):
@@ -97,7 +105,7 @@ class Mask:
             return self._terms.apply(_OPPOSITES[test.kind], *test.operands)
         return self._terms.apply(Kind.NOT, test)
 
-    def _conjuncts(self, test: Term) -> list[Term]:
+    def _split(self, test: Term) -> list[Term]:
         """With negations moved inside, and a bound on an absolute value as two."""
         terms = self._terms
         if test.kind is Kind.NOT and (inner := self._negated(test.operands[0])) is not test:
@@ -106,9 +114,11 @@ class Mask:
             (value,), limit = test.operands[0].operands, test.operands[1]
             sides = (value, terms.apply(Kind.SUB, terms.constant(0), value))
             return [terms.apply(test.kind, side, limit) for side in sides]
-        return [part for side in test.operands for part in self._conjuncts(side)] if test.kind is Kind.AND else [test]
+        if test.kind is not Kind.AND:
+            return [test]
+        return list(dict.fromkeys(part for side in test.operands for part in self._conjuncts(side)))
 
-    def _is_affine(self, test: Term) -> bool:
+    def _is_linear(self, test: Term) -> bool:
         if test.kind in (Kind.AND, Kind.OR):
             return all(map(self._is_affine, test.operands))
         return test.kind in _OPPOSITES and test.operands[0].is_index and self._slopes(self._margin(test)) is not None
@@ -135,6 +145,7 @@ class Mask:
         `rows` are the first and the last. `value_at` builds an index at a row, and at key 0.
         """
 
+        @cache
         def of(test: Term) -> Keys:
             if test.kind is Kind.AND:
                 return of(test.operands[0]).meet(of(test.operands[1]))

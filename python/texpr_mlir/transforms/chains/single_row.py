@@ -31,7 +31,7 @@ from texpr_mlir.transforms.rewriting import before
 from texpr_mlir.transforms.row_kernels.groups import reduce_over_group
 from texpr_mlir.transforms.terms.algebra import Form, Term, below
 from texpr_mlir.transforms.terms.reading import Store
-from texpr_mlir.transforms.terms.running import finite_top
+from texpr_mlir.transforms.terms.running import base_of
 from texpr_mlir.transforms.terms.writing import Part
 
 _THREADS = 512
@@ -126,9 +126,9 @@ class _Thread:
             self._publish(total, tables[total])
         BarrierOp(scope_id=Scope.BLOCK)
         if slices is None:
-            self._finish(tables, chain.stores, self._weights.finished())
+            self._finish(tables, chain.stores)
         else:
-            self._finish(tables, list(map(self._batch.store, slices.stores_of(slice_number))), {})
+            self._finish(tables, list(map(self._batch.store, slices.stores_of(slice_number))))
 
     def _step(self, step: Index, keys: Keys) -> None:
         chain, terms, weights, row = self._chain, self._terms, self._weights, self._row
@@ -179,7 +179,7 @@ class _Thread:
         terms, weights, row = self._terms, self._weights, self._row
         row.hold(weights.scale, value=self._top)
         yield
-        row.hold(weights.base, value=finite_top(terms, self._top))
+        row.hold(weights.base, value=base_of(terms, self._top, is_guarded=self._chain.is_guarded))
         row.hold(weights.scale, row.held[weights.scale], weights.of(weights.scale, weights.base))
         for total in self._chain.running:
             row.hold(total, row.held[total], terms.apply(Kind.MUL, total, weights.scale))
@@ -197,7 +197,7 @@ class _Thread:
     def _width_of(self, total: Term) -> tuple[int, ...]:
         return tuple(dimension for dimension in total.dimensions if dimension == self._chain.width)
 
-    def _finish(self, tables: dict[Term, ir.Value], stores: list[Store], finals: dict[Term, Term]) -> None:
+    def _finish(self, tables: dict[Term, ir.Value], stores: list[Store]) -> None:
         """A thread takes one element of the width."""
         terms, width = self._terms, self._chain.width
         cuts = {**self._row.cuts, **({} if width is None else {width: Subscript(self._thread)})}
@@ -210,4 +210,4 @@ class _Thread:
                     build.bind(buffer, [], build.read(table, element), total.detail.combiner)
             for store in stores:
                 with when(*([] if width is None or width in store.dimensions else [(Kind.EQ, self._thread, 0)])):
-                    part.store(store, terms.substituted(store.term, finals))
+                    part.store(store)

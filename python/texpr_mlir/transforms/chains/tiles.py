@@ -36,7 +36,7 @@ from texpr_mlir.transforms.guards import when
 from texpr_mlir.transforms.terms.algebra import Form, Term, below
 from texpr_mlir.transforms.terms.precision import approximated
 from texpr_mlir.transforms.terms.reading import Store
-from texpr_mlir.transforms.terms.running import finite_top
+from texpr_mlir.transforms.terms.running import base_of, bounded
 from texpr_mlir.transforms.terms.writing import Part
 
 _COLUMNS = 8  # The fewest of an accumulator of which every thread has some.
@@ -157,10 +157,10 @@ class _Block:
         for total, columns in self._columns.items():
             self._few_columns.accumulate(total, self._held[total], columns)
         if self._slices is None:
-            self._store(chain.stores, self._weights.finished(), place.get("part", 0))
+            self._store(chain.stores, self._weights.totals(), place.get("part", 0))
         else:
             own = self._slices.stores_of(place["slice"])
-            self._store([self._batch.store(store) for store in own], self._weights.partial(), place.get("part", 0))
+            self._store([self._batch.store(store) for store in own], self._weights.totals(), place.get("part", 0))
 
     @property
     def _few_columns(self) -> Part:
@@ -269,9 +269,10 @@ class _Block:
                 self._hold(
                     weights.score, terms.apply(Kind.SELECT, counts, weights.score, terms.constant(-math.inf, top.type))
                 )
-        self._hold(weights.scale, top)
+        is_guarded = self._chain.is_guarded
+        self._hold(weights.scale, bounded(terms, top) if is_guarded else top)  # A thread may lack the infinite terms.
         self._part.accumulate(top, self._held[top], weights.score)
-        self._hold(weights.base, finite_top(terms, top))
+        self._hold(weights.base, base_of(terms, top, is_guarded=is_guarded))
         self._hold(weights.scale, weights.of(weights.scale, weights.base))
         for term, value in weights.steps_to_weight():
             self._hold(term, value)

@@ -90,20 +90,10 @@ class Weights:
         given = {self._model.weight: self.weight} | ({top.operands[0]: self.score} if self.quick is None else {})
         return self._terms.substituted(term, given)
 
-    def partial(self) -> dict[Term, Term]:
+    def totals(self) -> dict[Term, Term]:
         """What each total is so far, in terms of what holds it."""
         top = self._chain.top
         return {} if top is None or self.quick is None else {top: self._terms.apply(Kind.MUL, top, self._factor)}
-
-    def finished(self) -> dict[Term, Term]:
-        """Where all of a row's scores are -inf, each `exp(x - top)` of the plain program is NaN."""
-        chain, terms, top = self._chain, self._terms, self._chain.top
-        if top is None:
-            return {}
-        has_terms = terms.apply(Kind.GT, terms.value(chain.extents[chain.key]), terms.constant(0))
-        is_void = terms.all_of([has_terms, terms.apply(Kind.EQ, top, terms.constant(-math.inf, top.type))])
-        factor = terms.apply(Kind.SELECT, is_void, terms.constant(math.nan, top.type), terms.constant(1, top.type))
-        return self.partial() | {total: terms.apply(Kind.MUL, total, factor) for total in chain.running}
 
 
 def _with_reciprocals(terms: Terms, term: Term) -> Term:

@@ -25,7 +25,7 @@ from texpr_mlir.transforms.row_kernels.chunks import Chunk, Chunks, shifted_chun
 from texpr_mlir.transforms.row_kernels.passes import is_loaded_first, is_per_row, passes_of, roots_of, terms_to_hold
 from texpr_mlir.transforms.terms.algebra import Form, Term, below, reads_in
 from texpr_mlir.transforms.terms.reading import Flow, Store
-from texpr_mlir.transforms.terms.running import Running, as_running, finite_top, scaled
+from texpr_mlir.transforms.terms.running import Running, as_running, base_of, scaled
 from texpr_mlir.transforms.terms.writing import Part, to_hold
 
 _SECTOR_BYTES = 32
@@ -77,7 +77,7 @@ def _with_running_sums(flow: Flow, running: dict[Term, Running], kernel: KernelO
             return None
         total = terms.total(Kind.ADD, scaled(terms, found.weight, found.others), inner)
         running[total] = found
-        return scaled(terms, total, found.after)
+        return found.finished(terms, total, terms.value(indices.product(flow.extents[d] for d in flow.inner)))
 
     return flow.with_roots(terms.rewritten(flow.roots, corrected))
 
@@ -301,7 +301,7 @@ class _Rows:
             early = set(below(roots_of(first, stores)))
             self._work(loop.index, [t for t in terms if t in early and t not in held], first, stores, chunks)
             if later:
-                news = {top: self._copy(top, "new_top", finite_top(self._terms, top)) for top in tops}
+                news = {top: self._copy(top, "new_top", base_of(self._terms, top)) for top in tops}
                 self._correct(later, olds, news)
                 held.update({top: self._row.held[new] for top, new in news.items()})
                 self._work(loop.index, [term for term in terms if term not in held], later, [], chunks)
@@ -318,15 +318,13 @@ class _Rows:
             self._row.hold(total, self._totals[total], self._terms.apply(Kind.MUL, total, factor))
 
     def _meet(self, totals: Sequence[Term]) -> None:
-        """A running sum is first brought to its group's maximum. If that is -inf, it turns NaN, as plain ones do."""
+        """A running sum is first brought to its group's maximum."""
         later = [total for total in totals if total in self._running]
         olds = {top: self._copy(top, "own_top", top) for top in dict.fromkeys(self._running[t].top for t in later)}
         for total in totals:
             if total not in later:
                 self._reduce(total)
-        if later:
-            with when((Kind.GT, self._chunks, 0)):
-                self._correct(later, olds, {top: top for top in olds})
+        self._correct(later, olds, {top: base_of(self._terms, top) for top in olds})
         for total in later:
             self._reduce(total)
 

@@ -37,6 +37,7 @@ from texpr_mlir.transforms.row_kernels.groups import Sharing, build_rows
 from texpr_mlir.transforms.structure.fuse_chains import CHAIN_ATTRIBUTE
 from texpr_mlir.transforms.terms.algebra import Form, Source, Term
 from texpr_mlir.transforms.terms.reading import Flow, Store
+from texpr_mlir.transforms.terms.running import base_of
 from texpr_mlir.transforms.terms.tiles import NARROW
 
 _FEW_TILES = 100  # With more, every multiprocessor has work.
@@ -165,7 +166,9 @@ def _build_sliced(chain: Chain, make: Callable[[Slices], None], slices: Slices, 
     for total in slices.parts:
         value = part_of(total)
         if (running := chain.running.get(total)) is not None:
-            value = terms.apply(Kind.MUL, value, running.weight_at(terms, part_of(running.top), combined[running.top]))
+            top = combined[running.top]  # If it is infinite, and no sum is guarded, all are NaN in the end.
+            base = base_of(terms, top) if chain.is_guarded else top
+            value = terms.apply(Kind.MUL, value, running.weight_at(terms, part_of(running.top), base))
         combined[total] = terms.total(total.detail.combiner, value, [over])
     stores = [
         Store(

@@ -95,6 +95,20 @@ def below(roots: Iterable[Term], enters: Callable[[Term], bool] = lambda _: True
     return order
 
 
+def factors_of(root: Term, splits: Callable[[Term], bool]) -> list[tuple[Kind, Term]]:
+    """What a term multiplies and divides by. A product that comes again stays whole, so repeated squares are cheap."""
+    found, seen, stack = list[tuple[Kind, Term]](), set[Term](), [(Kind.MUL, root)]
+    while stack:
+        kind, term = stack.pop()
+        if term in seen or not splits(term):
+            found.append((kind, term))
+            continue
+        seen.add(term)
+        second = kind if term.kind is Kind.MUL else Kind.DIV if kind is Kind.MUL else Kind.MUL
+        stack += [(second, term.operands[1]), (kind, term.operands[0])]
+    return found
+
+
 def reads_in(roots: Iterable[Term]) -> list[Term]:
     return [term for term in below(roots) if term.kind is Form.READ]
 
