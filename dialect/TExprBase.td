@@ -42,7 +42,8 @@ def TExpr_Kind : TExpr_Enum<"Kind", "a function of scalars", [
   "eq", "ne", "lt", "le", "gt", "ge", "isnan", "isinf",
   "select", "cast", "bitcast",
   "floor", "ceil", "round", "sqrt", "rsqrt", "exp", "exp2", "expm1", "log", "log2", "log1p", "pow",
-  "sin", "cos", "atan2", "tanh", "erf", "sigmoid", "silu", "gelu", "gelu_tanh", "fma", "prefer"]>;
+  "sin", "cos", "atan2", "tanh", "erf", "sigmoid", "silu", "gelu", "gelu_tanh", "fma", "prefer",
+  "tan", "asin", "acos", "atan", "sinh", "cosh", "erfc", "cbrt", "exp10", "log10", "hypot"]>;
 
 def TExpr_Level : TExpr_Enum<"Level", "a level of memory", ["global", "shared", "reg"]>;
 

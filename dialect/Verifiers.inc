@@ -89,7 +89,7 @@ Rule ruleOf(Kind kind) {
     return {3, Any};
   case Kind::CAST: case Kind::BITCAST:
     return {1, Any};
-  case Kind::POW: case Kind::ATAN2:
+  case Kind::POW: case Kind::ATAN2: case Kind::HYPOT:
     return {2, Float};
   case Kind::FMA:
     return {3, Float};

@@ -56,7 +56,11 @@ def compile(
         from texpr_mlir.frontend.python.script import Script
 
         if isinstance(source, Script) and needs_arguments(source):
-            return DeferredProgram(source, lambda special: _compile(special, fn, defines, dtype, archs, passes, tuning))
+            return DeferredProgram(
+                source,
+                lambda special: _maker_of(special)[1](fn, defines, _as_dtype(dtype)),
+                lambda special: _compile(special, fn, defines, dtype, archs, passes, tuning),
+            )
     return _compile(source, fn, defines, dtype, archs, passes, tuning)
 
 

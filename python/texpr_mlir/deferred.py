@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
-import numpy as np
+from mlir import ir
 
 from texpr_mlir.device import Device
 from texpr_mlir.errors import LaunchError
@@ -17,8 +17,13 @@ from texpr_mlir.runtime.values import Arrays
 class DeferredProgram(Program):
     """Compiles once for each kind of arguments. In everything else it stands for the program of the latest call."""
 
-    def __init__(self, script: Script[..., Any], compile: Callable[[Script[..., Any]], Program]):
-        self._script, self._compile = script, compile
+    def __init__(
+        self,
+        script: Script[..., Any],
+        parse: Callable[[Script[..., Any]], ir.Module],
+        compile: Callable[[Script[..., Any]], Program],
+    ):
+        self._script, self._parse, self._compile = script, parse, compile
         self._untyped = untyped_parameters(script)
         self._programs: dict[Hashable, Program] = {}
         self._latest: Program | None = None
@@ -55,15 +60,29 @@ class DeferredProgram(Program):
 
     def _program_for(self, arguments: Mapping[str, Any]) -> tuple[Program, dict[str, Any]]:
         deciding = {name: value for name, value in arguments.items() if name in self._untyped}
-        key = tuple((name, _kind_of(value)) for name, value in sorted(deciding.items()))
+        special = self._script.specialise(**deciding)
+        kinds = tuple((name, _kind_of(value)) for name, value in sorted(deciding.items()))
+        # Nothing but reading the script again tells what it takes from an object, which may have changed.
+        key = kinds if all(kind for _, kind in kinds) else _text_of(self._parse(special))
         if key not in self._programs:
-            self._programs[key] = self._compile(self._script.specialise(**deciding))
-        self._latest = self._programs[key]
-        kept = {parameter.name for parameter in self._latest.signature.parameters}
-        return self._latest, {name: value for name, value in arguments.items() if name in kept or name not in deciding}
+            self._programs[key] = self._compile(special)
+        program = self._latest = self._programs[key]
+        kept = {parameter.name for parameter in program.signature.parameters}
+        return program, {name: value for name, value in arguments.items() if name in kept or name not in deciding}
 
 
-def _kind_of(argument: Any) -> Hashable:
-    if isinstance(argument, np.ndarray | np.generic):
-        return type(argument).__name__, str(argument.dtype), tuple(argument.shape)
-    return repr(argument)  # It tells 1 from 1.0, and a list has one.
+def _text_of(module: ir.Module) -> str:
+    return module.operation.get_asm(print_generic_op_form=True, enable_debug_info=True)
+
+
+def _kind_of(argument: Any) -> Hashable | None:
+    """All that a program depends on, or None if that is not known."""
+    if hasattr(argument, "dtype") and isinstance(getattr(argument, "shape", None), tuple):
+        return hasattr(argument, "__len__"), str(argument.dtype), tuple(argument.shape)
+    return repr(argument) if _is_plain(argument) else None  # It tells 1 from 1.0, and 0.0 from -0.0.
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) in (tuple, list):
+        return all(map(_is_plain, value))
+    return value is None or type(value) in (bool, int, float, str)

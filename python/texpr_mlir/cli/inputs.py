@@ -1,5 +1,7 @@
 """The arguments that `--in` and `--size` give."""
 
+import io
+import re
 import tokenize
 from argparse import Namespace
 from dataclasses import dataclass
@@ -10,11 +12,14 @@ import numpy as np
 
 from texpr_mlir.cli.flags import UsageError
 from texpr_mlir.cli.programs import by_name
+from texpr_mlir.dtypes import DType
 from texpr_mlir.errors import LaunchError
 from texpr_mlir.manifest import Parameter, Passing, Signature
 from texpr_mlir.runtime.program import Program
 from texpr_mlir.runtime.trial import random_arguments
-from texpr_mlir.runtime.values import Arrays, convert
+from texpr_mlir.runtime.values import Arrays, convert, numpy_type
+
+_ONE_BYTE_FLOAT, _BIG_ENDIAN = (re.compile(rb"(?s).{10,12}\{'descr': '" + type_) for type_ in (rb".f1'", rb">"))
 
 
 @dataclass(frozen=True)
@@ -59,7 +64,7 @@ def read_inputs(signature: Signature, flags: Namespace) -> Inputs:
 
 def _read(parameter: Parameter, text: str) -> Any:
     if parameter.shape or text.endswith(".npy"):
-        return _load(Path(text))
+        return _load(parameter, Path(text))
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
     # `float` goes first for a float, so that -0 keeps its sign.
@@ -71,9 +76,20 @@ def _read(parameter: Parameter, text: str) -> Any:
     raise UsageError(f"`{parameter.name}` takes a number or a .npy file, not `{text}`")
 
 
-def _load(path: Path) -> np.ndarray:
-    with path.open("rb") as file:
-        try:
-            return np.lib.format.read_array(file, allow_pickle=False)
-        except (ValueError, TypeError, EOFError, OverflowError, SyntaxError, tokenize.TokenError) as error:
-            raise LaunchError(f"error: {path} is not a .npy file of numbers\nnote: {error}") from None
+def _load(parameter: Parameter, path: Path) -> np.ndarray:
+    """NumPy saves the types of `ml_dtypes` as nameless bytes, but `float8_e5m2` as `f1`, which it cannot load."""
+    data = path.read_bytes()
+    is_e5m2 = _ONE_BYTE_FLOAT.match(data)
+    try:
+        stream = io.BytesIO(data.replace(b"f1'", b"V1'", 1) if is_e5m2 else data)
+        array = np.lib.format.read_array(stream, allow_pickle=False)
+    except (ValueError, TypeError, EOFError, OverflowError, MemoryError, SyntaxError, tokenize.TokenError) as error:
+        raise LaunchError(f"error: {path} is not a .npy file of numbers\nnote: {error}") from None
+    if array.dtype == "V2":  # No other of those types has two bytes.
+        return array.view(">u2" if _BIG_ENDIAN.match(data) else "<u2").astype(np.uint16).view(numpy_type(DType.BF16))
+    if array.dtype != "V1":
+        return array
+    if is_e5m2 or parameter.dtype is DType.F8E4M3:
+        return array.view(numpy_type(DType.F8E5M2 if is_e5m2 else DType.F8E4M3))
+    hint = f'save `array.astype("{"float32" if parameter.dtype.is_float else "int8"}")` instead'
+    raise LaunchError(f"error: {path} does not say which type of one byte it holds, such as float8_e4m3fn or int4\nhelp: {hint}")

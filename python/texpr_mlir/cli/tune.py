@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import shutil
 import sys
 from argparse import ArgumentTypeError, Namespace
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING
 from texpr_mlir.architectures import DEFAULT_ARCHITECTURES
 from texpr_mlir.cli.flags import UsageError, parse_size
 from texpr_mlir.cli.programs import by_name, check_file, only_entry_point
+from texpr_mlir.cli.shapes import read_shapes
 from texpr_mlir.errors import LaunchError
 from texpr_mlir.folders import write_files
 from texpr_mlir.manifest import Signature
@@ -89,7 +89,7 @@ def _build(flags: Namespace, output: Path) -> tuple[Builder, Search]:
     from texpr_mlir.tuning.building import Builder
 
     name, folder = only_entry_point(compilation, flags), flags.work or output.with_name(f"{output.name}.work")
-    shapes = _read_shapes(flags.shapes, compilation.signature(name))
+    shapes = read_shapes(flags.shapes, compilation.signature(name))
     search = Search(folder, name, compilation.fingerprint(name), _architecture(flags))
     if Search.is_in(folder):
         old = Search.read(folder)
@@ -112,31 +112,6 @@ def _architecture(flags: Namespace) -> str:
             raise LaunchError(f"error: TExpr has no architecture for this GPU, {gpu.description}")
     # A build has the default architectures unless it is told otherwise, so prefer the one of those that runs here.
     return next((each for each in DEFAULT_ARCHITECTURES if each[:-1] == arch[:-1]), arch)
-
-
-def _read_shapes(items: list[str], signature: Signature) -> list[Sizes]:
-    rows: list[list[str]] = []
-    for item in items:
-        if "=" in item and not item.endswith(".csv"):
-            rows.append(item.split(","))
-            continue
-        try:
-            table = list(csv.DictReader(Path(item).read_text(encoding="utf-8-sig").splitlines()))
-        except (UnicodeDecodeError, csv.Error) as error:
-            raise UsageError(f"{item} is not a table of sizes: {error}") from None
-        rows += [[f"{name}={(row[name] or '').strip()}" for name in signature.sizes if name in row] for row in table]
-    shapes: list[Sizes] = []
-    for row in rows or [[]]:
-        try:
-            sizes = by_name("--shapes", [parse_size(text.strip()) for text in row])
-        except ArgumentTypeError as error:
-            raise UsageError(f"--shapes: {error}") from None
-        if sizes.keys() != set(signature.sizes):
-            example = ",".join(f"{name}=1024" for name in signature.sizes)
-            hint = f"write, for example, --shapes {example}" if example else "leave --shapes out"
-            raise UsageError(f"each shape must give just the dynamic sizes\nnote: {signature}\nhelp: {hint}")
-        shapes += [] if sizes in shapes else [{name: sizes[name] for name in signature.sizes}]
-    return shapes
 
 
 def _progress(verb: str, done: int, count: int, candidate: Candidate, outcome: str | None) -> None:

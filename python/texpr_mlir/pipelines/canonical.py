@@ -1,6 +1,7 @@
 """The passes that every schedule goes through before it is lowered or printed, whoever wrote it."""
 
 from texpr_mlir.pipelines.driver import Pass
+from texpr_mlir.transforms.canonical.expand_triangles import expand_triangles
 from texpr_mlir.transforms.canonical.mark_unproved import mark_unproved
 from texpr_mlir.transforms.canonical.order_ops import order_ops
 from texpr_mlir.transforms.canonical.settle_hints import settle_hints
@@ -10,6 +11,7 @@ from texpr_mlir.transforms.normalise.fold_constants import fold_constants
 
 CANONICAL: tuple[Pass, ...] = (
     fold_constants,
+    expand_triangles,  # Before settle_hints, which wants literal bounds.
     settle_hints,
     unify_spellings,
     sink_windows,

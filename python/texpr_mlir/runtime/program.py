@@ -23,6 +23,7 @@ from texpr_mlir.runtime.gpu import Gpu, why_no_gpu
 from texpr_mlir.runtime.gpu_arrays import call_on_gpu
 from texpr_mlir.runtime.library import Library
 from texpr_mlir.runtime.staging import as_array, staged
+from texpr_mlir.runtime.updates import check_updatable, copy_back
 from texpr_mlir.runtime.values import Arrays, convert_arguments, returned
 from texpr_mlir.source import Source, quoting
 
@@ -59,16 +60,9 @@ class Program:
         arguments = dict(zip(names, positional, strict=False)) | named
         if any(map(is_on_gpu, arguments.values())):
             return self._call_in_place(arguments, on)
-        updated = [p for p in self.signature.parameters if p.passing is Passing.MUT and p.name in arguments]
-        for parameter in updated:
-            if not isinstance(array := arguments[parameter.name], np.ndarray) or not array.flags.writeable:
-                raise LaunchError(f"error: `{parameter.name}` is updated in place, so it must be a writable array")
-            if parameter.dtype.is_float and array.dtype.kind in "biu":
-                problem = f"is updated in place, and an array of {array.dtype} cannot hold its {parameter.dtype} values"
-                raise LaunchError(f"error: `{parameter.name}` {problem}")
+        check_updatable(self.signature, arguments)
         outputs = self.run(arguments, on=on)
-        for parameter in updated:
-            np.copyto(arguments[parameter.name], outputs[parameter.name], casting="unsafe")
+        copy_back(self.signature, arguments, outputs)
         return returned([outputs[result.name] for result in self.signature.results])
 
     def _call_in_place(self, arguments: Mapping[str, Any], on: str | Device | None) -> Any:

@@ -19,7 +19,9 @@ def numpy_type(dtype: DType) -> np.dtype:
 
 def portable(array: np.ndarray) -> np.ndarray:
     """The array in a type that a `.npy` file can name."""
-    return array.astype(np.float32) if _is_narrow_float(array.dtype) else array
+    if array.dtype.name.startswith(("bfloat", "float8_", "float6_", "float4_")):
+        return array.astype(np.float32)
+    return array.astype(np.int8) if array.dtype.kind == "V" and "int" in array.dtype.name else array  # Such as `int4`.
 
 
 def convert_arguments(signature: Signature, arguments: Mapping[str, Any]) -> Arrays:
@@ -92,10 +94,6 @@ def _to_integer(parameter: Parameter, array: np.ndarray) -> np.ndarray:
         if not least <= extreme <= greatest:
             raise refuse(parameter, f"holds {extreme}, which does not fit in {parameter.dtype}")
     return array.astype(numpy_type(parameter.dtype), order="C")
-
-
-def _is_narrow_float(dtype: np.dtype) -> bool:
-    return dtype.name.startswith(("bfloat", "float8_", "float6_", "float4_"))
 
 
 def refuse(parameter: Parameter, problem: str) -> LaunchError:

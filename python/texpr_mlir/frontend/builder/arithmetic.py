@@ -11,6 +11,7 @@ from texpr_mlir.dialect import build
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.dialect.types import scalar_type
 from texpr_mlir.dtypes import DType
+from texpr_mlir.frontend.builder import precision
 from texpr_mlir.frontend.builder.emitter import Emitter
 from texpr_mlir.frontend.builder.numbers import COMPARISONS, converted, fold_floats, fold_integers
 from texpr_mlir.frontend.builder.scalars import (
@@ -23,6 +24,7 @@ from texpr_mlir.frontend.builder.scalars import (
     adapts,
     known_number,
     operation_type,
+    widened,
 )
 from texpr_mlir.frontend.wording import error
 
@@ -47,13 +49,16 @@ def convert(b: Emitter, scalar: Scalar, dtype: DType) -> Scalar:
     """An explicit conversion."""
     if isinstance(scalar, Symbolic) and scalar.dtype is dtype:
         return scalar
-    if (number := known_number(scalar)) is not None:
+    if (number := (precision.exact_number if dtype is DType.F64 else known_number)(scalar)) is not None:
         return Constant(converted(number, dtype), dtype)
     if isinstance(scalar, Symbolic):
         if dtype is DType.BOOL:
             return _condition(b.algebra.apply(Kind.NE, scalar.poly, Poly(0)))
         return Computed(build.cast(b.value(scalar.poly), scalar_type(dtype)), dtype)
     assert isinstance(scalar, Computed)
+    if scalar.recipe and dtype.is_float and (dtype is DType.F64) != (scalar.dtype is DType.F64):
+        again = precision.worked_again(scalar, widened(dtype), lambda part: emit(b, convert(b, part, widened(dtype))))
+        return convert(b, again, dtype)
     if scalar.remake and dtype is not scalar.dtype:
         return scalar.remake(dtype)
     return Computed(build.cast(scalar.value, scalar_type(dtype)), dtype)
@@ -104,8 +109,19 @@ def _fits(literal: Literal, dtype: DType) -> bool:
 
 
 def settled(b: Emitter, scalar: Scalar) -> Scalar:
-    """The scalar as a variable holds it: with a type that no longer adapts."""
-    return scalar if isinstance(scalar, Computed) and scalar.is_provisional else adapt(b, scalar, scalar.dtype)
+    """The scalar as a variable holds it: with a type that no longer adapts, unless it is a float of Python's."""
+    if adapts(scalar) and (scalar.dtype is DType.F64 or (isinstance(scalar, Computed) and scalar.is_provisional)):
+        return scalar
+    fixed = adapt(b, scalar, scalar.dtype)
+    if scalar.dtype is not DType.F32 or b.verbatim or not precision.is_open(scalar):
+        return fixed
+    if isinstance(fixed, Computed) and isinstance(scalar, Computed):
+        return replace(fixed, recipe=scalar.recipe)
+    return replace(fixed, exact=precision.exact_number(scalar)) if isinstance(fixed, Constant) else fixed
+
+
+def _whole(scalar: Scalar) -> Scalar:
+    return (scalar.whole if isinstance(scalar, Computed) else None) or scalar
 
 
 def truth(b: Emitter, scalar: Scalar) -> Scalar:
@@ -113,8 +129,11 @@ def truth(b: Emitter, scalar: Scalar) -> Scalar:
 
 
 def as_index(b: Emitter, scalar: Scalar, what: str = "an index", name: str = "...") -> Poly:
+    scalar = _whole(scalar)
     if scalar.dtype.is_float:
         raise b.error(f"{what} must be an integer, but this is `{scalar.dtype}`", help="convert it with `i32(...)`")
+    if scalar.dtype is DType.U64 and not b.verbatim:  # Indices are signed, and a vast one must not turn negative.
+        scalar = apply(b, Kind.MIN, scalar, Literal(DType.I64.limits[1]))
     poly = _poly(adapt(b, scalar, DType.I64) if isinstance(scalar, Literal) else scalar)
     return b.data_index(emit(b, scalar), name) if poly is None else poly
 
@@ -167,6 +186,7 @@ def apply(b: Emitter, kind: Kind, *operands: Scalar) -> Scalar:
         return logical(b, kind, *operands)
     if b.verbatim and kind in (Kind.EQ, Kind.NE) and all(operand.dtype is DType.BOOL for operand in operands):
         return Computed(build.elemwise(kind, *(emit(b, operand) for operand in operands)), DType.BOOL)
+    operands = tuple(map(_whole, operands)) if kind in _INTEGERS_ONLY else operands
     dtype = operation_type(operands)
     check_integer(b, kind, dtype)
     if not dtype.is_float:
@@ -187,7 +207,15 @@ def apply(b: Emitter, kind: Kind, *operands: Scalar) -> Scalar:
     if kind in COMPARISONS:
         return Computed(value, DType.BOOL)
     provisional = all(map(adapts, operands)) and any(isinstance(o, Computed) and o.is_provisional for o in operands)
-    return Computed(value, dtype, is_provisional=provisional)
+    if provisional or not dtype.is_float or b.verbatim:
+        return Computed(value, dtype, is_provisional=provisional)
+    if not precision.is_pythons(dtype, operands):
+        is_open = dtype is DType.F32 and all(map(precision.is_open, operands))
+        return Computed(value, dtype, recipe=(kind, operands) if is_open else None)
+    wholes = [_whole(operand) for operand in operands]
+    whole = apply(b, kind, *wholes) if kind in _ANY_NUMBER and not any(w.dtype.is_float for w in wholes) else None
+    recipe = (kind, operands) if precision.suits_f32(kind, operands) else None
+    return replace(precision.adapting(value), recipe=recipe, whole=whole)
 
 
 def _folded(b: Emitter, kind: Kind, operands: Sequence[Scalar], dtype: DType) -> Scalar | None:
@@ -205,8 +233,16 @@ def _folded(b: Emitter, kind: Kind, operands: Sequence[Scalar], dtype: DType) ->
         return None
     if kind in COMPARISONS:
         return Constant(int(result), DType.BOOL)
+    if precision.is_pythons(dtype, operands):
+        return Literal(result, b.place, is_computed=True, is_wide=True)
     if not is_open:
-        return Constant(converted(result, dtype), dtype)
+        is_exact = dtype is DType.F32 and not b.verbatim and all(map(precision.is_open, operands))
+        exact = (
+            fold_floats(kind, [float(n) for o in operands if (n := precision.exact_number(o)) is not None])
+            if is_exact
+            else None
+        )
+        return Constant(converted(result, dtype), dtype, exact)
     if isinstance(result, int) and not -(2**63) <= result < 2**64:
         result = converted(result, DType.I64)
     return Literal(result, b.place, is_computed=True)
@@ -223,11 +259,14 @@ def choice_type(then: Scalar, otherwise: Scalar) -> DType:
 def select(b: Emitter, condition: Scalar, then: Scalar, otherwise: Scalar) -> Scalar:
     """One of two values that have both been evaluated."""
     condition = truth(b, condition)
-    dtype, polys = choice_type(then, otherwise), _polys(b, [then, otherwise])
+    sides = then, otherwise
+    dtype, polys = choice_type(*sides), _polys(b, sides)
     if (number := known_number(condition)) is not None:
         chosen = then if number else otherwise
         if isinstance(then, Literal) and isinstance(otherwise, Literal) and isinstance(chosen, Literal):
-            return Literal(float(chosen.number), chosen.place) if dtype.is_float else chosen
+            return replace(chosen, number=float(chosen.number)) if dtype.is_float else chosen
+        if chosen.dtype is dtype and dtype.is_float and (dtype is DType.F32 or precision.is_pythons(dtype, sides)):
+            return settled(b, chosen)
         return Symbolic(polys[not number]) if polys else adapt(b, chosen, dtype)
     if polys and isinstance(condition, Symbolic):
         return Symbolic(b.algebra.apply(Kind.SELECT, condition.poly, *polys))
@@ -236,15 +275,19 @@ def select(b: Emitter, condition: Scalar, then: Scalar, otherwise: Scalar) -> Sc
         return Symbolic(b.data_index(build.elemwise(Kind.SELECT, flag, *map(b.value, polys))))
 
     def remake(wanted: DType) -> Scalar:
-        sides = [emit(b, convert(b, side, wanted)) for side in (then, otherwise)]
-        return Computed(build.elemwise(Kind.SELECT, flag, *sides), wanted)
+        values = [emit(b, convert(b, side, wanted)) for side in sides]
+        return Computed(build.elemwise(Kind.SELECT, flag, *values), wanted)
 
     value = build.elemwise(Kind.SELECT, flag, *(emit(b, adapt(b, side, dtype)) for side in (then, otherwise)))
+    is_open = dtype is DType.F32 and not b.verbatim and all(map(precision.is_open, sides))
+    recipe = (Kind.SELECT, (Computed(flag, DType.BOOL), *sides)) if is_open else None
     if not (adapts(then) and adapts(otherwise)):
-        return Computed(value, dtype)
+        return (
+            precision.adapting(value) if precision.is_pythons(dtype, sides) else Computed(value, dtype, recipe=recipe)
+        )
     if any(isinstance(side, Computed) and side.is_provisional for side in (then, otherwise)):
         return Computed(value, dtype, is_provisional=True)
-    return Computed(value, dtype, remake)
+    return Computed(value, dtype, remake, recipe=recipe)
 
 
 def bitcast(b: Emitter, scalar: Scalar, dtype: DType) -> Scalar:

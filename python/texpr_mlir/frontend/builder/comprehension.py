@@ -15,7 +15,7 @@ from texpr_mlir.frontend.builder.nests import Nest, emit_nest
 from texpr_mlir.frontend.builder.operators import Operator, operand_for
 from texpr_mlir.frontend.builder.ranges import Range, Ranges, extreme, infer_ranges
 from texpr_mlir.frontend.builder.scalars import Scalar
-from texpr_mlir.frontend.builder.symbols import Source, Symbol, indices_in, lone_symbol
+from texpr_mlir.frontend.builder.symbols import Source, Symbol, indices_in, is_uniform, lone_symbol
 from texpr_mlir.frontend.builder.tensors import Access, Tensor
 from texpr_mlir.frontend.wording import error
 
@@ -23,9 +23,9 @@ from texpr_mlir.frontend.wording import error
 class Comprehension:
     """Call `index` for each index, then `where`, `subscript` and `value` for the parts, and lastly `assign`."""
 
-    def __init__(self, b: Emitter, *, smaller_wins: bool = False):
+    def __init__(self, b: Emitter, *, as_in_def: bool = False):
         self._b = b
-        self._smaller_wins = smaller_wins
+        self._as_in_def = as_in_def
         self._places: dict[Symbol, Place] = {}
         self._given: Ranges = {}
         self._subscripts: list[Poly] = []
@@ -91,6 +91,8 @@ class Comprehension:
             hint = f"declare it first: `let {name} [...]`"
             raise b.error(f"cannot infer the shape of `{name}`, as it depends on data or on its own indices", help=hint)
         target = make([end for end in ends if end is not None])
+        starts = [ranges[index].lower for index in indices if index is not None]
+        target.storage.starts = tuple(starts) if self._as_in_def and all(map(is_uniform, starts)) else ()
         self._finish(target, self._subscripts, operator, ranges)
         return target
 
@@ -100,7 +102,7 @@ class Comprehension:
 
     def _ranges(self, left: Access | None) -> Ranges:
         reads = self._reads() + self._range_reads
-        return infer_ranges(self._b, self._places, self._given, left, reads, smaller_wins=self._smaller_wins)
+        return infer_ranges(self._b, self._places, self._given, left, reads, as_in_def=self._as_in_def)
 
     def _finish(self, target: Tensor, position: Sequence[Poly], operator: Operator, ranges: Ranges) -> None:
         b = self._b

@@ -19,6 +19,7 @@ class Guess:
     literal: DType | None = None  # Of the values that adapt.
     least: int = 0  # Of the integer literals.
     greatest: int = 0
+    adapts: bool = False  # An earlier build found that it holds only Python's floats.
 
     def add(self, value: Scalar) -> None:
         if not adapts(value):
@@ -49,8 +50,11 @@ class Inference:
 
     settled: dict[Hashable, DType] = field(default_factory=dict)
     revised: dict[Hashable, Guess] = field(default_factory=dict)
+    adapting: set[Hashable] = field(default_factory=set)
 
     def needs_another_build(self) -> bool:
         revised, self.revised = self.revised, {}
         self.settled |= {key: guess.dtype for key, guess in revised.items()}
+        self.adapting -= revised.keys()
+        self.adapting |= {key for key, guess in revised.items() if guess.typed is None and guess.dtype is DType.F64}
         return bool(revised)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 
 from texpr_mlir.analysis.poly import Monomial, Poly
 from texpr_mlir.dialect.ops import Kind
@@ -49,6 +50,7 @@ class _Use:
     extent: Poly
     tensor: Tensor
     is_guarded: bool
+    start: Poly  # Of the part of the dimension that has been given values.
 
 
 def infer_ranges(
@@ -58,9 +60,12 @@ def infer_ranges(
     left: Access | None,
     reads: Sequence[Access],
     *,
-    smaller_wins: bool,
+    as_in_def: bool,
 ) -> Ranges:
-    """A range for each index in `places`. `left` is the write, if its tensor is already declared."""
+    """A range for each index in `places`. `left` is the write, if its tensor is already declared.
+
+    In a `def`, as in Tensor Comprehensions, the smaller extent wins, and a range starts as late as the reads need.
+    """
     ranges = dict(given)
     uses = [use for access in reads if access.gives_ranges for use in _uses(access)]
 
@@ -69,7 +74,7 @@ def infer_ranges(
         for use in candidates:
             if (index := lone_symbol(use.subscript)) and index in places and index not in ranges:
                 alone.setdefault(index, []).append(use)
-        return {index: _agreed_extent(b, index, found, smaller_wins) for index, found in alone.items()}
+        return {index: _agreed_extent(b, index, found, as_in_def) for index, found in alone.items()}
 
     def next_round(*, by_sizes: bool) -> dict[Symbol, Poly]:
         plain = [use for use in uses if not use.is_guarded]
@@ -82,11 +87,18 @@ def infer_ranges(
                     ends[unsettled[0]] = b.algebra.apply(Kind.MIN, ends.get(unsettled[0], end), end)
         return ends
 
-    ends = settle_alone(list(_uses(left))) if left else {}
+    def start_of(index: Symbol, others: Ranges) -> Poly:
+        own = [use for use in uses if index in indices_in(use.subscript) and not use.is_guarded] if as_in_def else []
+        usable = (use for use in own if all(i == index or i in others for i in indices_in(use.subscript)))
+        starts = (start for use in usable if (start := _start_within(b, use, index, others)) is not None)
+        return reduce(partial(b.algebra.apply, Kind.MAX), (s for s in starts if not is_at_least(-s, 0)), Poly(0))
+
+    ends = on_left = settle_alone(list(_uses(left))) if left else {}
     while True:
-        ranges |= {index: Range(Poly(0), end) for index, end in ends.items()}
+        ranges |= {index: Range(start_of(index, ranges), end) for index, end in ends.items()}
         if len(ranges) == len(places):
-            return ranges
+            inner = {index: bounds for index, bounds in ranges.items() if index not in on_left}
+            return ranges | {index: Range(start_of(index, inner), end) for index, end in on_left.items()}
         # A stride that is a size is not affine, but is better than an error.
         ends = next_round(by_sizes=False) or settle_alone(uses) or next_round(by_sizes=True)
         if not ends:
@@ -100,9 +112,11 @@ def infer_ranges(
 
 
 def _uses(access: Access) -> Iterator[_Use]:
-    for subscript, extent in zip(access.position, access.tensor.buffer_extents, strict=True):
+    tensor = access.tensor
+    starts = (tensor.window_onto is None and tensor.storage.starts) or [Poly(0)] * len(access.position)
+    for subscript, extent, start in zip(access.position, tensor.buffer_extents, starts, strict=True):
         if subscript is not None:
-            yield _Use(subscript, extent, access.tensor, access.is_guarded)
+            yield _Use(subscript, extent, tensor, access.is_guarded, start)
 
 
 def _agreed_extent(b: Emitter, index: Symbol, uses: Sequence[_Use], smaller_wins: bool) -> Poly:
@@ -169,4 +183,17 @@ def _end_within(b: Emitter, use: _Use, index: Symbol, ranges: Ranges, *, by_size
     offset = extreme(rest, ranges, greatest=rises)
     if offset is None or index in indices_in(offset):
         return None
-    return b.algebra.apply(Kind.CDIV, *((use.extent - offset, stride) if rises else (offset + 1, -stride)))
+    return b.algebra.apply(Kind.CDIV, *((use.extent - offset, stride) if rises else (offset - use.start + 1, -stride)))
+
+
+def _start_within(b: Emitter, use: _Use, index: Symbol, ranges: Ranges) -> Poly | None:
+    """The first value of `index` at which the subscript is inside its dimension."""
+    parts = _split(use.subscript, index)
+    if parts is None or not parts[0].constant or any(Source.DATA in s.sources for s in use.subscript.atoms()):
+        return None
+    stride, rest = parts
+    rises = is_at_least(stride, 0)
+    offset = extreme(rest, ranges, greatest=not rises)
+    if offset is None or indices_in(offset):
+        return None
+    return b.algebra.apply(Kind.CDIV, *((use.start - offset, stride) if rises else (offset - use.extent + 1, -stride)))

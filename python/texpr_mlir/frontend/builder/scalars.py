@@ -1,11 +1,12 @@
 """Scalar values, and the type in which an operation on them is done."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from mlir import ir
 
 from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.dtypes import DType
 from texpr_mlir.errors import Place
 from texpr_mlir.frontend.builder.numbers import Number
@@ -18,13 +19,13 @@ class Literal:
     number: Number
     place: Place | None = None
     is_computed: bool = False
-    is_wide: bool = False
+    is_wide: bool = False  # One of Python's numbers, which have 64 bits.
 
     @property
     def dtype(self) -> DType:
         """The type that it has if nothing gives it one."""
         if isinstance(self.number, float):
-            return DType.F32
+            return DType.F64 if self.is_wide else DType.F32
         return DType.I64 if self.is_wide or (self.is_computed and not -(2**31) <= self.number < 2**31) else DType.I32
 
 
@@ -32,6 +33,7 @@ class Literal:
 class Constant:
     number: Number
     dtype: DType
+    exact: float | None = field(default=None, compare=False)  # Of an `f32` made of literals and sizes: for `f64` data.
 
 
 @dataclass(frozen=True)
@@ -46,14 +48,18 @@ class Symbolic:
 class Computed:
     """A value in the IR.
 
-    A choice between literals adapts as they would: `remake` gives it in another type. A value that `is_provisional`
-    comes from a variable whose type is not yet known, and so has no say in the type of an operation.
+    A choice between literals adapts as they would, as does a script's `f64` that no `f64` data went into: `remake`
+    gives it in another type. A value that `is_provisional` comes from a variable whose type is not yet known, and so
+    has no say in the type of an operation. A float with a `recipe` is worked out again for data of the other precision.
+    An integer to a power that may be negative is a float, which has its `whole` for where only an integer will do.
     """
 
     value: ir.Value
     dtype: DType
     remake: Callable[[DType], "Scalar"] | None = None
     is_provisional: bool = False
+    recipe: "tuple[Kind, tuple[Scalar, ...]] | None" = None
+    whole: "Scalar | None" = None
 
 
 Scalar = Literal | Constant | Symbolic | Computed
@@ -96,4 +102,5 @@ def operation_type(operands: Sequence[Scalar]) -> DType:
     dtype = widened(deciding[0].dtype)
     for operand in deciding[1:]:
         dtype = promoted(dtype, operand.dtype)
-    return DType.F32 if not dtype.is_float and any(operand.dtype.is_float for operand in operands) else dtype
+    floats = [widened(operand.dtype) for operand in operands if operand.dtype.is_float]
+    return max(floats, key=lambda own: own.bits) if floats and not dtype.is_float else dtype

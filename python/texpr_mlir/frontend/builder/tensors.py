@@ -14,7 +14,7 @@ from texpr_mlir.dialect.types import buffer_type, scalar_type
 from texpr_mlir.dtypes import DType
 from texpr_mlir.errors import Place
 from texpr_mlir.frontend import limits
-from texpr_mlir.frontend.builder import arithmetic
+from texpr_mlir.frontend.builder import arithmetic, precision
 from texpr_mlir.frontend.builder.cuts import as_size
 from texpr_mlir.frontend.builder.emitter import Emitter
 from texpr_mlir.frontend.builder.inference import Guess
@@ -35,6 +35,7 @@ class Storage:
     guess: Guess | None = None
     is_used: bool = False
     first_fill: tuple[ir.OpView, Scalar] | None = None
+    starts: tuple[Poly, ...] = ()  # In a `def`, where the ranges of the comprehension that declared it start.
 
 
 @dataclass(frozen=True)
@@ -129,7 +130,7 @@ def new_storage(b: Emitter, buffer: ir.Value, dtype: DType | None, key: Hashable
     """With no `dtype`, the type is inferred, and `key` must tell the tensor from all others in every build."""
     if dtype is not None:
         return Storage(buffer, dtype)
-    storage = Storage(buffer, DType.F32, key, Guess(b.inference.settled.get(key)))
+    storage = Storage(buffer, DType.F32, key, Guess(b.inference.settled.get(key), adapts=key in b.inference.adapting))
     _retype(b, storage)
     return storage
 
@@ -208,6 +209,8 @@ def _load(b: Emitter, tensor: Tensor, position: Sequence[Poly], edge: Edge, pad:
         b.note_memory(changes=False)
         if is_reusable:
             b.remember(key, value)
+    if storage.guess is not None and storage.guess.adapts:
+        return precision.adapting(value)
     if storage.guess is None or storage.guess.typed is not None:
         return Computed(value, storage.dtype)
     b.inference.revised[storage.key] = storage.guess

@@ -11,7 +11,7 @@ from texpr_mlir.errors import LaunchError
 from texpr_mlir.frontend.python import terms
 from texpr_mlir.frontend.python.marks import marks_of
 from texpr_mlir.frontend.python.places import here, misuse, names_given_here
-from texpr_mlir.frontend.python.trace import active, current, use
+from texpr_mlir.frontend.python.trace import PYTHONS, active, current, use
 from texpr_mlir.frontend.python.values import Operand, Value, element_type, index_of, term_of
 from texpr_mlir.frontend.syntax import tree
 
@@ -52,7 +52,9 @@ def inside(loop: Loop, names: Sequence[str]) -> Iterator[Any]:
     marks, of_threads = marks_of(loop._choices), bool(loop._choices.get("thread"))
     trace.thread_loops += of_threads
     with trace.nested() as body:
-        indices = [Value(replace(trace.name(label, has_memory=False), dtype=DType.I64)) for label in labels]
+        indices = [
+            Value(replace(trace.name(label, has_memory=False), dtype=DType.I64, makers=PYTHONS)) for label in labels
+        ]
         yield indices[0] if len(indices) == 1 else tuple(indices)
     trace.thread_loops -= of_threads
     trace.names.difference_update(labels)

@@ -11,7 +11,7 @@ from texpr_mlir.errors import CompileError, Place
 from texpr_mlir.frontend.python import terms
 from texpr_mlir.frontend.python.places import here, misuse, sources_of
 from texpr_mlir.frontend.python.sizes import size, substituted
-from texpr_mlir.frontend.python.trace import Memory, Term, Trace, use
+from texpr_mlir.frontend.python.trace import NUMPYS, PYTHONS, Memory, Term, Trace, use
 from texpr_mlir.frontend.python.values import ArrayType, ElementType, Value, index_of, term_of
 from texpr_mlir.frontend.syntax import tree
 from texpr_mlir.frontend.wording import counted
@@ -99,6 +99,8 @@ class Header:
         ]
         term = trace.name(name, shown, has_memory=shape is not None)
         term.dtype = dtype or self._dtype
+        if shape is None:  # Plain Python takes either for a `t.i32`.
+            term.makers = PYTHONS | NUMPYS if isinstance(type_, ElementType) else PYTHONS
         declared = _type_node("size" if type_ is size else dtype, shape)
         self._parameters.append((tree.Parameter(here(), name, declared, marks=layout), term.memory))
         return Value(term)

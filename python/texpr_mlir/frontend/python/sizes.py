@@ -6,7 +6,7 @@ from typing import Any
 
 from texpr_mlir.dtypes import DType
 from texpr_mlir.frontend.python.places import here, misuse
-from texpr_mlir.frontend.python.trace import Term
+from texpr_mlir.frontend.python.trace import PYTHONS, Term
 from texpr_mlir.frontend.python.values import ArrayType, Value, term_of
 from texpr_mlir.frontend.syntax import tree
 
@@ -25,7 +25,7 @@ def size(name: str) -> Value:
     """An extent that each call gives, unless `-D` fixes it. As a parameter's type, `size` itself passes one."""
     if not isinstance(name, str) or not (name.isidentifier() and name.isascii()):
         raise misuse(f"the name of a size must be an ASCII identifier, not {name!r}")
-    return Value(Term(tree.Name(here(), name), dtype=DType.I64, sizes=frozenset({name})))
+    return Value(Term(tree.Name(here(), name), dtype=DType.I64, sizes=frozenset({name}), makers=PYTHONS))
 
 
 def sizes(names: str) -> tuple[Value, ...]:

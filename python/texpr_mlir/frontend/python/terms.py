@@ -6,12 +6,13 @@ from dataclasses import replace
 
 from texpr_mlir.dtypes import DType
 from texpr_mlir.frontend.python.places import here, misuse
-from texpr_mlir.frontend.python.trace import Term, current, derive, use
+from texpr_mlir.frontend.python.trace import NUMPYS, PYTHONS, Maker, Term, current, derive, use
 from texpr_mlir.frontend.syntax import tree
 from texpr_mlir.frontend.wording import counted
 
 DTYPES_BY_NUMPY_NAME = {dtype.numpy_name: dtype for dtype in DType}
-_WHOLE = {*tree.PRECEDENCE, "//", "?:", "!", "~", "abs", "min", "max"} - {"/"}  # They take integers to integers.
+_TESTS = {"<", "<=", ">", ">=", "==", "!=", "!", "isnan", "isinf"}
+_KEEP_TRUTHS = {"+", "*", "&", "|", "^", "~", "?:"}
 
 Index = int | Term
 Subscript = Index | tuple[Index | None, Index | None]  # A pair is a slice.
@@ -30,8 +31,10 @@ def number(value: object) -> Term | None:
         return None
     if isinstance(plain, int) and not -(2**63) <= plain < 2**64:
         raise misuse("this integer is too large for any type")
-    literal = Term(tree.Number(here(), plain, is_wide=True), has_fractions=isinstance(plain, float))
-    return literal if dtype is None else converted(literal, tree.Name(here(), dtype))
+    literal = Term(tree.Number(here(), plain, is_wide=True), is_number=True)
+    term = literal if dtype is None else converted(literal, tree.Name(here(), dtype))
+    term.makers = NUMPYS if hasattr(value, "dtype") else PYTHONS
+    return term
 
 
 def index_node(index: Index) -> tree.Node:
@@ -57,29 +60,36 @@ def operate(symbol: str, *operands: Term) -> Term:
     if other := next((shape for shape in shaped if len(shape) != len(shaped[0])), None):
         ranks = f"the operands have {len(shaped[0])} and {len(other)} dimensions"
         raise misuse(ranks, "only scalars are broadcast", help="use `texpr.einsum` or `texpr.comprehension`")
-    has_fractions = symbol not in _WHOLE or any(operand.has_fractions for operand in operands)
-    # Such as `0.1 * i`, whose precision is left open. The rest are chains, as the translator looks into those.
-    may_adapt = has_fractions and symbol in ("+", "-", "*") and not any(operand.reads for operand in operands)
+    makers = _makers_of(symbol, operands)
+    are_truths = all(operand.may_be_truth for operand in (operands[1:] if symbol == "?:" else operands))
     node: tree.Node
     if symbol == "?:":
         node = tree.Conditional(place, *nodes)
-    elif len(nodes) == 1 and symbol == "-" and may_adapt:
-        node = tree.Applied(place, "*", (tree.Number(place, -1), nodes[0]))
     elif len(nodes) == 1 and symbol in ("-", "+", "!"):
         node = tree.Prefixed(place, symbol, nodes[0])
-    elif symbol in tree.PRECEDENCE and symbol != "/" and not may_adapt:
+    elif symbol in ("+", "*") and makers != PYTHONS and are_truths:
+        node = tree.Applied(place, f"{'numpy' if makers == NUMPYS or symbol == '*' else 'either'} {symbol}", nodes)
+    elif symbol in tree.PRECEDENCE and symbol != "/":
         node = tree.Chain(place, nodes, ((symbol, place),))
     else:
-        node = tree.Applied(place, symbol, nodes)
+        is_numpys = (symbol == "**" and makers == NUMPYS) or (symbol == "~" and makers != PYTHONS)
+        node = tree.Applied(place, f"numpy {symbol}" if is_numpys else symbol, nodes)
     term = derive(node, operands, shaped[0] if shaped else ())
-    term.has_fractions = has_fractions
+    term.makers, term.is_number = makers, not (symbol in _TESTS or (symbol in _KEEP_TRUTHS and are_truths))
     return term
+
+
+def _makers_of(symbol: str, operands: Sequence[Term]) -> frozenset[Maker]:
+    own = [operand.makers for operand in (operands[1:] if symbol == "?:" else operands)]
+    if any(operand.shape for operand in operands) or (NUMPYS in own and symbol not in ("?:", "min", "max")):
+        return PYTHONS if symbol == "!" and not operands[0].shape else NUMPYS
+    return PYTHONS if symbol == "!" else frozenset().union(*own)
 
 
 def extents(term: Term, rank: int) -> tuple[Term, ...]:
     """The shape of a view or a variable, as the translator will find it."""
     return tuple(
-        Term(tree.ExtentOf(here(), term.node, dimension), dtype=DType.I64, block=term.block)
+        Term(tree.ExtentOf(here(), term.node, dimension), dtype=DType.I64, block=term.block, makers=PYTHONS)
         for dimension in range(rank)
     )
 
@@ -132,7 +142,7 @@ def read(element: Term) -> Term:
     if element.memory is None:
         return element
     term = derive(use(element).node_here(), [element], element.shape)
-    term.dtype = element.dtype
+    term.dtype, term.makers = element.dtype, element.makers
     return term
 
 

@@ -15,6 +15,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 
 from texpr_mlir.dtypes import DType
 from texpr_mlir.errors import Place
@@ -23,7 +24,17 @@ from texpr_mlir.frontend.python.places import here, misuse
 from texpr_mlir.frontend.syntax import tree
 
 _HEAVY = 48  # An expression of more nodes gets a name, or a chain of reuses would double in size at each step.
-_COMBINING = {"+": "+=", "*": "*=", "&": "&=", "|": "|=", "^": "^=", "max": "max=", "min": "min="}
+_COMBINING = {"+", "*", "&", "|", "^", "max", "min", "numpy +", "either +"}
+
+
+class Maker(Enum):
+    """The two differ over sums of truth values, `~` of one, and negative powers of integers."""
+
+    PYTHON = auto()
+    NUMPY = auto()
+
+
+PYTHONS, NUMPYS = frozenset({Maker.PYTHON}), frozenset({Maker.NUMPY})
 
 _active: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
@@ -67,10 +78,15 @@ class Term:
     sizes: frozenset[str] = frozenset()
     made_at: int = 0
     weight: int = 1
-    has_fractions: bool = False  # It holds a float literal, a true division or a function such as `sqrt`.
+    makers: frozenset[Maker] = NUMPYS  # Whose type it may have in plain Python.
+    is_number: bool = False  # Evidently no truth value, whatever its type.
     slot: int | None = None
     label: str = "value"  # These two are for the variable that an expression may become.
     why_read_only: str | None = None
+
+    @property
+    def may_be_truth(self) -> bool:
+        return not self.is_number and self.dtype in (None, DType.BOOL)
 
     def node_here(self) -> tree.Node:
         return replace(self.node, place=here()) if isinstance(self.node, tree.Name) else self.node
@@ -209,12 +225,12 @@ def _as_update(target: tree.Node, value: tree.Node) -> tuple[str, tree.Node]:
     if isinstance(value, tree.Chain):
         symbol, operands = value.operators[0][0], value.operands
     elif isinstance(value, tree.Applied):
-        symbol, operands = value.function, value.arguments
+        symbol, operands = "*" if value.function == "numpy *" else value.function, value.arguments
     else:
         return "=", value
     own = [tree.spell(operand) == tree.spell(target) for operand in operands]
     if symbol == "-" and own == [True, False]:
         return "-=", operands[1]
     if symbol in _COMBINING and sorted(own) == [False, True]:
-        return _COMBINING[symbol], operands[own.index(False)]
+        return f"{symbol}=", operands[own.index(False)]
     return "=", value

@@ -17,7 +17,7 @@ _TOKEN = re.compile(
     | (?P<NUMBER>0[xX]\w*|(?:\d\w*\.?|\.\d)\w*(?:(?<=[eE])[-+]\d\w*)?)
     | (?P<ATTRIBUTE>@\w+)
     | (?P<ASSIGN>(?:&&|\|\||<<|>>|[-+*/%&|^])=!?)
-    | (?P<mark>\.\.\.|->|\+:|&&|\|\||<<|>>|[<>=!]=|[-+*/%<>&|^!~=?:,;()\[\]{}])
+    | (?P<mark>\.\.\.|<=>|->|\+:|&&|\|\||<<|>>|[<>=!]=|[-+*/%<>&|^!~=?:,;()\[\]{}])
     | (?P<end>\Z)
     | (?P<other>.))""",
     re.VERBOSE | re.ASCII,
@@ -39,6 +39,7 @@ _MARKS = {
     ";": "_END",
     "->": "_ARROW",
     "+:": "_FOR",
+    "<=>": "_EQUIVALENT",
     "?": "QUESTION",
     "...": "ELLIPSIS",
     "=": "EQUALS",
@@ -58,6 +59,7 @@ _EDGES = ("pad", "check", "unchecked")
 # A name that is one of these, or is no identifier, is written between backquotes.
 SPECIAL_WORDS = frozenset({*_KEYWORDS, *_ITEM_KEYWORDS, *_RING_KEYWORDS, "in", "mut", "exists"}) - {"tile"}
 _INFIX = {"OPERATOR", "SIGN", "ASSIGN", "EQUALS", "QUESTION", "COLON", "_ARROW", "_BAR", "_WHERE", "_ELSE", "LBRACE"}
+_INFIX |= {"_EQUIVALENT"}
 _CANNOT_END = _INFIX | {"PREFIX", "_COMMA", "IN", "PUB", "ATTRIBUTE", "_MARK_CLOSE", "_END"}
 
 

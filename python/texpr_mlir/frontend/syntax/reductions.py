@@ -10,6 +10,7 @@ from typing import Any
 from texpr_mlir.errors import Place
 from texpr_mlir.frontend import limits
 from texpr_mlir.frontend.syntax import tree
+from texpr_mlir.frontend.syntax.bindings import with_bindings
 from texpr_mlir.frontend.syntax.lexer import Token
 from texpr_mlir.frontend.wording import error
 
@@ -165,12 +166,17 @@ class Reductions:
         return tree.LetSeveral(children[0].place, children[1], children[3])
 
     def assignment(self, children: Children) -> tree.Assignment:
-        target, operator, value, clauses = children
+        # What follows `<=>` only says that the statement equals some library call, and has no effect.
+        target, operator, value, _, clauses = children
         if tree.root_name(target) is None:
             raise error(target.place, "only a variable, a tensor, an element or a slice can be assigned to")
         ranges = tuple(clause for clause in clauses or () if isinstance(clause, tree.Range))
-        exists = tuple(clause for clause in clauses or () if not isinstance(clause, tree.Range))
-        return tree.Assignment(target.place, target, operator.text, operator.place, value, ranges, exists)
+        exists = tuple(clause for clause in clauses or () if not isinstance(clause, tree.Range | tree.Const))
+        statement = tree.Assignment(target.place, target, operator.text, operator.place, value, ranges, exists)
+        return with_bindings(statement, [clause for clause in clauses or () if isinstance(clause, tree.Const)])
+
+    def binding(self, children: Children) -> tree.Const:
+        return tree.Const(children[0].place, children[0].text, children[2])
 
     def range(self, children: Children) -> tree.Range:
         name, _, lower, _, upper = children

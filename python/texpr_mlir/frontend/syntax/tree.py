@@ -373,7 +373,7 @@ def spell(node: Node | None, precedence: int = 0) -> str:
         case Call():
             return f"{node.name}({', '.join(map(spell, node.arguments))})"
         case Applied() if not node.function.isidentifier() and len(node.arguments) == 2:
-            own, text = 0, f" {node.function} ".join(spell(argument, 11) for argument in node.arguments)
+            own, text = 0, f" {node.function.split()[-1]} ".join(spell(argument, 11) for argument in node.arguments)
         case Applied():
             return f"{node.function}({', '.join(map(spell, node.arguments))})"
         case Converted():

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.dtypes import DType
 from texpr_mlir.frontend.builder import elementwise, nests, tensors
 from texpr_mlir.frontend.builder.comprehension import Comprehension
+from texpr_mlir.frontend.builder.elementwise import Elementwise, Value
 from texpr_mlir.frontend.builder.operators import Operator
 from texpr_mlir.frontend.builder.scalars import Symbolic
 from texpr_mlir.frontend.builder.symbols import spell_shape
@@ -16,6 +18,7 @@ from texpr_mlir.frontend.translate import calls, declarations, expressions, name
 from texpr_mlir.frontend.translate.frame import Frame
 from texpr_mlir.frontend.translate.marks import Marks
 from texpr_mlir.frontend.translate.program import unqualified
+from texpr_mlir.frontend.translate.python_operators import FUNCTIONS
 from texpr_mlir.frontend.wording import error
 
 
@@ -30,7 +33,7 @@ class _Indices:
 
 def assignment(f: Frame, node: tree.Assignment, marks: Marks) -> None:
     with f.b.at(node.operator_place):
-        operator = Operator.parse(f.b, node.operator)
+        operator = Operator.parse(f.b, node.operator.split()[-1])
     target = _target(f, node)
     if f.b.verbatim and target is not None and tile_statements.translate(f, node, operator, marks):
         return
@@ -50,11 +53,18 @@ def assignment(f: Frame, node: tree.Assignment, marks: Marks) -> None:
         value = expressions.evaluate(f, node.value)
         written = expressions.reference(f, node.target)
         assert isinstance(written, Tensor)
+        if " " in node.operator and _is_truth(written) and _is_truth(value):  # A script's, such as `numpy +=`.
+            operands = [elementwise.as_scalar(f.b, operand) for operand in (written, value)]
+            operator, value = Operator(), FUNCTIONS[node.operator.removesuffix("=")](f.b, *operands)
         elementwise.assign(f.b, written, operator, value)
     elif isinstance(node.target, tree.Name) and operator.kind is None:
         declarations.introduce(f, node, node.name, expressions.evaluate(f, node.value))
     else:
         raise _undeclared(f, node)
+
+
+def _is_truth(value: Value) -> bool:
+    return not isinstance(value, Elementwise) and not elementwise.extents_of(value) and value.dtype is DType.BOOL
 
 
 def _undeclared(f: Frame, node: tree.Assignment) -> Exception:
@@ -122,7 +132,7 @@ def _comprehension(f: Frame, node: tree.Assignment, operator: Operator, target: 
         raise error(marked.place, "an index on the left of a comprehension cannot be marked", help=hint)
     if target is None and isinstance(node.target, tree.Subscripted):
         raise _undeclared(f, node)
-    comprehension = Comprehension(b, smaller_wins=bool(f.function and f.function.is_def))
+    comprehension = Comprehension(b, as_in_def=bool(f.function and f.function.is_def))
     try:
         with f.scope():
             if found.dots:

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from functools import reduce
 
 from texpr_mlir.dialect.ops import Kind
-from texpr_mlir.frontend.builder.arithmetic import apply, logical, select, to_index
+from texpr_mlir.dtypes import DType
+from texpr_mlir.frontend.builder.arithmetic import apply, bitcast, convert, logical, select, to_index
 from texpr_mlir.frontend.builder.emitter import Emitter
-from texpr_mlir.frontend.builder.scalars import Literal, Scalar
+from texpr_mlir.frontend.builder.scalars import FALSE, TRUE, Literal, Scalar, known_number, widened
 
 
 @dataclass(frozen=True)
@@ -42,31 +43,37 @@ def _clamp(b: Emitter, x: Scalar, lower: Scalar, upper: Scalar) -> Scalar:
     return apply(b, Kind.MIN, apply(b, Kind.MAX, x, lower), upper)
 
 
-def _with_sign_of(b: Emitter, x: Scalar, magnitude: Scalar) -> Scalar:
-    return select(b, apply(b, Kind.LT, x, Literal(0)), apply(b, Kind.NEG, magnitude), magnitude)
-
-
 def _copysign(b: Emitter, x: Scalar, y: Scalar) -> Scalar:
-    # The sum has the sign of `y` even if that is a zero or an infinity.
-    return _with_sign_of(b, apply(b, Kind.ADD, y, apply(b, Kind.DIV, Literal(1.0), y)), apply(b, Kind.ABS, x))
+    x, y = (operand if operand.dtype.is_float else apply(b, Kind.MUL, operand, Literal(1.0)) for operand in (x, y))
+    if (number := known_number(y)) is None:
+        sign = convert(b, y, widened(y.dtype))
+        is_negative = apply(b, Kind.LT, bitcast(b, sign, DType(f"i{sign.dtype.bits}")), Literal(0))
+    else:
+        is_negative = TRUE if math.copysign(1, number) < 0 else FALSE
+    magnitude = apply(b, Kind.ABS, x)
+    return select(b, is_negative, apply(b, Kind.NEG, magnitude), magnitude)
 
 
-def _square(b: Emitter, x: Scalar) -> Scalar:
-    return apply(b, Kind.MUL, x, x)
+def _odd(function: Callable[..., Scalar], arity: int = 1) -> Builtin:
+    """A function of magnitudes that takes the sign of its first operand. That of integers is an integer."""
+
+    def signed(b: Emitter, x: Scalar, *rest: Scalar) -> Scalar:
+        result = function(b, *(apply(b, Kind.ABS, operand) for operand in (x, *rest)))
+        if result.dtype.is_float:
+            return _copysign(b, result, x)
+        return select(b, apply(b, Kind.LT, x, Literal(0)), apply(b, Kind.NEG, result), result)
+
+    return Builtin(arity, signed)
 
 
-def _other_leg(b: Emitter, x: Scalar) -> Scalar:
-    """`sqrt(1 - x * x)`, without its cancellation."""
-    one = Literal(1.0)
-    return apply(b, Kind.SQRT, apply(b, Kind.MUL, apply(b, Kind.SUB, one, x), apply(b, Kind.ADD, one, x)))
+def _round_half_up(b: Emitter, x: Scalar) -> Scalar:
+    whole = apply(b, Kind.FLOOR, x)
+    goes_up = apply(b, Kind.GE, apply(b, Kind.SUB, x, whole), Literal(0.5))
+    return select(b, goes_up, apply(b, Kind.ADD, whole, Literal(1)), whole)
 
 
-def _hyperbolic(exponential: Kind, join: Kind) -> Builtin:
-    def function(b: Emitter, x: Scalar) -> Scalar:
-        joined = apply(b, join, apply(b, exponential, x), apply(b, exponential, apply(b, Kind.NEG, x)))
-        return apply(b, Kind.MUL, joined, Literal(0.5))
-
-    return Builtin(1, function)
+def _fdim(b: Emitter, x: Scalar, y: Scalar) -> Scalar:
+    return select(b, apply(b, Kind.LE, x, y), Literal(0.0), apply(b, Kind.SUB, x, y))
 
 
 _UNARY = "abs floor ceil round sqrt rsqrt exp exp2 expm1 log log2 log1p sin cos tanh erf sigmoid silu gelu gelu_tanh"
@@ -87,6 +94,7 @@ OWN = {
 }
 
 _SHARED_WITH_C = "floor ceil round sqrt rsqrt exp exp2 expm1 log log2 log1p pow sin cos atan2 tanh erf fma"
+_ONLY_IN_C = "tan asin acos atan sinh cosh erfc cbrt exp10 log10"
 _C = {
     **{name: OWN[name] for name in _SHARED_WITH_C.split()},
     "fabs": OWN["abs"],
@@ -96,22 +104,12 @@ _C = {
     "fmax": _ignoring_nan(Kind.MAX),
     "fmin": _ignoring_nan(Kind.MIN),
     "copysign": Builtin(2, _copysign),
-    "sinh": _hyperbolic(Kind.EXPM1, Kind.SUB),
-    "cosh": _hyperbolic(Kind.EXP, Kind.ADD),
-    "trunc": Builtin(1, lambda b, x: _with_sign_of(b, x, apply(b, Kind.FLOOR, apply(b, Kind.ABS, x)))),
-    "fmod": Builtin(
-        2, lambda b, x, y: _with_sign_of(b, x, apply(b, Kind.REM, apply(b, Kind.ABS, x), apply(b, Kind.ABS, y)))
-    ),
-    "fdim": Builtin(2, lambda b, x, y: apply(b, Kind.MAX, apply(b, Kind.SUB, x, y), Literal(0.0))),
-    "hypot": Builtin(2, lambda b, x, y: apply(b, Kind.SQRT, apply(b, Kind.ADD, _square(b, x), _square(b, y)))),
-    "cbrt": Builtin(1, lambda b, x: _with_sign_of(b, x, apply(b, Kind.POW, apply(b, Kind.ABS, x), Literal(1 / 3)))),
-    "exp10": Builtin(1, lambda b, x: apply(b, Kind.POW, Literal(10.0), x)),
-    "log10": Builtin(1, lambda b, x: apply(b, Kind.MUL, apply(b, Kind.LOG2, x), Literal(math.log10(2)))),
-    "tan": Builtin(1, lambda b, x: apply(b, Kind.DIV, apply(b, Kind.SIN, x), apply(b, Kind.COS, x))),
-    "atan": Builtin(1, lambda b, x: apply(b, Kind.ATAN2, x, Literal(1.0))),
-    "asin": Builtin(1, lambda b, x: apply(b, Kind.ATAN2, x, _other_leg(b, x))),
-    "acos": Builtin(1, lambda b, x: apply(b, Kind.ATAN2, _other_leg(b, x), x)),
-    "erfc": Builtin(1, lambda b, x: apply(b, Kind.SUB, Literal(1.0), apply(b, Kind.ERF, x))),
+    "trunc": _odd(OWN["floor"].function),
+    "fmod": _odd(_plain(Kind.REM).function, 2),
+    "fdim": Builtin(2, _fdim),
+    "hypot": _plain(Kind.HYPOT, 2),
+    **{name: _plain(Kind[name.upper()]) for name in _ONLY_IN_C.split()},
 }
 
 BUILTINS = OWN | _C | {f"{name}f": builtin for name, builtin in _C.items()}
+BUILTINS["roundf"] = _odd(_round_half_up)  # Our `round` takes ties to even, and C's away from zero.

@@ -22,7 +22,7 @@ from texpr_mlir.dialect.types import dtype_of, scalar_type
 from texpr_mlir.dtypes import DType
 from texpr_mlir.frontend.builder import arithmetic, elementwise, tensors
 from texpr_mlir.frontend.builder.elementwise import Value
-from texpr_mlir.frontend.builder.scalars import Computed, Scalar
+from texpr_mlir.frontend.builder.scalars import Computed, Scalar, adapts
 from texpr_mlir.frontend.builder.tensors import Tensor
 from texpr_mlir.frontend.syntax import tree
 from texpr_mlir.frontend.translate import calls, expressions, names
@@ -114,6 +114,8 @@ def _address(f: Frame, tensor: Tensor) -> ir.Value:
 
 def _converted(f: Frame, scalar: Scalar, dtype: DType | None) -> ir.Value:
     b = f.b
+    if dtype is None and adapts(scalar) and scalar.dtype.is_float:  # An instruction takes Python's floats as `f32`.
+        dtype = DType.F32
     return arithmetic.emit(b, arithmetic.settled(b, scalar) if dtype is None else arithmetic.stored(b, scalar, dtype))
 
 

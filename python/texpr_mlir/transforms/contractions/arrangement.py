@@ -32,6 +32,8 @@ from texpr_mlir.transforms.units import takes_either_order, unit_for
 # Instructions, roughly, for the kinds that take more than one.
 _COSTS = dict.fromkeys((Kind.DIV, Kind.REM, Kind.SQRT, Kind.EXP, Kind.LOG, Kind.SIGMOID, Kind.SILU), 6)
 _COSTS |= dict.fromkeys((Kind.TANH, Kind.ERF, Kind.GELU, Kind.GELU_TANH, Kind.POW, Kind.SIN, Kind.COS), 12)
+_COSTS |= dict.fromkeys((Kind.TAN, Kind.ASIN, Kind.ACOS, Kind.ATAN, Kind.SINH, Kind.COSH, Kind.ERFC), 12)
+_COSTS |= dict.fromkeys((Kind.CBRT, Kind.EXP10, Kind.LOG10, Kind.HYPOT), 12)
 # The instructions that take as long as to move an element: in runs of 16 bytes, and with a sector to itself.
 _SHORT_RUN_OPS, _SCATTERED_OPS = 16, 100
 

@@ -174,18 +174,6 @@ def _round_half_up(x: ir.Value) -> ir.Value:
     return elemwise(Kind.ADD, whole, cast(up, x.type))
 
 
-def _other_side(x: ir.Value) -> ir.Value:
-    """sqrt(1 - x^2), with no cancellation near 1."""
-    one = _like(x, 1)
-    return elemwise(Kind.SQRT, elemwise(Kind.MUL, elemwise(Kind.SUB, one, x), elemwise(Kind.ADD, one, x)))
-
-
-def _cosh(x: ir.Value) -> ir.Value:
-    root = elemwise(Kind.EXP, elemwise(Kind.MUL, elemwise(Kind.ABS, x), _like(x, 0.5)))  # exp(x) overflows too soon.
-    half = elemwise(Kind.MUL, elemwise(Kind.MUL, root, _like(x, 0.5)), root)
-    return elemwise(Kind.ADD, half, elemwise(Kind.DIV, _like(x, 0.25), half))
-
-
 def _atanh(x: ir.Value) -> ir.Value:
     difference = elemwise(Kind.SUB, elemwise(Kind.LOG1P, x), elemwise(Kind.LOG1P, elemwise(Kind.NEG, x)))
     return elemwise(Kind.MUL, difference, _like(x, 0.5))
@@ -216,6 +204,7 @@ def _affine(kind: Kind) -> _Rule:
 
 
 _SAME_NAME = "ceil floor sqrt rsqrt exp exp2 expm1 log log2 log1p sin cos atan2 tanh erf fma isnan isinf"
+_SAME_NAME += " tan asin acos atan sinh cosh erfc cbrt log10"
 _RULES: dict[str, _Rule] = {
     **{f"arith.{name}{suffix}": _signed(Kind[name.upper()]) for name in ("add", "sub", "mul") for suffix in "if"},
     **{f"arith.{name}i": _bitwise(Kind[name.upper()]) for name in ("and", "or", "xor")},
@@ -263,13 +252,6 @@ _RULES: dict[str, _Rule] = {
     "math.isfinite": _signed(lambda x: elemwise(Kind.LT, elemwise(Kind.ABS, x), _like(x, math.inf))),
     "math.powf": _signed(Kind.POW),
     "math.fpowi": _signed(lambda x, n: elemwise(Kind.POW, x, cast(n, x.type))),
-    "math.log10": _signed(lambda x: elemwise(Kind.MUL, elemwise(Kind.LOG, x), _like(x, 1 / math.log(10)))),
-    "math.tan": _signed(lambda x: elemwise(Kind.DIV, elemwise(Kind.SIN, x), elemwise(Kind.COS, x))),
-    "math.atan": _signed(lambda x: elemwise(Kind.ATAN2, x, _like(x, 1))),
-    "math.asin": _signed(lambda x: elemwise(Kind.ATAN2, x, _other_side(x))),
-    "math.acos": _signed(lambda x: elemwise(Kind.ATAN2, _other_side(x), x)),
-    "math.cosh": _signed(_cosh),
-    "math.sinh": _signed(lambda x: elemwise(Kind.MUL, elemwise(Kind.TANH, x), _cosh(x))),
     "math.atanh": _signed(_atanh),
     "affine.apply": _affine(Kind.ADD),
     "affine.min": _affine(Kind.MIN),

@@ -20,7 +20,7 @@ from texpr_mlir.targets.emit import entry_registers
 
 _SCHEDULE_IT = "build the program without `--no-schedule`"
 _MAX_LOCAL_BYTES = 2**16  # Of a `{reg}` tensor in one thread, which spills to local memory.
-_MAX_UNROLLED = 2**16  # Ops.
+MAX_UNROLLED = 2**16  # Ops.
 _FIRST_WITH_CLUSTERS = 90
 _LEAST_REGISTERS = 32  # Of a thread, with as many threads as any multiprocessor runs.
 
@@ -73,8 +73,8 @@ def _check_unrolling(launch: ParOp) -> None:
     def size_of(op: ops.SeqOp) -> int:
         inner = sum(size_of(child) for region in op.regions for block in region.blocks for child in block)
         size = 1 + inner * (len(range(*op.bounds)) if isinstance(op, ops.SeqOp) and op.unroll else 1)
-        if isinstance(op, ops.SeqOp) and op.unroll and size > _MAX_UNROLLED:
-            raise error_at(op, f"unrolling this loop gives {size} ops, and the limit is {_MAX_UNROLLED}")
+        if isinstance(op, ops.SeqOp) and op.unroll and size > MAX_UNROLLED:
+            raise error_at(op, f"unrolling this loop gives {size} ops, and the limit is {MAX_UNROLLED}")
         return size
 
     if any(loop.unroll for loop in nested(launch, ops.SeqOp)):

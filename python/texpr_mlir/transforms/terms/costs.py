@@ -13,6 +13,8 @@ _FLOAT_WORK = {
     **dict.fromkeys((Kind.DIV, Kind.SQRT, Kind.RSQRT, Kind.EXP), 8),
     **dict.fromkeys((Kind.LOG, Kind.LOG2, Kind.LOG1P, Kind.EXPM1, Kind.TANH, Kind.SIGMOID, Kind.SILU), 20),
     **dict.fromkeys((Kind.SIN, Kind.COS, Kind.ERF, Kind.GELU, Kind.GELU_TANH, Kind.ATAN2), 32),
+    **dict.fromkeys((Kind.EXP10, Kind.LOG10, Kind.CBRT, Kind.HYPOT, Kind.SINH, Kind.COSH), 20),
+    **dict.fromkeys((Kind.TAN, Kind.ASIN, Kind.ACOS, Kind.ATAN, Kind.ERFC), 32),
     **dict.fromkeys((Kind.POW, Kind.REM), 64),
 }
 _INTEGER_DIVISION_WORK = 24

@@ -4,6 +4,7 @@ import ast
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from types import FunctionType
 from typing import Any
@@ -150,7 +151,7 @@ class Expressions:
             named |= value if keyword.arg is None else {keyword.arg: value}
         if isinstance(getattr(function, "__self__", None), list | dict | set) and function.__name__ not in _HARMLESS:
             raise misuse(f"a script cannot change a Python `{type(function.__self__).__name__}`")
-        return library.meaning_of(function, [*positional, *named.values()])(*positional, **named)
+        return library.call(function, positional, named)
 
     def _comparison(self, node: ast.Compare) -> Any:
         operands = [self.value(node.left)]
@@ -165,7 +166,7 @@ class Expressions:
             if not library.is_dynamic(operands[-2:]):
                 return (item in container) == isinstance(op, ast.In)
             found = self._junction(False, [*(partial(operator.eq, item, other) for other in container), lambda: False])
-            return found if isinstance(op, ast.In) else operate("!", found)
+            return library.as_pythons(found) if isinstance(op, ast.In) else operate("!", found)
 
         links = [partial(link, *pair) for pair in zip(node.ops, node.comparators, strict=True)]
         return links[0]() if len(links) == 1 else self._junction(True, links)
@@ -181,9 +182,13 @@ class Expressions:
         if block.is_empty:
             symbol, left = "&&" if is_and else "||", use(term_of(first))
             node = tree.Chain(here(), (left.node_here(), second.node_here()), ((symbol, here()),))
-            return Value(derive(node, [left, _as_if_here(second, self._trace)]))
+            joined = derive(node, [left, _as_if_here(second, self._trace)])
+            joined.makers = left.makers | second.makers
+            return Value(joined)
         sides = [(block, second), self._aside(lambda: not is_and)]
-        return self._branching(first, sides if is_and else sides[::-1]).astype("bool")
+        chosen = self._branching(first, sides if is_and else sides[::-1]).astype("bool")
+        term_of(chosen).makers = term_of(first).makers | second.makers
+        return chosen
 
     def _first_deciding(self, op: ast.boolop, nodes: Sequence[ast.expr]) -> Any:
         first = self.value(nodes[0])
@@ -219,7 +224,7 @@ class Expressions:
 def _as_if_here(term: Term, trace: Trace) -> Term:
     """A term from a block that turned out to need no statements, for use at once as an operand."""
     block = term.block and trace.block
-    return Term(term.node, term.shape, term.dtype, block, None, term.reads, term.sizes, trace.clock, term.weight)
+    return replace(term, block=block, memory=None, made_at=trace.clock, slot=None)
 
 
 def _attributes() -> str:

@@ -1,6 +1,7 @@
 """What a call means in a script, for the functions of Python, `math` and NumPy."""
 
 import builtins
+import inspect
 import math
 import sys
 from collections.abc import Callable
@@ -11,7 +12,8 @@ from texpr_mlir.frontend.python import control, functions
 from texpr_mlir.frontend.python.comprehensions import einsum
 from texpr_mlir.frontend.python.places import misuse
 from texpr_mlir.frontend.python.terms import DTYPES_BY_NUMPY_NAME
-from texpr_mlir.frontend.python.values import Value, element_type, operate
+from texpr_mlir.frontend.python.trace import PYTHONS
+from texpr_mlir.frontend.python.values import Value, element_type, operate, term_of
 
 _OWN_PACKAGE = "texpr_mlir."
 _ON_CONTAINERS = (enumerate, zip, tuple, list, isinstance, sum)  # They only move values about, or add them.
@@ -20,6 +22,13 @@ _ON_CONTAINERS = (enumerate, zip, tuple, list, isinstance, sum)  # They only mov
 def is_dynamic(value: Any) -> bool:
     """Whether some of it is known only at run time."""
     return isinstance(value, Value | control.Loop) or (isinstance(value, tuple | list) and any(map(is_dynamic, value)))
+
+
+def as_pythons(value: Any) -> Any:
+    """Mark a new value as one of Python's own numbers."""
+    if isinstance(value, Value) and not value.ndim:
+        term_of(value).makers = PYTHONS
+    return value
 
 
 def _unary(name: str) -> Callable[[Any], Value]:
@@ -40,7 +49,21 @@ def _whole(name: str) -> Callable[[Any], Value]:
     return lambda x: operate(name, _scalar(x)).astype("i64")
 
 
+def _round(number: Any, ndigits: Any = None) -> Value:
+    """With digits, as NumPy does it."""
+    if ndigits is None:
+        return as_pythons(_whole("round")(number))
+    if not isinstance(ndigits, int):
+        raise misuse("the digits of `round` must be an integer that is known at build")
+    scale = 10.0 ** abs(ndigits)
+    if ndigits < 0:
+        return operate("like", operate("round", _scalar(number) / scale) * scale, number)
+    return operate("like", operate("round", _scalar(number) * scale) / scale, number)
+
+
 def _extremum(name: str, *operands: Any) -> Value:
+    if len(operands) == 1 and not isinstance(operands[0], tuple | list):
+        raise misuse(f"`{name}` takes several scalars, or a tuple of them", help="for an array, use a loop")
     items = operands[0] if len(operands) == 1 and isinstance(operands[0], tuple | list) else operands
     return reduce(_binary(name), [_scalar(item) for item in items])
 
@@ -56,7 +79,7 @@ def _log(x: Any, base: Any = None) -> Value:
 
 
 def _is_finite(x: Any) -> Value:
-    return ~(operate("isnan", x) | operate("isinf", x))
+    return operate("<", abs(x), math.inf)
 
 
 def _filled(shape: Any, fill_value: Any, dtype: Any = None) -> Value:
@@ -70,13 +93,14 @@ _MATH_ONLY = "asin acos atan erf erfc"
 
 _PYTHON: dict[Any, Callable[..., Any]] = {
     **{getattr(math, name): _unary(name) for name in f"{_SAME_IN_BOTH} {_MATH_ONLY}".split()},
-    **{getattr(math, name): _binary(name) for name in ["pow", "atan2", "hypot", "copysign", "fmod"]},
+    **{getattr(math, name): _binary(name) for name in ["pow", "atan2", "copysign", "fmod"]},
     **{getattr(math, name): _whole(name) for name in ["floor", "ceil", "trunc"]},
+    math.hypot: lambda x, *more: reduce(_binary("hypot"), more or (0.0,), x),
     math.log: _log,
     math.isfinite: _is_finite,
-    abs: abs,
+    abs: _unary("abs"),
     pow: _binary("**"),
-    round: _whole("round"),
+    round: _round,
     divmod: lambda x, y: (x // y, x % y),
     min: partial(_extremum, "min"),
     max: partial(_extremum, "max"),
@@ -88,7 +112,7 @@ _PYTHON: dict[Any, Callable[..., Any]] = {
 }
 _NUMPY: dict[str, Callable[..., Any]] = {
     **{name: _unary(name) for name in [*_SAME_IN_BOTH.split(), "log", "floor", "ceil", "rint", "trunc"]},
-    "absolute": abs,
+    "absolute": _unary("abs"),
     "isfinite": _is_finite,
     "maximum": functions.maximum,
     "minimum": functions.minimum,
@@ -107,7 +131,26 @@ _NUMPY_MAKERS: dict[str, Callable[..., Any]] = {
 }
 
 
-def meaning_of(function: Any, arguments: list[Any]) -> Callable[..., Any]:
+def call(function: Any, positional: list[Any], named: dict[str, Any]) -> Any:
+    meaning = _meaning_of(function, [*positional, *named.values()])
+    if meaning is function and not _is_own(function):
+        return function(*positional, **named)
+    name = getattr(function, "__name__", repr(function))
+    try:
+        inspect.signature(meaning).bind(*positional, **named)
+    except TypeError as mismatch:
+        takes = ", ".join(str(p.replace(annotation=p.empty)) for p in inspect.signature(meaning).parameters.values())
+        raise misuse(f"wrong call of `{name}`: {mismatch}", f"in a script it is `{name}({takes})`") from None
+    result = meaning(*positional, **named)
+    gives_pythons = function in (int, float, bool) or getattr(function, "__module__", None) == "math"
+    return as_pythons(result) if gives_pythons else result
+
+
+def _is_own(function: Any) -> bool:
+    return any(str(getattr(item, "__module__", "")).startswith(_OWN_PACKAGE) for item in (function, type(function)))
+
+
+def _meaning_of(function: Any, arguments: list[Any]) -> Callable[..., Any]:
     """What to call in place of `function`."""
     name = getattr(function, "__name__", type(function).__name__)
     is_numpys = getattr(sys.modules.get("numpy"), name, None) is function
@@ -117,8 +160,7 @@ def meaning_of(function: Any, arguments: list[Any]) -> Callable[..., Any]:
         return _NUMPY_MAKERS[name]
     if function in (builtins.print, builtins.input, builtins.open):
         raise misuse(f"`{name}` is not supported in a script", help="to debug a script, call it on NumPy arrays")
-    is_own = any(str(getattr(item, "__module__", "")).startswith(_OWN_PACKAGE) for item in (function, type(function)))
-    if is_own or function in _ON_CONTAINERS or not is_dynamic(arguments):
+    if _is_own(function) or function in _ON_CONTAINERS or not is_dynamic(arguments):
         return function
     if is_numpys and name in _NUMPY:
         return _NUMPY[name]

@@ -15,7 +15,7 @@ from texpr_mlir.frontend.python.places import here, misuse
 from texpr_mlir.frontend.python.sizes import substituted
 from texpr_mlir.frontend.python.subset.definitions import captured_by
 from texpr_mlir.frontend.python.subset.flow import assigned_in, only_updated_in
-from texpr_mlir.frontend.python.trace import Term, Trace
+from texpr_mlir.frontend.python.trace import NUMPYS, PYTHONS, Term, Trace
 from texpr_mlir.frontend.python.values import Value, is_array, term_of
 from texpr_mlir.frontend.syntax import tree
 
@@ -32,16 +32,20 @@ class Cell:
         self._block, self._slot = trace.block, trace.block.reserve()
         self._why_read_only = f"the loop or branch at {here()} gives an array to `{name}`, which makes a copy"
         self._variable = terms.declare(name, self._copied(initial[0])) if initial else None
+        self._makers = term_of(initial[0]).makers if initial else frozenset()
+        self._is_number = bool(initial) and not term_of(initial[0]).may_be_truth
 
     @property
     def is_set(self) -> bool:
         return self._variable is not None
 
-    def read(self) -> Value:
+    def read(self, *, is_last: bool = True) -> Value:
+        """Unless it `is_last`, a write that is still to come may be what a loop's next iteration reads here."""
         assert self._variable is not None
         self._variable.dtype = None  # A later value may widen it.
         value = terms.read(self._variable)
-        value.label, value.why_read_only = self._name, self._why_read_only
+        value.label, value.why_read_only, value.is_number = self._name, self._why_read_only, self._is_number
+        value.makers = NUMPYS if value.shape else self._makers if is_last else PYTHONS | NUMPYS
         return Value(value)
 
     def write(self, value: Any) -> None:
@@ -54,6 +58,7 @@ class Cell:
         if len(term.shape) != len(self._variable.shape):
             hint = "give it a value of this rank before the loop or branch, or use another name"
             raise misuse(f"`{self._name}` cannot change to rank {len(term.shape)} in a loop or a branch", help=hint)
+        self._makers, self._is_number = self._makers | term.makers, self._is_number or not term.may_be_truth
         trace.write(self._variable, term)
 
     def _copied(self, value: Any) -> Term:
@@ -84,7 +89,7 @@ class Variables:
         if name in self.bound:
             return self.bound[name]
         if name in self._cells and self._cells[name].is_set:
-            return self._cells[name].read()
+            return self._cells[name].read(is_last=False)
         if name in self._local:
             raise misuse(f"`{name}` is read before it has a value")
         if name not in self._captured:
