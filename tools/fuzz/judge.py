@@ -10,9 +10,10 @@ import numpy as np
 from mlir import ir
 
 from texpr_mlir.architectures import DEFAULT_ARCHITECTURES
+from texpr_mlir.cli.explain import lines_of, report_of
 from texpr_mlir.compilation import Compilation, parse_module
 from texpr_mlir.errors import CompileError, LaunchError
-from texpr_mlir.pipelines.results import Lowered
+from texpr_mlir.pipelines.results import Lowered, Probes
 from texpr_mlir.runtime.program import Program
 from texpr_mlir.runtime.values import convert_arguments, portable
 from texpr_mlir.sim import Simulator
@@ -53,7 +54,7 @@ def _checked(source: Source, defines: Mapping[str, int] | None = None) -> Compil
 
 def judge_program(sample: Sample, until: str = "eject", archs: Sequence[str] | None = None) -> None:
     """Raises a `Finding` unless the reference and both simulated GPUs give the answers, and printed IR reads back."""
-    steps = _steps(sample, archs)
+    steps = _steps(sample, until, archs)
     stage = next(steps)
     while stage:
         with _stage(stage):
@@ -61,7 +62,7 @@ def judge_program(sample: Sample, until: str = "eject", archs: Sequence[str] | N
         stage = "" if stage == until else following
 
 
-def _steps(sample: Sample, archs: Sequence[str] | None) -> Iterator[str]:
+def _steps(sample: Sample, until: str, archs: Sequence[str] | None) -> Iterator[str]:
     """Yields the name of each stage before it runs."""
     yield "check"
     source = Source("fuzz.texpr", sample.source)
@@ -77,9 +78,11 @@ def _steps(sample: Sample, archs: Sequence[str] | None) -> Iterator[str]:
         _compare("reference", sample, call, compilation.run_reference(name, arguments))
     yield "lower"
     with _planned(sample):
-        lowered = compilation.lower(name, archs)
+        lowered = compilation.lower(name, archs, probes=Probes(traffic=True, schedule=until == "eject"))
     yield "assemble"
     program = Program(compilation.bundle(lowered), source)
+    yield "explain"
+    _explain(program, lowered, sample.calls[0] if until == "eject" else None)
     yield "simulator"
     for arch in program.bundle.archs:
         with Simulator(arch) as simulator:
@@ -97,6 +100,19 @@ def _steps(sample: Sample, archs: Sequence[str] | None) -> Iterator[str]:
     yield "eject"
     with _planned(sample):
         _rebuild(compilation, name, lowered)
+
+
+def _explain(program: Program, lowered: Sequence[Lowered], call: Call | None) -> None:
+    """With a call, it also counts what that launches."""
+    signature, sizes = program.signature, None
+    if call is not None:
+        extents = {name: call.inputs[name] for name in signature.sizes if name in call.inputs}
+        for p in signature.parameters:
+            extents |= dict(zip(p.shape, np.shape(call.inputs[p.name]), strict=True))
+        sizes = {name: int(extents[name]) for name in signature.sizes}
+    text = "\n".join(lines_of(report_of(lowered, program.bundle, sizes)))
+    if missing := [kernel.name for item in lowered for kernel in item.kernels if f"kernel {kernel.name}" not in text]:
+        raise Finding("explain: a kernel is left out", "\n".join([*missing, text]))
 
 
 class _CountedPlans(Steering):

@@ -42,7 +42,7 @@ _MASKS: dict[str, Callable[[World], np.ndarray]] = {
 
 
 def odd_rows(data: np.random.Generator, shape: tuple[int, ...], lowest: float = _LOWEST) -> np.ndarray:
-    """Small numbers, but for most rows: a value at an end of the range fills them, or a stretch of them, or one place."""
+    """Small numbers. In most rows, a value at an end of the range fills one place, a stretch, or all."""
     rows = data.integers(-8, 9, (int(np.prod(shape[:-1])), shape[-1])) / 4
     kinds = [(-np.inf, 0), (np.inf, 3), (lowest, 0), (0, 3), (-np.inf, 1), (-np.inf, 2), (np.inf, 0), (lowest, 1)]
     kinds += [(np.nan, 3), (np.inf, 2), (-lowest, 3)]
@@ -167,7 +167,9 @@ def _change_scores(writer: _Writer, is_chain: bool) -> str:
     random, last = writer.random, "s"
 
     def bias(old: str, new: str) -> None:
-        writer.parameter("bias", random.choice(["bij", "bij", "bj"]) if "b" in writer.order else "ij", "f32", writer.rows())
+        writer.parameter(
+            "bias", random.choice(["bij", "bij", "bj"]) if "b" in writer.order else "ij", "f32", writer.rows()
+        )
         writer.define(new, "bij", f"{old} + bias", lambda w: w[old] + w["bias"])
 
     def mask(old: str, new: str) -> None:

@@ -2,7 +2,7 @@
 
 import json
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -11,7 +11,8 @@ from texpr_mlir.cli.drawings import page_of
 from texpr_mlir.cli.flags import UsageError
 from texpr_mlir.cli.programs import by_name, check_file
 from texpr_mlir.compilation import Compilation
-from texpr_mlir.pipelines.results import Probes
+from texpr_mlir.manifest import Bundle
+from texpr_mlir.pipelines.results import Lowered, Probes
 
 
 def execute(flags: Namespace) -> int:
@@ -27,7 +28,7 @@ def execute(flags: Namespace) -> int:
     elif flags.html:
         print(page_of(reports, _kernel_lines))
     else:
-        print("\n\n".join("\n".join(_entry_point_lines(report)) for report in reports))
+        print("\n\n".join("\n".join(lines_of(report)) for report in reports))
     return 0
 
 
@@ -36,10 +37,15 @@ def _report(compilation: Compilation, name: str, sizes: dict[str, int], flags: N
     if sizes and missing:
         raise UsageError(f"`{name}` also has the size `{missing[0]}`\nhelp: add, for example, --size {missing[0]}=64")
     lowered = compilation.lower(name, flags.arch, probes=Probes(traffic=True, schedule=not missing))
-    bundle = compilation.bundle(lowered, flags.ptxas)
+    return report_of(lowered, compilation.bundle(lowered, flags.ptxas), None if missing else sizes, flags.ptxas)
+
+
+def report_of(
+    lowered: Sequence[Lowered], bundle: Bundle, sizes: Mapping[str, int] | None, ptxas: str | None = None
+) -> dict[str, Any]:
     assembled = {(kernel["arch"], kernel["name"]): kernel for kernel in bundle.manifest["kernels"]}
     return {
-        "name": name,
+        "name": bundle.name,
         "signature": str(bundle.signature),
         "conditions": bundle.signature.conditions,
         "architectures": [
@@ -47,14 +53,14 @@ def _report(compilation: Compilation, name: str, sizes: dict[str, int], flags: N
                 "arch": item.arch,
                 "notes": item.notes,
                 "kernels": [assembled[item.arch, kernel.name] | asdict(kernel) for kernel in item.kernels],
-                "launches": None if missing else list(map(asdict, Counter(item, flags.ptxas).at(sizes))),
+                "launches": None if sizes is None else list(map(asdict, Counter(item, ptxas).at(sizes))),
             }
             for item in lowered
         ],
     }
 
 
-def _entry_point_lines(report: dict[str, Any]) -> Iterator[str]:
+def lines_of(report: dict[str, Any]) -> Iterator[str]:
     yield report["signature"]
     yield from (f"    require {condition}" for condition in report["conditions"])
     for target in report["architectures"]:

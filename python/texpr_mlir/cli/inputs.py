@@ -92,4 +92,6 @@ def _load(parameter: Parameter, path: Path) -> np.ndarray:
     if is_e5m2 or parameter.dtype is DType.F8E4M3:
         return array.view(numpy_type(DType.F8E5M2 if is_e5m2 else DType.F8E4M3))
     hint = f'save `array.astype("{"float32" if parameter.dtype.is_float else "int8"}")` instead'
-    raise LaunchError(f"error: {path} does not say which type of one byte it holds, such as float8_e4m3fn or int4\nhelp: {hint}")
+    raise LaunchError(
+        f"error: {path} does not say which type of one byte it holds, such as float8_e4m3fn or int4\nhelp: {hint}"
+    )

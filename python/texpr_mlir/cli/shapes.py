@@ -43,7 +43,9 @@ def _size(place: str, text: str) -> tuple[str, int]:
 
 def _table(path: Path, signature: Signature) -> list[Sizes]:
     """The header is the first row that names every size."""
-    text = path.read_text(encoding="utf-8-sig", errors="replace")  # Only ASCII matters, whatever the other columns hold.
+    text = path.read_text(
+        encoding="utf-8-sig", errors="replace"
+    )  # Only ASCII matters, whatever the other columns hold.
     if "\0" in text:
         raise UsageError(f"{path} is not text in UTF-8\nhelp: save it as CSV in UTF-8")
     missing = list(signature.sizes)
@@ -79,7 +81,9 @@ def _rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str
 def _columns(name: str, header: Sequence[str], signature: Signature) -> list[int]:
     """A heading in the other case will do, unless it is the name of another size."""
     exact = [at for at, cell in enumerate(header) if cell == name]
-    return exact or [at for at, cell in enumerate(header) if cell.lower() == name.lower() and cell not in signature.sizes]
+    return exact or [
+        at for at, cell in enumerate(header) if cell.lower() == name.lower() and cell not in signature.sizes
+    ]
 
 
 def _shape(place: str, row: Sequence[str], header: Sequence[str], columns: dict[str, list[int]]) -> Sizes:

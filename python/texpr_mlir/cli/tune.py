@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import shutil
 import sys
-from argparse import ArgumentTypeError, Namespace
+from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from texpr_mlir.architectures import DEFAULT_ARCHITECTURES
-from texpr_mlir.cli.flags import UsageError, parse_size
-from texpr_mlir.cli.programs import by_name, check_file, only_entry_point
+from texpr_mlir.cli.flags import UsageError
+from texpr_mlir.cli.programs import check_file, only_entry_point
 from texpr_mlir.cli.shapes import read_shapes
 from texpr_mlir.errors import LaunchError
 from texpr_mlir.folders import write_files
-from texpr_mlir.manifest import Signature
 from texpr_mlir.runtime.gpu import Gpu, why_no_gpu
 from texpr_mlir.tuning.folder import Candidate, Result, Search
 from texpr_mlir.tuning.measuring import Bench
-from texpr_mlir.tuning.records import Sizes, Tuning, print_tunings, read_tunings, spell
+from texpr_mlir.tuning.records import Tuning, print_tunings, read_tunings, spell
 
 if TYPE_CHECKING:
     from texpr_mlir.tuning.building import Builder

@@ -90,7 +90,7 @@ def _traffic(kernel: llvm.LLVMFuncOp, launch: gpu.LaunchFuncOp) -> tuple[AccessR
     for op in nested(kernel):
         for pointer, kind, size_bytes, lanes in _accesses(op):
             warp, active = next(((warp, own) for warp in warps if (own := warp.reaching(op))), (None, []))
-            if warp is not None and pointer.type.address_space in (Space.GLOBAL, Space.SHARED):
+            if warp is not None:
                 report = _measured(op, pointer, kind, size_bytes, warp[pointer], [n for n in active if n < lanes])
                 key = report.place, report.statement, report.level, kind
                 worst[key] = max(worst.get(key, report), report, key=lambda each: (each.excess or 0, each.lane_bytes))
@@ -99,9 +99,11 @@ def _traffic(kernel: llvm.LLVMFuncOp, launch: gpu.LaunchFuncOp) -> tuple[AccessR
 
 def _accesses(op: ir.OpView) -> Iterator[tuple[ir.Value, str, int, int]]:
     """Each address, what is done there, with how many bytes, and by how many of the lanes."""
-    if isinstance(op, llvm.LoadOp) and not isinstance(defining_op(op.addr), llvm.AllocaOp):
+    if isinstance(op, llvm.LoadOp | llvm.StoreOp) and op.addr.type.address_space not in (Space.GLOBAL, Space.SHARED):
+        return
+    if isinstance(op, llvm.LoadOp):
         yield op.addr, "read", _bytes_of(op.result.type), WARP_THREADS
-    elif isinstance(op, llvm.StoreOp) and not isinstance(defining_op(op.addr), llvm.AllocaOp):
+    elif isinstance(op, llvm.StoreOp):
         yield op.addr, "write", _bytes_of(op.value.type), WARP_THREADS
     elif isinstance(op, nvvm.CpAsyncOp):
         yield op.src, "read", op.size.value, WARP_THREADS

@@ -10,14 +10,12 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from texpr_mlir.cache import cached
 from texpr_mlir.device import Device
 from texpr_mlir.errors import LaunchError
 from texpr_mlir.folders import write_bundles
 from texpr_mlir.host_compiler import with_library
-from texpr_mlir.manifest import Bundle, Passing
+from texpr_mlir.manifest import Bundle
 from texpr_mlir.runtime.dlpack import is_on_gpu
 from texpr_mlir.runtime.gpu import Gpu, why_no_gpu
 from texpr_mlir.runtime.gpu_arrays import call_on_gpu

@@ -1,8 +1,8 @@
 // RUN: texpr-opt %s --split-input-file --verify-diagnostics --texpr-prepare-stage --texpr-validate
 
 func.func @f(%v: tensor<8xf32>) -> tensor<8xf32> {
-  // expected-error @below {{`math.cbrt` is not supported}}
-  %r = math.cbrt %v : tensor<8xf32>
+  // expected-error @below {{`math.asinh` is not supported}}
+  %r = math.asinh %v : tensor<8xf32>
   return %r : tensor<8xf32>
 }
 

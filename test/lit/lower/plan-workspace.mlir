@@ -1,7 +1,8 @@
 // RUN: texpr-opt %s --texpr-plan-workspace | FileCheck %s
 
 // CHECK: %[[TOTAL:.*]] = arith.constant 768 : index
-// CHECK-NEXT: texpr.reserve %[[TOTAL]],
+// CHECK-NEXT: %[[MOST:.*]] = arith.constant 768
+// CHECK-NEXT: texpr.reserve %[[TOTAL]], %[[MOST]]
 // CHECK: %a = texpr.workspace at %c0
 // CHECK: %b = texpr.workspace at %c512
 // CHECK: %c = texpr.workspace at %c0

@@ -82,6 +82,15 @@ def test_build_replaces_and_removes_only_what_it_wrote(texpr):
     assert contents("out")["libscale.so"] == own and "libscale.so" not in read_bundle(Path("out"), None).files
 
 
+def test_explain_describes_a_plan_with_two_teams(texpr):
+    Path("f.texpr").write_text("""pub fn f(a: bf16[65536, 128], b: bf16[4096, 128]): bf16[65536, 4096] {
+        s(i, j) +=! a(i, k) * b(j, k)
+        y(i, j) = gelu(s(i, j))
+    }""")
+    printed = texpr("explain f.texpr --arch sm_90a")
+    assert "teams=2" in printed and "a call launches texpr_f_0" in printed
+
+
 def test_a_condition_reads_as_a_short_sentence(texpr):
     Path("f.texpr").write_text("""
         pub fn near(x: [N], y: [M]): [N] { z(i) = x(i) + y(i + 1) where i in 0:N }

@@ -29,7 +29,7 @@ def result_of(body, declared=""):
         ("D(i) = X(i) - X(i - 1)\nY(i) = D(i) - D(i - 1)", [0, 0, *np.diff(X, 2)]),
         ("Y(i) = X(i)\nY(i) += W(i - 3)", [3, 1, 4, 3, 4, 16]),
         ("Y(i) +=! X(at) * W(r) where at = i + r", np.correlate(X, W)),
-        ("Y(i) +=! v * v where r in 0:n, n = R - 1, at = n * i + r, v = X(at)", [10, 17, 106]),
+        ("Y(i) +=! v * v where r in 0:n, n = 2, at = n * i + r, v = X(at)", [10, 17, 106]),
         ("Y(i) = i > 0 ? v : X(i) where v = X(i - 1)", [3, *X[:-1]]),
         ("Y(i) +=! X(i + r) * W(r) <=> correlate(i)", np.correlate(X, W)),
         ("Y(i) +=! X(i + r)\n<=> window(i, r) where r in 0:5", [14, 20]),

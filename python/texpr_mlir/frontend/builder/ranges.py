@@ -81,11 +81,16 @@ def infer_ranges(
         ends = settle_alone(plain)
         for use in plain:
             unsettled = [index for index in indices_in(use.subscript) if index in places and index not in ranges]
-            if len(unsettled) == 1 and use.subscript != unsettled[0].poly:
+            if len(unsettled) == 1 and use.subscript != unsettled[0].poly and not starts_later(use, unsettled[0], ends):
                 end = _end_within(b, use, unsettled[0], ranges, by_sizes=by_sizes)
                 if end is not None:
                     ends[unsettled[0]] = b.algebra.apply(Kind.MIN, ends.get(unsettled[0], end), end)
         return ends
+
+    def starts_later(use: _Use, index: Symbol, ends: dict[Symbol, Poly]) -> bool:
+        """In `y(i) += x(i - r) * w(r)`, `r` keeps all of `w`, and `i` gives way."""
+        falls = (use.subscript.coefficient(index) or 0) < 0
+        return as_in_def and falls and index in ends and any(other in on_left for other in indices_in(use.subscript))
 
     def start_of(index: Symbol, others: Ranges) -> Poly:
         own = [use for use in uses if index in indices_in(use.subscript) and not use.is_guarded] if as_in_def else []

@@ -54,7 +54,7 @@ def assignment(f: Frame, node: tree.Assignment, marks: Marks) -> None:
         written = expressions.reference(f, node.target)
         assert isinstance(written, Tensor)
         if " " in node.operator and _is_truth(written) and _is_truth(value):  # A script's, such as `numpy +=`.
-            operands = [elementwise.as_scalar(f.b, operand) for operand in (written, value)]
+            operands = [elementwise.element_of(f.b, operand, ()) for operand in (written, value)]
             operator, value = Operator(), FUNCTIONS[node.operator.removesuffix("=")](f.b, *operands)
         elementwise.assign(f.b, written, operator, value)
     elif isinstance(node.target, tree.Name) and operator.kind is None:
