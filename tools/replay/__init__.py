@@ -1,0 +1,1 @@
+"""Compare the kernels that two commits make of the same programs."""
