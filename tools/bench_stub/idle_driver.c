@@ -17,6 +17,7 @@ int cuDeviceGetAttribute(int *value, int which, int device) {
 int cuCtxGetId(void *context, uint64_t *id) { return (void)context, *id = 1, 0; }
 int cuMemHostAlloc(void **memory, size_t bytes) { return !(*memory = malloc(bytes)); }
 int cuMemHostGetDevicePointer_v2(void **address, void *memory) { return *address = memory, 0; }
+int cuStreamIsCapturing(void *stream, int *status) { return (void)stream, *status = 0, 0; }
 int cuLibraryLoadData(void **library) { return *library = &launches, 0; }
 int cuLibraryGetKernel(const char **kernel, void *library, const char *name) { return (void)library, *kernel = name, 0; }
 int cuLaunchKernel(const char *kernel) { return launched[launches++ % REMEMBERED] = kernel, 0; }
@@ -33,7 +34,6 @@ IDLE(cuGetErrorName)
 IDLE(cuKernelGetFunction)
 IDLE(cuKernelSetAttribute)
 IDLE(cuThreadExchangeStreamCaptureMode)
-IDLE(cuStreamIsCapturing)
 IDLE(cuStreamSynchronize)
 
 typedef int Launch(const int64_t *shapes, void *const *in, void *const *out, void *workspace, void *stream);

@@ -41,8 +41,8 @@ def bundle_of(files: Mapping[str, bytes]) -> Bundle:
     return Bundle(next(Path(name).stem for name in files if name.endswith(".json")), files)
 
 
-def read(key: str) -> dict[str, bytes]:
-    return expand((ROOT / BLOBS / key).read_bytes())
+def read(*keys: str) -> dict[str, bytes]:
+    return {name: data for key in keys for name, data in expand((ROOT / BLOBS / key).read_bytes()).items()}
 
 
 @lru_cache(maxsize=64)

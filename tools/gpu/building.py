@@ -33,6 +33,7 @@ from tools.gpu import gpt2 as gpt2_jobs
 from tools.gpu.jobs import OWN, ROOT, Job, stage_of
 from tools.gpu.recipes import ARCH, Recipe, digest_of
 from tools.gpu.runs import Run, sample_of
+from tools.gpu.vast import seeming_vast
 
 _EXAMPLES = ROOT / "examples"
 _PRODUCT = Recipe(_EXAMPLES / "matmul.texpr", "matmul", dtype="bf16")  # With these sizes, it is the README's.
@@ -40,7 +41,7 @@ _PRODUCT_SIZES = (200, 264, 136)
 _PROMISED = {"wgmma": "wgmma.mma_async", "TMA": "cp.async.bulk.tensor"}
 _DRAWN_FROM = 255  # Values of each input.
 _REFERENCE_POINTS, _REFERENCE_SECONDS = 2**28, 3
-_TOOLS = [Path(__file__).with_stem(name) for name in ("building", "reaching", "runs", "recipes", "blobs")]
+_TOOLS = [Path(__file__).with_stem(name) for name in ("building", "reaching", "runs", "recipes", "blobs", "vast")]
 
 
 @dataclass
@@ -78,12 +79,12 @@ def first_product() -> Built:
     code = "".join(entry for entry in entries if re.split(r"\W", entry, maxsplit=1)[0] in kernels)
     note = "on " + (" and ".join(name for name, opcode in _PROMISED.items() if opcode in code) or "plain threads")
     built.jobs.append(
-        _case_job("first/product", key, [run], built.hold(blobs.compress(files)), (0, 0)) | {"note": note}
+        _case_job("first/product", key, [run], [built.hold(blobs.compress(files))], (0, 0)) | {"note": note}
     )
     return built
 
 
-def _case_job(name: str, program: str, runs: Sequence[Run], data: str, tolerances: Sequence[float]) -> Job:
+def _case_job(name: str, program: str, runs: Sequence[Run], data: Sequence[str], tolerances: Sequence[float]) -> Job:
     described = {"runs": list(map(asdict, runs)), "data": data, "tolerances": list(tolerances)}
     return {"name": name, "kind": "case", "program": program, **described}
 
@@ -92,7 +93,7 @@ def case(name: str, case: Any, arch: str, plan: str | None) -> Built:
     """Its own runs, and others for the kernels that those do not launch. `case` is a `Case` of the tests."""
     recipe = Recipe(case.source, case.fn, case.defines, case.dtype, arch, {"product": plan} if plan else {})
     given, misaligns = list(case.runs()), not case.needs_alignment
-    data = b"".join(repr(np.shape(x)).encode() + np.asarray(x).tobytes() for run in given for x in _values(run))
+    arrays = b"".join(repr(np.shape(x)).encode() + np.asarray(x).tobytes() for run in given for x in _values(run))
 
     def fill(built: Built) -> None:
         key, program = built.program(recipe)
@@ -103,21 +104,25 @@ def case(name: str, case: Any, arch: str, plan: str | None) -> Built:
             shapes = " ".join(f"{name}{list(array.shape)}" for name, array in inputs.items() if array.ndim)
             runs.append(Run(f"run {number} ({shapes})", misaligns))
             files |= runs[-1].files(inputs, _expected(program, expected))
-            left -= reaching.launched(program, shapes_of(signature, inputs), misaligns=misaligns)
+            left -= reaching.launched(program, shapes_of(signature, inputs), inputs, misaligns=misaligns)
         model = max(calls, key=lambda inputs: sum(array.size for array in inputs.values()))
-        known = {str(e): n for p in signature.parameters for e, n in zip(p.shape, model[p.name].shape, strict=True)}
-        for found in reaching.reach(program, left, known, misaligns=misaligns):
-            run, more = _drawn(recipe, program, found.sizes, model, misaligns=misaligns, refers=case.has_reference)
-            if more is not None:
-                runs, files, left = [*runs, run], files | more, left - found.kernels
-        job = _case_job(name, key, runs, built.hold(blobs.compress(files)), (case.rtol, case.atol))
+        data = [built.hold(blobs.compress(files))]  # Apart from the rest, as other builds of the case have it too.
+        for seems_vast in (False, True):
+            with seeming_vast(program, seems_vast):
+                reached = reaching.reach(program, left, model, misaligns=misaligns)
+            for found in reached:
+                run = Run(spell(found.sizes) + ", as if vast" * seems_vast, misaligns, seems_vast=seems_vast)
+                run, more = _drawn(run, recipe, program, found.sizes, model, refers=case.has_reference)
+                if more is not None:
+                    runs, data, left = [*runs, run], [*data, built.hold(blobs.compress(more))], left - found.kernels
+        job = _case_job(name, key, runs, data, (case.rtol, case.atol))
         note = (
             f"{len(every) - len(left)} of {len(every)} kernels"
             + f"; no sizes found for {', '.join(sorted(left))}" * bool(left)
         )
         built.jobs.append(job | {"note": note, "kernels": len(every), "unreached": sorted(left)})
 
-    return _cached([name, *recipe.key, blobs.key_of(data), case.rtol, case.atol, misaligns, case.has_reference], fill)
+    return _cached([name, *recipe.key, blobs.key_of(arrays), case.rtol, case.atol, misaligns, case.has_reference], fill)
 
 
 def _values(run: tuple[Mapping[str, Any], Any]) -> list[Any]:
@@ -134,7 +139,7 @@ def _expected(program: Program, given: Mapping[str, Any] | Sequence[Any]) -> Arr
 
 
 def _drawn(
-    recipe: Recipe, program: Program, sizes: Mapping[str, int], model: Arrays, *, misaligns: bool, refers: bool
+    run: Run, recipe: Recipe, program: Program, sizes: Mapping[str, int], model: Arrays, *, refers: bool
 ) -> tuple[Run, dict[str, bytes] | None]:
     """A run with values like those of `model`, and its files. It has none if the program does not take such values."""
     signature, generator, kept = program.signature, np.random.RandomState(0), {}
@@ -143,8 +148,10 @@ def _drawn(
         values = portable(model[parameter.name]).reshape(-1)
         values = np.array(shapes[parameter.name]) if parameter.passing is Passing.SIZE else values
         usable = values[np.isfinite(values)] if parameter.is_tensor else values
+        if parameter.is_tensor and parameter.dtype in (DType.I32, DType.I64):  # They may be indices.
+            usable = usable[usable < min((n for shape in shapes.values() for n in shape), default=np.inf)]
         kept[parameter.name] = generator.choice(usable, _DRAWN_FROM) if usable.size else np.zeros(1, values.dtype)
-    run = Run(spell(sizes), misaligns, {name: shapes[name] for name in kept}, prod(sizes.values()))
+    run = replace(run, shapes={name: shapes[name] for name in kept}, points=prod(sizes.values()))
     try:
         is_referred = refers and run.points <= _REFERENCE_POINTS
         expected = _reference(recipe, convert_arguments(signature, run.inputs(signature, kept))) if is_referred else {}
@@ -182,8 +189,8 @@ def rows(named: Mapping[str, Row], candidates: int) -> Built:
         model = {p.name: values.get(p.dtype, np.arange(-2, 3)) for p in program.signature.parameters}
         for name, row in named.items():
             if (label := spell(sizes := scaled_down(program.signature, row.sizes))) not in small:
-                run, files = _drawn(recipe, program, sizes, model, misaligns=False, refers=row.group != "explicit")
-                small[label] = {"runs": [asdict(run)], "data": built.hold(blobs.compress(files))} if files else {}
+                run, files = _drawn(Run(label, False), recipe, program, sizes, model, refers=row.group != "explicit")
+                small[label] = {"runs": [asdict(run)], "data": [built.hold(blobs.compress(files))]} if files else {}
             job = {"name": name, "kind": "row", "row": row.name, "programs": {OWN: key}, **small[label]}
             job["about"] = {"group": row.group, "sizes": row.sizes, "target": row.target, "flops": row.flops}
             if stage_of(name) == "plans":

@@ -15,13 +15,14 @@ from texpr_mlir.errors import LaunchError
 from texpr_mlir.manifest import Passing
 from texpr_mlir.runtime.program import Program
 from texpr_mlir.runtime.staging import Shape, split_shapes
+from texpr_mlir.runtime.values import Arrays
 from tools.bench_stub.idle import APART_BYTES, kernels_launched, load_driver
 
 Sizes = Mapping[str, int]
 
 _MAX_ELEMENTS = 2**25  # In all the tensors of a call.
 _MAX_BITS = 34  # Of the product of the sizes.
-_TRIES, _MORE_TRIES = 2000, 20_000  # To find smaller sizes for what is reached, and any for what is not.
+_TRIES, _MORE_TRIES = 1000, 8000  # To find smaller sizes for what is reached, and any for what is not.
 _MAX_SECONDS = 4  # A stub may loop for as long as a size.
 _SLIM = 9  # A smaller size leaves loops and tiles nearly untried.
 
@@ -33,7 +34,8 @@ class Reach:
 
     @property
     def cost(self) -> int:
-        return prod(max(size, 2 * _SLIM) * (8 if size < _SLIM else 1) for size in self.sizes.values())
+        factors = (max(size, 2 * _SLIM) * (8 if size < _SLIM else 1) for size in self.sizes.values())
+        return prod(factors) << _MAX_BITS * (0 in self.sizes.values())
 
 
 @cache
@@ -58,14 +60,25 @@ def shapes_at(program: Program, entries: list[int]) -> dict[str, Shape]:
     return shapes | split_shapes(signature.results, made)
 
 
-def launched(program: Program, entries: list[int], *, misaligns: bool) -> frozenset[str]:
-    """On an H100, by an aligned call and perhaps a misaligned one. A size from data is taken as half the largest."""
+def launched(program: Program, entries: list[int], values: Arrays | None = None, *, misaligns: bool) -> frozenset[str]:
+    """On an H100, by an aligned call and perhaps a misaligned one. A size from data is taken as half the largest.
+
+    Scalars have these `values`, or else are 0.
+    """
     driver, signature, library = _driver(), program.signature, program.library
+    kernels_launched(driver)  # Forget those of a call that failed.
     ctypes.c_int64.in_dll(driver, "found_size").value = max(entries, default=0) // 2 + 1
     given = [p for p in signature.outputs if p.passing is Passing.MUT or not signature.allocates]
     for misalign in (False, True)[: 1 + misaligns]:
         places = count(APART_BYTES, APART_BYTES)
-        inputs = [next(places) + p.dtype.size_bytes * misalign if p.is_tensor else bytes(8) for p in signature.inputs]
+        inputs = [
+            next(places) + p.dtype.size_bytes * misalign
+            if p.is_tensor
+            else values[p.name].tobytes()
+            if values
+            else bytes(8)
+            for p in signature.inputs
+        ]
         outputs = [next(places) + p.dtype.size_bytes * misalign for p in given]
         if signature.allocates:
             allocator = (lambda _, places=places: next(places)), (lambda _: None)
@@ -75,8 +88,10 @@ def launched(program: Program, entries: list[int], *, misaligns: bool) -> frozen
     return kernels_launched(driver)
 
 
-def reach(program: Program, wanted: frozenset[str], known: Sizes, *, misaligns: bool) -> list[Reach]:
-    """A few sizes that launch as many of `wanted` as can be. `known` are some that the program takes."""
+def reach(program: Program, wanted: frozenset[str], model: Arrays, *, misaligns: bool) -> list[Reach]:
+    """A few sizes that launch as many of `wanted` as can be. `model` has arguments that the program takes."""
+    parameters = program.signature.parameters
+    known = {str(extent): n for p in parameters for extent, n in zip(p.shape, model[p.name].shape, strict=True)}
     best, end = dict[str, Reach](), time.thread_time() + _MAX_SECONDS
     for tries, sizes in enumerate(_guesses(program.signature.sizes, known, best)):
         if not wanted or not sizes or tries > (_TRIES if len(best) == len(wanted) else _MORE_TRIES):
@@ -85,11 +100,11 @@ def reach(program: Program, wanted: frozenset[str], known: Sizes, *, misaligns: 
             break
         try:
             entries = entries_at(program, sizes)
-            if 0 in (counts := list(map(prod, shapes_at(program, entries).values()))) or sum(counts) > _MAX_ELEMENTS:
+            counts = list(map(prod, shapes_at(program, entries).values()))
+            if sum(counts) > _MAX_ELEMENTS or (0 in counts and tries <= _TRIES):  # Some kernels serve only empty ones.
                 continue
-            found = Reach(sizes, launched(program, entries, misaligns=misaligns) & wanted)
+            found = Reach(sizes, launched(program, entries, model, misaligns=misaligns) & wanted)
         except LaunchError:  # They break a condition.
-            kernels_launched(_driver())
             continue
         best |= {kernel: found for kernel in found.kernels if kernel not in best or found.cost < best[kernel].cost}
     chosen, covered = [], set[str]()
@@ -118,4 +133,4 @@ def _guesses(names: Sequence[str], known: Sizes, best: Mapping[str, Reach]) -> I
             sizes = {
                 n: known[n] if n in known and generator.random() < 0.25 else near(bits * weights[n]) for n in names
             }
-        yield sizes
+        yield sizes | {generator.choice(names): 0} if names and generator.random() < 0.05 else sizes

@@ -14,7 +14,7 @@ from texpr_mlir.host_compiler import with_library
 from texpr_mlir.manifest import Bundle
 from texpr_mlir.pipelines.compile import schedule_entry_point
 from texpr_mlir.transforms.steering import Steering, steered
-from tools.gpu import blobs
+from tools.gpu import blobs, vast
 from tools.round_trip import compilation_of
 
 ARCH = "sm_90a"
@@ -50,16 +50,15 @@ class Recipe:
                 raise CompileError(Diagnostic(f"the compiler does not offer {steering.unmet[0]}"))
         else:
             [lowered] = compilation.lower(name, [self.arch])
-        ptx = lowered.ptx.replace(f".target {self.arch}", f".target {ARCH}")
+        ptx = lowered.ptx.replace(f".target {self.arch}", f".target {ARCH}", 1)
         return compilation.bundle([replace(lowered, arch=ARCH, ptx=ptx)])
 
     def blob(self) -> bytes:
         def make() -> dict[str, bytes]:
-            return {"blob": blobs.compress(blobs.files_of(with_library(self.bundle())))}
+            return {"blob": blobs.compress(blobs.files_of(with_library(vast.with_switch(self.bundle()))))}
 
-        return cached(["archived program", *self.key, *map(digest_of, (Path(__file__), Path(blobs.__file__)))], make)[
-            "blob"
-        ]
+        tools = (Path(file) for file in (__file__, blobs.__file__, vast.__file__))
+        return cached(["archived program", *self.key, *map(digest_of, tools)], make)["blob"]
 
     def offered(self, sizes: Mapping[str, int]) -> dict[str, list[str]]:
         """The options of each decision, in the order in which the compiler ranks them at these sizes."""

@@ -17,6 +17,7 @@ from texpr_mlir.runtime.program import Program
 from texpr_mlir.runtime.trial import compare
 from texpr_mlir.runtime.values import Arrays, convert, portable
 from texpr_mlir.supervisor import announce
+from tools.gpu.vast import seeming_vast
 
 _SAMPLED = 1024
 _SMALL_POINTS = 2**22
@@ -28,6 +29,7 @@ class Run:
     misaligns: bool  # Whether it is also called with tensors that have only their elements' alignment.
     shapes: Mapping[str, Sequence[int]] | None = None  # Of the inputs, if they are drawn.
     points: int = 0  # The product of its sizes, if so.
+    seems_vast: bool = False
 
     @property
     def is_small(self) -> bool:
@@ -75,7 +77,8 @@ def failures_of(
         for misalign in (False, True)[: 1 + run.misaligns]:
             announce(where := f"{run.name}{', misaligned' * misalign}")
             try:
-                outputs = program.run(inputs, on="gpu", misalign=misalign)
+                with seeming_vast(program, run.seems_vast):
+                    outputs = program.run(inputs, on="gpu", misalign=misalign)
             except LaunchError as error:
                 yield f"{where}: {error}"
                 return

@@ -21,7 +21,7 @@ _NO_PYTORCH = {"skipped": "it needs PyTorch and a GPU"}
 def _case(job: Job, *, rehearses: bool) -> Record:
     is_slowed = rehearses or stage_of(job["name"]) == "racecheck"
     runs = [run for fields in job["runs"] if (run := Run(**fields)).is_small or not is_slowed]
-    failures = list(failures_of(blobs.load(job["program"]), runs, blobs.read(job["data"]), job["tolerances"]))
+    failures = list(failures_of(blobs.load(job["program"]), runs, blobs.read(*job["data"]), job["tolerances"]))
     record = {"failures": failures[:_MAX_FAILURES], "calls": sum(1 + run.misaligns for run in runs)}
     if left := len(job["runs"]) - len(runs):
         record["note"] = f"without {left} of its {len(job['runs'])} runs, which are too large"
@@ -42,7 +42,7 @@ def _row(job: Job, *, rehearses: bool) -> Record:
 def _rehearse_row(job: Job) -> Record:
     if "runs" not in job:
         return {"skipped": "the program refuses the smaller sizes"}
-    runs, files, without = [Run(**fields) for fields in job["runs"]], blobs.read(job["data"]), job.get("without", {})
+    runs, files, without = [Run(**fields) for fields in job["runs"]], blobs.read(*job["data"]), job.get("without", {})
     failures = [f"{label}: {cause}" for label, cause in without.items()]
     for label, key in job["programs"].items():
         if label not in without:

@@ -79,12 +79,13 @@ def visit(tmp_path):
 
 
 def test_a_slice_rehearses_and_the_readmes_product_is_on_tensor_cores(tmp_path, visit):
-    packed = pack(tmp_path / "gpu.pyz", "--only", "first,rows/transpose,arrays/numpy,arrays/torch")
-    assert packed.returncode == 0 and "4 of 4 jobs" in packed.stdout, packed.stdout + packed.stderr
+    packed = pack(tmp_path / "gpu.pyz", "--only", "first,rows/transpose,kernels/*: select,arrays/[nt]*")
+    assert packed.returncode == 0 and "5 of 5 jobs" in packed.stdout, packed.stdout + packed.stderr
     done = visit("--out", "found", "--minutes", "9")
     assert done.returncode == 0, done.stdout + done.stderr
     verdicts = [line.partition(":")[0] for line in done.stdout.splitlines()[1:-1]]
-    assert verdicts == ["right first/product", "right rows/transpose", "right arrays/numpy", "skipped arrays/torch"]
+    right = ("first/product", "rows/transpose", "kernels/shapes from data", "arrays/numpy")
+    assert verdicts == [*(f"right {name}" for name in right), "skipped arrays/torch"]
     assert "first/product: on wgmma and TMA" in done.stdout
     with pytest.raises(ValueError, match="is of a rehearsal, which measures nothing"):
         report(tmp_path / "found" / "results.json", ROOT / "docs" / "benchmarks.md")
