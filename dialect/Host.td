@@ -27,6 +27,20 @@ def TExpr_FaultWordOp : TExpr_Op<"fault_word", [Pure]> {
   let assemblyFormat = "attr-dict `:` type($word)";
 }
 
+def TExpr_PlaceOp : TExpr_Op<"place"> {
+  let summary = "its own place in the source";
+  let description = [{
+    `line * 4096 + column`, which a kernel stores in the fault word. The stub passes it, so that a kernel's code does not
+    depend on where its statements stand.
+
+    ```mlir
+    %place = texpr.place loc("f.texpr":3:5)
+    ```
+  }];
+  let results = (outs I32:$number);
+  let assemblyFormat = "attr-dict";
+}
+
 def TExpr_WorkspaceOp : TExpr_Op<"workspace", [DeclareOpInterfaceMethods<OpAsmOpInterface, ["getAsmResultNames"]>]> {
   let summary = "a buffer in the workspace";
   let description = [{

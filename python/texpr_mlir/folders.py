@@ -88,9 +88,9 @@ def read_bundle(folder: Path, name: str | None) -> Bundle:
 
 def _read_files(folder: Path, name: str) -> Bundle:
     bare = Bundle(name, {f"{name}.json": (folder / f"{name}.json").read_bytes()})
-    if (version := bare.manifest["format_version"]) != FORMAT_VERSION:
+    if (version := bare.manifest["format_version"]) not in range(1, FORMAT_VERSION + 1):
         raise LaunchError(
-            f"error: {folder / name}.json has format version {version}, but this TExpr reads version {FORMAT_VERSION}"
+            f"error: {folder / name}.json has format version {version}, but this TExpr reads 1 to {FORMAT_VERSION}"
             "\nhelp: build the bundle again"
         )
     names = [f"{bare.signature.name}.c", *(f"{name}.{arch}.ptx" for arch in bare.archs)]

@@ -11,7 +11,7 @@ from typing import Any
 from texpr_mlir.dtypes import DType
 from texpr_mlir.errors import LaunchError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # In version 1 an image had one `cubin_sha256`, in place of its `cubins`.
 
 
 class Passing(StrEnum):

@@ -56,6 +56,7 @@ class Facts:
         self._non_multiples: set[tuple[Poly, int | None]] = set()
         self._limits: dict[Poly, Interval] = {}
         self._intervals: dict[ir.Value, Interval] = {}
+        self.sources: list[ir.Value] = []  # The conditions that it has learnt from.
         pending = [*requirements_of(op), *(condition for condition, holds in branches_around(op) if holds)]
         while pending:
             pending += self._learn(defining_op(pending.pop()))
@@ -64,12 +65,14 @@ class Facts:
         """Take note of a true condition, and give the further conditions that it implies."""
         if isinstance(op, ops.AlignedOp):
             self._alignments[op.base] = math.lcm(self._alignments.get(op.base, 1), op.bytes.value)
+            self.sources.append(op.result)
         if not isinstance(op, ElemwiseOp):
             return []
         if op.kind is Kind.AND:
             return list(op.operands)
         if len(op.operands) != 2 or not is_index(op.operands[0]) or (bound := poly_of(op.operands[1]).constant) is None:
             return []
+        self.sources.append(op.result)
         subject = defining_op(op.operands[0])
         if bound == 0 and isinstance(subject, ElemwiseOp) and subject.kind is Kind.REM:
             dividend, divisor = map(poly_of, subject.operands)

@@ -1,7 +1,7 @@
 """Follow a schedule's loops at given sizes, and note what each block of each launch multiplies and loads."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,7 +24,6 @@ from texpr_mlir.pipelines.driver import room_to_recurse
 from texpr_mlir.targets.product_costs import product_cycles
 from texpr_mlir.targets.rules import tma
 from texpr_mlir.targets.rules.rule import via_of
-from texpr_mlir.transforms.lower.lower_to_nvvm import kernel_name
 
 # Each field of a record is a label of `Visits`, or an amount. `tile` counts the tiles of a persistent block.
 RECORD = np.dtype([("block", int), ("tile", int), ("role", int), ("warps", int), ("cycles", float), ("bytes", float)])
@@ -39,9 +38,9 @@ class Launch:
     records: np.ndarray
 
 
-def launches_at(function: func.FuncOp, sizes: Mapping[str, int]) -> list[Launch]:
-    """A launch in a loop of the host is listed once, as it is the first time."""
-    names = {par: kernel_name(function, number) for number, par in enumerate(outermost_pars(function))}
+def launches_at(function: func.FuncOp, kernels: Sequence[str], sizes: Mapping[str, int]) -> list[Launch]:
+    """`kernels` names that of each launch. One in a loop of the host is listed once, as it is the first time."""
+    names = dict(zip(outermost_pars(function), kernels, strict=True))
     with room_to_recurse(), np.errstate(all="ignore"):
         return [_launch(names[par], par, host) for par, host in _host(function.entry_block, _call(function, sizes))]
 

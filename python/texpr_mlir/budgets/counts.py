@@ -35,19 +35,22 @@ class Counter:
     def __init__(self, lowered: Lowered, ptxas: str | None = None):
         assert lowered.schedule is not None
         self._schedule, self._multiprocessors = lowered.schedule, ARCHITECTURES[lowered.arch].multiprocessors
-        cubin = Assembler(ptxas).assemble(lowered.ptx, lowered.arch)
-        self.resources, self._listings = cubin.resources, disassemble(cubin.data)
+        self._kernels = [kernel.name for kernel in lowered.kernels]
+        self._cubins = {
+            name: x for x in Assembler(ptxas).assemble_all(lowered.ptx, lowered.arch) for name in x.resources
+        }
+        self.resources = {name: cubin.resources[name] for name, cubin in self._cubins.items()}
 
     def at(self, sizes: Mapping[str, int]) -> list[Counts]:
         """For each launch of a call."""
         with self._schedule.context:
-            return [self._counts(launch) for launch in launches_at(entry_points(self._schedule)[0], sizes)]
+            return list(map(self._counts, launches_at(entry_points(self._schedule)[0], self._kernels, sizes)))
 
     def argument_bytes(self, sizes: Mapping[str, int]) -> int:
         return argument_bytes(entry_points(self._schedule)[0], sizes)
 
     def _counts(self, launch: Launch) -> Counts:
-        records, code = launch.records, count_code(self._listings[launch.kernel])
+        records, code = launch.records, count_code(disassemble(self._cubins[launch.kernel].data)[launch.kernel])
         keys = records["block"] * (records["tile"].max(initial=0) + 1) + records["tile"]
         _, firsts, tiles = np.unique(keys, return_index=True, return_inverse=True)
         cycles, loaded = (np.bincount(tiles, records[name]) for name in ("cycles", "bytes"))

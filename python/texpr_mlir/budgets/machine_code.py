@@ -11,6 +11,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from texpr_mlir.bundle.ptxas import toolkit_path
@@ -58,6 +59,7 @@ class _Instruction:
         return (self.name in _LOADS) * (int(bits[1]) // 8 if bits else 4)
 
 
+@lru_cache(maxsize=64)
 def disassemble(cubin: bytes) -> dict[str, str]:
     """The listing of each kernel."""
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:

@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 from texpr_mlir.architectures import ARCHITECTURES
@@ -20,7 +20,6 @@ from texpr_mlir.pipelines.results import Lowered
 def assemble_bundle(lowered: Sequence[Lowered], *, ptxas: str | None = None, siblings: Collection[str] = ()) -> Bundle:
     """`lowered` has an item for each architecture. `siblings` names the other entry points of the source file."""
     lowered = sorted(lowered, key=lambda item: ARCHITECTURES[item.arch].capability)
-    lowered = [replace(item, ptx=_without_folders(item.ptx)) for item in lowered]
     hosts = {item.arch: entry_points(item.host)[0] for item in lowered}
     function = hosts[lowered[0].arch]
     signature = signature_of(function)
@@ -30,37 +29,24 @@ def assemble_bundle(lowered: Sequence[Lowered], *, ptxas: str | None = None, sib
             raise error_at(function, f"the name {name!r} must be made of letters, digits and underscores")
 
     assembler = Assembler(ptxas)
-    with ThreadPoolExecutor() as pool:
-        jobs = {item.arch: pool.submit(assembler.assemble, item.ptx, item.arch) for item in lowered}
+    toolkit_major = assembler.toolkit_major()
+    with ThreadPoolExecutor(1) as pool:
+        jobs = {item.arch: pool.submit(assembler.assemble_all, item.ptx, item.arch) for item in lowered if item.kernels}
         from texpr_mlir.bundle.sources import render_sources  # Jinja loads while ptxas runs.
 
-        toolkit_major = assembler.toolkit_major()
-        cubins = {arch: job.result() for arch, job in jobs.items()}
+        cubins = {arch: jobs[arch].result() if arch in jobs else [] for arch in hosts}
 
-    files = render_sources(hosts, {arch: cubin.data for arch, cubin in cubins.items()}, toolkit_major, siblings)
+    files = render_sources(hosts, cubins, toolkit_major, siblings)
     files |= {f"{signature.name}.{item.arch}.ptx": item.ptx.encode() for item in lowered}
     manifest = _manifest(signature, lowered, cubins, toolkit_major)
     files[f"{signature.name}.json"] = manifest_bytes(manifest)
     return Bundle(signature.name, files)
 
 
-def _without_folders(ptx: str) -> str:
-    r"""A bundle must not depend on where its source lay, and ptxas copies these paths into the cubin.
-
-    >>> print(_without_folders(r'.file 1 "/home/me/\"f\".texpr"'))
-    .file 1 "_f_.texpr"
-    """
-
-    def shorten(directive: re.Match[str]) -> str:
-        name = re.sub(r'\\[\\"]', "_", directive[2].rpartition("/")[2])  # ptxas cannot read these escapes.
-        return f'{directive[1]}"{name}"'
-
-    return re.sub(r'^([ \t]*\.file\s+\d+\s+)"(.*)"$', shorten, ptx, flags=re.MULTILINE)
-
-
 def _manifest(
-    signature: Signature, lowered: Sequence[Lowered], cubins: Mapping[str, Cubin], toolkit_major: int
+    signature: Signature, lowered: Sequence[Lowered], cubins: Mapping[str, Sequence[Cubin]], toolkit_major: int
 ) -> dict[str, Any]:
+    resources = {(arch, name): used for arch, own in cubins.items() for x in own for name, used in x.resources.items()}
     return {
         "format_version": FORMAT_VERSION,
         "name": signature.name,
@@ -79,9 +65,9 @@ def _manifest(
             {
                 "arch": arch,
                 "ptx": f"{signature.name}.{arch}.ptx",
-                "cubin_sha256": hashlib.sha256(cubin.data).hexdigest(),
+                "cubins": [hashlib.sha256(cubin.data).hexdigest() for cubin in own],
             }
-            for arch, cubin in cubins.items()
+            for arch, own in cubins.items()
         ],
         "kernels": [
             {
@@ -90,9 +76,9 @@ def _manifest(
                 "guard": kernel.guard,
                 "threads": kernel.threads,
                 "shared_bytes": kernel.shared_bytes,
-                **asdict(cubins[item.arch].resources[kernel.name]),
+                **asdict(resources[item.arch, kernel.name]),
             }
             for item in lowered
-            for kernel in item.kernels
+            for kernel in item.distinct_kernels
         ],
     }

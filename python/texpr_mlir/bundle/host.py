@@ -22,13 +22,16 @@ from texpr_mlir.bundle.interface import cite, parameters_of, sizes_of, whole_sig
 from texpr_mlir.dialect import indices, ops
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.ops import Kind, defining_op, literal_of
+from texpr_mlir.dialect.places import place_of
 from texpr_mlir.dialect.traverse import blocks_of, nested, parent_of, statements
 from texpr_mlir.dialect.types import Index, dtype_of, is_buffer, is_index
 from texpr_mlir.dtypes import DType
+from texpr_mlir.errors import Place
 from texpr_mlir.manifest import Passing
 
 _LAUNCH = "gpu.launch_func"
 _MAX_PREFERENCES = 64
+_FAULT_COLUMNS = 4096  # As in faults.c.
 _SWIZZLES = {0: "SWIZZLE_NONE", 32: "SWIZZLE_32B", 64: "SWIZZLE_64B", 128: "SWIZZLE_128B"}
 _MAP_TYPES = {DType.F16: "FLOAT16", DType.BF16: "BFLOAT16", DType.F32: "FLOAT32", DType.F64: "FLOAT64"}
 
@@ -203,6 +206,10 @@ class _Printer:
             self._names[value] = literal(number, dtype_of(value.type))
         elif isinstance(op, ops.MultiprocessorsOp):
             self._names[value] = "call->multiprocessors"
+        elif isinstance(op, ops.PlaceOp):
+            place = place_of(op) or Place("", 0, 1)
+            word = place.line * _FAULT_COLUMNS + min(place.column, _FAULT_COLUMNS - 1)
+            self._names[value] = f"(int32_t){min(word, 2**32 - 1)}u"
         elif isinstance(op, ops.FaultWordOp):
             self._names[value] = "call->fault->on_device"
         elif isinstance(op, ops.AlignedOp):

@@ -4,11 +4,16 @@ import re
 import subprocess
 import tempfile
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property, partial
 from importlib import metadata
 from pathlib import Path
 
+from texpr_mlir.cache import cached
 from texpr_mlir.errors import CompileError, Diagnostic, Place
+from texpr_mlir.parallel import cores
+from texpr_mlir.targets.ptx_text import modules_in
 
 _TOOLKIT_PACKAGE = "nvidia-cuda-nvcc"
 
@@ -40,14 +45,27 @@ class Assembler:
         command = command or str(toolkit_path("bin/ptxas"))
         self._command = str(Path(command).absolute()) if "/" in command else command
 
+    @cached_property
+    def _version(self) -> str:
+        return self._run(["--version"]).stdout
+
     def toolkit_major(self) -> int:
         """A driver loads the cubins if it supports this major release of CUDA."""
-        release = re.search(r"release (\d+)\.", self._run(["--version"]).stdout)
+        release = re.search(r"release (\d+)\.", self._version)
         if release is None:
             raise CompileError(Diagnostic(f"`{self._command} --version` names no release of CUDA; is it ptxas?"))
         return int(release[1])
 
+    def assemble_all(self, ptx: str, arch: str) -> list[Cubin]:
+        """A cubin for each module that the text was joined from."""
+        with ThreadPoolExecutor(cores()) as pool:
+            return list(pool.map(partial(self.assemble, arch=arch), modules_in(ptx)))
+
     def assemble(self, ptx: str, arch: str) -> Cubin:
+        files = cached(["cubin", self._command, self._version, arch, ptx], partial(self._assemble, ptx, arch))
+        return Cubin(files["cubin"], parse_report(files["report"].decode()))
+
+    def _assemble(self, ptx: str, arch: str) -> dict[str, bytes]:
         with tempfile.TemporaryDirectory(prefix="texpr-") as scratch:
             Path(scratch, "kernels.ptx").write_bytes(ptx.encode())
             done = self._run(["--verbose", f"--gpu-name={arch}", "kernels.ptx", "-o", "kernels.cubin"], scratch)
@@ -56,7 +74,7 @@ class Assembler:
                 notes = [line for line in report.splitlines() if not line.startswith("ptxas info")]
                 place = _place_of_fault(ptx, report)
                 raise CompileError(Diagnostic(f"ptxas refused the code for {arch}", place, tuple(notes[:10])))
-            return Cubin(Path(scratch, "kernels.cubin").read_bytes(), parse_report(report))
+            return {"cubin": Path(scratch, "kernels.cubin").read_bytes(), "report": report.encode()}
 
     def _run(self, words: list[str], folder: str | None = None) -> subprocess.CompletedProcess[str]:
         try:

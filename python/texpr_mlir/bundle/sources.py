@@ -1,7 +1,7 @@
 """Fill the templates of `NAME.h`, `NAME.hpp` and `NAME.c`."""
 
 import struct
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path, PurePath
@@ -14,6 +14,7 @@ from texpr_mlir.architectures import ARCHITECTURES
 from texpr_mlir.bundle import spelling
 from texpr_mlir.bundle.host import HostCode, print_conditions, print_host_code, print_shapes
 from texpr_mlir.bundle.interface import cite, parameters_of, signature_of, sizes_of, whole_signature_of
+from texpr_mlir.bundle.ptxas import Cubin
 from texpr_mlir.dialect.ops import FaultWordOp
 from texpr_mlir.dialect.places import place_of
 from texpr_mlir.dialect.signature import Origin, argument_at
@@ -31,8 +32,12 @@ class _Target:
 
     arch: str
     code: HostCode | None = None
-    cubin: bytes = b""
+    cubins: Sequence[Cubin] = ()
     fault_file: str = "NULL"
+
+    @property
+    def cubin_numbers(self) -> dict[str, int]:
+        return {kernel: number for number, cubin in enumerate(self.cubins) for kernel in cubin.resources}
 
     @property
     def capability(self) -> int:
@@ -44,7 +49,10 @@ class _Target:
 
 
 def render_sources(
-    hosts: Mapping[str, func.FuncOp], cubins: Mapping[str, bytes], toolkit_major: int, siblings: Collection[str]
+    hosts: Mapping[str, func.FuncOp],
+    cubins: Mapping[str, Sequence[Cubin]],
+    toolkit_major: int,
+    siblings: Collection[str],
 ) -> dict[str, bytes]:
     """`hosts` and `cubins` go by architecture. `siblings` names the other entry points of the source file."""
     function = next(iter(hosts.values()))
@@ -96,12 +104,12 @@ def _words(data: bytes, per_line: int = 6) -> str:
     return "\n".join("".join(words[start : start + per_line]) for start in range(0, count, per_line))
 
 
-def _target(arch: str, function: func.FuncOp, cubin: bytes) -> _Target:
+def _target(arch: str, function: func.FuncOp, cubins: Sequence[Cubin]) -> _Target:
     code = print_host_code(function)
     if not nested(function, FaultWordOp):
-        return _Target(arch, code, cubin)
+        return _Target(arch, code, cubins)
     place = place_of(function)
-    return _Target(arch, code, cubin, spelling.string(PurePath(place.file).name if place else function.name.value))
+    return _Target(arch, code, cubins, spelling.string(PurePath(place.file).name if place else function.name.value))
 
 
 def _entries(parameters: Collection[Parameter]) -> list[str]:

@@ -52,7 +52,7 @@ def report_of(
             {
                 "arch": item.arch,
                 "notes": item.notes,
-                "kernels": [assembled[item.arch, kernel.name] | asdict(kernel) for kernel in item.kernels],
+                "kernels": [assembled[item.arch, kernel.name] | asdict(kernel) for kernel in item.distinct_kernels],
                 "launches": None if sizes is None else list(map(asdict, Counter(item, ptxas).at(sizes))),
             }
             for item in lowered

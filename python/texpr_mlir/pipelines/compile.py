@@ -262,28 +262,24 @@ def _add_tuned(module: ir.Module, schedules: Sequence[Tuned], notes: list[str]) 
 
 
 def _lower(arch: str, module: ir.Module, notes: list[str], probes: Probes) -> Lowered:
-    from mlir.dialects import gpu
-
-    from texpr_mlir.pipelines.lowering import INFER, LOWER, TO_PTX
+    from texpr_mlir.pipelines.kernels import compile_kernels
+    from texpr_mlir.pipelines.lowering import INFER
     from texpr_mlir.pipelines.report import report_kernels
-    from texpr_mlir.pipelines.traffic import number_statements, report_traffic
     from texpr_mlir.targets import cuda_cpp
+    from texpr_mlir.transforms.lower.check_schedule import check_schedule
     from texpr_mlir.transforms.lower.mark_regions import mark_regions
+    from texpr_mlir.transforms.lower.plan_workspace import plan_workspace
 
-    with journal.recording():
-        run(module, INFER)
-        kernels = report_kernels(entry_points(module)[0])
+    function, is_probed = entry_points(module)[0], probes != Probes()
+    with journal.recording(), module.operation.location:
+        # A probe looks at the whole function. Without one, kernels that are alike are inferred only once.
+        run(module, INFER if is_probed else [check_schedule])
+        reports = report_kernels(function, in_detail=is_probed)
         schedule = _copy(module.operation, list(module.body), arch) if probes.schedule else None
         externs = cuda_cpp.functions_called(nested(module.operation, InstructionOp))
-        regions = mark_regions(entry_points(module)[0], probes.timeline) if probes.timeline else ()
-        if probes.traffic:
-            number_statements(entry_points(module)[0])
-        run(module, LOWER)
-        if probes.traffic:
-            with room_to_recurse():
-                traffic = report_traffic(module)
-            kernels = tuple(replace(kernel, accesses=traffic[kernel.name]) for kernel in kernels)
-        run(module, TO_PTX)
-    [binary] = nested(module.operation, gpu.BinaryOp)
-    ptx = cuda_cpp.link(gpu.ObjectAttr(binary.objects[0]).object.decode(), externs, arch)
-    return Lowered(arch, module, ptx, kernels, tuple(notes), regions, schedule)
+        regions = mark_regions(function, probes.timeline) if probes.timeline else ()
+        run(module, [plan_workspace])
+        with room_to_recurse():
+            ptx, launched = compile_kernels(function, () if is_probed else INFER, traffic=probes.traffic)
+    kernels = tuple(replace(report, **vars(own)) for report, own in zip(reports, launched, strict=True))
+    return Lowered(arch, module, cuda_cpp.link(ptx, externs, arch), kernels, tuple(notes), regions, schedule)

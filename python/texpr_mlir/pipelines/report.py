@@ -1,4 +1,4 @@
-"""Describe the kernels of a function whose layouts and instructions have been inferred."""
+"""Describe the kernels of a function. Their names and shared bytes are known once they are compiled."""
 
 from mlir.dialects import func
 
@@ -14,11 +14,9 @@ from texpr_mlir.dialect.structured import GenericOp, Structured, structured_in
 from texpr_mlir.dialect.traverse import nested
 from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.pipelines.results import BufferReport, KernelReport, StatementReport
-from texpr_mlir.targets.emit import shared_bytes_of
 from texpr_mlir.targets.nvvm.shared_memory import total_bytes
 from texpr_mlir.targets.rules.ranking import first_to_accept
 from texpr_mlir.targets.rules.rule import via_of
-from texpr_mlir.transforms.lower.lower_to_nvvm import kernel_name
 
 _MOVERS = {
     (Level.GLOBAL, Level.SHARED): ("tma", "cp_async"),
@@ -28,23 +26,16 @@ _MOVERS = {
 }
 
 
-def report_kernels(function: func.FuncOp) -> tuple[KernelReport, ...]:
-    return tuple(_kernel(kernel_name(function, n), launch) for n, launch in enumerate(outermost_pars(function)))
+def report_kernels(function: func.FuncOp, *, in_detail: bool) -> list[KernelReport]:
+    """For each launch. The details need its layouts and instructions to have been inferred."""
+    return [_kernel(launch, in_detail) for launch in outermost_pars(function)]
 
 
-def _kernel(name: str, launch: ParOp) -> KernelReport:
+def _kernel(launch: ParOp, in_detail: bool) -> KernelReport:
     lines = {place.line for op in nested(launch, (BindOp, GenericOp)) if (place := place_of(op))}
-    buffers = [_buffer(let) for let in nested(launch, LetOp) if let.result.type.rank]
-    statements = map(_statement, structured_in(launch))
-    return KernelReport(
-        name,
-        tuple(sorted(lines)),
-        _guard(launch),
-        launch.threads,
-        shared_bytes_of(launch)[1],
-        tuple(buffers),
-        tuple(statements),
-    )
+    buffers = [_buffer(let) for let in nested(launch, LetOp) if in_detail and let.result.type.rank]
+    statements = map(_statement, structured_in(launch) if in_detail else ())
+    return KernelReport("", tuple(sorted(lines)), _guard(launch), launch.threads, 0, tuple(buffers), tuple(statements))
 
 
 def _guard(launch: ParOp) -> str | None:

@@ -1,7 +1,7 @@
 """What the pipelines hand to the bundle and the command line."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mlir import ir
 
@@ -67,6 +67,8 @@ class AccessReport:
 
 @dataclass(frozen=True)
 class KernelReport:
+    """Of one launch. Those that share a kernel have one name. Only a probe fills in the last three fields."""
+
     name: str
     lines: tuple[int, ...]  # Of the source, whose statements the kernel carries out.
     guard: str | None  # When the stub launches it; None for always.
@@ -88,6 +90,15 @@ class Lowered:
     notes: tuple[str, ...]  # What the scheduler chose, and why it declined a faster schedule.
     regions: tuple[Region, ...] = ()  # Of a profile.
     schedule: ir.Module | None = None  # With its layouts and instructions inferred, if a probe asks for it.
+
+    @property
+    def distinct_kernels(self) -> list[KernelReport]:
+        """Each as at its first launch, with the lines of all."""
+        found: dict[str, KernelReport] = {}
+        for kernel in self.kernels:
+            first = found.get(kernel.name, kernel)
+            found[kernel.name] = replace(first, lines=tuple(sorted({*first.lines, *kernel.lines})))
+        return list(found.values())
 
 
 @dataclass(frozen=True)

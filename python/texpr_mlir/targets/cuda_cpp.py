@@ -13,6 +13,7 @@ from texpr_mlir.dialect.places import place_of
 from texpr_mlir.dialect.types import dtype_of, is_buffer
 from texpr_mlir.dtypes import DType
 from texpr_mlir.errors import CompileError, Diagnostic, Place
+from texpr_mlir.targets.ptx_text import as_one_module
 
 WRAPPER_PREFIX = "texpr_extern_"
 
@@ -60,14 +61,14 @@ def functions_called(instructions: Iterable[InstructionOp]) -> list[DeviceFuncti
 
 
 def link(ptx: str, functions: Sequence[DeviceFunction], arch: str) -> str:
-    """Put the functions' code where the module declares the first of them."""
+    """Put the functions' code where the module declares the first of them. All kernels then share its variables."""
     if not functions:
         return ptx
     code = _compile(functions, arch)
     version = max(tuple(map(int, found.groups())) for text in (ptx, code) for found in _VERSION.finditer(text))
     body = iter([re.sub(r"^//.*\n", "", _HEADER.sub("", code), flags=re.MULTILINE)])
     declaration = rf"^\.extern \.func\s*(?:\([^)]*\))?\s*{WRAPPER_PREFIX}\w+\s*\([^)]*\)[^;]*;"
-    linked = re.sub(declaration, lambda _: next(body, ""), ptx, flags=re.MULTILINE)
+    linked = re.sub(declaration, lambda _: next(body, ""), as_one_module(ptx), flags=re.MULTILINE)
     return _VERSION.sub(".version {}.{}".format(*version), linked, count=1)
 
 

@@ -103,8 +103,10 @@ def test_the_manifest_names_the_embedded_cubins():
     assert all(kernel["registers"] > 0 for kernel in bundle.manifest["kernels"])
     for image in bundle.manifest["images"]:
         cubin = Assembler().assemble(bundle.files[image["ptx"]].decode(), image["arch"]).data
-        assert hashlib.sha256(cubin).hexdigest() == image["cubin_sha256"]
-        words = re.search(rf"cubin_{image['arch']}\[\] = {{(.*?),\n}}", bundle.files["sweep.c"].decode(), re.DOTALL)[1]
+        assert hashlib.sha256(cubin).hexdigest() == image["cubins"][0]
+        words = re.search(rf"cubin_{image['arch']}_0\[\] = {{(.*?),\n}}", bundle.files["sweep.c"].decode(), re.DOTALL)[
+            1
+        ]
         assert b"".join(struct.pack("<Q", int(word, 0)) for word in words.split(",")).startswith(cubin)
 
 

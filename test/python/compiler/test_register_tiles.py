@@ -5,6 +5,7 @@ import pytest
 
 import texpr_mlir as texpr
 from round_trip import compilation_of
+from texpr_mlir.pipelines.results import Probes
 
 SOURCE = """
 pub fn f(x: i32[R, 32, 128]): (y: i32[R, 32, 128], columns: i32[R, 128], total: i32[R], mixed: i32[R, 32, 128]) {
@@ -45,7 +46,7 @@ def test_layouts_that_differ_within_a_warp_are_converted_by_shuffles():
             y[:, :] = b
         }
     }"""
-    [lowered] = compilation_of(source).lower("f", ["sm_80"])
+    [lowered] = compilation_of(source).lower("f", ["sm_80"], probes=Probes(schedule=True))
     assert "shuffle" in [statement.instruction for statement in lowered.kernels[0].statements]
     assert lowered.kernels[0].shared_bytes == 0
     x = np.random.default_rng(0).standard_normal((8, 8))
@@ -54,7 +55,7 @@ def test_layouts_that_differ_within_a_warp_are_converted_by_shuffles():
 
 def test_lanes_share_a_long_reduction_of_memory():
     source = "pub fn f(x: i64[R, 3, N]): (y: i64[R, 3]) { @grid @threads(128) par R |r| { y(r, i) += x(r, i, j) } }"
-    [lowered] = compilation_of(source).lower("f", ["sm_80"])
+    [lowered] = compilation_of(source).lower("f", ["sm_80"], probes=Probes(schedule=True))
     assert "shuffle" in [statement.instruction for kernel in lowered.kernels for statement in kernel.statements]
     x = np.random.default_rng(0).integers(-(2**40), 2**40, (2, 3, 77))
     np.testing.assert_array_equal(texpr.compile(source, arch="sm_80")(x, on="sim"), x.sum(2))

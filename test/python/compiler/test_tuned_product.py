@@ -10,6 +10,7 @@ from contraction_programs import LARGE, planned
 from product_programs import MATMUL, product_runs, product_source
 from round_trip import compilation_of, instructions_of
 from texpr_mlir.dtypes import DType
+from texpr_mlir.pipelines.results import Probes
 from texpr_mlir.runtime.program import Program
 from texpr_mlir.sim import Simulator
 
@@ -72,7 +73,7 @@ def test_what_the_copy_engine_cannot_take_falls_to_the_other_variant():
 
 
 def test_hand_tiles_keep_their_levels():
-    [lowered] = compilation_of(MATMUL, "matmul2").lower("matmul2", ["sm_80"])
+    [lowered] = compilation_of(MATMUL, "matmul2").lower("matmul2", ["sm_80"], probes=Probes(schedule=True))
     levels = {buffer.name: buffer.level for kernel in lowered.kernels for buffer in kernel.buffers}
     assert levels == {"at": "shared", "bt": "shared", "ct": "reg", "ra": "reg", "rb": "reg", "rc": "reg"}
     assert "cp.async.cg" in lowered.ptx

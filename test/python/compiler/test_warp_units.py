@@ -9,6 +9,7 @@ import texpr_mlir as texpr
 from contraction_programs import MATRICES
 from product_programs import MATMUL, whole
 from round_trip import assert_round_trip, compilation_of
+from texpr_mlir.pipelines.results import Probes
 from texpr_mlir.sim import Simulator
 from unit_programs import MIN_PLUS
 
@@ -40,7 +41,7 @@ def test_sums_become_the_next_left_operand_in_place():
     q, k, v = draw(64, 32), draw(48, 32), draw(48, 16)
     outputs, executed = run(_CHAIN, "sm_80", q=q, k=k, v=v)
     np.testing.assert_array_equal(outputs["y"], q @ k.T @ v)
-    [kernel] = compilation_of(_CHAIN).lower("f", ["sm_80"])[0].kernels
+    [kernel] = compilation_of(_CHAIN).lower("f", ["sm_80"], probes=Probes(schedule=True))[0].kernels
     assert "mma.sync" in executed
     assert [buffer.name for buffer in kernel.buffers if buffer.level == "reg"] == ["s", "p", "o"]
     assert not [buffer.name for buffer in kernel.buffers if buffer.name.endswith("_copy")]

@@ -100,7 +100,7 @@ def test_a_product_takes_the_tile_and_the_stages_that_it_is_given(arch):
 
 @pytest.mark.parametrize(("source", "arch"), [(JOINED, "sm_80"), (THROUGH_A_RING, "sm_90a")], ids=["plain", "ring"])
 def test_an_elementwise_statement_joins_a_hand_written_product(source, arch):
-    [kernel] = compilation_of(source).lower("f", [arch])[0].kernels
+    [kernel] = compilation_of(source).lower("f", [arch], probes=Probes(schedule=True))[0].kernels
     assert [buffer.level for buffer in kernel.buffers if buffer.name == "sums"] == ["reg"]
 
 

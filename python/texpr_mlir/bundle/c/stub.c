@@ -32,20 +32,20 @@ typedef struct {
 typedef struct {
   const char *name;
   int shared_bytes;
+  const void *cubin; /* Its own, or else that of all. */
+  Library library;
   Kernel handle;
 } KernelEntry;
 
-/* The code for one architecture. `cubin` is null if the bundle was built without it. */
+/* The code for one architecture. `run` is null if the bundle was built without it. */
 typedef struct {
   const char *arch;
   int major, minor, runs_on_later_minors;
-  const void *cubin;
   KernelEntry *kernels;
   int kernel_count;
   const char *fault_file; /* Null if no kernel checks an index. */
   texpr_status (*run)(Call *);
   const uint64_t *chains; /* For each chain of variants, the bits of its preferences. Ends in 0. */
-  Library library;
 } Image;
 
 typedef struct {
@@ -360,7 +360,7 @@ static texpr_status choose_image(const Call *call, int major, int minor, Image *
     if (major != image->major || minor < image->minor || (minor > image->minor && !image->runs_on_later_minors))
       continue;
     *chosen = image;
-    if (image->cubin) return TEXPR_OK;
+    if (image->run) return TEXPR_OK;
     unbuilt = image->arch;
   }
   fail(TEXPR_NO_CODE, call->program->name, "there is no code for this GPU, of compute capability %d.%d", major, minor);
@@ -378,16 +378,17 @@ static texpr_status prepare_device(const Call *call, int ordinal) {
   DRIVE(cuDeviceGetAttribute, (&device.multiprocessors, MULTIPROCESSOR_COUNT, ordinal));
   TRY(choose_image(call, major, minor, &device.image));
   Image *image = device.image;
-  if (image->kernel_count && !image->library) {
-    Library library;
-    DRIVE(cuLibraryLoadData, (&library, image->cubin, NULL, NULL, 0, NULL, NULL, 0));
-    image->library = library;
-  }
   for (int i = 0; i < image->kernel_count; i++) {
     KernelEntry *kernel = &image->kernels[i];
+    if (i && kernel->cubin == kernel[-1].cubin && !kernel->library) kernel->library = kernel[-1].library;
+    if (!kernel->library) {
+      Library library;
+      DRIVE(cuLibraryLoadData, (&library, kernel->cubin, NULL, NULL, 0, NULL, NULL, 0));
+      kernel->library = library;
+    }
     if (!kernel->handle) {
       Kernel handle;
-      DRIVE(cuLibraryGetKernel, (&handle, image->library, kernel->name));
+      DRIVE(cuLibraryGetKernel, (&handle, kernel->library, kernel->name));
       kernel->handle = handle;
     }
     if (kernel->shared_bytes)

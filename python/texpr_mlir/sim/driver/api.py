@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from texpr_mlir.sim.driver.handles import Context, Event, Function, Graph, Handles, Library, Stream, Work
-from texpr_mlir.sim.driver.images import module_for
+from texpr_mlir.sim.driver.images import Images
 from texpr_mlir.sim.driver.limits import cluster_problem, device_attributes, launch_problem
 from texpr_mlir.sim.driver.status import Refusal, Status
 from texpr_mlir.sim.faults import Fault
@@ -37,7 +37,7 @@ class Driver:
         self._machine = machine
         self._memory = machine.memory
         self._gpu = machine.gpu
-        self._bundles = bundles
+        self._images = Images(bundles)
         self._report = report
         self._handles = Handles()
         self._primary: dict[int, int] = {}
@@ -159,7 +159,7 @@ class Driver:
         if not self._data.startswith(b"\x7fELF"):
             raise Refusal(Status.INVALID_IMAGE, "the simulator loads only cubins from bundles")
         least_driver_version = 13000 if self._data[_ELF_ABI_VERSION] >= 8 else 12000
-        return self._handles.add(Library(module_for(self._data, self._bundles), least_driver_version))
+        return self._handles.add(Library(self._images.module_for(self._data), least_driver_version))
 
     def do_unload_library(self, handle: int) -> None:
         library = self._handles.remove(handle, Library)

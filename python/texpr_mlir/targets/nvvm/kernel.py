@@ -21,7 +21,6 @@ from texpr_mlir.dialect.buffers import extents_of, level_of, root_of
 from texpr_mlir.dialect.indices import FOLDS, TESTS
 from texpr_mlir.dialect.layouts import layout_of
 from texpr_mlir.dialect.ops import Kind, Level, Scope, defining_op, literal_of
-from texpr_mlir.dialect.places import place_of
 from texpr_mlir.dialect.types import Index, dtype_of, is_buffer, is_index
 from texpr_mlir.dtypes import DType
 from texpr_mlir.targets.nvvm import activations, functions, instructions, memory
@@ -36,7 +35,6 @@ from texpr_mlir.targets.nvvm.signless import compare, constant, i32, integer, me
 from texpr_mlir.targets.nvvm.vectors import VECTOR_BYTES
 
 SHARED_SYMBOL = "texpr_shared"
-_FAULT_COLUMNS = 4096  # The fault word is `line * 4096 + column`.
 _MAX_FAULT_PARAMETERS = 256  # A quarter of the room that parameters have.
 _TENSOR_MAP_BYTES = 128
 
@@ -221,13 +219,13 @@ class Kernel:
         return self._parameter(word, pointer_type(Space.GLOBAL))
 
     def _fault_word(self, op: ir.OpView) -> ir.Value:
-        """The stub passes it, so that the code does not depend on where in the source its statements stand."""
-        place = place_of(op)
-        word = min(place.line * _FAULT_COLUMNS + min(place.column, _FAULT_COLUMNS - 1), 2**32 - 1) if place else 1
-        if op.operation not in self._fault_words and len(self._fault_words) < _MAX_FAULT_PARAMETERS:
-            with ir.InsertionPoint(self.launch):
-                self._fault_words[op.operation] = self._parameter(i32(word), integer(32))
-        return self._fault_words.get(op.operation) or i32(word)
+        """Once there is no room for more, a fault has the place of the kernel."""
+        if op.operation not in self._fault_words and len(self._fault_words) >= _MAX_FAULT_PARAMETERS:
+            op = self.launch
+        if op.operation not in self._fault_words:
+            with ir.InsertionPoint(self.launch), op.location:
+                self._fault_words[op.operation] = self._parameter(ops.PlaceOp(integer(32)).result, integer(32))
+        return self._fault_words[op.operation]
 
     def _length(self, extent: Index) -> Int:
         return self[extent].apply(Kind.MAX, 0)

@@ -20,7 +20,7 @@ _UPSTREAM = (
     *(func.FuncOp, func.ReturnOp, arith.ConstantOp, GenericOp, structured.YieldOp, structured.IndexOp),
     *(scf.IfOp, scf.WhileOp, scf.YieldOp, scf.ConditionOp),
 )
-_LOWERED = (ops.FaultWordOp, ops.ReserveOp, ops.WorkspaceOp, ops.TensorMapOp)
+_LOWERED = (ops.FaultWordOp, ops.PlaceOp, ops.ReserveOp, ops.WorkspaceOp, ops.TensorMapOp)
 _COLLECTIVE = (ops.ProduceOp, ops.ConsumeOp, ops.DrainOp, ops.RegistersOp)
 _IN_GENERIC = (ops.ElemwiseOp, arith.ConstantOp, structured.IndexOp, structured.YieldOp, scf.IfOp, scf.YieldOp)
 
