@@ -59,7 +59,7 @@ def test_a_nan_spoils_only_the_rows_that_see_it():
 
 def test_the_workspace_does_not_grow_with_the_scores():
     def workspace_bytes(heads, queries, keys):
-        return causal().library.workspace_bytes(
+        return causal().library.workspace_exact(
             [n for length in (queries, keys, keys) for n in (1, heads, length, HEAD)]
         )
 

@@ -31,7 +31,7 @@ def first_run(case):
 
 
 def workspace_bytes(program, arguments):
-    return program.library.workspace_bytes([extent for array in arguments.values() for extent in array.shape])
+    return program.library.workspace_exact([extent for array in arguments.values() for extent in array.shape])
 
 
 def executed(stats, *words):

@@ -71,7 +71,7 @@ def untuned():
     ],
 )
 def test_only_ragged_rows_and_split_depths_need_workspace(untuned, m, n, k, workspace_bytes):
-    assert untuned.library.workspace_bytes([m, k, k, n]) == workspace_bytes
+    assert untuned.library.workspace_exact([m, k, k, n]) == workspace_bytes
 
 
 @pytest.mark.parametrize(("sizes", "launches"), [("m=8 n=16 k=4000", 2), ("m=331 n=333 k=323", 4), ("m=4 n=8 k=0", 1)])

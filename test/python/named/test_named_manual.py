@@ -27,7 +27,7 @@ func.func @f(%a: memref<?x?xELEMENT>, %c: memref<?x?xf32>, %h: memref<256xui8>, 
   return
 }"""
 VALUES = {
-    **dict.fromkeys(("i", "j", "K", "first", "blocks", "bin", "bytes", "offset"), "arith.constant 1 : index"),
+    **dict.fromkeys(("i", "j", "K", "first", "blocks", "bin", "bytes", "most", "offset"), "arith.constant 1 : index"),
     **dict.fromkeys(("BS", "M", "K8"), "arith.constant 8 : index"),
     **dict.fromkeys(("x", "y", "v", "zero", "wall", "s"), "arith.constant 0.0 : f32"),
     **dict.fromkeys(("one", "mask", "count"), "arith.constant 1 : i32"),

@@ -33,4 +33,4 @@ def test_each_failure_gives_a_status_and_frees_everything(application, how):
     messages = succeed(application, how, env={"ASAN_OPTIONS": "detect_leaks=0"}).splitlines()
     failed = Counter(re.fullmatch(r"f: error: (\w+) failed with .*", message)[1] for message in messages)
     assert (failed["cuMemcpyDtoHAsync_v2"], failed["cuStreamSynchronize"]) == (2, 3)
-    assert failed["cuLaunchKernel"] >= 3 and failed["cuLibraryLoadData"] == 1
+    assert failed["cuLaunchKernel"] >= 3 and failed["cuLibraryLoadData"] == failed["cuLibraryGetKernel"] > 1
