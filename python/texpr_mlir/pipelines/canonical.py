@@ -2,6 +2,7 @@
 
 from texpr_mlir.pipelines.driver import Pass
 from texpr_mlir.transforms.canonical.expand_triangles import expand_triangles
+from texpr_mlir.transforms.canonical.lift_arithmetic import lift_arithmetic
 from texpr_mlir.transforms.canonical.mark_unproved import mark_unproved
 from texpr_mlir.transforms.canonical.order_ops import order_ops
 from texpr_mlir.transforms.canonical.settle_hints import settle_hints
@@ -15,6 +16,7 @@ CANONICAL: tuple[Pass, ...] = (
     settle_hints,
     unify_spellings,
     sink_windows,
+    lift_arithmetic,
     "cse",
     order_ops,  # After cse, so that it sees which inputs of a statement are the same.
     "cse",  # Of what those inputs fed.
