@@ -142,3 +142,9 @@ def test_an_index_beyond_every_size_is_checked_on_the_device():
     program = texpr.compile("pub fn f(x: [N]): [N] { y(i) = x(i) + x(9223372036854775807) }", arch="sm_80")
     with pytest.raises(texpr.LaunchError, match="out of bounds"):
         program([1, 2], on="sim")
+
+
+def test_an_unchecked_subscript_that_is_certain_to_be_outside_is_refused():
+    source = "pub fn f(x: [N]): (y: [N]) { @grid @thread par N |i| { y[i + 1 unchecked] = x[i] } }"
+    with pytest.raises(texpr.CompileError, match=r"index `i \+ 1` is out of bounds for `y`"):
+        texpr.compile(source, arch="sm_80")

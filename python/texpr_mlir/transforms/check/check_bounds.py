@@ -22,7 +22,6 @@ from texpr_mlir.dialect.places import place_of
 from texpr_mlir.dialect.traverse import first_statement, nested
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.errors import CompileError, Diagnostic
-from texpr_mlir.transforms import journal
 from texpr_mlir.transforms.overhang.absences import FORGIVEN
 from texpr_mlir.transforms.rewriting import before
 
@@ -62,10 +61,9 @@ def check_bounds(function: func.FuncOp) -> None:
             if edges[-1] is not Edge.INSIDE or len(errors) == _MAX_ERRORS:
                 continue
             bounds = bounds_of(op, subscript, extent)
-            if subscript.edge is Edge.UNCHECKED:  # The user vouches for it, so only a certain fault is worth a word.
+            if subscript.edge is Edge.UNCHECKED:  # The user vouches for it, so only a certain fault is refused.
                 if bounds.verdict is Verdict.ALWAYS_OUTSIDE:
-                    refusal = _refusal(op, dimension, subscript, extent, bounds)
-                    journal.warn(op, refusal.message, *refusal.notes, "it is marked `unchecked`, so nothing guards it")
+                    errors[_refusal(op, dimension, subscript, extent, bounds)] = None
                 continue
             if bounds.verdict is Verdict.CONDITIONAL and _may_overflow(bounds.condition):
                 edges[-1] = Edge.PAD if bounds.overhangs else Edge.CHECK
