@@ -52,9 +52,9 @@ class _Ranks:
         return place and Place(str(files[place.file]), lines[place.line], columns[place.column])
 
     def restored(self, file: str, line: int, column: int) -> tuple[str, int, int]:
-        """0 is no line or column."""
+        """0 is no line or column. LLVM makes up a file for code that has no place."""
         files, lines, columns = self.real
-        return files[int(file) - 1] if file.isdecimal() else "", [0, *lines][line], [0, *columns][column]
+        return (files[int(file) - 1], [0, *lines][line], [0, *columns][column]) if file.isdecimal() else (file, 0, 0)
 
 
 def compile_kernels(function: func.FuncOp, steps: Sequence[Pass], *, traffic: bool) -> tuple[str, list[Launched]]:
@@ -82,7 +82,7 @@ def compile_kernels(function: func.FuncOp, steps: Sequence[Pass], *, traffic: bo
         shared_bytes = _put_in_place(launch, entry_points(launchers[number])[0], own.operands, name, places)
         spelt = {str(rank or ""): str(place or "") for rank, place in places.items()}
         accesses = [AccessReport(*fields) for fields in json.loads(found[number]["traffic"])]
-        launched.append(Launched(name, shared_bytes, tuple(replace(a, place=spelt[a.place]) for a in accesses)))
+        launched.append(Launched(name, shared_bytes, tuple(replace(a, place=spelt.get(a.place, "")) for a in accesses)))
     for number in ranks:
         text = found[number]["ptx"].decode().replace(kernel_name(closed[number].function, 0), launched[number].name)
         codes.append((text, ranks[number].restored))
@@ -140,7 +140,7 @@ def _put_in_place(
         mapping = {own: value if own.type == value.type else build.cast(value, own.type) for own, value in given}
         *_, call = copies = clone_all(list(launcher.entry_block)[:-1], mapping)
     for op in copies:
-        op.operation.location = _location(places[place_of(op)])
+        op.operation.location = _location(places.get(place_of(op)))
     call.attributes["kernel"] = ir.SymbolRefAttr.get(["kernels", name])
     launch.erase()
     return 0 if call.dynamicSharedMemorySize is None else int(ops.literal_of(call.dynamicSharedMemorySize) or 0)

@@ -7,10 +7,12 @@ import sys
 
 import numpy as np
 import pytest
+from mlir import ir
 from tools.round_trip import compilation_of
 
 import texpr_mlir as texpr
 from texpr_mlir.bundle.ptxas import Assembler
+from texpr_mlir.dialect.traverse import nested
 from texpr_mlir.pipelines import kernels
 from texpr_mlir.targets.ptx_text import modules_in
 
@@ -61,6 +63,26 @@ def test_the_file_of_ptx_assembles_whole_and_kernel_by_kernel():
     assert set(Assembler().assemble(ptx, "sm_80").resources) == {"texpr_f_0", "texpr_f_1"}
     cubins = [Assembler().assemble(module, "sm_80").data for module in modules_in(ptx)]
     assert [hashlib.sha256(cubin).hexdigest() for cubin in cubins] == image["cubins"] and len(cubins) == 2
+
+
+def test_kernels_that_print_and_use_shared_memory_assemble_as_one_file():
+    kernel = """@grid @threads(32) par 1 {{
+        let t: f32[32] {{shared}} = x; y(i) += t(31 - i) * {}; cuda.printf("%f\\n", t[0])
+    }}"""
+    source = f"pub fn f(x: [32], mut y: [32]) {{ {kernel.format(2)}\n{kernel.format(3)} }}"
+    [lowered] = compilation_of(source).lower("f", ["sm_80"])
+    assert set(Assembler().assemble(lowered.ptx, "sm_80").resources) == {"texpr_f_0", "texpr_f_1"}
+
+
+def test_a_module_with_no_places():
+    module = texpr.parse(GATHERS)
+    with module.context:
+        for op in nested(module.operation):
+            op.operation.location = ir.Location.unknown()
+    program, order = texpr.compile(module, arch="sm_80"), np.arange(8)
+    assert program(order, order, order, order, on="sim")[2].tolist() == order.tolist()
+    with pytest.raises(texpr.LaunchError, match="an index is out of bounds"):
+        program(order, order + 1, order, order, on="sim")
 
 
 def test_only_a_kernel_that_has_changed_is_compiled_again(tmp_path, monkeypatch):
