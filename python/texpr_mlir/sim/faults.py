@@ -13,6 +13,7 @@ class Site:
     opcode: str
     ptx: Place
     source: Place | None = None
+    used_bytes: int | None = None  # The mask of a `.pragma "used_bytes_mask"` before it.
 
     @property
     def place(self) -> Place:

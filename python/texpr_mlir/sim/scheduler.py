@@ -45,6 +45,7 @@ class _LoopState:
     threads: bytes
     registers: list[bytes]
     world: tuple[int, int]
+    steps_outside: int  # A short loop that starts again may come to the same state.
 
 
 class Scheduler:
@@ -161,7 +162,8 @@ class Scheduler:
         if before is None and not loop.polls and trips & trips - 1:
             return self._ready
         registers = [lanes.each(self._batch.registers.read(number, lanes)).tobytes() for number in loop.results]
-        state = _LoopState(lanes.threads.tobytes(), registers, self._world())
+        outside = sum(self._counts[:start]) + sum(self._counts[end + 1 :])
+        state = _LoopState(lanes.threads.tobytes(), registers, self._world(), outside)
         if before is None or state == before:
             self._loop_states[end] = state
             return self._ready if before is None else self._spinning

@@ -100,6 +100,15 @@ def test_endless_loop_is_reported():
     assert "deadlock: 32 threads spin in a loop" in fault_of(body.replace("STEP", "0"))
 
 
+def test_short_loop_that_starts_again_is_not_endless():
+    body = """
+    mov.b32 %r0, 0;
+    OUTER: mov.b32 %r1, 0;
+    INNER: add.s32 %r1, %r1, 1; setp.lt.s32 %p0, %r1, 2; @%p0 bra INNER;
+    add.s32 %r0, %r0, %r1; setp.lt.s32 %p0, %r0, 200; @%p0 bra OUTER;"""
+    assert results(body, threads=1) == [200]
+
+
 def test_trap_names_its_thread():
     message = fault_of("setp.eq.u32 %p0, %gid, 37; @%p0 trap;", blocks=2)
     assert "the kernel ran `trap`" in message

@@ -104,3 +104,11 @@ def test_swap_may_cover_unwritten_bytes_if_it_leaves_them_alone():
     body = "st.global.b8 [%buf0+4], 0;" + BYTE_INCREMENT
     assert run(body.replace("ONE", "1"), Unwritten(8, np.uint8), threads=1)[0][4] == 1
     assert "never written" in fault_of(body.replace("ONE", "256"), Unwritten(8, np.uint8), threads=1)
+
+
+def test_widened_load_may_cover_unwritten_bytes_that_it_does_not_use():
+    body = """
+    st.shared.v2.b32 [smem], {%t, 7}; .pragma "used_bytes_mask MASK";
+    ld.shared.v4.b32 {%r0, %r1, %r2, %r3}, [smem]; st.global.b32 [%mine0], %r1;"""
+    assert run(body.replace("MASK", "0xff"), Unwritten(1), threads=1, shared=16)[0].tolist() == [7]
+    assert "never written" in fault_of(body.replace("MASK", "0xfff"), Unwritten(1), threads=1, shared=16)

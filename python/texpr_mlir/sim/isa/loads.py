@@ -69,7 +69,18 @@ def _ld(op: Operation) -> Run:
     def run(batch: Batch, lanes: Lanes) -> None:
         write(batch, lanes, batch.memory.load(access, lanes.threads, lanes.each(base(batch, lanes))).view(type.dtype))
 
-    return run
+    def run_masked(batch: Batch, lanes: Lanes) -> None:
+        """PTX ISA, "Pragma Strings: used_bytes_mask": nothing may depend on the other bytes."""
+        addresses = lanes.each(base(batch, lanes))
+        if ((addresses.astype(np.int64) + access.offset_bytes) % access.size_bytes).any():
+            raise Fault(f"read of {access.size_bytes} bytes is misaligned")
+        data = np.full((len(addresses), access.size_bytes), 0xFF, np.uint8)
+        for byte in (byte for byte in range(access.size_bytes) if (op.site.used_bytes or 0) >> byte & 1):
+            one = Access(op.at, access.spaces, access.kind, 1, access.offset_bytes + byte)
+            data[:, byte] = batch.memory.load(one, lanes.threads, addresses)[:, 0]
+        write(batch, lanes, data.view(type.dtype))
+
+    return run if op.site.used_bytes is None else run_masked
 
 
 @instruction("st")

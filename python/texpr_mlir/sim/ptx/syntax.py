@@ -78,6 +78,7 @@ _STATEMENT = re.compile(
       | (?P<label>(?P<name>[\w$%]+)\s*:(?:\s*\.branchtargets(?P<targets>[^;]*);)?)
       | (?P<open>\{) | (?P<close>\})
       | (?P<target>\.target\s+(?P<arch>\w+)[^\n]*)
+      | (?P<used>\.pragma\s*"used_bytes_mask\s+(?P<mask>\w+)"\s*;)
       | (?P<ignored>\.(?:version|address_size|file)\b[^\n]*|\.pragma[^;]*;|\.section[^{]*\{[^}]*\})
       | (?P<function>(?:\.(?:visible|weak|extern)\s+)*\.(?P<kind>entry|func)\s*(?:\((?P<results>[^)]*)\))?\s*
             (?P<symbol>[\w$%]+)\s*(?:\((?P<parameters>[^)]*)\))?(?P<tuning>(?:\.pragma[^;]*;|[^{;])*)[{;])
@@ -95,6 +96,7 @@ def parse(text: str, path: str) -> Module:
     module = Module()
     scopes: list[Scope] = []
     source: Place | None = None
+    used_bytes: int | None = None
     line, counted = 1, 0
     for match in _STATEMENT.finditer(text.rstrip()):
         kind = match.lastgroup
@@ -105,7 +107,10 @@ def parse(text: str, path: str) -> Module:
         try:
             if kind == "instruction" and scopes:
                 operands = tuple(_OPERAND.findall("".join(match["operands"].split())))
-                scopes[-1].append(Instruction(Site(match["opcode"], place, source), match["guard"], operands))
+                site, used_bytes = Site(match["opcode"], place, source, used_bytes), None
+                scopes[-1].append(Instruction(site, match["guard"], operands))
+            elif kind == "used":
+                used_bytes = parse_integer(match["mask"])
             elif kind == "loc":
                 # Line 0 marks code that has no one source; its neighbour's is a better guess than none.
                 if int(match["line"]) and match["file"] in files:
