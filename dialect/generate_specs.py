@@ -16,8 +16,8 @@ for _name in ("texpr_mlir", "texpr_mlir.frontend"):
     sys.modules[_name] = types.ModuleType(_name)
     sys.modules[_name].__path__ = [str(Path(__file__).resolve().parents[1].joinpath("python", *_name.split(".")))]
 
-from texpr_mlir.dtypes import DType  # noqa: E402
-from texpr_mlir.errors import CompileError, Place  # noqa: E402
+from texpr_mlir.base.dtypes import DType  # noqa: E402
+from texpr_mlir.base.errors import CompileError, Place  # noqa: E402
 from texpr_mlir.frontend.syntax import tree  # noqa: E402
 from texpr_mlir.frontend.syntax.parser import parse  # noqa: E402
 from texpr_mlir.frontend.wording import counted, error  # noqa: E402

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import texpr_mlir as texpr
-from texpr_mlir.architectures import WARP_THREADS
+from texpr_mlir.base.architectures import WARP_THREADS
 from texpr_mlir.runtime.trial import random_arguments
 from texpr_mlir.sim import Simulator
 from tools.plots import Curves, plot_curves

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import texpr_mlir as texpr
-from texpr_mlir.architectures import ARCHITECTURES
+from texpr_mlir.base.architectures import ARCHITECTURES
 from texpr_mlir.budgets.counts import Counter, Counts
 from texpr_mlir.budgets.machine_code import Code
-from texpr_mlir.compilation import Compilation
+from texpr_mlir.bundle.compilation import Compilation
 from texpr_mlir.pipelines.results import Probes
-from texpr_mlir.targets.product_costs import product_cycles
+from texpr_mlir.transforms.products.costs import product_cycles
 from tools.bench.row import Row
 from tools.bench.rows import select
 

@@ -13,11 +13,11 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from texpr_mlir.compilation import Compilation, parse_module
-from texpr_mlir.dtypes import DType
-from texpr_mlir.errors import CompileError
+from texpr_mlir.base.dtypes import DType
+from texpr_mlir.base.errors import CompileError
+from texpr_mlir.base.source import Source, read_source
+from texpr_mlir.bundle.compilation import Compilation, parse_module
 from texpr_mlir.pipelines.results import Lowered
-from texpr_mlir.source import Source, read_source
 
 PROGRAMS = Path(__file__).parents[1] / "test" / "python" / "programs.py"
 

@@ -6,16 +6,16 @@ The named ops, such as `matmul`, are attributes too: there is one for each recor
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from texpr_mlir.api import compile, load, parse
-from texpr_mlir.errors import CompileError, LaunchError
+from texpr_mlir.api.programs import compile, load, parse
+from texpr_mlir.base.errors import CompileError, LaunchError
 
 if TYPE_CHECKING:
     import builtins
 
+    from texpr_mlir.api.public import *  # noqa: F403
     from texpr_mlir.pipelines.plugins import register_pass as register_pass
     from texpr_mlir.pipelines.plugins import register_pattern as register_pattern
     from texpr_mlir.pipelines.user_rules import register_rule as register_rule
-    from texpr_mlir.public import *  # noqa: F403
     from texpr_mlir.targets.rules.rule import Declined as Declined
 
 __all__ = ["CompileError", "LaunchError", "compile", "load", "parse"]
@@ -33,7 +33,7 @@ def __getattr__(name: str) -> Any:
     if name in _PLUGINS:
         return getattr(import_module(f"texpr_mlir.{_PLUGINS[name]}"), name)
     if not name.startswith("_") and not _is_submodule(name):
-        public = import_module("texpr_mlir.public")
+        public = import_module("texpr_mlir.api.public")
         if name in public.__all__:
             return getattr(public, name)
         named_ops = import_module("texpr_mlir.frontend.python.named_ops")
@@ -43,7 +43,7 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    public, specs = import_module("texpr_mlir.public"), import_module("texpr_mlir.dialect.specs")
+    public, specs = import_module("texpr_mlir.api.public"), import_module("texpr_mlir.dialect.specs")
     return sorted({*__all__, *_PLUGINS, *public.__all__, *specs.SPECS})
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
-from texpr_mlir.manifest import Parameter
+from texpr_mlir.files.manifest import Parameter
 
 
 class Device(Protocol):

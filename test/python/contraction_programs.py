@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from case import Case
 from product_programs import rounded, whole
-from texpr_mlir.transforms.steering import Steering, steered
+from texpr_mlir.transforms.choices.steering import Steering, steered
 
 LARGE = "wgmma 128x256x64 threads=256 engine=1"
 SQUARE = "wgmma 128x128x64 threads=256 engine=1"

@@ -8,7 +8,7 @@ from case import Case
 from contraction_programs import einsum
 from programs import PROGRAMS
 from stages import test_stages
-from texpr_mlir.architectures import DEFAULT_ARCHITECTURES
+from texpr_mlir.base.architectures import DEFAULT_ARCHITECTURES
 
 
 def _narrow(name, dtype, result="f32", mark=""):

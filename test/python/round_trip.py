@@ -2,7 +2,7 @@
 
 from tools.round_trip import compilation_of, difference, instructions_of
 
-from texpr_mlir.source import Source
+from texpr_mlir.base.source import Source
 
 __all__ = ["assert_round_trip", "compilation_of", "instructions_of"]
 

@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 
 import texpr_mlir as texpr
-from texpr_mlir.manifest import Signature
+from texpr_mlir.files.manifest import Signature
 from texpr_mlir.runtime.staging import Shape
 from texpr_mlir.sim import Simulator
 from tools.bench.rehearsal import Launch, input_shapes, rehearse, shapes_at

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from math import prod
 
-from texpr_mlir.architectures import ARCHITECTURES
+from texpr_mlir.base.architectures import ARCHITECTURES
 from texpr_mlir.runtime.program import Program
 from texpr_mlir.runtime.staging import Shape, split_shapes
 from texpr_mlir.sim import Simulator

@@ -12,8 +12,8 @@ from random import Random
 
 import numpy as np
 
-from texpr_mlir.architectures import ARCHITECTURES, DEFAULT_ARCHITECTURES
-from texpr_mlir.supervisor import Outcome, supervise
+from texpr_mlir.base.architectures import ARCHITECTURES, DEFAULT_ARCHITECTURES
+from texpr_mlir.base.supervisor import Outcome, supervise
 from tools.fuzz.mutations import mutant
 from tools.fuzz.programs import generate
 

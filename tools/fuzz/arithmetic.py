@@ -9,7 +9,7 @@ from collections.abc import Callable
 import ml_dtypes
 import numpy as np
 
-from texpr_mlir.dtypes import DType
+from texpr_mlir.base.dtypes import DType
 
 _FRACTION_BITS = 4
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from texpr_mlir.dtypes import DType
+from texpr_mlir.base.dtypes import DType
 from tools.fuzz import expressions
 from tools.fuzz.arithmetic import Unfit, computed_in, convert
 from tools.fuzz.draft import Draft, Part, Scope

@@ -9,7 +9,7 @@ from random import Random
 
 import numpy as np
 
-from texpr_mlir.dtypes import DType
+from texpr_mlir.base.dtypes import DType
 from tools.fuzz.arithmetic import computed_in, convert
 from tools.fuzz.samples import Call, Sample
 

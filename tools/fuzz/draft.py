@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from texpr_mlir.dtypes import DType
+from texpr_mlir.base.dtypes import DType
 from tools.fuzz.arithmetic import Unfit, convert, held_as
 from tools.fuzz.oracle import Expression, Lanes, Tensor, World, literal, size
 from tools.fuzz.statements import Index, Statement, declare

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from texpr_mlir.dtypes import DType
+from texpr_mlir.base.dtypes import DType
 from tools.fuzz import oracle
 from tools.fuzz.arithmetic import computed_in, convert
 from tools.fuzz.draft import Draft, Part, Scope

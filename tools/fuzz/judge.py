@@ -9,16 +9,16 @@ from pathlib import Path
 import numpy as np
 from mlir import ir
 
-from texpr_mlir.architectures import DEFAULT_ARCHITECTURES
+from texpr_mlir.base.architectures import DEFAULT_ARCHITECTURES
+from texpr_mlir.base.errors import CompileError, LaunchError
+from texpr_mlir.base.source import Source
+from texpr_mlir.bundle.compilation import Compilation, parse_module
 from texpr_mlir.cli.explain import lines_of, report_of
-from texpr_mlir.compilation import Compilation, parse_module
-from texpr_mlir.errors import CompileError, LaunchError
 from texpr_mlir.pipelines.results import Lowered, Probes
 from texpr_mlir.runtime.program import Program
 from texpr_mlir.runtime.values import convert_arguments, portable
 from texpr_mlir.sim import Simulator
-from texpr_mlir.source import Source
-from texpr_mlir.transforms.steering import Steering, steered
+from texpr_mlir.transforms.choices.steering import Steering, steered
 from tools.fuzz.samples import Call, Sample
 from tools.round_trip import difference
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from texpr_mlir.dtypes import DType
+from texpr_mlir.base.dtypes import DType
 from tools.fuzz import comprehensions, expressions, statements
 from tools.fuzz.draft import Draft, Part, Scope
 from tools.fuzz.expressions import condition, operator_for, term_for, value

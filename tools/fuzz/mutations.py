@@ -8,7 +8,7 @@ from random import Random
 
 from hypothesis import strategies
 
-from texpr_mlir.dtypes import DType
+from texpr_mlir.base.dtypes import DType
 from tools.fuzz.programs import generate
 
 _EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -9,7 +9,7 @@ from functools import reduce
 
 import numpy as np
 
-from texpr_mlir.dtypes import DType
+from texpr_mlir.base.dtypes import DType
 from tools.fuzz.arithmetic import COMPARISONS, OPERATIONS, Unfit, convert, exactly, held_as, promote
 
 _MAX_LANES = 100_000

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from texpr_mlir.dtypes import DType
+from texpr_mlir.base.dtypes import DType
 from tools.fuzz import expressions
 from tools.fuzz.arithmetic import Unfit, computed_in
 from tools.fuzz.comprehensions import values_of

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from random import Random
 
-from texpr_mlir.compilation import Compilation, parse_module
-from texpr_mlir.errors import CompileError, LaunchError
+from texpr_mlir.base.errors import CompileError, LaunchError
+from texpr_mlir.base.source import Source
+from texpr_mlir.bundle.compilation import Compilation, parse_module
 from texpr_mlir.runtime.values import convert_arguments, portable
-from texpr_mlir.source import Source
 from tools.fuzz.judge import Finding, judge_program
 from tools.fuzz.programs import Call, Sample, generate
 

@@ -1,6 +1,6 @@
 """Loops that are tiled by hand with no guards. Each must give what its untiled loop gives."""
 
-from texpr_mlir.dtypes import DType
+from texpr_mlir.base.dtypes import DType
 from tools.fuzz.comprehensions import values_of
 from tools.fuzz.draft import Draft
 from tools.fuzz.oracle import Expression, Tensor, apply, cast, choose, listed, literal, logical, padded, read, respelled

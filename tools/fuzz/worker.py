@@ -7,7 +7,7 @@ import sys
 from functools import partial
 from random import Random
 
-from texpr_mlir.supervisor import work
+from texpr_mlir.base.supervisor import work
 from tools.fuzz.judge import Finding, judge_program, judge_text
 from tools.fuzz.mutations import mutant
 from tools.fuzz.programs import generate

@@ -9,12 +9,12 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from texpr_mlir.base.supervisor import announce
 from texpr_mlir.runtime.dlpack import is_on_gpu
 from texpr_mlir.runtime.gpu import Gpu
 from texpr_mlir.runtime.program import Program
 from texpr_mlir.runtime.timing import time_program
 from texpr_mlir.runtime.values import convert_arguments
-from texpr_mlir.supervisor import announce
 
 SOURCES = {
     "scale": """pub fn scale(x: f32[R, C], alpha: f32): (y: f32[R, C], total: f32[]) {

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 
-from texpr_mlir.manifest import Bundle
+from texpr_mlir.files.manifest import Bundle
 from texpr_mlir.runtime.program import Program
 from tools.gpu.jobs import BLOBS, ROOT
 

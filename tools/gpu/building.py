@@ -15,12 +15,12 @@ from typing import Any
 
 import numpy as np
 
-from texpr_mlir.cache import cached
-from texpr_mlir.dtypes import DType
-from texpr_mlir.errors import CompileError, Diagnostic, LaunchError
-from texpr_mlir.folders import write_files
-from texpr_mlir.host_compiler import with_object
-from texpr_mlir.manifest import Passing
+from texpr_mlir.base.dtypes import DType
+from texpr_mlir.base.errors import CompileError, Diagnostic, LaunchError
+from texpr_mlir.files.cache import cached
+from texpr_mlir.files.folders import write_files
+from texpr_mlir.files.host_compiler import with_object
+from texpr_mlir.files.manifest import Passing
 from texpr_mlir.runtime.program import Program
 from texpr_mlir.runtime.values import Arrays, convert_arguments, portable, shapes_of
 from texpr_mlir.tuning.building import combinations

@@ -4,8 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from texpr_mlir.errors import LaunchError
-from texpr_mlir.supervisor import announce
+from texpr_mlir.base.errors import LaunchError
+from texpr_mlir.base.supervisor import announce
 from tools.gpu import blobs
 from tools.gpu.jobs import ROOT, Job, part
 from tools.gpu.results import Record

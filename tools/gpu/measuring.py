@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from texpr_mlir.dtypes import DType
-from texpr_mlir.errors import LaunchError
-from texpr_mlir.manifest import Parameter, Passing
+from texpr_mlir.base.dtypes import DType
+from texpr_mlir.base.errors import LaunchError
+from texpr_mlir.base.supervisor import announce
+from texpr_mlir.files.manifest import Parameter, Passing
 from texpr_mlir.runtime.program import Program
 from texpr_mlir.runtime.staging import split_shapes
 from texpr_mlir.runtime.values import numpy_type
-from texpr_mlir.supervisor import announce
 from tools.bench.row import Row
 from tools.bench.rows import ROWS
 from tools.bench.sweeps import read_sweep

@@ -15,10 +15,10 @@ from dataclasses import asdict
 from pathlib import Path
 
 import texpr_mlir
-from texpr_mlir.errors import CompileError, LaunchError
-from texpr_mlir.folders import write_files
+from texpr_mlir.base.errors import CompileError, LaunchError
+from texpr_mlir.base.supervisor import CannotStartError, supervise, work
+from texpr_mlir.files.folders import write_files
 from texpr_mlir.sim.binaries import binary
-from texpr_mlir.supervisor import CannotStartError, supervise, work
 from tools.gpu.jobs import BLOBS, INDEX, ROOT, SWEEPS, Job, is_chosen
 from tools.gpu.suite import Settings, Unit, units
 

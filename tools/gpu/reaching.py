@@ -11,8 +11,8 @@ from itertools import count
 from math import prod
 from pathlib import Path
 
-from texpr_mlir.errors import LaunchError
-from texpr_mlir.manifest import Passing
+from texpr_mlir.base.errors import LaunchError
+from texpr_mlir.files.manifest import Passing
 from texpr_mlir.runtime.program import Program
 from texpr_mlir.runtime.staging import Shape, split_shapes
 from texpr_mlir.runtime.values import Arrays

@@ -7,13 +7,13 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from texpr_mlir.cache import cached
-from texpr_mlir.compilation import Compilation
-from texpr_mlir.errors import CompileError, Diagnostic
-from texpr_mlir.host_compiler import with_library
-from texpr_mlir.manifest import Bundle
+from texpr_mlir.base.errors import CompileError, Diagnostic
+from texpr_mlir.bundle.compilation import Compilation
+from texpr_mlir.files.cache import cached
+from texpr_mlir.files.host_compiler import with_library
+from texpr_mlir.files.manifest import Bundle
 from texpr_mlir.pipelines.compile import schedule_entry_point
-from texpr_mlir.transforms.steering import Steering, steered
+from texpr_mlir.transforms.choices.steering import Steering, steered
 from tools.gpu import blobs, vast
 from tools.round_trip import compilation_of
 

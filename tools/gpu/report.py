@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from texpr_mlir.folders import write_files
+from texpr_mlir.files.folders import write_files
 from tools.gpu.jobs import OWN, STAGES, stage_of
 from tools.gpu.results import Record, Results, Verdict, fastest, loss_of, ratio_of
 

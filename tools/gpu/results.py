@@ -6,7 +6,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from texpr_mlir.folders import write_files
+from texpr_mlir.files.folders import write_files
 from tools.gpu.jobs import OWN
 
 FORMAT_VERSION = 1

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from texpr_mlir.errors import LaunchError
-from texpr_mlir.manifest import Signature
+from texpr_mlir.base.errors import LaunchError
+from texpr_mlir.base.supervisor import announce
+from texpr_mlir.files.manifest import Signature
 from texpr_mlir.runtime.program import Program
 from texpr_mlir.runtime.trial import compare
 from texpr_mlir.runtime.values import Arrays, convert, portable
-from texpr_mlir.supervisor import announce
 from tools.gpu.vast import seeming_vast
 
 _SAMPLED = 1024

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from texpr_mlir.manifest import Bundle
+from texpr_mlir.files.manifest import Bundle
 from texpr_mlir.runtime.program import Program
 
 _SWITCH = "texpr_sizes_seem_vast"

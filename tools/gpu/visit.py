@@ -17,7 +17,7 @@ from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 
-from texpr_mlir.supervisor import CannotStartError
+from texpr_mlir.base.supervisor import CannotStartError
 from tools.gpu.blobs import IMAGES
 from tools.gpu.jobs import INDEX, ONLY_HELP, ROOT, SANITIZED, STAGES, Job, is_chosen, patterns, stage_of
 from tools.gpu.results import Record, Results, Verdict, fastest, loss_of, ratio_of

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
-from texpr_mlir.supervisor import Outcome, supervise
+from texpr_mlir.base.supervisor import Outcome, supervise
 from tools.gpu.jobs import Job, label_of
 from tools.gpu.results import Record
 

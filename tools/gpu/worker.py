@@ -4,9 +4,9 @@ import sys
 from collections.abc import Callable
 from importlib.util import find_spec
 
-from texpr_mlir.errors import LaunchError
+from texpr_mlir.base.errors import LaunchError
+from texpr_mlir.base.supervisor import announce, work
 from texpr_mlir.runtime.gpu import Gpu, bindings
-from texpr_mlir.supervisor import announce, work
 from tools.gpu import arrays, blobs, gpt2
 from tools.gpu.jobs import Job, part, stage_of
 from tools.gpu.results import Record

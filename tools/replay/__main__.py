@@ -16,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from texpr_mlir.supervisor import CannotStartError, supervise
+from texpr_mlir.base.supervisor import CannotStartError, supervise
 from tools.replay.compare import WORSE, Record, differences
 from tools.replay.corpus import Program, programs
 

@@ -4,13 +4,13 @@ import gc
 import hashlib
 import itertools
 import re
+import runpy
 from pathlib import Path
 from random import Random
 from typing import Any
 
 import texpr_mlir as texpr
 from texpr_mlir.runtime.program import Program
-from texpr_mlir.supervisor import work
 from tools.gpu import reaching
 
 _GRID, _MAX_POINTS = (1, 16, 100, 128, 1000, 1024, 4096, 16384), 200
@@ -75,4 +75,5 @@ def _choices(program: Program, given: list[dict[str, int]]) -> dict[str, frozens
 
 if __name__ == "__main__":
     gc.set_threshold(100_000)  # As the `texpr` command does.
-    work(record, lambda: True)
+    supervisor = Path(__file__).parents[2] / "python/texpr_mlir/base/supervisor.py"  # Ours, wherever theirs is.
+    runpy.run_path(str(supervisor))["work"](record, lambda: True)

@@ -15,12 +15,12 @@ from mlir import ir
 from texpr_mlir.analysis.expressions import Dimension, poly_of
 from texpr_mlir.analysis.placement import can_fault
 from texpr_mlir.analysis.products import factors_of
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.indices import is_literal
 from texpr_mlir.dialect.ops import ElemwiseOp, Kind, ViewOp, defining_op
 from texpr_mlir.dialect.structured import IndexOp, Structured, structured_in
 from texpr_mlir.dialect.traverse import nested
 from texpr_mlir.dialect.types import dtype_of, is_index
-from texpr_mlir.dtypes import DType
 
 
 @dataclass(frozen=True, eq=False)

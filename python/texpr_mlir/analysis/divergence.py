@@ -12,7 +12,7 @@ from mlir import ir
 from mlir.dialects import scf
 
 from texpr_mlir.analysis.accesses import accesses_to
-from texpr_mlir.architectures import WARP_THREADS, WARPGROUP_THREADS
+from texpr_mlir.base.architectures import WARP_THREADS, WARPGROUP_THREADS
 from texpr_mlir.dialect.buffers import let_of
 from texpr_mlir.dialect.indices import FOLDS, TESTS
 from texpr_mlir.dialect.ops import (

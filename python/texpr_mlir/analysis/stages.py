@@ -11,12 +11,12 @@ from mlir import ir
 from mlir.dialects import func
 
 from texpr_mlir.analysis.invariance import slice_of
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.signature import Role, arguments_of
 from texpr_mlir.dialect.types import Index, dtype_of, is_buffer, is_index
-from texpr_mlir.dtypes import DType
 
 
 @dataclass(frozen=True)

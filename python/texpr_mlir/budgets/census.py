@@ -11,7 +11,7 @@ from mlir.dialects import func, scf
 
 from texpr_mlir.analysis.contractions import as_contraction
 from texpr_mlir.analysis.invariance import slice_of
-from texpr_mlir.architectures import WARP_THREADS
+from texpr_mlir.base.architectures import WARP_THREADS
 from texpr_mlir.budgets.visits import MULTIPROCESSORS, Visits
 from texpr_mlir.dialect.buffers import extents_of, level_of
 from texpr_mlir.dialect.ops import Edge, Level, MultiprocessorsOp, ParOp, Scope, SeqOp, ViewOp, defining_op
@@ -21,9 +21,9 @@ from texpr_mlir.dialect.structured import GenericOp, Structured
 from texpr_mlir.dialect.traverse import blocks_of
 from texpr_mlir.dialect.types import dtype_of, is_buffer
 from texpr_mlir.pipelines.driver import room_to_recurse
-from texpr_mlir.targets.product_costs import product_cycles
 from texpr_mlir.targets.rules import tma
 from texpr_mlir.targets.rules.rule import via_of
+from texpr_mlir.transforms.products.costs import product_cycles
 
 # Each field of a record is a label of `Visits`, or an amount. `tile` counts the tiles of a persistent block.
 RECORD = np.dtype([("block", int), ("tile", int), ("role", int), ("warps", int), ("cycles", float), ("bytes", float)])

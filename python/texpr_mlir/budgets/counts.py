@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from texpr_mlir.architectures import ARCHITECTURES
+from texpr_mlir.base.architectures import ARCHITECTURES
 from texpr_mlir.budgets.census import Launch, argument_bytes, launches_at
 from texpr_mlir.budgets.machine_code import Code, count_code, disassemble
 from texpr_mlir.bundle.ptxas import Assembler

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import ops
 from texpr_mlir.dialect.ops import ElemwiseOp, Kind, defining_op, literal_of
 from texpr_mlir.dialect.types import Index, dtype_of
-from texpr_mlir.dtypes import DType
 from texpr_mlir.reference import scalars
 
 _MOST_VISITS = 2**19  # Of a loop's body. Beyond this, a random few of each loop's iterations stand for all.

@@ -7,13 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from typing import Any
 
-from texpr_mlir.architectures import ARCHITECTURES
+from texpr_mlir.base.architectures import ARCHITECTURES
 from texpr_mlir.bundle import spelling
 from texpr_mlir.bundle.interface import signature_of
 from texpr_mlir.bundle.ptxas import Assembler, Cubin
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.signature import entry_points
-from texpr_mlir.manifest import FORMAT_VERSION, Bundle, Signature, manifest_bytes
+from texpr_mlir.files.manifest import FORMAT_VERSION, Bundle, Signature, manifest_bytes
 from texpr_mlir.pipelines.results import Lowered
 
 

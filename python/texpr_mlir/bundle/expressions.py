@@ -3,8 +3,8 @@
 import struct
 from collections.abc import Sequence
 
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.ops import Kind
-from texpr_mlir.dtypes import DType
 
 _COMPARISONS = {Kind.EQ: "==", Kind.NE: "!=", Kind.LT: "<", Kind.LE: "<=", Kind.GT: ">", Kind.GE: ">="}
 

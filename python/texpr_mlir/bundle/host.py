@@ -16,6 +16,8 @@ from functools import cached_property
 from mlir import ir
 from mlir.dialects import arith, func, scf
 
+from texpr_mlir.base.dtypes import DType
+from texpr_mlir.base.errors import Place
 from texpr_mlir.bundle import spelling
 from texpr_mlir.bundle.expressions import expression, literal
 from texpr_mlir.bundle.interface import cite, parameters_of, sizes_of, whole_signature_of
@@ -25,9 +27,7 @@ from texpr_mlir.dialect.ops import Kind, defining_op, literal_of
 from texpr_mlir.dialect.places import place_of
 from texpr_mlir.dialect.traverse import blocks_of, nested, parent_of, statements
 from texpr_mlir.dialect.types import Index, dtype_of, is_buffer, is_index
-from texpr_mlir.dtypes import DType
-from texpr_mlir.errors import Place
-from texpr_mlir.manifest import Passing
+from texpr_mlir.files.manifest import Passing
 
 _LAUNCH = "gpu.launch_func"
 _MAX_PREFERENCES = 64

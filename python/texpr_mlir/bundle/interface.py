@@ -13,7 +13,7 @@ from texpr_mlir.dialect.describe import describe
 from texpr_mlir.dialect.places import place_at
 from texpr_mlir.dialect.signature import Role, arguments_of
 from texpr_mlir.dialect.types import Index, dtype_of, is_buffer
-from texpr_mlir.manifest import Parameter, Passing, Signature
+from texpr_mlir.files.manifest import Parameter, Passing, Signature
 
 
 def signature_of(function: func.FuncOp) -> Signature:

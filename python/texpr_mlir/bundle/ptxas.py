@@ -10,9 +10,9 @@ from functools import cached_property, partial
 from importlib import metadata
 from pathlib import Path
 
-from texpr_mlir.cache import cached
-from texpr_mlir.errors import CompileError, Diagnostic, Place
-from texpr_mlir.parallel import cores
+from texpr_mlir.base.errors import CompileError, Diagnostic, Place
+from texpr_mlir.base.parallel import cores
+from texpr_mlir.files.cache import cached
 from texpr_mlir.targets.ptx_text import modules_in
 
 _TOOLKIT_PACKAGE = "nvidia-cuda-nvcc"

@@ -10,7 +10,7 @@ import jinja2
 from mlir.dialects import func
 
 from texpr_mlir.analysis.stages import stages_of
-from texpr_mlir.architectures import ARCHITECTURES
+from texpr_mlir.base.architectures import ARCHITECTURES
 from texpr_mlir.bundle import spelling
 from texpr_mlir.bundle.host import HostCode, print_conditions, print_host_code, print_shapes
 from texpr_mlir.bundle.interface import cite, parameters_of, signature_of, sizes_of, whole_signature_of
@@ -19,7 +19,7 @@ from texpr_mlir.dialect.ops import FaultWordOp
 from texpr_mlir.dialect.places import place_of
 from texpr_mlir.dialect.signature import Origin, argument_at
 from texpr_mlir.dialect.traverse import nested
-from texpr_mlir.manifest import Parameter, Passing, Signature
+from texpr_mlir.files.manifest import Parameter, Passing, Signature
 
 _HERE = Path(__file__).parent
 # Each uses those before it.

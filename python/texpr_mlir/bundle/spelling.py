@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from texpr_mlir.dtypes import DType
+from texpr_mlir.base.dtypes import DType
 
 _FUNCTION_SUFFIXES = ("init", "input_shapes", "workspace_bytes", "output_shapes", "launch", "fault", "error")
 _MAX_TEXT = 500  # Characters. C99 promises string literals of only 4095 bytes.

@@ -3,11 +3,11 @@
 import statistics
 from argparse import Namespace
 
-from texpr_mlir.api import load
+from texpr_mlir.api.programs import load
+from texpr_mlir.base.errors import LaunchError
 from texpr_mlir.cli.flags import UsageError
 from texpr_mlir.cli.inputs import read_inputs
 from texpr_mlir.cli.programs import build_program, check_file
-from texpr_mlir.errors import LaunchError
 from texpr_mlir.runtime.gpu import Gpu, why_no_gpu
 from texpr_mlir.runtime.timing import time_program
 

@@ -4,8 +4,8 @@ from argparse import Namespace
 
 from texpr_mlir.cli.flags import UsageError
 from texpr_mlir.cli.programs import check_file
-from texpr_mlir.folders import write_bundles
-from texpr_mlir.host_compiler import with_library, with_object
+from texpr_mlir.files.folders import write_bundles
+from texpr_mlir.files.host_compiler import with_library, with_object
 
 
 def execute(flags: Namespace) -> int:

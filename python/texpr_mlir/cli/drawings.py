@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from html import escape
 from typing import Any
 
-from texpr_mlir.architectures import WARP_THREADS
+from texpr_mlir.base.architectures import WARP_THREADS
 from texpr_mlir.layout.algebra import Axis, Layout
 from texpr_mlir.pipelines.traffic import BANK_BYTES, BANKS
 

@@ -7,11 +7,11 @@ from dataclasses import asdict
 from typing import Any
 
 from texpr_mlir.budgets.counts import Counter
+from texpr_mlir.bundle.compilation import Compilation
 from texpr_mlir.cli.drawings import page_of
 from texpr_mlir.cli.flags import UsageError
 from texpr_mlir.cli.programs import by_name, check_file
-from texpr_mlir.compilation import Compilation
-from texpr_mlir.manifest import Bundle
+from texpr_mlir.files.manifest import Bundle
 from texpr_mlir.pipelines.results import Lowered, Probes
 
 

@@ -5,9 +5,9 @@ import shutil
 from pathlib import Path
 from typing import NoReturn
 
-from texpr_mlir.api import parse_architectures
-from texpr_mlir.dtypes import DType
-from texpr_mlir.errors import CompileError
+from texpr_mlir.api.programs import parse_architectures
+from texpr_mlir.base.dtypes import DType
+from texpr_mlir.base.errors import CompileError
 
 
 class UsageError(Exception):

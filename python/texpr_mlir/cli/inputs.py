@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from texpr_mlir.base.dtypes import DType
+from texpr_mlir.base.errors import LaunchError
 from texpr_mlir.cli.flags import UsageError
 from texpr_mlir.cli.programs import by_name
-from texpr_mlir.dtypes import DType
-from texpr_mlir.errors import LaunchError
-from texpr_mlir.manifest import Parameter, Passing, Signature
+from texpr_mlir.files.manifest import Parameter, Passing, Signature
 from texpr_mlir.runtime.program import Program
 from texpr_mlir.runtime.trial import random_arguments
 from texpr_mlir.runtime.values import Arrays, convert, numpy_type

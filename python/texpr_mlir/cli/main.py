@@ -8,8 +8,8 @@ import signal
 import sys
 from collections.abc import Sequence
 
+from texpr_mlir.base.errors import CompileError, LaunchError
 from texpr_mlir.cli.flags import UsageError, parse_command_line
-from texpr_mlir.errors import CompileError, LaunchError
 
 FAULT, WRONG_CALL = 1, 2
 

@@ -9,11 +9,11 @@ from pathlib import Path
 from mlir import ir
 from mlir.passmanager import PassManager
 
+from texpr_mlir.base.errors import CompileError, Diagnostic, Place
 from texpr_mlir.dialect.native import new_context
 from texpr_mlir.dialect.parsing import diagnostics_of, parse_module
-from texpr_mlir.errors import CompileError, Diagnostic, Place
 from texpr_mlir.pipelines import driver, plugins
-from texpr_mlir.transforms import journal
+from texpr_mlir.transforms.choices import journal
 
 _SEPARATOR = "// -----"
 _EXPECTATION = re.compile(r"expected-(error|warning)\s*(?:@([+-]\d+|above|below))?\s*\{\{(.*)\}\}")

@@ -12,15 +12,15 @@ from pathlib import Path
 
 import numpy as np
 
-from texpr_mlir.api import load
+from texpr_mlir.api.programs import load
+from texpr_mlir.base.errors import LaunchError
 from texpr_mlir.cli.flags import UsageError
 from texpr_mlir.cli.inputs import read_inputs
 from texpr_mlir.cli.programs import SIMULATED, archs_to_run, check_file, only_entry_point
-from texpr_mlir.errors import LaunchError
-from texpr_mlir.folders import write_files
+from texpr_mlir.files.folders import write_files
+from texpr_mlir.files.timeline import FORMAT_VERSION, PARAMETER, Page, Region, Timeline, as_trace
 from texpr_mlir.runtime.gpu import Gpu
 from texpr_mlir.runtime.program import Program, default_backend
-from texpr_mlir.timeline import FORMAT_VERSION, PARAMETER, Page, Region, Timeline, as_trace
 
 _BLOCKS, _EVENTS = 4, 2048
 _MAX_WORDS = 2**28

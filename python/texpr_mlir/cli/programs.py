@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
+from texpr_mlir.base.dtypes import DType
+from texpr_mlir.base.errors import CompileError
+from texpr_mlir.base.source import read_source
 from texpr_mlir.cli.flags import UsageError
-from texpr_mlir.dtypes import DType
-from texpr_mlir.errors import CompileError
-from texpr_mlir.source import read_source
 
 if TYPE_CHECKING:
-    from texpr_mlir.compilation import Compilation
+    from texpr_mlir.bundle.compilation import Compilation
     from texpr_mlir.runtime.program import Program
 
 SIMULATED = "sm_90a"
@@ -35,7 +35,10 @@ def check_file(flags: Namespace) -> Compilation:
     source = read_source(flags.file)
     if source.is_mlir and (flags.defines or flags.dtype):
         raise UsageError("-D and --dtype do not apply to an MLIR module, whose constants and types are already chosen")
-    from texpr_mlir.compilation import Compilation, parse_module  # After the checks that need no MLIR, which is slow.
+    from texpr_mlir.bundle.compilation import (  # After the checks that need no MLIR, which is slow.
+        Compilation,
+        parse_module,
+    )
 
     for plugin in flags.plugins:
         from texpr_mlir.pipelines.plugins import load_plugin

@@ -6,18 +6,18 @@ from argparse import Namespace
 
 import numpy as np
 
+from texpr_mlir.base.errors import LaunchError
+from texpr_mlir.base.source import quoting
+from texpr_mlir.bundle.compilation import Compilation
 from texpr_mlir.cli.flags import UsageError
 from texpr_mlir.cli.inputs import Inputs, read_inputs
 from texpr_mlir.cli.programs import SIMULATED, build_program, check_file, only_entry_point
-from texpr_mlir.compilation import Compilation
-from texpr_mlir.errors import LaunchError
-from texpr_mlir.folders import write_files
-from texpr_mlir.manifest import Signature
+from texpr_mlir.files.folders import write_files
+from texpr_mlir.files.manifest import Signature
 from texpr_mlir.runtime.gpu import Gpu
 from texpr_mlir.runtime.program import default_backend
 from texpr_mlir.runtime.trial import compare
 from texpr_mlir.runtime.values import Arrays, portable, shapes_of
-from texpr_mlir.source import quoting
 
 
 def execute(flags: Namespace) -> int:

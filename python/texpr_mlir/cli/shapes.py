@@ -8,7 +8,7 @@ from pathlib import Path
 
 from texpr_mlir.cli.flags import UsageError, parse_size
 from texpr_mlir.cli.programs import by_name
-from texpr_mlir.manifest import Signature
+from texpr_mlir.files.manifest import Signature
 from texpr_mlir.tuning.records import Sizes
 
 _DELIMITERS = ",;\t|"

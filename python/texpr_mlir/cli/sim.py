@@ -4,7 +4,7 @@ import shutil
 from argparse import Namespace
 
 from texpr_mlir.cli.flags import UsageError
-from texpr_mlir.folders import bundle_names, read_bundle
+from texpr_mlir.files.folders import bundle_names, read_bundle
 
 
 def execute(flags: Namespace) -> int:

@@ -8,12 +8,12 @@ from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from texpr_mlir.architectures import DEFAULT_ARCHITECTURES
+from texpr_mlir.base.architectures import DEFAULT_ARCHITECTURES
+from texpr_mlir.base.errors import LaunchError
 from texpr_mlir.cli.flags import UsageError
 from texpr_mlir.cli.programs import check_file, only_entry_point
 from texpr_mlir.cli.shapes import read_shapes
-from texpr_mlir.errors import LaunchError
-from texpr_mlir.folders import write_files
+from texpr_mlir.files.folders import write_files
 from texpr_mlir.runtime.gpu import Gpu, why_no_gpu
 from texpr_mlir.tuning.folder import Candidate, Result, Search
 from texpr_mlir.tuning.measuring import Bench

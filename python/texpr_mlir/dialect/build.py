@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from mlir import ir
 from mlir.dialects import arith, scf
 
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import ops
 from texpr_mlir.dialect.ops import Kind, Level, Scope, Subscript, split_indices
 from texpr_mlir.dialect.types import Index, buffer_type, dtype_of, index_type, scalar_type
-from texpr_mlir.dtypes import DType
 
 GIVE_BOOL = frozenset({Kind.EQ, Kind.NE, Kind.LT, Kind.LE, Kind.GT, Kind.GE, Kind.ISNAN, Kind.ISINF})
 

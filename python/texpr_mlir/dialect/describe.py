@@ -2,12 +2,12 @@
 
 from mlir import ir
 
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import ops
 from texpr_mlir.dialect.buffers import tensors_behind
 from texpr_mlir.dialect.ops import Kind, defining_op, labels_of, literal_of
 from texpr_mlir.dialect.signature import as_argument
 from texpr_mlir.dialect.types import Index, dtype_of
-from texpr_mlir.dtypes import DType
 
 # The spelling and the precedence of each infix operator.
 INFIX = {

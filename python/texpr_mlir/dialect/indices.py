@@ -6,10 +6,10 @@ from functools import reduce
 
 from mlir import ir
 
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.ops import ElemwiseOp, Kind, defining_op
 from texpr_mlir.dialect.types import Index, scalar_type
-from texpr_mlir.dtypes import DType
 
 
 def _ceiling(a: int, b: int) -> int:

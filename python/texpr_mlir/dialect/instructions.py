@@ -7,10 +7,10 @@ from enum import Enum, auto
 
 from mlir import ir
 
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.ops import BarrierOp, ExitOp, InstructionOp, Scope
 from texpr_mlir.dialect.structured import COMBINERS
 from texpr_mlir.dialect.traverse import nested
-from texpr_mlir.dtypes import DType
 
 PTX, PRINTF, EXTERN_PREFIX = "ptx", "printf", "extern."
 APPROXIMATE_RECIPROCAL = "rcp.approx.ftz.f32 $0, $1;"

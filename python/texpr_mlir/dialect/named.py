@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from mlir import ir
 
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.named_terms import Element, Number, Term, body_of, combiner_of, converted, emit
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.dialect.specs import SPECS, Spec
 from texpr_mlir.dialect.traverse import nested
 from texpr_mlir.dialect.types import DYNAMIC, dtype_of, is_buffer, scalar_type
-from texpr_mlir.dtypes import DType
 
 
 def is_tensor(value: ir.Value) -> bool:

@@ -6,11 +6,11 @@ from functools import reduce
 
 from mlir import ir
 
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.dialect.specs import Expression, Spec
 from texpr_mlir.dialect.types import scalar_type
-from texpr_mlir.dtypes import DType
 
 _COMMUTATIVE = frozenset({Kind.ADD, Kind.MUL, Kind.MIN, Kind.MAX, Kind.AND, Kind.OR, Kind.XOR, Kind.EQ, Kind.NE})
 _ON_TRUTHS = frozenset({Kind.AND, Kind.OR, Kind.XOR, Kind.NOT})

@@ -5,9 +5,9 @@ from itertools import accumulate
 
 from mlir import ir
 
+from texpr_mlir.base.errors import CompileError, Diagnostic
 from texpr_mlir.dialect.native import parse_named
 from texpr_mlir.dialect.places import place_at
-from texpr_mlir.errors import CompileError, Diagnostic
 
 # MLIR's parser recurses on the C stack.
 _MAX_NESTING = 1000

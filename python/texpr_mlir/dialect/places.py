@@ -2,7 +2,7 @@
 
 from mlir import ir
 
-from texpr_mlir.errors import CompileError, Diagnostic, Place
+from texpr_mlir.base.errors import CompileError, Diagnostic, Place
 
 
 def location_of(place: Place) -> ir.Location:

@@ -5,7 +5,7 @@ import math
 from mlir import ir
 from mlir.dialects import func
 
-from texpr_mlir.architectures import (
+from texpr_mlir.base.architectures import (
     ARCHITECTURES,
     DEFAULT_ARCHITECTURES,
     WARP_THREADS,

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from mlir import ir
 
-from texpr_mlir.dtypes import DType
+from texpr_mlir.base.dtypes import DType
 
 # An extent or an index: a literal, or a value of type `index`.
 Index: TypeAlias = int | ir.Value

@@ -8,8 +8,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from texpr_mlir.dtypes import DType
-from texpr_mlir.errors import CompileError, Place
+from texpr_mlir.base.dtypes import DType
+from texpr_mlir.base.errors import CompileError, Place
 
 if TYPE_CHECKING:
     from mlir import ir

@@ -6,12 +6,12 @@ from contextlib import contextmanager
 
 from mlir import ir
 
-from texpr_mlir.architectures import ARCHITECTURES
+from texpr_mlir.base.architectures import ARCHITECTURES
+from texpr_mlir.base.dtypes import DType
+from texpr_mlir.base.errors import Place
 from texpr_mlir.dialect.native import new_context
 from texpr_mlir.dialect.places import location_of
 from texpr_mlir.dialect.scopes import ARCH_ATTRIBUTE
-from texpr_mlir.dtypes import DType
-from texpr_mlir.errors import Place
 from texpr_mlir.frontend import limits
 from texpr_mlir.frontend.syntax import tree
 from texpr_mlir.frontend.syntax.lexer import too_deep

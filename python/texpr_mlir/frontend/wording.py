@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterable
 from itertools import islice
 
-from texpr_mlir.errors import CompileError, Diagnostic, Place
+from texpr_mlir.base.errors import CompileError, Diagnostic, Place
 
 _CANDIDATES = 2000  # Comparing with more names than this would make a refusal slow.
 

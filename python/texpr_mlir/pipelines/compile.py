@@ -11,7 +11,8 @@ from dataclasses import replace
 from mlir import ir
 from mlir.dialects import arith, func
 
-from texpr_mlir.architectures import ARCHITECTURES, DEFAULT_ARCHITECTURES
+from texpr_mlir.base.architectures import ARCHITECTURES, DEFAULT_ARCHITECTURES
+from texpr_mlir.base.errors import CompileError
 from texpr_mlir.dialect.buffers import shape_op_of
 from texpr_mlir.dialect.native import clone, new_context
 from texpr_mlir.dialect.ops import InstructionOp, ParOp
@@ -22,11 +23,10 @@ from texpr_mlir.dialect.signature import entry_points
 from texpr_mlir.dialect.specs import SPECS
 from texpr_mlir.dialect.traverse import nested
 from texpr_mlir.dialect.types import is_buffer
-from texpr_mlir.errors import CompileError
 from texpr_mlir.pipelines.checking import CHECK
 from texpr_mlir.pipelines.driver import Pass, room_to_recurse, run
 from texpr_mlir.pipelines.results import Checked, Lowered, Probes, Tuned
-from texpr_mlir.transforms import journal
+from texpr_mlir.transforms.choices import journal
 
 FORMAT_VERSION = 1
 _VERSION_ATTRIBUTE = "texpr.version"
@@ -253,7 +253,7 @@ def _apply_rules(module: ir.Module) -> None:
 
 
 def _add_tuned(module: ir.Module, schedules: Sequence[Tuned], notes: list[str]) -> None:
-    from texpr_mlir.transforms.graft_variants import graft_variants
+    from texpr_mlir.transforms.schedule.graft_variants import graft_variants
 
     for function in entry_points(module):
         for tuned in (each for each in schedules if each.name == function.sym_name.value):

@@ -10,17 +10,17 @@ from texpr_mlir.transforms.explicit.require_alignment import require_alignment
 from texpr_mlir.transforms.explicit.share_totals import share_totals
 from texpr_mlir.transforms.explicit.share_updates import share_updates
 from texpr_mlir.transforms.explicit.vectorise_loops import vectorise_loops
+from texpr_mlir.transforms.group.merge_accumulators import merge_accumulators
+from texpr_mlir.transforms.group.raise_loops import raise_loops
 from texpr_mlir.transforms.normalise.drop_dead_fills import drop_dead_fills
 from texpr_mlir.transforms.normalise.expand_fills import expand_fills
 from texpr_mlir.transforms.normalise.isolate_serial_code import isolate_serial_code
 from texpr_mlir.transforms.normalise.order_reductions import order_reductions
 from texpr_mlir.transforms.schedule.bind_scopes import bind_scopes
-from texpr_mlir.transforms.schedule.overlap_products import overlap_products
 from texpr_mlir.transforms.schedule.place_buffers import place_buffers
 from texpr_mlir.transforms.schedule.promote import promote
-from texpr_mlir.transforms.schedule.run_ahead import run_ahead
-from texpr_mlir.transforms.structure.merge_accumulators import merge_accumulators
-from texpr_mlir.transforms.structure.raise_loops import raise_loops
+from texpr_mlir.transforms.specialise.overlap_products import overlap_products
+from texpr_mlir.transforms.specialise.run_ahead import run_ahead
 
 # What must see inside such kernels before they are hidden from the scheduler.
 PREPARE_KERNELS: tuple[Pass, ...] = (drop_dead_fills, join_epilogues, share_updates, require_alignment)

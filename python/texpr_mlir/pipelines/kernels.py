@@ -8,23 +8,24 @@ from functools import partial
 from mlir import ir
 from mlir.dialects import func, gpu
 
-from texpr_mlir import cache, parallel
+from texpr_mlir.base import parallel
+from texpr_mlir.base.errors import CompileError, Place
 from texpr_mlir.dialect import build, ops
 from texpr_mlir.dialect.native import clone
 from texpr_mlir.dialect.places import location_of, place_of
 from texpr_mlir.dialect.scopes import outermost_pars
 from texpr_mlir.dialect.signature import entry_points
 from texpr_mlir.dialect.traverse import clone_all, erase_unused, nested
-from texpr_mlir.errors import CompileError, Place
+from texpr_mlir.files import cache
 from texpr_mlir.pipelines.driver import Pass, room_to_recurse, run
 from texpr_mlir.pipelines.lowering import TO_PTX
 from texpr_mlir.pipelines.results import AccessReport
 from texpr_mlir.pipelines.traffic import number_statements, report_traffic
 from texpr_mlir.targets import ptx_text
-from texpr_mlir.transforms import journal
+from texpr_mlir.transforms.choices import journal
+from texpr_mlir.transforms.edits.rewriting import before
 from texpr_mlir.transforms.lower.closing import Closed, close
 from texpr_mlir.transforms.lower.lower_to_nvvm import kernel_name, lower_to_nvvm
-from texpr_mlir.transforms.rewriting import before
 
 _NO_CODE = '[#gpu.object<#nvvm.target, "">]'
 

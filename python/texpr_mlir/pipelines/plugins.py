@@ -14,10 +14,10 @@ from mlir import ir
 from mlir.dialects import func
 from mlir.passmanager import PassManager
 
+from texpr_mlir.base.errors import CompileError, Diagnostic, Place
 from texpr_mlir.dialect.native import new_context
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.traverse import nested
-from texpr_mlir.errors import CompileError, Diagnostic, Place
 from texpr_mlir.pipelines import driver
 from texpr_mlir.transforms.named.patterns import Pattern, Replacement, apply_once
 

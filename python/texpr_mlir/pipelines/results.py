@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from mlir import ir
 
-from texpr_mlir.errors import Diagnostic
-from texpr_mlir.timeline import Region, Timeline
+from texpr_mlir.base.errors import Diagnostic
+from texpr_mlir.files.timeline import Region, Timeline
 
 
 @dataclass(frozen=True)

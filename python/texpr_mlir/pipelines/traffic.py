@@ -13,7 +13,7 @@ from mlir import ir
 from mlir.dialects import arith, func, gpu, llvm, nvvm, scf
 
 from texpr_mlir.analysis.facts import Facts, branches_around
-from texpr_mlir.architectures import WARP_THREADS
+from texpr_mlir.base.architectures import WARP_THREADS
 from texpr_mlir.dialect.ops import defining_op, literal_of
 from texpr_mlir.dialect.places import place_of
 from texpr_mlir.dialect.scopes import function_of, outermost_pars
@@ -23,7 +23,7 @@ from texpr_mlir.dialect.traverse import nested
 from texpr_mlir.dialect.types import is_buffer, is_index
 from texpr_mlir.pipelines.results import AccessReport
 from texpr_mlir.targets.nvvm.pointers import Space
-from texpr_mlir.transforms.steering import value_at
+from texpr_mlir.transforms.choices.steering import value_at
 
 _SIZE = 4096
 _STATEMENT = "texpr.statement "

@@ -10,6 +10,7 @@ from mlir import ir
 from mlir.dialects import func
 
 from texpr_mlir.analysis.products import kind_of
+from texpr_mlir.base.errors import CompileError
 from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.buffers import let_of, level_of
 from texpr_mlir.dialect.describe import buffer_name
@@ -21,13 +22,12 @@ from texpr_mlir.dialect.signature import entry_points
 from texpr_mlir.dialect.structured import Structured, structured_in
 from texpr_mlir.dialect.traverse import clone_all, nested
 from texpr_mlir.dialect.types import dtype_of
-from texpr_mlir.errors import CompileError
 from texpr_mlir.frontend import parse_source
 from texpr_mlir.pipelines.plugins import blaming
 from texpr_mlir.targets.rules.ranking import RULES
 from texpr_mlir.targets.rules.rule import Declined
-from texpr_mlir.transforms import journal
-from texpr_mlir.transforms.rewriting import before
+from texpr_mlir.transforms.choices import journal
+from texpr_mlir.transforms.edits.rewriting import before
 
 _Rule = TypeVar("_Rule", bound=Callable[..., Any])
 _ENTRY = "texpr_rule"

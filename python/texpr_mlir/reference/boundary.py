@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
+from texpr_mlir.base.errors import Place
 from texpr_mlir.dialect.places import place_at
 from texpr_mlir.dialect.signature import Argument, Role
 from texpr_mlir.dialect.types import dtype_of, is_buffer, is_index
-from texpr_mlir.errors import Place
 from texpr_mlir.reference.faults import fault
 from texpr_mlir.reference.machine import Machine
 from texpr_mlir.reference.memory import Buffer, zeros

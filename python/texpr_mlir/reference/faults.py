@@ -2,8 +2,8 @@
 
 from mlir import ir
 
+from texpr_mlir.base.errors import Diagnostic, LaunchError, Place
 from texpr_mlir.dialect.places import place_of
-from texpr_mlir.errors import Diagnostic, LaunchError, Place
 
 
 class CannotRun(LaunchError):

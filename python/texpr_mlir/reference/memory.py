@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from texpr_mlir.base.errors import Place
 from texpr_mlir.dialect.ops import Edge, Kind
-from texpr_mlir.errors import Place
 from texpr_mlir.reference import lanes
 from texpr_mlir.reference.faults import fault
 from texpr_mlir.reference.lanes import Affine, Lanes, both, dense

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from texpr_mlir.base.errors import Place
 from texpr_mlir.dialect.ops import Kind
-from texpr_mlir.errors import Place
 from texpr_mlir.reference.faults import fault
 from texpr_mlir.reference.lanes import Lanes, dense
 from texpr_mlir.reference.memory import Buffer, Target

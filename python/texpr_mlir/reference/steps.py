@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from texpr_mlir.base.errors import Place
 from texpr_mlir.dialect.ops import Edge, Kind
-from texpr_mlir.errors import Place
 from texpr_mlir.reference import lanes, memory, races
 from texpr_mlir.reference.machine import Machine, Step
 from texpr_mlir.reference.memory import Buffer, Target, Window

@@ -4,7 +4,7 @@ import ctypes
 from dataclasses import dataclass
 from typing import Any
 
-from texpr_mlir.dtypes import DType
+from texpr_mlir.base.dtypes import DType
 
 _GPU_DEVICES = (2, 13)  # kDLCUDA and kDLCUDAManaged.
 _LEGACY_STREAM = 1  # The protocol has no 0.

@@ -7,9 +7,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
-from texpr_mlir.architectures import ARCHITECTURES
-from texpr_mlir.errors import LaunchError
-from texpr_mlir.manifest import Parameter
+from texpr_mlir.base.architectures import ARCHITECTURES
+from texpr_mlir.base.errors import LaunchError
+from texpr_mlir.files.manifest import Parameter
 from texpr_mlir.runtime.library import Library
 
 

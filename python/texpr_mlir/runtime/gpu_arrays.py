@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from texpr_mlir.dtypes import DType
-from texpr_mlir.errors import LaunchError
-from texpr_mlir.manifest import Parameter, Passing, Signature
+from texpr_mlir.base.dtypes import DType
+from texpr_mlir.base.errors import LaunchError
+from texpr_mlir.files.manifest import Parameter, Passing, Signature
 from texpr_mlir.runtime.dlpack import View, gpu_of, view_of
 from texpr_mlir.runtime.gpu import Gpu
 from texpr_mlir.runtime.library import Library

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from texpr_mlir.errors import LaunchError
-from texpr_mlir.manifest import Parameter
+from texpr_mlir.base.errors import LaunchError
+from texpr_mlir.files.manifest import Parameter
 
 _Allocate = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
 _Free = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)

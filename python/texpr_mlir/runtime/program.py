@@ -10,12 +10,13 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from texpr_mlir.cache import cached
+from texpr_mlir.base.errors import LaunchError
+from texpr_mlir.base.source import Source, quoting
 from texpr_mlir.device import Device
-from texpr_mlir.errors import LaunchError
-from texpr_mlir.folders import write_bundles
-from texpr_mlir.host_compiler import with_library
-from texpr_mlir.manifest import Bundle
+from texpr_mlir.files.cache import cached
+from texpr_mlir.files.folders import write_bundles
+from texpr_mlir.files.host_compiler import with_library
+from texpr_mlir.files.manifest import Bundle
 from texpr_mlir.runtime.dlpack import is_on_gpu
 from texpr_mlir.runtime.gpu import Gpu, why_no_gpu
 from texpr_mlir.runtime.gpu_arrays import call_on_gpu
@@ -23,7 +24,6 @@ from texpr_mlir.runtime.library import Library
 from texpr_mlir.runtime.staging import as_array, staged
 from texpr_mlir.runtime.updates import check_updatable, copy_back
 from texpr_mlir.runtime.values import Arrays, convert_arguments, returned
-from texpr_mlir.source import Source, quoting
 
 
 def default_backend() -> str:

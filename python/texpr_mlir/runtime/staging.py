@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from texpr_mlir.base.errors import LaunchError
 from texpr_mlir.device import Device
-from texpr_mlir.errors import LaunchError
-from texpr_mlir.manifest import Parameter, Signature
+from texpr_mlir.files.manifest import Parameter, Signature
 from texpr_mlir.runtime.library import Library
 from texpr_mlir.runtime.values import Arrays, numpy_type, shapes_of
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from texpr_mlir.dtypes import DType
-from texpr_mlir.errors import LaunchError
-from texpr_mlir.manifest import Parameter, Passing, Signature
+from texpr_mlir.base.dtypes import DType
+from texpr_mlir.base.errors import LaunchError
+from texpr_mlir.files.manifest import Parameter, Passing, Signature
 from texpr_mlir.runtime.staging import split_shapes
 from texpr_mlir.runtime.values import numpy_type, returned
 

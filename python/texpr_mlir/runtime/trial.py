@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import ml_dtypes
 import numpy as np
 
-from texpr_mlir.dtypes import DType
-from texpr_mlir.errors import LaunchError
-from texpr_mlir.manifest import Passing, Signature
+from texpr_mlir.base.dtypes import DType
+from texpr_mlir.base.errors import LaunchError
+from texpr_mlir.files.manifest import Passing, Signature
 from texpr_mlir.runtime.program import Program
 from texpr_mlir.runtime.staging import split_shapes
 from texpr_mlir.runtime.values import Arrays, numpy_type

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from texpr_mlir.errors import LaunchError
-from texpr_mlir.manifest import Parameter, Passing, Signature
+from texpr_mlir.base.errors import LaunchError
+from texpr_mlir.files.manifest import Parameter, Passing, Signature
 from texpr_mlir.runtime.values import Arrays, convert, portable, refuse
 
 

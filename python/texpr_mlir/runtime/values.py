@@ -6,9 +6,9 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from texpr_mlir.dtypes import DType
-from texpr_mlir.errors import LaunchError
-from texpr_mlir.manifest import Parameter, Passing, Signature
+from texpr_mlir.base.dtypes import DType
+from texpr_mlir.base.errors import LaunchError
+from texpr_mlir.files.manifest import Parameter, Passing, Signature
 
 Arrays = dict[str, np.ndarray]
 

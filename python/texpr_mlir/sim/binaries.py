@@ -5,7 +5,7 @@ import importlib.util
 from functools import cache
 from pathlib import Path
 
-from texpr_mlir.errors import LaunchError
+from texpr_mlir.base.errors import LaunchError
 
 
 def binary(name: str) -> Path:

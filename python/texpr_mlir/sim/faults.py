@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from texpr_mlir.errors import Diagnostic, Place
+from texpr_mlir.base.errors import Diagnostic, Place
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
-from texpr_mlir.errors import LaunchError
-from texpr_mlir.manifest import Parameter
+from texpr_mlir.base.errors import LaunchError
+from texpr_mlir.files.manifest import Parameter
 from texpr_mlir.sim.binaries import binary
 from texpr_mlir.sim.driver.api import Driver
 from texpr_mlir.sim.driver.server import serve

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from importlib.metadata import distribution
 from pathlib import Path
 
+from texpr_mlir.base.dtypes import DType
+from texpr_mlir.base.errors import CompileError, Diagnostic, Place
 from texpr_mlir.dialect.instructions import EXTERN_PREFIX
 from texpr_mlir.dialect.ops import InstructionOp
 from texpr_mlir.dialect.places import place_of
 from texpr_mlir.dialect.types import dtype_of, is_buffer
-from texpr_mlir.dtypes import DType
-from texpr_mlir.errors import CompileError, Diagnostic, Place
 from texpr_mlir.targets.ptx_text import as_one_module
 
 WRAPPER_PREFIX = "texpr_extern_"

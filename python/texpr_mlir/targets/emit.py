@@ -8,7 +8,7 @@ from mlir.dialects import arith, llvm, scf
 
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.intervals import Interval
-from texpr_mlir.architectures import MAX_BLOCKS, WARP_THREADS, WARPGROUP_THREADS
+from texpr_mlir.base.architectures import MAX_BLOCKS, WARP_THREADS, WARPGROUP_THREADS
 from texpr_mlir.dialect import ops
 from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.buffers import level_of

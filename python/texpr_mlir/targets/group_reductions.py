@@ -12,7 +12,7 @@ from mlir import ir
 from mlir.dialects import arith, scf
 
 from texpr_mlir.analysis.intervals import Interval
-from texpr_mlir.architectures import WARP_THREADS
+from texpr_mlir.base.architectures import WARP_THREADS
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.instructions import REDUCTIONS
 from texpr_mlir.dialect.ops import InstructionOp, Kind, Level, ParOp, Scope, SeqOp, literal_of

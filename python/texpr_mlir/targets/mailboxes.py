@@ -10,11 +10,11 @@ from collections.abc import Mapping
 from mlir import ir
 from mlir.dialects import arith
 
-from texpr_mlir.architectures import WARP_THREADS
+from texpr_mlir.base.architectures import WARP_THREADS
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.instructions import PTX
 from texpr_mlir.dialect.ops import BarrierOp, InstructionOp, Kind, Level, ParOp, ProduceOp
 from texpr_mlir.dialect.traverse import nested
-from texpr_mlir.dtypes import DType
 from texpr_mlir.targets.nvvm import instructions, lanes, memory
 from texpr_mlir.targets.nvvm.control import when
 from texpr_mlir.targets.nvvm.conversions import reinterpret

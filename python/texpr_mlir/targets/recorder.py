@@ -7,10 +7,11 @@ from mlir import ir
 from mlir.dialects import arith, llvm
 
 from texpr_mlir.analysis.intervals import Interval
-from texpr_mlir.architectures import MAX_BLOCKS, WARP_THREADS
+from texpr_mlir.base.architectures import MAX_BLOCKS, WARP_THREADS
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.ops import ConsumeOp, Kind, ProduceOp
 from texpr_mlir.dialect.scopes import function_of, target_of
-from texpr_mlir.dtypes import DType
+from texpr_mlir.files.timeline import CODE_BITS, PHASE_BITS, Field, Phase, Timeline
 from texpr_mlir.targets.nvvm import instructions
 from texpr_mlir.targets.nvvm.atomics import atomic_update
 from texpr_mlir.targets.nvvm.control import when
@@ -18,7 +19,6 @@ from texpr_mlir.targets.nvvm.indices import Int
 from texpr_mlir.targets.nvvm.kernel import Kernel
 from texpr_mlir.targets.nvvm.pointers import advance
 from texpr_mlir.targets.nvvm.signless import compare, constant, i32, integer
-from texpr_mlir.timeline import CODE_BITS, PHASE_BITS, Field, Phase, Timeline
 
 TIMELINE, OPENS, CLOSES = "texpr.timeline", "texpr.opens", "texpr.closes"
 

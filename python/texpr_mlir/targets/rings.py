@@ -9,7 +9,7 @@ from mlir.dialects import arith
 from texpr_mlir.analysis.accesses import accesses_in
 from texpr_mlir.analysis.intervals import Interval
 from texpr_mlir.analysis.roles import roles_reaching
-from texpr_mlir.architectures import WARP_THREADS, WARPGROUP_THREADS
+from texpr_mlir.base.architectures import WARP_THREADS, WARPGROUP_THREADS
 from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.describe import buffer_name

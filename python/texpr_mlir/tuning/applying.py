@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from texpr_mlir.architectures import DEFAULT_ARCHITECTURES
-from texpr_mlir.compilation import Compilation
-from texpr_mlir.errors import CompileError, Diagnostic, Severity
+from texpr_mlir.base.architectures import DEFAULT_ARCHITECTURES
+from texpr_mlir.base.errors import CompileError, Diagnostic, Severity
+from texpr_mlir.base.source import quoting
+from texpr_mlir.bundle.compilation import Compilation
 from texpr_mlir.pipelines.compile import schedule_entry_point
 from texpr_mlir.pipelines.results import Tuned
-from texpr_mlir.source import quoting
-from texpr_mlir.transforms.steering import Steering, steered
+from texpr_mlir.transforms.choices.steering import Steering, steered
 from texpr_mlir.tuning.folder import key_of
 from texpr_mlir.tuning.records import Entry, read_tunings, spell
 

@@ -4,12 +4,12 @@ import heapq
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 
-from texpr_mlir.compilation import Compilation
-from texpr_mlir.errors import CompileError
-from texpr_mlir.folders import write_bundles
-from texpr_mlir.host_compiler import with_library
+from texpr_mlir.base.errors import CompileError
+from texpr_mlir.bundle.compilation import Compilation
+from texpr_mlir.files.folders import write_bundles
+from texpr_mlir.files.host_compiler import with_library
 from texpr_mlir.pipelines.compile import schedule_entry_point
-from texpr_mlir.transforms.steering import Steering, steered
+from texpr_mlir.transforms.choices.steering import Steering, steered
 from texpr_mlir.tuning.folder import Candidate, Search, key_of
 from texpr_mlir.tuning.records import Choices, Sizes
 

@@ -9,8 +9,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from texpr_mlir.errors import LaunchError
-from texpr_mlir.folders import write_files
+from texpr_mlir.base.errors import LaunchError
+from texpr_mlir.files.folders import write_files
 from texpr_mlir.tuning.records import Choices, Sizes
 
 FORMAT_VERSION = 1

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-from texpr_mlir.errors import LaunchError
-from texpr_mlir.supervisor import CannotStartError, supervise
+from texpr_mlir.base.errors import LaunchError
+from texpr_mlir.base.supervisor import CannotStartError, supervise
 from texpr_mlir.tuning.folder import Candidate, Result, Results, Search, key_of
 from texpr_mlir.tuning.records import Entry, Sizes, Tuning, ranges_around, spell
 from texpr_mlir.tuning.worker import open_device

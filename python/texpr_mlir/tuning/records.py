@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from texpr_mlir.errors import CompileError, Diagnostic
+from texpr_mlir.base.errors import CompileError, Diagnostic
 
 FORMAT_VERSION = 1
 _REACH = 1.25  # A result is taken to hold for sizes this many times smaller or larger.

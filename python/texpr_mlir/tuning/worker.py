@@ -12,9 +12,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from texpr_mlir import supervisor
-from texpr_mlir.errors import CompileError, LaunchError
-from texpr_mlir.folders import read_bundle
+from texpr_mlir.base import supervisor
+from texpr_mlir.base.errors import CompileError, LaunchError
+from texpr_mlir.files.folders import read_bundle
 from texpr_mlir.runtime.gpu import Gpu
 from texpr_mlir.runtime.program import Program
 from texpr_mlir.runtime.timing import time_program

@@ -10,7 +10,7 @@ from mlir import ir
 from texpr_mlir.bundle.assemble import assemble_bundle
 from texpr_mlir.bundle.ptxas import toolkit_path
 from texpr_mlir.dialect.native import new_context
-from texpr_mlir.manifest import Bundle
+from texpr_mlir.files.manifest import Bundle
 from texpr_mlir.pipelines.results import KernelReport, Lowered
 
 HERE = Path(__file__).parent

@@ -10,11 +10,11 @@ import subprocess
 import pytest
 
 from bundle.hand_lowered import HERE, STRICT, SWEEP, build_mock_driver, bundle_of, fixed, lower, succeed
+from texpr_mlir.base.errors import CompileError
 from texpr_mlir.bundle.assemble import assemble_bundle
 from texpr_mlir.bundle.ptxas import Assembler, Resources, parse_report
-from texpr_mlir.errors import CompileError
-from texpr_mlir.folders import write_bundles
-from texpr_mlir.host_compiler import with_library, with_object
+from texpr_mlir.files.folders import write_bundles
+from texpr_mlir.files.host_compiler import with_library, with_object
 from texpr_mlir.runtime.library import Library
 
 

@@ -11,7 +11,7 @@ import pytest
 import texpr_mlir as texpr
 from bundle.hand_lowered import succeed
 from bundle.installing import CHECKOUT, build_wheel, install
-from texpr_mlir.compilation import Compilation
+from texpr_mlir.bundle.compilation import Compilation
 from texpr_mlir.tuning.records import Entry, Tuning, print_tunings
 
 pytestmark = pytest.mark.skipif(not shutil.which("cmake"), reason="there is no CMake")
@@ -41,7 +41,7 @@ target_link_libraries(application PRIVATE kernels ${{CMAKE_DL_LIBS}})
 """
 LIBRARY = """find_package(TExpr REQUIRED)
 texpr_add_library(kernels SOURCES "the fill.texpr" other.texpr DEFINES V=${V} ARCH sm_90a TUNING "a tuning.json")"""
-ORIGINS = """import sys, texpr_mlir.api, texpr_mlir.pipelines.scheduling, texpr_mlir.sim.binaries
+ORIGINS = """import sys, texpr_mlir.api.programs, texpr_mlir.pipelines.scheduling, texpr_mlir.sim.binaries
 print(*(module.__file__ for name, module in sys.modules.items() if name.startswith("texpr_mlir")), sep="\\n")
 print(texpr_mlir.sim.binaries.binary("libcuda.so.1"), sys.path, sep="\\n")
 """

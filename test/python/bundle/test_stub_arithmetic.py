@@ -6,10 +6,10 @@ from pathlib import Path
 
 import texpr_mlir.bundle
 from bundle.hand_lowered import STRICT, succeed
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.bundle.expressions import expression
 from texpr_mlir.bundle.spelling import scalar_type
 from texpr_mlir.dialect.ops import Kind
-from texpr_mlir.dtypes import DType
 
 MEANINGS = {
     Kind.ADD: operator.add,

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from bundle.hand_lowered import HERE, SWEEP, build_mock_driver, bundle_of, fixed, succeed
-from texpr_mlir.folders import write_bundles
+from texpr_mlir.files.folders import write_bundles
 from texpr_mlir.runtime.gpu import why_no_gpu
 
 SCENARIOS = HERE / "stub_scenarios.c"

@@ -7,7 +7,7 @@ import pytest
 
 import texpr_mlir as texpr
 from bundle.hand_lowered import CUDA_INCLUDE, HERE, succeed
-from texpr_mlir.folders import write_bundles
+from texpr_mlir.files.folders import write_bundles
 from texpr_mlir.sim import run_command
 from texpr_mlir.sim.binaries import binary
 from texpr_mlir.sim.driver.api import Driver

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from texpr_mlir.cli.main import main
-from texpr_mlir.folders import read_bundle
+from texpr_mlir.files.folders import read_bundle
 from texpr_mlir.runtime.gpu import why_no_gpu
 
 SCALE = """pub fn scale(x: [R, C], gain: i8[C], alpha: f32): [R, C] {

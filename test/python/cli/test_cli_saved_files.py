@@ -7,7 +7,7 @@ import pytest
 from texpr_mlir.cli.flags import UsageError
 from texpr_mlir.cli.main import main
 from texpr_mlir.cli.shapes import read_shapes
-from texpr_mlir.manifest import Signature
+from texpr_mlir.files.manifest import Signature
 
 SIGNATURE = Signature("f", ("M", "N"), (), ())
 

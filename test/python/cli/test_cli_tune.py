@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 import texpr_mlir as texpr
 from bundle.hand_lowered import build_mock_driver
+from texpr_mlir.bundle.compilation import Compilation
 from texpr_mlir.cli.main import main
-from texpr_mlir.compilation import Compilation
 from texpr_mlir.sim import Simulator
 from texpr_mlir.tuning.records import Entry, Tuning, print_tunings, ranges_around
 

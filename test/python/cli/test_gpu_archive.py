@@ -36,7 +36,7 @@ BUILDS = [
 # Stands in for a worker on a GPU. Each label says how its part behaves.
 WORKER = """
 import os, time
-from texpr_mlir.supervisor import announce, work
+from texpr_mlir.base.supervisor import announce, work
 from tools.gpu.jobs import part
 
 def do(job):

@@ -95,7 +95,7 @@ def test_only_a_kernel_that_has_changed_is_compiled_again(tmp_path, monkeypatch)
     monkeypatch.setenv("TEXPR_CACHE_DIR", str(tmp_path))
     build(SINES, 1)
     monkeypatch.setattr(kernels, "_lower", lambda *given, **named: compiled.append(1) or lower(*given, **named))
-    monkeypatch.setattr("texpr_mlir.parallel.cores", lambda: 1)
+    monkeypatch.setattr("texpr_mlir.base.parallel.cores", lambda: 1)
     assert build(moved, 2) == afresh and len(compiled) == 1
 
 

@@ -9,7 +9,7 @@ import texpr_mlir as texpr
 from contraction_programs import LARGE, planned
 from product_programs import MATMUL, product_runs, product_source
 from round_trip import compilation_of, instructions_of
-from texpr_mlir.dtypes import DType
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.pipelines.results import Probes
 from texpr_mlir.runtime.program import Program
 from texpr_mlir.sim import Simulator

@@ -9,7 +9,7 @@ import texpr_mlir as texpr
 from case import EXAMPLES_FOLDER
 from programs import PROGRAMS
 from round_trip import assert_round_trip, compilation_of, instructions_of
-from texpr_mlir.architectures import DEFAULT_ARCHITECTURES
+from texpr_mlir.base.architectures import DEFAULT_ARCHITECTURES
 from texpr_mlir.runtime.program import Program
 
 # The examples, the hand-written kernels, and one program of each kind of schedule that they lack.

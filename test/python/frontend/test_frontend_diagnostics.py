@@ -2,7 +2,7 @@
 
 import pytest
 
-from texpr_mlir.errors import CompileError
+from texpr_mlir.base.errors import CompileError
 from texpr_mlir.frontend import parse_source
 
 HELPERS = """fn dot(p: [K], q: [K]): [] { s() +=! p(k) * q(k) }

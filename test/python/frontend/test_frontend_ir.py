@@ -5,14 +5,14 @@ import pytest
 from mlir import ir
 from mlir.dialects import scf
 
+from texpr_mlir.base.dtypes import DType
+from texpr_mlir.base.errors import Place
 from texpr_mlir.dialect import ops
 from texpr_mlir.dialect.describe import describe, name_of
 from texpr_mlir.dialect.ops import Edge, Kind
 from texpr_mlir.dialect.places import place_of
 from texpr_mlir.dialect.signature import Argument, Origin, Role, arguments_of, entry_points
 from texpr_mlir.dialect.traverse import nested, parent_of
-from texpr_mlir.dtypes import DType
-from texpr_mlir.errors import Place
 from texpr_mlir.frontend import parse_source
 
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from interpreting import interpret
 
-from texpr_mlir.errors import CompileError
+from texpr_mlir.base.errors import CompileError
 from texpr_mlir.frontend import limits, parse_source
 
 DEEP = f"this is nested deeper than the limit of {limits.NESTING} levels"

@@ -8,8 +8,8 @@ import pytest
 from interpreting import interpret
 from numpy.testing import assert_allclose, assert_array_equal
 
-from texpr_mlir.dtypes import DType
-from texpr_mlir.errors import LaunchError
+from texpr_mlir.base.dtypes import DType
+from texpr_mlir.base.errors import LaunchError
 
 X = np.array([3, -1, 4, 1, -5, 9, 2], np.int32)
 HELPERS = """

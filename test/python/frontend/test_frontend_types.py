@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from interpreting import interpret
 from numpy.testing import assert_allclose, assert_array_equal
 
-from texpr_mlir.dtypes import DType
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.frontend.builder.numbers import converted
 from texpr_mlir.frontend.translate.builtins import BUILTINS
 from texpr_mlir.reference.scalars import cast, numpy_type

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 
 import texpr_mlir as texpr
-from texpr_mlir.compilation import Compilation
+from texpr_mlir.bundle.compilation import Compilation
 from texpr_mlir.dialect.traverse import nested
 from texpr_mlir.pipelines import driver, plugins
 from texpr_mlir.pipelines.compile import parse_mlir

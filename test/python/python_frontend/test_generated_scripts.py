@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import texpr_mlir as t
-from texpr_mlir.compilation import Compilation
+from texpr_mlir.bundle.compilation import Compilation
 
 DATA = {
     "k": np.array([7, -7, 0, 12, -5, 1, 3], np.int64),

@@ -6,7 +6,7 @@ import textwrap
 import pytest
 
 import texpr_mlir as t
-from texpr_mlir.compilation import Compilation
+from texpr_mlir.bundle.compilation import Compilation
 
 PRELUDE = """\
 import math, numpy as np, texpr_mlir as t

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import texpr_mlir as t
-from texpr_mlir import public
+from texpr_mlir.api import public
 from texpr_mlir.cli.main import main
 
 ROOT = Path(__file__).parents[3]

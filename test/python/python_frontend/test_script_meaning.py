@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import texpr_mlir as t
-from texpr_mlir.compilation import Compilation
+from texpr_mlir.bundle.compilation import Compilation
 
 M, N = t.sizes("M N")
 WEIGHTS = (0.25, 0.5, 0.25)

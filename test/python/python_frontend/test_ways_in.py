@@ -6,7 +6,7 @@ from functools import cache
 import pytest
 
 import texpr_mlir as t
-from texpr_mlir.compilation import Compilation
+from texpr_mlir.bundle.compilation import Compilation
 
 M, N, K = t.sizes("M N K")
 TEXT = "pub fn product(a: bf16[M, K], b: bf16[K, N]): bf16[M, N] { c(i, j) +=! a(i, k) * b(k, j) }"

@@ -6,9 +6,9 @@ from mlir import ir
 from numpy.testing import assert_array_equal
 
 from texpr_mlir import reference
+from texpr_mlir.base.errors import LaunchError
 from texpr_mlir.dialect.native import new_context
 from texpr_mlir.dialect.signature import entry_points
-from texpr_mlir.errors import LaunchError
 
 X = np.arange(1, 7, dtype=np.float32).reshape(2, 3)
 

@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from texpr_mlir import reference
+from texpr_mlir.base.errors import LaunchError
 from texpr_mlir.dialect.signature import entry_points
-from texpr_mlir.errors import LaunchError
 from texpr_mlir.frontend import parse_source
 from texpr_mlir.reference import loops, races, reductions
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.ops import Kind
-from texpr_mlir.dtypes import DType
 from texpr_mlir.reference.scalars import FUNCTIONS, bitcast, cast, numpy_type
 
 INF, NAN, LEAST = math.inf, math.nan, -(2**31)

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import texpr_mlir as texpr
-from texpr_mlir import cache
-from texpr_mlir.compilation import Compilation
+from texpr_mlir.bundle.compilation import Compilation
+from texpr_mlir.files import cache
 
 SOURCE = "const C = 2\npub fn f(x: [N]): [N] { y(i) = C * x(i) }"
 

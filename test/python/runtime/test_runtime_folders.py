@@ -4,8 +4,8 @@ import pytest
 
 import texpr_mlir as texpr
 from bundle.hand_lowered import SWEEP, bundle_of, fixed
-from texpr_mlir.folders import write_bundles, write_files
-from texpr_mlir.host_compiler import with_library
+from texpr_mlir.files.folders import write_bundles, write_files
+from texpr_mlir.files.host_compiler import with_library
 
 
 def names_in(folder):

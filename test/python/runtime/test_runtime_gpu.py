@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from bundle.hand_lowered import SWEEP, build_mock_driver, bundle_of
-from texpr_mlir.folders import write_bundles
+from texpr_mlir.files.folders import write_bundles
 
 NO_MLIR = "import sys; sys.modules['mlir'] = sys.modules['jinja2'] = sys.modules['texpr_mlir.sim'] = None\n"
 

@@ -2,9 +2,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from texpr_mlir.dtypes import DType
-from texpr_mlir.errors import LaunchError
-from texpr_mlir.manifest import Parameter, Passing, Signature
+from texpr_mlir.base.dtypes import DType
+from texpr_mlir.base.errors import LaunchError
+from texpr_mlir.files.manifest import Parameter, Passing, Signature
 from texpr_mlir.runtime.trial import compare
 from texpr_mlir.runtime.values import convert, portable
 

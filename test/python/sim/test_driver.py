@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from sim.harness import kernel_text
-from texpr_mlir.errors import LaunchError
+from texpr_mlir.base.errors import LaunchError
 from texpr_mlir.sim import Simulator, run_command
 from texpr_mlir.sim.binaries import binary
 

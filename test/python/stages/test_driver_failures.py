@@ -8,7 +8,7 @@ import pytest
 
 import texpr_mlir as texpr
 from bundle.hand_lowered import HERE, STRICT, build_mock_driver, succeed
-from texpr_mlir.folders import write_bundles
+from texpr_mlir.files.folders import write_bundles
 
 SOURCE = """pub fn f(x: [N]): (y: [?], z: [?]) {
     above() +=! i32(x(i) > 0)

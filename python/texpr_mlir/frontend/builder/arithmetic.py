@@ -7,10 +7,10 @@ from dataclasses import replace
 from mlir import ir
 
 from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.dialect.types import scalar_type
-from texpr_mlir.dtypes import DType
 from texpr_mlir.frontend.builder import precision
 from texpr_mlir.frontend.builder.emitter import Emitter
 from texpr_mlir.frontend.builder.numbers import COMPARISONS, converted, fold_floats, fold_integers

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from texpr_mlir.analysis.poly import Poly
-from texpr_mlir.errors import Place
+from texpr_mlir.base.errors import Place
 from texpr_mlir.frontend.builder import control, tensors
 from texpr_mlir.frontend.builder.emitter import Emitter
 from texpr_mlir.frontend.builder.nests import Nest, emit_nest

@@ -9,11 +9,11 @@ from mlir import ir
 from mlir.dialects import scf
 
 from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.ops import Kind, ParOp
 from texpr_mlir.dialect.traverse import ancestors
 from texpr_mlir.dialect.types import index_type, scalar_type
-from texpr_mlir.dtypes import DType
 from texpr_mlir.frontend import limits
 from texpr_mlir.frontend.builder import arithmetic, tensors
 from texpr_mlir.frontend.builder.emitter import Emitter, Fragment

@@ -4,12 +4,12 @@ from mlir import ir
 
 from texpr_mlir.analysis.invariance import slice_of
 from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build, ops
 from texpr_mlir.dialect.attributes import set_choice
 from texpr_mlir.dialect.signature import Argument, Role
 from texpr_mlir.dialect.traverse import is_pure
 from texpr_mlir.dialect.types import buffer_type, index_type, scalar_type
-from texpr_mlir.dtypes import DType
 from texpr_mlir.frontend.builder.emitter import Emitter
 from texpr_mlir.frontend.builder.symbols import Source, lone_symbol, sources_of, unclamped
 

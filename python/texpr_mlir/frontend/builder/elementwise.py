@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.ops import Kind
-from texpr_mlir.dtypes import DType
 from texpr_mlir.frontend.builder import arithmetic, control, nests, tensors
 from texpr_mlir.frontend.builder.comprehension import Comprehension
 from texpr_mlir.frontend.builder.emitter import Emitter

@@ -11,6 +11,8 @@ from mlir.dialects import func
 from texpr_mlir.analysis.accesses import accesses_to
 from texpr_mlir.analysis.invariance import slice_of
 from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.base.dtypes import DType
+from texpr_mlir.base.errors import CompileError, Place
 from texpr_mlir.dialect import build, ops
 from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.hints import Hint, with_hints
@@ -19,8 +21,6 @@ from texpr_mlir.dialect.places import location_of
 from texpr_mlir.dialect.signature import Argument, set_arguments
 from texpr_mlir.dialect.traverse import clone_all, statement_in
 from texpr_mlir.dialect.types import DYNAMIC, Index, index_type
-from texpr_mlir.dtypes import DType
-from texpr_mlir.errors import CompileError, Place
 from texpr_mlir.frontend import limits
 from texpr_mlir.frontend.builder.inference import Inference
 from texpr_mlir.frontend.builder.numbers import converted

@@ -7,7 +7,7 @@ the IR built so far is wrong: the type is noted here, and the function is built 
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 
-from texpr_mlir.dtypes import DType
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.frontend.builder.scalars import Literal, Scalar, adapts, promoted
 
 

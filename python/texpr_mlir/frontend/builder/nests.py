@@ -12,8 +12,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
 from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.ops import Kind
-from texpr_mlir.dtypes import DType
 from texpr_mlir.frontend.builder import arithmetic, control, positions, tensors
 from texpr_mlir.frontend.builder.emitter import Emitter, Fragment
 from texpr_mlir.frontend.builder.operators import Operator

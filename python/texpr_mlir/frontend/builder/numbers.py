@@ -4,9 +4,9 @@ import math
 import operator
 from collections.abc import Callable
 
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.indices import TESTS
 from texpr_mlir.dialect.ops import Kind
-from texpr_mlir.dtypes import DType
 
 Number = int | float
 

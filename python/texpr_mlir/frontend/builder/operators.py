@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.ops import Kind
-from texpr_mlir.dtypes import DType
 from texpr_mlir.frontend.builder import arithmetic, tensors
 from texpr_mlir.frontend.builder.emitter import Emitter
 from texpr_mlir.frontend.builder.numbers import converted

@@ -1,8 +1,8 @@
 """`argmax` and `argmin`: the first best position, where a NaN beats any number, and -1 if there is none."""
 
 from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.ops import Kind
-from texpr_mlir.dtypes import DType
 from texpr_mlir.frontend.builder import arithmetic, tensors
 from texpr_mlir.frontend.builder.emitter import Emitter
 from texpr_mlir.frontend.builder.scalars import Constant, Scalar, Symbolic

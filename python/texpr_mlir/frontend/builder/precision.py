@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 
 from mlir import ir
 
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.dialect.types import scalar_type
-from texpr_mlir.dtypes import DType
 from texpr_mlir.frontend.builder.scalars import Computed, Constant, Scalar, adapts, known_number
 
 _WELL_CONDITIONED = frozenset({Kind.MUL, Kind.DIV, Kind.NEG, Kind.SQRT, Kind.RSQRT})

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import partial, reduce
 
 from texpr_mlir.analysis.poly import Monomial, Poly
+from texpr_mlir.base.errors import Place
 from texpr_mlir.dialect.ops import Kind
-from texpr_mlir.errors import Place
 from texpr_mlir.frontend.builder.emitter import Emitter, Fragment
 from texpr_mlir.frontend.builder.shapes import make_equal
 from texpr_mlir.frontend.builder.symbols import (

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from mlir import ir
 
 from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.base.dtypes import DType
+from texpr_mlir.base.errors import Place
 from texpr_mlir.dialect.ops import Kind
-from texpr_mlir.dtypes import DType
-from texpr_mlir.errors import Place
 from texpr_mlir.frontend.builder.numbers import Number
 
 

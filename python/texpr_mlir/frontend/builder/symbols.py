@@ -12,8 +12,8 @@ from enum import Enum, auto
 from mlir import ir
 
 from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.ops import Kind
-from texpr_mlir.dtypes import DType
 from texpr_mlir.frontend.builder.numbers import COMPARISONS, converted, fold_integers
 
 _TERMS, _DEGREE = 32, 8  # Past these a sum or product stays unexpanded, since expanding can take exponential time.

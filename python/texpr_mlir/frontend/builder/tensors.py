@@ -8,11 +8,11 @@ from typing import TypeVar
 from mlir import ir
 
 from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.base.dtypes import DType
+from texpr_mlir.base.errors import Place
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.ops import Edge, Kind, Level, Subscript
 from texpr_mlir.dialect.types import buffer_type, scalar_type
-from texpr_mlir.dtypes import DType
-from texpr_mlir.errors import Place
 from texpr_mlir.frontend import limits
 from texpr_mlir.frontend.builder import arithmetic, precision
 from texpr_mlir.frontend.builder.cuts import as_size

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from mlir import ir
 
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import ops
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.describe import INFIX
@@ -14,7 +15,6 @@ from texpr_mlir.dialect.indices import is_literal
 from texpr_mlir.dialect.instructions import EXTERN_PREFIX, PTX
 from texpr_mlir.dialect.ops import Edge, Kind, Subscript, literal_of, unsigned_literal_of
 from texpr_mlir.dialect.types import Index, dtype_of, is_buffer, is_index
-from texpr_mlir.dtypes import DType
 from texpr_mlir.frontend.builder.numbers import converted
 from texpr_mlir.frontend.printer.names import Names, quoted
 

@@ -6,6 +6,7 @@ from mlir import ir
 from mlir.dialects import func, scf
 
 from texpr_mlir.analysis.invariance import slice_of
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import ops
 from texpr_mlir.dialect.attributes import ATTRIBUTES, PREFIX, Form, choice_of
 from texpr_mlir.dialect.buffers import extents_of
@@ -17,7 +18,6 @@ from texpr_mlir.dialect.signature import Role, arguments_of
 from texpr_mlir.dialect.structured import GenericOp, IndexOp, Structured
 from texpr_mlir.dialect.traverse import blocks_of, nested, users_of
 from texpr_mlir.dialect.types import Index, dtype_of, is_buffer
-from texpr_mlir.dtypes import DType
 from texpr_mlir.frontend.builder.scalars import widened
 from texpr_mlir.frontend.printer.expressions import BITS, Expressions, Text, choice, string
 from texpr_mlir.frontend.printer.lines import Item, lines_of, on_one_line

@@ -6,13 +6,13 @@ written out at its use only if that leaves the op in its block, and a read on it
 
 from mlir import ir
 
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import ops
 from texpr_mlir.dialect.describe import buffer_name, name_of
 from texpr_mlir.dialect.ops import Kind, defining_op, literal_of, unsigned_literal_of
 from texpr_mlir.dialect.structured import GenericOp, IndexOp
 from texpr_mlir.dialect.traverse import is_pure, only_reads, statement_in, users_of
 from texpr_mlir.dialect.types import dtype_of, is_buffer, is_index
-from texpr_mlir.dtypes import DType
 from texpr_mlir.frontend.printer.expressions import AND, Text
 
 _SHORT = 14  # Characters. A value that is no longer is written out at each of its uses.

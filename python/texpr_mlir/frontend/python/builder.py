@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from texpr_mlir.base.origins import make_module
+from texpr_mlir.base.source import python_source
 from texpr_mlir.frontend.python.headers import Header, translated
 from texpr_mlir.frontend.python.places import here, misuse, pinned
 from texpr_mlir.frontend.python.trace import active
 from texpr_mlir.frontend.python.values import Operand
 from texpr_mlir.frontend.syntax import tree
-from texpr_mlir.origins import make_module
-from texpr_mlir.source import python_source
 
 if TYPE_CHECKING:
     from mlir import ir

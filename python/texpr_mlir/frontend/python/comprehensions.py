@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from texpr_mlir.errors import CompileError, Place
+from texpr_mlir.base.errors import CompileError, Place
 from texpr_mlir.frontend.python import terms
 from texpr_mlir.frontend.python.functions import widened
 from texpr_mlir.frontend.python.places import here, misuse, names_given_here, sources_of

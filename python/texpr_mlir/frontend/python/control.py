@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import Any
 
-from texpr_mlir.dtypes import DType
-from texpr_mlir.errors import LaunchError
+from texpr_mlir.base.dtypes import DType
+from texpr_mlir.base.errors import LaunchError
 from texpr_mlir.frontend.python import terms
 from texpr_mlir.frontend.python.marks import marks_of
 from texpr_mlir.frontend.python.places import here, misuse, names_given_here

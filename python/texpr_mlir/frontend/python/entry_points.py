@@ -7,8 +7,8 @@ import inspect
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from texpr_mlir.dtypes import DType
-from texpr_mlir.errors import Place
+from texpr_mlir.base.dtypes import DType
+from texpr_mlir.base.errors import Place
 from texpr_mlir.frontend.python.headers import Header, is_type, translated
 from texpr_mlir.frontend.python.places import misuse, pinned
 from texpr_mlir.frontend.python.script import Script, signature_of, types_of

@@ -7,12 +7,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from texpr_mlir.errors import CompileError, Diagnostic, Place
+from texpr_mlir.base.errors import CompileError, Diagnostic, Place
+from texpr_mlir.base.source import Source
 from texpr_mlir.frontend.python.entry_points import file_of, stands_alone
 from texpr_mlir.frontend.python.places import place_in
 from texpr_mlir.frontend.python.script import Script
 from texpr_mlir.frontend.wording import error, listed, suggestion
-from texpr_mlir.source import Source
 
 _MODULE = "__texpr__"
 

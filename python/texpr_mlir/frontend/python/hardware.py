@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from texpr_mlir.errors import LaunchError
+from texpr_mlir.base.errors import LaunchError
 from texpr_mlir.frontend.python.headers import type_node_of
 from texpr_mlir.frontend.python.marks import marks_of
 from texpr_mlir.frontend.python.places import here, misuse, names_given_here

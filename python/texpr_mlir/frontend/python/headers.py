@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from texpr_mlir.dtypes import DType
-from texpr_mlir.errors import CompileError, Place
+from texpr_mlir.base.dtypes import DType
+from texpr_mlir.base.errors import CompileError, Place
 from texpr_mlir.frontend.python import terms
 from texpr_mlir.frontend.python.places import here, misuse, sources_of
 from texpr_mlir.frontend.python.sizes import size, substituted

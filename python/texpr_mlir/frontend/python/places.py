@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from itertools import islice
 from pathlib import Path
 
-from texpr_mlir.errors import CompileError, Diagnostic, Place
+from texpr_mlir.base.errors import CompileError, Diagnostic, Place
 
 _NOT_THE_USERS = (str(Path(__file__).parents[2]) + "/", contextmanager.__code__.co_filename)
 _pinned: ContextVar[Place | None] = ContextVar("pinned", default=None)

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from texpr_mlir.dtypes import DType
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.frontend.python.places import here, misuse
 from texpr_mlir.frontend.python.trace import PYTHONS, Term
 from texpr_mlir.frontend.python.values import ArrayType, Value, term_of

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Sequence
 from dataclasses import replace
 
-from texpr_mlir.dtypes import DType
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.frontend.python.places import here, misuse
 from texpr_mlir.frontend.python.trace import NUMPYS, PYTHONS, Maker, Term, current, derive, use
 from texpr_mlir.frontend.syntax import tree

@@ -17,8 +17,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
-from texpr_mlir.dtypes import DType
-from texpr_mlir.errors import Place
+from texpr_mlir.base.dtypes import DType
+from texpr_mlir.base.errors import Place
 from texpr_mlir.frontend import limits
 from texpr_mlir.frontend.python.places import here, misuse
 from texpr_mlir.frontend.syntax import tree

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from texpr_mlir.dtypes import DType
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.frontend.python import terms
 from texpr_mlir.frontend.python.places import here, misuse, names_given_here
 from texpr_mlir.frontend.python.trace import Term, active, current, use

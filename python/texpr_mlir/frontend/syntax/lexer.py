@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from texpr_mlir.errors import CompileError, Place
+from texpr_mlir.base.errors import CompileError, Place
 from texpr_mlir.frontend import limits
 from texpr_mlir.frontend.wording import error
 

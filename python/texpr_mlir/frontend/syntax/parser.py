@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import lark
 
-from texpr_mlir.errors import CompileError, Diagnostic
+from texpr_mlir.base.errors import CompileError, Diagnostic
 from texpr_mlir.frontend import limits
 from texpr_mlir.frontend.syntax.lexer import Token, tokenize, too_deep
 from texpr_mlir.frontend.syntax.reductions import Reductions

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from texpr_mlir.errors import Place
+from texpr_mlir.base.errors import Place
 from texpr_mlir.frontend import limits
 from texpr_mlir.frontend.syntax import tree
 from texpr_mlir.frontend.syntax.bindings import with_bindings

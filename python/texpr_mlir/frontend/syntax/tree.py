@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from texpr_mlir.errors import Place
+from texpr_mlir.base.errors import Place
 
 PRECEDENCE = {
     symbol: level

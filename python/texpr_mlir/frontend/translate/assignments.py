@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from texpr_mlir.analysis.poly import Poly
-from texpr_mlir.dtypes import DType
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.frontend.builder import elementwise, nests, tensors
 from texpr_mlir.frontend.builder.comprehension import Comprehension
 from texpr_mlir.frontend.builder.elementwise import Elementwise, Value

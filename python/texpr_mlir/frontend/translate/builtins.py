@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.ops import Kind
-from texpr_mlir.dtypes import DType
 from texpr_mlir.frontend.builder.arithmetic import apply, bitcast, convert, logical, select, to_index
 from texpr_mlir.frontend.builder.emitter import Emitter
 from texpr_mlir.frontend.builder.scalars import FALSE, TRUE, Literal, Scalar, known_number, widened

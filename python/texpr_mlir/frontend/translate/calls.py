@@ -6,10 +6,10 @@ from functools import partial
 
 from mlir import ir
 
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.ops import AliasOp, AlignedOp, Kind, defining_op
 from texpr_mlir.dialect.specs import SPECS
 from texpr_mlir.dialect.types import scalar_type
-from texpr_mlir.dtypes import DType
 from texpr_mlir.frontend.builder import arithmetic, elementwise, tensors
 from texpr_mlir.frontend.builder.elementwise import Elementwise, Value
 from texpr_mlir.frontend.builder.scalars import TRUE, Scalar, Symbolic

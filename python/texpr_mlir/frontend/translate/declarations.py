@@ -6,9 +6,9 @@ from dataclasses import replace
 from mlir import ir
 
 from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.ops import LetOp, Level, defining_op
-from texpr_mlir.dtypes import DType
 from texpr_mlir.frontend.builder import arithmetic, elementwise, tensors
 from texpr_mlir.frontend.builder.elementwise import Elementwise, Value
 from texpr_mlir.frontend.builder.operators import ASSIGN

@@ -6,11 +6,11 @@ from dataclasses import replace
 from mlir import ir
 
 from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.base.dtypes import DType
+from texpr_mlir.base.errors import CompileError, Diagnostic, Place
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.signature import Argument, Origin, Role
 from texpr_mlir.dialect.types import index_type, scalar_type
-from texpr_mlir.dtypes import DType
-from texpr_mlir.errors import CompileError, Diagnostic, Place
 from texpr_mlir.frontend import limits
 from texpr_mlir.frontend.builder import tensors
 from texpr_mlir.frontend.builder.emitter import Emitter

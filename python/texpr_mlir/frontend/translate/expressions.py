@@ -5,9 +5,9 @@ from dataclasses import replace
 from functools import partial
 
 from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.base.dtypes import DType
+from texpr_mlir.base.errors import Place
 from texpr_mlir.dialect.ops import Kind
-from texpr_mlir.dtypes import DType
-from texpr_mlir.errors import Place
 from texpr_mlir.frontend.builder import arithmetic, control, elementwise
 from texpr_mlir.frontend.builder.elementwise import Elementwise, Value
 from texpr_mlir.frontend.builder.emitter import Emitter

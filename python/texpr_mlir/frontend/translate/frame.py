@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from texpr_mlir.analysis.poly import Poly
-from texpr_mlir.dtypes import DType
-from texpr_mlir.errors import CompileError, Diagnostic
+from texpr_mlir.base.dtypes import DType
+from texpr_mlir.base.errors import CompileError, Diagnostic
 from texpr_mlir.frontend import limits
 from texpr_mlir.frontend.builder.emitter import Emitter
 from texpr_mlir.frontend.builder.scalars import Scalar

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from mlir import ir
 
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.instructions import (
     BARRIERS,
     EXTERN_PREFIX,
@@ -19,7 +20,6 @@ from texpr_mlir.dialect.instructions import (
 )
 from texpr_mlir.dialect.ops import BarrierOp, ExitOp, RegistersOp
 from texpr_mlir.dialect.types import dtype_of, scalar_type
-from texpr_mlir.dtypes import DType
 from texpr_mlir.frontend.builder import arithmetic, elementwise, tensors
 from texpr_mlir.frontend.builder.elementwise import Value
 from texpr_mlir.frontend.builder.scalars import Computed, Scalar, adapts

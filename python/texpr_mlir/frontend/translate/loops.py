@@ -8,12 +8,12 @@ from mlir import ir
 from mlir.dialects import scf
 
 from texpr_mlir.analysis.poly import Poly
-from texpr_mlir.architectures import WARP_THREADS
+from texpr_mlir.base.architectures import WARP_THREADS
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.attributes import set_choice
 from texpr_mlir.dialect.ops import ConsumeOp, DrainOp, ExitOp, Kind, LetOp, ParOp, ProduceOp, Scope, defining_op
 from texpr_mlir.dialect.traverse import ancestors
-from texpr_mlir.dtypes import DType
 from texpr_mlir.frontend.builder import arithmetic, control, tensors
 from texpr_mlir.frontend.builder.scalars import TRUE, Scalar, Symbolic
 from texpr_mlir.frontend.builder.tensors import Tensor

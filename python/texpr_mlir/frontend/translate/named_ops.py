@@ -6,10 +6,10 @@ from dataclasses import replace
 from mlir import ir
 
 from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.named import build_named, term_for
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.dialect.specs import Spec
-from texpr_mlir.dtypes import DType
 from texpr_mlir.frontend.builder import arithmetic, elementwise, tensors
 from texpr_mlir.frontend.builder.elementwise import Value
 from texpr_mlir.frontend.builder.emitter import Emitter

@@ -2,10 +2,10 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 
+from texpr_mlir.base.dtypes import DType
+from texpr_mlir.base.errors import CompileError
 from texpr_mlir.dialect.ops import MultiprocessorsOp
 from texpr_mlir.dialect.types import index_type
-from texpr_mlir.dtypes import DType
-from texpr_mlir.errors import CompileError
 from texpr_mlir.frontend import limits
 from texpr_mlir.frontend.builder.scalars import Constant, Literal, Scalar, Symbolic, known_number
 from texpr_mlir.frontend.builder.symbols import is_uniform

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from texpr_mlir.dtypes import DType
-from texpr_mlir.errors import CompileError, Diagnostic
+from texpr_mlir.base.dtypes import DType
+from texpr_mlir.base.errors import CompileError, Diagnostic
 from texpr_mlir.frontend import limits
 from texpr_mlir.frontend.builder.scalars import FALSE, TRUE, Constant, Literal, Scalar
 from texpr_mlir.frontend.syntax import tree

@@ -8,10 +8,10 @@ from mlir import ir
 from texpr_mlir.analysis.bounds import range_of
 from texpr_mlir.analysis.expressions import poly_of
 from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.dialect.signature import as_argument
 from texpr_mlir.dialect.types import is_index
-from texpr_mlir.dtypes import DType
 from texpr_mlir.frontend.builder import precision
 from texpr_mlir.frontend.builder.arithmetic import apply, convert, emit, logical, select
 from texpr_mlir.frontend.builder.emitter import Emitter

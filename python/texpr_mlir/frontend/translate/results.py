@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from mlir import ir
 
 from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build, ops
-from texpr_mlir.dtypes import DType
 from texpr_mlir.frontend.builder import arithmetic, control, elementwise, tensors
 from texpr_mlir.frontend.builder.cuts import as_size
 from texpr_mlir.frontend.builder.elementwise import Value

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from math import prod
 from pathlib import PurePath
 
-from texpr_mlir.errors import Place
+from texpr_mlir.base.errors import Place
 from texpr_mlir.sim.faults import Fault, Site
 from texpr_mlir.sim.ptx.types import TYPES, Type, parse_integer
 

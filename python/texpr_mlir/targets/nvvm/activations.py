@@ -10,10 +10,10 @@ from functools import reduce
 from mlir import ir
 from mlir.dialects import arith
 
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.ops import ElemwiseOp, Kind
 from texpr_mlir.dialect.traverse import users_of
 from texpr_mlir.dialect.types import dtype_of
-from texpr_mlir.dtypes import DType
 from texpr_mlir.targets.nvvm.signless import constant, intrinsic
 
 _KINDS = frozenset({Kind.GELU, Kind.GELU_TANH, Kind.SIGMOID, Kind.SILU})

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from mlir import ir
 from mlir.dialects import arith, llvm, scf
 
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.ops import Kind
-from texpr_mlir.dtypes import DType
 from texpr_mlir.targets.nvvm import functions, instructions
 from texpr_mlir.targets.nvvm.control import choose
 from texpr_mlir.targets.nvvm.conversions import convert, reinterpret

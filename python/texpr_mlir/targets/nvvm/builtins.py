@@ -8,12 +8,12 @@ from mlir import ir
 from mlir.dialects import arith, llvm, nvvm
 
 from texpr_mlir.analysis.placement import placement_of
-from texpr_mlir.architectures import CopyEngine
+from texpr_mlir.base.architectures import CopyEngine
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.instructions import EXTERN_PREFIX, PRINTF, PTX
 from texpr_mlir.dialect.ops import InstructionOp, Kind, Level, literal_of, unsigned_literal_of
 from texpr_mlir.dialect.scopes import target_of
 from texpr_mlir.dialect.types import dtype_of, is_buffer
-from texpr_mlir.dtypes import DType
 from texpr_mlir.targets.cuda_cpp import WRAPPER_PREFIX
 from texpr_mlir.targets.nvvm import atomics, instructions, lanes, memory
 from texpr_mlir.targets.nvvm.control import choose

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from mlir import ir
 from mlir.dialects import arith
 
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.ops import Kind
-from texpr_mlir.dtypes import DType
 from texpr_mlir.targets.nvvm.signless import compare, constant, integer, intrinsic, register_type, resize
 
 

@@ -5,8 +5,8 @@ import math
 from mlir import ir
 from mlir.dialects import arith, llvm
 
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.ops import Kind, defining_op
-from texpr_mlir.dtypes import DType
 from texpr_mlir.targets.nvvm.conversions import convert, reinterpret
 from texpr_mlir.targets.nvvm.signless import constant, integer_function, intrinsic, register_type
 

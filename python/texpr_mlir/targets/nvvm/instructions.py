@@ -6,8 +6,8 @@ from mlir import ir
 from mlir.dialects import llvm, nvvm
 
 from texpr_mlir.analysis.intervals import Interval
-from texpr_mlir.architectures import MAX_BLOCKS, WARP_THREADS
-from texpr_mlir.dtypes import DType
+from texpr_mlir.base.architectures import MAX_BLOCKS, WARP_THREADS
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.targets.nvvm.indices import Int
 from texpr_mlir.targets.nvvm.pointers import Space, pointer_type
 from texpr_mlir.targets.nvvm.signless import as_vector, constant, i32, integer, intrinsic, resize

@@ -15,14 +15,14 @@ from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.host import is_host_value
 from texpr_mlir.analysis.intervals import Interval
 from texpr_mlir.analysis.poly import Poly
-from texpr_mlir.architectures import WARP_THREADS
+from texpr_mlir.base.architectures import WARP_THREADS
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build, ops
 from texpr_mlir.dialect.buffers import extents_of, level_of, root_of
 from texpr_mlir.dialect.indices import FOLDS, TESTS
 from texpr_mlir.dialect.layouts import layout_of
 from texpr_mlir.dialect.ops import Kind, Level, Scope, defining_op, literal_of
 from texpr_mlir.dialect.types import Index, dtype_of, is_buffer, is_index
-from texpr_mlir.dtypes import DType
 from texpr_mlir.targets.nvvm import activations, functions, instructions, memory
 from texpr_mlir.targets.nvvm.atomics import store_for_host
 from texpr_mlir.targets.nvvm.builtins import emit_instruction

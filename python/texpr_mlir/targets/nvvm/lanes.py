@@ -4,7 +4,7 @@ from mlir import ir
 from mlir.dialects import arith, nvvm
 
 from texpr_mlir.analysis.intervals import Interval
-from texpr_mlir.architectures import WARP_THREADS
+from texpr_mlir.base.architectures import WARP_THREADS
 from texpr_mlir.targets.nvvm.conversions import reinterpret
 from texpr_mlir.targets.nvvm.indices import Int
 from texpr_mlir.targets.nvvm.pointers import Space, pointer_type

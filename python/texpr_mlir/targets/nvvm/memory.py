@@ -8,8 +8,8 @@ from functools import cached_property, reduce
 from mlir import ir
 from mlir.dialects import arith, llvm
 
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.ops import Edge, Kind, Level
-from texpr_mlir.dtypes import DType
 from texpr_mlir.layout.algebra import Axis, Layout
 from texpr_mlir.targets.nvvm.atomics import atomic_load, atomic_store
 from texpr_mlir.targets.nvvm.control import choose, when

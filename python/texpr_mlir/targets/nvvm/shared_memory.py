@@ -4,7 +4,7 @@ import math
 
 from texpr_mlir.analysis.accesses import accesses_to
 from texpr_mlir.analysis.roles import roles_reaching
-from texpr_mlir.architectures import WARP_THREADS
+from texpr_mlir.base.architectures import WARP_THREADS
 from texpr_mlir.dialect.layouts import layout_of
 from texpr_mlir.dialect.ops import InstructionOp, LetOp, Scope
 from texpr_mlir.dialect.scopes import iterations_of, launch_of, team_around, team_of

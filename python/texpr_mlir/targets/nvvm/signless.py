@@ -3,9 +3,9 @@
 from mlir import ir
 from mlir.dialects import arith, llvm
 
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.dialect.types import scalar_type
-from texpr_mlir.dtypes import DType
 
 _Predicate = arith.CmpIPredicate
 _SIGNED_TESTS = {Kind.LT: _Predicate.slt, Kind.LE: _Predicate.sle, Kind.GT: _Predicate.sgt, Kind.GE: _Predicate.sge}

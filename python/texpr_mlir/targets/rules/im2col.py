@@ -8,7 +8,7 @@ from texpr_mlir.analysis.intervals import Interval
 from texpr_mlir.analysis.invariance import slice_of
 from texpr_mlir.analysis.patches import ImageAxis, Patches, as_patches
 from texpr_mlir.analysis.poly import Poly
-from texpr_mlir.architectures import CopyEngine
+from texpr_mlir.base.architectures import CopyEngine
 from texpr_mlir.dialect.buffers import level_of
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.ops import Kind, Level, ViewOp, defining_op

@@ -8,7 +8,8 @@ from mlir import ir
 from mlir.dialects import arith
 
 from texpr_mlir.analysis.products import Product, as_product
-from texpr_mlir.architectures import F8_TERMS, WARP_THREADS
+from texpr_mlir.base.architectures import F8_TERMS, WARP_THREADS
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.layouts import is_register_tile, layout_of
@@ -16,7 +17,6 @@ from texpr_mlir.dialect.ops import Scope
 from texpr_mlir.dialect.scopes import target_of, team_around
 from texpr_mlir.dialect.structured import Structured
 from texpr_mlir.dialect.types import dtype_of
-from texpr_mlir.dtypes import DType
 from texpr_mlir.layout.algebra import Axis, Layout
 from texpr_mlir.layout.fragments import PIECE_COLUMNS, PIECE_ROWS, is_in_pieces, piece_starts, squarest_accumulator
 from texpr_mlir.targets.nvvm import instructions, memory

@@ -9,11 +9,11 @@ from mlir import ir
 from mlir.dialects import arith
 
 from texpr_mlir.analysis.contractions import dimensions_of
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.buffers import level_of
 from texpr_mlir.dialect.ops import ElemwiseOp, Kind, Level, defining_op
 from texpr_mlir.dialect.structured import Structured
 from texpr_mlir.dialect.types import dtype_of
-from texpr_mlir.dtypes import DType
 from texpr_mlir.targets.nvvm import lanes
 from texpr_mlir.targets.nvvm.control import loop, when
 from texpr_mlir.targets.nvvm.kernel import Kernel

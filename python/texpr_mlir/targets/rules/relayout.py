@@ -4,7 +4,7 @@ import itertools
 
 from mlir.dialects import arith
 
-from texpr_mlir.architectures import WARP_THREADS
+from texpr_mlir.base.architectures import WARP_THREADS
 from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.layouts import is_register_tile, layout_of
 from texpr_mlir.dialect.ops import Kind

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 
 from mlir import ir
 
-from texpr_mlir.architectures import WARP_THREADS
+from texpr_mlir.base.architectures import WARP_THREADS
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.ops import Kind, Level, ParOp, Scope
 from texpr_mlir.dialect.scopes import team_around, threads_of

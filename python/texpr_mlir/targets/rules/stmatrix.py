@@ -1,6 +1,6 @@
 """Store a map of accumulators to shared memory, 16x16 elements of 2 bytes a warp at a time. PTX ISA, "stmatrix"."""
 
-from texpr_mlir.architectures import WARPGROUP_THREADS
+from texpr_mlir.base.architectures import WARPGROUP_THREADS
 from texpr_mlir.dialect.buffers import level_of, root_of
 from texpr_mlir.dialect.layouts import layout_of
 from texpr_mlir.dialect.ops import Level

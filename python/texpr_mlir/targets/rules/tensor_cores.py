@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from mlir import ir
 
 from texpr_mlir.analysis.products import as_product
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.scopes import function_of, target_of
 from texpr_mlir.dialect.structured import Structured
 from texpr_mlir.dialect.types import dtype_of
-from texpr_mlir.dtypes import DType
 from texpr_mlir.targets.rules.rule import Declined
 
 Family = tuple[tuple[DType, ...], DType]  # Types that multiply each other, and that of their sum.

@@ -9,7 +9,8 @@ from texpr_mlir.analysis.expressions import is_multiple, poly_of
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.placement import Overhang, placement_of
 from texpr_mlir.analysis.poly import Poly
-from texpr_mlir.architectures import CopyEngine
+from texpr_mlir.base.architectures import CopyEngine
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build, indices, ops
 from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.buffers import extents_of, level_of, root_of, tensors_behind, windows_over
@@ -21,7 +22,6 @@ from texpr_mlir.dialect.signature import as_argument
 from texpr_mlir.dialect.structured import Structured
 from texpr_mlir.dialect.traverse import parent_of
 from texpr_mlir.dialect.types import dtype_of, scalar_type
-from texpr_mlir.dtypes import DType
 from texpr_mlir.layout import standard
 from texpr_mlir.targets.nvvm import instructions, memory
 from texpr_mlir.targets.nvvm.indices import Int

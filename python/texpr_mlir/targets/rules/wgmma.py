@@ -13,7 +13,8 @@ from texpr_mlir.analysis.accesses import accesses_in
 from texpr_mlir.analysis.expressions import is_multiple
 from texpr_mlir.analysis.placement import Overhang, placement_of
 from texpr_mlir.analysis.products import Product, as_product
-from texpr_mlir.architectures import F8_TERMS, WARP_THREADS, WARPGROUP_THREADS
+from texpr_mlir.base.architectures import F8_TERMS, WARP_THREADS, WARPGROUP_THREADS
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.buffers import level_of, root_of
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.layouts import layout_of
@@ -22,7 +23,6 @@ from texpr_mlir.dialect.scopes import function_of, target_of, team_around, threa
 from texpr_mlir.dialect.structured import GenericOp, Structured
 from texpr_mlir.dialect.traverse import parent_of
 from texpr_mlir.dialect.types import dtype_of
-from texpr_mlir.dtypes import DType
 from texpr_mlir.layout import standard
 from texpr_mlir.layout.algebra import Axis
 from texpr_mlir.targets.nvvm import instructions, memory

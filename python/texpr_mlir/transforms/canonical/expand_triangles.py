@@ -13,9 +13,10 @@ from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.ops import SeqOp
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.traverse import ancestors, clone_all, nested
-from texpr_mlir.transforms.lower.check_schedule import MAX_UNROLLED
+from texpr_mlir.transforms.edits.rewriting import before
 from texpr_mlir.transforms.normalise.fold_constants import fold_constants
-from texpr_mlir.transforms.rewriting import before
+
+MAX_UNROLLED = 2**16  # Ops.
 
 
 def expand_triangles(function: func.FuncOp) -> None:

@@ -18,7 +18,7 @@ from texpr_mlir.dialect.attributes import copy_choices
 from texpr_mlir.dialect.ops import RequireOp
 from texpr_mlir.dialect.structured import IndexOp, Map, Structured, build_structured, structured_in
 from texpr_mlir.dialect.traverse import blocks_of, erase_unused, is_pure, move, only_reads
-from texpr_mlir.transforms.rewriting import before
+from texpr_mlir.transforms.edits.rewriting import before
 
 _Operand = tuple[ir.Value, Map]
 

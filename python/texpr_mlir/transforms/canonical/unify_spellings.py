@@ -17,7 +17,7 @@ from texpr_mlir.dialect import build, ops
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.ops import ElemwiseOp, Kind, Level, ViewOp, defining_op
 from texpr_mlir.dialect.traverse import blocks_of, move, nested, replace
-from texpr_mlir.transforms.rewriting import before
+from texpr_mlir.transforms.edits.rewriting import before
 
 
 def unify_spellings(function: func.FuncOp) -> None:

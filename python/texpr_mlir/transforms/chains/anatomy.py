@@ -13,11 +13,11 @@ from functools import reduce
 
 from mlir import ir
 
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.dialect.structured import Structured
 from texpr_mlir.dialect.types import Index
-from texpr_mlir.dtypes import DType
 from texpr_mlir.transforms.chains.labels import Labels
 from texpr_mlir.transforms.terms.algebra import Form, Term, Terms, below, factors_of, reads_in
 from texpr_mlir.transforms.terms.reading import Reader, Store, stores_of

@@ -7,10 +7,10 @@ from functools import cache
 
 from texpr_mlir.analysis.expressions import Dimension, leaves
 from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import indices
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.dialect.types import Index, index_type
-from texpr_mlir.dtypes import DType
 from texpr_mlir.transforms.terms.algebra import Term, Terms
 
 _OPPOSITES = {Kind.LT: Kind.GE, Kind.GE: Kind.LT, Kind.GT: Kind.LE, Kind.LE: Kind.GT}

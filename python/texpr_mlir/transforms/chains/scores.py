@@ -10,10 +10,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, reduce
 
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.instructions import APPROXIMATE_RECIPROCAL, PTX, build_instruction
 from texpr_mlir.dialect.ops import Kind
-from texpr_mlir.dtypes import DType
 from texpr_mlir.transforms.terms.algebra import Term, Terms
 
 _MODERATE = 2.0**30

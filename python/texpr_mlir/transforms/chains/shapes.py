@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 from mlir import ir
 
-from texpr_mlir.architectures import WARP_THREADS, WARPGROUP_THREADS
+from texpr_mlir.base.architectures import WARP_THREADS, WARPGROUP_THREADS
 from texpr_mlir.dialect.types import Index
-from texpr_mlir.targets.plans import Unit
 from texpr_mlir.targets.rules import mma, wgmma
 from texpr_mlir.transforms.chains.anatomy import Chain, Factors, NoChain
 from texpr_mlir.transforms.terms.algebra import Term
+from texpr_mlir.transforms.tiles.plans import Unit
 
 _STEP = 16  # Of every extent of a tile.
 _MAX_EXTENT = 256

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from texpr_mlir.architectures import WARP_THREADS
+from texpr_mlir.base.architectures import WARP_THREADS
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.ops import BarrierOp, Kind, Level, ParOp, Scope, Subscript
 from texpr_mlir.dialect.types import Index
@@ -26,13 +26,13 @@ from texpr_mlir.transforms.chains.masks import Keys, Mask
 from texpr_mlir.transforms.chains.rows import Batch, Rows
 from texpr_mlir.transforms.chains.slices import Slices, steps_of
 from texpr_mlir.transforms.chains.weights import Weights
-from texpr_mlir.transforms.guards import when
-from texpr_mlir.transforms.rewriting import before
-from texpr_mlir.transforms.row_kernels.groups import reduce_over_group
+from texpr_mlir.transforms.edits.guards import when
+from texpr_mlir.transforms.edits.rewriting import before
 from texpr_mlir.transforms.terms.algebra import Form, Term, below
 from texpr_mlir.transforms.terms.reading import Store
 from texpr_mlir.transforms.terms.running import base_of
 from texpr_mlir.transforms.terms.writing import Part
+from texpr_mlir.transforms.threads.groups import reduce_over_group
 
 _THREADS = 512
 _WARPS = _THREADS // WARP_THREADS

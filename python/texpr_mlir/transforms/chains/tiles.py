@@ -18,26 +18,26 @@ from dataclasses import replace
 from mlir import ir
 
 from texpr_mlir.analysis.facts import Facts
-from texpr_mlir.architectures import WARP_THREADS
+from texpr_mlir.base.architectures import WARP_THREADS
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.layouts import set_layout
 from texpr_mlir.dialect.ops import Edge, Kind, LetOp, Level, Scope, Subscript, source_of
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.layout.fragments import warp_accumulator
-from texpr_mlir.targets.plans import Unit
 from texpr_mlir.transforms.chains.anatomy import Chain, Factors
 from texpr_mlir.transforms.chains.masks import Keys, Mask
 from texpr_mlir.transforms.chains.rows import Batch, Rows
 from texpr_mlir.transforms.chains.shapes import Shape
 from texpr_mlir.transforms.chains.slices import Slices, steps_of
 from texpr_mlir.transforms.chains.weights import Weights
-from texpr_mlir.transforms.guards import when
+from texpr_mlir.transforms.edits.guards import when
 from texpr_mlir.transforms.terms.algebra import Form, Term, below
 from texpr_mlir.transforms.terms.precision import approximated
 from texpr_mlir.transforms.terms.reading import Store
 from texpr_mlir.transforms.terms.running import base_of, bounded
 from texpr_mlir.transforms.terms.writing import Part
+from texpr_mlir.transforms.tiles.plans import Unit
 
 _COLUMNS = 8  # The fewest of an accumulator of which every thread has some.
 

@@ -2,8 +2,8 @@
 
 import math
 
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.ops import Kind
-from texpr_mlir.dtypes import DType
 from texpr_mlir.transforms.chains.anatomy import Chain
 from texpr_mlir.transforms.chains.masks import Mask
 from texpr_mlir.transforms.chains.scores import as_scaled

@@ -14,6 +14,7 @@ from mlir.dialects import func
 
 from texpr_mlir.analysis.bounds import Bounds, Verdict, bounds_of
 from texpr_mlir.analysis.constraints import isl
+from texpr_mlir.base.errors import CompileError, Diagnostic
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.describe import buffer_name, describe
@@ -21,9 +22,8 @@ from texpr_mlir.dialect.ops import BindOp, Edge, Kind, RequireOp, Subscript, Vie
 from texpr_mlir.dialect.places import place_of
 from texpr_mlir.dialect.traverse import first_statement, nested
 from texpr_mlir.dialect.types import Index
-from texpr_mlir.errors import CompileError, Diagnostic
+from texpr_mlir.transforms.edits.rewriting import before
 from texpr_mlir.transforms.overhang.absences import FORGIVEN
-from texpr_mlir.transforms.rewriting import before
 
 _MAX_ERRORS = 20
 _MAX_LITERAL = 2**62  # In a condition, which the stub works out in 64 bits.

@@ -9,6 +9,7 @@ from mlir.dialects import func
 from texpr_mlir.analysis.accesses import Access
 from texpr_mlir.analysis.constraints import Constraints
 from texpr_mlir.analysis.dependences import Collision, collisions
+from texpr_mlir.base.errors import CompileError, Diagnostic
 from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.buffers import let_of
 from texpr_mlir.dialect.describe import buffer_name, describe
@@ -18,7 +19,6 @@ from texpr_mlir.dialect.places import place_of
 from texpr_mlir.dialect.scopes import ARCH_ATTRIBUTE, pars_around
 from texpr_mlir.dialect.structured import GenericOp
 from texpr_mlir.dialect.traverse import ancestors, nested
-from texpr_mlir.errors import CompileError, Diagnostic
 
 
 def check_races(function: func.FuncOp) -> None:

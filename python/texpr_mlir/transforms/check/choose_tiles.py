@@ -16,16 +16,16 @@ from mlir.dialects import func
 from texpr_mlir.analysis.expressions import leaves, poly_of
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.analysis.products import factors_of
-from texpr_mlir.architectures import ARCHITECTURES, WarpgroupProduct
+from texpr_mlir.base.architectures import ARCHITECTURES, WarpgroupProduct
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.ops import BindOp, ElemwiseOp, Kind, LetOp, Level, ParOp, SeqOp, TileOp, defining_op
 from texpr_mlir.dialect.scopes import outermost_pars, pars_around
 from texpr_mlir.dialect.traverse import nested, replace, statements
 from texpr_mlir.dialect.types import dtype_of
-from texpr_mlir.targets.tile_shapes import SCALAR_PRODUCT, TENSOR_CORE_PRODUCT, THREAD_PRODUCT
-from texpr_mlir.transforms import steering
-from texpr_mlir.transforms.rewriting import before
+from texpr_mlir.transforms.choices import steering
+from texpr_mlir.transforms.edits.rewriting import before
+from texpr_mlir.transforms.tiles.shapes import SCALAR_PRODUCT, TENSOR_CORE_PRODUCT, THREAD_PRODUCT
 
 _LINE = 256  # A block's tile of one dimension.
 _SQUARE = 32  # Of two dimensions with no product, and whatever plays no known part.

@@ -16,6 +16,7 @@ from mlir.dialects import func
 from texpr_mlir.analysis.accesses import accesses_in
 from texpr_mlir.analysis.invariance import is_function_of_sizes, slice_of
 from texpr_mlir.analysis.stages import Stages, stages_of
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.describe import buffer_name
@@ -24,8 +25,7 @@ from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.signature import Argument, Role, arguments_of, set_arguments
 from texpr_mlir.dialect.traverse import clone_all, erase_unused, is_pure, move, nested, replace, statement_in, users_of
 from texpr_mlir.dialect.types import is_buffer, is_index, scalar_type
-from texpr_mlir.dtypes import DType
-from texpr_mlir.transforms.rewriting import before
+from texpr_mlir.transforms.edits.rewriting import before
 
 
 def cut_stages(function: func.FuncOp) -> None:

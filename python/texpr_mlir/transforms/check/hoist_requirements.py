@@ -11,7 +11,7 @@ from texpr_mlir.analysis.host import is_host_value
 from texpr_mlir.dialect.ops import RequireOp
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.traverse import first_statement
-from texpr_mlir.transforms.rewriting import before, recompute
+from texpr_mlir.transforms.edits.rewriting import before, recompute
 
 
 def hoist_requirements(function: func.FuncOp) -> None:

@@ -25,9 +25,9 @@ from texpr_mlir.dialect.instructions import REDUCTIONS
 from texpr_mlir.dialect.ops import BindOp, Kind, LetOp, ParOp, SeqOp, ViewOp, defining_op
 from texpr_mlir.dialect.traverse import ancestors, move, nested, parent_of, statements, users_of
 from texpr_mlir.dialect.types import dtype_of
+from texpr_mlir.transforms.edits.rewriting import before
 from texpr_mlir.transforms.overhang.absences import FORGIVEN, Absence, Absences, is_inside, is_loop_index
 from texpr_mlir.transforms.overhang.following import Follower
-from texpr_mlir.transforms.rewriting import before
 
 
 def mask_overhang(function: func.FuncOp) -> None:

@@ -5,6 +5,7 @@ import re
 from mlir import ir
 from mlir.dialects import func
 
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.buffers import let_of, level_of
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.instructions import EXTERN_PREFIX, INSTRUCTIONS, PRINTF, PTX, By, Takes, stray_operand
@@ -13,7 +14,6 @@ from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import pars_around, team_of
 from texpr_mlir.dialect.traverse import nested, users_of
 from texpr_mlir.dialect.types import dtype_of, is_buffer, is_index
-from texpr_mlir.dtypes import DType
 
 _MAX_LITERAL = 1024
 

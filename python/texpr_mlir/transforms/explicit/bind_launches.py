@@ -7,7 +7,7 @@ texpr.par grid (%r) in (%R) {                 texpr.par grid (%r) in (%R) thread
 
 from mlir.dialects import func
 
-from texpr_mlir.architectures import WARP_THREADS, WARPGROUP_THREADS
+from texpr_mlir.base.architectures import WARP_THREADS, WARPGROUP_THREADS
 from texpr_mlir.dialect.ops import ParOp, Scope
 from texpr_mlir.dialect.scopes import has_parallel_work, iterations_of, outermost_pars, team_around
 from texpr_mlir.dialect.traverse import nested

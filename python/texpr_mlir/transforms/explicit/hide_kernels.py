@@ -10,7 +10,7 @@ The stand-in uses all that the kernel does, so the statements around it are grou
 from mlir import ir
 
 from texpr_mlir.analysis.accesses import accesses_in
-from texpr_mlir.architectures import WARP_THREADS
+from texpr_mlir.base.architectures import WARP_THREADS
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.buffers import root_of
@@ -24,7 +24,7 @@ from texpr_mlir.dialect.signature import entry_points
 from texpr_mlir.dialect.structured import GenericOp
 from texpr_mlir.dialect.traverse import is_defined_in, nested
 from texpr_mlir.dialect.types import is_buffer
-from texpr_mlir.transforms.rewriting import before
+from texpr_mlir.transforms.edits.rewriting import before
 
 _STAND_IN = "hidden"
 

@@ -36,8 +36,8 @@ from texpr_mlir.dialect.traverse import (
     statement_in,
     statements,
 )
-from texpr_mlir.transforms import journal
-from texpr_mlir.transforms.rewriting import before
+from texpr_mlir.transforms.choices import journal
+from texpr_mlir.transforms.edits.rewriting import before
 
 
 def join_epilogues(function: func.FuncOp) -> None:

@@ -22,8 +22,8 @@ from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import team_around, team_of
 from texpr_mlir.dialect.structured import GenericOp, Structured
 from texpr_mlir.dialect.traverse import is_defined_in, is_pure, move, nested, parent_of, statement_in, users_of
-from texpr_mlir.transforms import journal
-from texpr_mlir.transforms.rewriting import before
+from texpr_mlir.transforms.choices import journal
+from texpr_mlir.transforms.edits.rewriting import before
 
 
 def pipeline_loops(function: func.FuncOp) -> None:

@@ -9,7 +9,7 @@ from mlir.dialects import func
 
 from texpr_mlir.analysis.accesses import Access, accesses_in
 from texpr_mlir.analysis.invariance import is_function_of_sizes, slice_of
-from texpr_mlir.architectures import CopyEngine
+from texpr_mlir.base.architectures import CopyEngine
 from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.buffers import extents_of, let_of
 from texpr_mlir.dialect.describe import describe

@@ -10,8 +10,8 @@ from texpr_mlir.dialect.ops import BindOp, ParOp, SeqOp
 from texpr_mlir.dialect.scopes import team_of
 from texpr_mlir.dialect.structured import GenericOp
 from texpr_mlir.dialect.traverse import erase_unused, is_within, move, nested
-from texpr_mlir.transforms.rewriting import before
-from texpr_mlir.transforms.structure.nests import Irregular, Nest
+from texpr_mlir.transforms.edits.rewriting import before
+from texpr_mlir.transforms.group.nests import Irregular, Nest
 
 
 def share_totals(function: func.FuncOp) -> None:

@@ -19,11 +19,11 @@ from texpr_mlir.dialect.ops import RequireOp
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import pars_around
 from texpr_mlir.dialect.traverse import blocks_of, erase_unused, nested
+from texpr_mlir.transforms.edits.rewriting import before
 from texpr_mlir.transforms.ingest import linalg_ops, tensor_ops
 from texpr_mlir.transforms.ingest.check_types import check_types
 from texpr_mlir.transforms.ingest.entry_points import EntryPoint, lacks_shape
 from texpr_mlir.transforms.ingest.values import Tensor, Values
-from texpr_mlir.transforms.rewriting import before
 
 
 def needs_bufferising(function: func.FuncOp) -> bool:

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from mlir import ir
 
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.ops import ElemwiseOp, Kind, defining_op
 from texpr_mlir.dialect.structured import COMBINERS
 from texpr_mlir.dialect.traverse import users_of
 from texpr_mlir.dialect.types import dtype_of
-from texpr_mlir.dtypes import DType
 
 
 @dataclass(frozen=True)

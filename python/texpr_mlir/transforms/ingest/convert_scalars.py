@@ -14,16 +14,16 @@ from functools import partial, reduce
 from mlir import ir
 from mlir.dialects import func
 
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.build import cast, constant, elemwise
 from texpr_mlir.dialect.ops import ElemwiseOp, Kind, defining_op, literal_of
 from texpr_mlir.dialect.signature import as_argument
 from texpr_mlir.dialect.traverse import nested, replace
 from texpr_mlir.dialect.types import dtype_of, is_index, scalar_type
-from texpr_mlir.dtypes import DType
+from texpr_mlir.transforms.edits.rewriting import before
 from texpr_mlir.transforms.ingest.maps import evaluate
 from texpr_mlir.transforms.ingest.types import is_scalar
-from texpr_mlir.transforms.rewriting import before
 
 _Function = Callable[..., ir.Value]
 _Rule = Callable[[ir.OpView], ir.Value | None]

@@ -15,9 +15,9 @@ from texpr_mlir.dialect.ops import LetOp, defining_op
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.signature import Argument, Origin, Role, arguments_of, set_arguments
 from texpr_mlir.dialect.types import DYNAMIC, Index, buffer_type, index_type, is_buffer
+from texpr_mlir.transforms.edits.rewriting import before, recompute
 from texpr_mlir.transforms.ingest.types import in_memory
 from texpr_mlir.transforms.ingest.values import Tensor, Values
-from texpr_mlir.transforms.rewriting import before, recompute
 
 
 def lacks_shape(argument: ir.Value) -> bool:

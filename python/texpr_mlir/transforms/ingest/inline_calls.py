@@ -9,7 +9,7 @@ from mlir.dialects import func
 from texpr_mlir.dialect.ops import ShapeOp
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.traverse import clone_all, nested
-from texpr_mlir.transforms.rewriting import before
+from texpr_mlir.transforms.edits.rewriting import before
 
 _MAX_OPS = 100_000
 

@@ -19,10 +19,10 @@ from texpr_mlir.dialect.named import is_tensor
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import pars_around
 from texpr_mlir.dialect.types import DYNAMIC, Index, is_buffer
+from texpr_mlir.transforms.edits.rewriting import not_negative
 from texpr_mlir.transforms.ingest.types import in_memory
 from texpr_mlir.transforms.named.extents import Agreements
 from texpr_mlir.transforms.named.nests import in_parallel
-from texpr_mlir.transforms.rewriting import not_negative
 
 
 @dataclass(frozen=True, eq=False)

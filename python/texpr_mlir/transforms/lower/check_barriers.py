@@ -3,7 +3,7 @@
 from mlir.dialects import func
 
 from texpr_mlir.analysis.divergence import Divergence
-from texpr_mlir.architectures import WARPGROUP_THREADS
+from texpr_mlir.base.architectures import WARPGROUP_THREADS
 from texpr_mlir.dialect.instructions import BARRIERS, INSTRUCTIONS, By
 from texpr_mlir.dialect.ops import BarrierOp, ExitOp, InstructionOp, ParOp, Scope
 from texpr_mlir.dialect.places import error_at, place_of

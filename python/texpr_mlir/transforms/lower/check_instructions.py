@@ -7,7 +7,7 @@ from mlir.dialects import func
 
 from texpr_mlir.analysis.expressions import is_multiple
 from texpr_mlir.analysis.placement import Overhang, placement_of
-from texpr_mlir.architectures import WARP_THREADS, CopyEngine
+from texpr_mlir.base.architectures import WARP_THREADS, CopyEngine
 from texpr_mlir.dialect.buffers import level_of, root_of
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.instructions import EXTERN_PREFIX, INSTRUCTIONS

@@ -6,7 +6,7 @@ from mlir.dialects import func, scf
 
 from texpr_mlir.analysis.host import is_host_value
 from texpr_mlir.analysis.roles import roles_reaching
-from texpr_mlir.architectures import WARPGROUP_THREADS
+from texpr_mlir.base.architectures import WARPGROUP_THREADS
 from texpr_mlir.dialect import ops
 from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.describe import buffer_name
@@ -17,10 +17,10 @@ from texpr_mlir.dialect.structured import GenericOp
 from texpr_mlir.dialect.traverse import nested, statements
 from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.targets.emit import entry_registers
+from texpr_mlir.transforms.canonical.expand_triangles import MAX_UNROLLED
 
 _SCHEDULE_IT = "build the program without `--no-schedule`"
 _MAX_LOCAL_BYTES = 2**16  # Of a `{reg}` tensor in one thread, which spills to local memory.
-MAX_UNROLLED = 2**16  # Ops.
 _FIRST_WITH_CLUSTERS = 90
 _LEAST_REGISTERS = 32  # Of a thread, with as many threads as any multiprocessor runs.
 

@@ -19,6 +19,8 @@ from mlir.dialects import func
 
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.invariance import slice_of
+from texpr_mlir.base.dtypes import DType
+from texpr_mlir.base.errors import Place
 from texpr_mlir.dialect import build, ops
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.describe import name_of
@@ -28,8 +30,6 @@ from texpr_mlir.dialect.scopes import ARCH_ATTRIBUTE, function_of, target_of
 from texpr_mlir.dialect.signature import Argument, Role, as_argument, entry_points, set_arguments
 from texpr_mlir.dialect.traverse import blocks_of, clone_all, nested
 from texpr_mlir.dialect.types import index_type, is_buffer, is_index, scalar_type
-from texpr_mlir.dtypes import DType
-from texpr_mlir.errors import Place
 from texpr_mlir.targets.nvvm.vectors import VECTOR_BYTES
 from texpr_mlir.targets.recorder import TIMELINE
 

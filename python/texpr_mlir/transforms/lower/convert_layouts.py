@@ -21,8 +21,8 @@ from texpr_mlir.layout.algebra import Axis
 from texpr_mlir.targets.rules.fragments import disagreeing
 from texpr_mlir.targets.rules.ranking import first_to_accept
 from texpr_mlir.targets.rules.rule import via_of
-from texpr_mlir.transforms.rewriting import before
-from texpr_mlir.transforms.tile_layouts import shared_layout
+from texpr_mlir.transforms.edits.rewriting import before
+from texpr_mlir.transforms.tiles.tile_layouts import shared_layout
 
 
 def convert_layouts(function: func.FuncOp) -> None:

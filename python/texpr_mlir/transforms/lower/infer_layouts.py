@@ -9,7 +9,7 @@ An instruction fixes the layouts of its operands, and a register tile passes its
 from mlir.dialects import func
 
 from texpr_mlir.analysis.accesses import accesses_to
-from texpr_mlir.architectures import WARP_THREADS
+from texpr_mlir.base.architectures import WARP_THREADS
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.layouts import layout_of, set_layout
 from texpr_mlir.dialect.ops import InstructionOp, LetOp, Level, Scope
@@ -19,9 +19,9 @@ from texpr_mlir.dialect.traverse import nested
 from texpr_mlir.layout.algebra import THREAD_AXES, Axis, Layout
 from texpr_mlir.layout.standard import row_major
 from texpr_mlir.targets.rules.rule import Declined
-from texpr_mlir.transforms.products import suits_tensor_cores
-from texpr_mlir.transforms.register_layouts import register_layouts
-from texpr_mlir.transforms.tile_layouts import shared_layout
+from texpr_mlir.transforms.tiles.feeds import suits_tensor_cores
+from texpr_mlir.transforms.tiles.register_layouts import register_layouts
+from texpr_mlir.transforms.tiles.tile_layouts import shared_layout
 
 
 def infer_layouts(function: func.FuncOp) -> None:

@@ -24,7 +24,7 @@ from texpr_mlir.targets.nvvm.shared_memory import total_bytes
 from texpr_mlir.targets.rules.rule import via_of
 from texpr_mlir.targets.rules.tma import TMA
 from texpr_mlir.targets.rules.wgmma import WGMMA
-from texpr_mlir.transforms.rewriting import before
+from texpr_mlir.transforms.edits.rewriting import before
 
 _WIDTHS = (Scope.WARP, Scope.WARPGROUP, Scope.GRID, Scope.BLOCK, Scope.CLUSTER)
 _WAITS = {"cp_async_wait": "cp_async", "tma_wait": "tma_store"}

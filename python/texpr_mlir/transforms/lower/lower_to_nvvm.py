@@ -11,7 +11,7 @@ from mlir import ir
 from mlir.dialects import func, gpu, llvm
 
 from texpr_mlir.analysis.facts import Facts
-from texpr_mlir.architectures import Architecture
+from texpr_mlir.base.architectures import Architecture
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.ops import ParOp, Scope
 from texpr_mlir.dialect.scopes import outermost_pars, target_of
@@ -22,7 +22,7 @@ from texpr_mlir.targets.nvvm.kernel import SHARED_SYMBOL
 from texpr_mlir.targets.nvvm.pointers import Space
 from texpr_mlir.targets.nvvm.shared_memory import SWIZZLE_ALIGNMENT_BYTES
 from texpr_mlir.targets.nvvm.signless import i32
-from texpr_mlir.transforms.rewriting import before, not_negative
+from texpr_mlir.transforms.edits.rewriting import before, not_negative
 
 
 def kernel_name(function: func.FuncOp, number: int) -> str:

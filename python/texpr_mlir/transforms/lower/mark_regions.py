@@ -12,6 +12,7 @@ from mlir import ir
 from mlir.dialects import func
 
 from texpr_mlir.analysis.products import kind_of
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.hints import Hint, hints_of
 from texpr_mlir.dialect.ops import ConsumeOp, DrainOp, ProduceOp
@@ -21,9 +22,8 @@ from texpr_mlir.dialect.signature import Argument, Role, arguments_of, set_argum
 from texpr_mlir.dialect.structured import GenericOp, Structured
 from texpr_mlir.dialect.traverse import blocks_of, statements
 from texpr_mlir.dialect.types import scalar_type
-from texpr_mlir.dtypes import DType
+from texpr_mlir.files.timeline import PARAMETER, REGION_BITS, Region, Timeline
 from texpr_mlir.targets.recorder import CLOSES, OPENS, TIMELINE
-from texpr_mlir.timeline import PARAMETER, REGION_BITS, Region, Timeline
 from texpr_mlir.transforms.lower.lower_to_nvvm import kernel_name
 
 

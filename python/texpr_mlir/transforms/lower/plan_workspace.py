@@ -35,9 +35,9 @@ from texpr_mlir.dialect.ops import (
 )
 from texpr_mlir.dialect.traverse import first_statement, nested, replace
 from texpr_mlir.dialect.types import Index, dtype_of
-from texpr_mlir.transforms.rewriting import before, recompute
-from texpr_mlir.transforms.rising_bounds import rising_bound
-from texpr_mlir.transforms.upper_bounds import upper_bound
+from texpr_mlir.transforms.edits.rewriting import before, recompute
+from texpr_mlir.transforms.edits.upper_bounds import upper_bound
+from texpr_mlir.transforms.lower.rising_bounds import rising_bound
 
 
 @dataclass

@@ -20,7 +20,7 @@ from texpr_mlir.dialect.scopes import team_of
 from texpr_mlir.dialect.structured import Structured, build_copy, build_part, structured_in
 from texpr_mlir.targets.rules.cp_async import CP_ASYNC
 from texpr_mlir.targets.rules.registers import REGISTERS
-from texpr_mlir.transforms.rewriting import at_end_of, before, seq_nest
+from texpr_mlir.transforms.edits.rewriting import at_end_of, before, seq_nest
 
 
 def spread_statements(function: func.FuncOp) -> None:

@@ -16,7 +16,7 @@ from texpr_mlir.dialect.ops import Kind, LetOp, RequireOp, ViewOp, defining_op, 
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.signature import as_argument
 from texpr_mlir.dialect.types import DYNAMIC, Index, index_type
-from texpr_mlir.transforms.rewriting import recompute
+from texpr_mlir.transforms.edits.rewriting import recompute
 
 
 def has_known_extents(buffer: ir.Value) -> bool:

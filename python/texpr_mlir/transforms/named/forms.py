@@ -6,11 +6,11 @@ from itertools import permutations, product
 
 from mlir import ir
 
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.named import Named, build_named, element_dtype, is_tensor
 from texpr_mlir.dialect.named_terms import Element, Position, Term, body_of, combiner_of, fingerprint, rewritten
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.dialect.specs import DOTS, SPECS, Affine, Spec
-from texpr_mlir.dtypes import DType
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from texpr_mlir.dialect.ops import Kind, defining_op, literal_of
 from texpr_mlir.dialect.specs import Affine
 from texpr_mlir.dialect.traverse import is_defined_in, nested
 from texpr_mlir.dialect.types import DYNAMIC, dtype_of
+from texpr_mlir.transforms.edits.rewriting import before
 from texpr_mlir.transforms.ingest.combinations import combination_of
 from texpr_mlir.transforms.ingest.convert_scalars import convert_scalars_in
 from texpr_mlir.transforms.ingest.maps import as_affine, maps_of
@@ -25,7 +26,6 @@ from texpr_mlir.transforms.named.forms import Access, Form, Match, match
 from texpr_mlir.transforms.named.memory import erase_dead, is_left_alone, last_user, reads_what_it_writes
 from texpr_mlir.transforms.named.patterns import apply_once
 from texpr_mlir.transforms.named.permutations import write_through_permutation
-from texpr_mlir.transforms.rewriting import before
 
 _MAX_NODES = 256  # Of a body as a tree. No spec is near it, and a body that reuses values can grow exponentially.
 

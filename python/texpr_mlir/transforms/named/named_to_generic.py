@@ -21,9 +21,9 @@ from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.dialect.specs import Affine
 from texpr_mlir.dialect.traverse import erase_unused
 from texpr_mlir.dialect.types import Index, is_buffer, scalar_type
+from texpr_mlir.transforms.edits.rewriting import before
 from texpr_mlir.transforms.named.extents import empty_tensor, in_shape_of, loop_extents, measure
 from texpr_mlir.transforms.named.memory import reads_what_it_writes
-from texpr_mlir.transforms.rewriting import before
 
 _Read = tuple[ir.Value, Sequence[Affine]]
 

@@ -7,7 +7,7 @@ from mlir import ir
 
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.types import Index
-from texpr_mlir.transforms.rewriting import at_end_of, seq_nest
+from texpr_mlir.transforms.edits.rewriting import at_end_of, seq_nest
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from mlir import ir
 
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.traverse import nested
-from texpr_mlir.transforms.rewriting import before
+from texpr_mlir.transforms.edits.rewriting import before
 
 # A pattern builds before the op that it is given. It gives what replaces that op, or None if it does not apply.
 Replacement: TypeAlias = ir.OpView | ir.Operation | ir.Value | Sequence[ir.Value]

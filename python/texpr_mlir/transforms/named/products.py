@@ -9,13 +9,13 @@ from itertools import permutations
 
 from mlir import ir
 
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.named import Named, build_named, element_dtype, is_tensor, shape_of
 from texpr_mlir.dialect.named_terms import Applied, Element, applied, arithmetic_type, stored, unconverted
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.dialect.specs import SPECS, Affine, Spec
 from texpr_mlir.dialect.types import DYNAMIC, scalar_type
-from texpr_mlir.dtypes import DType
 from texpr_mlir.transforms.named.forms import Access, Form, Match, match
 from texpr_mlir.transforms.named.memory import is_read_once, producer_of
 

@@ -12,7 +12,7 @@ from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.ops import BindOp
 from texpr_mlir.dialect.scopes import is_block_level, pars_around
 from texpr_mlir.dialect.traverse import nested
-from texpr_mlir.transforms.rewriting import at_end_of, before, seq_nest
+from texpr_mlir.transforms.edits.rewriting import at_end_of, before, seq_nest
 
 
 def expand_fills(function: func.FuncOp) -> None:

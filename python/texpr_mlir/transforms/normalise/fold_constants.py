@@ -19,7 +19,7 @@ from texpr_mlir.dialect.ops import Subscript, labels_of, literal_of
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.traverse import erase_unused, nested, replace
 from texpr_mlir.dialect.types import Index, is_index
-from texpr_mlir.transforms.rewriting import before, take_body
+from texpr_mlir.transforms.edits.rewriting import before, take_body
 
 
 def fold_constants(function: func.FuncOp) -> None:

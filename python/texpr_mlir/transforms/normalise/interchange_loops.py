@@ -17,7 +17,7 @@ from texpr_mlir.analysis.invariance import is_invariant
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.ops import ParOp, SeqOp
 from texpr_mlir.dialect.traverse import blocks_of, move, nested, statements
-from texpr_mlir.transforms.rewriting import before, hoisted, index_names
+from texpr_mlir.transforms.edits.rewriting import before, hoisted, index_names
 
 Loop = ParOp | SeqOp
 _MAX_DEPTH = 8  # Each loop of a nest takes a proof over all of them.

@@ -33,7 +33,7 @@ from texpr_mlir.dialect.traverse import (
     statement_in,
     users_of,
 )
-from texpr_mlir.transforms.rewriting import before
+from texpr_mlir.transforms.edits.rewriting import before
 
 _STAY = (ops.ShapeOp, ops.RequireOp, scf.YieldOp, func.ReturnOp)
 

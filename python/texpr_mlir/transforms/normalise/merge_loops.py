@@ -12,7 +12,7 @@ from texpr_mlir.dialect import build
 from texpr_mlir.dialect.ops import LetOp, Level, ParOp
 from texpr_mlir.dialect.scopes import has_parallel_work, iterations_of
 from texpr_mlir.dialect.traverse import move, nested, statements
-from texpr_mlir.transforms.rewriting import before, hoisted, index_names, take_body
+from texpr_mlir.transforms.edits.rewriting import before, hoisted, index_names, take_body
 
 _THREADS = range(32, 1025)  # Of a block.
 _THREAD_TILE = range(257)  # The elements that one thread might be given.

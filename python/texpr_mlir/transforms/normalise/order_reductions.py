@@ -24,7 +24,15 @@ from texpr_mlir.dialect.ops import BindOp, Edge, Kind, ParOp, Subscript
 from texpr_mlir.dialect.scopes import has_parallel_work, pars_around
 from texpr_mlir.dialect.traverse import is_defined_in, nested
 from texpr_mlir.dialect.types import dtype_of
-from texpr_mlir.transforms.rewriting import at_end_of, before, hoisted, index_names, not_negative, seq_nest, take_body
+from texpr_mlir.transforms.edits.rewriting import (
+    at_end_of,
+    before,
+    hoisted,
+    index_names,
+    not_negative,
+    seq_nest,
+    take_body,
+)
 
 
 def order_reductions(function: func.FuncOp) -> None:

@@ -14,7 +14,7 @@ from texpr_mlir.dialect.instructions import has_effects_by_hand
 from texpr_mlir.dialect.ops import ParOp, SeqOp, labels_of
 from texpr_mlir.dialect.scopes import has_parallel_work, is_block_level, pars_around
 from texpr_mlir.dialect.traverse import nested, parent_of, statements
-from texpr_mlir.transforms.rewriting import before, take_body
+from texpr_mlir.transforms.edits.rewriting import before, take_body
 
 
 def parallelise(function: func.FuncOp) -> None:

@@ -13,14 +13,14 @@ from texpr_mlir.analysis.reductions import updates_of
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.ops import Scope, SeqOp
 from texpr_mlir.dialect.traverse import erase_unused
-from texpr_mlir.transforms.partial_sums import (
+from texpr_mlir.transforms.edits.partial_sums import (
     TEAM_THREADS,
     flatten,
     long_totals,
     sum_part,
     target_of_update,
 )
-from texpr_mlir.transforms.rewriting import before
+from texpr_mlir.transforms.edits.rewriting import before
 
 _BLOCK_TERMS = 16 * TEAM_THREADS
 _MAX_BLOCKS = 512  # One thread combines their sums.

@@ -16,7 +16,8 @@ from mlir.dialects import func, scf
 
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.host import is_host_value
-from texpr_mlir.architectures import WARP_THREADS
+from texpr_mlir.base.architectures import WARP_THREADS
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.instructions import build_instruction
 from texpr_mlir.dialect.native import clone
@@ -24,12 +25,11 @@ from texpr_mlir.dialect.ops import BarrierOp, Kind, Level, Scope
 from texpr_mlir.dialect.scopes import host_blocks
 from texpr_mlir.dialect.traverse import ancestors, erase_unused, is_defined_in, users_of
 from texpr_mlir.dialect.types import Index, dtype_of, scalar_type
-from texpr_mlir.dtypes import DType
-from texpr_mlir.transforms import journal
-from texpr_mlir.transforms.batches import Values, alike, copy_with, early_reads, read_early
-from texpr_mlir.transforms.guards import Guard, build_variants, when
-from texpr_mlir.transforms.rewriting import before, hoisted, not_negative
-from texpr_mlir.transforms.scans import Scan, as_scan, join_neighbours
+from texpr_mlir.transforms.choices import journal
+from texpr_mlir.transforms.edits.batches import Values, alike, copy_with, early_reads, read_early
+from texpr_mlir.transforms.edits.guards import Guard, build_variants, when
+from texpr_mlir.transforms.edits.rewriting import before, hoisted, not_negative
+from texpr_mlir.transforms.normalise.scans import Scan, as_scan, join_neighbours
 from texpr_mlir.transforms.terms.tiles import NARROW
 
 _THREADS = 256

@@ -21,7 +21,7 @@ from texpr_mlir.dialect import build
 from texpr_mlir.dialect.ops import BindOp, ParOp, SeqOp, ViewOp
 from texpr_mlir.dialect.scopes import outermost_pars
 from texpr_mlir.dialect.traverse import clone_all, nested, only_reads, statements
-from texpr_mlir.transforms.rewriting import before
+from texpr_mlir.transforms.edits.rewriting import before
 
 _MAX_TERMS = 32
 

@@ -22,7 +22,7 @@ from texpr_mlir.dialect.instructions import has_effects_by_hand
 from texpr_mlir.dialect.ops import BindOp, Edge, Kind, ParOp, SeqOp, Subscript
 from texpr_mlir.dialect.scopes import host_blocks
 from texpr_mlir.dialect.traverse import clone_all, erase_unused, nested, statements
-from texpr_mlir.transforms.rewriting import before, index_names
+from texpr_mlir.transforms.edits.rewriting import before, index_names
 
 _MAX_STRIDE = 4
 

@@ -14,6 +14,7 @@ from texpr_mlir.analysis.expressions import leaves
 from texpr_mlir.analysis.facts import branches_around
 from texpr_mlir.analysis.invariance import slice_of
 from texpr_mlir.analysis.products import factors_of
+from texpr_mlir.base.errors import CompileError
 from texpr_mlir.dialect.buffers import let_of, windows_over
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.instructions import INSTRUCTIONS, REDUCTIONS, By
@@ -21,7 +22,6 @@ from texpr_mlir.dialect.ops import BindOp, Edge, ElemwiseOp, InstructionOp, Kind
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.structured import GenericOp
 from texpr_mlir.dialect.traverse import blocks_of, is_defined_in, nested, only_reads
-from texpr_mlir.errors import CompileError
 from texpr_mlir.transforms.overhang import arithmetic
 from texpr_mlir.transforms.overhang.absences import (
     Absence,

@@ -16,13 +16,13 @@ from mlir.dialects import func
 
 from texpr_mlir.analysis.accesses import accesses_to
 from texpr_mlir.analysis.expressions import leaves
-from texpr_mlir.architectures import WARP_THREADS, WARPGROUP_THREADS
+from texpr_mlir.base.architectures import WARP_THREADS, WARPGROUP_THREADS
 from texpr_mlir.dialect.ops import LetOp, ParOp, Scope, SeqOp
 from texpr_mlir.dialect.scopes import has_parallel_work, iterations_of, outermost_pars, team_of
 from texpr_mlir.dialect.structured import GenericOp, structured_in
 from texpr_mlir.dialect.traverse import blocks_of, nested
 from texpr_mlir.targets.rules import mma, wgmma
-from texpr_mlir.transforms.rewriting import before, index_names, seq_nest, take_body
+from texpr_mlir.transforms.edits.rewriting import before, index_names, seq_nest, take_body
 
 _USUAL_THREADS = 256
 _MAX_THREADS = 1024

@@ -23,8 +23,8 @@ from texpr_mlir.dialect.structured import Structured, structured_in
 from texpr_mlir.dialect.traverse import erase_unused, nested
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.targets.rules.one_thread import decline_size
-from texpr_mlir.transforms.kernels import expand_kernel
-from texpr_mlir.transforms.rewriting import at_end_of, before, seq_nest
+from texpr_mlir.transforms.edits.kernels import expand_kernel
+from texpr_mlir.transforms.edits.rewriting import at_end_of, before, seq_nest
 
 
 def expand_to_loops(function: func.FuncOp) -> None:

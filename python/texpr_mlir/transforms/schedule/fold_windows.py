@@ -14,8 +14,8 @@ from texpr_mlir.dialect.attributes import copy_choices
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.ops import Edge, Subscript, ViewOp, defining_op
 from texpr_mlir.dialect.traverse import erase_unused, nested, replace
-from texpr_mlir.transforms.contractions.padding import PADDED_ATTRIBUTE
-from texpr_mlir.transforms.rewriting import before
+from texpr_mlir.transforms.edits.rewriting import before
+from texpr_mlir.transforms.products.padding import PADDED_ATTRIBUTE
 
 
 def fold_windows(function: func.FuncOp) -> None:

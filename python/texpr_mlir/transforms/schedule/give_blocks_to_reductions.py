@@ -18,8 +18,8 @@ from texpr_mlir.dialect.ops import Kind, LetOp, ParOp, Scope, SeqOp
 from texpr_mlir.dialect.scopes import outermost_pars
 from texpr_mlir.dialect.traverse import erase_unused, nested, parent_of
 from texpr_mlir.dialect.types import Index
-from texpr_mlir.transforms.partial_sums import LEAST_TERMS, TEAM_THREADS, trip_counts
-from texpr_mlir.transforms.rewriting import before, variant_of
+from texpr_mlir.transforms.edits.partial_sums import LEAST_TERMS, TEAM_THREADS, trip_counts
+from texpr_mlir.transforms.edits.rewriting import before, variant_of
 
 _FEW_ITERATIONS = 2048
 

@@ -15,7 +15,7 @@ from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.ops import Kind, Scope
 from texpr_mlir.dialect.scopes import outermost_pars
 from texpr_mlir.dialect.structured import structured_in
-from texpr_mlir.transforms.rewriting import before, not_negative, variant_of
+from texpr_mlir.transforms.edits.rewriting import before, not_negative, variant_of
 from texpr_mlir.transforms.terms.tiles import NARROW
 
 

@@ -22,10 +22,10 @@ from texpr_mlir.dialect.traverse import erase_unused, is_within, nested, replace
 from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.layout.algebra import Layout
 from texpr_mlir.targets.nvvm.shared_memory import SWIZZLE_ALIGNMENT_BYTES, total_bytes
-from texpr_mlir.transforms.register_layouts import is_uniform, register_layouts
-from texpr_mlir.transforms.rewriting import before, take_body
-from texpr_mlir.transforms.tile_layouts import shared_layout
-from texpr_mlir.transforms.upper_bounds import has_upper_bound, upper_bound
+from texpr_mlir.transforms.edits.rewriting import before, take_body
+from texpr_mlir.transforms.edits.upper_bounds import has_upper_bound, upper_bound
+from texpr_mlir.transforms.tiles.register_layouts import is_uniform, register_layouts
+from texpr_mlir.transforms.tiles.tile_layouts import shared_layout
 
 # Of one thread. What does not stay in its registers goes to its local memory, which is set aside for a whole GPU.
 _MAX_PRIVATE_BYTES = 4096

@@ -21,7 +21,8 @@ from texpr_mlir.analysis.expressions import build_poly, evaluate, poly_of
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.invariance import is_function_of_sizes
 from texpr_mlir.analysis.poly import Poly
-from texpr_mlir.architectures import CopyEngine
+from texpr_mlir.base.architectures import CopyEngine
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build, indices, ops
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.native import clone
@@ -30,20 +31,19 @@ from texpr_mlir.dialect.scopes import target_of
 from texpr_mlir.dialect.structured import structured_in
 from texpr_mlir.dialect.traverse import erase_unused, move, nested
 from texpr_mlir.dialect.types import Index, scalar_type
-from texpr_mlir.dtypes import DType
-from texpr_mlir.targets.plans import LEAST_TILE, MAX_PLANNED_TILES, Packing, Plan, Unit, candidates
-from texpr_mlir.targets.product_costs import Problem, cycles, most_split_tiles, select, tiles_of
 from texpr_mlir.targets.rules.rule import Declined
-from texpr_mlir.transforms import journal, steering
-from texpr_mlir.transforms.branches import Test, always, chain, compare, conjunction, dissolve, either
-from texpr_mlir.transforms.contractions.arrangement import Form, Needs, arrange, needs_of, problem_of, traits_of
-from texpr_mlir.transforms.contractions.asked_plans import as_asked
-from texpr_mlir.transforms.contractions.factors import widen_factors
-from texpr_mlir.transforms.contractions.padding import pad_rows, row_multiple
-from texpr_mlir.transforms.contractions.sampling import at_sample, samples_for
-from texpr_mlir.transforms.kernels import expand_kernel
-from texpr_mlir.transforms.products import set_plan
-from texpr_mlir.transforms.rewriting import before, hoisted
+from texpr_mlir.transforms.choices import journal, steering
+from texpr_mlir.transforms.edits.branches import Test, always, chain, compare, conjunction, dissolve, either
+from texpr_mlir.transforms.edits.kernels import expand_kernel
+from texpr_mlir.transforms.edits.rewriting import before, hoisted
+from texpr_mlir.transforms.products.arrangement import Form, Needs, arrange, needs_of, problem_of, traits_of
+from texpr_mlir.transforms.products.asked_plans import as_asked
+from texpr_mlir.transforms.products.costs import Problem, cycles, most_split_tiles, select, tiles_of
+from texpr_mlir.transforms.products.factors import widen_factors
+from texpr_mlir.transforms.products.padding import pad_rows, row_multiple
+from texpr_mlir.transforms.products.sampling import at_sample, samples_for
+from texpr_mlir.transforms.tiles.feeds import set_plan
+from texpr_mlir.transforms.tiles.plans import LEAST_TILE, MAX_PLANNED_TILES, Packing, Plan, Unit, candidates
 
 _MAX_VARIANTS = {Unit.WGMMA: 6, Unit.MMA: 3, Unit.SCALAR: 2}  # Besides the one that needs no guard.
 _LEAST_ELEMENTS = 512  # A batch of products with fewer would leave nearly all of each tile empty.

@@ -25,10 +25,10 @@ from texpr_mlir.dialect.scopes import outermost_pars
 from texpr_mlir.dialect.structured import GenericOp
 from texpr_mlir.dialect.traverse import erase_unused, nested
 from texpr_mlir.dialect.types import Index, dtype_of, index_type
-from texpr_mlir.transforms import journal
-from texpr_mlir.transforms.batches import copy_with, early_reads, read_early
-from texpr_mlir.transforms.guards import Guard, build_variants
-from texpr_mlir.transforms.rewriting import before, not_negative
+from texpr_mlir.transforms.choices import journal
+from texpr_mlir.transforms.edits.batches import copy_with, early_reads, read_early
+from texpr_mlir.transforms.edits.guards import Guard, build_variants
+from texpr_mlir.transforms.edits.rewriting import before, not_negative
 
 _THREADS = 256
 _BLOCKS_EACH = 8  # For a multiprocessor.

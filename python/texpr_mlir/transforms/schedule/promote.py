@@ -19,10 +19,10 @@ from texpr_mlir.dialect.buffers import let_of
 from texpr_mlir.dialect.scopes import pars_around, target_of
 from texpr_mlir.dialect.structured import Map
 from texpr_mlir.dialect.traverse import statements
-from texpr_mlir.transforms.bodies import Place, load_values, name_of_value, places_of, store_value
-from texpr_mlir.transforms.products import plan_of, tile_products
-from texpr_mlir.transforms.rewriting import before
-from texpr_mlir.transforms.units import takes_either_order
+from texpr_mlir.transforms.edits.bodies import Place, load_values, name_of_value, places_of, store_value
+from texpr_mlir.transforms.edits.rewriting import before
+from texpr_mlir.transforms.tiles.feeds import plan_of, tile_products
+from texpr_mlir.transforms.tiles.units import takes_either_order
 
 _SHARE_OF_MEMORY = 1 / 3  # For one operand.
 

@@ -18,7 +18,7 @@ from mlir.dialects import func
 
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.invariance import is_function_of_sizes
-from texpr_mlir.architectures import WARP_THREADS
+from texpr_mlir.base.architectures import WARP_THREADS
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.ops import Edge, KernelOp
@@ -26,17 +26,17 @@ from texpr_mlir.dialect.scopes import target_of
 from texpr_mlir.dialect.traverse import erase_unused, nested
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.targets.nvvm.vectors import VECTOR_BYTES
-from texpr_mlir.transforms import journal
-from texpr_mlir.transforms.guards import Guard, build_variants
-from texpr_mlir.transforms.rewriting import before
-from texpr_mlir.transforms.row_kernels.groups import CHUNKS_AHEAD, Sharing, Slices, build_rows
-from texpr_mlir.transforms.row_kernels.passes import bytes_of, count_passes, held_bytes, last_held_bytes, shared_reads
+from texpr_mlir.transforms.choices import journal
+from texpr_mlir.transforms.edits.guards import Guard, build_variants
+from texpr_mlir.transforms.edits.rewriting import before
 from texpr_mlir.transforms.terms.algebra import Form, Source, Term, reads_in
 from texpr_mlir.transforms.terms.costs import work_of
 from texpr_mlir.transforms.terms.footprints import Run, main_dimension, require_vectors, runs_of, vector_length
 from texpr_mlir.transforms.terms.precision import approximated
 from texpr_mlir.transforms.terms.reading import Flow, flow_of
 from texpr_mlir.transforms.terms.tiles import NARROW
+from texpr_mlir.transforms.threads.groups import CHUNKS_AHEAD, Sharing, Slices, build_rows
+from texpr_mlir.transforms.threads.passes import bytes_of, count_passes, held_bytes, last_held_bytes, shared_reads
 
 _THREADS = 256
 _WIDE_THREADS = 512

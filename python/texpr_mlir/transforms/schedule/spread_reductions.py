@@ -18,8 +18,8 @@ from texpr_mlir.dialect.ops import Kind, LetOp, Level, SeqOp
 from texpr_mlir.dialect.scopes import is_block_level, outermost_pars
 from texpr_mlir.dialect.traverse import blocks_of, erase_unused, nested
 from texpr_mlir.dialect.types import Index
-from texpr_mlir.transforms.partial_sums import TEAM_THREADS, flatten, may_reach, sum_part, target_of_update
-from texpr_mlir.transforms.rewriting import before
+from texpr_mlir.transforms.edits.partial_sums import TEAM_THREADS, flatten, may_reach, sum_part, target_of_update
+from texpr_mlir.transforms.edits.rewriting import before
 
 _FAN_IN = 16
 _LEAST_TERMS = 4 * _FAN_IN  # Fewer take no longer than combining the threads' sums does.

@@ -25,16 +25,16 @@ from texpr_mlir.dialect.scopes import target_of
 from texpr_mlir.dialect.structured import Structured, build_part, build_structured, structured_in
 from texpr_mlir.dialect.traverse import erase_unused, nested, users_of
 from texpr_mlir.dialect.types import Index
-from texpr_mlir.targets.plans import Plan, candidates
-from texpr_mlir.targets.product_costs import parts_of
-from texpr_mlir.transforms import journal
-from texpr_mlir.transforms.bodies import index_of, places_of, replace_statement
-from texpr_mlir.transforms.contractions.arrangement import traits_of
-from texpr_mlir.transforms.contractions.factors import mask_factors, pad_gathers
-from texpr_mlir.transforms.contractions.splitting import Split
-from texpr_mlir.transforms.kernels import own_buffers
-from texpr_mlir.transforms.products import is_planned, keep_depth, plan_of, set_plan
-from texpr_mlir.transforms.rewriting import before
+from texpr_mlir.transforms.choices import journal
+from texpr_mlir.transforms.edits.bodies import index_of, places_of, replace_statement
+from texpr_mlir.transforms.edits.kernels import own_buffers
+from texpr_mlir.transforms.edits.rewriting import before
+from texpr_mlir.transforms.products.arrangement import traits_of
+from texpr_mlir.transforms.products.costs import parts_of
+from texpr_mlir.transforms.products.factors import mask_factors, pad_gathers
+from texpr_mlir.transforms.products.splitting import Split
+from texpr_mlir.transforms.tiles.feeds import is_planned, keep_depth, plan_of, set_plan
+from texpr_mlir.transforms.tiles.plans import Plan, candidates
 
 
 def tile(function: func.FuncOp) -> None:

@@ -24,21 +24,21 @@ from texpr_mlir.dialect.structured import structured_in
 from texpr_mlir.dialect.traverse import erase_unused, nested
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.targets.nvvm.vectors import VECTOR_BYTES
-from texpr_mlir.transforms import journal, steering
 from texpr_mlir.transforms.chains.anatomy import Chain, read_chain
 from texpr_mlir.transforms.chains.rows import Rows
 from texpr_mlir.transforms.chains.shapes import Shape, choose_shape, other_shapes, with_few_rows
 from texpr_mlir.transforms.chains.single_row import Lanes, build_single_rows, choose_lanes
 from texpr_mlir.transforms.chains.slices import Slices
 from texpr_mlir.transforms.chains.tiles import build_chain
-from texpr_mlir.transforms.guards import Guard, build_variants
-from texpr_mlir.transforms.rewriting import before
-from texpr_mlir.transforms.row_kernels.groups import Sharing, build_rows
-from texpr_mlir.transforms.structure.fuse_chains import CHAIN_ATTRIBUTE
+from texpr_mlir.transforms.choices import journal, steering
+from texpr_mlir.transforms.edits.guards import Guard, build_variants
+from texpr_mlir.transforms.edits.rewriting import before
+from texpr_mlir.transforms.group.fuse_chains import CHAIN_ATTRIBUTE
 from texpr_mlir.transforms.terms.algebra import Form, Source, Term
 from texpr_mlir.transforms.terms.reading import Flow, Store
 from texpr_mlir.transforms.terms.running import base_of
 from texpr_mlir.transforms.terms.tiles import NARROW
+from texpr_mlir.transforms.threads.groups import Sharing, build_rows
 
 _FEW_TILES = 100  # With more, every multiprocessor has work.
 _FEW_ROWS = 32  # With these, memory sets the pace, so work should be spread evenly however many tiles there are.

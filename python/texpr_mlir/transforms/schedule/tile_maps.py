@@ -21,17 +21,17 @@ from texpr_mlir.dialect.buffers import extents_of, root_of
 from texpr_mlir.dialect.ops import KernelOp, Scope
 from texpr_mlir.dialect.traverse import erase_unused, nested
 from texpr_mlir.targets.nvvm.vectors import VECTOR_BYTES
-from texpr_mlir.transforms import journal
-from texpr_mlir.transforms.guards import Guard, build_variants
-from texpr_mlir.transforms.rewriting import before
+from texpr_mlir.transforms.choices import journal
+from texpr_mlir.transforms.edits.guards import Guard, build_variants
+from texpr_mlir.transforms.edits.rewriting import before
 from texpr_mlir.transforms.terms.algebra import Form, Term, below, reads_in
 from texpr_mlir.transforms.terms.costs import work_of, work_of_one
 from texpr_mlir.transforms.terms.footprints import main_dimension, require_vectors, runs_of, vector_length
 from texpr_mlir.transforms.terms.precision import approximated
 from texpr_mlir.transforms.terms.reading import Flow, flow_of
-from texpr_mlir.transforms.terms.shifted_copies import build_shifted_copy, is_copy_of_rows
 from texpr_mlir.transforms.terms.tiles import build_tiles, flattened, require_narrow, within_domain
 from texpr_mlir.transforms.terms.writing import Part, to_hold
+from texpr_mlir.transforms.threads.shifted_copies import build_shifted_copy, is_copy_of_rows
 
 _SHORT = 7  # A thread takes all of a last dimension that is no longer, such as a pixel's channels.
 _LEAST_ELEMENTS = 1024  # Fewer are as quick with one for each thread.

@@ -22,10 +22,10 @@ from texpr_mlir.dialect.ops import Edge, Subscript
 from texpr_mlir.dialect.scopes import outermost_pars, pars_around
 from texpr_mlir.dialect.structured import build_part
 from texpr_mlir.dialect.types import Index
-from texpr_mlir.targets.plans import Unit
-from texpr_mlir.transforms.products import kept_depth, plan_of, tile_products, tile_shape_for
-from texpr_mlir.transforms.rewriting import at_end_of, before, seq_nest
-from texpr_mlir.transforms.units import unit_for
+from texpr_mlir.transforms.edits.rewriting import at_end_of, before, seq_nest
+from texpr_mlir.transforms.tiles.feeds import kept_depth, plan_of, tile_products, tile_shape_for
+from texpr_mlir.transforms.tiles.plans import Unit
+from texpr_mlir.transforms.tiles.units import unit_for
 
 
 def tile_reductions(function: func.FuncOp) -> None:

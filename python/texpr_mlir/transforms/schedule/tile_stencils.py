@@ -27,9 +27,9 @@ from texpr_mlir.dialect.ops import Edge, KernelOp, Kind, LetOp, Level, Scope, Su
 from texpr_mlir.dialect.scopes import host_blocks
 from texpr_mlir.dialect.traverse import erase_unused, is_within
 from texpr_mlir.dialect.types import dtype_of
-from texpr_mlir.transforms import journal
-from texpr_mlir.transforms.guards import Guard, build_variants
-from texpr_mlir.transforms.rewriting import before
+from texpr_mlir.transforms.choices import journal
+from texpr_mlir.transforms.edits.guards import Guard, build_variants
+from texpr_mlir.transforms.edits.rewriting import before
 from texpr_mlir.transforms.terms.algebra import Form, Source, Term, Terms, reads_in
 from texpr_mlir.transforms.terms.footprints import displacement
 from texpr_mlir.transforms.terms.reading import Flow, Reader, can_fault, flow_of

@@ -24,9 +24,9 @@ from texpr_mlir.dialect.native import clone
 from texpr_mlir.dialect.ops import KernelOp, LetOp, Level, Scope, source_of
 from texpr_mlir.dialect.traverse import erase_unused, nested
 from texpr_mlir.layout import standard
-from texpr_mlir.transforms import journal
-from texpr_mlir.transforms.guards import Guard, build_variants
-from texpr_mlir.transforms.rewriting import before
+from texpr_mlir.transforms.choices import journal
+from texpr_mlir.transforms.edits.guards import Guard, build_variants
+from texpr_mlir.transforms.edits.rewriting import before
 from texpr_mlir.transforms.terms.algebra import reads_in
 from texpr_mlir.transforms.terms.footprints import Run, require_vectors, runs_of, vector_length
 from texpr_mlir.transforms.terms.reading import Flow, flow_of

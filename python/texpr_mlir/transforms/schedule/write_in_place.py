@@ -18,10 +18,10 @@ from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.ops import ParOp, defining_op
 from texpr_mlir.dialect.scopes import launch_of, outermost_pars
 from texpr_mlir.dialect.traverse import erase_unused, is_defined_in, is_within, statement_in, users_of
-from texpr_mlir.transforms import journal
-from texpr_mlir.transforms.placed_writes import PlacedWrite, as_placed_write
-from texpr_mlir.transforms.rewriting import hoist, ops_from
-from texpr_mlir.transforms.structure.groups import effects_of
+from texpr_mlir.transforms.choices import journal
+from texpr_mlir.transforms.edits.placed_writes import PlacedWrite, as_placed_write
+from texpr_mlir.transforms.edits.rewriting import hoist, ops_from
+from texpr_mlir.transforms.group.groups import effects_of
 
 
 def write_in_place(function: func.FuncOp) -> None:

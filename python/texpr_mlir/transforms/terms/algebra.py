@@ -9,11 +9,11 @@ from mlir import ir
 
 from texpr_mlir.analysis.expressions import Dimension, combine, leaves, poly_of
 from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.ops import Edge, Kind, literal_of
 from texpr_mlir.dialect.types import Index, dtype_of, index_type, scalar_type
-from texpr_mlir.dtypes import DType
 
 
 class Form(Enum):

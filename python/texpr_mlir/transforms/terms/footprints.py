@@ -12,7 +12,7 @@ from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.dialect.types import Index, dtype_of
 from texpr_mlir.targets.nvvm.vectors import VECTOR_BYTES
-from texpr_mlir.transforms.guards import Guard
+from texpr_mlir.transforms.edits.guards import Guard
 from texpr_mlir.transforms.terms.algebra import Term, reads_in
 from texpr_mlir.transforms.terms.reading import Flow, place_in_root
 

@@ -7,8 +7,8 @@ magnify a relative error.
 
 import math
 
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.ops import Kind
-from texpr_mlir.dtypes import DType
 from texpr_mlir.transforms.terms.algebra import Form, Term, Terms, below
 
 _KEEP_RELATIVE_ERROR = frozenset({Kind.MUL, Kind.DIV, Kind.NEG, Kind.ABS, Kind.SQRT, Kind.RSQRT, Kind.SELECT})

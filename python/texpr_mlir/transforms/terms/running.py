@@ -19,8 +19,8 @@ import sys
 from dataclasses import dataclass
 from functools import reduce
 
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.ops import Kind
-from texpr_mlir.dtypes import DType
 from texpr_mlir.transforms.terms.algebra import Form, Term, Terms, below, factors_of
 
 _EXPONENTIALS = (Kind.EXP, Kind.EXP2)

@@ -9,7 +9,7 @@ from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import extents_of, root_of
 from texpr_mlir.dialect.ops import Edge, Kind, ParOp, Scope, Subscript
-from texpr_mlir.transforms.guards import Guard
+from texpr_mlir.transforms.edits.guards import Guard
 from texpr_mlir.transforms.terms.algebra import Form, Source, Term, below, reads_in
 from texpr_mlir.transforms.terms.reading import Flow, Store, can_fault
 

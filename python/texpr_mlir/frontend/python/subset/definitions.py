@@ -10,7 +10,7 @@ from functools import lru_cache
 from types import FunctionType
 from typing import Any
 
-from texpr_mlir.errors import Place
+from texpr_mlir.base.errors import Place
 from texpr_mlir.frontend.python.places import misuse, pinned, place_in
 
 

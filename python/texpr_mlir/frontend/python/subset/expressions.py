@@ -9,7 +9,7 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
-from texpr_mlir.errors import CompileError
+from texpr_mlir.base.errors import CompileError
 from texpr_mlir.frontend.python import control, terms
 from texpr_mlir.frontend.python.places import here, misuse, pinned
 from texpr_mlir.frontend.python.subset import library

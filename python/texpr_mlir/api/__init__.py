@@ -1,0 +1,1 @@
+"""What `texpr_mlir` offers to Python."""

@@ -1,0 +1,68 @@
+"""A program's text, and the messages that quote it. No MLIR."""
+
+import linecache
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+
+from texpr_mlir.base.errors import CompileError, Diagnostic, LaunchError, Place
+
+
+@dataclass(frozen=True)
+class Source:
+    file: str
+    text: str
+
+    @property
+    def is_mlir(self) -> bool:
+        return self.file.endswith(".mlir")
+
+    @property
+    def is_python(self) -> bool:
+        return self.file.endswith(".py")
+
+
+def python_source(file: str) -> Source:
+    """The text that Python has for one of its files, which may be a notebook's cell."""
+    return Source(file, "".join(linecache.getlines(file)))
+
+
+def read_source(path: Path) -> Source:
+    try:
+        return Source(str(path), path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError as error:
+        lines = error.object[: error.start].decode().split("\n")
+        message = f"the file is not UTF-8: it has the byte {error.object[error.start]:#04x} here"
+        diagnostic = Diagnostic(message, Place(str(path), len(lines), len(lines[-1]) + 1), help="save it as UTF-8")
+        raise CompileError(diagnostic, {str(path): error.object.decode(errors="replace")}) from None
+
+
+@contextmanager
+def quoting(source: Source | None) -> Iterator[None]:
+    """Give the errors that pass through the source line and the caret."""
+    try:
+        yield
+    except CompileError as error:
+        if source is not None:
+            error.sources.setdefault(source.file, source.text)
+        for place in (diagnostic.place for diagnostic in error.diagnostics):
+            if place and place.file.endswith(".py"):  # A script may call one from another file.
+                error.sources.setdefault(place.file, python_source(place.file).text)
+        raise
+    except LaunchError as error:
+        if source is not None:
+            error.args = (_quote(str(error), source),)
+        raise
+
+
+def _quote(message: str, source: Source) -> str:
+    head, *rest = message.split("\n")
+    found = re.fullmatch(r"(.+?):(\d+):(\d+): error: (.*)", head)
+    is_quoted = len(rest) > 1 and rest[1].strip() == "^"
+    # A bundle knows its source by the file's name alone.
+    if found is None or is_quoted or PurePath(found[1]).name != PurePath(source.file).name:
+        return message
+    diagnostic = Diagnostic(found[4], Place(source.file, int(found[2]), int(found[3])))
+    return "\n".join([diagnostic.render({source.file: source.text}), *rest])

@@ -1,0 +1,1 @@
+"""How passes report their decisions, and let a tuner make them."""

@@ -1,0 +1,55 @@
+"""Group the blocks of neighbouring rows of tiles into clusters, which load what they have in common only once.
+
+                                                 texpr.par grid (%pair, %column, %rank) in (cdiv(%n, 2), %m, 2)
+    texpr.par grid (%row, %column) in (%n, %m)       cluster 2 {
+      texpr.produce %at, %bt {                     %row = %pair * 2 + %rank
+        at = a[%row ...]                    =>     texpr.produce %at, %bt {
+        bt = b[%column ...]                          at = a[%row ...]
+      }                                              bt = b[%column ...]  {texpr.multicast}
+                                                   }
+                                                 }
+
+The plan says how many blocks a cluster has. Its tiles are padded along the rows, so a spare block stores nothing.
+"""
+
+from mlir import ir
+from mlir.dialects import func
+
+from texpr_mlir.analysis.invariance import slice_of
+from texpr_mlir.dialect import build, indices
+from texpr_mlir.dialect.attributes import set_choice
+from texpr_mlir.dialect.describe import buffer_name
+from texpr_mlir.dialect.ops import ParOp, ProduceOp, Scope
+from texpr_mlir.dialect.scopes import grids
+from texpr_mlir.dialect.structured import Structured, structured_in
+from texpr_mlir.dialect.traverse import nested
+from texpr_mlir.targets.rules import tma
+from texpr_mlir.transforms.choices import journal
+from texpr_mlir.transforms.edits.rewriting import before, index_names, take_body
+from texpr_mlir.transforms.tiles.feeds import plan_of
+
+
+def share_loads(function: func.FuncOp) -> None:
+    for grid in grids(function):
+        blocks = plan.cluster if (plan := plan_of(grid)) else 1
+        loads = [load for produce in nested(grid, ProduceOp) for load in structured_in(produce)] if blocks > 1 else []
+        if common := [load for load in loads if tma.can_multicast(load, blocks) and not _uses(load, grid.indices[-2])]:
+            for load in common:
+                set_choice(load.op, "multicast")
+                journal.note(load.op, f"a cluster of {blocks} blocks shares the loads of `{buffer_name(load.output)}`")
+            _group_rows(grid, blocks)
+
+
+def _uses(load: Structured, index: ir.Value) -> bool:
+    return any(index in list(op.operands) for op in slice_of(load.inputs, lambda _: False))
+
+
+def _group_rows(grid: ParOp, blocks: int) -> None:
+    *outer, rows, columns = grid.extents
+    with before(grid):
+        par = build.par_like(grid, [*outer, indices.cdiv(rows, blocks), columns, blocks], [*index_names(grid), "rank"])
+        par.bind_to(Scope.GRID, grid.threads, blocks)
+        *batch, group, column, rank = par.indices
+        with ir.InsertionPoint(par.body):
+            row = indices.add(indices.mul(group, blocks), rank)
+    take_body(grid, par.body, [*batch, row, column])

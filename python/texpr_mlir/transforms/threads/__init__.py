@@ -1,0 +1,1 @@
+"""Builders of the kernels that work thread by thread."""

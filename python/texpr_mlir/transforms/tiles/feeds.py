@@ -1,0 +1,148 @@
+"""Find the products of tiles in a kernel, and the copies that feed them."""
+
+from dataclasses import replace
+
+from mlir import ir
+from mlir.dialects import scf
+
+from texpr_mlir.analysis.accesses import accesses_of, accesses_to
+from texpr_mlir.analysis.contractions import Contraction, contractions_in
+from texpr_mlir.analysis.liveness import in_order
+from texpr_mlir.analysis.products import as_product
+from texpr_mlir.dialect.buffers import level_of, root_of
+from texpr_mlir.dialect.ops import LetOp, Level, ParOp, SeqOp, defining_op, source_of
+from texpr_mlir.dialect.scopes import is_block_level
+from texpr_mlir.dialect.structured import Structured, structured_in
+from texpr_mlir.dialect.traverse import ancestors, is_within
+from texpr_mlir.dialect.types import dtype_of
+from texpr_mlir.targets.rules import tma
+from texpr_mlir.targets.rules.rule import Declined
+from texpr_mlir.transforms.tiles.plans import Plan, Unit
+from texpr_mlir.transforms.tiles.shapes import SCALAR_PRODUCT, TENSOR_CORE_PRODUCT, WIDE_SCALAR_PRODUCT, TileShape
+from texpr_mlir.transforms.tiles.units import tensor_unit_of, unit_for
+
+_PLAN_ATTRIBUTE = "texpr.plan"
+_DEPTH_ATTRIBUTE = "texpr.depth"
+
+
+def is_planned(op: ir.OpView) -> bool:
+    return _PLAN_ATTRIBUTE in op.attributes
+
+
+def plan_of(op: ir.OpView) -> Plan | None:
+    """That of the kernel or launch around an op, while it is being scheduled."""
+    holder = next(filter(is_planned, (op, *ancestors(op))), None)
+    text = "" if holder is None else holder.attributes[_PLAN_ATTRIBUTE].value
+    return Plan.parse(text) if text else None
+
+
+def set_plan(op: ir.OpView, plan: Plan | None) -> None:
+    """None says that the products are not to be tiled."""
+    op.attributes[_PLAN_ATTRIBUTE] = ir.StringAttr.get(str(plan or ""))
+
+
+def keep_depth(launch: ir.OpView, product: Contraction) -> None:
+    """Cutting a product changes which of its depths seems contiguous, and only this one has been masked."""
+    position = product.statement.reduced.index(product.depth)
+    launch.attributes[_DEPTH_ATTRIBUTE] = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), position)
+
+
+def kept_depth(launch: ir.OpView, product: Contraction) -> int:
+    is_kept = _DEPTH_ATTRIBUTE in launch.attributes
+    return product.statement.reduced[launch.attributes[_DEPTH_ATTRIBUTE].value] if is_kept else product.depth
+
+
+def clear_plan(op: ir.OpView) -> None:
+    for name in (_PLAN_ATTRIBUTE, _DEPTH_ATTRIBUTE):
+        if name in op.attributes:
+            del op.attributes[name]
+
+
+def tile_shape_for(product: Contraction) -> TileShape:
+    """For a product that has no plan, because the user tiled it."""
+    total, left = dtype_of(product.statement.output.type), product.left.dtype
+    if unit_for(product) is not Unit.SCALAR:
+        return replace(TENSOR_CORE_PRODUCT, depth=TENSOR_CORE_PRODUCT.depth * 2 // left.size_bytes)
+    return WIDE_SCALAR_PRODUCT if total.size_bytes > 4 else SCALAR_PRODUCT
+
+
+def tile_products(op: ir.OpView) -> list[Contraction]:
+    """The products inside `op` that a team carries out, into a tile with literal extents."""
+    products = [p for p in contractions_in(op) if plan_of(p.statement.op) or as_product(p.statement)]
+    return [p for p in products if p.statement.output.type.has_static_shape and is_block_level(p.statement.op)]
+
+
+def suits_tensor_cores(op: ir.OpView) -> bool:
+    return tensor_unit_of(op) is Unit.WGMMA
+
+
+def readers_of(load: Structured) -> list[ir.OpView]:
+    """The statements of the load's own block that hold the other uses of its tile, in order."""
+    others = [access for access in accesses_to(load.output) if access.op != load.op]
+    return [statement for statement, _ in in_order(load.op.operation.block, others)]
+
+
+def as_feed(load: Structured, grid: ParOp) -> Declined | None:
+    """Why a load into a shared tile could not run ahead on the copy engine, even under a guard."""
+    return decline_ahead(load, grid) or tma.decline_load(load)
+
+
+def decline_ahead(load: Structured, grid: ParOp) -> Declined | None:
+    block, let = load.op.operation.block, source_of(load.output, LetOp)
+    around = [outer for outer in ancestors(load.op) if outer != grid and is_within(outer, grid)]
+    if let.operation.block != block:
+        return Declined("the tile is not new in each step of a loop")
+    if not all(isinstance(outer, scf.IfOp) or (isinstance(outer, SeqOp) and outer.until is None) for outer in around):
+        return Declined("the copy is in a loop that may end early, or that threads share")
+    writes = [access for access in accesses_to(load.output) if access.writes]
+    if len(writes) > 1 or not (readers := readers_of(load)) or not load.op.is_before_in_block(readers[0]):
+        return Declined("something else also writes the tile")
+    sources = {access.root for access in accesses_of(load.op) if not access.writes}
+    if any(access.writes and is_within(access.op, grid) for source in sources for access in accesses_to(source)):
+        return Declined("the kernel also writes the tensor that it copies")
+    return None
+
+
+def loads_of(grid: ParOp) -> list[Structured]:
+    """The statements that move elements of global memory into whole shared tiles that the tensor cores read."""
+    return [
+        statement
+        for statement in structured_in(grid)
+        if isinstance(let := defining_op(statement.output), LetOp)
+        and (let.level, let.ring) == (Level.SHARED, None)
+        and tma.tensor_loaded(statement) is not None
+        and any(suits_tensor_cores(access.op) for access in accesses_to(statement.output))
+    ]
+
+
+def feeds_of(grid: ParOp) -> list[Structured]:
+    """The loads that the copy engine can make ahead, under the guards that the grid has."""
+    if (plan := plan_of(grid)) is not None and plan.shuns_tma:
+        return []
+    loads = loads_of(grid)
+    return [load for load in loads if not as_feed(load, grid) and not tma.decline_facts(tma.tensor_loaded(load), grid)]
+
+
+def results_of(grid: ParOp) -> list[Structured]:
+    """The maps that write a register tile to global memory, in the block's own code and under no condition."""
+    results = []
+    for statement in structured_in(grid):
+        tiles = [
+            n for n, operand in enumerate(statement.inputs) if level_of(operand) is Level.REG and operand.type.rank == 2
+        ]
+        around = [outer for outer in ancestors(statement.op) if outer != grid and is_within(outer, grid)]
+        in_order = all(isinstance(outer, SeqOp) and outer.until is None for outer in around)
+        if not in_order or level_of(statement.output) is not Level.GLOBAL or not tiles:
+            continue
+        if not statement.reduced and statement.maps[tiles[0]] == statement.maps[-1]:
+            results.append(statement)
+    return results
+
+
+def stores_of(grid: ParOp) -> list[Structured]:
+    """The results that the copy engine could store, given a guard on the tensor."""
+
+    def is_alone(result: Structured) -> bool:  # The store lands some time later.
+        return sum(is_within(access.op, grid) for access in accesses_to(root_of(result.output))) == 1
+
+    return [result for result in results_of(grid) if is_alone(result) and not tma.decline_window(result.output, grid)]

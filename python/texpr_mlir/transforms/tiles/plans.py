@@ -1,0 +1,157 @@
+"""The schedule of a product as one plain value, and the values among which the cost model and the tuner choose."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
+from enum import StrEnum
+
+from texpr_mlir.base.architectures import WARP_THREADS, WARPGROUP_THREADS, Architecture
+from texpr_mlir.transforms.tiles.shapes import TileShape
+
+# The guard of a plan that uses the copy engine says that the result has no more tiles than this, of the least size.
+MAX_PLANNED_TILES = 2**30
+LEAST_TILE = 32
+
+
+class Unit(StrEnum):
+    WGMMA = "wgmma"
+    MMA = "mma"
+    SCALAR = "scalar"
+
+
+class Packing(StrEnum):
+    """What is copied to the workspace if it does not lie as a matrix."""
+
+    NONE = "none"
+    FACTORS = "factors"
+    ALL = "all"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """
+    >>> plan = Plan(Unit.WGMMA, TileShape(128, 128, 64), 256, engine=True, split=32)
+    >>> str(plan), Plan.parse(str(plan)) == plan
+    ('wgmma 128x128x64 threads=256 engine=1 split=32', True)
+    """
+
+    unit: Unit
+    tile: TileShape
+    threads: int  # Of those that compute.
+    engine: bool = False  # Whether both factors have aligned rows, which the copy engine or `cp.async` loads.
+    by_threads: bool = False  # Whether threads load them even so, because they gather or compute one.
+    slots: int = 0  # Of the ring. 0 is as many as fit, and 1 is no ring.
+    split: int = 1  # The most blocks that share the depth of one tile.
+    cluster: int = 1  # Blocks, one above the other, that share their loads of the right factor.
+    teams: int = 1  # Sets of `threads` that take tiles in turn, so that one's epilogue runs beside another's loop.
+    packing: Packing = Packing.NONE
+    transposed: bool = False  # Whether the sums are held so, which puts a few rows along the instruction's columns.
+
+    @property
+    def shuns_tma(self) -> bool:
+        return self.by_threads or self.slots == 1
+
+    def __str__(self) -> str:
+        values = {
+            field.name: value for field in fields(self)[2:] if (value := getattr(self, field.name)) != field.default
+        }
+        options = [f"{name}={int(value) if isinstance(value, bool) else value}" for name, value in values.items()]
+        return " ".join([self.unit, "{rows}x{columns}x{depth}".format(**vars(self.tile)), *options])
+
+    @staticmethod
+    def parse(text: str) -> "Plan":
+        """The inverse of `str`. Raises ValueError."""
+        found = re.fullmatch(r"(\w+) (\d+)x(\d+)x(\d+) threads=(\d+)((?: \w+=\w+)*)", text)
+        if found is None:
+            raise ValueError(f"`{text}` is not a plan such as `wgmma 128x256x64 threads=256 engine=1`")
+        plan = Plan(Unit(found[1]), TileShape(*map(int, found.groups()[1:4])), int(found[5]))
+        for name, _, value in (option.partition("=") for option in found[6].split()):
+            if name not in [field.name for field in fields(plan)[3:]]:
+                raise ValueError(f"a plan has no `{name}`")
+            kind = type(getattr(plan, name))
+            plan = replace(plan, **{name: kind(value if kind is Packing else int(value))})
+        return plan
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What decides the candidates of a kernel, whatever its sizes."""
+
+    unit: Unit
+    factor_bytes: int
+    sum_bytes: int
+    products: int = 1
+    least_columns: int = 0  # Of a tile, which must span a row that the kernel reduces.
+    overlaps: bool = True  # Whether the sums may stay on the tensor cores from step to step.
+    multiplies: bool = True  # Whether a term is one multiply-add.
+    gathers: bool = False  # Whether a factor is gathered or computed.
+
+
+_MAX_SUMS = 128 * 256  # Two warpgroups with 128 registers of sums in each thread.
+_MAX_SPLIT = 128
+_ROW_BYTES = 128  # The depth of a tile is one swizzled row, or a part of one where the whole depth is short.
+_ENGINE_TILES = ((128, 256), (256, 128), (128, 192), (128, 128), (256, 64), (128, 64), (64, 128), (64, 64))
+_SHALLOW_TILES = ((256, 64), (128, 32))
+_SHARED_TILES = ((128, 256), (128, 128))
+_SPLIT_TILES = ((128, 128), (64, 128), (128, 64))
+_FEW_ROWS_TILE = (32, 64)
+_THREAD_TILES = ((128, 128), (128, 64), (64, 128), (64, 64))
+# Rows, columns, the bytes of a tile's depth, and warps.
+_MMA_TILES = (
+    *((128, 128, 64, 4), (128, 256, 64, 8), (256, 128, 64, 8), (128, 64, 128, 4), (64, 128, 128, 4)),
+    *((64, 64, 128, 4), (32, 128, 128, 4), (128, 32, 128, 4), (32, 256, 64, 4)),
+)
+_SCALAR_TILES = (
+    *((128, 256, 64, 8), (128, 128, 64, 8), (128, 64, 64, 4), (64, 128, 64, 4), (64, 64, 64, 4)),
+    *((32, 128, 64, 4), (128, 32, 64, 4), (32, 32, 128, 2), (32, 256, 64, 8)),
+)
+_SUM_REGISTERS = 128  # Of one thread.
+
+
+def candidates(traits: Traits, target: Architecture) -> list[Plan]:
+    """Some plan among them needs neither the copy engine nor the workspace."""
+    plans = _on_warpgroups(traits, target) if traits.unit is Unit.WGMMA else _on_warps(traits)
+    return [plan for plan in plans if plan.tile.columns >= traits.least_columns]
+
+
+def _on_warps(traits: Traits) -> Iterator[Plan]:
+    """Threads fill the rings. A plan with no guard has the smaller share of sums, as its addresses take more room."""
+    is_scalar = traits.unit is Unit.SCALAR
+    for rows, columns, depth_bytes, warps in _SCALAR_TILES if is_scalar else _MMA_TILES:
+        tile = TileShape(rows, columns, depth_bytes // max(traits.factor_bytes, 4 * is_scalar))
+        plan = Plan(traits.unit, tile, warps * WARP_THREADS)
+        registers = rows * columns * traits.products * max(1, traits.sum_bytes // 4) // plan.threads
+        is_small = registers <= _SUM_REGISTERS // 2
+        if registers > _SUM_REGISTERS or not (is_small or (traits.multiplies and traits.overlaps)):
+            continue
+        splits = (1,) if traits.least_columns or rows * columns > _MAX_SUMS // 2 else (1, _MAX_SPLIT)
+        # Threads copy single elements at nearly full speed, so that only their largest tile is worth a guard.
+        packings = [Packing.NONE] * (not is_small) if is_scalar else list(Packing)
+        for each in (replace(plan, split=split) for split in splits):
+            yield from [each] * is_small
+            yield from (replace(each, engine=True, packing=packing) for packing in packings)
+
+
+def _on_warpgroups(traits: Traits, target: Architecture) -> Iterator[Plan]:
+    def plans(shapes: tuple[tuple[int, int], ...], row_bytes: int = _ROW_BYTES) -> list[Plan]:
+        tiles = [TileShape(rows, columns, row_bytes // traits.factor_bytes) for rows, columns in shapes]
+        fitting = [tile for tile in tiles if tile.rows * tile.columns * traits.products <= _MAX_SUMS]
+        plans = [Plan(Unit.WGMMA, tile, WARPGROUP_THREADS * min(2, tile.rows // 64)) for tile in fitting]
+        return [p for p in plans if p.tile.rows * p.tile.columns * traits.products <= p.threads * _MAX_SUMS // 256]
+
+    splits, wide = ((1,), ((64, 256),)) if traits.least_columns else ((1, _MAX_SPLIT), ())
+    by_threads = [replace(plan, split=split) for split in splits for plan in plans(_THREAD_TILES + wide)]
+    yield from (replace(plan, slots=1) for plan in by_threads)
+    yield from (replace(plan, engine=True, by_threads=True) for plan in by_threads if traits.gathers)
+    if target.tma is None:
+        return
+    fed = [*plans(_ENGINE_TILES + wide), *plans(_SHALLOW_TILES, _ROW_BYTES // 2)]
+    fed += [replace(plan, split=_MAX_SPLIT) for plan in plans(_SPLIT_TILES) if not traits.least_columns]
+    fed += [replace(plan, cluster=2) for plan in plans(_SHARED_TILES)]
+    if traits.overlaps and traits.products == 1:
+        fed.append(replace(plans(((128, 128),))[0], threads=WARPGROUP_THREADS, cluster=2, teams=2))
+    if not traits.least_columns and not traits.gathers:
+        # Memory sets its pace, and serves long runs best.
+        few_rows = TileShape(*_FEW_ROWS_TILE, 2 * _ROW_BYTES // traits.factor_bytes)
+        fed += [Plan(Unit.WGMMA, few_rows, WARPGROUP_THREADS, split=split, transposed=True) for split in splits]
+    yield from (replace(plan, engine=True, packing=packing) for packing in Packing for plan in fed)
