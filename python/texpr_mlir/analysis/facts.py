@@ -1,7 +1,7 @@
 """What the guards and requirements around an op say about sizes and addresses. When unsure, it knows nothing."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import takewhile
 
 from mlir import ir
@@ -121,6 +121,20 @@ class Facts:
         """What the guards say of this very expression."""
         return self._limits.get(poly, Interval())
 
+    def most_of_product(self, factors: Sequence[Index]) -> float:
+        """A bound on a product of counts. A guard on one whose factors are each as large or larger holds for it too."""
+        most: float = math.prod(self.interval(factor).high for factor in factors)
+        for poly, limit in self._limits.items():
+            (monomial, scale), *others = poly.terms.items() or [(frozenset(), 0)]
+            atoms, bound = [atom for atom, power in monomial for _ in range(power)], limit.high / max(scale, 1)
+            for factor in factors if scale > 0 and not others else ():
+                if (larger := next((atom for atom in atoms if _is_at_most(poly_of(factor), atom)), None)) is None:
+                    bound *= self.interval(factor).high
+                else:
+                    atoms.remove(larger)
+            most = min(most, bound) if monomial and not atoms else most
+        return most
+
     def interval(self, index: Index, depth: int = _MAX_DEPTH) -> Interval:
         if isinstance(index, int):
             return Interval(index, index)
@@ -149,3 +163,20 @@ class Facts:
             return Interval(0, _MAX_SIZE) if as_argument(value) else Interval()
         lower, upper = (0, loop.extents[value.arg_number]) if isinstance(loop, ParOp) else loop.bounds[:2]
         return Interval(low=self.interval(lower, depth).low).meet(Interval(high=self.interval(upper, depth).high - 1))
+
+
+def _is_at_most(count: Poly, atom: object) -> bool:
+    """For counts of tiles, of which larger ones make fewer."""
+    if count == Poly.atom(atom):
+        return True
+    own = next(count.atoms(), None)
+    if (
+        count != Poly.atom(own)
+        or not isinstance(own, Apply)
+        or own.kind is not Kind.CDIV
+        or (own.right.constant or 0) < 1
+    ):
+        return False
+    if isinstance(atom, Apply) and (atom.kind, atom.left) == (Kind.CDIV, own.left):
+        return 0 < (atom.right.constant or 0) <= (own.right.constant or 0)
+    return _is_at_most(own.left, atom)

@@ -5,13 +5,15 @@
 One dimension, `m`, counts pixels through a batch of images, and another runs along the channels.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from mlir import ir
+
 from texpr_mlir.analysis.expressions import Apply, Dimension, leaves, poly_of
-from texpr_mlir.analysis.placement import gives_zeros
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect.buffers import extents_of, root_of
-from texpr_mlir.dialect.ops import Kind, ViewOp
+from texpr_mlir.dialect.ops import Kind
 
 
 @dataclass(frozen=True)
@@ -30,20 +32,20 @@ class ImageAxis:
 
 @dataclass(frozen=True, eq=False)
 class Patches:
-    read: ViewOp
+    images: ir.Value
     first_pixel: Poly
     first_channel: Poly
     axes: tuple[ImageAxis, ...]
 
 
-def as_patches(read: ViewOp, pixel: int, channel: int) -> Patches | None:
-    """`pixel` and `channel` are dimensions of the statement that makes the read."""
-    if read.base != root_of(read.base) or len(read.subscripts) < 3 or not gives_zeros(read):
+def as_patches(images: ir.Value, subscripts: Sequence[Poly], pixel: int, channel: int) -> Patches | None:
+    """For a read that gives zeros beyond the images. `pixel` and `channel` are dimensions in its subscripts."""
+    if images != root_of(images) or len(subscripts) < 3:
         return None
     own = {Dimension(pixel), Dimension(channel)}
-    image, *middle, last = (poly_of(subscript.start) for subscript in read.subscripts)
+    image, *middle, last = subscripts
     axes, count, counted = list[ImageAxis](), None, None
-    for index, extent in zip(middle[::-1], extents_of(read.base)[-2:0:-1], strict=True):
+    for index, extent in zip(middle[::-1], extents_of(images)[-2:0:-1], strict=True):
         digit = next((atom for atom in index.atoms() if own & set(leaves(Poly.atom(atom)))), None)
         if not isinstance(digit, Apply) or digit.kind is not Kind.REM or count not in (None, digit.left):
             return None
@@ -57,4 +59,4 @@ def as_patches(read: ViewOp, pixel: int, channel: int) -> Patches | None:
     rest = [*firsts, *(poly for axis in axes for poly in (axis.offset, axis.pixels))]
     if image != count or any(own & set(leaves(poly)) for poly in rest):
         return None
-    return Patches(read, *firsts, tuple(axes))
+    return Patches(images, *firsts, tuple(axes))

@@ -35,7 +35,7 @@ def placement_of(buffer: ir.Value) -> Placement:
         # An edge of an outer window is the root's own only if the windows under it take that whole axis.
         whole = all(same(subscripts[a].start, 0) and same(subscripts[a].extent, limits[a]) for a in clipped)
         clipped |= {axis for axis, subscript in enumerate(subscripts) if subscript.edge is not Edge.INSIDE}
-        if overhang is Overhang.OTHER or not whole or not gives_zeros(view):
+        if overhang is Overhang.OTHER or not whole or not gives_zeros(view, but_for_faults=True):
             overhang = Overhang.OTHER
         elif clipped:
             overhang = Overhang.ZEROS
@@ -60,6 +60,8 @@ def can_fault(*views: ViewOp) -> bool:
     return any(subscript.edge is Edge.CHECK for view in views for subscript in view.subscripts)
 
 
-def gives_zeros(view: ViewOp) -> bool:
+def gives_zeros(view: ViewOp, *, but_for_faults: bool = False) -> bool:
+    """`but_for_faults` allows a check of a single index, which holds or fails for the whole window."""
     is_zero = view.pad is None or str(literal_of(view.pad)) in ("0", "0.0")  # Not -0.0.
-    return is_zero and not can_fault(view)
+    checked = [subscript for subscript in view.subscripts if subscript.edge is Edge.CHECK]
+    return is_zero and all(but_for_faults and view.is_window and subscript.extent is None for subscript in checked)

@@ -44,6 +44,14 @@ ATTRIBUTES = {
     "unroll": Attribute(Form.FLAG, "a loop to unroll, once its bounds are literals"),
     "manual": Attribute(Form.FLAG, "a buffer that gets no automatic barriers", only_on="texpr.let"),
     "resident": Attribute(Form.COUNT, "how many blocks must fit a multiprocessor's registers", only_on="texpr.par"),
+    "tiled": Attribute(Form.FLAG, "a kernel of statements that is for the tiler", only_on="texpr.kernel"),
+    "warps": Attribute(Form.COUNT, "how many warps compute each tile of a tile kernel", only_on="texpr.par"),
+    "teams": Attribute(Form.COUNT, "how many sets of those warps take tiles in turn", only_on="texpr.par"),
+    "share": Attribute(Form.COUNT, "how many blocks, in neighbouring rows, share their loads", only_on="texpr.par"),
+    "variants": Attribute(Form.COUNT, "1 where a tile kernel needs no copy for aligned tensors", only_on="texpr.par"),
+    "roles": Attribute(
+        Form.FLAG, "a tile kernel in which one warpgroup is to load for the others", only_on="texpr.par"
+    ),
     "multicast": Attribute(Form.FLAG, "a load that all the blocks of a cluster make alike, and so share"),
     "skip": Attribute(Form.FLAG, "steps over a slot that another warpgroup takes", only_on="texpr.consume"),
     "detach": Attribute(

@@ -14,7 +14,7 @@ from mlir.dialects._linalg_ops_gen import GenericOp, IndexOp, YieldOp
 
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import extents_of
-from texpr_mlir.dialect.ops import ElemwiseOp, Kind, Subscript, ViewOp, defining_op
+from texpr_mlir.dialect.ops import Edge, ElemwiseOp, Kind, Subscript, ViewOp, defining_op
 from texpr_mlir.dialect.traverse import clone_all, nested, parent_of, users_of
 from texpr_mlir.dialect.types import Index
 
@@ -128,6 +128,12 @@ def build_structured(
     with ir.InsertionPoint(block):
         YieldOp([body(list(block.arguments))])
     return Structured(op, tuple(operands), tuple(maps), rank)
+
+
+def spanning(tensor: ir.Value, extent: Index) -> ir.Value:
+    """An operand that is never read, and only gives a dimension its extent."""
+    zeros = [Subscript(0, edge=Edge.PAD)] * (tensor.type.rank - 1)
+    return build.window(tensor, [*zeros, Subscript(0, extent, Edge.PAD)])
 
 
 def guarded_read(condition: ir.Value, read: ViewOp, mapping: dict[ir.Value, ir.Value]) -> ir.Value:

@@ -15,7 +15,7 @@ from texpr_mlir.base.architectures import ARCHITECTURES, DEFAULT_ARCHITECTURES
 from texpr_mlir.base.errors import CompileError
 from texpr_mlir.dialect.buffers import shape_op_of
 from texpr_mlir.dialect.native import clone, new_context
-from texpr_mlir.dialect.ops import InstructionOp, ParOp
+from texpr_mlir.dialect.ops import InstructionOp, KernelOp, ParOp
 from texpr_mlir.dialect.parsing import diagnostics_of, parse_module
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import ARCH_ATTRIBUTE
@@ -27,6 +27,7 @@ from texpr_mlir.pipelines.checking import CHECK
 from texpr_mlir.pipelines.driver import Pass, room_to_recurse, run
 from texpr_mlir.pipelines.results import Checked, Lowered, Probes, Tuned
 from texpr_mlir.transforms.choices import journal
+from texpr_mlir.transforms.tiles.marks import is_tile_kernel
 
 FORMAT_VERSION = 1
 _VERSION_ATTRIBUTE = "texpr.version"
@@ -104,33 +105,39 @@ def compile_entry_point(
     checked: Checked, name: str, archs: Sequence[str] | None, *, schedule: bool = True, probes: Probes | None = None
 ) -> list[Lowered]:
     with checked.module.context:
-        return [_lower(*scheduled, probes or Probes()) for scheduled in _scheduled(checked, name, archs, schedule)]
+        return [_lower(*_specialised(*each), probes or Probes()) for each in _scheduled(checked, name, archs, schedule)]
 
 
 def schedule_entry_point(checked: Checked, name: str, arch: str) -> tuple[ir.Module, list[str]]:
     """With the scheduler's notes."""
     with checked.module.context:
-        return _scheduled(checked, name, [arch], schedule=True)[0][1:]
+        [(_, module, record)] = _scheduled(checked, name, [arch], schedule=True)
+        return module, record.notes
 
 
-def eject_source(checked: Checked, name: str | None, archs: Sequence[str] | None) -> str:
+def _ejected(checked: Checked, name: str | None, archs: Sequence[str] | None, *, bound: bool) -> dict[str, ir.Module]:
+    scheduled = _scheduled(checked, name, archs, schedule=True)
+    return {each[0]: (_specialised(*each) if bound else each)[1] for each in scheduled}
+
+
+def eject_source(checked: Checked, name: str | None, archs: Sequence[str] | None, *, bound: bool = False) -> str:
     from texpr_mlir.frontend.printer import print_schedules
     from texpr_mlir.pipelines.canonical import EJECT_SOURCE
 
     with checked.module.context, checked.module.operation.location, room_to_recurse():
-        modules = {arch: module for arch, module, _ in _scheduled(checked, name, archs, schedule=True)}
+        modules = _ejected(checked, name, archs, bound=bound)
         for module in modules.values():
             run(module, EJECT_SOURCE)
         return print_schedules({arch: entry_points(module) for arch, module in modules.items()})
 
 
-def eject_mlir(checked: Checked, name: str | None, archs: Sequence[str] | None) -> str:
+def eject_mlir(checked: Checked, name: str | None, archs: Sequence[str] | None, *, bound: bool = False) -> str:
     from texpr_mlir.pipelines.canonical import EJECT_MLIR
 
     with checked.module.context, checked.module.operation.location:
         whole = _copy(checked.module.operation, [])
         with ir.InsertionPoint(whole.body):
-            for _, module, _ in _scheduled(checked, name, archs, schedule=True):
+            for module in _ejected(checked, name, archs, bound=bound).values():
                 run(module, EJECT_MLIR)
                 del module.operation.attributes[_VERSION_ATTRIBUTE]
                 clone(module.operation, {})
@@ -189,11 +196,13 @@ def _schedules(module: ir.Module) -> dict[str, ir.OpView]:
 
 def _scheduled(
     checked: Checked, name: str | None, archs: Sequence[str] | None, schedule: bool
-) -> list[tuple[str, ir.Module, list[str]]]:
+) -> list[tuple[str, ir.Module, journal.Journal]]:
     """For each architecture: a scheduled copy of the named entry point, or of all, and the scheduler's notes."""
     from texpr_mlir.pipelines.canonical import CANONICAL  # `texpr check` starts faster without these.
     from texpr_mlir.pipelines.completing import COMPLETE, PREPARE_KERNELS
     from texpr_mlir.transforms.explicit.hide_kernels import HiddenKernels, is_incomplete, says_how
+    from texpr_mlir.transforms.explicit.mark_tile_kernels import mark_tile_kernels
+    from texpr_mlir.transforms.lower.check_schedule import refuse_loose_work
 
     top, given = checked.module.operation, _schedules(checked.module)
 
@@ -209,11 +218,11 @@ def _scheduled(
         for arch in archs:
             module = _copy(top, chosen(given.get(arch, checked.module)), arch)
             with journal.recording() as own:
-                if schedule:
-                    run(module, COMPLETE if is_incomplete(module) else ())
-                    _apply_rules(module)
+                run(module, [] if schedule else [refuse_loose_work])
+                run(module, [mark_tile_kernels])
+                run(module, COMPLETE if is_incomplete(module) else ())
                 run(module, CANONICAL)
-            results.append((arch, module, own.notes))
+            results.append((arch, module, own))
         return results
     from texpr_mlir.pipelines.scheduling import NORMALISE, SCHEDULE
 
@@ -228,11 +237,23 @@ def _scheduled(
             run(module, SCHEDULE)
             hidden.restore(module)
             run(module, COMPLETE if hidden.any else ())
-            _apply_rules(module)
             _add_tuned(module, [tuned for tuned in checked.tuned if tuned.arch == arch], own.notes)
             run(module, CANONICAL)
-        results.append((arch, module, [*common.notes, *own.notes]))
+        results.append((arch, module, journal.Journal(common.warnings + own.warnings, common.notes + own.notes)))
     return results
+
+
+def _specialised(arch: str, module: ir.Module, earlier: journal.Journal) -> tuple[str, ir.Module, journal.Journal]:
+    from texpr_mlir.pipelines.canonical import CANONICAL
+    from texpr_mlir.pipelines.scheduling import SPECIALISE
+
+    with journal.recording(earlier):
+        launches = nested(module.operation, (ParOp, KernelOp))
+        is_open = any(isinstance(op, KernelOp) or is_tile_kernel(op) for op in launches)
+        run(module, SPECIALISE if is_open else ())
+        _apply_rules(module)
+        run(module, CANONICAL if is_open or has_user_rules() else ())
+    return arch, module, earlier
 
 
 def has_user_rules() -> bool:
@@ -261,7 +282,7 @@ def _add_tuned(module: ir.Module, schedules: Sequence[Tuned], notes: list[str]) 
             notes += tuned.notes
 
 
-def _lower(arch: str, module: ir.Module, notes: list[str], probes: Probes) -> Lowered:
+def _lower(arch: str, module: ir.Module, record: journal.Journal, probes: Probes) -> Lowered:
     from texpr_mlir.pipelines.kernels import compile_kernels
     from texpr_mlir.pipelines.lowering import INFER
     from texpr_mlir.pipelines.report import report_kernels
@@ -282,4 +303,13 @@ def _lower(arch: str, module: ir.Module, notes: list[str], probes: Probes) -> Lo
         with room_to_recurse():
             ptx, launched = compile_kernels(function, () if is_probed else INFER, traffic=probes.traffic)
     kernels = tuple(replace(report, **vars(own)) for report, own in zip(reports, launched, strict=True))
-    return Lowered(arch, module, cuda_cpp.link(ptx, externs, arch), kernels, tuple(notes), regions, schedule)
+    return Lowered(
+        arch,
+        module,
+        cuda_cpp.link(ptx, externs, arch),
+        kernels,
+        tuple(record.notes),
+        regions,
+        schedule,
+        tuple(record.warnings),
+    )

@@ -4,6 +4,7 @@ from texpr_mlir.pipelines.driver import Pass
 from texpr_mlir.transforms.explicit.bind_launches import bind_launches
 from texpr_mlir.transforms.explicit.hoist_divisions import hoist_divisions
 from texpr_mlir.transforms.explicit.join_epilogues import join_epilogues
+from texpr_mlir.transforms.explicit.mark_tile_kernels import mark_tile_kernels
 from texpr_mlir.transforms.explicit.pipeline_loops import pipeline_loops
 from texpr_mlir.transforms.explicit.place_operands import place_operands
 from texpr_mlir.transforms.explicit.require_alignment import require_alignment
@@ -38,6 +39,7 @@ COMPLETE: tuple[Pass, ...] = (
     "cse",
     merge_accumulators,
     promote,
+    mark_tile_kernels,
     bind_scopes,
     place_operands,
     place_buffers,

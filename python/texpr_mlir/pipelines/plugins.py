@@ -41,6 +41,7 @@ def stages() -> dict[str, Sequence[driver.Pass]]:
         "texpr-normalise-stage": scheduling.NORMALISE,
         "texpr-schedule-stage": scheduling.SCHEDULE,
         "texpr-complete-stage": completing.COMPLETE,
+        "texpr-specialise-stage": scheduling.SPECIALISE,
         "texpr-canonical-stage": canonical.CANONICAL,
         "texpr-infer-stage": lowering.INFER,
         "texpr-lower-stage": lowering.LOWER,

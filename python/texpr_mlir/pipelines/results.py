@@ -90,6 +90,7 @@ class Lowered:
     notes: tuple[str, ...]  # What the scheduler chose, and why it declined a faster schedule.
     regions: tuple[Region, ...] = ()  # Of a profile.
     schedule: ir.Module | None = None  # With its layouts and instructions inferred, if a probe asks for it.
+    warnings: tuple[Diagnostic, ...] = ()  # Where the schedule falls off a cliff.
 
     @property
     def distinct_kernels(self) -> list[KernelReport]:

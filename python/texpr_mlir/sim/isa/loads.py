@@ -76,7 +76,7 @@ def _ld(op: Operation) -> Run:
             raise Fault(f"read of {access.size_bytes} bytes is misaligned")
         data = np.full((len(addresses), access.size_bytes), 0xFF, np.uint8)
         for byte in (byte for byte in range(access.size_bytes) if (op.site.used_bytes or 0) >> byte & 1):
-            one = Access(op.at, access.spaces, access.kind, 1, access.offset_bytes + byte)
+            one = Access(op.at, Space(access.spaces), access.kind, 1, access.offset_bytes + byte)
             data[:, byte] = batch.memory.load(one, lanes.threads, addresses)[:, 0]
         write(batch, lanes, data.view(type.dtype))
 

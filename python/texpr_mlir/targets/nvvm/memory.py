@@ -204,6 +204,16 @@ def place_of(buffer: Buffer, element: Sequence[Int], outer: Sequence[Guard] = ()
     return Place(*locate(buffer, element, guards), guards, residue)
 
 
+def record_faults(buffer: Buffer) -> None:
+    """Those of the single indices of a window, for an access that makes no checks of its own."""
+    while isinstance(buffer, Window):
+        axes = zip(buffer.starts, buffer.base.extents, buffer.edges, strict=True)
+        if tests := [t for i, extent, edge in axes if edge is Edge.CHECK and (t := i.is_inside(extent)) is not None]:
+            with when(arith.xori(reduce(arith.andi, tests), constant(1, integer(1)))):
+                buffer.fault()
+        buffer = buffer.base
+
+
 def origin_of(buffer: Buffer) -> tuple[Memory, list[Int]]:
     return locate(buffer, [Int.of(0)] * len(buffer.extents))
 

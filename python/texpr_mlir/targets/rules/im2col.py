@@ -1,12 +1,16 @@
 """Load a tile of a convolution's patches with the copy engine. PTX ISA, "Tensor Access Modes: im2col"."""
 
+from collections.abc import Mapping
 from typing import Any
+
+from mlir import ir
 
 from texpr_mlir.analysis.expressions import Dimension, evaluate, is_multiple, leaves, poly_of
 from texpr_mlir.analysis.facts import INTERVAL_RULES, Facts
 from texpr_mlir.analysis.intervals import Interval
 from texpr_mlir.analysis.invariance import slice_of
 from texpr_mlir.analysis.patches import ImageAxis, Patches, as_patches
+from texpr_mlir.analysis.placement import gives_zeros
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.base.architectures import CopyEngine
 from texpr_mlir.dialect.buffers import level_of
@@ -15,7 +19,7 @@ from texpr_mlir.dialect.ops import Kind, Level, ViewOp, defining_op
 from texpr_mlir.dialect.scopes import launch_of, target_of
 from texpr_mlir.dialect.structured import Structured
 from texpr_mlir.dialect.traverse import is_defined_in, nested
-from texpr_mlir.dialect.types import dtype_of, is_buffer, is_index
+from texpr_mlir.dialect.types import Index, dtype_of, is_buffer, is_index
 from texpr_mlir.layout import standard
 from texpr_mlir.targets.nvvm import instructions
 from texpr_mlir.targets.nvvm.control import hoist
@@ -34,7 +38,7 @@ def patches_of(statement: Structured) -> Patches | None:
     read = defining_op(statement.yielded)
     if not isinstance(read, ViewOp) or statement.maps != ((0, 1),) or level_of(read.base) is not Level.GLOBAL:
         return None
-    return as_patches(read, 0, 1)
+    return as_patches(read.base, [poly_of(s.start) for s in read.subscripts], 0, 1) if gives_zeros(read) else None
 
 
 def _in_values(poly: Poly, statement: Structured) -> Poly:
@@ -52,7 +56,7 @@ def _interval(poly: Poly, interval_of: Any) -> Interval:
 
 
 def _limits(patches: Patches, offsets: list[Interval], engine: CopyEngine) -> list[Limit] | Declined:
-    name, bits = buffer_name(patches.read.base), dict(enumerate(engine.corner_bits, 1)).get(len(patches.axes))
+    name, bits = buffer_name(patches.images), dict(enumerate(engine.corner_bits, 1)).get(len(patches.axes))
     if bits is None or any(axis.step > engine.max_step for axis in patches.axes):
         return Declined(f"the images of `{name}` have over three axes, or a stride over {engine.max_step}")
     half = 2 ** (bits - 1)
@@ -62,12 +66,12 @@ def _limits(patches: Patches, offsets: list[Interval], engine: CopyEngine) -> li
     return [*corners, *((axis.pixels, 1, engine.max_extent) for axis in patches.axes)]
 
 
-def limits_for(patches: Patches, product: Structured) -> list[Limit] | Declined:
+def limits_for(patches: Patches, op: ir.OpView, extents: Mapping[int, Index]) -> list[Limit] | Declined:
     """What a guard must say, for the tiles of a factor that has not been cut yet."""
-    engine, facts, extents = target_of(product.op).tma, Facts(product.op), list(map(poly_of, product.extents))
+    engine, facts = target_of(op).tma, Facts(op)
     assert engine is not None
     own = dict.fromkeys(leaf for axis in patches.axes for leaf in leaves(axis.offset))
-    taps = {leaf: extents[leaf.number] for leaf in own if isinstance(leaf, Dimension)}
+    taps = {leaf: poly_of(extents[leaf.number]) for leaf in own if isinstance(leaf, Dimension)}
     sizes = {leaf for extent in taps.values() if extent.constant is None for leaf in leaves(extent)}
 
     def interval_of(leaf: Any) -> Interval:
@@ -85,7 +89,7 @@ def limits_for(patches: Patches, product: Structured) -> list[Limit] | Declined:
 
 def decline_tile(patches: Patches, statement: Structured) -> Declined | None:
     """Besides what the engine needs of any tensor."""
-    engine, facts, root = target_of(statement.op).tma, Facts(statement.op), patches.read.base
+    engine, facts, root = target_of(statement.op).tma, Facts(statement.op), patches.images
     if engine is None:
         return Declined(f"{target_of(statement.op).name} has no TMA")
     name, size_bytes, shape = buffer_name(root), dtype_of(root.type).size_bytes, statement.output.type.shape
@@ -130,7 +134,7 @@ def emit(patches: Patches, statement: Structured, kernel: Kernel) -> None:
     home, facts, (rows, columns) = kernel[statement.output], Facts(statement.op), statement.output.type.shape
     width = home.layout.swizzle_bytes // home.dtype.size_bytes
     walks = [(axis.step, lower_of(axis), axis.upper(lower_of(axis))) for axis in patches.axes]
-    tensor_map = kernel.tensor_map(patches.read.base, [rows, width], home.layout.swizzle_bytes, walks)
+    tensor_map = kernel.tensor_map(patches.images, [rows, width], home.layout.swizzle_bytes, walks)
     count, corner = value_of(patches.first_pixel).assuming(Interval(0, 2**31 - 1)), list[Int]()
     for axis in reversed(patches.axes):
         pixels = value_of(axis.pixels).assuming(Interval(1, CopyEngine.max_extent))

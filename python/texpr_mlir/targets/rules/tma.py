@@ -99,7 +99,7 @@ def tensor_loaded(statement: Structured) -> ir.Value | None:
     """The global tensor of which a statement only copies a window or gathers patches, if it is such a one."""
     if statement.is_copy:
         return root_of(statement.inputs[0]) if level_of(statement.inputs[0]) is Level.GLOBAL else None
-    return patches.read.base if (patches := im2col.patches_of(statement)) else None
+    return patches.images if (patches := im2col.patches_of(statement)) else None
 
 
 def decline_load(statement: Structured) -> Declined | None:
@@ -177,6 +177,7 @@ def _emit(statement: Structured, kernel: Kernel) -> None:
     lengths = dict(zip(placement.axes, (own_rows, width), strict=True))
     box = [lengths.get(axis, 1) for axis in range(len(placement.starts))]
     tensor_map = kernel.tensor_map(placement.root, box, swizzle_bytes)
+    memory.record_faults(kernel[window])
     for panel in (first_panel + number for number in range(own_panels)):
         _, start = memory.locate(kernel[window], [first_row, panel * width])
         # A box that starts further out than this is as wholly outside as the clamped one.

@@ -21,8 +21,8 @@ _current: ContextVar[Journal] = ContextVar("journal")
 
 
 @contextmanager
-def recording() -> Iterator[Journal]:
-    token = _current.set(journal := Journal())
+def recording(earlier: Journal | None = None) -> Iterator[Journal]:
+    token = _current.set(journal := earlier or Journal())
     try:
         yield journal
     finally:

@@ -1,7 +1,8 @@
 """Build chains of branches from tests, some of which are settled while compiling."""
 
-from collections.abc import Sequence
-from typing import TypeAlias
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from typing import TypeAlias, TypeVar
 
 from mlir import ir
 from mlir.dialects import scf
@@ -11,6 +12,7 @@ from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.dialect.types import Index
 
 Test: TypeAlias = ir.Value | bool
+_Choice = TypeVar("_Choice")
 
 
 def compare(kind: Kind, a: Index, b: Index) -> Test:
@@ -30,31 +32,20 @@ def either(a: Test, b: Test) -> Test:
     return build.elemwise(Kind.OR, a, b)
 
 
-def chain(block: ir.Block, tests: Sequence[Test]) -> list[ir.Block | None]:
-    """For each test, the block that runs if it is the first to hold; None if it never is. The last always holds."""
-    blocks: list[ir.Block | None] = []
-    rest: ir.Block | None = block
-    for test in tests:
-        if rest is None or test is False:
-            blocks.append(None)
-        elif test is True:
-            blocks.append(rest)
-            rest = None
-        else:
-            with build.inside(rest):
+def chain(choices: Iterable[tuple[Test, _Choice]]) -> Iterator[_Choice]:
+    """Gives each choice whose test may be the first to hold, while what is built goes into its branch."""
+    with ExitStack() as others:
+        for test, choice in choices:
+            if test is True:
+                yield choice
+                return
+            if test is not False:
                 branch = build.branch(test, has_else=True)
-            blocks.append(branch.then_block)
-            rest = branch.else_block
-    return blocks
+                with build.inside(branch.then_block):
+                    yield choice
+                others.enter_context(build.inside(branch.else_block))
 
 
 def always() -> scf.IfOp:
-    """A branch that only holds ops, until it is erased or dissolved."""
+    """A branch that only holds ops, until it is erased."""
     return build.branch(indices.all_of([]))
-
-
-def dissolve(holder: scf.IfOp) -> None:
-    """Put the ops of a branch that always runs in its place."""
-    for op in list(holder.then_block)[:-1]:
-        op.move_before(holder)
-    holder.erase()

@@ -1,7 +1,7 @@
 """Build a kernel's variants, each under the conditions on sizes and addresses that it needs."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 from mlir import ir
 
@@ -9,11 +9,11 @@ from texpr_mlir.analysis.expressions import poly_of
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.base.dtypes import DType
-from texpr_mlir.dialect import build, indices
+from texpr_mlir.dialect import build
 from texpr_mlir.dialect.ops import AlignedOp, Kind
 from texpr_mlir.dialect.signature import as_argument
 from texpr_mlir.dialect.types import Index, is_index, scalar_type
-from texpr_mlir.transforms.edits.branches import compare, conjunction
+from texpr_mlir.transforms.edits.branches import Test, chain, compare, conjunction
 
 
 class Guard:
@@ -64,18 +64,15 @@ class Guard:
 def build_variants(variants: Iterable[tuple[Guard, Callable[[], None]]]) -> None:
     """At the insertion point: the first variant whose guard holds. The last must need nothing."""
     earlier: list[Guard] = []
-    with ExitStack() as others:
+
+    def choices() -> Iterator[tuple[Test, Callable[[], None]]]:
         for guard, make in variants:
-            if not guard.is_possible or any(map(guard.implies, earlier)):
-                continue
-            earlier.append(guard)
-            if not (conditions := guard.conditions()):
-                make()
-                return
-            branch = build.branch(indices.all_of(conditions), has_else=True)
-            with build.inside(branch.then_block):
-                make()
-            others.enter_context(build.inside(branch.else_block))
+            if guard.is_possible and not any(map(guard.implies, earlier)):
+                earlier.append(guard)
+                yield conjunction(guard.conditions()), make
+
+    for make in chain(choices()):
+        make()
 
 
 @contextmanager

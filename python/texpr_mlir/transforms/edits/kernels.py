@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from mlir import ir
 
 from texpr_mlir.dialect import build
+from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.describe import name_of
 from texpr_mlir.dialect.ops import KernelOp, LetOp, Subscript
 from texpr_mlir.dialect.structured import Structured, build_part, structured_in
+from texpr_mlir.dialect.traverse import nested
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.transforms.edits.rewriting import before
 
@@ -17,6 +19,11 @@ def domain_of(kernel: KernelOp) -> list[Index]:
     first = structured_in(kernel)[0]
     extents = first.extents
     return [extents[dimension] for dimension in first.parallel]
+
+
+def row_kernels(function: ir.OpView) -> list[KernelOp]:
+    """Those that work thread by thread."""
+    return [kernel for kernel in nested(function, KernelOp) if not choice_of(kernel, "tiled")]
 
 
 def own_buffers(kernel: KernelOp) -> set[ir.Value]:

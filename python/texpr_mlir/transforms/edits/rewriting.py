@@ -13,6 +13,7 @@ from texpr_mlir.dialect.native import clone
 from texpr_mlir.dialect.ops import ElemwiseOp, LetOp, ParOp, SeqOp, defining_op, labels_of, literal_of
 from texpr_mlir.dialect.traverse import is_defined_in, is_pure, move
 from texpr_mlir.dialect.types import Index, is_index
+from texpr_mlir.transforms.edits.branches import always
 
 
 @contextmanager
@@ -111,3 +112,24 @@ def hoist(values: Iterable[ir.Value], op: ir.OpView) -> bool:
 def hoisted(index: Index, loop: ir.OpView, given: dict[ir.Value, Index] | None = None) -> Index:
     """An invariant value of `loop`, computed at the insertion point."""
     return recompute(index, lambda value: not is_defined_in(value, loop), given)
+
+
+def digits_of(number: Index, counts: Sequence[Index]) -> list[Index]:
+    """The indices of a nest of loops at one of its iterations."""
+    digits: list[Index] = []
+    for count in counts[:0:-1]:
+        divisor = indices.maximum(count, 1)
+        digits, number = [indices.rem(number, divisor), *digits], indices.div(number, divisor)
+    return [number, *digits]
+
+
+@contextmanager
+def scratch(op: ir.OpView) -> Iterator[None]:
+    """Build before `op` what is only to be looked at. It is erased afterwards."""
+    with before(op):
+        holder = always()
+        try:
+            with build.inside(holder.then_block):
+                yield
+        finally:
+            holder.erase()

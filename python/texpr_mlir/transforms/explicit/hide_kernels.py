@@ -15,16 +15,17 @@ from texpr_mlir.dialect import build
 from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.hints import hints_of
-from texpr_mlir.dialect.instructions import build_instruction, has_effects_by_hand
+from texpr_mlir.dialect.instructions import build_instruction
 from texpr_mlir.dialect.native import clone
-from texpr_mlir.dialect.ops import BindOp, InstructionOp, LetOp, ParOp, Scope
+from texpr_mlir.dialect.ops import BindOp, InstructionOp, KernelOp, LetOp, ParOp, Scope
 from texpr_mlir.dialect.places import error_at
-from texpr_mlir.dialect.scopes import outermost_pars, pars_around
+from texpr_mlir.dialect.scopes import launch_of, outermost_pars, pars_around
 from texpr_mlir.dialect.signature import entry_points
 from texpr_mlir.dialect.structured import GenericOp
-from texpr_mlir.dialect.traverse import is_defined_in, nested
+from texpr_mlir.dialect.traverse import is_defined_in, nested, parent_of
 from texpr_mlir.dialect.types import is_buffer
 from texpr_mlir.transforms.edits.rewriting import before
+from texpr_mlir.transforms.tiles.marks import is_by_hand, is_tile_kernel
 
 _STAND_IN = "hidden"
 
@@ -43,24 +44,18 @@ def says_how(module: ir.Module) -> bool:
 def is_incomplete(module: ir.Module) -> bool:
     """Whether a schedule leaves a scope or a level to be inferred, or asks for a rewrite."""
     for op in nested(module.operation, (ParOp, LetOp, BindOp, GenericOp)):
+        if isinstance(parent_of(op), KernelOp):
+            continue
         if isinstance(op, ParOp):
-            lacks = op.scope is None or (op.scope in (Scope.GRID, Scope.GRID_THREADS, Scope.CLUSTER) and not op.threads)
+            has_threads = op.scope in (Scope.GRID, Scope.GRID_THREADS, Scope.CLUSTER) and not is_tile_kernel(op)
+            lacks = op.scope is None or (has_threads and not op.threads)
         elif isinstance(op, GenericOp):
-            lacks = not pars_around(op) or "pipeline" in hints_of(op)
+            lacks = not pars_around(op) or ("pipeline" in hints_of(op) and not is_tile_kernel(launch_of(op)))
         else:
             lacks = op.level is None if isinstance(op, LetOp) else op.is_fill
         if lacks:
             return True
     return False
-
-
-def _is_by_hand(launch: ParOp) -> bool:
-    """A loop that only says `@grid` leaves its threads to the scheduler, like one that says nothing."""
-    inner = nested(launch, (ParOp, LetOp))[1:]
-    if any(op.scope is not None if isinstance(op, ParOp) else op.ring or op.layout_text for op in inner):
-        return True
-    has_sizes = bool(launch.threads) or launch.cluster_blocks is not None or launch.scope is Scope.GRID_THREADS
-    return has_sizes or has_effects_by_hand(launch) or any("spread" in hints_of(op) for op in nested(launch, BindOp))
 
 
 class HiddenKernels:
@@ -70,7 +65,7 @@ class HiddenKernels:
         self._store = ir.Module.create(module.operation.location)
         self._kernels: list[tuple[ParOp, list[ir.Value]]] = []  # Each with what it takes from host code.
         for function in entry_points(module):
-            for launch in filter(_is_by_hand, outermost_pars(function)):
+            for launch in filter(is_by_hand, outermost_pars(function)):
                 self._hide(launch)
 
     @property

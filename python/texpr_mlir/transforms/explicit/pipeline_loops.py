@@ -9,6 +9,8 @@
 The copy engine signals through a ring, so a copy that names it gets one, if only of one slot.
 """
 
+from collections.abc import Callable
+
 from mlir import ir
 from mlir.dialects import func
 
@@ -16,22 +18,43 @@ from texpr_mlir.analysis.accesses import accesses_to
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.buffers import level_of
 from texpr_mlir.dialect.describe import buffer_name
-from texpr_mlir.dialect.hints import hint_of, hints_of
-from texpr_mlir.dialect.ops import ConsumeOp, LetOp, Level, ProduceOp, SeqOp, defining_op, source_of
+from texpr_mlir.dialect.hints import hint_of
+from texpr_mlir.dialect.ops import ConsumeOp, LetOp, Level, ParOp, ProduceOp, SeqOp, defining_op, source_of
 from texpr_mlir.dialect.places import error_at
-from texpr_mlir.dialect.scopes import team_around, team_of
+from texpr_mlir.dialect.scopes import outermost_pars, team_of
 from texpr_mlir.dialect.structured import GenericOp, Structured
-from texpr_mlir.dialect.traverse import is_defined_in, is_pure, move, nested, parent_of, statement_in, users_of
-from texpr_mlir.transforms.choices import journal
+from texpr_mlir.dialect.traverse import (
+    is_defined_in,
+    is_pure,
+    move,
+    nested,
+    parent_of,
+    statement_in,
+    statements,
+    users_of,
+)
 from texpr_mlir.transforms.edits.rewriting import before
+from texpr_mlir.transforms.tiles.marks import is_tile_kernel
+from texpr_mlir.transforms.tiles.rings import as_ring, make_ring
+from texpr_mlir.transforms.tiles.units import asked_via
 
 
 def pipeline_loops(function: func.FuncOp) -> None:
-    hinted = [op for op in nested(function, GenericOp) if hints_of(op) and team_of(op) is not None]
+    for launch in outermost_pars(function):
+        if not is_tile_kernel(launch):
+            make_asked_rings(launch, lambda op: hint_of(op, "pipeline"))
+
+
+def make_asked_rings(launch: ParOp, slots_for: Callable[[ir.OpView], int | None]) -> None:
+    hinted = [
+        op
+        for op in nested(launch, GenericOp)
+        if team_of(op) is not None and (slots_for(op) is not None or asked_via(op))
+    ]
     loads: dict[ir.Block, list[Structured]] = {}
     for statement in map(Structured.of, hinted):
-        holder, slots = parent_of(statement.op), hint_of(statement.op, "pipeline")
-        by_engine = hint_of(statement.op, "via") == "tma"
+        holder, slots = parent_of(statement.op), slots_for(statement.op)
+        by_engine = asked_via(statement.op) == "tma"
         if slots == 0:
             raise error_at(statement.op, "`@pipeline` needs at least one stage")
         if isinstance(holder, ProduceOp):
@@ -42,8 +65,8 @@ def pipeline_loops(function: func.FuncOp) -> None:
             loads.setdefault(statement.op.operation.block, []).append(statement)
         elif by_engine and _is_store(statement):
             _ring_for_store(statement)
-    for block, statements in loads.items():
-        _ring_for_loads(block, statements)
+    for block, own in loads.items():
+        _ring_for_loads(block, own, slots_for(own[0].op) or 1)
 
 
 def _reads_global(statement: Structured) -> bool:
@@ -70,38 +93,23 @@ def _is_store(statement: Structured) -> bool:
     return len(users) > 1 and users[-1] == statement.op
 
 
-def _make_ring(tile: ir.Value, slots: int) -> None:
-    let = source_of(tile, LetOp)
-    let.ring = slots
-    if (first := team_around(let).body.operations[0]) != let:
-        let.move_before(first)
-
-
-def _ring_for_loads(block: ir.Block, loads: list[Structured]) -> None:
+def _ring_for_loads(block: ir.Block, loads: list[Structured], slots: int) -> None:
     """Loads go round together until one of their tiles is read."""
     readers = [op for load in loads for op in _users_in_order(load.output, block)[1:]]
     together = [load for load in loads if not any(reader.is_before_in_block(load.op) for reader in readers)]
-    rings, slots = [load.output for load in together], hint_of(loads[0].op, "pipeline") or 1
-    for ring in reversed(rings):
-        _make_ring(ring, slots)
-    rest = [op for op in block if together[-1].op.is_before_in_block(op) and op.operation.name != "scf.yield"]
-    windows = [op for op in block if is_pure(op) and any(ring in op.operands for ring in rings) and op not in rest]
-    with before(together[-1].op):
-        produce, consume = build.with_body(ProduceOp(rings)), build.with_body(ConsumeOp(rings))
-    move([load.op for load in together], produce.body)
-    move([*windows, *rest], consume.body)
-    journal.note(
-        produce, f"{' and '.join(f'`{buffer_name(ring)}`' for ring in rings)} go round a ring of {slots} slots"
-    )
+    users = {op for load in together for op in _users_in_order(load.output, block)[1:]}
+    rest = [op for op in statements(block) if together[-1].op.is_before_in_block(op)]
+    if users:
+        make_ring(together, rest[0], rest[-1], slots)
     if later := loads[len(together) :]:
-        _ring_for_loads(consume.body, later)
+        _ring_for_loads(later[0].op.operation.block, later, slots)
 
 
 def _ring_for_store(store: Structured) -> None:
     tile, block = store.inputs[0], store.op.operation.block
     first = next(op for op in block if any(statement_in(block, user) == op for user in users_of(tile)))
     filling = [op for op in block if not op.is_before_in_block(first) and op.is_before_in_block(store.op)]
-    _make_ring(tile, 1)
+    as_ring(tile, 1)
     with before(first):
         produce = build.with_body(ProduceOp([tile]))
     move(filling, produce.body)

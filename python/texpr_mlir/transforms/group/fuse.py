@@ -1,4 +1,4 @@
-"""Make a kernel of each group of statements that `groups.py` finds.
+"""Put every statement in a kernel: first around products (`regions.py`), and then by their rows (`groups.py`).
 
     %e = texpr.let (%R, %C)                  texpr.kernel {
     m(r) max= x(r, c)                          %e = texpr.let (%R, %C)
@@ -18,18 +18,28 @@ from texpr_mlir.dialect.attributes import copy_choices
 from texpr_mlir.dialect.ops import KernelOp, LetOp, defining_op
 from texpr_mlir.dialect.scopes import host_blocks
 from texpr_mlir.dialect.structured import IndexOp, Structured, build_structured
-from texpr_mlir.dialect.traverse import is_defined_in, move, nested, parent_of, users_of
+from texpr_mlir.dialect.traverse import erase_unused, is_defined_in, move, nested, parent_of, users_of
 from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.edits.rewriting import before
 from texpr_mlir.transforms.group.groups import Group, Numbering, groups_of
+from texpr_mlir.transforms.group.inline_maps import inline_maps
+from texpr_mlir.transforms.group.regions import fuse_regions
 
 
 def fuse(function: func.FuncOp) -> None:
     for block in host_blocks(function):
-        groups = [group for group in groups_of(block) if group.members]
-        # All kernels take their places before any statement leaves its own.
-        for group, kernel in [(group, _empty_kernel(group)) for group in groups]:
-            _fill_kernel(kernel, group)
+        fuse_regions(block)
+    erase_unused(function)
+    inline_maps(function)
+    for block in host_blocks(function):
+        fuse_rows(block)
+
+
+def fuse_rows(block: ir.Block) -> None:
+    groups = [group for group in groups_of(block) if group.members]
+    # All kernels take their places before any statement leaves its own.
+    for group, kernel in [(group, _empty_kernel(group)) for group in groups]:
+        _fill_kernel(kernel, group)
 
 
 def _empty_kernel(group: Group) -> KernelOp:

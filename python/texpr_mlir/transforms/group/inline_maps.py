@@ -16,6 +16,7 @@ from mlir.dialects import func
 from texpr_mlir.analysis.accesses import accesses_in, accesses_to
 from texpr_mlir.dialect.buffers import extents_of, tensors_behind
 from texpr_mlir.dialect.describe import buffer_name
+from texpr_mlir.dialect.indices import is_literal
 from texpr_mlir.dialect.native import address_of
 from texpr_mlir.dialect.ops import Edge, Kind, LetOp, Subscript, defining_op
 from texpr_mlir.dialect.scopes import host_blocks
@@ -108,8 +109,10 @@ class _Inliner:
         if not self._pays(tensor, value, uses, self._groups[position], goes=goes):
             return "that would cost more than the bytes that it saves"
         changed = {r: self._substituted(body, tensor, value) for r, body in bodies.items() if body}
-        if any(work_of([b]) > _MAX_READER_WORK or not self._spans(r, b) for r, b in changed.items()):
-            return "a reader would grow too large, or read no tensor along a reduced index"
+        if any(
+            work_of([b]) > _MAX_READER_WORK or not any(read.indices for read in reads_in([b])) for b in changed.values()
+        ):
+            return "a reader would grow too large, or read no tensor"
         for reader, body in changed.items():
             self._rebuild(reader, body)
         return None
@@ -157,7 +160,9 @@ class _Inliner:
         by_group: dict[Group, set[Term]] = {}
         for reader, reads in uses.items():
             statement = Structured.of(self._steps[reader])
-            if statement.rank > rank:  # The temporary is small, so only the launch counts.
+            if (
+                sum(not is_literal(extent, 1) for extent in statement.extents) > rank
+            ):  # The temporary is small, so only the launch counts.
                 is_memory_bound = any(len(map_) == statement.rank for map_ in statement.maps)
                 may_save_launch = is_memory_bound and not home.inner
                 if work > (_MAX_WORK if may_save_launch or not rank else _SPARE_WORK):
@@ -192,11 +197,6 @@ class _Inliner:
             return terms.apply(Kind.SELECT, condition, element, terms.constant(0, read.type))
 
         return terms.rewritten([body], inline)[0]
-
-    def _spans(self, position: int, body: Term) -> bool:
-        """Only an operand can give a reduced dimension its extent."""
-        along = {axis for read in reads_in([body]) for axis in self._reader.terms.plain_axes(read) or ()}
-        return along.issuperset(Structured.of(self._steps[position]).reduced)
 
     def _rebuild(self, position: int, body: Term) -> None:
         old = Structured.of(self._steps[position])

@@ -23,7 +23,7 @@ from texpr_mlir.dialect.buffers import extents_of, root_of, windows_over
 from texpr_mlir.dialect.describe import buffer_name, describe, name_of
 from texpr_mlir.dialect.ops import BindOp, Edge, Kind, LetOp, Level, ParOp, SeqOp, Subscript, ViewOp, defining_op
 from texpr_mlir.dialect.scopes import pars_around
-from texpr_mlir.dialect.structured import Map, build_structured, guarded_read
+from texpr_mlir.dialect.structured import Map, build_structured, guarded_read, spanning
 from texpr_mlir.dialect.traverse import blocks_of, clone_all, is_defined_in, is_pure, nested, parent_of, statement_in
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.transforms.edits.rewriting import before, hoisted, not_negative
@@ -106,14 +106,18 @@ class Nest:
             pending += reversed(fresh)
         self._maps[bind] = self._map_of(bind, write.indices)
         rank = len(self._indices)
-        covered = {dimension for read in write.inputs for dimension in self._maps[read]}
         accumulates = bind.combiner is not None or bool(write.own)
         if sorted(self._maps[bind]) != list(range(rank)) or (seqs and not accumulates):
             raise Irregular(f"the write to `{buffer_name(bind.base)}` is not one element for each iteration")
-        if not covered.issuperset(range(rank, len(write.indices))):
+        if self._unspanned(write) and not (write.gathers and write.gathers[0].subscripts and bind.combiner):
             raise Irregular("no tensor is read along a reduced index")
         self._stale.update(self._reads.pop(root_of(bind.base), ()))
         self._writes.append(write)
+
+    def _unspanned(self, write: _Write) -> list[int]:
+        """The reduced dimensions along which no operand runs."""
+        covered = {dimension for read in write.inputs for dimension in self._maps[read]}
+        return [dimension for dimension in range(len(self._indices), len(write.indices)) if dimension not in covered]
 
     def _classify(self, read: ViewOp, write: _Write) -> bool:
         """Enter a read in the write's lists, and say whether it is a gather."""
@@ -176,9 +180,13 @@ class Nest:
         firsts = [*[0] * len(par_extents), *(lower for lower, _, _ in bounds)]
         extents = [*par_extents, *(self._length(indices.sub(upper, lower)) for lower, upper, _ in bounds)]
         operands = [self._operand(op, write.indices, firsts, extents) for op in write.accesses]
+        maps = [self._maps[op] for op in write.accesses]
+        for dimension in self._unspanned(write):
+            operands.insert(-1, spanning(root_of(write.gathers[0].base), extents[dimension]))
+            maps.insert(-1, (dimension,))
 
         def body(elements: list[ir.Value]) -> ir.Value:
-            old, bind = elements[len(write.inputs)], write.bind
+            old, bind = elements[-1], write.bind
             mapping = {read.result: element for read, element in zip(write.inputs, elements, strict=False)}
             mapping.update((read.result, old) for read in write.own)
             value = _Flattener(self._loop, mapping, dict(zip(write.indices, enumerate(firsts), strict=True)))[
@@ -188,7 +196,7 @@ class Nest:
                 return value
             return build.cast(build.elemwise(bind.combiner, build.cast(old, value.type), value), old.type)
 
-        build_structured(operands, [self._maps[op] for op in write.accesses], body)
+        build_structured(operands, maps, body)
 
     def _operand(
         self, op: ViewOp | BindOp, loops: list[ir.Value], firsts: list[Index], extents: list[Index]

@@ -14,9 +14,9 @@ from mlir import ir
 from mlir.dialects import func
 
 from texpr_mlir.analysis.accesses import accesses_in, accesses_to
-from texpr_mlir.analysis.contractions import as_matrix_product
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.dialect import build
+from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.ops import KernelOp, LetOp, defining_op, source_of
@@ -25,7 +25,6 @@ from texpr_mlir.dialect.structured import IndexOp, Structured, build_structured,
 from texpr_mlir.dialect.traverse import erase_unused, is_within, parent_of
 from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.edits.rewriting import before, ops_from
-from texpr_mlir.transforms.group.fuse_chains import CHAIN_ATTRIBUTE
 from texpr_mlir.transforms.group.groups import SHORT_TERMS, effects_of
 from texpr_mlir.transforms.terms.algebra import below
 from texpr_mlir.transforms.terms.costs import INSTRUCTIONS_PER_LAUNCH, work_of_one
@@ -82,7 +81,7 @@ def _is_beside(op: ir.OpView, kernel: KernelOp) -> bool:
 
 
 def _is_for_tiles(kernel: KernelOp) -> bool:
-    return CHAIN_ATTRIBUTE in kernel.attributes or any(map(as_matrix_product, structured_in(kernel)))
+    return bool(choice_of(kernel, "tiled"))
 
 
 def _carries_values(kernel: KernelOp) -> bool:

@@ -25,16 +25,24 @@ _FIRST_WITH_CLUSTERS = 90
 _LEAST_REGISTERS = 32  # Of a thread, with as many threads as any multiprocessor runs.
 
 
-def check_schedule(function: func.FuncOp) -> None:
-    for op in nested(function, (ParOp, GenericOp, ops.BindOp)):
-        if (isinstance(op, ParOp) and op.scope is None) or (isinstance(op, GenericOp) and not pars_around(op)):
+def refuse_loose_work(function: func.FuncOp) -> None:
+    """Whatever belongs to no kernel."""
+    for op in (op for block in host_blocks(function) for op in statements(block)):
+        if (isinstance(op, ParOp) and op.scope is None) or isinstance(op, GenericOp):
             raise error_at(op, "this loop is not bound to hardware", help=_SCHEDULE_IT)
         if isinstance(op, ops.BindOp) and op.is_fill:
             raise error_at(op, "this fill is not bound to hardware", help=_SCHEDULE_IT)
-    for op in (op for block in host_blocks(function) for op in statements(block)):
-        allowed = isinstance(op, ParOp | LetOp | ops.ShapeOp | ops.RequireOp | ops.SeqOp | scf.IfOp)
+        allowed = isinstance(op, ParOp | ops.KernelOp | LetOp | ops.ShapeOp | ops.RequireOp | ops.SeqOp | scf.IfOp)
         if not allowed or not all(map(is_host_value, op.operands[isinstance(op, ops.ShapeOp) :])):
             raise error_at(op, "this stands outside every kernel, and the stub cannot carry it out", help=_SCHEDULE_IT)
+
+
+def check_schedule(function: func.FuncOp) -> None:
+    refuse_loose_work(function)
+    for op in nested(function, (ParOp, ops.KernelOp, ops.BindOp)):
+        if op.is_fill if isinstance(op, ops.BindOp) else isinstance(op, ops.KernelOp) or op.scope is None:
+            what = "fill" if isinstance(op, ops.BindOp) else "loop"
+            raise error_at(op, f"this {what} is not bound to hardware", help=_SCHEDULE_IT)
     for let in nested(function, LetOp):
         _check_level(let)
     for launch in outermost_pars(function):

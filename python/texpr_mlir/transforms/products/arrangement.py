@@ -1,33 +1,34 @@
-"""Bring a kernel of products to the form that a plan needs, and read from it the sizes and the needs of that form."""
+"""Bring a region of products to the form that a plan needs, and read from it the sizes and the needs of that form."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from mlir import ir
 
-from texpr_mlir.analysis.accesses import accesses_in
-from texpr_mlir.analysis.contractions import Contraction, Factor, contractions_in, ops_behind
-from texpr_mlir.analysis.expressions import Dimension, poly_of
+from texpr_mlir.analysis.expressions import Dimension, is_multiple, poly_of
 from texpr_mlir.analysis.patches import as_patches
 from texpr_mlir.analysis.placement import whole_axes
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.base.architectures import CopyEngine
-from texpr_mlir.dialect.buffers import extents_of, root_of, tensors_behind
-from texpr_mlir.dialect.ops import ElemwiseOp, KernelOp, Kind
+from texpr_mlir.dialect.buffers import extents_of, tensors_behind
+from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.dialect.signature import as_argument
-from texpr_mlir.dialect.structured import Structured, structured_in
-from texpr_mlir.dialect.types import dtype_of, is_index
+from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.targets.rules import im2col, wgmma
 from texpr_mlir.targets.rules.rule import Declined
-from texpr_mlir.transforms.edits.bodies import Place, name_of_value, places_of
-from texpr_mlir.transforms.edits.kernels import own_buffers
 from texpr_mlir.transforms.products.costs import Problem
-from texpr_mlir.transforms.products.merging import merge_dimensions, written_places
-from texpr_mlir.transforms.products.packing import channel_of, pack_factors, pack_results
-from texpr_mlir.transforms.tiles.plans import Packing, Plan, Traits, Unit
-from texpr_mlir.transforms.tiles.units import takes_either_order, unit_for
+from texpr_mlir.transforms.products.dimensions import longest_run, merged, written_places
+from texpr_mlir.transforms.products.factors import Product, axes_of, contiguous, ends_in_zeros, name_of_factor, place_of
+from texpr_mlir.transforms.products.packing import Packed, channel_of, pack_factors, pack_results
+from texpr_mlir.transforms.products.padding import row_multiple
+from texpr_mlir.transforms.products.plans import Packing, Plan, Traits
+from texpr_mlir.transforms.products.regions import Region
+from texpr_mlir.transforms.products.results import Products
+from texpr_mlir.transforms.terms.algebra import Form, Term, Terms, below, reads_in
+from texpr_mlir.transforms.terms.reading import Store, can_fault
+from texpr_mlir.transforms.tiles.units import Unit, takes_either_order
 
 # Instructions, roughly, for the kinds that take more than one.
 _COSTS = dict.fromkeys((Kind.DIV, Kind.REM, Kind.SQRT, Kind.EXP, Kind.LOG, Kind.SIGMOID, Kind.SILU), 6)
@@ -38,102 +39,123 @@ _COSTS |= dict.fromkeys((Kind.CBRT, Kind.EXP10, Kind.LOG10, Kind.HYPOT), 12)
 _SHORT_RUN_OPS, _SCATTERED_OPS = 16, 100
 
 
-def traits_of(kernel: KernelOp) -> Traits:
-    products = contractions_in(kernel)
-    first, total = products[0], dtype_of(products[0].statement.output.type)
-    reduces_rows = any(s.reduced and s.rank == len(first.statement.parallel) for s in structured_in(kernel))
+def traits_of(products: Products) -> Traits:
+    first, op = products.first, products.region.op
     return Traits(
-        unit_for(first),
-        max(first.left.dtype.size_bytes, first.right.dtype.size_bytes),
-        total.size_bytes,
-        len(products),
-        poly_of(first.statement.extents[first.column]).offset if reduces_rows else 0,
-        not wgmma.sums_in_parts(kernel, first.left.dtype),
-        first.is_sum_of_products,
-        any(factor.position is None for product in products for factor, _ in product.sides),
+        first.unit(op),
+        max(factor.dtype.size_bytes for factor in first.factors.both),
+        first.total.dtype.size_bytes,
+        len(products.products),
+        poly_of(products.region.extents[first.column]).offset if products.reduces_rows else 0,
+        not wgmma.sums_in_parts(op, first.factors.left.dtype) and products.block is None,
+        first.factors.multiplies,
+        any(
+            not _is_window(products, product, factor)
+            for product in products.products
+            for factor in product.factors.both
+        ),
+        products.block,
     )
 
 
-class Form(NamedTuple):
-    """Plans of one form share an arrangement of the kernel."""
+def _is_window(products: Products, product: Product, factor: Term) -> bool:
+    spanned = (product.row, product.column, product.depth)
+    return axes_of(products.region.terms, factor, spanned) is not None and product.factors.mask is None
+
+
+class Arrangement(NamedTuple):
+    """What plans must have in common to share the copies around their kernels, and their guard."""
 
     packing: Packing = Packing.NONE
     engine: bool = False
     by_threads: bool = False
 
     @staticmethod
-    def of(plan: Plan) -> "Form":
-        return Form(plan.packing, plan.engine, plan.by_threads)
+    def of(plan: Plan) -> "Arrangement":
+        return Arrangement(plan.packing, plan.engine, plan.by_threads)
 
 
-def arrange(kernel: KernelOp, form: Form) -> None:
-    """Whatever copies this needs go around the kernel, in its block."""
-    first = contractions_in(kernel)[0]
+def arranged(products: Products, form: Arrangement) -> Packed:
+    packed, first, terms = Packed(products), products.first, products.region.terms
     # The engine walks through the taps of a filter one by one, so they must not merge with the channels.
-    has_taps = form.engine and any(channel_of(first, factor) for factor in (first.left, first.right))
+    has_taps = form.engine and any(channel_of(terms, first, factor) for factor in first.factors.both)
     if form.packing is Packing.ALL:
-        pack_results(kernel)
+        packed = pack_results(packed)
     if form.packing is not Packing.NONE:
-        pack_factors(kernel, transposes=takes_either_order(first))
-    merge_dimensions(kernel, depths=not has_taps)
+        packed = pack_factors(packed, transposes=_takes_either_order(products))
+    region, first = packed.products.region, packed.products.first
+    plain = [
+        (x.detail.buffer, axes) for own in packed.products.products for x in own.factors.both if (axes := place_of(x))
+    ]
+    kinds = [(first.row, first.rows), (first.column, first.columns)]
+    kinds += [(first.depth, first.depths)] * (bool(plain) and not has_taps)
+    for run in [longest_run(anchor, among, [*written_places(region), *plain]) for anchor, among in kinds]:
+        region = merged(region, run)
+    return replace(packed, products=Products(region))
 
 
-def _elements(buffer: ir.Value) -> Poly:
-    return math.prod(map(poly_of, extents_of(buffer)), start=Poly(1))
+def _takes_either_order(products: Products) -> bool:
+    return takes_either_order(products.first.unit(products.region.op), products.first.factors.left.dtype)
 
 
-def _bytes_touched(kernel: KernelOp) -> Poly:
-    buffers = dict.fromkeys(access.buffer for access in accesses_in(kernel) if access.root not in own_buffers(kernel))
-    return sum((_elements(buffer) * dtype_of(buffer.type).size_bytes for buffer in buffers), Poly())
+def _bytes_touched(stores: Sequence[Store]) -> Poly:
+    buffers = [*(read.detail.buffer for read in reads_in(store.term for store in stores)), *(s.target for s in stores)]
+    sizes = (
+        math.prod(map(poly_of, extents_of(x)), start=Poly(dtype_of(x.type).size_bytes)) for x in dict.fromkeys(buffers)
+    )
+    return sum(sizes, Poly())
 
 
-def problem_of(kernel: KernelOp) -> Problem[Poly]:
-    """For a kernel that has been arranged in a block of its own."""
-    first = contractions_in(kernel)[0]
-    statement, extents = first.statement, list(map(poly_of, first.statement.extents))
-    copies = [op for op in kernel.operation.block if isinstance(op, KernelOp) and op != kernel]
-    maps = [s for s in structured_in(kernel) if s.rank == len(statement.parallel)]
-    left, right = (ops_behind(statement, [factor.value]) for factor, _ in first.sides)
-    matrices = [place for place in written_places(kernel) if first.column in place[1]]
+def problem_of(packed: Packed) -> Problem[Poly]:
+    products, first, region = packed.products, packed.products.first, packed.products.region
+    extents, copies = {d: poly_of(n) for d, n in region.extents.items()}, [*packed.before, *packed.after]
+    left, right = (below([factor]) for factor in first.factors.both)
+    epilogues = [below([store.term], lambda term: term not in products.sums) for store in region.stores]
     return Problem(
-        math.prod((extents[d] for d in statement.parallel if d not in (first.row, first.column)), start=Poly(1)),
+        math.prod((extents[d] for d in products.outer if d not in (first.row, first.column)), start=Poly(1)),
         extents[first.row],
         extents[first.column],
-        math.prod((extents[d] for d in statement.reduced if d != first.depth), start=Poly(1)),
-        extents[first.depth],
-        _bytes_touched(kernel),
-        sum(map(_bytes_touched, copies), Poly()),
-        traits_of(kernel),
+        *products.passes_and_depth,
+        _bytes_touched(region.stores),
+        sum((_bytes_touched([store]) for _, store in copies), Poly()),
+        traits_of(products),
         len(copies),
         (_arithmetic_ops(left), _arithmetic_ops(right)),
-        (_address_ops(first, first.left, left), _address_ops(first, first.right, right)),
-        _arithmetic_ops([op for s in maps for op in s.body]) + sum(_store_ops(place, first) for place in matrices),
+        (_address_ops(region.terms, first, left), _address_ops(region.terms, first, right)),
+        sum(map(_arithmetic_ops, epilogues))
+        + sum(_store_ops(products, s) for s in region.stores if first.column in s.dimensions),
     )
 
 
-def _arithmetic_ops(ops: Sequence[ir.OpView]) -> int:
-    return sum(_COSTS.get(op.kind, 1) for op in ops if isinstance(op, ElemwiseOp) and not is_index(op.operands[0]))
+def _arithmetic_ops(terms: Sequence[Term]) -> int:
+    return sum(_COSTS.get(t.kind, 1) for t in terms if isinstance(t.kind, Kind) and not t.operands[0].is_index)
 
 
-def _address_ops(product: Contraction, factor: Factor, ops: Sequence[ir.OpView]) -> int:
-    is_scattered = factor.contiguous not in (product.row, product.column, product.depth, None)
-    return sum(isinstance(op, ElemwiseOp) and is_index(op.result) for op in ops) + _SCATTERED_OPS * is_scattered
+def _address_ops(terms: Terms, product: Product, own: Sequence[Term]) -> int:
+    """`own` ends with a factor, and has what it is made of."""
+    is_scattered = contiguous(terms, own[-1]) not in (product.row, product.column, product.depth, None)
+    return sum(isinstance(term.kind, Kind) and term.is_index for term in own) + _SCATTERED_OPS * is_scattered
 
 
-def _store_ops(place: Place, product: Contraction) -> int:
-    if _is_box(place, [product.row, product.column], product.column):
+def _store_ops(products: Products, store: Store) -> int:
+    spanned = (products.first.row, products.first.column)
+    if _is_box(products.region, products.region.element(store.target, store.dimensions), spanned, spanned[1]):
         return 0
-    return _SHORT_RUN_OPS if place[1][-1] in (product.row, product.column) else _SCATTERED_OPS
+    return _SHORT_RUN_OPS if store.dimensions[-1] in spanned else _SCATTERED_OPS
 
 
-def _is_box(place: Place, spanned: Sequence[int], contiguous: int | None) -> bool:
-    """Whether tiles of an operand are boxes of its tensor, with zeros or nothing beyond the edge."""
-    buffer, map_ = place
-    root, whole = root_of(buffer), whole_axes(buffer)
-    if root.type.rank > CopyEngine.max_rank or not set(spanned) <= set(map_):
+def _is_box(region: Region, read: Term, spanned: Sequence[int], contiguous: int) -> bool:
+    """Whether tiles of a read are boxes of its tensor, with zeros or nothing beyond the edge."""
+    axes = axes_of(region.terms, read, spanned)
+    if axes is None or not set(spanned) <= set(axes) or read.root.type.rank > CopyEngine.max_rank:
         return False
-    is_whole = all(axis is not None for axis, dimension in zip(whole, map_, strict=True) if dimension in spanned)
-    return is_whole and map_[-1] == contiguous and whole[-1] == root.type.rank - 1
+    whole, start = (
+        whole_axes(read.detail.buffer),
+        region.terms.poly(read.indices[-1]) - Poly.atom(Dimension(contiguous)),
+    )
+    is_whole = all(axis is not None for axis, dimension in zip(whole, axes, strict=True) if dimension is not None)
+    is_aligned = is_multiple(start, row_multiple(read.root)) and repr(read.pad.number) in ("0", "0.0")
+    return is_whole and is_aligned and axes[-1] == contiguous and whole[-1] == read.root.type.rank - 1
 
 
 @dataclass(frozen=True)
@@ -150,56 +172,56 @@ class Needs:
         return list(dict.fromkeys(t for root in self.tensors for t in tensors_behind(root) if as_argument(t)))
 
 
-def _needs_of_threads(products: Sequence[Contraction]) -> Needs | Declined:
+def _needs_of_threads(products: Products) -> Needs | Declined:
     """They load 16 bytes at a time from the matrices that a factor reads in runs, or unpacks from bytes."""
-    roots = []
-    for product in products:
-        statement, spanned = product.statement, {product.row, product.column, product.depth}
-        roots += [root_of(x) for x, map_ in places_of(statement)[:-1] if len(map_) > 1 and map_[-1] in spanned]
-        for read in (read for read in statement.gathers if len(read.subscripts) > 1):
-            last = poly_of(read.subscripts[-1].start)
-            is_run = any(last.coefficient(Dimension(dimension)) == 1 for dimension in spanned)
-            roots += [root_of(read.base)] * (is_run or dtype_of(read.base.type).size_bytes == 1)
+    terms, first, roots = products.region.terms, products.first, []
+    for read in reads_in(factor for product in products.products for factor in product.factors.both):
+        if len(read.indices) > 1 and (read.dimensions >= {first.depth} or place_of(read) is None):
+            last = terms.poly(read.indices[-1])
+            is_run = any(last.coefficient(Dimension(d)) == 1 for d in (first.row, first.column, first.depth))
+            roots += [read.root] * (is_run or (read.dtype.size_bytes == 1 and place_of(read) is None))
     return Needs(tuple(dict.fromkeys(roots)), frozenset(), ()) if roots else Declined("no factor is read in runs")
 
 
-def needs_of(kernel: KernelOp, form: Form) -> Needs | Declined:
-    products, own = contractions_in(kernel), own_buffers(kernel)
+def needs_of(products: Products, form: Arrangement) -> Needs | Declined:
     if form.by_threads:
         return _needs_of_threads(products)
-    first, buffers, limits = products[0], list[ir.Value](), list[tuple[Poly, int, int]]()
-    for product in products:
-        for factor, across in product.sides:
-            if isinstance(found := _factor_needs(product, factor, across), Declined):
-                return found
-            buffers.append(found[0])
-            limits += found[1]
-    maps = [s for s in structured_in(kernel) if s.rank == len(first.statement.parallel)]
-    places = [place for statement in maps for place in places_of(statement) if place[0] not in own]
-    buffers += [place[0] for place in places if _is_box(place, [first.row, first.column], first.column)]
-    roots = tuple(dict.fromkeys(map(root_of, buffers)))
-    images = {factor.read for product in products for factor, _ in product.sides}
+    region, first, limits = products.region, products.first, list[tuple[Poly, int, int]]()
+    factors = [(product, *side) for product in products.products for side in product.sides]
+    for product, factor, across in factors:
+        if isinstance(found := _factor_needs(products, product, factor, across), Declined):
+            return found
+        limits += found
+    reads = [*reads_in(region.roots), *(region.element(*place) for place in written_places(region))]
+    boxes = [
+        read for read in reads if place_of(read) and _is_box(region, read, [first.row, first.column], first.column)
+    ]
+    roots = tuple(dict.fromkeys(read.root for read in (*(factor for _, factor, _ in factors), *boxes)))
     # A window, or a gather with its own edges, would find other things beyond the end of a padded row.
-    partly = {root_of(x) for s in structured_in(kernel) for x in s.operands if x != root_of(x)}
-    partly |= {root_of(read.base) for s in structured_in(kernel) for read in s.gathers if read not in images}
-    pads = unit_for(first) is not Unit.SCALAR  # Which does nearly as well with rows as they are.
+    images = {factor for product, factor, _ in factors if factor.indices[-1] is region.terms.index(product.depth)}
+    partly = {r.root for r in reads if r.root != r.detail.buffer or (place_of(r) is None and r not in images)}
+    pads = first.unit(region.op) is not Unit.SCALAR  # Which does nearly as well with rows as they are.
     return Needs(roots, frozenset(roots if pads else ()) - partly, tuple(limits))
 
 
 def _factor_needs(
-    product: Contraction, factor: Factor, across: int
-) -> tuple[ir.Value, list[tuple[Poly, int, int]]] | Declined:
-    statement: Structured = product.statement
-    name = name_of_value(statement, factor.value)
-    if factor.position is not None:
-        place, spanned = places_of(statement)[factor.position], [across, product.depth]
-        if _is_box(place, spanned, product.depth) or (takes_either_order(product) and _is_box(place, spanned, across)):
-            return place[0], []
+    products: Products, product: Product, factor: Term, across: int
+) -> list[tuple[Poly, int, int]] | Declined:
+    region, name, spanned = products.region, name_of_factor(products.region.terms, factor), [across, product.depth]
+    if _is_window(products, product, factor) and axes_of(region.terms, factor, product.depths) is not None:
+        lasts = [product.depth, *[across] * _takes_either_order(products)]
+        if any(_is_box(region, factor, spanned, last) for last in lasts) and (
+            products.blocks or ends_in_zeros(region, factor, product.depth)
+        ):
+            return []
         return Declined(f"the tiles of `{name}` are not boxes that the tensor cores can read")
-    patches = None if factor.read is None else as_patches(factor.read, across, product.depth)
+    is_plain = factor.kind is Form.READ and factor.condition.number == 1 and product.factors.mask is None
+    is_plain = is_plain and not can_fault(factor) and repr(factor.pad.number) in ("0", "0.0")
+    patches = (
+        as_patches(factor.detail.buffer, list(map(region.terms.poly, factor.indices)), *spanned) if is_plain else None
+    )
     if patches is None or patches.first_channel != 0:
         return Declined(f"the factor that reads `{name}` is computed, or gathered")
-    if poly_of(statement.extents[product.depth]) != poly_of(extents_of(patches.read.base)[-1]):
+    if not ends_in_zeros(region, factor, product.depth):
         return Declined(f"the product takes only some of the channels of `{name}`")
-    limits = im2col.limits_for(patches, statement) if unit_for(product) is Unit.WGMMA else []
-    return limits if isinstance(limits, Declined) else (patches.read.base, limits)
+    return im2col.limits_for(patches, region.op, region.extents) if product.unit(region.op) is Unit.WGMMA else []

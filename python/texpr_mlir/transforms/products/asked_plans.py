@@ -9,8 +9,9 @@ from texpr_mlir.dialect.ops import KernelOp
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import target_of
 from texpr_mlir.dialect.structured import structured_in
-from texpr_mlir.transforms.tiles.plans import LEAST_TILE, Plan, Traits, Unit
+from texpr_mlir.transforms.products.plans import LEAST_TILE, Plan, Traits
 from texpr_mlir.transforms.tiles.shapes import TileShape
+from texpr_mlir.transforms.tiles.units import Unit
 
 _DEPTHS_BYTES = (32, 64, 128, 256)
 _MAX_SUM_BYTES = 512  # In one thread.

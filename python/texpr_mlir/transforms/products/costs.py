@@ -17,7 +17,8 @@ from texpr_mlir.base.architectures import WARP_THREADS, Architecture
 from texpr_mlir.dialect import indices
 from texpr_mlir.dialect.indices import add, cdiv, div, maximum, minimum, mul
 from texpr_mlir.dialect.types import Index
-from texpr_mlir.transforms.tiles.plans import Plan, Traits, Unit
+from texpr_mlir.transforms.products.plans import Plan, Traits
+from texpr_mlir.transforms.tiles.units import Unit
 
 Size = TypeVar("Size")
 

@@ -1,96 +1,170 @@
-"""Edits to the factors of a contraction that keep its sum."""
+"""Find the two factors of a reduction's term, and classify its dimensions by what each factor reads.
+
+    y(b, i, j, f) +=! pad(x(b, i + r, j + s, c), 0) * w(f, r, s, c)
+
+Here `b`, `i` and `j` are rows, since only the left factor depends on them; `f` is a column; `r`, `s` and `c` are
+depths. A dimension of the result on which both depend, or neither, is a batch. The operators need not be `*` and `+`.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 from mlir import ir
-from mlir.dialects import scf
 
-from texpr_mlir.analysis.contractions import Contraction, Factor, contractions_in, ops_behind, reads_behind
-from texpr_mlir.analysis.expressions import Dimension, poly_of
-from texpr_mlir.analysis.placement import can_fault, gives_zeros
+from texpr_mlir.analysis.expressions import Dimension, leaves, same
+from texpr_mlir.analysis.placement import whole_axes
 from texpr_mlir.analysis.poly import Poly
-from texpr_mlir.base.dtypes import DType
-from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import extents_of
-from texpr_mlir.dialect.ops import Edge, ElemwiseOp, KernelOp, Kind, ViewOp, defining_op, source_of
-from texpr_mlir.dialect.structured import Structured, guarded_read
-from texpr_mlir.dialect.traverse import clone_all, nested
-from texpr_mlir.dialect.types import dtype_of
-from texpr_mlir.transforms.edits.bodies import index_of
-from texpr_mlir.transforms.edits.rewriting import before
-from texpr_mlir.transforms.products.padding import PADDED_ATTRIBUTE
-
-_EXACT_IN_16_BITS = (DType.BOOL, DType.I8, DType.U8, DType.F8E4M3, DType.F8E5M2)
+from texpr_mlir.dialect.describe import buffer_name
+from texpr_mlir.dialect.ops import Edge, Kind
+from texpr_mlir.transforms.products.regions import Region
+from texpr_mlir.transforms.terms.algebra import Form, Term, Terms, reads_in, totals_in
+from texpr_mlir.transforms.tiles.units import Unit, unit_for
 
 
-def _replace_factor(product: Contraction, factor: Factor, value: ir.Value) -> None:
-    """`value` must stand before the multiplication."""
-    multiplication = _multiplication(product)
-    for position, operand in enumerate(multiplication.operands):
-        source = defining_op(operand)
-        is_widened = isinstance(source, ElemwiseOp) and source.kind is Kind.CAST and source.operands[0] == factor.value
-        if operand == factor.value or is_widened:
-            multiplication.operands[position] = build.cast(value, operand.type)
+@dataclass(frozen=True)
+class Factors:
+    both: Sequence[Term]  # Each before its conversion to the type of the sum.
+    multiplies: bool = True  # Only then do zeros beyond the end of the depth change nothing.
+    mask: Term | None = None  # The condition outside which a term of a sum of products is 0.
+
+    @property
+    def left(self) -> Term:
+        return self.both[0]
+
+    @property
+    def right(self) -> Term:
+        return self.both[1]
+
+    def summed(self, terms: Terms, type_: ir.Type) -> Term:
+        product = terms.apply(Kind.MUL, *(terms.apply(Kind.CAST, x, result=type_) for x in self.both))
+        return terms.apply(Kind.SELECT, self.mask or terms.truth(), product, terms.constant(0, type_))
 
 
-def _multiplication(product: Contraction) -> ElemwiseOp:
-    assert product.statement.combination is not None
-    return source_of(product.statement.combination[1], ElemwiseOp)
+@dataclass(frozen=True)
+class Product:
+    total: Term
+    factors: Factors  # Columns have the later numbers.
+    rows: tuple[int, ...]
+    columns: tuple[int, ...]
+    depths: tuple[int, ...]
+    # Tiles span one dimension of each kind. Where there is a choice, it goes to a contiguous one.
+    row: int
+    column: int
+    depth: int
+
+    @property
+    def sides(self) -> tuple[tuple[Term, int], tuple[Term, int]]:
+        """Each factor with the dimension of its own that tiles span."""
+        return (self.factors.left, self.row), (self.factors.right, self.column)
+
+    def unit(self, op: ir.OpView) -> Unit:
+        left, right = self.factors.both
+        return unit_for(op, left.dtype, right.dtype, self.total.dtype) if self.factors.multiplies else Unit.SCALAR
 
 
-def widen_factors(kernel: KernelOp) -> None:
-    """Beside a factor of `f16` or `bf16`, give that type to one whose every value it holds."""
-    for product in (product for product in contractions_in(kernel) if product.is_sum_of_products):
-        for narrow, other in ((product.left, product.right), (product.right, product.left)):
-            is_float_sum = dtype_of(product.statement.output.type) is DType.F32
-            if narrow.dtype in _EXACT_IN_16_BITS and other.dtype in (DType.F16, DType.BF16) and is_float_sum:
-                with before(_multiplication(product)):
-                    _replace_factor(product, narrow, build.cast(narrow.value, other.value.type))
+def unmasked(term: Term, outside: float) -> tuple[Term | None, Term]:
+    """For `mask ? x : outside`: the mask and `x`."""
+    is_masked = term.kind is Kind.SELECT and term.operands[2].number == outside
+    return (term.operands[0], term.operands[1]) if is_masked else (None, term)
 
 
-def mask_factors(product: Contraction, depth: int, ragged: set[int]) -> None:
-    """Make each computed factor 0 beyond the end of the depth, as a plain one is, and harmless beyond other edges.
+def factors_in(total: Term, term: Term | None = None) -> Factors | None:
+    """Those of a total's term, or of a `term` that stands for it."""
+    term, over = term or total.operands[0], total.detail.dimensions
+    mask, product = unmasked(term, 0)
+    if total.detail.combiner is Kind.ADD and product.kind is Kind.MUL:
+        left, right = (x.operands[0] if x.kind is Kind.CAST else x for x in product.operands)
+        covering = [x for x in (left, right) if mask is None or mask.dimensions <= x.dimensions]
+        takes_mask = covering and all(x in covering for x in (left, right) if totals_in([x]))
+        if over & left.dimensions & right.dimensions and takes_mask and (mask or left.dimensions != right.dimensions):
+            return Factors((left, right), True, mask)
+    found = _joined(term, over)
+    return Factors(found, multiplies=False) if len(found) == 2 and not any(x.is_index for x in found) else None
 
-    `ragged` has the dimensions whose last tile may be partial.
-    """
-    extents = product.statement.extents
-    for factor in (product.left, product.right):
-        faults = can_fault(*reads_behind(product.statement, factor.value))
-        masked = sorted(ragged & factor.dimensions & (ragged if faults else {depth}))
-        if factor.position is not None or not masked or (not faults and _ends_in_zeros(product, factor, depth)):
+
+def _joined(term: Term, over: frozenset[int]) -> list[Term]:
+    """The largest parts of a term that vary along a depth, and along only some of the term's other dimensions."""
+    parallel, found, seen, pending = term.dimensions - over, [], {term}, [term]
+    while pending:
+        part = pending.pop()
+        if part.dimensions.isdisjoint(over) or part.dimensions.isdisjoint(parallel):
             continue
-        with before(_multiplication(product)):
-            inside = indices.all_of(build.elemwise(Kind.LT, index_of(d), extents[d]) for d in masked)
-            value = _under(inside, product.statement, factor.value) if faults else factor.value
-            if isinstance(op := defining_op(value), ElemwiseOp) and op.kind is Kind.CAST:  # Two round in one step.
-                value = op.operands[0]
-            masked_value = build.elemwise(Kind.SELECT, inside, value, build.constant(0, value.type))
-            _replace_factor(product, factor, build.cast(masked_value, factor.value.type))
-
-
-def _ends_in_zeros(product: Contraction, factor: Factor, depth: int) -> bool:
-    if factor.read is None or not gives_zeros(factor.read):
-        return False
-    if PADDED_ATTRIBUTE in factor.read.attributes:  # Only patches that take all the channels are.
-        return True
-    whole = Poly.atom(Dimension(depth)), poly_of(product.statement.extents[depth])
-    axes = zip(factor.read.subscripts, extents_of(factor.read.base), strict=True)
-    return whole in [(poly_of(subscript.start), poly_of(extent)) for subscript, extent in axes]
-
-
-def _under(condition: ir.Value, statement: Structured, value: ir.Value) -> ir.Value:
-    """The value again, with each read that can fault made only under the condition."""
-    known: dict[ir.Value, ir.Value] = {}
-    for op in ops_behind(statement, [value]):
-        [read] = nested(op, ViewOp) or [None]
-        if read is not None and can_fault(read):
-            own = [known.get(op.operands[0], op.operands[0])] if isinstance(op, scf.IfOp) else []
-            known[op.results[0]] = guarded_read(indices.all_of([condition, *own]), read, known)
+        if part.dimensions >= parallel and isinstance(part.kind, Kind):
+            pending += [operand for operand in dict.fromkeys(part.operands) if operand not in seen]
+            seen.update(part.operands)
         else:
-            clone_all([op], known)
-    return known[value]
+            found.append(part)
+    return found[::-1]
 
 
-def pad_gathers(statement: Structured) -> None:
-    """A partial tile makes its reads at points beyond the domain too, where nothing has been proved of them."""
-    for read in statement.gathers:
-        edges = [Edge.PAD if subscript.edge is not Edge.CHECK else subscript.edge for subscript in read.subscripts]
-        read.attributes["edge_ids"] = ir.DenseI32ArrayAttr.get(list(map(int, edges)))
+def product_of(terms: Terms, total: Term, term: Term | None = None) -> Product | None:
+    if (factors := factors_in(total, term)) is None:
+        return None
+    over, (one, other) = total.detail.dimensions, factors.both
+    rows, columns = (tuple(sorted(a.dimensions - b.dimensions - over)) for a, b in ((one, other), (other, one)))
+    if not rows or not columns or not (depths := tuple(sorted(over & one.dimensions & other.dimensions))):
+        return None
+    if rows[-1] > columns[-1]:
+        rows, columns, factors = columns, rows, Factors((other, one), factors.multiplies, factors.mask)
+    lasts = [contiguous(terms, factor) for factor in factors.both]
+
+    def pick(among: tuple[int, ...], wishes: Sequence[int | None]) -> int:
+        return next((wish for wish in wishes if wish is not None and wish in among), among[-1])
+
+    spanned = pick(rows, lasts[:1]), pick(columns, lasts[1:]), pick(depths, lasts)
+    return Product(total, factors, rows, columns, depths, *spanned)
+
+
+def contiguous(terms: Terms, factor: Term) -> int | None:
+    """The dimension along which a factor reads neighbours in memory."""
+    reads = sorted(reads_in([factor]), key=lambda read: -len(place_of(read) or ()))
+    lasts = [terms.poly(read.indices[-1]) for read in reads if read.indices]
+    return next((d for last in lasts for d in sorted(factor.dimensions) if last.coefficient(Dimension(d)) == 1), None)
+
+
+def place_of(term: Term) -> tuple[int, ...] | None:
+    """If a term is just an element of a buffer: the dimension along each axis."""
+    if term.kind is not Form.READ or term.condition.number != 1 or set(term.detail.edges) - {Edge.INSIDE}:
+        return None
+    axes = tuple(index.detail for index in term.indices if index.kind is Form.INDEX)
+    return axes if len(set(axes)) == len(term.indices) else None
+
+
+def axes_of(terms: Terms, read: Term, spanned: Collection[int]) -> list[int | None] | None:
+    """If a tile of a read is a window: for each axis, the `spanned` dimension that runs along it, if any."""
+    if read.kind is not Form.READ or read.condition.number != 1 or read.pad.dimensions:
+        return None
+    axes: list[int | None] = []
+    for index, edge in zip(read.indices, read.detail.edges, strict=True):
+        along = min(index.dimensions.intersection(spanned), default=None)
+        rest = terms.poly(index) - (0 if along is None else Poly.atom(Dimension(along)))
+        moving = (
+            {leaf.number} if isinstance(leaf, Dimension) else getattr(leaf, "dimensions", ()) for leaf in leaves(rest)
+        )
+        if any(set(own).intersection(spanned) for own in moving):
+            return None
+        if along is not None and (along in axes or edge is Edge.CHECK):
+            return None
+        axes.append(along)
+    return axes
+
+
+def takes_whole(buffer: ir.Value, axis: int, extent: ir.Value | int) -> bool:
+    """Whether that many indices from 0 take exactly all of an axis of the tensor behind a buffer."""
+    return whole_axes(buffer)[axis] is not None and same(extents_of(buffer)[axis], extent)
+
+
+def ends_in_zeros(region: Region, term: Term, depth: int) -> bool:
+    """Whether a term gives 0 beyond the end of a dimension, once its axes are padded."""
+    if term.kind is not Form.READ or repr(term.pad.number) not in ("0", "0.0"):
+        return False
+    axes, buffer = list(zip(term.indices, extents_of(term.detail.buffer), strict=True)), term.detail.buffer
+    if buffer in region.zero_tails and axes[-1][0] is region.terms.index(depth):
+        return True
+    return any(index is region.terms.index(depth) and same(n, region.extents[depth]) for index, n in axes)
+
+
+def name_of_factor(terms: Terms, factor: Term) -> str:
+    reads = sorted(reads_in([factor]), key=lambda read: -len(read.dimensions))
+    return terms.names.get(factor) or (buffer_name(reads[0].root) if reads else "factor")

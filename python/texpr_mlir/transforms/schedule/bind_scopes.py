@@ -17,12 +17,14 @@ from mlir.dialects import func
 from texpr_mlir.analysis.accesses import accesses_to
 from texpr_mlir.analysis.expressions import leaves
 from texpr_mlir.base.architectures import WARP_THREADS, WARPGROUP_THREADS
+from texpr_mlir.dialect.attributes import set_choice
 from texpr_mlir.dialect.ops import LetOp, ParOp, Scope, SeqOp
 from texpr_mlir.dialect.scopes import has_parallel_work, iterations_of, outermost_pars, team_of
 from texpr_mlir.dialect.structured import GenericOp, structured_in
 from texpr_mlir.dialect.traverse import blocks_of, nested
 from texpr_mlir.targets.rules import mma, wgmma
 from texpr_mlir.transforms.edits.rewriting import before, index_names, seq_nest, take_body
+from texpr_mlir.transforms.tiles.marks import is_tile_kernel
 
 _USUAL_THREADS = 256
 _MAX_THREADS = 1024
@@ -39,7 +41,9 @@ def bind_scopes(function: func.FuncOp) -> None:
         for par in nested(launch, ParOp)[1:]:
             if par.scope is None and team_of(par) is not None:
                 par.bind_to(Scope.THREAD)
-        launch.bind_to(scope, launch.threads or _threads_for(launch))
+        launch.bind_to(scope, launch.threads or threads_for(launch))
+        if is_tile_kernel(launch):
+            set_choice(launch, "warps", launch.threads // WARP_THREADS)
         for par in nested(launch, ParOp):
             if par.scope is None:
                 _serialise(par)
@@ -50,7 +54,7 @@ def _whole_warps(count: int | None, limit: int) -> int:
     return limit if count is None else min(limit, max(1, -(-count // WARP_THREADS)) * WARP_THREADS)
 
 
-def _threads_for(launch: ParOp) -> int:
+def threads_for(launch: ParOp) -> int:
     if launch.scope is Scope.GRID_THREADS:
         return _whole_warps(iterations_of(launch), _USUAL_THREADS)
     inner = nested(launch, ParOp)[1:]

@@ -17,19 +17,23 @@ from mlir import ir
 from mlir.dialects import func
 
 from texpr_mlir.dialect import build
-from texpr_mlir.dialect.ops import KernelOp, Subscript, ViewOp, defining_op
+from texpr_mlir.dialect.ops import Subscript, ViewOp, defining_op
 from texpr_mlir.dialect.scopes import is_block_level, pars_around
 from texpr_mlir.dialect.structured import Structured, structured_in
-from texpr_mlir.dialect.traverse import erase_unused, nested
+from texpr_mlir.dialect.traverse import erase_unused
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.targets.rules.one_thread import decline_size
-from texpr_mlir.transforms.edits.kernels import expand_kernel
+from texpr_mlir.transforms.edits.kernels import expand_kernel, row_kernels
 from texpr_mlir.transforms.edits.rewriting import at_end_of, before, seq_nest
 
 
-def expand_to_loops(function: func.FuncOp) -> None:
-    for kernel in nested(function, KernelOp):
+def expand_kernels(function: func.FuncOp) -> None:
+    for kernel in row_kernels(function):
         expand_kernel(kernel)
+
+
+def expand_to_loops(function: func.FuncOp) -> None:
+    expand_kernels(function)
     for statement in [s for s in structured_in(function) if pars_around(s.op) and not is_block_level(s.op)]:
         if pars_around(statement.op)[0].scope is None or decline_size(statement):
             _expand(statement)

@@ -10,12 +10,10 @@ from mlir.dialects import func
 
 from texpr_mlir.analysis.expressions import same
 from texpr_mlir.dialect import build, indices
-from texpr_mlir.dialect.attributes import copy_choices
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.ops import Edge, Subscript, ViewOp, defining_op
 from texpr_mlir.dialect.traverse import erase_unused, nested, replace
 from texpr_mlir.transforms.edits.rewriting import before
-from texpr_mlir.transforms.products.padding import PADDED_ATTRIBUTE
 
 
 def fold_windows(function: func.FuncOp) -> None:
@@ -26,14 +24,8 @@ def fold_windows(function: func.FuncOp) -> None:
                 within = iter(view.subscripts)
                 subscripts = [s if s.extent is None else _composed(next(within), s) for s in under.subscripts]
                 folded = build.window(under.base, subscripts, under.pad)
-                if PADDED_ATTRIBUTE in under.attributes and _is_same_run(subscripts[-1], under.subscripts[-1]):
-                    copy_choices(under, folded.owner)
                 replace(view, folded)
     erase_unused(function)
-
-
-def _is_same_run(a: Subscript, b: Subscript) -> bool:
-    return a.extent is not None and b.extent is not None and same(a.start, b.start) and same(a.extent, b.extent)
 
 
 def _folds(view: ViewOp, under: ViewOp) -> bool:
@@ -41,8 +33,6 @@ def _folds(view: ViewOp, under: ViewOp) -> bool:
     if any(subscript.edge is Edge.CHECK for subscript in (*view.subscripts, *under.subscripts)):
         return False
     kept = [(s, n) for s, n in zip(under.subscripts, extents_of(under.base), strict=True) if s.extent is not None]
-    if PADDED_ATTRIBUTE in under.attributes:
-        kept[-1] = kept[-1][0], kept[-1][0].extent
     return all(
         outer.edge is Edge.INSIDE or (under.pad is None and same(inner.start, 0) and same(inner.extent, limit))
         for outer, (inner, limit) in zip(view.subscripts, kept, strict=True)

@@ -15,10 +15,10 @@ from mlir.dialects import func
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.describe import buffer_name, name_of
-from texpr_mlir.dialect.ops import LetOp, Level, ParOp, Subscript
+from texpr_mlir.dialect.ops import KernelOp, LetOp, Level, ParOp, Subscript
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import outermost_pars, pars_around, target_of, team_of
-from texpr_mlir.dialect.traverse import erase_unused, is_within, nested, replace
+from texpr_mlir.dialect.traverse import erase_unused, is_within, nested, parent_of, replace
 from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.layout.algebra import Layout
 from texpr_mlir.targets.nvvm.shared_memory import SWIZZLE_ALIGNMENT_BYTES, total_bytes
@@ -34,7 +34,7 @@ _MAX_COPIES = 1024
 
 def place_buffers(function: func.FuncOp) -> None:
     for let in nested(function, LetOp):
-        if not pars_around(let):
+        if not pars_around(let) and not isinstance(parent_of(let), KernelOp):
             if let.level not in (None, Level.GLOBAL):
                 raise error_at(
                     let,

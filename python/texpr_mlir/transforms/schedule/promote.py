@@ -4,13 +4,11 @@
 t(i, j) += bf16(a[...](i, k) * s) * bt(k, j) =>  at(i, k) = bf16(a[...](i, k) * s)
                                                  t(i, j) += at(i, k) * bt(k, j)
 
-A tile keeps its tensor's contiguous dimension along its rows, unless the tensor cores need the depth there. Products
-side by side share the tile of an operand that they have in common.
+A tile keeps its tensor's contiguous dimension along its rows, unless the tensor cores need the depth there.
 """
 
 import math
 
-from mlir import ir
 from mlir.dialects import func
 
 from texpr_mlir.analysis.contractions import Contraction, Factor
@@ -18,32 +16,20 @@ from texpr_mlir.dialect import build
 from texpr_mlir.dialect.buffers import let_of
 from texpr_mlir.dialect.scopes import pars_around, target_of
 from texpr_mlir.dialect.structured import Map
-from texpr_mlir.dialect.traverse import statements
-from texpr_mlir.transforms.edits.bodies import Place, load_values, name_of_value, places_of, store_value
+from texpr_mlir.transforms.edits.bodies import Place, load_values, name_of_value, store_value
 from texpr_mlir.transforms.edits.rewriting import before
-from texpr_mlir.transforms.tiles.feeds import plan_of, tile_products
-from texpr_mlir.transforms.tiles.units import takes_either_order
+from texpr_mlir.transforms.tiles.feeds import products_on_tiles
+from texpr_mlir.transforms.tiles.units import takes_either_order, unit_of
 
 _SHARE_OF_MEMORY = 1 / 3  # For one operand.
 
 
 def promote(function: func.FuncOp) -> None:
-    last: ir.OpView | None = None
-    tiles: dict[Place, Place] = {}
-    for product in tile_products(function):
-        op = product.statement.op
-        earlier = [other for other in statements(op.operation.block) if other.is_before_in_block(op)]
-        if last is None or earlier[-1:] != [last] or plan_of(op) is None:
-            tiles = {}
-        sources = {}
-        for factor in sorted((product.left, product.right), key=lambda factor: factor.position or 0):
-            place = None if factor.position is None else places_of(product.statement)[factor.position]
-            if place in tiles:
-                sources[factor.value] = tiles[place]
-            elif (order := _tile_order(product, factor)) is not None:
-                sources[factor.value] = _fill_tile(product, factor, order)
-                tiles.update({} if place is None else {place: sources[factor.value]})
-        last = load_values(product.statement, sources).op if sources else op
+    for product in products_on_tiles(function):
+        factors = sorted((product.left, product.right), key=lambda factor: factor.position or 0)
+        orders = {factor: order for factor in factors if (order := _tile_order(product, factor)) is not None}
+        if orders:
+            load_values(product.statement, {x.value: _fill_tile(product, x, order) for x, order in orders.items()})
 
 
 def _tile_order(product: Contraction, factor: Factor) -> Map | None:
@@ -62,7 +48,7 @@ def _tile_order(product: Contraction, factor: Factor) -> Map | None:
         > target_of(statement.op).shared_bytes * _SHARE_OF_MEMORY
     ):
         return None
-    if not takes_either_order(product):
+    if not takes_either_order(unit_of(product), factor.dtype):
         return tuple(sorted(order, key=lambda dimension: dimension == product.depth))
     return order
 

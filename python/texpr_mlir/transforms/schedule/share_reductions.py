@@ -19,23 +19,24 @@ from mlir.dialects import func
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.invariance import is_function_of_sizes
 from texpr_mlir.base.architectures import WARP_THREADS
-from texpr_mlir.dialect import build, indices
+from texpr_mlir.dialect import indices
 from texpr_mlir.dialect.buffers import root_of
-from texpr_mlir.dialect.ops import Edge, KernelOp
+from texpr_mlir.dialect.ops import KernelOp
 from texpr_mlir.dialect.scopes import target_of
-from texpr_mlir.dialect.traverse import erase_unused, nested
-from texpr_mlir.dialect.types import Index
+from texpr_mlir.dialect.traverse import erase_unused
 from texpr_mlir.targets.nvvm.vectors import VECTOR_BYTES
 from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.edits.guards import Guard, build_variants
+from texpr_mlir.transforms.edits.kernels import row_kernels
 from texpr_mlir.transforms.edits.rewriting import before
-from texpr_mlir.transforms.terms.algebra import Form, Source, Term, reads_in
+from texpr_mlir.transforms.terms.algebra import reads_in
 from texpr_mlir.transforms.terms.costs import work_of
 from texpr_mlir.transforms.terms.footprints import Run, main_dimension, require_vectors, runs_of, vector_length
 from texpr_mlir.transforms.terms.precision import approximated
 from texpr_mlir.transforms.terms.reading import Flow, flow_of
 from texpr_mlir.transforms.terms.tiles import NARROW
-from texpr_mlir.transforms.threads.groups import CHUNKS_AHEAD, Sharing, Slices, build_rows
+from texpr_mlir.transforms.threads.groups import CHUNKS_AHEAD, Sharing, build_rows
+from texpr_mlir.transforms.threads.parts import Parts, if_several
 from texpr_mlir.transforms.threads.passes import bytes_of, count_passes, held_bytes, last_held_bytes, shared_reads
 
 _THREADS = 256
@@ -57,7 +58,7 @@ _BLOCK_COLUMNS = 128
 
 
 def share_reductions(function: func.FuncOp) -> None:
-    for kernel in nested(function, KernelOp):
+    for kernel in row_kernels(function):
         with before(kernel):
             flow = flow_of(kernel)
             if flow is None or not flow.inner:
@@ -170,7 +171,7 @@ def _guard(flow: Flow, runs: list[Run], sharing: Sharing, facts: Facts) -> Guard
     return guard
 
 
-def _slices(flow: Flow, along: int, facts: Facts) -> Slices | None:
+def _slices(flow: Flow, along: int, facts: Facts) -> Parts | None:
     if not flow.totals() or not all(map(is_function_of_sizes, flow.extents)):
         return None
     outer, inner = ([flow.extents[d] for d in dimensions] for dimensions in (flow.outer, flow.inner))
@@ -181,25 +182,10 @@ def _slices(flow: Flow, along: int, facts: Facts) -> Slices | None:
     count = indices.maximum(indices.minimum(wanted, indices.div(terms, indices.cdiv(_SLICE_ELEMENTS, width))), 1)
     if facts.interval(count).high == 1:
         return None
-    kept: Index = indices.mul(count, indices.minimum(indices.sub(count, 1), 1))  # A single slice needs no workspace.
-    names = flow.terms.names
-    return Slices(
-        count, {t: build.let([kept, *outer], t.type, f"{names.get(t, 'total')}_parts") for t in flow.totals()}
-    )
+    return Parts(flow.reader, flow.totals(), dict(enumerate(outer)), count, if_several(count))
 
 
-def _combine(flow: Flow, slices: Slices, kernel: KernelOp) -> None:
-    terms, rank = flow.terms, len(flow.outer)
-
-    def of_slices(term: Term, _: list[Term]) -> Term | None:
-        if term.kind is not Form.TOTAL:
-            return None
-        source = Source(slices.parts[term], (Edge.INSIDE,) * (rank + 1))
-        return terms.total(
-            term.detail.combiner, terms.read(source, list(map(terms.index, (rank, *flow.outer)))), [rank]
-        )
-
-    stores = [store for store in flow.stores if len(store.dimensions) == rank]
-    rest = Flow(flow.reader, [*flow.extents[:rank], slices.count], flow.outer, stores)
-    sharing = Sharing(max(0, rank - 1), 1, _STREAMED_SCALARS, _THREADS)
-    build_rows(rest.with_roots(terms.rewritten(rest.roots, of_slices)), sharing, None, kernel)
+def _combine(flow: Flow, parts: Parts, kernel: KernelOp) -> None:
+    rank = len(flow.outer)
+    rest = parts.combined([s for s in flow.stores if len(s.dimensions) == rank], dict(enumerate(flow.extents[:rank])))
+    build_rows(rest, Sharing(max(0, rank - 1), 1, _STREAMED_SCALARS, _THREADS), None, kernel)

@@ -19,10 +19,11 @@ from mlir.dialects import func
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.dialect.buffers import extents_of, root_of
 from texpr_mlir.dialect.ops import KernelOp, Scope
-from texpr_mlir.dialect.traverse import erase_unused, nested
+from texpr_mlir.dialect.traverse import erase_unused
 from texpr_mlir.targets.nvvm.vectors import VECTOR_BYTES
 from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.edits.guards import Guard, build_variants
+from texpr_mlir.transforms.edits.kernels import row_kernels
 from texpr_mlir.transforms.edits.rewriting import before
 from texpr_mlir.transforms.terms.algebra import Form, Term, below, reads_in
 from texpr_mlir.transforms.terms.costs import work_of, work_of_one
@@ -44,7 +45,7 @@ _LEAST_SHIFTED_VECTORS = 8  # In a shorter row, the ends are much of it.
 
 
 def tile_maps(function: func.FuncOp) -> None:
-    for kernel in nested(function, KernelOp):
+    for kernel in row_kernels(function):
         with before(kernel):
             flow = flow_of(kernel)
             if flow is None or flow.inner or not flow.stores or not _is_large(flow):

@@ -29,6 +29,7 @@ from texpr_mlir.dialect.traverse import erase_unused, is_within
 from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.edits.guards import Guard, build_variants
+from texpr_mlir.transforms.edits.kernels import row_kernels
 from texpr_mlir.transforms.edits.rewriting import before
 from texpr_mlir.transforms.terms.algebra import Form, Source, Term, Terms, reads_in
 from texpr_mlir.transforms.terms.footprints import displacement
@@ -58,7 +59,7 @@ def tile_stencils(function: func.FuncOp) -> None:
     for block in host_blocks(function):
         steps = [op for op in block if len(op.regions)]
         while steps:
-            if isinstance(last := steps.pop(), KernelOp) and steps and isinstance(steps[-1], KernelOp):
+            if (last := steps.pop()) in row_kernels(last) and steps and isinstance(steps[-1], KernelOp):
                 with before(last):
                     stages = _chain(last, steps)
                     if len(stages) > 1:
@@ -81,7 +82,7 @@ def _chain(last: KernelOp, earlier: list[ir.OpView]) -> list[_Stage]:
     if len(flow.stores) > 1 and any(read.root in written for read in reads_in(flow.roots)):
         return []
     for kernel in reversed(earlier[-_MAX_STAGES:]):
-        flow = flow_of(kernel, reader) if isinstance(kernel, KernelOp) else None
+        flow = flow_of(kernel, reader) if kernel in row_kernels(kernel) else None
         if flow is None or flow.inner or not flow.stores or (reach := _reach(kernel, flow, stages)) is None:
             break
         if any(access.root in written for access in accesses_in(kernel)):

@@ -22,10 +22,11 @@ from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.layouts import set_layout
 from texpr_mlir.dialect.native import clone
 from texpr_mlir.dialect.ops import KernelOp, LetOp, Level, Scope, source_of
-from texpr_mlir.dialect.traverse import erase_unused, nested
+from texpr_mlir.dialect.traverse import erase_unused
 from texpr_mlir.layout import standard
 from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.edits.guards import Guard, build_variants
+from texpr_mlir.transforms.edits.kernels import row_kernels
 from texpr_mlir.transforms.edits.rewriting import before
 from texpr_mlir.transforms.terms.algebra import reads_in
 from texpr_mlir.transforms.terms.footprints import Run, require_vectors, runs_of, vector_length
@@ -41,7 +42,7 @@ _MAX_TILE_BYTES = 65536
 
 
 def tile_transposes(function: func.FuncOp) -> None:
-    for kernel in nested(function, KernelOp):
+    for kernel in row_kernels(function):
         with before(kernel):
             flow = flow_of(kernel)
             if flow is None or flow.inner or not _plan(flow, kernel):

@@ -10,8 +10,8 @@
                                                }
                                              }
 
-Both sides keep the loops, and meet only at the ring, so the loads run as far ahead as it has slots. If the plan
-has two teams, each gets whole tiles, and `take_turns` deals those out.
+Both sides keep the loops, and meet only at the ring, so the loads run as far ahead as it has slots. With
+`@teams(2)`, each gets whole tiles, and `take_turns` deals those out.
 """
 
 from dataclasses import replace as with_fields
@@ -23,10 +23,11 @@ from texpr_mlir.analysis.accesses import Access, accesses_in, by_root
 from texpr_mlir.analysis.placement import placement_of
 from texpr_mlir.base.architectures import WARPGROUP_THREADS
 from texpr_mlir.dialect import build, indices, ops
+from texpr_mlir.dialect.attributes import choice_of, copy_choices
 from texpr_mlir.dialect.buffers import level_of, root_of, windows_over
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.ops import Kind, LetOp, Level, ParOp, ProduceOp, Scope, Subscript, source_of
-from texpr_mlir.dialect.scopes import grids, target_of
+from texpr_mlir.dialect.scopes import target_of
 from texpr_mlir.dialect.structured import GenericOp, Structured, build_part, structured_in
 from texpr_mlir.dialect.traverse import (
     ancestors,
@@ -34,7 +35,6 @@ from texpr_mlir.dialect.traverse import (
     clone_all,
     erase_unused,
     is_pure,
-    is_within,
     move,
     nested,
     parent_of,
@@ -46,7 +46,8 @@ from texpr_mlir.targets.rules.rule import Declined
 from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.edits.bodies import places_of
 from texpr_mlir.transforms.edits.rewriting import before
-from texpr_mlir.transforms.tiles.feeds import plan_of, suits_tensor_cores
+from texpr_mlir.transforms.tiles.feeds import suits_tensor_cores
+from texpr_mlir.transforms.tiles.marks import count_of, tile_kernels
 
 _LOADER_REGISTERS = 40
 _MAX_REGISTERS = 232  # With two computing warpgroups and the loader, this is all that there are.
@@ -54,13 +55,14 @@ _SPLITTABLE = (GenericOp, LetOp, ops.SeqOp, ProduceOp, ops.ConsumeOp, ops.DrainO
 
 
 def assign_roles(function: func.FuncOp) -> None:
-    for grid in grids(function):
+    for grid in tile_kernels(function):
         loads = [op for op in nested(grid, ProduceOp) if _only_loads(op)]
-        if not loads or any(par.scope is Scope.WARPGROUP for par in nested(grid, ParOp)):
-            continue
-        if isinstance(split := _split_by_rows(grid, loads), Declined):
-            journal.note(grid, f"no warpgroup is set apart to load ahead, because {split.reason}")
-        else:
+        split = (
+            split_by_rows(grid, [load for op in loads for load in structured_in(op)])
+            if choice_of(grid, "roles")
+            else None
+        )
+        if loads and isinstance(split, tuple):
             _assign(grid, loads, *split)
     erase_unused(function)
 
@@ -70,22 +72,22 @@ def _only_loads(produce: ProduceOp) -> bool:
     return len(loads) == len(statements(produce.body)) and all(tma.tensor_loaded(load) is not None for load in loads)
 
 
-def _split_by_rows(grid: ParOp, loads: list[ProduceOp]) -> tuple[dict[GenericOp, int], list[LetOp]] | Declined:
+def split_by_rows(grid: ParOp, loads: list[Structured]) -> tuple[dict[GenericOp, int], list[LetOp]] | Declined:
     """For each statement that computes, the dimension along its tiles' rows; and the tiles that are split so."""
     for op in nested(grid)[1:]:
         is_free = (
             isinstance(op, _SPLITTABLE)
             or is_pure(op)
-            or (isinstance(op, ops.ViewOp) and level_of(op.base) is Level.GLOBAL)
+            or (isinstance(op, ops.ViewOp) and (level_of(op.base) is Level.GLOBAL or not op.base.type.rank))
         )
         if not (is_free or any(isinstance(outer, GenericOp) for outer in ancestors(op))):
             return Declined("the block also runs scalar code, or loops of its own over the threads")
     for root, accesses in by_root(accesses_in(grid)).items():
         if level_of(root) is Level.GLOBAL and any(a.writes for a in accesses) and not _is_updated_once(accesses):
             return Declined(f"several statements use `{buffer_name(root)}`, and one writes it")
-    loaded = {ring for produce in loads for ring in produce.operands}
+    loaded = {root_of(load.output) for load in loads}
     own = {let.result for let in nested(grid, LetOp)} - loaded
-    computing = [s for s in structured_in(grid) if not any(is_within(s.op, produce) for produce in loads)]
+    computing = [s for s in structured_in(grid) if s.op not in {load.op for load in loads}]
     products = [statement for statement in computing if suits_tensor_cores(statement.op)]
     if not products or grid.threads % WARPGROUP_THREADS:
         return Declined("it has no product for whole warpgroups")
@@ -130,7 +132,7 @@ def _keeps_rows(operand: ir.Value, rows: int) -> bool:
 
 def _assign(grid: ParOp, loads: list[ProduceOp], dimensions: dict[GenericOp, int], tiles: list[LetOp]) -> None:
     sharing, loaded = grid.threads // WARPGROUP_THREADS, {ring for produce in loads for ring in produce.operands}
-    count = sharing * (plan.teams if (plan := plan_of(grid)) else 1)
+    count = sharing * count_of(grid, "teams")
     body = [op for op in grid.body if not (isinstance(op, LetOp) and op.result in loaded)]
     grid.bind_to(Scope.GRID, (count + 1) * WARPGROUP_THREADS)
     with ir.InsertionPoint(grid.body), grid.location:
@@ -192,7 +194,7 @@ def _take_own_rows(dimensions: dict[GenericOp, int], tiles: list[LetOp], role: i
         statement = Structured.of(op)
         with before(op):
             given = {operand: share_of(operand) for operand in statement.operands if root_of(operand) in shares}
-            build_part(statement, {dimension: Subscript(indices.mul(role, rows), rows)}, given)
+            copy_choices(op, build_part(statement, {dimension: Subscript(indices.mul(role, rows), rows)}, given).op)
         op.erase()
     for old, new in shares.items():
         for use in [use for use in old.uses if not isinstance(use.owner.opview, ops.ViewOp)]:

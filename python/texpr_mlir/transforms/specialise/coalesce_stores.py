@@ -14,18 +14,19 @@ from mlir.dialects import func
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.ops import LetOp, Level
-from texpr_mlir.dialect.scopes import grids, target_of
+from texpr_mlir.dialect.scopes import target_of
 from texpr_mlir.dialect.structured import GenericOp, build_copy
 from texpr_mlir.dialect.traverse import nested
 from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.targets.nvvm.shared_memory import SWIZZLE_ALIGNMENT_BYTES, total_bytes
 from texpr_mlir.transforms.edits.rewriting import before
 from texpr_mlir.transforms.tiles.feeds import results_of, suits_tensor_cores
+from texpr_mlir.transforms.tiles.marks import tile_kernels
 from texpr_mlir.transforms.tiles.tile_layouts import shared_layout
 
 
 def coalesce_stores(function: func.FuncOp) -> None:
-    for grid in grids(function):
+    for grid in tile_kernels(function):
         shared = [let for let in nested(grid, LetOp) if let.level is Level.SHARED]
         if any(let.ring for let in shared) or not any(map(suits_tensor_cores, nested(grid, GenericOp))):
             continue

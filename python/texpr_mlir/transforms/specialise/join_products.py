@@ -15,7 +15,7 @@ from mlir.dialects import func
 from texpr_mlir.analysis.products import Product, as_product
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.ops import ConsumeOp, LetOp, ProduceOp, Subscript, defining_op, source_of
-from texpr_mlir.dialect.scopes import grids, target_of
+from texpr_mlir.dialect.scopes import target_of
 from texpr_mlir.dialect.structured import GenericOp, Structured, structured_in
 from texpr_mlir.dialect.traverse import move, nested, statements, users_of
 from texpr_mlir.dialect.types import dtype_of
@@ -23,11 +23,12 @@ from texpr_mlir.layout import standard
 from texpr_mlir.targets.rules import wgmma
 from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.edits.rewriting import before
-from texpr_mlir.transforms.tiles.feeds import plan_of, suits_tensor_cores
+from texpr_mlir.transforms.tiles.feeds import suits_tensor_cores
+from texpr_mlir.transforms.tiles.marks import tile_kernels
 
 
 def join_products(function: func.FuncOp) -> None:
-    for grid in filter(plan_of, grids(function)):
+    for grid in tile_kernels(function):
         for consume in nested(grid, ConsumeOp):
             body = statements(consume.body)
             if len(body) == 2 and all(map(suits_tensor_cores, body)):

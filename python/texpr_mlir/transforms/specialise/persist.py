@@ -17,41 +17,36 @@ from mlir import ir
 from mlir.dialects import func
 
 from texpr_mlir.analysis.facts import Facts
-from texpr_mlir.analysis.invariance import slice_of
 from texpr_mlir.dialect import build, indices
-from texpr_mlir.dialect.ops import LetOp, MultiprocessorsOp, ParOp, ProduceOp, Scope, SeqOp
-from texpr_mlir.dialect.scopes import grids, target_of
+from texpr_mlir.dialect.ops import LetOp, MultiprocessorsOp, ParOp, ProduceOp, SeqOp
+from texpr_mlir.dialect.scopes import target_of
 from texpr_mlir.dialect.traverse import move, nested
 from texpr_mlir.dialect.types import Index, index_type
 from texpr_mlir.transforms.edits.rewriting import before, not_negative, take_body
-from texpr_mlir.transforms.tiles.feeds import plan_of
-from texpr_mlir.transforms.tiles.plans import MAX_PLANNED_TILES
+from texpr_mlir.transforms.terms.tiles import NARROW
+from texpr_mlir.transforms.tiles.marks import tile_kernels, uneven_dimensions
 
 _BAND_ROWS = 16
 _BAND_WAVES = 4  # The fewest in a band of unequal tiles. With more, their operands would not stay in the L2 cache.
 
 
 def persist(function: func.FuncOp) -> None:
-    for grid in grids(function):
-        sources = slice_of(grid.operands, lambda _: False)
-        scheduled = any(isinstance(op, MultiprocessorsOp) for op in sources) or any(
-            par.scope is Scope.WARPGROUP for par in nested(grid, ParOp)
-        )
+    for grid in tile_kernels(function):
         has_rank = grid.cluster == 1 or (len(grid.extents) > 1 and indices.is_literal(grid.extents[-1], grid.cluster))
-        if target_of(grid).tma and nested(grid, ProduceOp) and grid.extents and has_rank and not scheduled:
+        if target_of(grid).tma and nested(grid, ProduceOp) and grid.extents and has_rank:
             _persist(grid)
 
 
 def _persist(grid: ParOp) -> None:
-    facts, uneven = Facts(grid), _uneven(grid)
+    facts, uneven = Facts(grid), uneven_dimensions(grid)
     with before(grid):
         # The blocks of a cluster, which are the last dimension, walk together.
         together = grid.cluster if grid.cluster > 1 else None
         extents = [not_negative(extent, facts) for extent in grid.extents[: -1 if together else None]]
-        # The guard of such a plan says as much, and with this the tiles are counted in 32 bits.
-        is_guarded = (plan := plan_of(grid)) is not None and plan.engine
+        # If the guards say as much, this changes nothing, and the tiles are counted in 32 bits.
+        is_guarded = facts.most_of_product(extents) <= NARROW
         counts = [indices.product(extents[first:]) for first in range(len(extents))]
-        counts = [not_negative(indices.minimum(n, MAX_PLANNED_TILES) if is_guarded else n, facts) for n in counts]
+        counts = [not_negative(indices.minimum(n, NARROW) if is_guarded else n, facts) for n in counts]
         room = MultiprocessorsOp(index_type()).result
         walkers = indices.minimum(counts[0], indices.maximum(indices.div(room, together), 1) if together else room)
         par = build.par_like(grid, [indices.mul(walkers, grid.cluster)], ["block"])
@@ -70,13 +65,6 @@ def _persist(grid: ParOp) -> None:
                 for index, extent in zip(point, extents, strict=True)
             ]
     take_body(grid, loop.body, [*point, *rank])
-
-
-def _uneven(grid: ParOp) -> list[int]:
-    """The dimensions of the grid on which the bounds of its loops depend."""
-    bounds = [bound for loop in nested(grid, SeqOp) for bound in loop.operands]
-    used = {*bounds, *(operand for op in slice_of(bounds, lambda _: False) for operand in op.operands)}
-    return [dimension for dimension, index in enumerate(grid.indices) if index in used]
 
 
 def _backwards_if_odd(number: Index, index: Index, extent: Index) -> Index:
@@ -101,7 +89,7 @@ def _balanced(
 
     def bounded(index: Index, least: int = 0) -> Index:
         """It changes nothing, but keeps the divisions as narrow as the count of tiles."""
-        return indices.maximum(indices.minimum(index, high) if high <= MAX_PLANNED_TILES else index, least)
+        return indices.maximum(indices.minimum(index, high) if high <= NARROW else index, least)
 
     with before(loop):
         rows, length = (bounded(indices.product(extents[d] for d in own), 1) for own in (even, uneven))

@@ -19,23 +19,23 @@ from texpr_mlir.dialect import build
 from texpr_mlir.dialect.buffers import level_of, root_of
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.ops import Level, ParOp, SeqOp
-from texpr_mlir.dialect.scopes import grids
 from texpr_mlir.dialect.structured import GenericOp, Structured, build_copy
 from texpr_mlir.dialect.traverse import is_within, nested
 from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.transforms.edits.rewriting import before, hoist
-from texpr_mlir.transforms.tiles.feeds import plan_of, suits_tensor_cores
+from texpr_mlir.transforms.tiles.feeds import suits_tensor_cores
+from texpr_mlir.transforms.tiles.marks import count_of, tile_kernels
 
 _SHARED_BYTES = 1024  # For each warpgroup. That much is left beside the largest rings.
 _MAX_VECTORS = 4
 
 
 def prefetch_vectors(function: func.FuncOp) -> None:
-    for grid in grids(function):
+    for grid in tile_kernels(function):
         loops = [
             op for op in grid.body if isinstance(op, SeqOp) and any(map(suits_tensor_cores, nested(op, GenericOp)))
         ]
-        if loops and (plan := plan_of(grid)) is not None and plan.engine:
+        if loops and count_of(grid, "pipeline") != 1:
             _prefetch(grid, loops[-1])
 
 

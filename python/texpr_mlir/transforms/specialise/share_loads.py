@@ -9,7 +9,7 @@
                                                    }
                                                  }
 
-The plan says how many blocks a cluster has. Its tiles are padded along the rows, so a spare block stores nothing.
+`@share` says how many blocks a cluster has, and the rows are a multiple of that.
 """
 
 from mlir import ir
@@ -19,19 +19,19 @@ from texpr_mlir.analysis.invariance import slice_of
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.attributes import set_choice
 from texpr_mlir.dialect.describe import buffer_name
-from texpr_mlir.dialect.ops import ParOp, ProduceOp, Scope
-from texpr_mlir.dialect.scopes import grids
+from texpr_mlir.dialect.ops import ElemwiseOp, Kind, ParOp, ProduceOp, Scope, defining_op, literal_of
 from texpr_mlir.dialect.structured import Structured, structured_in
 from texpr_mlir.dialect.traverse import nested
+from texpr_mlir.dialect.types import Index
 from texpr_mlir.targets.rules import tma
 from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.edits.rewriting import before, index_names, take_body
-from texpr_mlir.transforms.tiles.feeds import plan_of
+from texpr_mlir.transforms.tiles.marks import count_of, tile_kernels
 
 
 def share_loads(function: func.FuncOp) -> None:
-    for grid in grids(function):
-        blocks = plan.cluster if (plan := plan_of(grid)) else 1
+    for grid in tile_kernels(function):
+        blocks = count_of(grid, "share")
         loads = [load for produce in nested(grid, ProduceOp) for load in structured_in(produce)] if blocks > 1 else []
         if common := [load for load in loads if tma.can_multicast(load, blocks) and not _uses(load, grid.indices[-2])]:
             for load in common:
@@ -47,9 +47,15 @@ def _uses(load: Structured, index: ir.Value) -> bool:
 def _group_rows(grid: ParOp, blocks: int) -> None:
     *outer, rows, columns = grid.extents
     with before(grid):
-        par = build.par_like(grid, [*outer, indices.cdiv(rows, blocks), columns, blocks], [*index_names(grid), "rank"])
+        par = build.par_like(grid, [*outer, _groups_of(rows, blocks), columns, blocks], [*index_names(grid), "rank"])
         par.bind_to(Scope.GRID, grid.threads, blocks)
         *batch, group, column, rank = par.indices
         with ir.InsertionPoint(par.body):
             row = indices.add(indices.mul(group, blocks), rank)
     take_body(grid, par.body, [*batch, row, column])
+
+
+def _groups_of(rows: Index, blocks: int) -> Index:
+    op = None if isinstance(rows, int) else defining_op(rows)
+    is_product = isinstance(op, ElemwiseOp) and op.kind is Kind.MUL and literal_of(op.operands[1]) == blocks
+    return op.operands[0] if op is not None and is_product else indices.div(rows, blocks)

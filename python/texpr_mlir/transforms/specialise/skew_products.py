@@ -53,12 +53,13 @@ from texpr_mlir.targets.rules import wgmma
 from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.edits.rewriting import before, hoisted, take_body
 from texpr_mlir.transforms.tiles.feeds import suits_tensor_cores
+from texpr_mlir.transforms.tiles.marks import tile_kernels
 
 _FIRST_TURN_BARRIER = 14  # And the next. A block has 16, and its warpgroups have the first ones.
 
 
 def skew_products(function: func.FuncOp) -> None:
-    for loop in nested(function, SeqOp):
+    for loop in [loop for grid in tile_kernels(function) for loop in nested(grid, SeqOp)]:
         team, consumes = team_of(loop), [op for op in loop.body if isinstance(op, ConsumeOp)]
         if team is not None and team.scope is Scope.WARPGROUP and len(consumes) == 2 and _can_skew(loop, *consumes):
             journal.note(loop, "the second product runs a step behind, beside the work on the first one's result")

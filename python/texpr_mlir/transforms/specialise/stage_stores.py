@@ -14,23 +14,25 @@ The engine writes whole lines and clips at the edges, and the threads go on to t
 matrices that the statement reads come in the same way, so that a role can load them while the product still runs.
 """
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+
 from mlir import ir
-from mlir.dialects import func
 
 from texpr_mlir.analysis.accesses import accesses_to
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import level_of, root_of
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.ops import ConsumeOp, LetOp, Level, ParOp, ProduceOp, Subscript, source_of
-from texpr_mlir.dialect.scopes import grids
-from texpr_mlir.dialect.structured import GenericOp, Structured, build_copy, build_part, build_structured
-from texpr_mlir.dialect.traverse import is_within, nested
+from texpr_mlir.dialect.structured import Structured, build_copy, build_part, build_structured
+from texpr_mlir.dialect.traverse import is_within
 from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.layout import standard
 from texpr_mlir.targets.rules import tma
 from texpr_mlir.transforms.edits.bodies import index_of, replace_statement
 from texpr_mlir.transforms.edits.rewriting import at_end_of, before
-from texpr_mlir.transforms.tiles.feeds import plan_of, stores_of, suits_tensor_cores
+from texpr_mlir.transforms.tiles.feeds import stores_of
+from texpr_mlir.transforms.tiles.marks import count_of
 
 # Of shared memory, for all the stores and for all that they read. More would leave too little to load ahead.
 _STORE_BYTES = 32 * 1024
@@ -39,14 +41,38 @@ _STORE_SLOTS = 2  # One is being filled while the other is being stored.
 _MAX_RINGS = 3
 
 
-def stage_stores(function: func.FuncOp) -> None:
-    for grid in grids(function):
-        plan = plan_of(grid)
-        if not any(map(suits_tensor_cores, nested(grid, GenericOp))) or (plan is not None and plan.shuns_tma):
-            continue
-        stores = [store for store in stores_of(grid) if _can_store(store)][:_MAX_RINGS]
-        for store in stores:
-            _stage(store, grid, len(stores))
+@dataclass(frozen=True)
+class Stage:
+    store: Structured
+    slots: int
+    sources: Sequence[ir.Value]  # The windows that are loaded ahead,
+    depth: int  # by this many panels.
+
+    def size_bytes(self, teams: int) -> int:
+        return teams * self.slots * _panel_bytes(self.store, [self.store.output]) + self.depth * _panel_bytes(
+            self.store, self.sources
+        )
+
+    def make(self, grid: ParOp) -> None:
+        _stage(_reading_as_input(self.store) if self.store.reads_output else self.store, grid, self)
+
+
+def stages_for(grid: ParOp) -> list[Stage]:
+    stores, stages = [store for store in stores_of(grid) if _can_store(store)][:_MAX_RINGS], []
+    for store in stores:
+        read = store.operands if store.reads_output else store.inputs
+        sources = list(dict.fromkeys(x for n, x in enumerate(read) if _can_load(store, n, grid)))
+        while sources and _panel_bytes(store, sources) > _LOAD_BYTES // len(stores):
+            sources.pop()
+        panels = store.output.type.shape[1] // _panel_width(store.output)
+        depth = min(_LOAD_BYTES // len(stores) // _panel_bytes(store, sources), max(2, panels)) if sources else 0
+        slots = _STORE_BYTES // count_of(grid, "teams") // len(stores) // _panel_bytes(store, [store.output])
+        stages.append(Stage(store, max(1, min(_STORE_SLOTS, slots)), sources, depth))
+    return stages
+
+
+def _panel_bytes(store: Structured, windows: Sequence[ir.Value]) -> int:
+    return store.output.type.shape[0] * _panel_width(store.output) * sum(dtype_of(x.type).size_bytes for x in windows)
 
 
 def _panel_width(window: ir.Value) -> int:
@@ -85,23 +111,11 @@ def _reading_as_input(store: Structured) -> Structured:
     )
 
 
-def _stage(store: Structured, grid: ParOp, shares: int) -> None:
-    store = _reading_as_input(store) if store.reads_output else store
+def _stage(store: Structured, grid: ParOp, plan: Stage) -> None:
     (rows, columns), width, target = store.output.type.shape, _panel_width(store.output), store.output
-    teams = plan.teams if (plan := plan_of(grid)) else 1
-
-    def slots_in(budget_bytes: int, windows: list[ir.Value]) -> int:
-        return budget_bytes // shares // (rows * width * sum(dtype_of(window.type).size_bytes for window in windows))
-
-    sources = list(dict.fromkeys(x for n, x in enumerate(store.inputs) if _can_load(store, n, grid)))
-    while sources and not slots_in(_LOAD_BYTES, sources):
-        sources.pop()
     with before(store.op):
-        stage = _ring(
-            grid, [rows, width], target, "stage", max(1, min(_STORE_SLOTS, slots_in(_STORE_BYTES // teams, [target])))
-        )
-        depth = min(slots_in(_LOAD_BYTES, sources), max(2, columns // width)) if sources else 0
-        rings = {source: _ring(grid, [rows, width], source, "ahead", depth) for source in sources}
+        stage = _ring(grid, [rows, width], target, "stage", plan.slots)
+        rings = {source: _ring(grid, [rows, width], source, "ahead", plan.depth) for source in plan.sources}
         loop = build.seq(0, columns // width, name="panel", unroll=True)
         with ir.InsertionPoint(loop.body):
             panel = Subscript(indices.mul(loop.index, width), width)

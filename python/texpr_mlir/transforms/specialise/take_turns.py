@@ -22,18 +22,18 @@ from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.attributes import set_choice
 from texpr_mlir.dialect.buffers import let_of
 from texpr_mlir.dialect.ops import ConsumeOp, Kind, LetOp, Level, ParOp, ProduceOp, Scope, SeqOp, source_of
-from texpr_mlir.dialect.scopes import grids, team_of
+from texpr_mlir.dialect.scopes import team_of
 from texpr_mlir.dialect.traverse import nested, statements
 from texpr_mlir.dialect.types import scalar_type
 from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.edits.rewriting import before, hoisted, take_body
-from texpr_mlir.transforms.tiles.feeds import plan_of
+from texpr_mlir.transforms.tiles.marks import count_of, tile_kernels
 
 
 def take_turns(function: func.FuncOp) -> None:
-    for grid in grids(function):
+    for grid in tile_kernels(function):
         roles = [par for par in nested(grid, ParOp) if par.scope is Scope.WARPGROUP]
-        if roles and (plan := plan_of(grid)) is not None and plan.teams > 1:
+        if roles and count_of(grid, "teams") > 1:
             [branch] = [op for op in roles[0].body if isinstance(op, scf.IfOp)]
             [loop] = [op for op in branch.then_block if isinstance(op, SeqOp)]
             _alternate(grid, loop, roles[0].indices[0])

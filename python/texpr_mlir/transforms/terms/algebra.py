@@ -26,6 +26,9 @@ class Form(Enum):
     CALL = auto()  # A pure instruction, as a model to copy.
     VARIABLE = auto()  # Anything that tells it from others. A buffer holds it.
     TOTAL = auto()  # A `Range`. The operand is the term that is combined.
+    BASE = (
+        auto()
+    )  # Whether it is guarded: see `running.py`. The operand is a maximum, of which it is as much as is known.
 
 
 @dataclass(frozen=True)
@@ -107,6 +110,10 @@ def factors_of(root: Term, splits: Callable[[Term], bool]) -> list[tuple[Kind, T
         second = kind if term.kind is Kind.MUL else Kind.DIV if kind is Kind.MUL else Kind.MUL
         stack += [(second, term.operands[1]), (kind, term.operands[0])]
     return found
+
+
+def totals_in(roots: Iterable[Term]) -> list[Term]:
+    return [term for term in below(roots) if term.kind is Form.TOTAL]
 
 
 def reads_in(roots: Iterable[Term]) -> list[Term]:
@@ -198,6 +205,9 @@ class Terms:
     def total(self, combiner: Kind, term: Term, dimensions: Iterable[int]) -> Term:
         return self._make(Form.TOTAL, term.type, [term], Range(combiner, frozenset(dimensions)))
 
+    def base(self, top: Term, *, is_guarded: bool) -> Term:
+        return self._make(Form.BASE, top.type, [top], is_guarded)
+
     def variable(self, model: Term, name: str, type_: ir.Type | None = None) -> Term:
         """A term of the model's dimensions, and by default its type, whose value is whatever its buffer holds."""
         made = Term(Form.VARIABLE, type_ or model.type, (), name, model.dimensions, True, model.location)
@@ -220,10 +230,18 @@ class Terms:
             self.names.setdefault(made, self.names[model])
         return made
 
-    def rewritten(self, roots: Sequence[Term], change: Callable[[Term, list[Term]], Term | None]) -> list[Term]:
-        """`change` takes each term with its new operands, and gives what stands for it, or None to keep its form."""
+    def rewritten(
+        self,
+        roots: Sequence[Term],
+        change: Callable[[Term, list[Term]], Term | None],
+        enters: Callable[[Term], bool] = lambda _: True,
+    ) -> list[Term]:
+        """`change` takes each term that it `enters`, with its new operands, and gives what stands for it, or None."""
         new: dict[Term, Term] = {}
-        for term in below(roots):
+        for term in below(roots, enters):
+            if not enters(term):
+                new[term] = term
+                continue
             operands = [new[operand] for operand in term.operands]
             with term.location:
                 new[term] = change(term, operands) or self.like(term, operands)

@@ -16,7 +16,7 @@ from texpr_mlir.dialect.ops import Edge, ElemwiseOp, KernelOp, Kind, LetOp, View
 from texpr_mlir.dialect.structured import IndexOp, Map, Structured, structured_in
 from texpr_mlir.dialect.traverse import blocks_of, is_pure, nested
 from texpr_mlir.dialect.types import Index
-from texpr_mlir.transforms.terms.algebra import Form, Source, Term, Terms, below
+from texpr_mlir.transforms.terms.algebra import Form, Source, Term, Terms, totals_in
 
 
 def can_fault(read: Term) -> bool:
@@ -191,7 +191,7 @@ class Flow:
         return replace(self, stores=stores)
 
     def totals(self) -> list[Term]:
-        return [term for term in below(self.roots) if term.kind is Form.TOTAL]
+        return totals_in(self.roots)
 
 
 def flow_of(kernel: KernelOp, reader: Reader | None = None) -> Flow | None:

@@ -16,6 +16,7 @@ The terms of the new sum are at most `g`, and may be larger than those that were
 
 import math
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -49,11 +50,53 @@ class Running:
         gap = terms.apply(Kind.SUB, self.top.operands[0], self.top)
         return terms.substituted(self.weight, {gap: terms.apply(Kind.SUB, value, top)})
 
-    def finished(self, terms: Terms, total: Term, count: Term) -> Term:
-        """With the factors that left a sum of `count` terms."""
-        has_terms = terms.apply(Kind.GT, count, terms.constant(0))
+    def summed(self, terms: Terms) -> Term:
+        """The term of the new sum. Its weight is taken from a `BASE`, which is how a sum is known to run."""
+        base = terms.base(self.top, is_guarded=self.is_guarded)
+        return scaled(terms, self.weight_at(terms, self.top.operands[0], base), self.others)
+
+    def finished(self, terms: Terms, total: Term, has_terms: Term) -> Term:
+        """With the factors that left the sum."""
         after = [(kind, terms.apply(Kind.SELECT, has_terms, x, terms.constant(1, x.type))) for kind, x in self.after]
         return scaled(terms, total, after)
+
+
+class Maximum:
+    """A maximum with which some of a loop's totals run, and the terms by which it corrects them.
+
+    Before it may grow, hold `scale` as `old`. Afterwards hold `base` as `new` and `scale` as `correction`.
+    """
+
+    def __init__(self, terms: Terms, weight: Term, sums: list[Term]):
+        self._terms, self.weight, self.sums = terms, weight, sums
+        self._gap = next(t for t in below([weight]) if t.kind is Kind.SUB and t.operands[1].kind is Form.BASE)
+        self.score, self.base = self._gap.operands
+        self.top, self.scale = self.base.operands[0], terms.variable(self.base, "scale")
+        terms.names.update({self.base: "base", weight: "weight"})
+        self.old = bounded(terms, self.top) if self.base.detail else self.top  # A thread may lack the infinite terms.
+        self.new = base_of(terms, self.top, is_guarded=self.base.detail)
+        self.correction = self.weight_at(self.scale, self.base)
+
+    def weight_at(self, value: Term, base: Term) -> Term:
+        return self._terms.substituted(self.weight, {self._gap: self._terms.apply(Kind.SUB, value, base)})
+
+    def corrected(self, total: Term) -> Term:
+        return self._terms.apply(Kind.MUL, total, self.scale)
+
+
+def weight_in(total: Term) -> Term | None:
+    """That of a sum that runs."""
+    own = below(total.operands, lambda term: term.kind is not Form.TOTAL)
+    if (base := next((term for term in own if term.kind is Form.BASE), None)) is None:
+        return None
+    return next(term for term in own if term.kind in _EXPONENTIALS and base in below([term]))
+
+
+def maxima_of(terms: Terms, totals: Sequence[Term]) -> list[Maximum]:
+    """Those among the totals with which others run."""
+    weights = {total: weight for total in totals if (weight := weight_in(total)) is not None}
+    found = [Maximum(terms, w, [t for t in weights if weights[t] is w]) for w in dict.fromkeys(weights.values())]
+    return [maximum for maximum in found if maximum.top in totals]
 
 
 def scaled(terms: Terms, term: Term, factors: list[tuple[Kind, Term]]) -> Term:

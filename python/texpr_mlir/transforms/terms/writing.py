@@ -9,11 +9,12 @@ from texpr_mlir.analysis.expressions import Dimension, evaluate, leaves, poly_of
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.describe import buffer_name
-from texpr_mlir.dialect.ops import Edge, Kind, Subscript, ViewOp, source_of
-from texpr_mlir.dialect.structured import IndexOp, Map, Structured, build_structured, guarded_read
+from texpr_mlir.dialect.ops import Edge, Kind, ParOp, Subscript, ViewOp, source_of
+from texpr_mlir.dialect.scopes import pars_around
+from texpr_mlir.dialect.structured import IndexOp, Map, Structured, build_structured, guarded_read, spanning
 from texpr_mlir.dialect.traverse import clone_all
 from texpr_mlir.dialect.types import Index, is_index
-from texpr_mlir.transforms.terms.algebra import Form, Term, Terms, below
+from texpr_mlir.transforms.terms.algebra import Form, Term, Terms, below, reads_in
 from texpr_mlir.transforms.terms.reading import Store
 
 _Operand = tuple[ir.Value, Map]  # With the domain's dimension along each axis.
@@ -31,12 +32,13 @@ class Part:
     held: dict[Term, ir.Value]
     slot: Index = 0
     given: Mapping[Term, _Operand] = field(default_factory=dict)  # Like `held`, with axes in any order.
+    order: Sequence[int] = ()  # Of the axes of the buffers in `held`, where that is not the order of their numbers.
 
     def _kept(self, dimensions: Iterable[int]) -> Map:
         return tuple(dimension for dimension in dimensions if self.cuts[dimension].extent is not None)
 
     def _axes(self, term: Term) -> Map:
-        return self._kept(sorted(term.dimensions))
+        return self._kept(d for d in dict.fromkeys([*self.order, *sorted(term.dimensions)]) if d in term.dimensions)
 
     def let_for(self, term: Term, slots: int | None = None) -> ir.Value:
         """A new buffer with room for a term, named after it."""
@@ -74,13 +76,16 @@ class Part:
     ) -> Structured:
         used = below([term], lambda t: t not in self.held and not self._is_window(t))
         inputs = {t: self._operand(t) for t in used if t in self.held or self._is_window(t)}
-        dimensions = [*sorted(output[1]), *self._kept(reduced)]
+        dimensions, unused = [*sorted(output[1]), *self._kept(reduced)], list[_Operand]()
         if missing := set(dimensions).difference(output[1], *(axes for _, axes in inputs.values())):
             # Only an operand can give a dimension its extent.
-            axes = self._kept(sorted(term.dimensions | missing))
-            whole = build.let([self.cuts[d].extent or 0 for d in axes], term.type, "terms")
-            self.assign((whole, axes), term)
-            used, inputs = [term], {term: (whole, axes)}
+            axes, tensors = self._kept(sorted(term.dimensions | missing)), [r.root for r in reads_in(used) if r.indices]
+            if tensors and _is_host_code():
+                unused = [(spanning(tensors[0], self.cuts[d].extent or 0), (d,)) for d in sorted(missing)]
+            else:
+                whole = build.let([self.cuts[d].extent or 0 for d in axes], term.type, "terms")
+                self.assign((whole, axes), term)
+                used, inputs = [term], {term: (whole, axes)}
 
         def index_at(dimension: int) -> Index:
             within = IndexOp(dimensions.index(dimension)).result if dimension in dimensions else 0
@@ -90,7 +95,7 @@ class Part:
             value = _computed(used, dict(zip(inputs, elements, strict=False)), index_at)
             return build.index(value) if combiner is None else build.elemwise(combiner, elements[-1], value)
 
-        operands = [*inputs.values(), output]
+        operands = [*inputs.values(), *unused, output]
         maps = [tuple(map(dimensions.index, axes)) for _, axes in operands]
         return build_structured([buffer for buffer, _ in operands], maps, body)
 
@@ -114,6 +119,11 @@ class Part:
             ]
             window = _window(term.detail.buffer, subscripts, _pad_of(term, lambda pad: self.scalar(pad)))
         return window, self._kept(axis for axis in axes if axis is not None)
+
+
+def _is_host_code() -> bool:
+    here = ir.InsertionPoint.current.block.owner.opview
+    return not isinstance(here, ParOp) and not pars_around(here)
 
 
 def _tidied(index: Index) -> Index:

@@ -16,16 +16,17 @@ from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.attributes import set_choice
 from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.instructions import build_instruction
-from texpr_mlir.dialect.ops import BarrierOp, Edge, KernelOp, Kind, Scope, Subscript
+from texpr_mlir.dialect.ops import BarrierOp, Edge, Kind, Scope, Subscript
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.edits.guards import when
 from texpr_mlir.transforms.edits.rewriting import at_end_of
-from texpr_mlir.transforms.terms.algebra import Form, Term, below, reads_in
+from texpr_mlir.transforms.terms.algebra import Form, Term, below, reads_in, totals_in
 from texpr_mlir.transforms.terms.reading import Flow, Store
-from texpr_mlir.transforms.terms.running import Running, as_running, base_of, scaled
+from texpr_mlir.transforms.terms.running import Maximum, as_running, maxima_of
 from texpr_mlir.transforms.terms.writing import Part, to_hold
 from texpr_mlir.transforms.threads.chunks import Chunk, Chunks, shifted_chunks
+from texpr_mlir.transforms.threads.parts import Parts
 from texpr_mlir.transforms.threads.passes import is_loaded_first, is_per_row, passes_of, roots_of, terms_to_hold
 
 _SECTOR_BYTES = 32
@@ -49,35 +50,28 @@ class Sharing:
     resident: int | None = None  # Blocks that must fit a multiprocessor together.
 
 
-@dataclass(frozen=True)
-class Slices:
-    count: Index
-    parts: dict[Term, ir.Value]  # For each total: each slice's sum.
+def build_rows(flow: Flow, sharing: Sharing, parts: Parts | None, kernel: ir.OpView) -> None:
+    if sharing.most_members is None and parts is None:
+        flow = _with_running_sums(flow, kernel)
+    _Rows(flow, sharing, parts).build()
 
 
-def build_rows(flow: Flow, sharing: Sharing, slices: Slices | None, kernel: KernelOp) -> None:
-    running: dict[Term, Running] = {}
-    if sharing.most_members is None and slices is None:
-        flow = _with_running_sums(flow, running, kernel)
-    _Rows(flow, sharing, slices, running).build()
-
-
-def _with_running_sums(flow: Flow, running: dict[Term, Running], kernel: KernelOp) -> Flow:
+def _with_running_sums(flow: Flow, kernel: ir.OpView) -> Flow:
     terms, inner, tops = flow.terms, frozenset(flow.inner), list[Term]()
 
     def corrected(term: Term, operands: list[Term]) -> Term | None:
         if term.kind is Form.TOTAL and term.detail.combiner is Kind.MAX:
             tops.append(terms.like(term, operands))
-        if term.kind is not Form.TOTAL or not any(inner_term.kind is Form.TOTAL for inner_term in below(operands)):
+        if term.kind is not Form.TOTAL or not totals_in(operands):
             return None
         found = as_running(terms, operands[0], inner, tops) if term.detail.combiner is Kind.ADD else "it is no sum"
         if isinstance(found, str):
             name = terms.names.get(term, "a reduction")
             journal.note(kernel, f"in rows too long for registers, `{name}` takes a pass of its own, because {found}")
             return None
-        total = terms.total(Kind.ADD, scaled(terms, found.weight, found.others), inner)
-        running[total] = found
-        return found.finished(terms, total, terms.value(indices.product(flow.extents[d] for d in flow.inner)))
+        count = terms.value(indices.product(flow.extents[d] for d in flow.inner))
+        total = terms.total(Kind.ADD, replace(found, is_guarded=True).summed(terms), inner)
+        return found.finished(terms, total, terms.apply(Kind.GT, count, terms.constant(0)))
 
     return flow.with_roots(terms.rewritten(flow.roots, corrected))
 
@@ -94,6 +88,19 @@ def _power_above(count: Index, most: int) -> Index:
         return 2 ** (count - 1).bit_length()
     power = build.elemwise(Kind.SHL, 1, indices.sub(64, build.elemwise(Kind.CLZ, indices.sub(count, 1))))
     return indices.minimum(indices.maximum(power, 1), most)
+
+
+@contextmanager
+def raising(row: Part, maxima: Sequence[Maximum]) -> Iterator[None]:
+    """Around what raises some maxima in a thread. Afterwards, their sums are corrected."""
+    for maximum in maxima:
+        row.hold(maximum.scale, value=maximum.old)
+    yield
+    for maximum in maxima:
+        row.hold(maximum.base, value=maximum.new)
+        row.hold(maximum.scale, row.held[maximum.scale], maximum.correction)
+        for total in maximum.sums:
+            row.hold(total, row.held[total], maximum.corrected(total))
 
 
 def reduce_over_group(total: Term, buffer: ir.Value, members: Index, stride: Index) -> None:
@@ -116,8 +123,8 @@ def _each_slot(count: int) -> Iterator[Index]:
 
 
 class _Rows:
-    def __init__(self, flow: Flow, sharing: Sharing, slices: Slices | None, running: dict[Term, Running]):
-        self._flow, self._terms, self._sharing, self._slices, self._running = flow, flow.terms, sharing, slices, running
+    def __init__(self, flow: Flow, sharing: Sharing, parts: Parts | None):
+        self._flow, self._terms, self._sharing, self._slices = flow, flow.terms, sharing, parts
         self._is_row = sharing.along in flow.inner
         self._counts = [indices.div(n, sharing.vector if d == sharing.along else 1) for d, n in enumerate(flow.extents)]
         self._rows, self._chunks = (indices.product(self._counts[d] for d in ds) for ds in (flow.outer, flow.inner))
@@ -223,7 +230,7 @@ class _Rows:
             part.hold(read, buffer, self._flow.reader.padded(read, may_leave))
 
     def _run_passes(self) -> None:
-        flow, passes = self._flow, passes_of(self._flow, self._running)
+        flow, passes = self._flow, passes_of(self._flow)
         is_resident = self._sharing.most_members is not None
         everything = terms_to_hold(flow, [root for each in passes for root in roots_of(*each)]) if is_resident else []
         kept = self._own_chunks() if is_resident else []
@@ -253,7 +260,9 @@ class _Rows:
         def is_done(term: Term) -> bool:
             return is_per_row(self._flow, term) and not term.is_index
 
-        known = [t for t in below(roots, lambda t: not is_done(t)) if is_done(t) and t.has_data]
+        known = [
+            t for t in below(roots, lambda t: not is_done(t)) if is_done(t) and t.has_data and t.kind is not Form.BASE
+        ]
         buffers = {term: self._row.let_for(term) for term in known if term not in self._row.held}
         if buffers:
             with when(self._has_row, (Kind.GT, self._chunks, 0)):
@@ -289,42 +298,27 @@ class _Rows:
     def _stream(self, totals: Sequence[Term], stores: Sequence[Store]) -> None:
         flow, [chunks] = self._flow, self._own_chunks()
         held = chunks.held
-        later = [total for total in totals if total in self._running]
+        maxima = maxima_of(self._terms, totals)
+        later = [total for maximum in maxima for total in maximum.sums]
         first = [total for total in totals if total not in later]
-        tops = list(dict.fromkeys(self._running[total].top for total in later))
         terms = terms_to_hold(flow, roots_of(totals, stores))
         steps = indices.cdiv(self._chunks, indices.mul(self._members, self._sharing.chunks))
         loop = build.seq(self._slice, steps, self._slices.count if self._slices else 1, "step")
         with ir.InsertionPoint(loop.body):
             self._load([term for term in terms if is_loaded_first(flow, term)], loop.index, chunks)
-            olds = {top: self._copy(top, "old_top", top) for top in tops}
             early = set(below(roots_of(first, stores)))
-            self._work(loop.index, [t for t in terms if t in early and t not in held], first, stores, chunks)
+            with raising(self._row, maxima):
+                self._work(loop.index, [t for t in terms if t in early and t not in held], first, stores, chunks)
             if later:
-                news = {top: self._copy(top, "new_top", base_of(self._terms, top)) for top in tops}
-                self._correct(later, olds, news)
-                held.update({top: self._row.held[new] for top, new in news.items()})
                 self._work(loop.index, [term for term in terms if term not in held], later, [], chunks)
-
-    def _copy(self, model: Term, name: str, value: Term) -> Term:
-        variable = self._terms.variable(model, name)
-        self._row.hold(variable, value=value)
-        return variable
-
-    def _correct(self, totals: Sequence[Term], olds: dict[Term, Term], news: dict[Term, Term]) -> None:
-        for total in totals:
-            top = self._running[total].top
-            factor = self._running[total].weight_at(self._terms, olds[top], news[top])
-            self._row.hold(total, self._totals[total], self._terms.apply(Kind.MUL, total, factor))
 
     def _meet(self, totals: Sequence[Term]) -> None:
         """A running sum is first brought to its group's maximum."""
-        later = [total for total in totals if total in self._running]
-        olds = {top: self._copy(top, "own_top", top) for top in dict.fromkeys(self._running[t].top for t in later)}
-        for total in totals:
-            if total not in later:
+        maxima = maxima_of(self._terms, totals)
+        later = [total for maximum in maxima for total in maximum.sums]
+        with raising(self._row, maxima):
+            for total in (total for total in totals if total not in later):
                 self._reduce(total)
-        self._correct(later, olds, {top: base_of(self._terms, top) for top in olds})
         for total in later:
             self._reduce(total)
 
@@ -349,7 +343,7 @@ class _Rows:
     def _finish(self) -> None:
         flow, slices, stores = self._flow, self._slices, self._last_stores
         written = {root_of(store.target) for store in stores}
-        passes = [root for each in passes_of(flow, self._running) for root in roots_of(*each)]
+        passes = [root for each in passes_of(flow) for root in roots_of(*each)]
         if not written.isdisjoint(read.root for read in reads_in(passes)):  # Other members have read them.
             BarrierOp(scope_id=Scope.CLUSTER if self._sharing.blocks > 1 else Scope.BLOCK)
         part, count = Part(self._terms, self._row.cuts, self._totals | self._early), slices.count if slices else 1
@@ -364,6 +358,5 @@ class _Rows:
                         part.store(store)
         if slices:
             with when(*is_first, (Kind.GT, count, 1)):
-                for total, parts in slices.parts.items():
-                    own = build.window(parts, [self._slice, *(Subscript(0, flow.extents[d]) for d in flow.outer)])
-                    part.store(Store(own, tuple(flow.outer), total, total.location))
+                for store in slices.stores(self._slice):
+                    part.store(store)

@@ -6,24 +6,23 @@ from functools import partial
 from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.transforms.terms.algebra import Form, Term, below, reads_in
 from texpr_mlir.transforms.terms.reading import Flow, Store, can_fault
-from texpr_mlir.transforms.terms.running import Running
 from texpr_mlir.transforms.terms.writing import to_hold
 
 _REGISTER_BYTES = 4
 
 
-def _levels(flow: Flow, running: dict[Term, Running]) -> dict[Term, int]:
+def _levels(flow: Flow) -> dict[Term, int]:
     """How many passes must have ended before each term is known."""
     levels: dict[Term, int] = {}
     for term in below(flow.roots):
-        ends = term.kind is Form.TOTAL and term not in running
+        ends = (term.kind is Form.TOTAL) - (term.kind is Form.BASE)
         levels[term] = max((levels[operand] for operand in term.operands), default=0) + ends
     return levels
 
 
-def passes_of(flow: Flow, running: dict[Term, Running]) -> list[tuple[list[Term], list[Store]]]:
+def passes_of(flow: Flow) -> list[tuple[list[Term], list[Store]]]:
     """The totals that each pass takes, and the stores that it could make."""
-    levels, stores = _levels(flow, running), [s for s in flow.stores if len(s.dimensions) > len(flow.outer)]
+    levels, stores = _levels(flow), [s for s in flow.stores if len(s.dimensions) > len(flow.outer)]
     totals = flow.totals()
     count = max([*(levels[total] for total in totals), *(levels[store.term] + 1 for store in stores)], default=0)
     return [
@@ -32,7 +31,7 @@ def passes_of(flow: Flow, running: dict[Term, Running]) -> list[tuple[list[Term]
 
 
 def count_passes(flow: Flow) -> int:
-    return len(passes_of(flow, {}))
+    return len(passes_of(flow))
 
 
 def roots_of(totals: Sequence[Term], stores: Sequence[Store]) -> list[Term]:
@@ -68,7 +67,7 @@ def bytes_of(terms: Iterable[Term]) -> int:
 
 def _bytes_at_starts(flow: Flow) -> list[int]:
     """What is held for each element of a row that stays in registers, at the start of each pass."""
-    passes = [roots_of(*each) for each in passes_of(flow, {})]
+    passes = [roots_of(*each) for each in passes_of(flow)]
     held = terms_to_hold(flow, [root for roots in passes for root in roots])
     made, found = {term for term in held if is_loaded_first(flow, term)}, []
 
@@ -95,7 +94,7 @@ def last_held_bytes(flow: Flow) -> int:
 
 def shared_reads(flow: Flow) -> list[Term]:
     """What all rows share, and only the last pass reads, such as a gain."""
-    *earlier, last = [roots_of(*each) for each in passes_of(flow, {})]
+    *earlier, last = [roots_of(*each) for each in passes_of(flow)]
     roots = [root for each in earlier for root in each]
     known = {*below(roots), *terms_to_hold(flow, [*roots, *last])}
     return [t for t in reads_in(last) if t not in known and not is_per_row(flow, t) and _is_plain(flow, t)]

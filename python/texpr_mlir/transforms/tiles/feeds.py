@@ -11,64 +11,27 @@ from texpr_mlir.analysis.liveness import in_order
 from texpr_mlir.analysis.products import as_product
 from texpr_mlir.dialect.buffers import level_of, root_of
 from texpr_mlir.dialect.ops import LetOp, Level, ParOp, SeqOp, defining_op, source_of
-from texpr_mlir.dialect.scopes import is_block_level
+from texpr_mlir.dialect.scopes import is_block_level, team_of
 from texpr_mlir.dialect.structured import Structured, structured_in
-from texpr_mlir.dialect.traverse import ancestors, is_within
+from texpr_mlir.dialect.traverse import ancestors, is_within, parent_of
 from texpr_mlir.dialect.types import dtype_of
-from texpr_mlir.targets.rules import tma
+from texpr_mlir.targets.rules import cp_async, tma
 from texpr_mlir.targets.rules.rule import Declined
-from texpr_mlir.transforms.tiles.plans import Plan, Unit
 from texpr_mlir.transforms.tiles.shapes import SCALAR_PRODUCT, TENSOR_CORE_PRODUCT, WIDE_SCALAR_PRODUCT, TileShape
-from texpr_mlir.transforms.tiles.units import tensor_unit_of, unit_for
-
-_PLAN_ATTRIBUTE = "texpr.plan"
-_DEPTH_ATTRIBUTE = "texpr.depth"
-
-
-def is_planned(op: ir.OpView) -> bool:
-    return _PLAN_ATTRIBUTE in op.attributes
-
-
-def plan_of(op: ir.OpView) -> Plan | None:
-    """That of the kernel or launch around an op, while it is being scheduled."""
-    holder = next(filter(is_planned, (op, *ancestors(op))), None)
-    text = "" if holder is None else holder.attributes[_PLAN_ATTRIBUTE].value
-    return Plan.parse(text) if text else None
-
-
-def set_plan(op: ir.OpView, plan: Plan | None) -> None:
-    """None says that the products are not to be tiled."""
-    op.attributes[_PLAN_ATTRIBUTE] = ir.StringAttr.get(str(plan or ""))
-
-
-def keep_depth(launch: ir.OpView, product: Contraction) -> None:
-    """Cutting a product changes which of its depths seems contiguous, and only this one has been masked."""
-    position = product.statement.reduced.index(product.depth)
-    launch.attributes[_DEPTH_ATTRIBUTE] = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), position)
-
-
-def kept_depth(launch: ir.OpView, product: Contraction) -> int:
-    is_kept = _DEPTH_ATTRIBUTE in launch.attributes
-    return product.statement.reduced[launch.attributes[_DEPTH_ATTRIBUTE].value] if is_kept else product.depth
-
-
-def clear_plan(op: ir.OpView) -> None:
-    for name in (_PLAN_ATTRIBUTE, _DEPTH_ATTRIBUTE):
-        if name in op.attributes:
-            del op.attributes[name]
+from texpr_mlir.transforms.tiles.units import Unit, asked_via, tensor_unit_of, unit_of
 
 
 def tile_shape_for(product: Contraction) -> TileShape:
-    """For a product that has no plan, because the user tiled it."""
+    """For a product that the user has tiled."""
     total, left = dtype_of(product.statement.output.type), product.left.dtype
-    if unit_for(product) is not Unit.SCALAR:
+    if unit_of(product) is not Unit.SCALAR:
         return replace(TENSOR_CORE_PRODUCT, depth=TENSOR_CORE_PRODUCT.depth * 2 // left.size_bytes)
     return WIDE_SCALAR_PRODUCT if total.size_bytes > 4 else SCALAR_PRODUCT
 
 
-def tile_products(op: ir.OpView) -> list[Contraction]:
+def products_on_tiles(op: ir.OpView) -> list[Contraction]:
     """The products inside `op` that a team carries out, into a tile with literal extents."""
-    products = [p for p in contractions_in(op) if plan_of(p.statement.op) or as_product(p.statement)]
+    products = [p for p in contractions_in(op) if as_product(p.statement)]
     return [p for p in products if p.statement.output.type.has_static_shape and is_block_level(p.statement.op)]
 
 
@@ -117,10 +80,33 @@ def loads_of(grid: ParOp) -> list[Structured]:
 
 def feeds_of(grid: ParOp) -> list[Structured]:
     """The loads that the copy engine can make ahead, under the guards that the grid has."""
-    if (plan := plan_of(grid)) is not None and plan.shuns_tma:
-        return []
     loads = loads_of(grid)
     return [load for load in loads if not as_feed(load, grid) and not tma.decline_facts(tma.tensor_loaded(load), grid)]
+
+
+def fills_of(grid: ParOp) -> list[Structured]:
+    """The statements that fill a whole shared tile of the block from global memory."""
+    return [
+        statement
+        for statement in structured_in(grid)
+        if isinstance(let := defining_op(statement.output), LetOp)
+        and (let.level, team_of(let)) == (Level.SHARED, grid)
+        and min(statement.output.type.shape, default=0) > 0
+        and any(level_of(access.root) is Level.GLOBAL for access in accesses_of(statement.op))
+    ]
+
+
+def async_fills_of(grid: ParOp) -> list[Structured]:
+    """Those that `cp.async` could make some steps ahead, given a guard."""
+    return [
+        statement
+        for statement in fills_of(grid)
+        if asked_via(statement.op) in (None, cp_async.CP_ASYNC.name)
+        and isinstance(loop := parent_of(statement.op), SeqOp)
+        and not loop.unroll
+        and cp_async.source_of_fill(statement) is not None
+        and not decline_ahead(statement, grid)
+    ]
 
 
 def results_of(grid: ParOp) -> list[Structured]:

@@ -16,10 +16,10 @@ from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.base.architectures import WARP_THREADS, WARPGROUP_THREADS
 from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.layouts import layout_of
-from texpr_mlir.dialect.ops import Edge, LetOp, Level, ParOp, Scope, defining_op
+from texpr_mlir.dialect.ops import Edge, LetOp, Level, ParOp, Scope, SeqOp, defining_op
 from texpr_mlir.dialect.scopes import iterations_of, launch_of, pars_around, target_of, team_of, threads_of
 from texpr_mlir.dialect.structured import GenericOp, Map, Structured, structured_in
-from texpr_mlir.dialect.traverse import nested
+from texpr_mlir.dialect.traverse import ancestors, is_defined_in, nested
 from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.layout import standard
 from texpr_mlir.layout.algebra import Axis, Layout
@@ -30,8 +30,7 @@ from texpr_mlir.targets.rules.fragments import by_width, is_unrolled_index
 from texpr_mlir.targets.rules.ldmatrix import LDMATRIX
 from texpr_mlir.targets.rules.rule import Declined, via_of
 from texpr_mlir.targets.rules.tensor_cores import takes_from_registers
-from texpr_mlir.transforms.tiles.plans import Unit
-from texpr_mlir.transforms.tiles.units import tensor_unit_of
+from texpr_mlir.transforms.tiles.units import Unit, tensor_unit_of
 
 _REGISTER_SHARE = 0.85  # Of a thread's registers, the most that one tile may take.
 _MAX_UNIFORM_ELEMENTS = 64
@@ -79,6 +78,13 @@ def layout_for_instruction(statement: Structured, tile: ir.Value, team: ParOp) -
     # One product's sums become the next one's left operand without moving, if each warp holds whole rows.
     products = [other for other in structured_in(team) if tensor_unit_of(other.op)]
     chains = any(takes_from_registers(other, x) and _is_in_registers(x) for other in products for x in other.inputs)
+    # So does a reduction along its rows need no other warp, which matters where every step has one.
+    loops = [outer for outer in ancestors(statement.op) if isinstance(outer, SeqOp) and is_defined_in(tile, outer)]
+    chains |= any(
+        s.reduced and not tensor_unit_of(s.op) and s.output.type.rank == 1
+        for loop in loops
+        for s in structured_in(loop)
+    )
     return (warp_accumulator(shape, warps) if chains else None) or squarest_accumulator(shape, warps)
 
 

@@ -1,14 +1,22 @@
 """Say which unit of a GPU takes a contraction."""
 
+from enum import StrEnum
+
 from mlir import ir
 
 from texpr_mlir.analysis.contractions import Contraction
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.hints import hint_of
 from texpr_mlir.dialect.structured import GenericOp, Structured
 from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.targets.rules import mma, wgmma
 from texpr_mlir.targets.rules.rule import via_of
-from texpr_mlir.transforms.tiles.plans import Unit
+
+
+class Unit(StrEnum):
+    WGMMA = "wgmma"
+    MMA = "mma"
+    SCALAR = "scalar"
 
 
 def asked_via(op: ir.OpView) -> str | None:
@@ -20,18 +28,22 @@ def _may_use(op: ir.OpView, unit: Unit) -> bool:
     return asked_via(op) in (None, unit)
 
 
-def unit_for(product: Contraction) -> Unit:
-    """Judged by the operators and the types, before there are tiles."""
-    op, types = product.statement.op, (product.left.dtype, product.right.dtype, dtype_of(product.statement.output.type))
+def unit_for(op: ir.OpView, left: DType, right: DType, total: DType) -> Unit:
+    """For a sum of products, before there are tiles."""
     for unit, rule in ((Unit.WGMMA, wgmma), (Unit.MMA, mma)):
-        if product.is_sum_of_products and _may_use(op, unit) and not rule.decline_operands(op, *types):
+        if _may_use(op, unit) and not rule.decline_operands(op, left, right, total):
             return unit
     return Unit.SCALAR
 
 
-def takes_either_order(product: Contraction) -> bool:
-    """Whether its unit is as fast with a factor whose contiguous dimension is no depth."""
-    return unit_for(product) is Unit.SCALAR or wgmma.transposes(product.left.dtype)
+def unit_of(product: Contraction) -> Unit:
+    types = product.left.dtype, product.right.dtype, dtype_of(product.statement.output.type)
+    return unit_for(product.statement.op, *types) if product.is_sum_of_products else Unit.SCALAR
+
+
+def takes_either_order(unit: Unit, factor: DType) -> bool:
+    """Whether it is as fast with a factor whose contiguous dimension is no depth."""
+    return unit is Unit.SCALAR or wgmma.transposes(factor)
 
 
 def tensor_unit_of(op: ir.OpView) -> Unit | None:

@@ -12,7 +12,7 @@ A tile would be nearly empty. Instead a few lanes share each key, 16 bytes each,
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mlir import ir
 
@@ -21,18 +21,17 @@ from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.ops import BarrierOp, Kind, Level, ParOp, Scope, Subscript
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.targets.nvvm.vectors import VECTOR_BYTES
-from texpr_mlir.transforms.chains.anatomy import Chain
-from texpr_mlir.transforms.chains.masks import Keys, Mask
-from texpr_mlir.transforms.chains.rows import Batch, Rows
-from texpr_mlir.transforms.chains.slices import Slices, steps_of
-from texpr_mlir.transforms.chains.weights import Weights
 from texpr_mlir.transforms.edits.guards import when
 from texpr_mlir.transforms.edits.rewriting import before
-from texpr_mlir.transforms.terms.algebra import Form, Term, below
+from texpr_mlir.transforms.products.block import bound
+from texpr_mlir.transforms.products.chains import Chain
+from texpr_mlir.transforms.products.ranges import Ranges, Span, share_of
+from texpr_mlir.transforms.terms.algebra import Form, Term, below, totals_in
 from texpr_mlir.transforms.terms.reading import Store
-from texpr_mlir.transforms.terms.running import base_of
+from texpr_mlir.transforms.terms.running import maxima_of
 from texpr_mlir.transforms.terms.writing import Part
-from texpr_mlir.transforms.threads.groups import reduce_over_group
+from texpr_mlir.transforms.threads.groups import raising, reduce_over_group
+from texpr_mlir.transforms.threads.parts import Parts
 
 _THREADS = 512
 _WARPS = _THREADS // WARP_THREADS
@@ -49,15 +48,17 @@ class Lanes:
     chunks: int  # The keys that a team has in flight.
 
 
-def choose_lanes(chain: Chain, rows: Rows) -> Lanes | None:
-    """None unless there is one row, and a warp can hold a key."""
-    if not indices.is_literal(rows.extent, 1) or chain.top is None:
+def choose_lanes(chain: Chain) -> Lanes | None:
+    """None unless there is one row and one pass, and a warp can hold a key."""
+    is_simple = chain.runs and chain.passes == 1 and all(factors.multiplies for factors in chain.factors)
+    if not indices.is_literal(chain.region.extents[chain.row], 1) or not is_simple:
         return None
-    rights = [(min(score.detail.dimensions), factors.right) for score, factors in chain.scores.items()]
-    rights += [(chain.width or 0, factors.right) for factors in chain.sums.values()]
+    if any(len(score.detail.dimensions) > 1 for score in chain.scores):
+        return None
+    rights = [(max(right.dimensions - {*chain.batch, chain.key}), right) for right in _rights(chain)]
     lengths, count = dict[int, int](), 1
     for dimension, right in rights:
-        if not isinstance(extent := chain.extents[dimension], int) or not 0 < extent <= _THREADS:
+        if not isinstance(extent := chain.region.extents[dimension], int) or not 0 < extent <= _THREADS:
             return None
         length = lengths.get(dimension) or math.gcd(extent, VECTOR_BYTES // right.dtype.size_bytes)
         while extent > length * WARP_THREADS and extent % (2 * length) == 0:
@@ -69,32 +70,39 @@ def choose_lanes(chain: Chain, rows: Rows) -> Lanes | None:
     return Lanes(count, lengths, min(_MAX_CHUNKS, _HELD_ELEMENTS // held))
 
 
-def build_single_rows(chain: Chain, rows: Rows, lanes: Lanes, slices: Slices | None = None) -> None:
-    counts = [*rows.batches, slices.count if slices else 1]
-    grid = build.par(counts, [*("batch" + "_" * n for n in range(len(rows.batches))), "slice"], Scope.GRID, _THREADS)
+def _rights(chain: Chain) -> list[Term]:
+    """The factors that have a row for each key."""
+    return [x for factors in chain.factors for x in factors.both if chain.key in x.dimensions and not totals_in([x])]
+
+
+def build_single_rows(chain: Chain, lanes: Lanes, parts: Parts | None = None) -> None:
+    region = chain.region
+    counts = [*(region.extents[dimension] for dimension in chain.batch), parts.count if parts else 1]
+    grid = build.par(counts, [*["batch"] * len(chain.batch), "part"], Scope.GRID, _THREADS)
     with ir.InsertionPoint(grid.body):
         threads = build.par([_THREADS], ["thread"], Scope.THREAD)
     with ir.InsertionPoint(threads.body):
-        _Thread(rows.at(grid.indices[:-1]), lanes, threads).run(slices, grid.indices[-1])
+        point = dict(zip(chain.batch, grid.indices, strict=False)) | {chain.row: 0}
+        region = replace(region, stores=parts.stores(grid.indices[-1])) if parts else region
+        own = replace(chain, region=region.with_roots(bound(region.terms, region.roots, point)))
+        _Thread(own, point, lanes, threads).run(parts.count if parts else None, grid.indices[-1])
 
 
 class _Thread:
-    def __init__(self, batch: Batch, lanes: Lanes, threads: ParOp):
+    def __init__(self, chain: Chain, point: Mapping[int, Index], lanes: Lanes, threads: ParOp):
         self._threads, self._thread = threads, threads.indices[0]
-        self._batch, self._lanes, self._teams = batch, lanes, _THREADS // lanes.count
-        self._chain = chain = batch.chain
-        assert chain.top is not None
-        self._terms, self._top = chain.terms, chain.top
-        self._others = [total for total in (*chain.totals, *chain.sums) if total is not chain.top]
-        self._mask = Mask(self._terms, chain.top.operands[0], batch.row, chain.key)
-        self._weights = Weights(chain, self._mask, is_fast=False)
+        self._chain, self._lanes, self._teams = chain, lanes, _THREADS // lanes.count
+        [self._maximum] = maxima_of(chain.region.terms, chain.totals)
+        self._terms, self._top = chain.region.terms, self._maximum.top
+        self._others = [total for total in chain.totals if total is not self._top]
         self._team, self._lane = indices.div(self._thread, lanes.count), indices.rem(self._thread, lanes.count)
         cuts = {d: Subscript(indices.mul(self._lane, n), n) for d, n in lanes.lengths.items()}
-        self._row = Part(self._terms, {**cuts, batch.row: Subscript(0), chain.key: Subscript(0)}, {})
+        cuts |= {dimension: Subscript(index) for dimension, index in (*point.items(), (chain.key, 0))}
+        self._row = Part(self._terms, cuts, {})
 
     def _takers(self, dimension: int) -> Index:
         """How many lanes have a part of a depth or of the width."""
-        return indices.div(self._chain.extents[dimension], self._lanes.lengths[dimension])
+        return indices.div(self._chain.region.extents[dimension], self._lanes.lengths[dimension])
 
     def _is_short(self, dimension: int) -> bool:
         return dimension in self._lanes.lengths and self._takers(dimension) != self._lanes.count
@@ -102,36 +110,36 @@ class _Thread:
     def _if_lane_has(self, term: Term) -> AbstractContextManager[None]:
         return when(*((Kind.LT, self._lane, self._takers(d)) for d in sorted(term.dimensions) if self._is_short(d)))
 
-    def run(self, slices: Slices | None, slice_number: Index) -> None:
-        chain, terms, row = self._chain, self._terms, self._row
-        for left in dict.fromkeys(factors.left for factors in chain.scores.values()):
+    def run(self, shares: Index | None, number: Index) -> None:
+        chain, terms, row, extent = self._chain, self._terms, self._row, self._chain.region.extents[self._chain.key]
+        for left in dict.fromkeys(
+            x for factors in chain.factors for x in factors.both if chain.key not in x.dimensions
+        ):
             buffer = row.let_for(left)
             with self._if_lane_has(left):
                 row.hold(left, buffer)
-        for total in (*chain.totals, *chain.sums):
+        for total in chain.totals:
             row.hold(total, value=terms.identity(total.detail.combiner, total.type))
-        keys = Keys(0, chain.extents[chain.key])
-        if chain.skips_masked_keys:
-            keys = keys.meet(self._mask.keys(lambda term, _: row.scalar(term), (0, 0), for_all=False))
-        first, end = steps_of(keys, chain.extents[chain.key], self._teams * self._lanes.chunks, slices, slice_number)
-        with ir.InsertionPoint((loop := build.seq(first, end, name="step")).body):
+        ranges = Ranges(terms, chain.key, [])
+        limits = ranges.limits(chain.totals)
+        keys = Span(0, extent).meet(ranges.span(limits, lambda term, _: row.scalar(term), for_all=False))
+        steps = keys.steps(extent, self._teams * self._lanes.chunks)
+        loop = build.seq(*(steps if shares is None else share_of(*steps, shares, number)), name="step")
+        with ir.InsertionPoint(loop.body):
             self._step(loop.index, keys)
-        with self._raising_top():
+        with raising(row, [self._maximum]):
             reduce_over_group(self._top, row.held[self._top], _THREADS, 1)
         tables = {}
         for total in self._others:
             with before(self._threads):
-                extents = [_WARPS, *(chain.extents[dimension] for dimension in self._width_of(total))]
+                extents = [_WARPS, *(chain.region.extents[dimension] for dimension in total.dimensions)]
                 tables[total] = build.let(extents, total.type, f"{terms.names.get(total, 'total')}_warps", Level.SHARED)
             self._publish(total, tables[total])
         BarrierOp(scope_id=Scope.BLOCK)
-        if slices is None:
-            self._finish(tables, chain.stores)
-        else:
-            self._finish(tables, list(map(self._batch.store, slices.stores_of(slice_number))))
+        self._finish(tables)
 
-    def _step(self, step: Index, keys: Keys) -> None:
-        chain, terms, weights, row = self._chain, self._terms, self._weights, self._row
+    def _step(self, step: Index, keys: Span) -> None:
+        chain, terms, maximum, row = self._chain, self._terms, self._maximum, self._row
         held = dict(row.held)
 
         @contextmanager
@@ -145,17 +153,17 @@ class _Thread:
                 tests += [] if indices.is_literal(keys.low, 0) else [(Kind.GE, key, keys.low or 0)]
                 if not if_counts:
                     counts = indices.all_of(build.elemwise(*test) for test in tests)
-                    key = build.elemwise(Kind.SELECT, counts, key, chain.extents[chain.key])
+                    key = build.elemwise(Kind.SELECT, counts, key, chain.region.extents[chain.key])
                 with when(*tests) if if_counts else nullcontext():
                     yield Part(terms, {**row.cuts, chain.key: Subscript(key)}, held, loop.index)
 
-        rights = below((factors.right for factors in chain.factors), lambda term: term.kind is not Form.READ)
+        rights = below(_rights(chain), lambda term: term.kind is not Form.READ)
         reads = [term for term in rights if term.kind is Form.READ and chain.key in term.dimensions]
-        slots = {term: row.let_for(term, self._lanes.chunks) for term in (*reads, *chain.scores, weights.score)}
+        slots = {term: row.let_for(term, self._lanes.chunks) for term in (*reads, *chain.scores, maximum.score)}
         ragged = [chain.key, *filter(self._is_short, self._lanes.lengths)]
-        inside = {d: terms.apply(Kind.LT, terms.index(d), terms.value(chain.extents[d])) for d in ragged}
+        inside = {d: terms.apply(Kind.LT, terms.index(d), terms.value(chain.region.extents[d])) for d in ragged}
         with each_key(if_counts=False) as part:  # With no branches between them, so that all are in flight together.
-            for read, guarded in zip(reads, chain.reader.guarded(reads, inside), strict=True):
+            for read, guarded in zip(reads, chain.region.reader.guarded(reads, inside), strict=True):
                 part.hold(read, slots[read], guarded)
             for score in chain.scores:
                 part.hold(score, slots[score], terms.constant(0, score.type))
@@ -163,51 +171,37 @@ class _Thread:
             with each_key() as part, self._if_lane_has(score.operands[0]):
                 part.accumulate(score, slots[score], score.operands[0])
             reduce_over_group(score, slots[score], self._lanes.count, 1)
-        with self._raising_top(), each_key() as part:
-            part.hold(weights.score, slots[weights.score], self._top.operands[0])
-            part.accumulate(self._top, held[self._top], weights.score)
-        held[weights.base] = row.held[weights.base]
+        with raising(row, [maximum]), each_key() as part:
+            part.hold(maximum.score, slots[maximum.score])
+            part.accumulate(self._top, held[self._top], maximum.score)
+        held[maximum.base] = row.held[maximum.base]
         with each_key() as part:
-            part.hold(weights.weight, value=weights.of(weights.score, weights.base))
+            part.hold(maximum.weight)
             for total in self._others:
                 with self._if_lane_has(total):
-                    part.accumulate(total, held[total], weights.in_step(total.operands[0]))
-
-    @contextmanager
-    def _raising_top(self) -> Iterator[None]:
-        """Afterwards, correct what runs with the maximum."""
-        terms, weights, row = self._terms, self._weights, self._row
-        row.hold(weights.scale, value=self._top)
-        yield
-        row.hold(weights.base, value=base_of(terms, self._top, is_guarded=self._chain.is_guarded))
-        row.hold(weights.scale, row.held[weights.scale], weights.of(weights.scale, weights.base))
-        for total in self._chain.running:
-            row.hold(total, row.held[total], terms.apply(Kind.MUL, total, weights.scale))
+                    part.accumulate(total, held[total], total.operands[0])
 
     def _publish(self, total: Term, table: ir.Value) -> None:
         """Add up the teams of a warp, and leave that in the warp's row of the table."""
-        in_warp, dimensions = WARP_THREADS // self._lanes.count, self._width_of(total)
+        in_warp, dimensions = WARP_THREADS // self._lanes.count, tuple(total.dimensions)
         reduce_over_group(total, self._row.held[total], in_warp, self._lanes.count)
         writers = self._takers(dimensions[0]) if dimensions else 1
         with when((Kind.LT, indices.rem(self._thread, WARP_THREADS), writers)):
             warp = indices.div(self._thread, WARP_THREADS)
-            own = build.window(table, [warp, *(Subscript(0, self._chain.extents[d]) for d in dimensions)])
+            own = build.window(table, [warp, *(Subscript(0, self._chain.region.extents[d]) for d in dimensions)])
             self._row.store(Store(own, dimensions, total, total.location))
 
-    def _width_of(self, total: Term) -> tuple[int, ...]:
-        return tuple(dimension for dimension in total.dimensions if dimension == self._chain.width)
-
-    def _finish(self, tables: dict[Term, ir.Value], stores: list[Store]) -> None:
+    def _finish(self, tables: dict[Term, ir.Value]) -> None:
         """A thread takes one element of the width."""
-        terms, width = self._terms, self._chain.width
+        terms, width = self._terms, max(self._chain.widths, default=None)
         cuts = {**self._row.cuts, **({} if width is None else {width: Subscript(self._thread)})}
         part = Part(terms, cuts, {self._top: self._row.held[self._top]})
-        with when((Kind.LT, self._thread, 1 if width is None else self._chain.extents[width])):
+        with when((Kind.LT, self._thread, 1 if width is None else self._chain.region.extents[width])):
             for total, table in tables.items():
                 buffer = part.hold(total, value=terms.identity(total.detail.combiner, total.type))
                 with ir.InsertionPoint((loop := build.seq(0, _WARPS, name="warp", unroll=True)).body):
-                    element = [loop.index, *(self._thread for _ in self._width_of(total))]
+                    element = [loop.index, *(self._thread for _ in total.dimensions)]
                     build.bind(buffer, [], build.read(table, element), total.detail.combiner)
-            for store in stores:
+            for store in self._chain.region.stores:
                 with when(*([] if width is None or width in store.dimensions else [(Kind.EQ, self._thread, 0)])):
                     part.store(store)

@@ -1,22 +1,14 @@
 """The schedule of a product as one plain value, and the values among which the cost model and the tuner choose."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from enum import StrEnum
 
 from texpr_mlir.base.architectures import WARP_THREADS, WARPGROUP_THREADS, Architecture
 from texpr_mlir.transforms.tiles.shapes import TileShape
+from texpr_mlir.transforms.tiles.units import Unit
 
-# The guard of a plan that uses the copy engine says that the result has no more tiles than this, of the least size.
-MAX_PLANNED_TILES = 2**30
 LEAST_TILE = 32
-
-
-class Unit(StrEnum):
-    WGMMA = "wgmma"
-    MMA = "mma"
-    SCALAR = "scalar"
 
 
 class Packing(StrEnum):
@@ -31,8 +23,8 @@ class Packing(StrEnum):
 class Plan:
     """
     >>> plan = Plan(Unit.WGMMA, TileShape(128, 128, 64), 256, engine=True, split=32)
-    >>> str(plan), Plan.parse(str(plan)) == plan
-    ('wgmma 128x128x64 threads=256 engine=1 split=32', True)
+    >>> str(plan)
+    'wgmma 128x128x64 threads=256 engine=1 split=32'
     """
 
     unit: Unit
@@ -58,20 +50,6 @@ class Plan:
         options = [f"{name}={int(value) if isinstance(value, bool) else value}" for name, value in values.items()]
         return " ".join([self.unit, "{rows}x{columns}x{depth}".format(**vars(self.tile)), *options])
 
-    @staticmethod
-    def parse(text: str) -> "Plan":
-        """The inverse of `str`. Raises ValueError."""
-        found = re.fullmatch(r"(\w+) (\d+)x(\d+)x(\d+) threads=(\d+)((?: \w+=\w+)*)", text)
-        if found is None:
-            raise ValueError(f"`{text}` is not a plan such as `wgmma 128x256x64 threads=256 engine=1`")
-        plan = Plan(Unit(found[1]), TileShape(*map(int, found.groups()[1:4])), int(found[5]))
-        for name, _, value in (option.partition("=") for option in found[6].split()):
-            if name not in [field.name for field in fields(plan)[3:]]:
-                raise ValueError(f"a plan has no `{name}`")
-            kind = type(getattr(plan, name))
-            plan = replace(plan, **{name: kind(value if kind is Packing else int(value))})
-        return plan
-
 
 @dataclass(frozen=True)
 class Traits:
@@ -85,10 +63,12 @@ class Traits:
     overlaps: bool = True  # Whether the sums may stay on the tensor cores from step to step.
     multiplies: bool = True  # Whether a term is one multiply-add.
     gathers: bool = False  # Whether a factor is gathered or computed.
+    block: int | None = None  # The depth of each block whose sum is scaled, if there are such: 0 if it is no literal.
 
 
 _MAX_SUMS = 128 * 256  # Two warpgroups with 128 registers of sums in each thread.
 _MAX_SPLIT = 128
+_LEAST_DEPTH_BYTES = 32
 _ROW_BYTES = 128  # The depth of a tile is one swizzled row, or a part of one where the whole depth is short.
 _ENGINE_TILES = ((128, 256), (256, 128), (128, 192), (128, 128), (256, 64), (128, 64), (64, 128), (64, 64))
 _SHALLOW_TILES = ((256, 64), (128, 32))
@@ -111,7 +91,17 @@ _SUM_REGISTERS = 128  # Of one thread.
 def candidates(traits: Traits, target: Architecture) -> list[Plan]:
     """Some plan among them needs neither the copy engine nor the workspace."""
     plans = _on_warpgroups(traits, target) if traits.unit is Unit.WGMMA else _on_warps(traits)
-    return [plan for plan in plans if plan.tile.columns >= traits.least_columns]
+    plans = (plan for plan in plans if plan.tile.columns >= traits.least_columns)
+    return list(dict.fromkeys(plans if traits.block is None else _in_blocks(plans, traits)))
+
+
+def _in_blocks(plans: Iterator[Plan], traits: Traits) -> Iterator[Plan]:
+    """A block's sums need registers beside the scaled ones, and a step takes no more than one block."""
+    for plan in plans:
+        tile, step = plan.tile, _LEAST_DEPTH_BYTES // traits.factor_bytes
+        depth = min(tile.depth, -(-(traits.block or tile.depth) // step) * step)
+        if 2 * tile.rows * tile.columns * traits.products <= _SUM_REGISTERS * plan.threads and tile.columns <= 128:
+            yield replace(plan, tile=replace(tile, depth=depth))
 
 
 def _on_warps(traits: Traits) -> Iterator[Plan]:

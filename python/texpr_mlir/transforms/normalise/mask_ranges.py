@@ -1,0 +1,68 @@
+"""Give a reduction whose range differs from element to element the whole of an axis, and a mask.
+
+    texpr.seq %j in 0 to %i + 1 { m max= s[%i, %j] }   =>   texpr.seq %j in 0 to %S { m max= %j < %i + 1 ? s[%i, %j] : -inf }
+
+It is then a statement like any other, and the tiler narrows its loop again, tile by tile. This is only for a loop that
+reads a temporary which was computed for the whole range anyway, or that multiplies two matrices.
+"""
+
+import itertools
+from dataclasses import replace
+
+from mlir import ir
+from mlir.dialects import func, scf
+
+from texpr_mlir.analysis.expressions import same
+from texpr_mlir.analysis.invariance import is_invariant, slice_of
+from texpr_mlir.analysis.reductions import updates_of
+from texpr_mlir.dialect import build, indices
+from texpr_mlir.dialect.buffers import extents_of, let_of
+from texpr_mlir.dialect.ops import BindOp, Edge, Kind, ParOp, SeqOp, ViewOp
+from texpr_mlir.dialect.scopes import outermost_pars
+from texpr_mlir.dialect.traverse import clone_all, is_defined_in, nested, only_reads, statements
+from texpr_mlir.dialect.types import Index, dtype_of
+from texpr_mlir.transforms.edits.rewriting import before, hoisted, index_names
+
+
+def mask_ranges(function: func.FuncOp) -> None:
+    for par in outermost_pars(function):
+        if par.scope is not None or len(nested(par, ParOp)) > 1:
+            continue
+        for loop in [op for op in par.body if isinstance(op, SeqOp)]:
+            work = [op for op in statements(loop.body) if not only_reads(op)]
+            is_plain = indices.is_literal(loop.bounds[2], 1) and loop.until is None and len(work) == 1
+            is_fixed = all(is_invariant(bound, par) for bound in loop.bounds)
+            if is_plain and not is_fixed and updates_of(loop) == work and (extent := _extent(loop, par)) is not None:
+                _mask(loop, work[0], extent)
+
+
+def _extent(loop: SeqOp, par: ParOp) -> Index | None:
+    """That of an axis which the index is known to stay within."""
+    reads = [op for op in loop.body if isinstance(op, ViewOp) and not op.is_window and not is_defined_in(op.base, par)]
+    owns = [{s.start for s in read.subscripts}.intersection(par.indices) for read in reads]
+    deciding = {x for op in slice_of(loop.operands, lambda _: False) for x in op.operands}.union(loop.operands)
+    multiplies = any(a - b and b - a for a, b in itertools.combinations(owns, 2))
+    multiplies &= all(is_invariant(bound, par, par.indices) for bound in loop.bounds)
+    for read, own in zip(reads, owns, strict=True):
+        is_dense = own >= deciding.intersection(par.indices) and (multiplies or let_of(read.base) is not None)
+        for subscript, extent in zip(read.subscripts, extents_of(read.base), strict=True):
+            if is_dense and len(own) > 0 and subscript.start == loop.index and subscript.edge is Edge.INSIDE:
+                return extent
+    return None
+
+
+def _mask(loop: SeqOp, update: BindOp, extent: Index) -> None:
+    (lower, upper, _), type_ = loop.bounds, update.value.type
+    with before(loop), ir.InsertionPoint((whole := build.seq(0, extent, name=index_names(loop)[0])).body):
+        tests = [build.elemwise(Kind.GE, whole.index, lower)] * (not indices.is_literal(lower, 0))
+        tests += [build.elemwise(Kind.LT, whole.index, upper)] * (not same(upper, extent))
+        branch, values = scf.IfOp(indices.all_of(tests), [type_], has_else=True), {loop.index: whole.index}
+        with ir.InsertionPoint(branch.then_block):
+            clone_all([op for op in loop.body if op != update], values)
+            scf.YieldOp([values.get(update.value, update.value)])
+        with ir.InsertionPoint(branch.else_block):
+            scf.YieldOp([build.constant(build.identity(update.combiner, dtype_of(type_)), type_)])
+        element = [replace(s, start=hoisted(s.start, loop)) for s in update.subscripts]
+        with update.location:
+            build.bind(update.base, element, branch.results[0], update.combiner)
+    loop.erase()

@@ -1,0 +1,151 @@
+"""Make one dimension of several, so that tiles run across their edges, or two of one, so that tiles keep to groups.
+
+    t(b, s, n) += x(b, s, k) * w(n, k)      =>    t(m, n) += xs(m, k) * w(n, k)
+    y(b, s, n) = t(b, s, n) + p(s, n)             ys(m, n) = t(m, n) + p(m % S, n)
+
+`xs` and `ys` are aliases, which are built at the insertion point. A read that can have none becomes a gather.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from mlir import ir
+
+from texpr_mlir.analysis.placement import whole_axes
+from texpr_mlir.dialect import build, indices
+from texpr_mlir.dialect.buffers import extents_of, root_of, windows_over
+from texpr_mlir.dialect.ops import Edge, Kind, Subscript
+from texpr_mlir.dialect.types import Index
+from texpr_mlir.transforms.edits.bodies import Place
+from texpr_mlir.transforms.products.factors import takes_whole
+from texpr_mlir.transforms.products.regions import Region
+from texpr_mlir.transforms.terms.algebra import Form, Source, Term, Terms, below
+from texpr_mlir.transforms.terms.reading import Store
+
+Run = tuple[int, ...]  # Dimensions, the slowest first.
+
+
+def is_run_of(place: Place, run: Run) -> bool:
+    """Whether the dimensions index neighbouring axes of the tensor, in this order, and each takes all of its axis."""
+    buffer, map_ = place
+    if len(run) < 2 or not set(run) & set(map_):
+        return True
+    if not set(run) <= set(map_) or len(windows_over(buffer)) > 1:
+        return False
+    whole = whole_axes(buffer)
+    axes = [whole[map_.index(dimension)] for dimension in run]
+    return axes[0] is not None and axes == list(range(axes[0], axes[0] + len(run)))
+
+
+def longest_run(anchor: int, among: Sequence[int], places: Sequence[Place]) -> Run:
+    run: Run = (anchor,)
+    while True:
+        longer = [r for d in among[::-1] if d not in run for r in ((d, *run), (*run, d))]
+        if (found := next((r for r in longer if all(is_run_of(place, r) for place in places)), None)) is None:
+            return run
+        run = found
+
+
+def written_places(region: Region) -> list[Place]:
+    return [(store.target, store.dimensions) for store in region.stores]
+
+
+def merged(region: Region, run: Run) -> Region:
+    """The new dimension has the greatest of the old numbers. What the region stores must lie in such runs."""
+    if len(run) < 2:
+        return region
+    terms, digits = region.terms, dict[Term, Term]()
+    rest = terms.index(max(run))
+    for dimension in run[:0:-1]:
+        extent = terms.value(region.extents[dimension])
+        digits[terms.index(dimension)], rest = terms.apply(Kind.REM, rest, extent), terms.apply(Kind.DIV, rest, extent)
+    length = indices.product(region.extents[dimension] for dimension in run)
+    return _Regrouping(region, run, {max(run): length}, digits | {terms.index(run[0]): rest}).region()
+
+
+def divisor_of(terms: Terms, roots: Iterable[Term], dimension: int) -> int | None:
+    """The literal by which some terms divide an index wherever they use it."""
+    users = [term for term in below(roots) if terms.index(dimension) in term.operands]
+    divisors = {term.operands[1].number if term.kind is Kind.DIV else None for term in users}
+    return divisor if len(divisors) == 1 and isinstance(divisor := divisors.pop(), int) and divisor > 1 else None
+
+
+def can_split(region: Region, dimension: int) -> bool:
+    def can_alias(store: Store) -> bool:
+        axis = store.dimensions.index(dimension)
+        return len(windows_over(store.target)) < 2 and takes_whole(store.target, axis, region.extents[dimension])
+
+    return all(can_alias(store) for store in region.stores if dimension in store.dimensions)
+
+
+def split(region: Region, dimension: int, length: int) -> tuple[Region, int]:
+    """Into groups, which get a new number, and places in a group, which keep the old one.
+
+    Where the last group may be short, its spare places read 0 if the dimension took all of their axis.
+    """
+    terms, group, extent = region.terms, max(region.extents) + 1, region.extents[dimension]
+    index, size = terms.index(dimension), terms.constant(length)
+    whole = terms.apply(Kind.ADD, terms.apply(Kind.MUL, terms.index(group), size), index)
+    given = {index: whole, terms.apply(Kind.DIV, index, size): terms.index(group)}
+    given[terms.apply(Kind.REM, index, size)] = index
+    is_even = region.facts.is_multiple(extent, length)
+    extents = {group: (indices.div if is_even else indices.cdiv)(extent, length), dimension: length}
+    return _Regrouping(region, (dimension,), extents, given, is_even).region(), group
+
+
+class _Regrouping:
+    """Puts the dimensions of `extents` in place of a run of `old` ones, for whose indices it has `given` terms."""
+
+    def __init__(
+        self, region: Region, old: Run, extents: dict[int, Index], given: dict[Term, Term], is_even: bool = True
+    ):
+        self._region, self._old, self._extents, self._given, self._is_even = region, old, extents, given, is_even
+        self._aliases: dict[tuple[ir.Value, int], ir.Value] = {}
+
+    def region(self) -> Region:
+        region = self._region.rewritten(self._change)
+        extents = {d: n for d, n in region.extents.items() if d not in self._old} | self._extents
+        return replace(region, extents=extents, stores=list(map(self._store, region.stores)))
+
+    def _store(self, store: Store) -> Store:
+        if self._old[0] not in store.dimensions:
+            return store
+        axis, old = store.dimensions.index(self._old[0]), store.dimensions
+        dimensions = (*old[:axis], *self._extents, *old[axis + len(self._old) :])
+        return replace(store, target=self._alias(store.target, axis), dimensions=dimensions)
+
+    def _change(self, term: Term, operands: list[Term]) -> Term | None:
+        terms = self._region.terms
+        if term.kind is Form.TOTAL and self._old[0] in (over := term.detail.dimensions):
+            return terms.total(term.detail.combiner, operands[0], over.difference(self._old).union(self._extents))
+        if term.kind is not Form.READ or term.dimensions.isdisjoint(self._old):
+            return self._given.get(term)
+        *subscripts, pad, condition = operands
+        buffer, edges = term.detail.buffer, list(term.detail.edges)
+        if not self._is_even:
+            edges = [Edge.PAD if edge is Edge.INSIDE else edge for edge in edges]
+        elif (axis := self._axis_of_run(term)) is not None:
+            own = slice(axis, axis + len(self._old))
+            buffer, subscripts[own] = self._alias(buffer, axis), map(terms.index, self._extents)
+            edges[own] = [Edge.INSIDE] * len(self._extents)
+        return terms.read(Source(buffer, tuple(edges)), subscripts, pad, condition)
+
+    def _axis_of_run(self, read: Term) -> int | None:
+        region, buffer, run = self._region, read.detail.buffer, tuple(map(self._region.terms.index, self._old))
+        axis = read.indices.index(run[0]) if run[0] in read.indices else None
+        if axis is None or read.indices[axis : axis + len(run)] != run or len(windows_over(buffer)) > 1:
+            return None
+        map_ = tuple(index.detail if index in run else -1 for index in read.indices)
+        are_whole = all(takes_whole(buffer, axis + n, region.extents[d]) for n, d in enumerate(self._old))
+        return axis if are_whole and is_run_of((buffer, map_), self._old) else None
+
+    def _alias(self, buffer: ir.Value, axis: int) -> ir.Value:
+        if (buffer, axis) not in self._aliases:
+            root, views = root_of(buffer), windows_over(buffer)
+            limits, first = extents_of(root), whole_axes(buffer)[axis] or 0
+            cuts = list(views[0].subscripts) if views else []
+            own = slice(first, first + len(self._old))
+            limits[own], cuts[own] = self._extents.values(), [Subscript(0, n) for n in self._extents.values()]
+            whole = build.alias(root, limits)
+            self._aliases[buffer, axis] = build.window(whole, cuts, views[0].pad) if views else whole
+        return self._aliases[buffer, axis]

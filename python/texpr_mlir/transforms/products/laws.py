@@ -1,0 +1,214 @@
+"""Bring each sum of products to the form that the tensor cores take: two narrow factors, and nothing else.
+
+1. A factor whose every value fits a narrower type is taken in that type: `c ? x : 0` and `relu(x)` as well as `x`.
+   Beside a factor of 16 bits, one of 8 takes that type.
+2. A scaling that is the same for all terms waits for the sum, if the factors are narrow or all are integers. A sum of
+   no terms stays 0, whatever its scaling.
+3. One that is the same over blocks of the depth waits for each block's sum. A depth that it divides is split for that.
+
+    y(m, n) +=! a(m, k) * s(m, k / 128) * b(n, k)     =>     y(m, n) +=! s(m, g) * (the sum over l of a(m, g, l) * ...)
+"""
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+
+from texpr_mlir.base.dtypes import DType
+from texpr_mlir.dialect import indices
+from texpr_mlir.dialect.ops import Kind
+from texpr_mlir.dialect.types import scalar_type
+from texpr_mlir.transforms.products.dimensions import divisor_of, split
+from texpr_mlir.transforms.products.factors import Factors, ends_in_zeros, factors_in, product_of, unmasked
+from texpr_mlir.transforms.products.regions import Region, safely
+from texpr_mlir.transforms.terms.algebra import Form, Term, Terms, factors_of, reads_in, totals_in
+from texpr_mlir.transforms.terms.reading import can_fault
+from texpr_mlir.transforms.terms.running import scaled
+
+_HALVES = (DType.F16, DType.BF16)
+_KEEP_VALUES = (Kind.SELECT, Kind.NEG, Kind.ABS, Kind.MIN, Kind.MAX)
+_LEAST_BLOCK = 32  # Of the depth: one instruction of 8-bit factors.
+_MOST_INTEGER_TERMS = 2**15  # Of 8-bit factors, whose sum then fits `i32`.
+
+_Scalings = list[tuple[Kind, Term]]
+
+
+def with_narrow_products(region: Region) -> Region:
+    """It builds aliases and windows, at the insertion point."""
+    for number in range(len(totals_in(region.roots))):
+        region = _in_blocks(region, totals_in(region.roots)[number])
+    inner = set(totals_in(total.operands[0] for total in totals_in(region.roots)))
+
+    def change(term: Term, operands: list[Term]) -> Term | None:
+        if term.kind is not Form.TOTAL or term.detail.combiner is not Kind.ADD:
+            return None
+        total = region.terms.like(term, operands)
+        return _without_scalings(region, total, is_result=term not in inner) or _narrow(region.terms, total)
+
+    return region.rewritten(change)
+
+
+def narrowed(terms: Terms, root: Term) -> Term:
+    """The same values in the narrowest type that is known to hold them."""
+
+    def change(term: Term, operands: list[Term]) -> Term | None:
+        if term.kind is Kind.CAST:
+            return operands[0]
+        test, values = (term.operands[:1], operands[1:]) if term.kind is Kind.SELECT else ((), operands)
+        types = {value.type for value in values if value.number is None}
+        if len(types) != 1 or any(value.number not in (None, 0, 1, -1) for value in values):
+            return term
+        [type_] = types
+        if type_ == term.type or next(value.dtype for value in values if value.number is None) not in _HALVES:
+            return term
+        if term.kind is not Kind.SELECT:
+            return terms.apply(Kind.CAST, term, result=type_)
+        sides = [value if value.number is None else terms.constant(value.number, type_) for value in values]
+        return (
+            zero_unless(terms, test[0], sides[0])
+            if repr(sides[1].number) == "0.0"
+            else terms.apply(Kind.SELECT, *test, *sides)
+        )
+
+    def enters(term: Term) -> bool:
+        if term.kind is not Kind.CAST:
+            return term.kind in _KEEP_VALUES and term.dtype is DType.F32
+        source = term.operands[0]
+        is_wider = not source.is_index and source.dtype.bits < term.dtype.bits
+        return is_wider and (source.dtype.is_float == term.dtype.is_float or source.dtype.bits <= 8)
+
+    return terms.rewritten([root], change, enters)[0]
+
+
+def zero_unless(terms: Terms, condition: Term, term: Term) -> Term:
+    """In a form that `cp.async` can load, if the term is a read."""
+    if condition.number is None and term.kind is Form.READ:
+        both = terms.all_of([*([] if term.condition is condition else [term.condition]), condition])
+        return terms.read(term.detail, term.indices, term.pad, both)
+    if condition.number is None and term.kind is Kind.CAST and not term.operands[0].is_index:  # Two round in one step.
+        return terms.like(term, [zero_unless(terms, condition, term.operands[0])])
+    return terms.apply(Kind.SELECT, condition, term, terms.constant(0, term.type))
+
+
+def _narrow(terms: Terms, total: Term, factors: Factors | None = None) -> Term:
+    factors = factors or factors_in(total) or _regrouped(terms, total)
+    if factors is None or not factors.multiplies:
+        return total
+    left, right = (narrowed(terms, factor) for factor in factors.both)
+    if total.dtype is DType.F32 and {left.dtype.size_bytes, right.dtype.size_bytes} == {1, 2}:
+        wide = max(left, right, key=lambda factor: factor.dtype.bits)
+        left, right = (
+            terms.apply(Kind.CAST, x, result=wide.type) if wide.dtype in _HALVES else x for x in (left, right)
+        )
+    return terms.like(total, [Factors((left, right), True, factors.mask).summed(terms, total.type)])
+
+
+def _regrouped(terms: Terms, total: Term) -> Factors | None:
+    """For a term such as `v * p * g`, of which some factors come from an earlier product."""
+    mask, term = unmasked(total.operands[0], 0)
+    factors = [factor for _, factor in factors_of(term, lambda each: each.kind is Kind.MUL)]
+    wide = frozenset().union(*(factor.dimensions for factor in factors if totals_in([factor])))
+    sides = [[factor for factor in factors if (factor.dimensions <= wide) == is_left] for is_left in (True, False)]
+    if not wide or not all(sides):
+        return None
+    left, right = (reduce(lambda a, b: terms.apply(Kind.MUL, a, b), side) for side in sides)
+    return Factors((left, right), True, mask)
+
+
+def _spread(terms: Terms, term: Term, over: frozenset[int]) -> _Scalings:
+    """What a term multiplies and divides by, as far as its parts vary along a depth."""
+
+    def as_product(own: Term, operands: list[Term]) -> Term | None:
+        if own.kind is Kind.NEG:
+            return terms.apply(Kind.MUL, operands[0], terms.constant(-1, own.type))
+        if own.kind is Kind.CAST and own.dtype is DType.F32 and operands[0].kind is Kind.MUL:
+            bytes_ = [narrowed(terms, factor) for factor in operands[0].operands]
+            if all(factor.dtype in (DType.I8, DType.U8) for factor in bytes_):  # Their product is exact either way.
+                return Factors(bytes_).summed(terms, own.type)
+        return None
+
+    def splits(own: Term) -> bool:
+        is_quotient = own.kind is Kind.DIV and own.dtype.is_float
+        return (own.kind is Kind.MUL or is_quotient) and not over.isdisjoint(own.dimensions)
+
+    def enters(own: Term) -> bool:
+        return splits(own) or (own.kind in (Kind.NEG, Kind.CAST) and own.type == term.type)
+
+    return factors_of(terms.rewritten([term], as_product, enters)[0], splits)
+
+
+def _pair(terms: Terms, total: Term) -> tuple[Factors, _Scalings] | None:
+    """The two factors that vary fastest along the depth, and the others, if it has any and they may move."""
+    over = total.detail.dimensions
+    found = _spread(terms, total.operands[0], over)
+
+    def is_fine(factor: Term, dimension: int) -> bool:
+        return dimension in factor.dimensions and divisor_of(terms, [factor], dimension) is None
+
+    pairs = ([n for n, (_, factor) in enumerate(found) if is_fine(factor, d)] for d in sorted(over, reverse=True))
+    pair = next((own for own in pairs if len(own) == 2 and all(found[n][0] is Kind.MUL for n in own)), None)
+    if pair is None or len(found) == 2:
+        return None
+    left, right = (narrowed(terms, found[n][1]) for n in pair)
+    scalings = [each for n, each in enumerate(found) if n not in pair]
+    sizes = {left.dtype.size_bytes, right.dtype.size_bytes}
+    may_move = not total.dtype.is_float or sizes == {1} or left.dtype in _HALVES or right.dtype in _HALVES
+    if (
+        not may_move
+        or max(sizes) > 2
+        or any(map(can_fault, reads_in(term for _, term in scalings if over.isdisjoint(term.dimensions))))
+    ):
+        return None
+    return Factors((left, right)), scalings
+
+
+def _in_blocks(region: Region, total: Term) -> Region:
+    terms, pair = region.terms, _pair(region.terms, total) if total.detail.combiner is Kind.ADD else None
+    for depth in sorted(total.detail.dimensions) if pair is not None else ():
+        assert pair is not None
+        length = divisor_of(terms, (scaling for _, scaling in pair[1]), depth)
+        if length is None or length % _LEAST_BLOCK or not product_of(terms, total, pair[0].summed(terms, total.type)):
+            continue
+        is_alone = sum(depth in other.detail.dimensions for other in totals_in(region.roots)) == 1
+        are_zeros = is_alone and all(ends_in_zeros(region, factor, depth) for factor in pair[0].both)
+        if region.facts.is_multiple(region.extents[depth], length) or are_zeros:
+            return split(region, depth, length)[0]
+    return region
+
+
+def _without_scalings(region: Region, total: Term, *, is_result: bool) -> Term | None:
+    terms, over = region.terms, total.detail.dimensions
+    if (pair := _pair(terms, total)) is None:
+        return None
+    factors, scalings = pair
+    blocks = over.intersection(frozenset().union(*(scaling.dimensions for _, scaling in scalings)))
+    depths = [region.extents[dimension] for dimension in over - blocks]
+    most_terms = math.prod(region.facts.interval(depth).high for depth in depths)
+    if not depths or (blocks and (most_terms < _LEAST_BLOCK or totals_in(factors.both))):
+        return None
+    type_ = total.type
+    if total.dtype.is_float and not any(factor.dtype.is_float for factor in factors.both):
+        if most_terms <= _MOST_INTEGER_TERMS:
+            type_ = scalar_type(DType.I32)
+        else:
+            factors = Factors([terms.apply(Kind.CAST, x, result=scalar_type(DType.BF16)) for x in factors.both], True)
+    inner = _narrow(terms, terms.total(Kind.ADD, factors.summed(terms, type_), over - blocks), factors)
+    terms.names.setdefault(inner, "block_sum" if blocks else terms.names.get(total, "sum"))
+    value = _scaled_sum(region, terms.apply(Kind.CAST, inner, result=total.type), scalings, depths)
+    if blocks:
+        return terms.total(Kind.ADD, value, blocks)
+    return terms.apply(Kind.ADD, terms.constant(0, total.type), value) if is_result else value  # A sum is never -0.
+
+
+def _scaled_sum(region: Region, total: Term, scalings: _Scalings, depths: Sequence[int]) -> Term:
+    """With no depth there are no terms: a scaling may be infinite then, and need not lie inside its tensor."""
+    terms = region.terms
+    if not (doubtful := [depth for depth in depths if region.facts.interval(depth).low < 1]):
+        return scaled(terms, total, scalings)
+
+    def harmless(term: Term, operands: list[Term]) -> Term | None:
+        return safely(terms, terms.like(term, operands)) if term.kind is Form.READ else None
+
+    safe = terms.rewritten([term for _, term in scalings], harmless, lambda term: term.kind is not Form.TOTAL)
+    value = scaled(terms, total, [(kind, term) for (kind, _), term in zip(scalings, safe, strict=True)])
+    has_terms = terms.apply(Kind.GT, terms.value(reduce(indices.minimum, doubtful)), terms.constant(0))
+    return terms.apply(Kind.SELECT, has_terms, value, terms.constant(0, total.type))

@@ -1,0 +1,144 @@
+"""A region: some statements as one graph of terms, with common numbers for their dimensions."""
+
+import itertools
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from mlir import ir
+
+from texpr_mlir.analysis.contractions import as_contraction
+from texpr_mlir.analysis.expressions import same
+from texpr_mlir.analysis.facts import Facts
+from texpr_mlir.dialect import build
+from texpr_mlir.dialect.buffers import root_of, windows_over
+from texpr_mlir.dialect.ops import Edge, KernelOp, Subscript
+from texpr_mlir.dialect.structured import Structured
+from texpr_mlir.dialect.types import Index
+from texpr_mlir.transforms.terms.algebra import Form, Source, Term, Terms, totals_in
+from texpr_mlir.transforms.terms.reading import Reader, Store, stores_of
+from texpr_mlir.transforms.terms.writing import Part
+
+
+class Unfit(Exception):
+    """Why some statements cannot be one kernel of tiles. No reason is given where none would help."""
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """All that it stores, in terms of memory as it was before."""
+
+    op: ir.OpView  # Where it stands, and whose marks it has.
+    facts: Facts
+    reader: Reader
+    extents: Mapping[int, Index]
+    stores: Sequence[Store]
+    zero_tails: frozenset[ir.Value] = frozenset()  # Tensors whose rows go on beyond their extent, with zeros.
+
+    @property
+    def terms(self) -> Terms:
+        return self.reader.terms
+
+    @property
+    def roots(self) -> list[Term]:
+        return [store.term for store in self.stores]
+
+    def with_roots(self, roots: Sequence[Term]) -> "Region":
+        return replace(self, stores=[replace(s, term=root) for s, root in zip(self.stores, roots, strict=True)])
+
+    def rewritten(self, change: Callable[[Term, list[Term]], Term | None]) -> "Region":
+        return self.with_roots(self.terms.rewritten(self.roots, change))
+
+    def substituted(self, given: Mapping[Term, Term]) -> "Region":
+        return self.rewritten(lambda term, _: given.get(term))
+
+    def name_of(self, term: Term) -> str:
+        return self.terms.names.get(term, "a reduction")
+
+    def temporary(self, term: Term, dimensions: Sequence[int], name: str) -> tuple[Store, Term]:
+        """A new tensor for a term, at the insertion point: the store that fills it, and the read that then gives it."""
+        with term.location:
+            tensor = build.let([self.extents[dimension] for dimension in dimensions], term.type, name)
+            return Store(tensor, tuple(dimensions), term, term.location), self.element(tensor, dimensions)
+
+    def element(self, buffer: ir.Value, dimensions: Sequence[int]) -> Term:
+        source = Source(buffer, (Edge.INSIDE,) * len(dimensions))
+        return self.terms.read(source, list(map(self.terms.index, dimensions)))
+
+
+class Labels:
+    """Dimensions have the same label if they index the same axis of a tensor that the statements write.
+
+    So do those of products of one shape, where nothing is against it, and they then share their loops.
+    """
+
+    def __init__(self, statements: Sequence[Structured]):
+        ends = list(itertools.accumulate(statement.rank for statement in statements))
+        self.of = [list(range(end - statement.rank, end)) for statement, end in zip(statements, ends, strict=True)]
+        written, first_use = {statement.output for statement in statements}, dict[ir.Value, tuple[int, Sequence[int]]]()
+        for number, statement in enumerate(statements):
+            for operand, map_ in zip(statement.operands, statement.maps, strict=True):
+                if operand in written:
+                    self.of = self._tied(*first_use.setdefault(operand, (number, map_)), number, map_)
+        products = [(n, s, s.extents) for n, s in enumerate(statements) if as_contraction(s)]
+        for (one, a, extents), (other, b, others) in itertools.combinations(products, 2):
+            if a.maps[-1] == b.maps[-1] and a.rank == b.rank and all(map(same, extents, others)):
+                tied = self._tied(one, range(a.rank), other, range(a.rank))
+                self.of = tied if _are_distinct(tied) and a.output not in b.inputs else self.of
+        self.extents: dict[int, Index] = {}
+        self.is_consistent = _are_distinct(self.of)
+        for statement, labels in zip(statements, self.of, strict=True):
+            for label, extent in zip(labels, statement.extents, strict=True):
+                self.is_consistent &= same(self.extents.setdefault(label, extent), extent)
+
+    def _tied(self, one: int, dimensions: Sequence[int], other: int, others: Sequence[int]) -> list[list[int]]:
+        labels = self.of
+        for a, b in zip(dimensions, others, strict=True):
+            kept, dropped = sorted((labels[one][a], labels[other][b]))
+            labels = [[kept if label == dropped else label for label in own] for own in labels]
+        return labels
+
+
+def _are_distinct(labels: list[list[int]]) -> bool:
+    return all(len(set(own)) == len(own) for own in labels)
+
+
+def read_region(statements: Sequence[Structured], private: Collection[ir.Value], op: ir.OpView) -> Region:
+    """Raises `Unfit`. Nothing else reads the `private` tensors."""
+    labels, reader = Labels(statements), Reader(Terms(), looks_through=False)
+    if not labels.is_consistent:
+        raise Unfit("its statements do not index their results alike")
+    if any(statement.reduced and statement.combination is None for statement in statements):
+        raise Unfit("a reduction must take its terms in order")
+    return Region(op, Facts(op), reader, labels.extents, stores_of(statements, labels.of, reader, private))
+
+
+def safely(terms: Terms, read: Term) -> Term:
+    """For use outside a loop that may be empty, where nothing has been proved of it. It builds windows."""
+
+    def padded(edge: Edge) -> Edge:
+        return Edge.PAD if edge is Edge.INSIDE else edge
+
+    buffer = root_of(read.detail.buffer)
+    if buffer == read.detail.buffer and all(index.kind is Form.INDEX for index in read.indices):
+        return read
+    for view in windows_over(read.detail.buffer)[::-1]:
+        buffer = build.window(buffer, [Subscript(s.start, s.extent, padded(s.edge)) for s in view.subscripts], view.pad)
+    return terms.read(Source(buffer, tuple(map(padded, read.detail.edges))), read.indices, read.pad, read.condition)
+
+
+def write_statements(terms: Terms, extents: Mapping[int, Index], stores: Sequence[Store]) -> None:
+    """On whole tensors, at the insertion point."""
+    part = Part(terms, {dimension: Subscript(0, extent) for dimension, extent in extents.items()}, {})
+    for total in totals_in(store.term for store in stores):
+        buffer = part.hold(total, value=terms.identity(total.detail.combiner, total.type))
+        part.accumulate(total, buffer, total.operands[0])
+    for store in stores[:-1]:  # It may read what another store overwrites.
+        part.hold(store.term)
+    for store in stores[::-1]:
+        part.store(store)
+
+
+def write_kernel(terms: Terms, extents: Mapping[int, Index], stores: Sequence[Store]) -> None:
+    """For stores of one domain, whose dimensions have the first numbers."""
+    with stores[0].location, ir.InsertionPoint(build.with_body(KernelOp()).body):
+        write_statements(terms, extents, stores)

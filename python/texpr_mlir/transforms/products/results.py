@@ -1,0 +1,153 @@
+"""Read a region as products whose results are tiled on the grid, or say why it is none.
+
+    sum(m, n) = a product of left(m, k) and right(n, k), or the sum over blocks of the depth of such, each scaled
+    total(m)  = a reduction over n of any function of the sums, if one tile can span the row
+
+Whatever is stored is a function of those.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from texpr_mlir.analysis.expressions import poly_of
+from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.dialect import indices
+from texpr_mlir.transforms.products.dimensions import can_split, divisor_of, split
+from texpr_mlir.transforms.products.factors import Product, factors_in, product_of
+from texpr_mlir.transforms.products.regions import Region, Unfit
+from texpr_mlir.transforms.terms.algebra import Term, totals_in
+from texpr_mlir.transforms.tiles.shapes import TENSOR_CORE_PRODUCT
+
+_MAX_PRODUCTS = 2  # Their accumulators share the registers.
+_LEAST_GROUP = 16  # Of rows or columns that share the other factor.
+
+
+@dataclass(frozen=True, eq=False)
+class Products:
+    region: Region
+
+    @cached_property
+    def products(self) -> list[Product]:
+        totals = (total for total in totals_in(self.region.roots) if not totals_in(total.operands))
+        return [product for total in totals if (product := product_of(self.region.terms, total))]
+
+    @property
+    def first(self) -> Product:
+        return self.products[0]
+
+    @cached_property
+    def sums(self) -> list[Term]:
+        """The totals that have an element for each of the result's."""
+        wide = [
+            total for total in totals_in(self.region.roots) if {self.first.row, self.first.column} <= total.dimensions
+        ]
+        return [total for total in wide if total not in totals_in(other.operands[0] for other in wide)]
+
+    @property
+    def outer(self) -> list[int]:
+        return sorted(self.sums[0].dimensions)
+
+    @property
+    def batch(self) -> list[int]:
+        return [d for d in self.outer if d not in (*self.first.rows, *self.first.columns)]
+
+    @property
+    def blocks(self) -> list[int]:
+        """The dimensions that count the blocks of the depth."""
+        return [] if self.sums[0] is self.first.total else sorted(self.sums[0].detail.dimensions)
+
+    @property
+    def block(self) -> int | None:
+        """The depth of one, if there are blocks: 0 if it is no literal."""
+        depth = self.region.extents[self.first.depth]
+        return None if not self.blocks else depth if isinstance(depth, int) else 0
+
+    @property
+    def reduces_rows(self) -> bool:
+        return any(self.first.column in total.detail.dimensions for total in totals_in(self.region.roots))
+
+    @property
+    def passes_and_depth(self) -> tuple[Poly, Poly]:
+        """The iterations of the reduced dimensions that a split cannot share, and of those that it can."""
+        shared = {self.first.depth, *self.blocks[-1:]}
+        others = {*self.first.total.detail.dimensions, *self.blocks} - shared
+        passes, depth = (
+            math.prod((poly_of(self.region.extents[d]) for d in own), start=Poly(1)) for own in (others, shared)
+        )
+        return passes, depth
+
+
+def read_products(region: Region) -> Products:
+    """Raises `Unfit`."""
+    products = Products(_with_groups(region))
+    region, inner = (
+        products.region,
+        [total for total in totals_in(products.region.roots) if not totals_in(total.operands)],
+    )
+    if not products.products or any(
+        all(indices.is_literal(region.extents[d], 1) for d in own)
+        for own in (products.first.rows, products.first.columns)
+    ):
+        raise Unfit("")  # A single row or column reads each element of its matrix once, and gains nothing from tiles.
+    first, count = products.first, len(products.products)
+
+    def form(product: Product) -> tuple[object, ...]:
+        types = [term.dtype for term in (*product.factors.both, product.total)]
+        return (
+            product.rows,
+            product.columns,
+            product.total.detail,
+            product.total.dimensions,
+            *types,
+            product.factors.multiplies,
+        )
+
+    if count < len(inner) or any(form(product) != form(first) for product in products.products):
+        raise Unfit("its extents or types are not those of the product before it")
+    if count > _MAX_PRODUCTS:
+        raise Unfit("the registers hold the sums of two products at most")
+    if any(set(first.factors.both).isdisjoint(product.factors.both) for product in products.products):
+        raise Unfit("it shares no operand with the product before it")
+    if len({total.detail.dimensions for total in products.sums}) > 1 or any(
+        total.dimensions != products.sums[0].dimensions for total in products.sums
+    ):
+        raise Unfit("its reductions run along different dimensions")
+    for total in set(totals_in(region.roots)) - {*products.sums, *inner}:
+        _check_row_reduction(products, total)
+    outer = set(products.outer)
+    if not all(set(store.dimensions) in (outer, outer - {first.column}) for store in region.stores):
+        raise Unfit("something else needs the sum of each block" if products.blocks else "its loops differ")
+    return products
+
+
+def _check_row_reduction(products: Products, total: Term) -> None:
+    first, extents = products.first, products.region.extents
+    if (
+        total.detail.dimensions != set(first.columns)
+        or len(first.columns) > 1
+        or not total.dimensions <= {*products.outer}
+    ):
+        raise Unfit("")
+    columns = extents[first.column]
+    if not isinstance(columns, int) or columns > TENSOR_CORE_PRODUCT.columns // len(products.products) // (
+        1 + bool(products.blocks)
+    ):
+        raise Unfit("a tile of the product before it may not span a whole row")
+
+
+def _with_groups(region: Region) -> Region:
+    """Where one factor takes a dimension only in groups, as `f / F` does, each group is a product of its own."""
+    terms = region.terms
+    for total in totals_in(region.roots)[:1]:
+        factors = factors_in(total)
+        for factor in factors.both if factors is not None and product_of(terms, total) is None else ():
+            for dimension in sorted(factor.dimensions & total.dimensions, reverse=True):
+                size = divisor_of(terms, [factor], dimension) or 1
+                if (
+                    size >= _LEAST_GROUP
+                    and region.facts.is_multiple(region.extents[dimension], size)
+                    and can_split(region, dimension)
+                ):
+                    return split(region, dimension, size)[0]
+    return region

@@ -1,0 +1,44 @@
+"""The marks of a tile kernel: a grid of statements on tiles, whose rings and roles are still to come."""
+
+from mlir import ir
+from mlir.dialects import func
+
+from texpr_mlir.analysis.invariance import slice_of
+from texpr_mlir.dialect.attributes import choice_of
+from texpr_mlir.dialect.hints import hints_of
+from texpr_mlir.dialect.instructions import has_effects_by_hand
+from texpr_mlir.dialect.ops import BindOp, LetOp, ParOp, Scope, SeqOp
+from texpr_mlir.dialect.scopes import grids
+from texpr_mlir.dialect.traverse import nested
+
+TILE_MARKS = {"warps": 0, "teams": 1, "share": 1, "pipeline": 0, "variants": 0}  # What each is, if it is left out.
+
+
+def is_tile_kernel(launch: ir.OpView) -> bool:
+    return choice_of(launch, "warps") is not None
+
+
+def tile_kernels(function: func.FuncOp) -> list[ParOp]:
+    return list(filter(is_tile_kernel, grids(function)))
+
+
+def count_of(op: ir.OpView, name: str) -> int:
+    return count if isinstance(count := choice_of(op, name), int) else TILE_MARKS[name]
+
+
+def is_by_hand(launch: ParOp) -> bool:
+    """A loop that only says `@grid` leaves its threads to the scheduler, like one that says nothing."""
+    if is_tile_kernel(launch):
+        return False
+    inner = nested(launch, (ParOp, LetOp))[1:]
+    if any(op.scope is not None if isinstance(op, ParOp) else op.ring or op.layout_text for op in inner):
+        return True
+    has_sizes = bool(launch.threads) or launch.cluster_blocks is not None or launch.scope is Scope.GRID_THREADS
+    return has_sizes or has_effects_by_hand(launch) or any("spread" in hints_of(op) for op in nested(launch, BindOp))
+
+
+def uneven_dimensions(grid: ParOp) -> list[int]:
+    """The dimensions of the grid on which the bounds of its loops depend."""
+    bounds = [bound for loop in nested(grid, SeqOp) for bound in loop.operands]
+    used = {*bounds, *(operand for op in slice_of(bounds, lambda _: False) for operand in op.operands)}
+    return [dimension for dimension, index in enumerate(grid.indices) if index in used]
