@@ -108,13 +108,13 @@ class Compilation:
         with quoting(self.source):
             return assemble_bundle(lowered, ptxas=ptxas, siblings=self._functions)
 
-    def eject_mlir(self, archs: Sequence[str] | None) -> str:
+    def eject_mlir(self, archs: Sequence[str] | None, *, bound: bool = False) -> str:
         with quoting(self.source):
-            return pipelines.eject_mlir(self.checked, self._fn, archs)
+            return pipelines.eject_mlir(self.checked, self._fn, archs, bound=bound)
 
-    def eject_source(self, archs: Sequence[str] | None) -> str:
+    def eject_source(self, archs: Sequence[str] | None, *, bound: bool = False) -> str:
         with quoting(self.source):
-            return pipelines.eject_source(self.checked, self._fn, archs)
+            return pipelines.eject_source(self.checked, self._fn, archs, bound=bound)
 
     @property
     def scheduled_archs(self) -> list[str]:

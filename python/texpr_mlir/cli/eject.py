@@ -7,5 +7,7 @@ from texpr_mlir.cli.programs import check_file
 
 def execute(flags: Namespace) -> int:
     compilation = check_file(flags)
-    print((compilation.eject_mlir if flags.mlir else compilation.eject_source)(flags.arch).rstrip("\n"))
+    print(
+        (compilation.eject_mlir if flags.mlir else compilation.eject_source)(flags.arch, bound=flags.bound).rstrip("\n")
+    )
     return 0

@@ -57,6 +57,7 @@ def _parser() -> argparse.ArgumentParser:
     run = command("run", "run one entry point, on given inputs or on random ones")
     _add_input_flags(run)
     run.add_argument("--on", choices=["gpu", "sim", "ref"], help="default: the GPU if there is one, else the simulator")
+    run.add_argument("--against", metavar="OTHER", type=Path, help="compare with another program, on the same inputs")
     run.add_argument("--out-dir", metavar="DIR", type=Path, help="write NAME.npy for each result and mut parameter")
     run.add_argument("--stats", metavar="FILE", type=Path, help="write what the simulator did, as JSON")
 
@@ -68,6 +69,7 @@ def _parser() -> argparse.ArgumentParser:
     _add_size_flag(explain, "a size's value, to count what a call would launch")
 
     eject = command("eject", "print the scheduled program")
+    eject.add_argument("--bound", action="store_true", help="down to rings and roles")
     eject.add_argument("--mlir", action="store_true", help="as an MLIR module")
 
     bench = command("bench", "time one entry point on the GPU", "a source file, or a folder of bundles")

@@ -2,12 +2,13 @@
 
 import io
 import json
+import re
 from argparse import Namespace
 
 import numpy as np
 
 from texpr_mlir.base.errors import LaunchError
-from texpr_mlir.base.source import quoting
+from texpr_mlir.base.source import quoting, read_source
 from texpr_mlir.bundle.compilation import Compilation
 from texpr_mlir.cli.flags import UsageError
 from texpr_mlir.cli.inputs import Inputs, read_inputs
@@ -26,7 +27,8 @@ def execute(flags: Namespace) -> int:
         raise UsageError("--stats counts what the simulator does\nhelp: use --on sim")
     if flags.out_dir and flags.out_dir.exists() and not flags.out_dir.is_dir():
         raise UsageError(f"--out-dir names a folder, but {flags.out_dir} is a file")
-    compilation = check_file(flags)
+    own, other = _split_defines(flags) if flags.against else (flags, None)
+    compilation = check_file(own)
     signature = compilation.signature(only_entry_point(compilation, flags))
     inputs = read_inputs(signature, flags)
     run = {"gpu": _on_gpu, "sim": _on_simulator, "ref": _on_reference}[backend]
@@ -34,8 +36,19 @@ def execute(flags: Namespace) -> int:
         where, arguments, outputs = run(compilation, inputs, flags)
     if flags.out_dir:
         write_files(flags.out_dir, {f"{name}.npy": _npy(array) for name, array in outputs.items()})
-    expected = None
-    if inputs.is_random and backend != "ref":
+    expected, rival = None, "the reference"
+    if other is not None:
+        rival, second = str(flags.against), check_file(other)
+        names = [
+            [each.name for each in part]
+            for own in (signature, second.signature(only_entry_point(second, other)))
+            for part in (own.parameters, own.outputs)
+        ]
+        if names[:2] != names[2:]:
+            raise UsageError(f"{flags.file} and {rival} must have the same parameters and results")
+        with quoting(second.source):
+            expected = run(second, Inputs(arguments, {}, False, flags.seed), other)[2]
+    elif inputs.is_random and backend != "ref":
         from texpr_mlir.reference.faults import CannotRun
 
         try:
@@ -43,8 +56,19 @@ def execute(flags: Namespace) -> int:
         except CannotRun:
             where += "; the reference cannot run it, so nothing is compared"
     print(f"{signature.name} ran on {where}")
-    _print_outputs(signature, outputs, expected)
+    _print_outputs(signature, outputs, expected, rival)
     return 0
+
+
+def _split_defines(flags: Namespace) -> list[Namespace]:
+    """The flags for each file. A schedule has no name for a size that is fixed, so each takes the `-D` that it names."""
+    files = flags.file, flags.against
+    words = [set(re.findall(r"\w+", read_source(file).text)) for file in files]
+    defines = [
+        [pair for pair in flags.defines if pair[0] in own or pair[0] not in words[0] | words[1]] for own in words
+    ]
+    changes = [{"defines": defines[0]}, {"file": files[1], "defines": defines[1], "stats": None, "tuning": None}]
+    return [Namespace(**vars(flags) | change) for change in changes]
 
 
 def _on_gpu(compilation: Compilation, inputs: Inputs, flags: Namespace) -> tuple[str, Arrays, Arrays]:
@@ -76,18 +100,18 @@ def _on_reference(compilation: Compilation, inputs: Inputs, flags: Namespace) ->
     return "the reference", arguments, compilation.run_reference(compilation.names[0], arguments)
 
 
-def _print_outputs(signature: Signature, outputs: Arrays, expected: Arrays | None) -> None:
+def _print_outputs(signature: Signature, outputs: Arrays, expected: Arrays | None, rival: str) -> None:
     wrong = []
     for output in signature.outputs:
         array = outputs[output.name]
         line = f"{output.name}: {output.dtype}{list(array.shape)}"
         if expected is not None:
             difference = compare(signature, array, expected[output.name])
-            line += f", against the reference: {difference.text}"
+            line += f", against {rival}: {difference.text}"
             wrong += [] if difference.is_rounding else [output.name]
         print(line)
     if wrong:
-        raise LaunchError(f"error: `{wrong[0]}` differs from the reference by far more than rounding")
+        raise LaunchError(f"error: `{wrong[0]}` differs from {rival} by far more than rounding")
 
 
 def _npy(array: np.ndarray) -> bytes:

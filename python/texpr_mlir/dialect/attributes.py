@@ -65,6 +65,10 @@ ATTRIBUTES = {
 }
 
 
+# Those of a tile kernel's grid, and what each is if it is left out.
+TILE_MARKS = {"warps": 0, "teams": 1, "share": 1, "pipeline": 0, "variants": 0}
+
+
 def choice_of(op: ir.OpView, name: str) -> Choice | None:
     assert name in ATTRIBUTES
     if PREFIX + name not in op.attributes:

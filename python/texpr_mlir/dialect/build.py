@@ -8,7 +8,7 @@ from mlir import ir
 from mlir.dialects import arith, scf
 
 from texpr_mlir.base.dtypes import DType
-from texpr_mlir.dialect import ops
+from texpr_mlir.dialect import ops, spelling
 from texpr_mlir.dialect.ops import Kind, Level, Scope, Subscript, split_indices
 from texpr_mlir.dialect.types import Index, buffer_type, dtype_of, index_type, scalar_type
 
@@ -37,7 +37,10 @@ def identity(combiner: Kind, dtype: DType) -> int | float:
 
 
 def index(value: Index) -> ir.Value:
-    return constant(value, index_type()) if isinstance(value, int) else value
+    if not isinstance(value, int):
+        return value
+    spelling.keep((made := constant(value, index_type())).owner, [value])
+    return made
 
 
 def elemwise(kind: Kind, *inputs: Index, result: ir.Type | None = None) -> ir.Value:
@@ -63,7 +66,9 @@ def select(condition: ir.Value, if_true: ir.Value, if_false: ir.Value) -> ir.Val
 
 def let(extents: Sequence[Index], element: ir.Type, name: str | None = None, level: Level | None = None) -> ir.Value:
     labels = ir.ArrayAttr.get([ir.StringAttr.get(name)]) if name else None
-    return ops.LetOp(buffer_type(extents, element), split_indices(extents)[1], level_id=level, labels=labels).result
+    op = ops.LetOp(buffer_type(extents, element), split_indices(extents)[1], level_id=level, labels=labels)
+    spelling.keep(op, extents)
+    return op.result
 
 
 def let_like(model: ops.LetOp, extents: Sequence[Index]) -> ir.Value:
@@ -89,7 +94,9 @@ def _view(result: ir.Type, base: ir.Value, subscripts: list[Subscript], pad: ir.
     static_starts, starts = split_indices([s.start for s in subscripts])
     static_extents, extents = split_indices([ops.DROPPED if s.extent is None else s.extent for s in subscripts])
     edges = [int(s.edge) for s in subscripts]
-    return ops.ViewOp(result, base, starts, extents, static_starts, static_extents, edges, pad=pad).result
+    op = ops.ViewOp(result, base, starts, extents, static_starts, static_extents, edges, pad=pad)
+    spelling.keep(op, [*(s.start for s in subscripts), *(s.extent for s in subscripts)])
+    return op.result
 
 
 def read(base: ir.Value, indices: Sequence[Subscript | Index] = (), pad: ir.Value | None = None) -> ir.Value:
@@ -128,6 +135,7 @@ def par(
         values, literals, scope_id=scope, thread_count=threads or None, cluster_blocks=cluster, labels=_labels(names)
     )
     op.regions[0].blocks.append(*[index_type()] * len(extents))
+    spelling.keep(op, extents)
     return op
 
 
@@ -153,6 +161,7 @@ def seq(
     literals, values = split_indices([lower, upper, step])
     op = ops.SeqOp(values, literals, until=until, unroll=unroll, labels=_labels([name] if name else []))
     op.regions[0].blocks.append(index_type())
+    spelling.keep(op, [lower, upper, step])
     return op
 
 

@@ -7,7 +7,7 @@ from functools import reduce
 from mlir import ir
 
 from texpr_mlir.base.dtypes import DType
-from texpr_mlir.dialect import build
+from texpr_mlir.dialect import build, spelling
 from texpr_mlir.dialect.ops import ElemwiseOp, Kind, defining_op
 from texpr_mlir.dialect.types import Index, scalar_type
 
@@ -45,9 +45,11 @@ def is_literal(index: Index | None, number: int) -> bool:
 
 def apply(kind: Kind, a: Index, b: Index) -> Index:
     if isinstance(a, int) and isinstance(b, int):
-        return (FOLDS[kind](a, b) + 2**63) % 2**64 - 2**63
+        return spelling.folded(kind, a, b, (FOLDS[kind](a, b) + 2**63) % 2**64 - 2**63)
     if kind in (Kind.ADD, Kind.MUL) and isinstance(a, int):
         a, b = b, a
+    if isinstance(b, spelling.Spelled):
+        return build.elemwise(kind, a, b)
     if kind in _RIGHT_IDENTITY and is_literal(b, _RIGHT_IDENTITY[kind]):
         return a
     if (kind is Kind.MUL and is_literal(b, 0)) or (kind is Kind.REM and is_literal(b, 1)):

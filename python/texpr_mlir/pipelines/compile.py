@@ -6,6 +6,7 @@ scheduled again.
 
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 
 from mlir import ir
@@ -21,6 +22,7 @@ from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import ARCH_ATTRIBUTE
 from texpr_mlir.dialect.signature import entry_points
 from texpr_mlir.dialect.specs import SPECS
+from texpr_mlir.dialect.spelling import naming_tiles
 from texpr_mlir.dialect.traverse import nested
 from texpr_mlir.dialect.types import is_buffer
 from texpr_mlir.pipelines.checking import CHECK
@@ -77,7 +79,9 @@ def _foreign_ops(module: ir.Module) -> set[str] | None:
     """The names of the ops that the checks do not take. None if it has none, and only entry points of our own."""
     ops = nested(module.operation)
     names = {op.operation.name for op in ops}
-    if _schedules(module) or any(isinstance(op, ParOp) and op.scope is not None for op in ops):
+    if _schedules(module) or any(
+        isinstance(op, KernelOp) or (isinstance(op, ParOp) and op.scope is not None) for op in ops
+    ):
         names -= {"linalg.generic", "linalg.yield", "linalg.index"}  # A schedule's own statements.
     names = {name for name in names - _NATIVE if not name.startswith("texpr.") or name.partition(".")[2] in SPECS}
     has_tensors = any(isinstance(op, arith.ConstantOp) and isinstance(op.result.type, ir.ShapedType) for op in ops)
@@ -125,10 +129,11 @@ def eject_source(checked: Checked, name: str | None, archs: Sequence[str] | None
     from texpr_mlir.pipelines.canonical import EJECT_SOURCE
 
     with checked.module.context, checked.module.operation.location, room_to_recurse():
-        modules = _ejected(checked, name, archs, bound=bound)
+        with nullcontext() if bound else naming_tiles():
+            modules = _ejected(checked, name, archs, bound=bound)
         for module in modules.values():
             run(module, EJECT_SOURCE)
-        return print_schedules({arch: entry_points(module) for arch, module in modules.items()})
+        return print_schedules({arch: entry_points(module) for arch, module in modules.items()}, bound=bound)
 
 
 def eject_mlir(checked: Checked, name: str | None, archs: Sequence[str] | None, *, bound: bool = False) -> str:

@@ -9,6 +9,7 @@ from texpr_mlir.transforms.group.raise_loops import raise_loops
 from texpr_mlir.transforms.group.raise_totals import raise_totals
 from texpr_mlir.transforms.group.repeat_totals import repeat_totals
 from texpr_mlir.transforms.group.split_placed_writes import split_placed_writes
+from texpr_mlir.transforms.normalise.clip_writes import clip_writes
 from texpr_mlir.transforms.normalise.drop_dead_fills import drop_dead_fills
 from texpr_mlir.transforms.normalise.expand_fills import expand_fills
 from texpr_mlir.transforms.normalise.interchange_loops import interchange_loops
@@ -23,6 +24,7 @@ from texpr_mlir.transforms.normalise.spread_scans import spread_scans
 from texpr_mlir.transforms.normalise.unroll_windows import unroll_windows
 from texpr_mlir.transforms.normalise.weave_loops import weave_loops
 from texpr_mlir.transforms.schedule.bind_scopes import bind_scopes
+from texpr_mlir.transforms.schedule.copy_sums import copy_sums
 from texpr_mlir.transforms.schedule.expand_to_loops import expand_kernels, expand_to_loops
 from texpr_mlir.transforms.schedule.fold_windows import fold_windows
 from texpr_mlir.transforms.schedule.give_blocks_to_reductions import give_blocks_to_reductions
@@ -47,6 +49,7 @@ from texpr_mlir.transforms.specialise.overlap_products import overlap_products
 from texpr_mlir.transforms.specialise.persist import persist
 from texpr_mlir.transforms.specialise.plan_rings import plan_rings
 from texpr_mlir.transforms.specialise.prefetch_vectors import prefetch_vectors
+from texpr_mlir.transforms.specialise.regroup_kernels import regroup_kernels
 from texpr_mlir.transforms.specialise.run_ahead import run_ahead
 from texpr_mlir.transforms.specialise.share_loads import share_loads
 from texpr_mlir.transforms.specialise.skew_products import skew_products
@@ -71,6 +74,7 @@ NORMALISE: tuple[Pass, ...] = (
     sink_lets,  # Into the serial kernels.
     unroll_windows,
     mask_ranges,
+    clip_writes,
     raise_loops,
     split_placed_writes,  # After raise_loops: it is for maps that have a statement to join.
     "cse",
@@ -85,6 +89,7 @@ SCHEDULE: tuple[Pass, ...] = (
     fold_windows,
     "cse",
     promote,
+    copy_sums,
     share_reductions,
     tile_stencils,
     tile_transposes,
@@ -105,6 +110,7 @@ SCHEDULE: tuple[Pass, ...] = (
 
 # What comes out is what `texpr eject --bound` prints. It leaves alone a kernel that has its threads.
 SPECIALISE: tuple[Pass, ...] = (
+    regroup_kernels,
     share_reductions,
     tile_transposes,
     tile_maps,

@@ -87,7 +87,8 @@ class Group:
 
 
 def _uses_engine(op: ProduceOp | ConsumeOp) -> bool:
-    return any(via_of(statement.op) == tma.TMA.name for statement in structured_in(op))
+    copies = (statement for statement in structured_in(op) if via_of(statement.op) == tma.TMA.name)
+    return any(root_of(operand) in list(op.operands) for copy in copies for operand in copy.operands)
 
 
 def threads_in(ops: Sequence[ProduceOp | ConsumeOp]) -> int:

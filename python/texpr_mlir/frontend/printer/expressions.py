@@ -2,13 +2,13 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from mlir import ir
 
 from texpr_mlir.base.dtypes import DType
-from texpr_mlir.dialect import ops
+from texpr_mlir.dialect import ops, spelling
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.describe import INFIX
 from texpr_mlir.dialect.indices import is_literal
@@ -44,12 +44,16 @@ class Expressions:
     def __init__(self, names: Names):
         self.names = names
         self.texts: dict[ir.Value, Text] = {}
+        self.constants: Mapping[str, str] = {}  # The names of the sizes of tiles, in the kernel that is being printed.
 
     def of(self, value: Index) -> Text:
+        if isinstance(value, spelling.Spelled):
+            return Text(value.text.format_map(self.constants), value.precedence)
         if isinstance(value, int):
             return Text(str(value), PREFIX if value < 0 else ATOM)
         if (number := literal_of(value)) is not None or (number := unsigned_literal_of(value)) is not None:
-            return self._constant(number, value)
+            [own] = spelling.recalled(value.owner, [number])
+            return self.of(own) if isinstance(own, spelling.Spelled) else self._constant(number, value)
         return self.texts.get(value) or Text(self.names.of[value])
 
     def plain(self, value: Index) -> Text:
@@ -81,7 +85,7 @@ class Expressions:
             case ops.ElemwiseOp():
                 return self._elemwise(op)
             case ops.ViewOp():
-                access = self.access(op.base, op.subscripts, op.pad)
+                access = self.access(op.base, spelling.subscripts_of(op), op.pad)
                 return Text(access.text, ATOM, access.reads or not op.is_window)
             case ops.AlignedOp():
                 return self.call(self.names.builtin("aligned"), [self.of(op.bytes.value), self.of(op.base)])

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from mlir import ir
@@ -36,9 +36,9 @@ def quoted(name: str) -> str:
 class Names:
     """`given` are those that cannot change: of parameters, and of the file's functions."""
 
-    def __init__(self, given: Iterable[str]):
+    def __init__(self, given: Iterable[str], outer: "Names | None" = None):
         self._given = set(given)
-        self._scopes = [set(self._given)]
+        self._scopes: list[set[str]] = [*(outer._scopes if outer else ()), set(self._given)]
         self.of: dict[ir.Value, str] = {}
 
     def builtin(self, name: str) -> str:
@@ -54,6 +54,12 @@ class Names:
         name = next(filter(self.is_free, itertools.chain(plain, (f"{stem}{n}" for n in itertools.count(2)))))
         self._scopes[-1].add(name)
         return name
+
+    def new_together(self, wishes: Sequence[str]) -> dict[str, str]:
+        """Those names, all with the same number if some is taken."""
+        suffixes = itertools.chain([""], map(str, itertools.count(2)))
+        suffix = next(s for s in suffixes if all(self.is_free(wish + s) for wish in ("Trow", *wishes)))
+        return {wish: self.new(wish + suffix) for wish in wishes}
 
     def define(self, value: ir.Value, *wishes: str) -> str:
         self.of[value] = self.new(*wishes)

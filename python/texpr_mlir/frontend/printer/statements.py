@@ -1,15 +1,17 @@
 """Print functions and their statements."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from mlir import ir
 from mlir.dialects import func, scf
 
+from texpr_mlir.analysis.accesses import accesses_of
 from texpr_mlir.analysis.invariance import slice_of
 from texpr_mlir.base.dtypes import DType
-from texpr_mlir.dialect import ops
-from texpr_mlir.dialect.attributes import ATTRIBUTES, PREFIX, Form, choice_of
+from texpr_mlir.dialect import ops, spelling
+from texpr_mlir.dialect.attributes import ATTRIBUTES, PREFIX, TILE_MARKS, Form, choice_of
 from texpr_mlir.dialect.buffers import extents_of
+from texpr_mlir.dialect.describe import buffer_name, name_of
 from texpr_mlir.dialect.indices import is_literal
 from texpr_mlir.dialect.instructions import BARRIERS, EXTERN_PREFIX
 from texpr_mlir.dialect.ops import Kind, Scope, defining_op, labels_of, literal_of
@@ -17,12 +19,13 @@ from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.signature import Role, arguments_of
 from texpr_mlir.dialect.structured import GenericOp, IndexOp, Structured
 from texpr_mlir.dialect.traverse import blocks_of, nested, users_of
-from texpr_mlir.dialect.types import Index, dtype_of, is_buffer
+from texpr_mlir.dialect.types import Index, dtype_of, is_buffer, is_index
 from texpr_mlir.frontend.builder.scalars import widened
 from texpr_mlir.frontend.printer.expressions import BITS, Expressions, Text, choice, string
 from texpr_mlir.frontend.printer.lines import Item, lines_of, on_one_line
 from texpr_mlir.frontend.printer.names import Names, quoted
 from texpr_mlir.frontend.printer.values import Uses, gives_value, is_constant, is_window, wishes_for
+from texpr_mlir.frontend.printer.variants import counting_ops, free_values, needs_constants, parameter_for
 
 _OPERATORS = {
     Kind.ADD: "+",
@@ -36,7 +39,7 @@ _OPERATORS = {
 _INDICES = tuple("ijklmpq")
 
 
-def print_schedules(schedules: Mapping[str, Sequence[func.FuncOp]]) -> str:
+def print_schedules(schedules: Mapping[str, Sequence[func.FuncOp]], *, bound: bool) -> str:
     """The entry points, for each architecture."""
     functions = [(function, arch) for arch, own in schedules.items() for function in own]
     calls = [op for function, _ in functions for op in nested(function, ops.InstructionOp)]
@@ -45,7 +48,9 @@ def print_schedules(schedules: Mapping[str, Sequence[func.FuncOp]]) -> str:
     }
     given = {*externs, *(function.sym_name.value for function, _ in functions)}
     parts = [[_extern(name, op) for name, op in externs.items()]] if externs else []
-    parts += [lines_of(_Printer(function, given).function(arch)) for function, arch in functions]
+    file = Names({*given, *(argument.name for function, _ in functions for argument, _ in arguments_of(function))})
+    for function, arch in functions:
+        parts += map(lines_of, _Printer(function, given, file, bound=bound).function(arch))
     return "\n\n".join("\n".join(lines) for lines in parts) + "\n"
 
 
@@ -59,13 +64,23 @@ def _extern(name: str, op: ops.InstructionOp) -> str:
 
 
 class _Printer:
-    def __init__(self, function: func.FuncOp, given: set[str]):
-        self._function, self._arguments = function, arguments_of(function)
-        self._names = Names({*given, *(argument.name for argument, _ in self._arguments)})
+    def __init__(self, function: func.FuncOp, given: set[str], file: Names, *, bound: bool):
+        """`file` names what stands outside every function. A `bound` schedule has each statement on a line."""
+        self._function, self._arguments, self._given, self._file, self._bound = (
+            function,
+            arguments_of(function),
+            given,
+            file,
+            bound,
+        )
+        self._names = Names({*given, *(argument.name for argument, _ in self._arguments)}, file)
+        self._calls: dict[ir.OpView, tuple[str, dict[str, str]]] = {}  # Of a kernel: its function, and its constants.
         self._values = Expressions(self._names)
         self._indices: list[str] = []  # Of the tile statement that is being printed.
 
-    def function(self, arch: str) -> list[Item]:
+    def function(self, arch: str) -> list[list[Item]]:
+        """The constants of its tile kernels, the functions that their variants share, and then itself."""
+        parts = self._shared_parts()
         for argument, value in self._arguments:
             has_label = argument.label is not None and self._names.is_free(argument.label)
             self._names.of[value] = self._names.new(argument.label or "") if has_label else quoted(argument.name)
@@ -79,10 +94,57 @@ class _Printer:
                 parameters.append("mut " * (argument.role is Role.MUT) + text)
         head = f"pub fn {quoted(self._function.sym_name.value)}({', '.join(parameters)})"
         head += f": ({', '.join(results)})" if results else ""
-        return [
-            f"@schedule({arch}) {self._marks(self._function)}".rstrip(),
-            (head, self._block(self._function.entry_block)),
-        ]
+        mark = f"@schedule({arch}) {self._marks(self._function)}".rstrip()
+        return [*parts, [mark, (head, self._block(self._function.entry_block))]]
+
+    def _shared_parts(self) -> list[list[Item]]:
+        alike: dict[str, list[ops.ParOp]] = {}
+        for kernel in filter(spelling.constants_of, nested(self._function, ops.ParOp)):
+            alike.setdefault(on_one_line([self._apart(kernel, "", dict.fromkeys(TILE_MARKS, ""))]), []).append(kernel)
+        constants, functions = list[Item](), list[list[Item]]()
+        for kernels in alike.values():
+            counts = {
+                name: [choice_of(kernel, name) or default for kernel in kernels] for name, default in TILE_MARKS.items()
+            }
+            marks = {name: name.title() for name, own in counts.items() if len(set(own)) > 1}
+            name = self._file.new(f"{self._function.sym_name.value}_tiles") if len(kernels) > 1 else ""
+            functions += [[self._apart(kernels[0], name, marks)]] if name else []
+            for number, kernel in enumerate(kernels):
+                values = spelling.constants_of(kernel) | {own: counts[mark][number] for mark, own in marks.items()}
+                self._calls[kernel] = name, (names := self._file.new_together(list(values)))
+                constants.append("; ".join(f"const {names[own]} = {value}" for own, value in values.items()))
+        return [constants, *functions] if constants else []
+
+    def _apart(self, kernel: ops.ParOp, name: str, marks: Mapping[str, str]) -> Item:
+        """As a function, with parameters for its constants and for these marks. Without a name, it is only to compare."""
+        own = _Printer(self._function, self._given, Names(self._given), bound=False)
+        own._names = own._values.names = Names(self._given)
+        constants = dict.fromkeys(filter(None, [*spelling.constants_of(kernel), *marks.values()]))
+        own._values.constants = {constant: own._names.new(constant) for constant in constants}
+        parameters = []
+        for value in free_values(kernel):
+            op = defining_op(value)
+            wishes = (
+                [buffer_name(value)]
+                if is_buffer(value) or op is None and not is_index(value)
+                else [name_of(value) or "n"]
+                if op is None
+                else wishes_for(op, {})
+            )
+            parameters.append(parameter_for(value, own._names.define(value, *(wishes if name else ["v"])), kernel))
+        parameters += [f"{constant}: size" for constant in own._values.constants.values()]
+        given = {mark: own._values.constants.get(constant, "") for mark, constant in marks.items()}
+        return f"fn {name}({', '.join(parameters)})", own._launch(kernel, given)
+
+    def _launch(self, op: ops.ParOp, given: Mapping[str, str]) -> list[Item]:
+        """`given` has the text of some marks."""
+        constants = self._values.constants
+        for own in (own for own in counting_ops(op) if not is_constant(own)):
+            self._values.texts[own.result] = self._values.spell(own)
+        given = {**given, **({"share": constants["Share"]} if "Share" in constants else {})}
+        marks = "".join(f"@{name}({text}) " for name, text in given.items()) + self._marks(op, but=given)
+        needs: list[Item] = [f"require {text.format_map(constants)}" for text in spelling.assumptions_of(op)]
+        return [*needs, self._loop(op, _scope_marks(op) + marks + "par", self._extents(op))]
 
     def _argument_type(self, value: ir.Value) -> str:
         if not is_buffer(value):
@@ -94,12 +156,13 @@ class _Printer:
                 header.texts[op.result] = header.spell(op)
         return f"{dtype_of(value.type)}[{', '.join(header.plain(extent).text for extent in extents)}]"
 
-    def _marks(self, op: ir.OpView) -> str:
+    def _marks(self, op: ir.OpView, but: Container[str] = ()) -> str:
         marks = []
         for name in (name.removeprefix(PREFIX) for name in op.attributes if name.startswith(PREFIX)):
             if name not in ATTRIBUTES:
                 raise error_at(op, f"`{PREFIX}{name}` has no spelling in source", help="eject it with `--mlir`")
-            chosen = choice_of(op, name)
+            if (chosen := choice_of(op, name)) == 0 and name == "warps" or name in but:
+                continue
             if isinstance(chosen, str):
                 is_word = (
                     ATTRIBUTES[name].form is Form.WORD and quoted(chosen) == chosen and self._names.is_free(chosen)
@@ -117,18 +180,28 @@ class _Printer:
 
     def _items(self, block: ir.Block, skipped: ir.OpView | None = None) -> list[Item]:
         items, uses = list[Item](), Uses(block)
+        declared: tuple[ops.LetOp, int] | None = None  # The last statement, if it is a `let`, and its place.
         for op in (op for op in block if skipped is None or op != skipped):
             if isinstance(op, IndexOp):
                 self._values.texts[op.result] = Text(self._indices[op.dim.value])
             elif not gives_value(op):
                 items += self._statement(op)
-            elif not is_constant(op) and not uses.is_unused(op):
+                if not self._bound and isinstance(op, GenericOp) and declared and _only_sets(op, declared[0]):
+                    self._join(items, declared[1], self._names.of[declared[0].result])
+                declared = (op, len(items) - 1) if isinstance(op, ops.LetOp) else None
+            elif not is_constant(op) and not uses.is_unused(op) and (self._bound or not needs_constants(op)):
                 text = self._choice(op) if isinstance(op, scf.IfOp) else self._values.spell(op)
                 if is_window(op) or uses.can_inline(op, text):
                     self._values.texts[op.result] = text
                 else:
                     items.append(self._named(op, text))
         return items
+
+    def _join(self, items: list[Item], position: int, name: str) -> None:
+        """Give a `let` the value that the last statement sets."""
+        if isinstance(last := items[-1], str) and last.startswith(f"{name} = "):
+            items[-1] = f"{str(items[position]).rpartition(' = ')[0]}{last.removeprefix(name)}"
+            del items[position]
 
     def _named(self, op: ir.OpView, text: Text) -> str:
         return f"let {self._names.define(op.results[0], *wishes_for(op, self._names.of))} = {text.text}"
@@ -163,12 +236,18 @@ class _Printer:
     def _statement(self, op: ir.OpView) -> list[Item]:
         values, marks = self._values, self._marks(op)
         match op:
+            case ops.ParOp() if op in self._calls:
+                name, self._values.constants = self._calls[op]
+                arguments = [*(values.of(value).text for value in free_values(op)), *values.constants.values()]
+                return [f"{name}({', '.join(arguments)})"] if name else self._launch(op, {})
             case ops.ParOp():
                 return [self._loop(op, _scope_marks(op) + marks + "par", self._extents(op))]
+            case ops.KernelOp():
+                return [("@kernel", self._block(op.body))]
             case ops.SeqOp():
                 until = "" if op.until is None else f"@until({values.of(op.until).text}) "
-                lower, _, step = bounds = op.bounds
-                shown = bounds if not is_literal(step, 1) else bounds[is_literal(lower, 0) : 2]
+                lower, _, step = bounds = spelling.recalled(op, op.bounds)
+                shown = bounds if not is_literal(step, 1) else bounds[type(lower) is int and lower == 0 : 2]
                 head = f"{'@unroll ' * bool(op.unroll)}{until}{marks}seq"
                 return [self._loop(op, head, " : ".join(values.plain(bound).within(BITS + 1) for bound in shown))]
             case scf.IfOp() if len(op.results):
@@ -214,7 +293,7 @@ class _Printer:
         raise error_at(op, f"`{op.operation.name}` has no spelling in source", help="eject it with `--mlir`")
 
     def _extents(self, par: ops.ParOp) -> str:
-        texts = [self._values.plain(extent) for extent in par.extents]
+        texts = [self._values.plain(extent) for extent in spelling.recalled(par, par.extents)]
         return texts[0].within(BITS + 1) if len(texts) == 1 else f"({', '.join(text.text for text in texts)})"
 
     def _loop(self, op: ops.ParOp | ops.SeqOp, keyword: str, bounds: str) -> Item:
@@ -232,13 +311,17 @@ class _Printer:
         return (head, then, "else", otherwise) if otherwise else (head, then)
 
     def _let(self, op: ops.LetOp) -> str:
-        extents = [self._values.plain(extent).text for extent in extents_of(op.result)]
+        extents = [self._values.plain(extent).text for extent in spelling.recalled(op, extents_of(op.result))]
         type_ = str(dtype_of(op.result.type)) + f"[{', '.join(extents)}]" * bool(extents)
         offset_bytes = None if op.offset is None else op.offset_bytes
         given = {"ring": op.ring, "layout": op.layout_text and string(op.layout_text.value), "offset": offset_bytes}
-        properties = [str(op.level), *(f"{key} = {value}" for key, value in given.items() if value is not None)]
+        properties = [
+            *[str(op.level)] * (op.level is not None),
+            *(f"{key} = {value}" for key, value in given.items() if value is not None),
+        ]
         name = self._names.define(op.result, *labels_of(op) or ["t"])
-        return f"let {name}: {type_} {{{', '.join(properties)}}} = {self._names.builtin('undef')}"
+        record = f" {{{', '.join(properties)}}}" * bool(properties)
+        return f"let {name}: {type_}{record} = {self._names.builtin('undef')}"
 
     def _bind(self, op: ops.BindOp) -> str:
         target, dtype = self._values.access(op.base, op.subscripts).text, dtype_of(op.value.type)
@@ -272,6 +355,11 @@ class _Printer:
         return text
 
 
+def _only_sets(op: GenericOp, let: ops.LetOp) -> bool:
+    uses = [access for access in accesses_of(op) if access.root == let.result]
+    return let.result.type.rank > 0 and len(uses) == 1 and uses[0].writes and not uses[0].reads
+
+
 def _unclamped(extent: Index) -> Index:
     """A header takes a negative dimension as 0 by itself."""
     op = None if isinstance(extent, int) else defining_op(extent)
@@ -287,4 +375,4 @@ def _operator(combiner: Kind | None, dtype: DType) -> str:
 def _scope_marks(par: ops.ParOp) -> str:
     scope = {Scope.GRID_THREADS: "@grid @thread ", Scope.CLUSTER: "", None: ""}.get(par.scope, f"@{par.scope} ")
     cluster = "" if par.cluster_blocks is None else f"@cluster({par.cluster}) "
-    return scope + cluster + f"@threads({par.threads}) " * bool(par.threads)
+    return scope + cluster + f"@threads({par.threads}) " * (bool(par.threads) and choice_of(par, "warps") is None)

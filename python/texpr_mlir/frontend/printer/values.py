@@ -10,14 +10,16 @@ from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import ops
 from texpr_mlir.dialect.describe import buffer_name, name_of
 from texpr_mlir.dialect.ops import Kind, defining_op, literal_of, unsigned_literal_of
-from texpr_mlir.dialect.structured import GenericOp, IndexOp
+from texpr_mlir.dialect.structured import GenericOp, IndexOp, statement_around
 from texpr_mlir.dialect.traverse import is_pure, only_reads, statement_in, users_of
 from texpr_mlir.dialect.types import dtype_of, is_buffer, is_index
 from texpr_mlir.frontend.printer.expressions import AND, Text
 
 _SHORT = 14  # Characters. A value that is no longer is written out at each of its uses.
-_LONG = 72
+_LONG = 100
+_LONG_TERM = 200
 _LONG_GUARD = 2000
+_RESULTS: dict[Kind | None, str] = {Kind.MUL: "times", Kind.DIV: "share", Kind.CDIV: "tiles", Kind.REM: "rest"}
 
 
 def is_window(op: ir.OpView) -> bool:
@@ -70,7 +72,8 @@ class Uses:
 
     def can_inline(self, op: ir.OpView, text: Text) -> bool:
         users = _users(op.result)
-        if is_buffer(op.result) or len(text.text) > (_LONG_GUARD if text.precedence == AND else _LONG):
+        most = _LONG_GUARD if text.precedence == AND else _LONG_TERM if statement_around(op) is not None else _LONG
+        if is_buffer(op.result) or len(text.text) > most:
             return False
         first = min(users, key=lambda user: (self._place(user)[0], user.operation.block != self._block))
         if first.operation.block != self._block:
@@ -88,6 +91,10 @@ class Uses:
 def wishes_for(op: ir.OpView, names: dict[ir.Value, str]) -> list[str]:
     """Names for a value, from what it is used for or made of."""
     value = op.results[0]
+    if op.location.is_a_name() and op.location.name_str.isidentifier():
+        return [op.location.name_str]
+    if isinstance(op, ops.AlignedOp):
+        return [f"{buffer_name(op.base)}_aligned"]
     if isinstance(op, ops.AliasOp):
         return [f"{buffer_name(value)}_view"]
     if isinstance(op, ops.MultiprocessorsOp):
@@ -110,4 +117,5 @@ def wishes_for(op: ir.OpView, names: dict[ir.Value, str]) -> list[str]:
             axes = [axis for axis, subscript in enumerate(user.subscripts) if subscript.start == value]
             if axes:
                 return [{(2, 0): "row", (2, 1): "column"}.get((len(user.subscripts), axes[0]), "at")]
-    return ["n"]
+    sizes = [name for name in map(name_of, op.operands) if name]
+    return [f"{sizes[0]}_{_RESULTS.get(getattr(op, 'kind', None), 'part')}" if sizes else "count"]

@@ -20,7 +20,7 @@ SCOPES = ("grid", "block", "warpgroup", "warp", "thread")
 
 # Those that are no attribute of the dialect's table, since an op has a place of its own for each.
 _OWN_FORMS: dict[str, Form | None] = {
-    **dict.fromkeys([*SCOPES, "atomic", "overlap"], Form.FLAG),
+    **dict.fromkeys([*SCOPES, "atomic", "overlap", "kernel"], Form.FLAG),
     **dict.fromkeys(["threads", "cluster", "ring", "offset"], Form.COUNT),
     "layout": Form.LAYOUT,
     "schedule": Form.WORD,

@@ -6,7 +6,8 @@ from functools import partial
 
 from mlir import ir
 
-from texpr_mlir.dialect.ops import BindOp
+from texpr_mlir.dialect import build
+from texpr_mlir.dialect.ops import BindOp, KernelOp
 from texpr_mlir.dialect.traverse import is_pure
 from texpr_mlir.frontend.builder import arithmetic, control
 from texpr_mlir.frontend.builder.elementwise import Value
@@ -104,6 +105,9 @@ def _unmarked(f: Frame, node: tree.Node, marks: Marks) -> None:
             declarations.let_several(f, node)
         case tree.Const() | tree.Tile():
             f.scopes[-1][node.name] = names.setting(f, node)
+        case tree.Block() if f.b.verbatim and marks.take("kernel"):
+            with f.b.inside(build.with_body(KernelOp()).body):
+                block(f, node)
         case tree.Block():
             block(f, node)
         case tree.Loop():

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from mlir import ir
 
 from texpr_mlir.dialect import build
+from texpr_mlir.dialect.ops import KernelOp
 from texpr_mlir.dialect.structured import IndexOp, Map, build_structured
 from texpr_mlir.dialect.traverse import users_of
 from texpr_mlir.dialect.types import scalar_type
@@ -31,7 +32,8 @@ _Operands = dict[tree.Node, tuple[str, ...] | None]  # Each with its indices, if
 
 def translate(f: Frame, node: tree.Assignment, operator: Operator, marks: Marks) -> bool:
     """Gives False, having emitted nothing, if the statement is not of this form."""
-    if loops.scope_here() is None or operator.resets or node.ranges:
+    is_loose = loops.scope_here() is None and not isinstance(ir.InsertionPoint.current.block.owner.opview, KernelOp)
+    if is_loose or operator.resets or node.ranges:
         return False
     if operator.kind is not None and operator.combiner is None:
         return False

@@ -13,7 +13,7 @@ from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import launch_of, pars_around, team_of
 from texpr_mlir.dialect.signature import Role, arguments_of
 from texpr_mlir.dialect.structured import GenericOp, Structured
-from texpr_mlir.dialect.traverse import nested
+from texpr_mlir.dialect.traverse import nested, parent_of, statements
 from texpr_mlir.dialect.types import DYNAMIC, dtype_of, is_buffer, is_index
 
 _UPSTREAM = (
@@ -47,8 +47,10 @@ def validate(function: func.FuncOp) -> None:
             _validate_scope(op)
         if isinstance(op, GenericOp):
             _validate_structured(op)
-        if isinstance(op, ops.KernelOp):
-            raise error_at(op, "`texpr.kernel` is not supported in a program; leave its statements ungrouped")
+        if isinstance(op, ops.KernelOp) and (
+            strays := [x for x in statements(op.body) if not isinstance(x, GenericOp | ops.LetOp)]
+        ):
+            raise error_at(strays[0], "a `@kernel` holds only tile statements, and their `let`s")
 
 
 def _is_scalar(type_: ir.Type) -> bool:
@@ -94,12 +96,16 @@ def _validate_alias(op: ops.AliasOp) -> None:
     if any(tensor != root_of(tensor) for tensor in op.tensors):
         raise error_at(op, "an alias needs a whole tensor, not a slice")
     tensors = set(tensors_behind(op.result))
-    for launch in dict.fromkeys(launch_of(access.op) for access in accesses_to(op.result)):
-        if not isinstance(launch, ops.ParOp) or launch.scope is None:
+    for launch in dict.fromkeys(_kernel_of(access.op) for access in accesses_to(op.result)):
+        if not isinstance(launch, ops.KernelOp) and getattr(launch, "scope", None) is None:
             raise error_at(launch, "only a loop that is bound to the grid can use an alias")
         same_memory = [access for access in accesses_in(launch) if tensors.intersection(tensors_behind(access.root))]
         if any(access.writes for access in same_memory) and len({access.root for access in same_memory}) > 1:
             raise error_at(launch, f"this kernel writes `{buffer_name(op.result)}`, and has two names for it")
+
+
+def _kernel_of(op: ir.OpView) -> ir.OpView:
+    return parent if isinstance(parent := parent_of(op), ops.KernelOp) else launch_of(op)
 
 
 def _validate_scope(par: ops.ParOp) -> None:

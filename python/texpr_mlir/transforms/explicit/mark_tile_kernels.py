@@ -9,7 +9,7 @@ from mlir.dialects import func
 
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.base.architectures import WARP_THREADS, WARPGROUP_THREADS
-from texpr_mlir.dialect.attributes import choice_of, set_choice
+from texpr_mlir.dialect.attributes import TILE_MARKS, choice_of, set_choice
 from texpr_mlir.dialect.buffers import let_of
 from texpr_mlir.dialect.hints import hint_of
 from texpr_mlir.dialect.instructions import has_effects_by_hand
@@ -18,7 +18,7 @@ from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import TEAM_SCOPES, has_parallel_work, is_block_level, outermost_pars, pars_around
 from texpr_mlir.dialect.structured import structured_in
 from texpr_mlir.dialect.traverse import nested, parent_of
-from texpr_mlir.transforms.tiles.marks import TILE_MARKS, count_of, is_by_hand, is_tile_kernel, uneven_dimensions
+from texpr_mlir.transforms.tiles.marks import count_of, is_by_hand, is_tile_kernel, uneven_dimensions
 
 _MAX_WARPS = 32
 _MAX_TEAMS, _MAX_SHARE = 2, 8
@@ -31,7 +31,7 @@ def mark_tile_kernels(function: func.FuncOp) -> None:
             set_choice(launch, "warps", 0)
         if is_tile_kernel(launch):
             _verify(launch)
-            launch.bind_to(Scope.GRID, count_of(launch, "warps") * WARP_THREADS)
+            launch.bind_to(Scope.GRID, count_of(launch, "warps") * WARP_THREADS or None)
             _settle_pipelines(launch)
         elif marks := [name for name in TILE_MARKS if name != "pipeline" and choice_of(launch, name) is not None]:
             raise error_at(launch, f"`@{marks[0]}` is for a tile kernel, which has no `@threads`, rings or roles")

@@ -9,6 +9,9 @@ The statements of a kernel number their dimensions alike, with the reduced ones 
 moves into it, and scheduling keeps it in registers.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from mlir import ir
 from mlir.dialects import func
 
@@ -20,6 +23,7 @@ from texpr_mlir.dialect.scopes import host_blocks
 from texpr_mlir.dialect.structured import IndexOp, Structured, build_structured
 from texpr_mlir.dialect.traverse import erase_unused, is_defined_in, move, nested, parent_of, users_of
 from texpr_mlir.transforms.choices import journal
+from texpr_mlir.transforms.edits.branches import always
 from texpr_mlir.transforms.edits.rewriting import before
 from texpr_mlir.transforms.group.groups import Group, Numbering, groups_of
 from texpr_mlir.transforms.group.inline_maps import inline_maps
@@ -40,6 +44,19 @@ def fuse_rows(block: ir.Block) -> None:
     # All kernels take their places before any statement leaves its own.
     for group, kernel in [(group, _empty_kernel(group)) for group in groups]:
         _fill_kernel(kernel, group)
+
+
+@contextmanager
+def grouped() -> Iterator[list[KernelOp]]:
+    """Put the statements that are built meanwhile into kernels, which it then lists."""
+    holder, kernels = always(), list[KernelOp]()
+    with build.inside(holder.then_block):
+        yield kernels
+    fuse_rows(holder.then_block)
+    kernels += nested(holder, KernelOp)
+    for op in list(holder.then_block)[:-1]:
+        op.move_before(holder)
+    holder.erase()
 
 
 def _empty_kernel(group: Group) -> KernelOp:

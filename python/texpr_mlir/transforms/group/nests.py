@@ -109,7 +109,7 @@ class Nest:
         accumulates = bind.combiner is not None or bool(write.own)
         if sorted(self._maps[bind]) != list(range(rank)) or (seqs and not accumulates):
             raise Irregular(f"the write to `{buffer_name(bind.base)}` is not one element for each iteration")
-        if self._unspanned(write) and not (write.gathers and write.gathers[0].subscripts and bind.combiner):
+        if self._unspanned(write) and not (write.gathers and write.gathers[0].subscripts and bind.combiner is not None):
             raise Irregular("no tensor is read along a reduced index")
         self._stale.update(self._reads.pop(root_of(bind.base), ()))
         self._writes.append(write)

@@ -13,15 +13,18 @@ for all iterations.
 
 from contextlib import suppress
 
+from mlir import ir
 from mlir.dialects import func
 
 from texpr_mlir.analysis.accesses import accesses_in
+from texpr_mlir.analysis.invariance import is_invariant
 from texpr_mlir.analysis.reductions import perfect_nest, updates_of
 from texpr_mlir.dialect.buffers import level_of
-from texpr_mlir.dialect.ops import BindOp, Level, ParOp, SeqOp
+from texpr_mlir.dialect.ops import BindOp, Level, ParOp, SeqOp, ViewOp
 from texpr_mlir.dialect.scopes import is_block_level, pars_around
-from texpr_mlir.dialect.traverse import erase_unused, nested, parent_of
+from texpr_mlir.dialect.traverse import erase_unused, nested, parent_of, replace
 from texpr_mlir.transforms.choices import journal
+from texpr_mlir.transforms.edits.rewriting import hoisted
 from texpr_mlir.transforms.group.nests import Irregular, Nest
 
 
@@ -31,6 +34,7 @@ def raise_loops(function: func.FuncOp) -> None:
             continue
         if pars_around(par) and not is_block_level(par):
             continue
+        _lift_windows(par)
         try:
             nest = Nest(par)
         except Irregular as reason:
@@ -42,6 +46,13 @@ def raise_loops(function: func.FuncOp) -> None:
         with suppress(Irregular):
             Nest(loop).replace()
     erase_unused(function)
+
+
+def _lift_windows(par: ParOp) -> None:
+    for view in nested(par, ViewOp):
+        if view.is_window and is_invariant(view.result, par):
+            with ir.InsertionPoint(par), view.location:
+                replace(view, hoisted(view.result, par))
 
 
 def _totals_a_tile(loop: SeqOp) -> bool:

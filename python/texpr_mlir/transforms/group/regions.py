@@ -98,7 +98,7 @@ class _Grouper:
         steps, op = self._steps, self._steps.ops[self._seed]
         reasons = []
         for members in filter(None, (self._users(with_siblings=True), self._users(with_siblings=False))):
-            if (reason := self._decline(members := self._with_sources(members))) is None:
+            if (reason := self._decline(members := self._with_results(self._with_sources(members)))) is None:
                 self._make_kernel(self._with_followers(members))
                 return
             reasons.append(reason)
@@ -191,13 +191,27 @@ class _Grouper:
                     pending += writers
         return members
 
+    def _own_dimensions(self, position: int, members: set[int]) -> set[int]:
+        """Those along which a statement touches what the members write."""
+        written = {self._steps[member].output for member in members}
+        return {
+            dimension for operand, map_ in places_of(self._steps[position]) if operand in written for dimension in map_
+        }
+
+    def _with_results(self, members: set[int]) -> set[int]:
+        """With the maps of the members' results that stand among them."""
+        for position in range(min(members), max(members)):
+            is_map = self._steps.is_free(position) and not self._steps[position].reduced
+            if is_map and 0 < len(self._own_dimensions(position, members)) == self._steps[position].rank:
+                members = members | {position}
+        return members
+
     def _with_followers(self, members: set[int]) -> set[int]:
         steps, last, most = self._steps, max(members), len(members) + _MAX_EPILOGUE_STATEMENTS
         for position in range(min(members), min(len(steps.ops), last + _MAX_STATEMENTS)):
             if position in members or not steps.is_free(position) or len(members) >= most:
                 continue
-            statement, written = steps[position], {steps[member].output for member in members}
-            own = {dimension for operand, map_ in places_of(statement) if operand in written for dimension in map_}
+            statement, own = steps[position], self._own_dimensions(position, members)
             is_sibling = (
                 len(statement.parallel) == len(steps[self._seed].parallel)
                 and as_matrix_product(statement) is not None

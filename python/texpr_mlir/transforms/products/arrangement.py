@@ -23,7 +23,7 @@ from texpr_mlir.transforms.products.dimensions import longest_run, merged, writt
 from texpr_mlir.transforms.products.factors import Product, axes_of, contiguous, ends_in_zeros, name_of_factor, place_of
 from texpr_mlir.transforms.products.packing import Packed, channel_of, pack_factors, pack_results
 from texpr_mlir.transforms.products.padding import row_multiple
-from texpr_mlir.transforms.products.plans import Packing, Plan, Traits
+from texpr_mlir.transforms.products.plans import ROW_BYTES, Packing, Plan, Traits
 from texpr_mlir.transforms.products.regions import Region
 from texpr_mlir.transforms.products.results import Products
 from texpr_mlir.transforms.terms.algebra import Form, Term, Terms, below, reads_in
@@ -211,7 +211,7 @@ def _factor_needs(
     if _is_window(products, product, factor) and axes_of(region.terms, factor, product.depths) is not None:
         lasts = [product.depth, *[across] * _takes_either_order(products)]
         if any(_is_box(region, factor, spanned, last) for last in lasts) and (
-            products.blocks or ends_in_zeros(region, factor, product.depth)
+            products.blocks or _needs_no_mask(region, factor, product.depth)
         ):
             return []
         return Declined(f"the tiles of `{name}` are not boxes that the tensor cores can read")
@@ -220,8 +220,13 @@ def _factor_needs(
     patches = (
         as_patches(factor.detail.buffer, list(map(region.terms.poly, factor.indices)), *spanned) if is_plain else None
     )
-    if patches is None or patches.first_channel != 0:
+    if patches is None or not is_multiple(patches.first_channel, row_multiple(factor.root)):
         return Declined(f"the factor that reads `{name}` is computed, or gathered")
-    if not ends_in_zeros(region, factor, product.depth):
+    if not _needs_no_mask(region, factor, product.depth):
         return Declined(f"the product takes only some of the channels of `{name}`")
     return im2col.limits_for(patches, region.op, region.extents) if product.unit(region.op) is Unit.WGMMA else []
+
+
+def _needs_no_mask(region: Region, factor: Term, depth: int) -> bool:
+    is_even = region.facts.is_multiple(region.extents[depth], ROW_BYTES // factor.dtype.size_bytes)
+    return is_even or ends_in_zeros(region, factor, depth)

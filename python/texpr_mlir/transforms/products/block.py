@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 
 from mlir import ir
 
-from texpr_mlir.analysis.expressions import poly_of
+from texpr_mlir.analysis.expressions import Dimension, leaves, poly_of
 from texpr_mlir.analysis.liveness import is_always_written
-from texpr_mlir.dialect import build, indices
+from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.dialect import build, indices, spelling
 from texpr_mlir.dialect.buffers import tensors_behind
-from texpr_mlir.dialect.ops import Edge, Kind, LetOp, Level, Subscript, source_of
+from texpr_mlir.dialect.ops import Edge, Kind, LetOp, Level, ParOp, Subscript, source_of
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.transforms.edits.bodies import Place
 from texpr_mlir.transforms.edits.rewriting import digits_of
@@ -49,7 +50,8 @@ def bound(terms: Terms, roots: Sequence[Term], point: Mapping[int, Index], held:
 
 
 class Block:
-    def __init__(self, region: Region, schedule: "Schedule"):
+    def __init__(self, region: Region, schedule: "Schedule", grid: ParOp):
+        self._grid = grid
         self.region, self.schedule, self.terms, self.facts = region, schedule, region.terms, region.facts
         self.cuts: dict[int, Subscript] = {}
         self.held: dict[Term, ir.Value] = {}
@@ -140,16 +142,18 @@ class Block:
         return Ranges(self.terms, key, [d for d, cut in self.cuts.items() if cut.extent is not None and d != key])
 
     def span(self, key: int, conditions: Sequence[Term], *, for_all: bool) -> Span:
-        def value_at(term: Term, last: set[int]) -> Index:
-            point = {d: Subscript(self._last(d) if d in last else self.cuts[d].start) for d in term.dimensions - {key}}
-            return Part(self.terms, point | {key: Subscript(0)}, {}).scalar(term)
+        def value_at(poly: Poly, last: set[int]) -> Index:
+            rows = [leaf.number for leaf in leaves(poly) if isinstance(leaf, Dimension)]
+            return Part(
+                self.terms, {d: Subscript(self._last(d) if d in last else self.cuts[d].start) for d in rows}, {}
+            ).index(poly)
 
         return Span(0, self.region.extents[key]).meet(self.ranges(key).span(conditions, value_at, for_all=for_all))
 
     def _last(self, dimension: int) -> Index:
         cut = self.cuts[dimension]
         return indices.minimum(
-            indices.add(cut.start, (cut.extent or 1) - 1), indices.sub(self.region.extents[dimension], 1)
+            indices.add(cut.start, indices.sub(cut.extent or 1, 1)), indices.sub(self.region.extents[dimension], 1)
         )
 
     @contextmanager
@@ -177,6 +181,7 @@ class Block:
         terms, key = self.terms, list(bounds)[-1]
         own = self.schedule.lengths.get(key, 1)
         length, (conditions, rest) = math.gcd(own, length), self.ranges(key).parts(mask)
+        spelling.assume_multiple(self._grid, own, length)
         with self.scope():
             self.cuts |= {d: Subscript(0, length if d == key and own > 1 else None) for d in bounds}
             self.hold(zeros := terms.variable(factor, "probe", found.type), terms.constant(0, found.type))
@@ -184,7 +189,10 @@ class Block:
                 self.loops(bounds, singly=own == 1),
                 self.at_edges(key, conditions) if rest.number and own > 1 else nullcontext(),
             ):
-                with ir.InsertionPoint((loop := build.seq(0, own // length, name="strip")).body), self.scope():
+                with (
+                    ir.InsertionPoint((loop := build.seq(0, indices.div(own, length), name="strip")).body),
+                    self.scope(),
+                ):
                     if own > 1:
                         self.cuts[key] = Subscript(
                             indices.add(self.cuts[key].start, indices.mul(loop.index, length)),
@@ -229,6 +237,7 @@ class Block:
             if term.kind in (Kind.DIV, Kind.REM) and operands[0].kind is Form.INDEX and (size := operands[1].number):
                 cut = self.cuts[operands[0].detail]
                 if size > 0 and size % (cut.extent or 1) == 0:
+                    spelling.assume_multiple(self._grid, int(size), cut.extent or 1)
                     last = indices.sub(self.region.extents[operands[0].detail], 1)  # A spare tile starts beyond it.
                     group = indices.div(
                         indices.minimum(cut.start, last) if cut.edge is Edge.PAD else cut.start, int(size)
@@ -286,7 +295,8 @@ class Block:
                 self._operands[factor] = self.held[variable], tuple(axes)
             return self._operands[factor]
         last = contiguous(terms, factor) if takes_either_order(product.unit(self.region.op), factor.dtype) else depth
-        axes.sort(key=lambda dimension: dimension == (last if last in axes else depth))
+        last = last if last in axes else depth
+        axes.sort(key=lambda dimension: dimension == last)
         numbered = {terms.index(dimension): terms.index(-1 - axis) for axis, dimension in enumerate(axes)}
         key = terms.substituted(value, numbered), *((poly_of(self.cuts[d].start), self.cuts[d].extent) for d in axes)
         if key not in self._operands:

@@ -16,6 +16,7 @@ from typing import Any, Generic, TypeVar
 from texpr_mlir.base.architectures import WARP_THREADS, Architecture
 from texpr_mlir.dialect import indices
 from texpr_mlir.dialect.indices import add, cdiv, div, maximum, minimum, mul
+from texpr_mlir.dialect.spelling import call
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.transforms.products.plans import Plan, Traits
 from texpr_mlir.transforms.tiles.units import Unit
@@ -87,12 +88,12 @@ def parts_of(plan: Plan, tiles: Index, steps: Index, passes: Index, target: Arch
         return 1
     idle = div(most_split_tiles(plan, target), maximum(tiles, 1))
     most = div(steps, _LEAST_STEPS) if indices.is_literal(passes, 1) else steps
-    return maximum(minimum(minimum(idle, most), plan.split), 1)
+    return call(maximum(minimum(minimum(idle, most), plan.split), 1), "parts")
 
 
 def tiles_of(plan: Plan, problem: Problem[Index]) -> Index:
     down, across = cdiv(problem.rows, plan.tile.rows * plan.cluster), cdiv(problem.columns, plan.tile.columns)
-    return indices.product([problem.batch, down, plan.cluster, across])
+    return call(indices.product([problem.batch, down, plan.cluster, across]), "tiles")
 
 
 def most_split_tiles(plan: Plan, target: Architecture) -> int:
@@ -146,18 +147,21 @@ def cycles(plan: Plan, problem: Problem[Index], target: Architecture) -> Index:
     total = add(mul(waves, maximum(loop, finish)), 2 * finish) if plan.teams > 1 else mul(waves, add(loop, finish))
     lines = add(mul(problem.rows, across), indices.product([problem.columns, down, problem.traits.products]))
     loaded_bytes = indices.product([problem.batch, problem.passes, problem.depth, problem.traits.factor_bytes, lines])
-    total = maximum(total, add(_memory_cycles(problem.moved_bytes, loaded_bytes, blocks, target), div(total, 16)))
+    memory = call(
+        add(_memory_cycles(problem.moved_bytes, loaded_bytes, blocks, target), div(call(total, "busy"), 16)), "memory"
+    )
+    total = call(maximum(total, memory), "cycles")
     extra_bytes, launches = problem.copied_bytes, problem.copies + (plan.split > 1)
     if plan.split > 1:  # The parts are read again from the L2 cache, so they count once.
         sums = indices.product([parts, problem.batch, problem.rows, problem.columns])
         extra_bytes = add(extra_bytes, mul(sums, problem.traits.sum_bytes * problem.traits.products))
     fixed = launches * _LAUNCH_CYCLES + _CLUSTER_CYCLES * (plan.cluster > 1)
-    return add(add(total, div(extra_bytes, _MEMORY_BYTES)), fixed)
+    return call(add(add(total, div(extra_bytes, _MEMORY_BYTES)), fixed), "cycles")
 
 
 def _memory_cycles(moved_bytes: Index, loaded_bytes: Index, blocks: Index, target: Architecture) -> Index:
     enough = math.ceil(_LOADING_SHARE * target.multiprocessors)
-    memory = div(mul(div(moved_bytes, _MEMORY_BYTES), enough), maximum(minimum(blocks, enough), 1))
+    memory = div(call(mul(div(moved_bytes, _MEMORY_BYTES), enough), "traffic"), maximum(minimum(blocks, enough), 1))
     return add(memory, div(loaded_bytes, _UNHIDDEN * _L2_BYTES * target.multiprocessors))
 
 

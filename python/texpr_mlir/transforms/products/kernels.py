@@ -22,7 +22,7 @@ def kernels_of(
     keys = keys_of(region)
     if not region.stores:
         return []
-    if not keys or any(not key.isdisjoint(store.dimensions) for key in keys for store in region.stores):
+    if not keys or any(totals_in(region.roots)[0].dimensions <= set(store.dimensions) for store in region.stores):
         return [read_products(region)]
     if sum(total.detail.dimensions in keys for total in totals_in(region.roots)) == 1:
         with suppress(Unfit):  # One reduction of short rows is an epilogue like any other.

@@ -15,7 +15,6 @@ from mlir import ir
 
 from texpr_mlir.analysis.expressions import Dimension, leaves
 from texpr_mlir.analysis.placement import whole_axes
-from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect.buffers import extents_of, root_of
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.types import Index
@@ -65,7 +64,14 @@ def channel_of(terms: Terms, product: Product, factor: Term) -> tuple[int, int] 
     subscripts = list(map(terms.poly, factor.indices))
     if not all(isinstance(leaf, Dimension | ir.BlockArgument) for index in subscripts for leaf in leaves(index)):
         return None
-    bare = [(n, d) for n, index in enumerate(subscripts) for d in product.depths if index == Poly.atom(Dimension(d))]
+    others = {*product.rows, *product.columns, *product.depths}
+    moving = [index.dimensions & others for index in factor.indices]
+    bare = [
+        (n, d)
+        for n, own in enumerate(moving)
+        for d in product.depths
+        if own == {d} and subscripts[n].coefficient(Dimension(d)) == 1
+    ]
     return bare[0] if len(bare) == 1 and len(subscripts) > 2 else None
 
 

@@ -19,6 +19,7 @@ from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.ops import Edge, KernelOp, Kind, Subscript
+from texpr_mlir.dialect.spelling import call
 from texpr_mlir.dialect.structured import build_copy
 from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.transforms.choices import journal
@@ -58,7 +59,7 @@ def padded_rows(region: Region, roots: Sequence[ir.Value]) -> Iterator[Region]:
 def _stand_in(root: ir.Value, *, is_read: bool, is_written: bool) -> Iterator[ir.Value]:
     (*outer, length), multiple = extents_of(root), row_multiple(root)
     extents, spare = [*outer, indices.mul(indices.cdiv(length, multiple), multiple)], indices.rem(length, multiple)
-    copied = [indices.mul(extents[0], indices.minimum(spare, 1)), *extents[1:]]
+    copied = [call(indices.mul(extents[0], indices.minimum(spare, 1)), "copied_rows"), *extents[1:]]
     padded = build.let(copied, root.type.element_type, f"{buffer_name(root)}_padded")
 
     def copy(source: ir.Value, target: ir.Value) -> None:

@@ -69,7 +69,7 @@ class Traits:
 _MAX_SUMS = 128 * 256  # Two warpgroups with 128 registers of sums in each thread.
 _MAX_SPLIT = 128
 _LEAST_DEPTH_BYTES = 32
-_ROW_BYTES = 128  # The depth of a tile is one swizzled row, or a part of one where the whole depth is short.
+ROW_BYTES = 128  # The depth of a tile is one swizzled row, or a part of one where the whole depth is short.
 _ENGINE_TILES = ((128, 256), (256, 128), (128, 192), (128, 128), (256, 64), (128, 64), (64, 128), (64, 64))
 _SHALLOW_TILES = ((256, 64), (128, 32))
 _SHARED_TILES = ((128, 256), (128, 128))
@@ -123,7 +123,7 @@ def _on_warps(traits: Traits) -> Iterator[Plan]:
 
 
 def _on_warpgroups(traits: Traits, target: Architecture) -> Iterator[Plan]:
-    def plans(shapes: tuple[tuple[int, int], ...], row_bytes: int = _ROW_BYTES) -> list[Plan]:
+    def plans(shapes: tuple[tuple[int, int], ...], row_bytes: int = ROW_BYTES) -> list[Plan]:
         tiles = [TileShape(rows, columns, row_bytes // traits.factor_bytes) for rows, columns in shapes]
         fitting = [tile for tile in tiles if tile.rows * tile.columns * traits.products <= _MAX_SUMS]
         plans = [Plan(Unit.WGMMA, tile, WARPGROUP_THREADS * min(2, tile.rows // 64)) for tile in fitting]
@@ -135,13 +135,13 @@ def _on_warpgroups(traits: Traits, target: Architecture) -> Iterator[Plan]:
     yield from (replace(plan, engine=True, by_threads=True) for plan in by_threads if traits.gathers)
     if target.tma is None:
         return
-    fed = [*plans(_ENGINE_TILES + wide), *plans(_SHALLOW_TILES, _ROW_BYTES // 2)]
+    fed = [*plans(_ENGINE_TILES + wide), *plans(_SHALLOW_TILES, ROW_BYTES // 2)]
     fed += [replace(plan, split=_MAX_SPLIT) for plan in plans(_SPLIT_TILES) if not traits.least_columns]
     fed += [replace(plan, cluster=2) for plan in plans(_SHARED_TILES)]
     if traits.overlaps and traits.products == 1:
         fed.append(replace(plans(((128, 128),))[0], threads=WARPGROUP_THREADS, cluster=2, teams=2))
     if not traits.least_columns and not traits.gathers:
         # Memory sets its pace, and serves long runs best.
-        few_rows = TileShape(*_FEW_ROWS_TILE, 2 * _ROW_BYTES // traits.factor_bytes)
+        few_rows = TileShape(*_FEW_ROWS_TILE, 2 * ROW_BYTES // traits.factor_bytes)
         fed += [Plan(Unit.WGMMA, few_rows, WARPGROUP_THREADS, split=split, transposed=True) for split in splits]
     yield from (replace(plan, engine=True, packing=packing) for packing in Packing for plan in fed)

@@ -204,10 +204,10 @@ class Ranges:
         slopes = [self._slopes(self._margin(test)) for test in tests if test.kind in _OPPOSITES]
         return any(own[row] > 0 > own[self._key] for own in slopes if own)
 
-    def span(self, conditions: Iterable[Term], value_at: Callable[[Term, set[int]], Index], *, for_all: bool) -> Span:
+    def span(self, conditions: Iterable[Term], value_at: Callable[[Poly, set[int]], Index], *, for_all: bool) -> Span:
         """At least the keys that count for some rows of a tile; or `for_all`, at most those that count for all.
 
-        `value_at` builds an index at key 0, at the last index of some rows and the first of the others.
+        `value_at` builds an index, at the last index of some rows and the first of the others.
         """
 
         @cache
@@ -219,10 +219,11 @@ class Ranges:
                 have_no_gap = (a.low is None and b.low is None) or (a.high is None and b.high is None)
                 return a.hull(b) if have_no_gap or not for_all else a
             slopes = self._slopes(margin := self._margin(test)) or {}
-            spare = value_at(margin, {row for row in self._rows if (slopes[row] > 0) != for_all})
-            if (by_key := slopes[self._key]) > 0:
-                return Span(low=indices.cdiv(indices.sub(0, spare), by_key))
-            return Span(high=indices.add(indices.div(spare, -by_key), 1))
+            last, by_key = {row for row in self._rows if (slopes[row] > 0) != for_all}, slopes[self._key]
+            spare = self._terms.poly(margin) - Poly.atom(Dimension(self._key)) * by_key
+            if by_key > 0:
+                return Span(low=indices.cdiv(value_at(-spare, last), by_key))
+            return Span(high=indices.div(value_at(spare - by_key, last), -by_key))
 
         return reduce(Span.meet, map(of, conditions), Span())
 

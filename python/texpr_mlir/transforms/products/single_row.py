@@ -122,7 +122,7 @@ class _Thread:
             row.hold(total, value=terms.identity(total.detail.combiner, total.type))
         ranges = Ranges(terms, chain.key, [])
         limits = ranges.limits(chain.totals)
-        keys = Span(0, extent).meet(ranges.span(limits, lambda term, _: row.scalar(term), for_all=False))
+        keys = Span(0, extent).meet(ranges.span(limits, lambda poly, _: row.index(poly), for_all=False))
         steps = keys.steps(extent, self._teams * self._lanes.chunks)
         loop = build.seq(*(steps if shares is None else share_of(*steps, shares, number)), name="step")
         with ir.InsertionPoint(loop.body):

@@ -14,8 +14,8 @@ from mlir import ir
 
 from texpr_mlir.base.architectures import WARP_THREADS
 from texpr_mlir.base.dtypes import DType
-from texpr_mlir.dialect import build, indices
-from texpr_mlir.dialect.attributes import set_choice
+from texpr_mlir.dialect import build, indices, spelling
+from texpr_mlir.dialect.attributes import TILE_MARKS, set_choice
 from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.ops import Kind, Scope
 from texpr_mlir.dialect.types import Index, scalar_type
@@ -32,7 +32,6 @@ from texpr_mlir.transforms.terms.reading import Store
 from texpr_mlir.transforms.terms.running import maxima_of
 from texpr_mlir.transforms.terms.writing import to_hold
 from texpr_mlir.transforms.threads.parts import Parts
-from texpr_mlir.transforms.tiles.marks import TILE_MARKS
 from texpr_mlir.transforms.tiles.units import Unit
 
 _PROBED = 32  # Indices of the depth, at a time.
@@ -53,6 +52,11 @@ class Schedule:
 
 def build_kernel(region: Region, schedule: Schedule, parts: Parts | None = None) -> None:
     """With `parts`, the blocks share the one dimension on the grid that the region reduces."""
+    constants = {
+        f"T{schedule.names[d]}": d for d in schedule.lengths if d not in schedule.whole and d in schedule.names
+    }
+    lengths = {d: spelling.named(None, name, schedule.lengths[d]) for name, d in constants.items()}
+    schedule = replace(schedule, lengths={**schedule.lengths, **lengths})
     results = frozenset().union(*(store.dimensions for store in region.stores))
 
     def count_of(dimension: int) -> Index:
@@ -61,7 +65,9 @@ def build_kernel(region: Region, schedule: Schedule, parts: Parts | None = None)
         if parts is not None and dimension not in results:
             return parts.count
         count = indices.cdiv(region.extents[dimension], schedule.lengths.get(dimension, 1))
-        blocks = schedule.marks.get("share", 1) if dimension in schedule.grid[-2:-1] else 1
+        if "share" not in schedule.marks or dimension != schedule.grid[-2]:
+            return count
+        blocks = spelling.named(None, "Share", schedule.marks["share"])
         return indices.mul(indices.cdiv(count, blocks), blocks)
 
     counts = {dimension: count_of(dimension) for dimension in schedule.grid}
@@ -71,12 +77,16 @@ def build_kernel(region: Region, schedule: Schedule, parts: Parts | None = None)
     for name, choice in {"warps": schedule.threads // WARP_THREADS, **schedule.marks}.items():
         if choice != TILE_MARKS[name]:
             set_choice(grid, name, choice)
+    for name, dimension in constants.items():
+        spelling.named(grid, name, schedule.lengths[dimension])
+    if "share" in schedule.marks:
+        spelling.named(grid, "Share", schedule.marks["share"])
     with ir.InsertionPoint(grid.body):
         point = dict.fromkeys(schedule.grid, 0) | dict(zip(counts, grid.indices, strict=True))
         shared = next((dimension for dimension in schedule.grid if dimension not in results), None)
         share = None if parts is None or shared is None else _Share(shared, parts.count, point.pop(shared))
         stores = region.stores if parts is None or share is None else parts.stores(share.number)
-        _Tiler(Block(replace(region, stores=stores), schedule), share).run(point, counts)
+        _Tiler(Block(replace(region, stores=stores), schedule, grid), share).run(point, counts)
 
 
 @dataclass(frozen=True)

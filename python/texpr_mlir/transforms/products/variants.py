@@ -17,7 +17,7 @@ from texpr_mlir.analysis.invariance import is_function_of_sizes
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.base.architectures import CopyEngine
 from texpr_mlir.base.dtypes import DType
-from texpr_mlir.dialect import build, indices, ops
+from texpr_mlir.dialect import build, indices, ops, spelling
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.dialect.scopes import target_of
@@ -63,7 +63,7 @@ class _Planner:
         self._problems: dict[Arrangement, Problem[Poly]] = {}
         self._needs: dict[Arrangement, Needs] = {}
         self._built: dict[Poly, Index] = {}
-        self._drafts = always()
+        self._drafts, self._may_share = always(), False
         plans = as_asked(candidates(self._traits, self._target), self._kernel, self._traits)
         if not all(map(is_function_of_sizes, products.region.extents.values())):  # As workspace is.
             plans = [plan for plan in plans if plan.split == 1 and plan.packing is Packing.NONE]
@@ -200,6 +200,7 @@ class _Planner:
             journal.note(self._kernel, "the product is not tiled, because its matrices are too small")
         branches = [] if worth_tiles is False else self._chosen()
         picks = {plan: self._wins(plan, plans[n + 1 :]) for plans, _ in branches for n, plan in enumerate(plans)}
+        self._may_share = any(plan.cluster > 1 for plan in picks)
         for is_tiled in chain([(worth_tiles, True), (True, False)]):
             if not is_tiled:
                 plainly()
@@ -211,8 +212,8 @@ class _Planner:
         wins = not later or compare(Kind.LE, self._least_cycles([plan]), self._least_cycles(later))
         # Tuning at run time may overrule a preference, and finds no workspace but what the guards ask for.
         if plan.split > 1:
-            return conjunction([wins, not later or self._may_split(plan)])
-        return wins if isinstance(wins, bool) else build.elemwise(Kind.PREFER, wins)
+            return spelling.call(conjunction([wins, not later or self._may_split(plan)]), "splits")
+        return wins if isinstance(wins, bool) else spelling.call(build.elemwise(Kind.PREFER, wins), "wins")
 
     def _may_split(self, plan: Plan) -> Test:
         problem = self._problems[Arrangement.of(plan)].map(self._value)
@@ -226,10 +227,11 @@ class _Planner:
             with padded_rows(products.region, roots) as region:
                 for plan in chain([(picks[plan], plan) for plan in plans]):
                     journal.note(self._kernel, f"a variant of the product has the plan `{plan}`")
-                    _build_plan(Products(region), plan)
+                    _build_plan(Products(region), plan, may_share=self._may_share)
 
 
-def _build_plan(products: Products, plan: Plan) -> None:
+def _build_plan(products: Products, plan: Plan, *, may_share: bool) -> None:
+    """`may_share` says that some variant shares its loads. The others are then written alike."""
     region, first = products.region, products.first
     spanned = {first.row: plan.tile.rows, first.column: plan.tile.columns}
     order = [*([first.column, first.row] if plan.transposed else spanned), first.depth]
@@ -237,7 +239,9 @@ def _build_plan(products: Products, plan: Plan) -> None:
     grid = (*(d for d in products.outer if d not in spanned), *spanned)
     whole = {first.column} if products.reduces_rows else set()
     whole |= {first.depth} if products.block and products.block <= plan.tile.depth else set()
-    marks = {"variants": 1, "pipeline": plan.slots, "share": plan.cluster, "teams": plan.teams}
+    marks = {"variants": 1, "pipeline": plan.slots, "teams": plan.teams} | (
+        {"share": plan.cluster} if may_share else {}
+    )
     names = {first.row: "row", first.column: "column", first.depth: "k"} | dict.fromkeys(products.blocks, "group")
     schedule = Schedule(grid, lengths, frozenset(whole), names, plan.unit, plan.threads, marks)
     if plan.split == 1:

@@ -136,8 +136,8 @@ class RunningMaximum:
 
     def _add_columns(self, columns: Term) -> None:
         block, weight = self._block, self._maximum.weight
-        rows, keys = block.held[weight].type.shape
-        with ir.InsertionPoint((loop := build.seq(0, keys // _COLUMNS, name="column", unroll=True)).body):
+        rows, keys = block.held[weight].type.shape[0], block.schedule.lengths[self._key]
+        with ir.InsertionPoint((loop := build.seq(0, indices.cdiv(keys, _COLUMNS), name="column", unroll=True)).body):
             window = build.window(
                 block.held[weight], [Subscript(0, rows), Subscript(indices.mul(loop.index, _COLUMNS), _COLUMNS)]
             )

@@ -12,6 +12,7 @@ from texpr_mlir.analysis.expressions import same
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.ops import Edge, Subscript, ViewOp, defining_op
+from texpr_mlir.dialect.spelling import subscripts_of
 from texpr_mlir.dialect.traverse import erase_unused, nested, replace
 from texpr_mlir.transforms.edits.rewriting import before
 
@@ -21,8 +22,8 @@ def fold_windows(function: func.FuncOp) -> None:
         under = defining_op(view.base)
         if view.is_window and isinstance(under, ViewOp) and view.pad is None and _folds(view, under):
             with before(view):
-                within = iter(view.subscripts)
-                subscripts = [s if s.extent is None else _composed(next(within), s) for s in under.subscripts]
+                within = iter(subscripts_of(view))
+                subscripts = [s if s.extent is None else _composed(next(within), s) for s in subscripts_of(under)]
                 folded = build.window(under.base, subscripts, under.pad)
                 replace(view, folded)
     erase_unused(function)

@@ -8,20 +8,15 @@
 Copies, and sums of parts, go into kernels of their own, which have no threads yet.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from mlir.dialects import func
 
-from texpr_mlir.dialect import build
 from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.ops import KernelOp
 from texpr_mlir.dialect.structured import structured_in
 from texpr_mlir.dialect.traverse import clone_all, erase_unused, nested
-from texpr_mlir.transforms.edits.branches import always
 from texpr_mlir.transforms.edits.kernels import expand_kernel, own_buffers
 from texpr_mlir.transforms.edits.rewriting import before
-from texpr_mlir.transforms.group.fuse import fuse_rows
+from texpr_mlir.transforms.group.fuse import grouped
 from texpr_mlir.transforms.products.chain_variants import build_chain
 from texpr_mlir.transforms.products.chains import Chain
 from texpr_mlir.transforms.products.kernels import kernels_of
@@ -45,26 +40,13 @@ def _build(found: Products | Chain | Region, kernel: KernelOp) -> None:
     elif isinstance(found, Products):
         build_products(found, lambda: _plainly(kernel, has_threads=not found.batch))
     else:
-        with _grouped():
+        with grouped():
             write_statements(found.terms, found.extents, found.stores)
-
-
-@contextmanager
-def _grouped() -> Iterator[list[KernelOp]]:
-    """Put the statements that are built meanwhile into kernels."""
-    holder, kernels = always(), list[KernelOp]()
-    with build.inside(holder.then_block):
-        yield kernels
-    fuse_rows(holder.then_block)
-    kernels += nested(holder, KernelOp)
-    for op in list(holder.then_block)[:-1]:
-        op.move_before(holder)
-    holder.erase()
 
 
 def _plainly(kernel: KernelOp, *, has_threads: bool = False) -> None:
     """With no batch, only empty or vast images are not worth tiles, and for those the plain loops will do."""
-    with _grouped() as kernels:
+    with grouped() as kernels:
         clone_all(list(kernel.body), {})
     for own in kernels if has_threads else ():
         if len({len(statement.parallel) for statement in structured_in(own)}) == 1:

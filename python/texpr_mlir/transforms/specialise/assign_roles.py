@@ -14,6 +14,7 @@ Both sides keep the loops, and meet only at the ring, so the loads run as far ah
 `@teams(2)`, each gets whole tiles, and `take_turns` deals those out.
 """
 
+from collections.abc import Collection, Mapping
 from dataclasses import replace as with_fields
 
 from mlir import ir
@@ -26,14 +27,16 @@ from texpr_mlir.dialect import build, indices, ops
 from texpr_mlir.dialect.attributes import choice_of, copy_choices
 from texpr_mlir.dialect.buffers import level_of, root_of, windows_over
 from texpr_mlir.dialect.describe import buffer_name
-from texpr_mlir.dialect.ops import Kind, LetOp, Level, ParOp, ProduceOp, Scope, Subscript, source_of
-from texpr_mlir.dialect.scopes import target_of
+from texpr_mlir.dialect.instructions import has_effects_by_hand
+from texpr_mlir.dialect.ops import Kind, LetOp, Level, ParOp, ProduceOp, Scope, Subscript, ViewOp, source_of
+from texpr_mlir.dialect.scopes import target_of, team_of
 from texpr_mlir.dialect.structured import GenericOp, Structured, build_part, structured_in
 from texpr_mlir.dialect.traverse import (
     ancestors,
     blocks_of,
     clone_all,
     erase_unused,
+    is_defined_in,
     is_pure,
     move,
     nested,
@@ -45,7 +48,7 @@ from texpr_mlir.targets.rules import tma
 from texpr_mlir.targets.rules.rule import Declined
 from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.edits.bodies import places_of
-from texpr_mlir.transforms.edits.rewriting import before
+from texpr_mlir.transforms.edits.rewriting import before, take_body
 from texpr_mlir.transforms.tiles.feeds import suits_tensor_cores
 from texpr_mlir.transforms.tiles.marks import count_of, tile_kernels
 
@@ -72,16 +75,17 @@ def _only_loads(produce: ProduceOp) -> bool:
     return len(loads) == len(statements(produce.body)) and all(tma.tensor_loaded(load) is not None for load in loads)
 
 
-def split_by_rows(grid: ParOp, loads: list[Structured]) -> tuple[dict[GenericOp, int], list[LetOp]] | Declined:
+def split_by_rows(grid: ParOp, loads: list[Structured]) -> tuple[dict[ir.OpView, int], list[LetOp]] | Declined:
     """For each statement that computes, the dimension along its tiles' rows; and the tiles that are split so."""
+    loops = [par for par in nested(grid, ParOp)[1:] if team_of(par) == grid]
     for op in nested(grid)[1:]:
         is_free = (
             isinstance(op, _SPLITTABLE)
             or is_pure(op)
             or (isinstance(op, ops.ViewOp) and (level_of(op.base) is Level.GLOBAL or not op.base.type.rank))
         )
-        if not (is_free or any(isinstance(outer, GenericOp) for outer in ancestors(op))):
-            return Declined("the block also runs scalar code, or loops of its own over the threads")
+        if not (is_free or any(isinstance(outer, GenericOp) or outer in loops for outer in (op, *ancestors(op)))):
+            return Declined("the block also runs scalar code")
     for root, accesses in by_root(accesses_in(grid)).items():
         if level_of(root) is Level.GLOBAL and any(a.writes for a in accesses) and not _is_updated_once(accesses):
             return Declined(f"several statements use `{buffer_name(root)}`, and one writes it")
@@ -92,7 +96,7 @@ def split_by_rows(grid: ParOp, loads: list[Structured]) -> tuple[dict[GenericOp,
     if not products or grid.threads % WARPGROUP_THREADS:
         return Declined("it has no product for whole warpgroups")
     rows, split = products[0].output.type.shape[0], dict.fromkeys(root_of(product.output) for product in products)
-    dimensions: dict[GenericOp, int] = {}
+    dimensions: dict[ir.OpView, int] = {}
     pending = computing
     while found := [s for s in pending if any(root_of(operand) in split for operand in s.operands)]:
         pending = [statement for statement in pending if statement not in found]
@@ -112,7 +116,18 @@ def split_by_rows(grid: ParOp, loads: list[Structured]) -> tuple[dict[GenericOp,
             return Declined("a statement mixes the rows of its tiles")
     if not all(tile in own and tile.type.shape[:1] == [rows] for tile in split):
         return Declined("its tiles do not all have the rows of one product")
-    return dimensions, [source_of(tile, LetOp) for tile in split]
+    if not all(_takes_rows(loop, rows, own, split) for loop in loops):
+        return Declined("a loop over the threads does more than read its own row of the tiles")
+    return dimensions | dict.fromkeys(loops, 0), [source_of(tile, LetOp) for tile in split]
+
+
+def _takes_rows(loop: ParOp, rows: int, own: Collection[ir.Value], split: Collection[ir.Value]) -> bool:
+    """Whether its first index picks a row of the tiles, which it only reads."""
+    accesses = [access for access in accesses_in(loop) if access.root in own and not is_defined_in(access.root, loop)]
+    are_reads = all(
+        isinstance(a.op, ViewOp) and a.buffer in split and a.op.subscripts[0].start == loop.indices[0] for a in accesses
+    )
+    return bool(accesses) and are_reads and indices.is_literal(loop.extents[0], rows) and not has_effects_by_hand(loop)
 
 
 def _is_updated_once(accesses: list[Access]) -> bool:
@@ -130,7 +145,7 @@ def _keeps_rows(operand: ir.Value, rows: int) -> bool:
     return all(indices.is_literal(s.start, 0) and indices.is_literal(s.extent, rows) for s in firsts)
 
 
-def _assign(grid: ParOp, loads: list[ProduceOp], dimensions: dict[GenericOp, int], tiles: list[LetOp]) -> None:
+def _assign(grid: ParOp, loads: list[ProduceOp], dimensions: dict[ir.OpView, int], tiles: list[LetOp]) -> None:
     sharing, loaded = grid.threads // WARPGROUP_THREADS, {ring for produce in loads for ring in produce.operands}
     count = sharing * count_of(grid, "teams")
     body = [op for op in grid.body if not (isinstance(op, LetOp) and op.result in loaded)]
@@ -176,7 +191,7 @@ def _keep_only_loads(block: ir.Block, loaded: set[ir.Value]) -> None:
             op.erase()
 
 
-def _take_own_rows(dimensions: dict[GenericOp, int], tiles: list[LetOp], role: ir.Value, count: int) -> None:
+def _take_own_rows(dimensions: dict[ir.OpView, int], tiles: list[LetOp], role: ir.Value, count: int) -> None:
     rows = tiles[0].result.type.shape[0] // count
     shares: dict[ir.Value, ir.Value] = {}
     for let in tiles:
@@ -191,6 +206,9 @@ def _take_own_rows(dimensions: dict[GenericOp, int], tiles: list[LetOp], role: i
         return build.window(share_of(view.base), [with_fields(first, extent=rows), *rest], view.pad)
 
     for op, dimension in dimensions.items():
+        if isinstance(op, ParOp):
+            _take_own_iterations(op, shares, role, rows)
+            continue
         statement = Structured.of(op)
         with before(op):
             given = {operand: share_of(operand) for operand in statement.operands if root_of(operand) in shares}
@@ -199,3 +217,13 @@ def _take_own_rows(dimensions: dict[GenericOp, int], tiles: list[LetOp], role: i
     for old, new in shares.items():
         for use in [use for use in old.uses if not isinstance(use.owner.opview, ops.ViewOp)]:
             use.owner.operands[use.operand_number] = new
+
+
+def _take_own_iterations(loop: ParOp, shares: Mapping[ir.Value, ir.Value], role: ir.Value, rows: int) -> None:
+    with before(loop):
+        own = build.par_like(loop, [rows, *loop.extents[1:]])
+        with ir.InsertionPoint(own.body):
+            row = indices.add(own.indices[0], indices.mul(role, rows))
+    for read in (read for read in nested(loop, ViewOp) if read.base in shares):
+        read.operands[0], read.operands[1] = shares[read.base], own.indices[0]
+    take_body(loop, own.body, [row, *own.indices[1:]])

@@ -5,10 +5,10 @@ texpr.par grid (%b) in (%n) threads 384 { ... } {texpr.warps = 8}   =>   texpr.p
 
 from mlir.dialects import func
 
-from texpr_mlir.dialect.attributes import PREFIX
+from texpr_mlir.dialect.attributes import PREFIX, TILE_MARKS
 from texpr_mlir.dialect.ops import ParOp, SeqOp
 from texpr_mlir.dialect.traverse import nested
-from texpr_mlir.transforms.tiles.marks import TILE_MARKS, tile_kernels
+from texpr_mlir.transforms.tiles.marks import tile_kernels
 
 
 def forget_marks(function: func.FuncOp) -> None:

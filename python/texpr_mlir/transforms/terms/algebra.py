@@ -167,6 +167,8 @@ class Terms:
             return operands[1] if first.number else last
         if kind is Kind.AND and first.dtype is DType.BOOL and 1 in (first.number, last.number):
             return last if first.number == 1 else first
+        if first.is_index and kind in indices.TESTS and None not in (first.number, last.number):
+            return self.truth(indices.TESTS[kind](first.detail, last.detail))
         if not first.is_index or kind not in indices.FOLDS:
             return None
         if first.number is not None and last.number is not None:

@@ -132,7 +132,7 @@ class Reader:
 
     def padded(self, read: Term, axes: Sequence[bool]) -> Term:
         edges = (Edge.PAD if may_leave else edge for edge, may_leave in zip(read.detail.edges, axes, strict=True))
-        return self.terms.read(Source(read.detail.buffer, tuple(edges)), read.indices, read.pad)
+        return self.terms.read(Source(read.detail.buffer, tuple(edges)), read.indices, read.pad, read.condition)
 
 
 def _used_by(result: ir.Value, statement: Structured) -> set[ir.OpView]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from mlir import ir
 
 from texpr_mlir.analysis.expressions import Dimension, evaluate, leaves, poly_of, same
+from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.describe import buffer_name
@@ -13,11 +14,12 @@ from texpr_mlir.dialect.ops import Edge, Kind, ParOp, Subscript, ViewOp, source_
 from texpr_mlir.dialect.scopes import pars_around
 from texpr_mlir.dialect.structured import IndexOp, Map, Structured, build_structured, guarded_read, spanning
 from texpr_mlir.dialect.traverse import clone_all
-from texpr_mlir.dialect.types import Index, is_index
+from texpr_mlir.dialect.types import Index, index_type, is_index
 from texpr_mlir.transforms.terms.algebra import Form, Term, Terms, below, reads_in
 from texpr_mlir.transforms.terms.reading import Store
 
 _Operand = tuple[ir.Value, Map]  # With the domain's dimension along each axis.
+_Tidy = Callable[[Index], Index]
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,7 @@ class Part:
             return indices.add(within, self.cuts[dimension].start)
 
         def body(elements: list[ir.Value]) -> ir.Value:
-            value = _computed(used, dict(zip(inputs, elements, strict=False)), index_at)
+            value = _computed(used, dict(zip(inputs, elements, strict=False)), index_at, self._tidied)
             return build.index(value) if combiner is None else build.elemwise(combiner, elements[-1], value)
 
         operands = [*inputs.values(), *unused, output]
@@ -101,7 +103,25 @@ class Part:
 
     def scalar(self, term: Term) -> Index:
         """The value, at the box's first point, of a term that depends on no memory."""
-        return _computed(below([term]), {}, lambda dimension: self.cuts[dimension].start)
+        return _computed(below([term]), {}, lambda dimension: self.cuts[dimension].start, self._tidied)
+
+    def index(self, poly: Poly) -> Index:
+        """Likewise, for what `Terms.poly` gives."""
+
+        def value_of(leaf: object) -> Index:
+            own = (
+                self.cuts[leaf.number].start
+                if isinstance(leaf, Dimension)
+                else self.scalar(leaf)
+                if isinstance(leaf, Term)
+                else leaf
+            )
+            return own if isinstance(own, int) else build.cast(own, index_type())
+
+        return evaluate(poly, value_of, indices.apply)
+
+    def _tidied(self, index: Index) -> Index:
+        return index if self.order else _tidied(index)  # The tiler's subscripts have nothing that cancels.
 
     def _is_window(self, term: Term) -> bool:
         return term in self.given or (term.kind is Form.READ and self.terms.plain_axes(term) is not None)
@@ -114,7 +134,7 @@ class Part:
         axes = self.terms.plain_axes(term) or []
         with term.location:
             subscripts = [
-                Subscript(_tidied(self.scalar(index)), None if axis is None else self.cuts[axis].extent, edge)
+                Subscript(self._tidied(self.scalar(index)), None if axis is None else self.cuts[axis].extent, edge)
                 for index, axis, edge in zip(term.indices, axes, term.detail.edges, strict=True)
             ]
             window = _window(term.detail.buffer, subscripts, _pad_of(term, lambda pad: self.scalar(pad)))
@@ -150,13 +170,13 @@ def _pad_of(read: Term, value_of: Callable[[Term], Index]) -> ir.Value | None:
     return None if repr(read.pad.number) in ("0", "0.0") else build.index(value_of(read.pad))
 
 
-def _computed(used: Sequence[Term], known: dict[Term, Index], index_at: Callable[[int], Index]) -> Index:
+def _computed(used: Sequence[Term], known: dict[Term, Index], index_at: Callable[[int], Index], tidied: _Tidy) -> Index:
     """The last of some terms, each of which comes after its operands."""
 
     def value_of(term: Term) -> Index:
         if term not in known:
             with term.location:
-                known[term] = _built(term, value_of, index_at)
+                known[term] = _built(term, value_of, index_at, tidied)
         return known[term]
 
     for term in used[:-1]:
@@ -165,7 +185,7 @@ def _computed(used: Sequence[Term], known: dict[Term, Index], index_at: Callable
     return value_of(used[-1])
 
 
-def _built(term: Term, value_of: Callable[[Term], Index], index_at: Callable[[int], Index]) -> Index:
+def _built(term: Term, value_of: Callable[[Term], Index], index_at: Callable[[int], Index], tidied: _Tidy) -> Index:
     match term.kind:
         case Form.CONSTANT:
             return term.detail if term.is_index else build.constant(term.detail, term.type)
@@ -178,7 +198,7 @@ def _built(term: Term, value_of: Callable[[Term], Index], index_at: Callable[[in
             return clone_all([term.detail], dict(zip(term.detail.operands, operands, strict=True)))[0].result
         case Form.READ:
             subscripts = [
-                Subscript(_tidied(value_of(i)), edge=e) for i, e in zip(term.indices, term.detail.edges, strict=True)
+                Subscript(tidied(value_of(i)), edge=e) for i, e in zip(term.indices, term.detail.edges, strict=True)
             ]
             value = build.read(term.detail.buffer, subscripts, _pad_of(term, value_of))
             if term.condition.number == 1:

@@ -4,14 +4,12 @@ from mlir import ir
 from mlir.dialects import func
 
 from texpr_mlir.analysis.invariance import slice_of
-from texpr_mlir.dialect.attributes import choice_of
+from texpr_mlir.dialect.attributes import TILE_MARKS, choice_of
 from texpr_mlir.dialect.hints import hints_of
 from texpr_mlir.dialect.instructions import has_effects_by_hand
 from texpr_mlir.dialect.ops import BindOp, LetOp, ParOp, Scope, SeqOp
 from texpr_mlir.dialect.scopes import grids
 from texpr_mlir.dialect.traverse import nested
-
-TILE_MARKS = {"warps": 0, "teams": 1, "share": 1, "pipeline": 0, "variants": 0}  # What each is, if it is left out.
 
 
 def is_tile_kernel(launch: ir.OpView) -> bool:

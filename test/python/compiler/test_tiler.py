@@ -1,0 +1,201 @@
+"""Programs that lie beside a plain product and attention: each is right, and takes the tensor cores in few launches."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+import texpr_mlir as texpr
+from texpr_mlir.runtime.trial import compare, random_arguments
+from texpr_mlir.sim import Simulator
+
+TMA, COPIES = "cp.async.bulk.tensor", "cp.async"
+
+
+@dataclass(frozen=True)
+class Case:
+    source: str
+    sizes: dict
+    launches: int = 1
+    loads: str | None = TMA  # On sm_90a.
+    data: Callable = lambda given: None  # Changes the random arguments.
+
+
+def gradients(results, mask="j <= i ? exp(s(h, i, j) * 0.125 - lse(h, i)) : 0"):
+    lines = {
+        "dv": "dv(h, j, d) +=! bf16(p(h, i, j)) * go(h, i, d)",
+        "dk": "dk(h, j, d) +=! ds(h, i, j) * q(h, i, d)",
+        "dq": "dq(h, i, d) +=! ds(h, i, j) * k(h, j, d)",
+    }
+    return f"""pub fn f(q: bf16[H, S, D], k: bf16[H, S, D], v: bf16[H, S, D], go: bf16[H, S, D], lse: [H, S],
+            delta: [H, S]): ({", ".join(f"{name}: bf16[H, S, D]" for name in results)}) {{
+        s(h, i, j) +=! q(h, i, d) * k(h, j, d)
+        dp(h, i, j) +=! go(h, i, d) * v(h, j, d)
+        p(h, i, j) = {mask}
+        ds(h, i, j) = bf16(p(h, i, j) * (dp(h, i, j) - delta(h, i)))
+        {"; ".join(lines[name] for name in results)}
+    }}"""
+
+
+def scores(results, body, dtype="bf16"):
+    return f"pub fn f(x: {dtype}[M, K], c: {dtype}[N, K]): {results} {{ s(i, j) +=! x(i, k) * c(j, k); {body} }}"
+
+
+def ranged(bounds):
+    return f"""pub fn f(q: bf16[S, 64], k: bf16[S, 64], v: bf16[S, 64]): bf16[S, 64] {{
+        s(i, j) +=! q(i, d) * k(j, d)
+        m(i) max=! s(i, j) / 8 where j in {bounds}
+        z(i) +=! exp(s(i, j) / 8 - m(i)) where j in {bounds}
+        o(i, d) +=! bf16(exp(s(i, j) / 8 - m(i)) / z(i)) * v(j, d) where j in {bounds}
+    }}"""
+
+
+def paged(page, read="{}(table(b, j / PAGE), j % PAGE, h / 4, d)"):
+    return f"""const PAGE = {page}
+    pub fn f(q: bf16[B, 8, 64], kc: bf16[NB, PAGE, 2, 64], vc: bf16[NB, PAGE, 2, 64], table: i32[B, MP], len: i32[B]):
+            bf16[B, 8, 64] {{
+        s(b, h, j) +=! q(b, h, d) * ({read.format("kc")}) where j in 0:MP * PAGE, d in 0:64
+        x(b, h, j) = j < len(b) ? s(b, h, j) / 8 : -inf
+        m(b, h) max=! x(b, h, j)
+        e(b, h, j) = exp(x(b, h, j) - m(b, h))
+        z(b, h) +=! e(b, h, j)
+        o(b, h, d) +=! bf16(e(b, h, j)) * ({read.format("vc")}) where d in 0:64
+        y(b, h, d) = o(b, h, d) / z(b, h)
+    }}"""
+
+
+def blocks(body, dtype="f8e4m3"):
+    return f"pub fn f(a: {dtype}[M, K], sa: [M, G], b: {dtype}[N, K], sb: [N, G]): bf16[M, N] {{ {body} }}"
+
+
+def product(term, more=""):
+    return f"pub fn f(x: bf16[M, K], w: bf16[N, K]{more}): f32[M, N] {{ y(m, n) +=! {term} }}"
+
+
+def lengths(*values):
+    return lambda given: given.update(len=np.array(values, np.int32))
+
+
+def spoil(name, place):
+    def change(given):
+        given[name][place] = np.nan
+
+    return change
+
+
+TWO_INDICES = """pub fn f(q: bf16[B, S, 64], kc: bf16[NB, 64, 64], vc: bf16[NB, 64, 64], table: i32[B, MP]): bf16[B, S, 64] {
+    s(b, i, p, l) +=! q(b, i, d) * kc(table(b, p), l, d)
+    m(b, i) max=! s(b, i, p, l)
+    z(b, i) +=! exp(s(b, i, p, l) - m(b, i))
+    o(b, i, d) +=! bf16(exp(s(b, i, p, l) - m(b, i)) / z(b, i)) * vc(table(b, p), l, d)
+}"""
+LATENT = """pub fn f(q: bf16[H, 576], kv: bf16[T, 576]): bf16[H, 512] {
+    s(h, j) +=! q(h, d) * kv(j, d)
+    m(h) max=! s(h, j) / 24
+    z(h) +=! exp(s(h, j) / 24 - m(h))
+    o(h, d) +=! bf16(exp(s(h, j) / 24 - m(h)) / z(h)) * kv(j, d)
+}"""
+LATE_INTERACTION = """pub fn f(q: bf16[Q, 32, K], doc: bf16[E, N, K]): f32[Q, E] {
+    s(a, e, i, j) +=! q(a, i, k) * doc(e, j, k)
+    best(a, e, i) max=! s(a, e, i, j)
+    score(a, e) +=! best(a, e, i)
+}"""
+EXPERTS = """pub fn f(x: bf16[T, 128], w: bf16[E, 128, 128], expert: i32[B], token: i32[B, 128]): bf16[B, 128, 128] {{
+    y(b, a, n) +=! {} * w(expert(b), n, k)
+}}"""
+GROUPED = """pub fn f(x: bf16[2, 9, 9, 128], w: bf16[128, 3, 3, 64]): bf16[2, 9, 9, 128] {
+    y(b, i, j, f) +=! pad(x(b, i + r - 1, j + s - 1, f / 64 * 64 + c), 0) * w(f, r, s, c)
+}"""
+TRANSPOSED = """pub fn f(x: bf16[2, 50, 64], w: bf16[64, 3, 64]): f32[2, 101, 64] {
+    y(b, i, f) +=! ((i - r) % 2 == 0 ? pad(x(b, (i - r) / 2, c), 0) : 0) * w(f, r, c)
+}"""
+TRIANGLE = "pub fn f(a: bf16[M, M], b: bf16[M, N]): f32[M, N] { c(i, n) +=! a(i, k) * b(k, n) where k in 0:i + 1 }"
+BY_HAND = """pub fn f(x: bf16[A, 128], w: bf16[E, 128, 128], ends: i32[B], mut y: f32[A, 128]) {{
+    par B |b| {{
+        let lo = b * 128
+        let acc: f32[128, 128]
+        seq 2 |g| {{
+            let wt: bf16[128, 64] {{shared}} = w[ends[b] % E, :, g * 64 +: 64]
+            {}
+        }}
+        {}
+    }}
+}}"""
+STAGED = "let xt: bf16[128, 64] {shared} = x[lo +: 128 pad, g * 64 +: 64]; acc(m, n) += xt(m, k) * wt(n, k)"
+STORE = "y[lo +: 128 pad, :] = acc"
+
+HEADS, WIDE, SMALL = {"H": 1, "S": 200, "D": 64}, {"M": 130, "N": 300, "K": 64}, {"M": 70, "N": 72, "K": 80}
+PAGES, BLOCKS, HAND = {"B": 2, "NB": 5, "MP": 3}, {"M": 130, "N": 128, "K": 256, "G": 2}, {"A": 200, "E": 3, "B": 2}
+CASES = {
+    "gradients of keys": Case(gradients(["dk", "dv"]), HEADS),
+    "gradients of queries": Case(gradients(["dq"], "exp((j <= i ? s(h, i, j) / 8 : -inf) - lse(h, i))"), HEADS),
+    "all gradients": Case(gradients(["dq", "dk", "dv"]), HEADS, launches=2),
+    "maximum": Case(scores("f32[M]", "top(i) max=! s(i, j)"), WIDE),
+    "argmin of columns": Case(scores("i32[N]", "at(j) argmin=! round(s(i, j))"), WIDE | {"M": 300, "N": 70}),
+    "argmax of bytes": Case(scores("i32[M]", "at(i) argmax=! s(i, j)", "i8"), WIDE),
+    "both maxima": Case(scores("(a: [M], b: [N])", "a(i) max=! s(i, j); b(j) max=! s(i, j)"), WIDE, launches=2),
+    "total": Case(scores("f32[]", "loss() +=! s(i, j) * s(i, j)"), WIDE, launches=2),
+    "variance": Case(scores("f32[M]", "m(i) +=! s(i, j) / N; v(i) +=! (s(i, j) - m(i)) * (s(i, j) - m(i))"), WIDE),
+    "sum of maxima": Case(LATE_INTERACTION, {"Q": 3, "E": 2, "N": 300, "K": 64}, launches=2),
+    "latent attention": Case(LATENT, {"H": 128, "T": 100}),
+    "triangle": Case(ranged("0:i + 1"), {"S": 200}),
+    "triangle before a NaN": Case(ranged("0:i + 1"), {"S": 150}, data=spoil("v", 140)),
+    "empty first range": Case(ranged("max(0, i - 40):i"), {"S": 200}),
+    "triangular product": Case(TRIANGLE, {"M": 200, "N": 64}, loads=COPIES, data=spoil("b", (150, 3))),
+    "large pages": Case(paged(64), PAGES, data=lengths(150, 70)),
+    "small pages": Case(paged(16), PAGES, loads=COPIES, data=lengths(40, 3)),
+    "guarded pages": Case(
+        paged(16, "j < len(b) ? {}(table(b, j / PAGE), j % PAGE, h / 4, d) : 0"), PAGES, 1, COPIES, lengths(40, 3)
+    ),
+    "pages by two indices": Case(TWO_INDICES, PAGES | {"S": 70}),
+    "an expert's weights": Case(EXPERTS.format("x(b * 128 + a, k)"), {"T": 256, "E": 2, "B": 2}),
+    "gathered rows": Case(EXPERTS.format("x(token(b, a), k)"), {"T": 50, "E": 2, "B": 2}, loads=COPIES),
+    "scales in the term": Case(blocks("y(m, n) +=! a(m, k) * b(n, k) * sa(m, k / 128) * sb(n, k / 128)"), BLOCKS),
+    "scales before it": Case(
+        blocks("u(m, k) = a(m, k) * sa(m, k / 128); v(n, k) = b(n, k) * sb(n, k / 128); y(m, n) +=! u(m, k) * v(n, k)"),
+        BLOCKS,
+    ),
+    "scales of a short block": Case(
+        blocks("y(m, n) +=! sa(m, k / 128) * a(m, k) * b(n, k)", "i8"), BLOCKS | {"K": 160}
+    ),
+    "blocks by offsets": Case(
+        blocks(
+            "t(m, n, g) +=! a(m, g * 128 + k) * b(n, g * 128 + k) where g in 0:G, k in 0:128;"
+            "y(m, n) +=! t(m, n, g) * sa(m, g) * sb(n, g)"
+        ),
+        BLOCKS,
+    ),
+    "groups of channels": Case(GROUPED, {}, loads=COPIES),
+    "relu": Case(product("relu(x(m, k)) * w(n, k)"), SMALL, loads=COPIES),
+    "choice": Case(product("(keep(m) ? x(m, k) : 0) * w(n, k)", ", keep: bool[M]"), SMALL, loads=COPIES),
+    "transposed convolution": Case(TRANSPOSED, {}, loads=COPIES),
+    "masked store by hand": Case(
+        BY_HAND.format(STAGED, "par (128, 128) |m, n| { if lo + m < min(A, ends[b] + 150) { y[lo + m, n] = acc[m, n] } }"),
+        HAND,
+    ),
+    "padded slice by hand": Case(
+        BY_HAND.format("acc(m, n) += x[lo +: 128 pad, g * 64 +: 64](m, k) * wt(n, k)", STORE), HAND
+    ),
+    "added into memory by hand": Case(BY_HAND.format(STAGED, "y[ends[b] +: 128 pad, :] += acc"), HAND),
+}
+
+
+@pytest.mark.parametrize("arch", ["sm_90a", "sm_80"])
+@pytest.mark.parametrize("name", CASES)
+def test_program_takes_the_tensor_cores(name, arch):
+    case = CASES[name]
+    source = case.source if arch == "sm_90a" else case.source.replace("f8e4m3", "bf16")
+    program = texpr.compile(source, defines=case.sizes, arch=arch)
+    given = random_arguments(program, case.sizes)
+    given |= {name: np.asarray(given[name] % 2) for name in ("table", "expert") if name in given}
+    case.data(given)
+    with Simulator(arch) as simulator:
+        got, stats = program.run(given, on=simulator), simulator.stats
+    for result, expected in program.run(given, on="ref").items():
+        difference = compare(program.signature, got[result], expected)
+        assert difference.is_rounding, f"{result}: {difference.text}"
+    assert stats["launches"] <= case.launches
+    for opcode in ("wgmma", case.loads) if arch == "sm_90a" else ("mma.sync", COPIES):
+        assert any(name.startswith(opcode) for name in stats["instructions"]), opcode
+    assert not any(kernel["spill_store_bytes"] for kernel in program.bundle.manifest["kernels"])
