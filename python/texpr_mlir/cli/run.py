@@ -61,13 +61,16 @@ def execute(flags: Namespace) -> int:
 
 
 def _split_defines(flags: Namespace) -> list[Namespace]:
-    """The flags for each file. A schedule has no name for a size that is fixed, so each takes the `-D` that it names."""
+    """The flags for each file. A schedule has no name for a fixed size, so each takes the `-D` that it names."""
     files = flags.file, flags.against
     words = [set(re.findall(r"\w+", read_source(file).text)) for file in files]
     defines = [
         [pair for pair in flags.defines if pair[0] in own or pair[0] not in words[0] | words[1]] for own in words
     ]
-    changes = [{"defines": defines[0]}, {"file": files[1], "defines": defines[1], "stats": None, "tuning": None}]
+    changes: list[dict[str, object]] = [
+        {"defines": defines[0]},
+        {"file": files[1], "defines": defines[1], "stats": None, "tuning": None},
+    ]
     return [Namespace(**vars(flags) | change) for change in changes]
 
 

@@ -84,7 +84,8 @@ def spoil(name, place):
     return change
 
 
-TWO_INDICES = """pub fn f(q: bf16[B, S, 64], kc: bf16[NB, 64, 64], vc: bf16[NB, 64, 64], table: i32[B, MP]): bf16[B, S, 64] {
+TWO_INDICES = """pub fn f(q: bf16[B, S, 64], kc: bf16[NB, 64, 64], vc: bf16[NB, 64, 64],
+        table: i32[B, MP]): bf16[B, S, 64] {
     s(b, i, p, l) +=! q(b, i, d) * kc(table(b, p), l, d)
     m(b, i) max=! s(b, i, p, l)
     z(b, i) +=! exp(s(b, i, p, l) - m(b, i))
@@ -171,7 +172,9 @@ CASES = {
     "choice": Case(product("(keep(m) ? x(m, k) : 0) * w(n, k)", ", keep: bool[M]"), SMALL, loads=COPIES),
     "transposed convolution": Case(TRANSPOSED, {}, loads=COPIES),
     "masked store by hand": Case(
-        BY_HAND.format(STAGED, "par (128, 128) |m, n| { if lo + m < min(A, ends[b] + 150) { y[lo + m, n] = acc[m, n] } }"),
+        BY_HAND.format(
+            STAGED, "par (128, 128) |m, n| { if lo + m < min(A, ends[b] + 150) { y[lo + m, n] = acc[m, n] } }"
+        ),
         HAND,
     ),
     "padded slice by hand": Case(

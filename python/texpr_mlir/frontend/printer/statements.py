@@ -116,7 +116,7 @@ class _Printer:
         return [constants, *functions] if constants else []
 
     def _apart(self, kernel: ops.ParOp, name: str, marks: Mapping[str, str]) -> Item:
-        """As a function, with parameters for its constants and for these marks. Without a name, it is only to compare."""
+        """As a function, with parameters for its constants and these marks. With no name, it is only to compare."""
         own = _Printer(self._function, self._given, Names(self._given), bound=False)
         own._names = own._values.names = Names(self._given)
         constants = dict.fromkeys(filter(None, [*spelling.constants_of(kernel), *marks.values()]))
@@ -126,7 +126,7 @@ class _Printer:
             op = defining_op(value)
             wishes = (
                 [buffer_name(value)]
-                if is_buffer(value) or op is None and not is_index(value)
+                if is_buffer(value) or (op is None and not is_index(value))
                 else [name_of(value) or "n"]
                 if op is None
                 else wishes_for(op, {})
@@ -161,7 +161,7 @@ class _Printer:
         for name in (name.removeprefix(PREFIX) for name in op.attributes if name.startswith(PREFIX)):
             if name not in ATTRIBUTES:
                 raise error_at(op, f"`{PREFIX}{name}` has no spelling in source", help="eject it with `--mlir`")
-            if (chosen := choice_of(op, name)) == 0 and name == "warps" or name in but:
+            if ((chosen := choice_of(op, name)) == 0 and name == "warps") or name in but:
                 continue
             if isinstance(chosen, str):
                 is_word = (

@@ -58,10 +58,8 @@ def _verify(grid: ParOp) -> None:
     if share > 1 and (
         len(grid.extents) < 2 or not Facts(grid).is_multiple(grid.extents[-2], share) or uneven_dimensions(grid)
     ):
-        raise error_at(
-            grid,
-            f"`@share` needs a grid of rows and columns with a multiple of {share} rows, and loops that are as long in every tile",
-        )
+        needed = f"a grid of rows and columns with a multiple of {share} rows"
+        raise error_at(grid, f"`@share` needs {needed}, and loops that are as long in every tile")
 
 
 def _settle_pipelines(grid: ParOp) -> None:

@@ -1,8 +1,11 @@
 """Turn a test that only bounds the indices of a write into the end of a window, so that the loop is a tile statement.
 
-texpr.par (%m) in (128) {                          %w = texpr.view %y[%lo for max(%hi - %lo, 0)]
-  scf.if %lo + %m < %hi { y[%lo + %m] = t[%m] }    texpr.par (%m) in (128) { w[%m pad] = t[%m pad] }
-}                                           =>
+    texpr.par (%m) in (128) { scf.if %lo + %m < %hi { y[%lo + %m] = t[%m] } }
+
+becomes
+
+    %w = texpr.view %y[%lo for max(%hi - %lo, 0)]
+    texpr.par (%m) in (128) { w[%m pad] = t[%m pad] }
 """
 
 from mlir import ir
@@ -11,6 +14,7 @@ from mlir.dialects import func, scf
 from texpr_mlir.analysis.expressions import build_poly, leaves, poly_of
 from texpr_mlir.analysis.invariance import is_invariant
 from texpr_mlir.analysis.liveness import is_always_written
+from texpr_mlir.analysis.placement import can_fault
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build, indices
@@ -20,7 +24,6 @@ from texpr_mlir.dialect.scopes import is_block_level
 from texpr_mlir.dialect.traverse import blocks_of, is_defined_in, nested, statements
 from texpr_mlir.dialect.types import Index, dtype_of
 from texpr_mlir.transforms.edits.rewriting import before, hoisted
-from texpr_mlir.transforms.terms.reading import can_fault
 
 
 def clip_writes(function: func.FuncOp) -> None:

@@ -1,6 +1,7 @@
 """Give a reduction whose range differs from element to element the whole of an axis, and a mask.
 
-    texpr.seq %j in 0 to %i + 1 { m max= s[%i, %j] }   =>   texpr.seq %j in 0 to %S { m max= %j < %i + 1 ? s[%i, %j] : -inf }
+        texpr.seq %j in 0 to %i + 1 { m max= s[%i, %j] }
+    =>  texpr.seq %j in 0 to %S { m max= %j < %i + 1 ? s[%i, %j] : -inf }
 
 It is then a statement like any other, and the tiler narrows its loop again, tile by tile. This is only for a loop that
 reads a temporary which was computed for the whole range anyway, or that multiplies two matrices.

@@ -188,19 +188,16 @@ class Block:
             with (
                 self.loops(bounds, singly=own == 1),
                 self.at_edges(key, conditions) if rest.number and own > 1 else nullcontext(),
+                ir.InsertionPoint((loop := build.seq(0, indices.div(own, length), name="strip")).body),
+                self.scope(),
             ):
-                with (
-                    ir.InsertionPoint((loop := build.seq(0, indices.div(own, length), name="strip")).body),
-                    self.scope(),
-                ):
-                    if own > 1:
-                        self.cuts[key] = Subscript(
-                            indices.add(self.cuts[key].start, indices.mul(loop.index, length)),
-                            length,
-                            self.cuts[key].edge,
-                        )
-                    value = terms.apply(Kind.CAST, factor, result=found.type)
-                    self.hold(zeros, terms.apply(Kind.FMA, value, terms.constant(0, found.type), zeros))
+                if own > 1:
+                    cut = self.cuts[key]
+                    self.cuts[key] = Subscript(
+                        indices.add(cut.start, indices.mul(loop.index, length)), length, cut.edge
+                    )
+                value = terms.apply(Kind.CAST, factor, result=found.type)
+                self.hold(zeros, terms.apply(Kind.FMA, value, terms.constant(0, found.type), zeros))
             self.part.assign((self.held[found], ()), zeros, Kind.ADD, sorted(factor.dimensions))
 
     # Terms.
@@ -283,7 +280,7 @@ class Block:
     # Products.
 
     def operand(self, factor: Term, product: Product, *, is_zero: bool = False) -> Place:
-        """A tile of a factor, with zeros beyond the end of the depth. It is shared, unless it comes from other tiles."""
+        """A tile of a factor, with zeros beyond the end of the depth. It is shared, unless other tiles give it."""
         terms, depth = self.terms, product.depth
         axes = [d for d in self.schedule.lengths if d in factor.dimensions and self.cuts[d].extent is not None]
         is_zero = is_zero or not product.factors.multiplies or ends_in_zeros(self.region, factor, depth)

@@ -156,8 +156,8 @@ def _chain(region: Region, keys: frozenset[int]) -> Chain:
 
 
 def _with_rows(chain: Chain) -> Chain:
-    """Where the left factors have no dimension of their own, as when one token is decoded, the rows are the indices of a
-    batch dimension that share their right factors: a group of heads `h` with the same `h / G`, or else just one.
+    """Where the left factors have no dimension of their own, as when one token is decoded, the rows are the indices of
+    a batch dimension that share their right factors: a group of heads `h` with the same `h / G`, or else just one.
     """
     region, terms, key = chain.region, chain.region.terms, chain.key
     operands = [factor for factors in chain.factors for factor in factors.both if not totals_in([factor])]

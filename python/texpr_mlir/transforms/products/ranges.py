@@ -1,4 +1,4 @@
-"""Find the conditions on indices under which a term counts, and the indices at which they may or must hold in a tile."""
+"""Find the conditions on indices under which a term counts, and where in a tile they may or must hold."""
 
 import math
 from collections.abc import Callable, Collection, Iterable

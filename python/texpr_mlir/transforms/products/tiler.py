@@ -318,7 +318,7 @@ class _Tiler:
         return self._terms.apply(Kind.SELECT, inside, term, self._terms.identity(total.detail.combiner, term.type))
 
     def _factors(self, product: Product, maxima: list[RunningMaximum]) -> list[Term]:
-        """With their mask. Those that come from other tiles are held now, and the rest are staged when they are used."""
+        """With their mask. Those that other tiles give are held now, and the rest are staged when they are used."""
         block, mask, found = self._block, product.factors.mask, []
         for factor in product.factors.both:
             is_weight = any(maximum.is_weight(factor, mask) for maximum in maxima)

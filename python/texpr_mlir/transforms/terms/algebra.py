@@ -112,6 +112,10 @@ def factors_of(root: Term, splits: Callable[[Term], bool]) -> list[tuple[Kind, T
     return found
 
 
+def conjuncts(condition: Term) -> list[Term]:
+    return [term for term in below([condition], lambda term: term.kind is Kind.AND) if term.kind is not Kind.AND]
+
+
 def totals_in(roots: Iterable[Term]) -> list[Term]:
     return [term for term in below(roots) if term.kind is Form.TOTAL]
 
@@ -165,6 +169,9 @@ class Terms:
             return first
         if kind is Kind.SELECT and (first.number is not None or operands[1] is last):
             return operands[1] if first.number else last
+        is_guarded_read = kind is Kind.SELECT and operands[1].kind is Form.READ and str(last.number) in ("0", "0.0")
+        if is_guarded_read and set(conjuncts(first)) <= set(conjuncts(operands[1].condition)):
+            return operands[1]
         if kind is Kind.AND and first.dtype is DType.BOOL and 1 in (first.number, last.number):
             return last if first.number == 1 else first
         if first.is_index and kind in indices.TESTS and None not in (first.number, last.number):
