@@ -67,7 +67,7 @@ class _Checker:
 
     def __init__(self, row: Row, arch: str):
         self._program, self._arch = texpr.compile(row.source, row.fn, dtype=row.dtype, arch=arch), arch
-        self._signature = self._program.signature
+        self._signature, self._data = self._program.signature, row.data
         self._verdicts: dict[object, tuple[bool, str]] = {}
 
     def check(self, sizes: Sizes) -> tuple[bool, str]:
@@ -104,6 +104,7 @@ class _Checker:
         """On small whole numbers, whose sums are exact in any order."""
         program, rng, shapes = self._program, np.random.default_rng(0), input_shapes(self._program, sizes)
         inputs = {name: rng.integers(-2, 3, shape).astype(np.float32) for name, shape in shapes.items()}
+        inputs |= self._data(sizes)
         with Simulator(self._arch, multiprocessors=_MULTIPROCESSORS) as simulator:
             expected, outputs = program.run(inputs, on="ref"), program.run(inputs, on=simulator)
         pairs = [[np.asarray(side[name], float) for side in (outputs, expected)] for name in expected]

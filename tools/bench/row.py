@@ -6,6 +6,10 @@ from pathlib import Path
 from typing import Any
 
 
+def _none(_: Mapping[str, int]) -> Mapping[str, Any]:
+    return {}
+
+
 @dataclass(frozen=True)
 class Row:
     """`peer` takes the parameters as PyTorch tensors. On `float64` copies of them, it also gives the right answer."""
@@ -21,3 +25,4 @@ class Row:
     flops: int = 0
     peers: Mapping[str, Callable[..., Any]] = field(default_factory=dict)  # To time in place of `peer`, by name.
     compiles: bool = False  # Whether `torch.compile` is a peer too. One call of cuBLAS or cuDNN gains nothing by it.
+    data: Callable[[Mapping[str, int]], Mapping[str, Any]] = _none  # At some sizes, the inputs that are not normal.

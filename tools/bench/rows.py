@@ -10,6 +10,7 @@ from tools.bench.contractions import CONTRACTIONS
 from tools.bench.fusion import ATTENTION, FUSION
 from tools.bench.row import Row
 from tools.bench.sweeps import read_sweep
+from tools.bench.tiles import TILES
 
 _EXAMPLES = Path(__file__).parents[2] / "examples" / "matmul.texpr"
 
@@ -60,6 +61,7 @@ ROWS = [
     *FUSION,
     *ATTENTION,
     *_BY_HAND,
+    *TILES,
     Row("f32-select", "dynamic", _EXAMPLES.with_stem("compaction"), "select", "f32", {"N": 2**26}, _kept, 2),
 ]
 

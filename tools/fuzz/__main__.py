@@ -1,4 +1,4 @@
-"""A long run: python -m tools.fuzz --programs 2000 --mutations 20000 --seed 0
+"""A long run: python -m tools.fuzz --programs 2000 --graphs 2000 --mutations 20000 --seed 0
 
 Input number n has the seed `--seed` + n, so `--programs 1 --seed S` repeats the program that was saved as `program-S`.
 """
@@ -15,21 +15,22 @@ import numpy as np
 from texpr_mlir.base.architectures import ARCHITECTURES, DEFAULT_ARCHITECTURES
 from texpr_mlir.base.supervisor import Outcome, supervise
 from tools.fuzz.mutations import mutant
-from tools.fuzz.programs import generate
+from tools.fuzz.programs import GENERATORS
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m tools.fuzz", description=__doc__)
     parser.add_argument("--programs", type=int, default=0, help="how many programs to generate and run")
+    parser.add_argument("--graphs", type=int, default=0, help="likewise, of graphs of products")
     parser.add_argument("--mutations", type=int, default=0, help="how many mutated sources to check")
     parser.add_argument("--seed", type=int, default=0, help="the seed of the first input")
     parser.add_argument("--arch", choices=ARCHITECTURES, help="build programs for this one only, in half the time")
     parser.add_argument("--timeout", type=float, default=60, help="the seconds after which one input counts as a hang")
     parser.add_argument("--out", type=Path, default=Path("build/fuzz"), help="where to save inputs that fail")
     flags = parser.parse_args()
-    counts = {"program": flags.programs, "mutation": flags.mutations}
+    counts = {"program": flags.programs, "graph": flags.graphs, "mutation": flags.mutations}
     if not any(counts.values()):
-        parser.error("give --programs, --mutations or both")
+        parser.error("give --programs, --graphs or --mutations")
     archs = [flags.arch] if flags.arch else list(DEFAULT_ARCHITECTURES)
     jobs = [(kind, flags.seed + number) for kind, count in counts.items() for number in range(count)]
     verdicts: dict[str, Counter[str]] = {kind: Counter() for kind in counts}
@@ -65,7 +66,7 @@ def _save(folder: Path, job: tuple[str, int], result: dict[str, str]) -> Path:
     if kind == "mutation":
         (folder / "fuzz.texpr").write_text(mutant(Random(seed)), newline="")
         return folder
-    sample = generate(Random(seed))
+    sample = GENERATORS[kind](Random(seed))
     (folder / "fuzz.texpr").write_text(repr(sample))
     for number, call in enumerate(sample.calls):
         for name, array in call.inputs.items():

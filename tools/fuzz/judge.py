@@ -4,6 +4,7 @@ import re
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -135,7 +136,11 @@ def _generic(module: ir.Module) -> str:
 
 
 def _rebuild(compilation: Compilation, name: str, lowered: Sequence[Lowered]) -> None:
-    forms = ("ejected.texpr", compilation.eject_source, lowered), ("ejected.mlir", compilation.eject_mlir, lowered[:1])
+    forms = [
+        ("ejected.texpr", compilation.eject_source, lowered),
+        ("ejected.mlir", compilation.eject_mlir, lowered[:1]),
+        ("bound.texpr", partial(compilation.eject_source, bound=True), lowered[-1:]),
+    ]
     for file, eject, own in forms:
         ejected = Source(file, eject([item.arch for item in own]))
         if lines := difference(compilation, name, own, ejected):

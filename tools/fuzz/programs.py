@@ -15,6 +15,7 @@ from tools.fuzz import comprehensions, loops, products, tiles
 from tools.fuzz.chains import chain
 from tools.fuzz.contractions import contraction
 from tools.fuzz.draft import Draft
+from tools.fuzz.graphs import graph
 from tools.fuzz.oracle import World, listed
 from tools.fuzz.samples import Call, Sample
 from tools.fuzz.softmaxes import softmax
@@ -71,6 +72,9 @@ def generate(random: Random) -> Sample:
     if not draft.contents.results and not draft.contents.updated:
         draft.attempt(lambda draft: comprehensions.keep(draft, draft.parameter([draft.sizes[0]])))
     return _finished(draft, fixed)
+
+
+GENERATORS = {"program": generate, "graph": graph}
 
 
 def _insist(draft: Draft, choose: Callable[[], Callable[[Draft], None]]) -> None:

@@ -10,7 +10,7 @@ from random import Random
 from texpr_mlir.base.supervisor import work
 from tools.fuzz.judge import Finding, judge_program, judge_text
 from tools.fuzz.mutations import mutant
-from tools.fuzz.programs import generate
+from tools.fuzz.programs import GENERATORS
 
 # Ejecting builds a program twice more, and building a mutant costs as much as checking dozens.
 _EJECT_EVERY = 4
@@ -22,7 +22,7 @@ def do(archs: list[str], job: tuple[str, int]) -> dict[str, str]:
     try:
         if kind == "mutation":
             return {"verdict": judge_text(mutant(Random(seed)), builds=seed % _BUILD_EVERY == 0)}
-        judge_program(generate(Random(seed)), "simulator" if seed % _EJECT_EVERY else "eject", archs)
+        judge_program(GENERATORS[kind](Random(seed)), "simulator" if seed % _EJECT_EVERY else "eject", archs)
     except Finding as finding:
         return {"verdict": "failed", "kind": finding.kind, "detail": finding.detail}
     return {"verdict": "agreed"}

@@ -189,7 +189,8 @@ def rows(named: Mapping[str, Row], candidates: int) -> Built:
         model = {p.name: values.get(p.dtype, np.arange(-2, 3)) for p in program.signature.parameters}
         for name, row in named.items():
             if (label := spell(sizes := scaled_down(program.signature, row.sizes))) not in small:
-                run, files = _drawn(Run(label, False), recipe, program, sizes, model, refers=row.group != "explicit")
+                own = model | dict(row.data(sizes))
+                run, files = _drawn(Run(label, False), recipe, program, sizes, own, refers=row.group != "explicit")
                 small[label] = {"runs": [asdict(run)], "data": [built.hold(blobs.compress(files))]} if files else {}
             job = {"name": name, "kind": "row", "row": row.name, "programs": {OWN: key}, **small[label]}
             job["about"] = {"group": row.group, "sizes": row.sizes, "target": row.target, "flops": row.flops}

@@ -49,9 +49,11 @@ class _Call:
             made = self.library.output_shapes(self._shapes, sum(result.shape_entries for result in results))
             self._shape_of |= split_shapes(results, made)
 
-    def random(self, parameter: Parameter) -> Any:
+    def random(self, parameter: Parameter, given: Mapping[str, Any]) -> Any:
         if not parameter.is_tensor:
             return 1
+        if parameter.name in given:
+            return torch.as_tensor(given[parameter.name], device=DEVICE).to(_type_of(parameter))
         values = torch.randn(self._shape_of[parameter.name], device=DEVICE)
         return values > 0 if parameter.dtype is DType.BOOL else values.to(_type_of(parameter))
 
@@ -178,9 +180,9 @@ def _measure(row: Row, calls: Mapping[str, _Call], ours: dict[str, Record], peer
     """It adds to `ours` and `peers`."""
     announce("PyTorch's answer in float64", _PYTORCH_S)
     torch.manual_seed(0)
-    first = next(iter(calls.values()))
-    inputs = [first.random(parameter) for parameter in first.signature.inputs]
-    outputs = [] if first.signature.allocates else [first.random(result) for result in first.signature.results]
+    first, given = next(iter(calls.values())), row.data(row.sizes)
+    inputs = [first.random(parameter, given) for parameter in first.signature.inputs]
+    outputs = [] if first.signature.allocates else [first.random(result, {}) for result in first.signature.results]
     torch.backends.cudnn.benchmark = False
     expected = row.peer(*(value.double() if torch.is_tensor(value) else value for value in inputs))
     expected = expected if isinstance(expected, tuple) else (expected,)

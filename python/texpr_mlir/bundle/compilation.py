@@ -3,7 +3,7 @@
 import copy
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from mlir import ir
@@ -62,8 +62,15 @@ class Compilation:
 
     @property
     def warnings(self) -> list[str]:
+        return self._rendered(self.checked.warnings)
+
+    def cliffs(self, lowered: Sequence[Lowered]) -> list[str]:
+        """The warnings of the scheduler."""
+        return self._rendered(dict.fromkeys(warning for each in lowered for warning in each.warnings))
+
+    def _rendered(self, warnings: Iterable[Diagnostic]) -> list[str]:
         sources = {self.source.file: self.source.text} if self.source else {}
-        return [warning.render(sources) for warning in self.checked.warnings]
+        return [warning.render(sources) for warning in warnings]
 
     def signature(self, name: str) -> Signature:
         return signature_of(self._functions[name])

@@ -1,5 +1,6 @@
 """`texpr build`."""
 
+import sys
 from argparse import Namespace
 
 from texpr_mlir.cli.flags import UsageError
@@ -16,7 +17,10 @@ def execute(flags: Namespace) -> int:
     compilation = check_file(flags)
     bundles = []
     for name in compilation.names:
-        bundle = compilation.bundle(compilation.lower(name, flags.arch, schedule=not flags.no_schedule), flags.ptxas)
+        lowered = compilation.lower(name, flags.arch, schedule=not flags.no_schedule)
+        for warning in compilation.cliffs(lowered):
+            print(warning, file=sys.stderr)
+        bundle = compilation.bundle(lowered, flags.ptxas)
         bundle = with_object(bundle) if flags.object else bundle
         bundles.append(with_library(bundle) if flags.shared else bundle)
     write_bundles(flags.folder, bundles)

@@ -108,8 +108,17 @@ def scheduled_archs(checked: Checked) -> list[str]:
 def compile_entry_point(
     checked: Checked, name: str, archs: Sequence[str] | None, *, schedule: bool = True, probes: Probes | None = None
 ) -> list[Lowered]:
+    from texpr_mlir.transforms.lower.warn_of_cliffs import warn_of_cliffs
+
+    lowered = []
     with checked.module.context:
-        return [_lower(*_specialised(*each), probes or Probes()) for each in _scheduled(checked, name, archs, schedule)]
+        for arch, module, record in _scheduled(checked, name, archs, schedule):
+            with journal.recording(record):
+                for written in functions_of(checked) if schedule and not _schedules(checked.module) else ():
+                    if written.sym_name.value == name:
+                        warn_of_cliffs(written, entry_points(module)[0])
+            lowered.append(_lower(*_specialised(arch, module, record), probes or Probes()))
+    return lowered
 
 
 def schedule_entry_point(checked: Checked, name: str, arch: str) -> tuple[ir.Module, list[str]]:

@@ -19,6 +19,7 @@ from texpr_mlir.transforms.normalise.merge_loops import merge_loops
 from texpr_mlir.transforms.normalise.order_reductions import order_reductions
 from texpr_mlir.transforms.normalise.parallelise import parallelise
 from texpr_mlir.transforms.normalise.sink_lets import sink_lets
+from texpr_mlir.transforms.normalise.split_groups import split_groups
 from texpr_mlir.transforms.normalise.split_reductions import split_reductions
 from texpr_mlir.transforms.normalise.spread_scans import spread_scans
 from texpr_mlir.transforms.normalise.unroll_windows import unroll_windows
@@ -72,6 +73,7 @@ NORMALISE: tuple[Pass, ...] = (
     expand_fills,
     isolate_serial_code,  # After every pass that changes which loops are parallel.
     sink_lets,  # Into the serial kernels.
+    split_groups,
     unroll_windows,
     mask_ranges,
     clip_writes,

@@ -112,7 +112,9 @@ def _step_cycles(plan: Plan, problem: Problem[Any]) -> int:
     ]
     loads = (sides[0] * each[0] + sides[1] * each[1]) // _LANES
     if plan.unit is not Unit.WGMMA:
-        return _step_on_warps(plan, traits, terms, sum(sides) * traits.factor_bytes) + loads * (not plan.engine)
+        return _step_on_warps(plan, traits, terms, sum(sides) * traits.factor_bytes) + loads * (
+            not plan.engine or plan.by_threads
+        )
     if plan.engine and not plan.by_threads:
         # Each instruction reads its 64 rows of the left tile and all of the right one, and the engine writes both.
         left, right, rows = (*sides[::-1], tile.columns) if plan.transposed else (*sides, tile.rows)

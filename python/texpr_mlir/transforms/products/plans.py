@@ -120,6 +120,7 @@ def _on_warps(traits: Traits) -> Iterator[Plan]:
         for each in (replace(plan, split=split) for split in splits):
             yield from [each] * is_small
             yield from (replace(each, engine=True, packing=packing) for packing in packings)
+            yield from [replace(each, engine=True, by_threads=True)] * (traits.gathers and is_small and not is_scalar)
 
 
 def _on_warpgroups(traits: Traits, target: Architecture) -> Iterator[Plan]:

@@ -1,0 +1,144 @@
+"""Make a dimension of the groups that several statements spell by arithmetic, so that they can share a kernel.
+
+    s(b) max=! x(b * 128 + c)          s(b) max=! xs(b, c)
+    y(c) = x(c) / s(c / 128)     =>    ys(b, c) = xs(b, c) / s(b)
+
+`xs` and `ys` are aliases.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from mlir import ir
+from mlir.dialects import func
+
+from texpr_mlir.analysis.expressions import combine, evaluate, leaves, poly_of, same
+from texpr_mlir.analysis.facts import Facts
+from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.dialect import build, indices
+from texpr_mlir.dialect.buffers import extents_of, root_of
+from texpr_mlir.dialect.ops import BindOp, Edge, ElemwiseOp, Kind, ParOp, SeqOp, Subscript, ViewOp, literal_of
+from texpr_mlir.dialect.traverse import ancestors, erase_unused, is_defined_in, nested, replace, users_of
+from texpr_mlir.dialect.types import Index, is_index
+from texpr_mlir.transforms.edits.rewriting import before, hoisted, index_names, take_body
+
+_LEAST_GROUP = 4
+_COUNT = Poly.atom("groups")
+
+
+class _Grouped(NamedTuple):
+    """A subscript `group * length + place`, where the two indices together take all of the axis."""
+
+    access: ViewOp | BindOp
+    axis: int
+    group: ir.Value
+    place: ir.Value
+    length: int
+
+
+def split_groups(function: func.FuncOp) -> None:
+    def nests() -> list[ParOp]:
+        pars = [op for op in function.entry_block if isinstance(op, ParOp) and op.scope is None]
+        return [par for par in pars if len(nested(par, ParOp)) == 1]
+
+    lengths = {(own.access.base, own.axis): own.length for par in nests() for own in _grouped(par)}
+    for par in nests() if lengths else ():
+        _split(par, lengths)
+    found = {par: list(_grouped(par)) for par in nests()} if lengths else {}
+    users = defaultdict[ir.Value, set[ParOp]](set)
+    for par, own in ((par, own) for par in found for own in found[par]):
+        users[own.access.base].add(par)
+    aliases: dict[tuple[ir.Value, int, int], ir.Value] = {}
+    for par in (par for par in found if any(len(users[own.access.base]) > 1 for own in found[par])):
+        for own in {own.access: own for own in found[par]}.values():
+            _alias(own, par, aliases)
+    if lengths:
+        erase_unused(function)
+
+
+def _counts_groups(count: Index, extent: Index, length: int, facts: Facts) -> bool:
+    """Whether `count * length` is the extent, however the count was rounded."""
+    sizes = set(leaves(poly_of(extent)))
+    if poly_of(count) * length == poly_of(extent):
+        return True
+    if len(sizes) != 1 or poly_of(extent) != Poly.atom(*sizes) or not facts.is_multiple(extent, length):
+        return False
+
+    def apply(kind: Kind, *operands: Any) -> Poly | None:
+        left, right = (Poly() + operand for operand in operands)
+        return left if (kind, left, right) == (Kind.MAX, _COUNT, Poly()) else combine(kind, left, right)
+
+    return bool(evaluate(poly_of(count), lambda x: _COUNT * length if x in sizes else Poly.atom(x), apply) == _COUNT)
+
+
+def _grouped(par: ParOp) -> Iterator[_Grouped]:
+    counts = dict(zip(par.indices, par.extents, strict=True))
+    for access in nested(par, (ViewOp, BindOp)):
+        if (
+            root_of(access.base) != access.base
+            or is_defined_in(access.base, par)
+            or getattr(access, "is_window", False)
+        ):
+            continue
+        loops = (loop for loop in ancestors(access) if isinstance(loop, SeqOp))
+        places = counts | {loop.index: loop.bounds[1] for loop in loops if loop.bounds[::2] == [0, 1]}
+        for axis, subscript in enumerate(access.subscripts):
+            poly, extent = poly_of(subscript.start), extents_of(access.base)[axis]
+            for place, length in places.items() if subscript.edge is Edge.INSIDE else ():
+                for group in counts if isinstance(length, int) and length >= _LEAST_GROUP else ():
+                    is_spelt = poly == Poly.atom(group) * length + Poly.atom(place)
+                    if is_spelt and _counts_groups(counts[group], extent, length, Facts(par)):
+                        yield _Grouped(access, axis, group, place, length)
+
+
+def _split(par: ParOp, lengths: dict[tuple[ir.Value, int], int]) -> None:
+    """An index that runs along a grouped axis, and that the body divides by the length of a group."""
+    for access in nested(par, ViewOp):
+        for axis, subscript in enumerate(access.subscripts):
+            length, index = lengths.get((access.base, axis)), subscript.start
+            if length is None or isinstance(index, int) or index not in par.indices:
+                continue
+            at = par.indices.index(index)
+            digits = [op for op in users_of(index) if isinstance(op, ElemwiseOp) and op.kind in (Kind.DIV, Kind.REM)]
+            digits = [op for op in digits if op.operands[0] == index and literal_of(op.operands[1]) == length]
+            if digits and same(par.extents[at], extents_of(access.base)[axis]):
+                with before(par):
+                    extents, names = list(par.extents), index_names(par)
+                    extents[at : at + 1] = indices.div(extents[at], length), length
+                    new = build.par(extents, [*names[:at], "group", *names[at:]])
+                group, place = new.indices[at : at + 2]
+                for op in digits:
+                    replace(op, group if op.kind is Kind.DIV else place)
+                with ir.InsertionPoint(new.body), par.location:
+                    whole = indices.add(indices.mul(group, length), place)
+                take_body(par, new.body, [*new.indices[:at], whole, *new.indices[at + 2 :]])
+                return
+
+
+def _alias(own: _Grouped, par: ParOp, aliases: dict[tuple[ir.Value, int, int], ir.Value]) -> None:
+    access, key = own.access, (own.access.base, own.axis, own.length)
+    if key not in aliases:
+        with before(par):
+            extents = extents_of(access.base)
+            extents[own.axis : own.axis + 1] = indices.div(hoisted(extents[own.axis], par), own.length), own.length
+            aliases[key] = build.alias(access.base, extents)
+            _unify(extents[own.axis], extents_of(access.base)[own.axis], own.length, par)
+    subscripts = access.subscripts
+    subscripts[own.axis : own.axis + 1] = Subscript(own.group), Subscript(own.place)
+    with before(access):
+        if isinstance(access, ViewOp):
+            replace(access, build.read(aliases[key], subscripts, access.pad))
+        else:
+            build.bind(aliases[key], subscripts, access.value, access.combiner)
+            access.erase()
+
+
+def _unify(count: Index, extent: Index, length: int, par: ParOp) -> None:
+    """Give every count of the groups one spelling."""
+    facts = Facts(par)
+    for op in list(par.operation.block) if not isinstance(count, int) else ():
+        is_other = isinstance(op, ElemwiseOp) and is_index(op.result) and not same(op.result, count)
+        if is_other and _counts_groups(op.result, extent, length, facts):
+            with before(op):
+                replace(op, build.index(indices.div(extent, length)))
