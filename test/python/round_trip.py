@@ -7,9 +7,9 @@ from texpr_mlir.base.source import Source
 __all__ = ["assert_round_trip", "compilation_of", "instructions_of"]
 
 
-def assert_round_trip(compilation, archs=None, mlir=False):
+def assert_round_trip(compilation, archs=None, mlir=False, bound=False):
     """Gives the ejected text."""
-    text = compilation.eject_mlir(archs) if mlir else compilation.eject_source(archs)
+    text = (compilation.eject_mlir if mlir else compilation.eject_source)(archs, bound=bound)
     for name in compilation.names:
         ejected = Source("ejected.mlir" if mlir else "ejected.texpr", text)
         lines = difference(compilation, name, compilation.lower(name, archs), ejected)

@@ -26,7 +26,7 @@ from texpr_mlir.transforms.normalise.unroll_windows import unroll_windows
 from texpr_mlir.transforms.normalise.weave_loops import weave_loops
 from texpr_mlir.transforms.schedule.bind_scopes import bind_scopes
 from texpr_mlir.transforms.schedule.copy_sums import copy_sums
-from texpr_mlir.transforms.schedule.expand_to_loops import expand_kernels, expand_to_loops
+from texpr_mlir.transforms.schedule.expand_to_loops import expand_statements, expand_to_loops
 from texpr_mlir.transforms.schedule.fold_windows import fold_windows
 from texpr_mlir.transforms.schedule.give_blocks_to_reductions import give_blocks_to_reductions
 from texpr_mlir.transforms.schedule.narrow_indices import narrow_indices
@@ -98,6 +98,7 @@ SCHEDULE: tuple[Pass, ...] = (
     tile_maps,  # After the two before it, which take the maps that need shared memory.
     expand_to_loops,  # Whatever no faster way has taken.
     tile_products,  # After those, so that its copies and sums of parts stay as statements.
+    expand_statements,
     write_in_place,  # After expand_to_loops: every kernel has a body in which to find the place.
     privatise_scatters,
     give_blocks_to_reductions,
@@ -116,7 +117,7 @@ SPECIALISE: tuple[Pass, ...] = (
     share_reductions,
     tile_transposes,
     tile_maps,
-    expand_kernels,
+    expand_to_loops,
     bind_scopes,
     place_buffers,
     make_variants,

@@ -38,6 +38,6 @@ func.func @unguarded(%K: index, %a: memref<128x64xf16>, %b: memref<64x64xf16>, %
       %y = texpr.elemwise cast %x : f32 -> f16
       linalg.yield %y : f16
     }
-  }
+  } {texpr.warps = 8}
   return
 }

@@ -54,6 +54,6 @@ func.func @f(%u: memref<64x64xf16>, %v: memref<64x64xf16>, %c: memref<64x64xf32>
     ^bb0(%x: f32, %old: f32):
       linalg.yield %x : f32
     }
-  } {texpr.plan = "wgmma 64x64x64 threads=128 engine=1"}
+  } {texpr.warps = 4}
   return
 }

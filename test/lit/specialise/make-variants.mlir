@@ -41,7 +41,7 @@ func.func @unknown(%K: index, %a: memref<128x64xf16>, %b: memref<64x64xf16>, %c:
       %y = texpr.elemwise cast %x : f32 -> f16
       linalg.yield %y : f16
     }
-  }
+  } {texpr.warps = 8}
   return
 }
 
@@ -81,6 +81,6 @@ func.func @known(%K: index, %a: memref<128x64xf16>, %b: memref<64x64xf16>, %c: m
       %y = texpr.elemwise cast %x : f32 -> f16
       linalg.yield %y : f16
     }
-  }
+  } {texpr.warps = 8}
   return
 }

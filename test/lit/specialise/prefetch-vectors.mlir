@@ -35,6 +35,6 @@ func.func @f(%a: memref<64x64xf16>, %scale: memref<64xf32>, %bias: memref<64xf32
       %y = texpr.elemwise fma %x, %s, %b : f32
       linalg.yield %y : f32
     }
-  } {texpr.plan = "wgmma 64x64x64 threads=128 engine=1"}
+  } {texpr.warps = 4}
   return
 }

@@ -28,6 +28,6 @@ func.func @f(%blocks: index, %tiles: index) {
         }
       }
     }
-  } {texpr.plan = "wgmma 64x64x64 threads=128 engine=1 teams=2"}
+  } {texpr.warps = 4, texpr.teams = 2}
   return
 }

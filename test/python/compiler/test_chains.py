@@ -24,7 +24,7 @@ def causal():
 
 
 def ejected(body):
-    return compilation_of(f"{HEADER} {{ {body} }}").eject_source(["sm_90a"])
+    return compilation_of(f"{HEADER} {{ {body} }}").eject_source(["sm_90a"], bound=True)
 
 
 def test_a_causal_mask_skips_tiles_and_the_error_is_that_of_rounding():
@@ -99,10 +99,12 @@ def test_logits_are_never_stored():
     assert "[R, V]" not in compilation_of(VOCABULARY).eject_source(["sm_80"])
 
 
-def test_where_no_correction_exists_explain_says_so():
+def test_where_no_correction_exists_the_keys_are_taken_again():
     body = f"{SCORES}; m(i) max=! x(i, j); o(i, d) +=! bf16(1 / (1 + m(i) - x(i, j))) * v(j, d)"
     _, notes = schedule_entry_point(compilation_of(f"{HEADER} {{ {body} }}").checked, "f", "sm_80")
-    assert any("`s` is stored, because `o` must wait for an earlier reduction to end" in note for note in notes)
+    assert any("are never stored; they are computed in 2 passes" in note for note in notes)
+    _, notes = schedule_entry_point(compilation_of(f"{HEADER} {{ {body} }}".replace("64", "D")).checked, "f", "sm_80")
+    assert any("`s` is stored, because a reduction must wait for an earlier one to end" in note for note in notes)
 
 
 def attention_with(score, parameters):

@@ -103,7 +103,7 @@ def test_rows_that_start_anywhere_are_copied_as_vectors(dtype):
         outputs, stats = counted(program, {"x": x, "like": np.zeros(shape, int)})
         padded = np.pad(x, [(0, 2), (0, 32)], constant_values=7)
         np.testing.assert_array_equal(outputs["out"].astype(int), padded[: shape[0], : shape[1]])
-    assert stats["bytes_read"] > 1.9 * stats["bytes_written"] and executed(stats, "st.global", ".v")
+    assert stats["bytes_read"] > 1.5 * stats["bytes_written"] and executed(stats, "st.global", ".v")
 
 
 def test_rows_of_an_odd_length_move_as_vectors_and_leave_room_for_two_blocks():

@@ -88,7 +88,7 @@ def original():
 @pytest.fixture(scope="module")
 def ejected(original):
     with planned(LARGE):
-        return original.eject_mlir(["sm_90a"])
+        return original.eject_mlir(["sm_90a"], bound=True)
 
 
 def rebuilt(text):

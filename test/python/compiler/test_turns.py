@@ -10,7 +10,8 @@ from round_trip import compilation_of
 @pytest.fixture(scope="module")
 def schedule():
     with planned(IN_TURNS):
-        return compilation_of(MATRICES.source, defines={"M": 512, "N": 256, "K": 256}).eject_source(["sm_90a"])
+        compilation = compilation_of(MATRICES.source, defines={"M": 512, "N": 256, "K": 256})
+        return compilation.eject_source(["sm_90a"], bound=True)
 
 
 @pytest.mark.parametrize(

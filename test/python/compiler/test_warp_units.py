@@ -140,4 +140,4 @@ def test_each_gpu_gets_its_own_cubin():
     ids=["mma", "min-plus", "hand-tiles"],
 )
 def test_the_schedules_eject(source, fn, defines):
-    assert "produce" in assert_round_trip(compilation_of(source, fn, defines), ["sm_80"])
+    assert "produce" in assert_round_trip(compilation_of(source, fn, defines), ["sm_80"], bound=True)

@@ -46,17 +46,11 @@ def built(text):
     return Program(compilation.bundle([lowered])), instructions_of(lowered.ptx)
 
 
-def shallower(text):
-    """Steps of 32 in place of 64."""
-    text = text.replace("bf16[128, 64]", "bf16[128, 32]").replace("bf16[64, 128]", "bf16[32, 128]")
-    text = re.sub(r"(k_start|k \* 64) \+: 64", r"\1 +: 32", text)
-    return text.replace("seq 4 |k|", "seq 8 |k|").replace("k * 64", "k * 32")
-
-
 EDITS = {
-    "stages": lambda text: text.replace("ring = 4", "ring = 2"),
-    "tile": shallower,
-    "layout": lambda text: text.replace("bf16[128, 64] {shared", "bf16[128, 64] {shared, layout = swizzled(64)"),
+    "stages": lambda text: text.replace("Pipeline = 4", "Pipeline = 2"),
+    "depth": lambda text: text.replace("Tk = 64", "Tk = 32"),
+    "rows": lambda text: text.replace("Trow = 128", "Trow = 64"),
+    "layout": lambda text: text.replace("[Trow, Tk] {shared", "[Trow, Tk] {shared, layout = swizzled(64)"),
 }
 
 
@@ -69,10 +63,38 @@ def test_an_edit_changes_the_ptx_and_keeps_the_answer(product, edit):
     np.testing.assert_array_equal(program(a, b, on="sim"), a @ b)
 
 
-def test_an_ejected_product_is_about_a_page_in_the_users_names():
-    sizes = dict.fromkeys("NMK", 4096)
-    text = compilation_of(EXAMPLES_FOLDER / "matmul.texpr", "matmul", sizes, "bf16").eject_source(["sm_90a"])
-    assert len(text.splitlines()) < 90 and "a_tile = a[" in text and "if aligned(16, a)" in text
+@pytest.mark.parametrize(
+    ("file", "fn", "sizes", "most_lines", "name"),
+    [
+        ("linear.texpr", None, dict.fromkeys("MNK", 4096), 30, "x_tile"),
+        ("linear.texpr", None, {}, 150, "w_tile"),
+        ("attention.texpr", "causal", {"B": 4, "H": 16, "S": 4096, "T": 4096}, 60, "k_tile"),
+    ],
+    ids=["fixed", "dynamic", "causal"],
+)
+def test_an_ejected_schedule_is_short_and_in_the_users_names(file, fn, sizes, most_lines, name):
+    text = compilation_of(EXAMPLES_FOLDER / file, fn, sizes).eject_source(["sm_90a"])
+    assert len(text.splitlines()) <= most_lines and f"let {name}" in text and not re.search(r"\bn\d+\b", text)
+
+
+def test_a_tile_that_no_longer_divides_its_extent_is_refused(product):
+    with pytest.raises(texpr.CompileError, match="out of bounds"):
+        built(product[0].replace("Tk = 64", "Tk = 96"))
+
+
+@pytest.mark.parametrize(
+    ("marks", "message"),
+    [
+        ("@warps(64)", "up to 32 warps"),
+        ("@warps(8) @teams(2)", r"`@teams` needs `@warps\(4\)`"),
+        ("@share(2)", "a multiple of 2 rows"),
+        ("@threads(128) @teams(2)", "is for a tile kernel"),
+        ("@pipeline(40)", "bytes of shared memory"),
+    ],
+)
+def test_a_mark_that_does_not_fit_is_an_error(product, marks, message):
+    with pytest.raises(texpr.CompileError, match=message):
+        built(re.sub("@grid .* par", f"@grid {marks} par", product[0]))
 
 
 def test_an_edited_index_is_checked_again():

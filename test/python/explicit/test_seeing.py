@@ -94,7 +94,7 @@ def test_a_timed_region_costs_nothing_outside_a_profile():
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
 def test_a_product_takes_the_tile_and_the_stages_that_it_is_given(arch):
-    text = compilation_of(STEERED).eject_source([arch])
+    text = compilation_of(STEERED).eject_source([arch], bound=True)
     assert "a_tile: bf16[64, 32] {shared, ring = 3}" in text and "b_tile: bf16[32, 128] {shared, ring = 3}" in text
 
 

@@ -39,8 +39,8 @@ def fuse(function: func.FuncOp) -> None:
         fuse_rows(block)
 
 
-def fuse_rows(block: ir.Block) -> None:
-    groups = [group for group in groups_of(block) if group.members]
+def fuse_rows(block: ir.Block, *, is_eager: bool = False) -> None:
+    groups = [group for group in groups_of(block, is_eager=is_eager) if group.members]
     # All kernels take their places before any statement leaves its own.
     for group, kernel in [(group, _empty_kernel(group)) for group in groups]:
         _fill_kernel(kernel, group)
@@ -52,7 +52,7 @@ def grouped() -> Iterator[list[KernelOp]]:
     holder, kernels = always(), list[KernelOp]()
     with build.inside(holder.then_block):
         yield kernels
-    fuse_rows(holder.then_block)
+    fuse_rows(holder.then_block, is_eager=True)
     kernels += nested(holder, KernelOp)
     for op in list(holder.then_block)[:-1]:
         op.move_before(holder)

@@ -206,27 +206,32 @@ def _starts(fill: Structured, statement: Structured) -> bool:
     return fill.output == statement.output and is_alone and not _may_leave(fill.output)
 
 
-def groups_of(block: ir.Block) -> list[Group]:
-    """In an order in which they can run. A statement joins an earlier group if nothing between them is in its way."""
+def groups_of(block: ir.Block, *, is_eager: bool = False) -> list[Group]:
+    """In an order in which they can run. A statement joins an earlier group if nothing between them is in its way.
+
+    Unless it `is_eager`, a reduction joins only one with which it shares a tensor.
+    """
     groups: list[Group] = []
     for anchor, statements in _steps(block):
         reads, writes = effects_of(accesses_in(statements[-1].op if statements else anchor))
         if not statements:
             groups.append(Group(anchor, [], reads, writes))
-        elif (reason := _join(statements, groups[-_MAX_LOOKBACK:], reads, writes)) is not None:
+        elif (reason := _join(statements, groups[-_MAX_LOOKBACK:], reads, writes, is_eager)) is not None:
             groups.append(Group(anchor, reason=reason))
             groups[-1].admit(statements)
     return groups
 
 
-def _join(statements: list[Structured], groups: list[Group], reads: set[ir.Value], writes: set[ir.Value]) -> str | None:
+def _join(
+    statements: list[Structured], groups: list[Group], reads: set[ir.Value], writes: set[ir.Value], is_eager: bool
+) -> str | None:
     """None if some group takes the statements. Otherwise, why not one whose results they read, if there is one."""
     first = max((n for n, group in enumerate(groups) if group.depends(reads, writes)), default=0)
     # The more tensors they share with a group, the fewer bytes move. With none, joining still saves a launch.
     shares = {group: len((group.reads | group.writes) & (reads | writes)) for group in groups[first:] if group.members}
     reason = ""
     # A temporary's readers will most likely need the last group's results too.
-    is_step = not statements[-1].reduced and let_of(statements[-1].output) is not None
+    is_step = is_eager or (not statements[-1].reduced and let_of(statements[-1].output) is not None)
     for group in sorted(shares, key=shares.__getitem__)[::-1]:
         if shares[group] or (group is groups[-1] and (is_step or not (group.inner or statements[-1].reduced))):
             try:

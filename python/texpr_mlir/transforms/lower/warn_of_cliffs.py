@@ -38,7 +38,7 @@ def warn_of_cliffs(written: func.FuncOp, scheduled: func.FuncOp) -> None:
 
 def _loops_around(op: ir.OpView) -> dict[ir.Value, int]:
     """Each index, with the most values that it may take."""
-    facts, found = Facts(op), {}
+    facts, found = Facts(op), dict[ir.Value, int]()
     for loop in ancestors(op):
         if isinstance(loop, ParOp):
             found |= {index: facts.interval(n).high for index, n in zip(loop.indices, loop.extents, strict=True)}
@@ -56,11 +56,10 @@ def _indices_behind(value: Index, loops: Mapping[ir.Value, int]) -> set[ir.Value
 def _factors(value: ir.Value) -> Iterator[ir.Value]:
     """Each before its conversion."""
     op = defining_op(value)
-    kind = op.kind if isinstance(op, ElemwiseOp) else None
-    if kind is Kind.MUL:
+    if isinstance(op, ElemwiseOp) and op.kind is Kind.MUL:
         yield from (factor for operand in dict.fromkeys(op.operands) for factor in _factors(operand))
     else:
-        yield op.operands[0] if kind is Kind.CAST else value
+        yield op.operands[0] if isinstance(op, ElemwiseOp) and op.kind is Kind.CAST else value
 
 
 def _missed_tensor_cores(written: func.FuncOp, scheduled: func.FuncOp) -> None:

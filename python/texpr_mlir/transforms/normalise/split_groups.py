@@ -6,7 +6,7 @@
 `xs` and `ys` are aliases.
 """
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -46,11 +46,9 @@ def split_groups(function: func.FuncOp) -> None:
     for par in nests() if lengths else ():
         _split(par, lengths)
     found = {par: list(_grouped(par)) for par in nests()} if lengths else {}
-    users = defaultdict[ir.Value, set[ParOp]](set)
-    for par, own in ((par, own) for par in found for own in found[par]):
-        users[own.access.base].add(par)
+    users = Counter(base for owns in found.values() for base in {own.access.base for own in owns})
     aliases: dict[tuple[ir.Value, int, int], ir.Value] = {}
-    for par in (par for par in found if any(len(users[own.access.base]) > 1 for own in found[par])):
+    for par in [par for par, owns in found.items() if any(users[own.access.base] > 1 for own in owns)]:
         for own in {own.access: own for own in found[par]}.values():
             _alias(own, par, aliases)
     if lengths:

@@ -73,14 +73,17 @@ def factors_in(total: Term, term: Term | None = None) -> Factors | None:
     """Those of a total's term, or of a `term` that stands for it."""
     term, over = term or total.operands[0], total.detail.dimensions
     mask, product = unmasked(term, 0)
+    found = _joined(term, over)
+    is_joined = len(found) == 2 and not any(x.is_index for x in found)
     if total.detail.combiner is Kind.ADD and product.kind is Kind.MUL:
         left, right = (x.operands[0] if x.kind is Kind.CAST else x for x in product.operands)
         covering = [x for x in (left, right) if mask is None or mask.dimensions <= x.dimensions]
         takes_mask = covering and all(x in covering for x in (left, right) if totals_in([x]))
-        if over & left.dimensions & right.dimensions and takes_mask and (mask or left.dimensions != right.dimensions):
+        is_weighted = is_joined and any(x.dimensions <= over for x in (left, right)) and not totals_in([term])
+        are_different = (mask or left.dimensions != right.dimensions) and not is_weighted
+        if over & left.dimensions & right.dimensions and takes_mask and are_different:
             return Factors((left, right), True, mask)
-    found = _joined(term, over)
-    return Factors(found, multiplies=False) if len(found) == 2 and not any(x.is_index for x in found) else None
+    return Factors(found, multiplies=False) if is_joined else None
 
 
 def _joined(term: Term, over: frozenset[int]) -> list[Term]:

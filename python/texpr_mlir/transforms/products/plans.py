@@ -120,7 +120,7 @@ def _on_warps(traits: Traits) -> Iterator[Plan]:
         for each in (replace(plan, split=split) for split in splits):
             yield from [each] * is_small
             yield from (replace(each, engine=True, packing=packing) for packing in packings)
-            yield from [replace(each, engine=True, by_threads=True)] * (traits.gathers and is_small and not is_scalar)
+            yield from [replace(each, engine=True, by_threads=True)] * (is_small and not is_scalar)
 
 
 def _on_warpgroups(traits: Traits, target: Architecture) -> Iterator[Plan]:
@@ -133,7 +133,7 @@ def _on_warpgroups(traits: Traits, target: Architecture) -> Iterator[Plan]:
     splits, wide = ((1,), ((64, 256),)) if traits.least_columns else ((1, _MAX_SPLIT), ())
     by_threads = [replace(plan, split=split) for split in splits for plan in plans(_THREAD_TILES + wide)]
     yield from (replace(plan, slots=1) for plan in by_threads)
-    yield from (replace(plan, engine=True, by_threads=True) for plan in by_threads if traits.gathers)
+    yield from (replace(plan, engine=True, by_threads=True) for plan in by_threads)
     if target.tma is None:
         return
     fed = [*plans(_ENGINE_TILES + wide), *plans(_SHALLOW_TILES, ROW_BYTES // 2)]

@@ -87,7 +87,8 @@ class _Planner:
 
     def _is_needless(self, form: Arrangement, problem: Problem[Poly]) -> bool:
         if form.by_threads:
-            return Arrangement(engine=True) in self._problems
+            are_plain = all(place_of(x) for product in self._products.products for x in product.factors.both)
+            return Arrangement(engine=True) in self._problems or (are_plain and not self._traits.gathers)
         return form.packing is not Packing.NONE and problem in self._problems.values()
 
     def _can_align(self, needs: Needs) -> bool:

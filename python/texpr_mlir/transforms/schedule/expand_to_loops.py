@@ -27,13 +27,13 @@ from texpr_mlir.transforms.edits.kernels import expand_kernel, row_kernels
 from texpr_mlir.transforms.edits.rewriting import at_end_of, before, seq_nest
 
 
-def expand_kernels(function: func.FuncOp) -> None:
+def expand_to_loops(function: func.FuncOp) -> None:
     for kernel in row_kernels(function):
         expand_kernel(kernel)
+    expand_statements(function)
 
 
-def expand_to_loops(function: func.FuncOp) -> None:
-    expand_kernels(function)
+def expand_statements(function: func.FuncOp) -> None:
     for statement in [s for s in structured_in(function) if pars_around(s.op) and not is_block_level(s.op)]:
         if pars_around(statement.op)[0].scope is None or decline_size(statement):
             _expand(statement)

@@ -1,4 +1,4 @@
-// RUN: texpr-opt %s --texpr-make-rings | FileCheck %s
+// RUN: texpr-opt %s --texpr-plan-rings | FileCheck %s
 
 #ij = affine_map<(i, j) -> (i, j)>
 #map = {indexing_maps = [#ij, #ij], iterator_types = ["parallel", "parallel"]}
@@ -15,6 +15,9 @@
 // CHECK: outs(%bt
 // CHECK: texpr.consume %at, %bt
 // CHECK-NEXT: ins(%at, %bt
+// CHECK: texpr.produce %arg3_stage
+// CHECK: texpr.consume %arg3_stage
+// CHECK: texpr.roles
 func.func @f(%K: index, %a: memref<128x64xf16>, %b: memref<64x64xf16>, %c: memref<128x64xf16>) {
   %a_ok = texpr.aligned %a, 16 : memref<128x64xf16>
   texpr.require %a_ok, "a is aligned"
@@ -49,7 +52,7 @@ func.func @f(%K: index, %a: memref<128x64xf16>, %b: memref<64x64xf16>, %c: memre
       %y = texpr.elemwise cast %x : f32 -> f16
       linalg.yield %y : f16
     }
-  }
+  } {texpr.warps = 8}
   return
 }
 
@@ -83,6 +86,6 @@ func.func @unguarded(%K: index, %a: memref<128x64xf16>, %b: memref<64x64xf16>, %
       %y = texpr.elemwise cast %x : f32 -> f16
       linalg.yield %y : f16
     }
-  }
+  } {texpr.warps = 8}
   return
 }

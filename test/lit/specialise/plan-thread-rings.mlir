@@ -1,5 +1,5 @@
-// RUN: texpr-opt %s --texpr-make-team-rings | FileCheck %s
-// RUN: texpr-opt %s --texpr-make-team-rings --texpr-run-ahead | FileCheck %s --check-prefix=AHEAD
+// RUN: texpr-opt %s --texpr-make-variants --texpr-plan-rings | FileCheck %s
+// RUN: texpr-opt %s --texpr-make-variants --texpr-plan-rings --texpr-run-ahead | FileCheck %s --check-prefix=AHEAD
 
 #ij = affine_map<(i, j) -> (i, j)>
 #map = {indexing_maps = [#ij, #ij], iterator_types = ["parallel", "parallel"]}
@@ -57,7 +57,7 @@ module attributes {texpr.arch = "sm_80"} {
         %y = texpr.elemwise cast %x : f32 -> f16
         linalg.yield %y : f16
       }
-    }
+    } {texpr.warps = 8}
     return
   }
 }
