@@ -13,7 +13,7 @@ from tools.fuzz.mutations import mutant
 from tools.fuzz.programs import GENERATORS
 
 # Ejecting builds a program twice more, and building a mutant costs as much as checking dozens.
-_EJECT_EVERY = 4
+_EJECT_EVERY = {"program": 4, "graph": 16}
 _BUILD_EVERY = 25
 
 
@@ -22,7 +22,7 @@ def do(archs: list[str], job: tuple[str, int]) -> dict[str, str]:
     try:
         if kind == "mutation":
             return {"verdict": judge_text(mutant(Random(seed)), builds=seed % _BUILD_EVERY == 0)}
-        judge_program(GENERATORS[kind](Random(seed)), "simulator" if seed % _EJECT_EVERY else "eject", archs)
+        judge_program(GENERATORS[kind](Random(seed)), "simulator" if seed % _EJECT_EVERY[kind] else "eject", archs)
     except Finding as finding:
         return {"verdict": "failed", "kind": finding.kind, "detail": finding.detail}
     return {"verdict": "agreed"}

@@ -241,3 +241,11 @@ def test_building_imports_nothing_that_only_running_needs(texpr):
     imported = set(subprocess.run(command, capture_output=True, text=True).stdout.split())
     assert not imported & {"texpr_mlir.runtime", "texpr_mlir.reference", "texpr_mlir.sim", "ml_dtypes", "cuda.bindings"}
     assert Path("out/scale.c").is_file()
+
+
+def test_an_edit_is_checked_against_its_original(texpr):
+    Path("edited.texpr").write_text(schedule := texpr("eject scale.texpr --arch sm_90a"))
+    line = "run edited.texpr --on sim --against scale.texpr --size R=5 --size C=6 --in alpha=2"
+    assert "max error 0" in texpr(line)
+    Path("edited.texpr").write_text(schedule.replace("alpha *", "alpha +").replace("* alpha", "+ alpha"))
+    assert "differs" in texpr(line, 1)

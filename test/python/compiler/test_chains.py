@@ -104,7 +104,7 @@ def test_where_no_correction_exists_the_keys_are_taken_again():
     _, notes = schedule_entry_point(compilation_of(f"{HEADER} {{ {body} }}").checked, "f", "sm_80")
     assert any("are never stored; they are computed in 2 passes" in note for note in notes)
     _, notes = schedule_entry_point(compilation_of(f"{HEADER} {{ {body} }}".replace("64", "D")).checked, "f", "sm_80")
-    assert any("`s` is stored, because a reduction must wait for an earlier one to end" in note for note in notes)
+    assert any("`x` is stored, because a reduction must wait for an earlier one to end" in note for note in notes)
 
 
 def attention_with(score, parameters):

@@ -20,7 +20,7 @@ def schedule():
         ("@skip consume x_tile, y_tile {  }", "@skip consume x_tile, y_tile { z2 = 1.0 }", "with an empty `consume`"),
         ("produce z_stage {", "@skip produce z_stage {", "`@skip` does not apply"),
         ("@cluster(2) ", "", "a multicast needs a grid with clusters"),
-        ("par n * 2 |block|", "par n * 2 + 1 |block|", "a multicast needs a whole number of clusters"),
+        ("par count * 2 |block|", "par count * 2 + 1 |block|", "a multicast needs a whole number of clusters"),
     ],
 )
 def test_a_misuse_is_an_error(schedule, old, new, message):

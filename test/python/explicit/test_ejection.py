@@ -47,10 +47,9 @@ def built(text):
 
 
 EDITS = {
-    "stages": lambda text: text.replace("Pipeline = 4", "Pipeline = 2"),
+    "stages": lambda text: text.replace("@pipeline(4)", "@pipeline(2)"),
     "depth": lambda text: text.replace("Tk = 64", "Tk = 32"),
     "rows": lambda text: text.replace("Trow = 128", "Trow = 64"),
-    "layout": lambda text: text.replace("[Trow, Tk] {shared", "[Trow, Tk] {shared, layout = swizzled(64)"),
 }
 
 
@@ -78,7 +77,7 @@ def test_an_ejected_schedule_is_short_and_in_the_users_names(file, fn, sizes, mo
 
 
 def test_a_tile_that_no_longer_divides_its_extent_is_refused(product):
-    with pytest.raises(texpr.CompileError, match="out of bounds"):
+    with pytest.raises(texpr.CompileError, match="256 % Tk == 0"):
         built(product[0].replace("Tk = 64", "Tk = 96"))
 
 

@@ -1,6 +1,10 @@
 """A seeded slice of the fuzzer. `python -m tools.fuzz` does a long run."""
 
+from random import Random
+
+import pytest
 from hypothesis import HealthCheck, Phase, given, note, seed, settings
+from tools.fuzz.graphs import graph
 from tools.fuzz.judge import Finding, judge_program, judge_text
 from tools.fuzz.mutations import corpus, mutants
 from tools.fuzz.programs import samples
@@ -18,6 +22,11 @@ def test_generated_programs_give_the_right_answers(sample):
     except Finding as finding:
         note(f"{sample!r}\nreduced:\n{reduce_sample(sample, finding)!r}")
         raise
+
+
+@pytest.mark.parametrize("number", range(6))
+def test_generated_graphs_give_the_right_answers(number):
+    judge_program(graph(Random(number)), "simulator", [["sm_80", "sm_90a"][number % 2]])
 
 
 @seed(1)

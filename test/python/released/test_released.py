@@ -14,10 +14,13 @@ import pytest
 
 import texpr_mlir as texpr
 from product_programs import product_runs
+from texpr_mlir.cli import opt
 from texpr_mlir.cli.main import main
 from texpr_mlir.sim import Simulator
 
 HERE = Path(__file__).parent
+PASSES = """generic-to-named named-to-generic named-to-loops prepare-stage raise-loops schedule-stage simplify-named
+    unroll-windows"""
 
 
 def test_a_bundle_loads_and_runs():
@@ -38,12 +41,13 @@ def test_a_bundle_is_replaced_by_a_later_build(tmp_path):
 @pytest.mark.parametrize(
     ("name", "runs"),
     [
-        ("product", list(product_runs([(136, 264, 328), (5, 7, 9)], "bf16"))),
-        ("total", [({"x": np.arange(n) % 7}, {"out": np.sum(np.arange(n) % 7)}) for n in (0, 3, 70_001)]),
+        ("product.mlir", list(product_runs([(136, 264, 328), (5, 7, 9)], "bf16"))),
+        ("product.texpr", list(product_runs([(136, 264, 328)], "bf16"))),
+        ("total.mlir", [({"x": np.arange(n) % 7}, {"out": np.sum(np.arange(n) % 7)}) for n in (0, 3, 70_001)]),
     ],
 )
-def test_an_ejected_module_builds(name, runs, tmp_path):
-    assert main(["build", str(HERE / f"{name}.mlir"), "--no-schedule", "-o", str(tmp_path)]) == 0
+def test_what_was_ejected_builds(name, runs, tmp_path):
+    assert main(["build", str(HERE / name), "--no-schedule", "-o", str(tmp_path)]) == 0
     program = texpr.load(tmp_path)
     assert program.bundle.archs == ["sm_80", "sm_90a"]
     for arch in program.bundle.archs:
@@ -51,5 +55,22 @@ def test_an_ejected_module_builds(name, runs, tmp_path):
             for inputs, expected in runs:
                 np.testing.assert_array_equal(program.run(inputs, on=simulator)["out"].astype(float), expected["out"])
             assert any("wgmma" in opcode for opcode in simulator.stats["instructions"]) == (
-                (name, arch) == ("product", "sm_90a")
+                name.startswith("product") and arch == "sm_90a"
             )
+
+
+def test_a_tuning_file_applies():
+    def instructions(**options):
+        program = texpr.compile(HERE / "tuned.texpr", fn="product", arch="sm_90a", **options)
+        with Simulator("sm_90a") as simulator:
+            assert (program(np.ones((40, 64)), np.ones((128, 64)), on=simulator) == 64).all()
+            return simulator.stats["instructions"]
+
+    assert instructions(tuning=HERE / "tuned.tuning.json") != instructions()
+
+
+@pytest.mark.parametrize("name", PASSES.split())
+def test_a_pass_keeps_its_name(name, tmp_path, capsys):
+    (file := tmp_path / "f.mlir").write_text("func.func @f() { return }")
+    assert opt.main([str(file), f"--texpr-{name}"]) == 0
+    assert "func.func" in capsys.readouterr().out

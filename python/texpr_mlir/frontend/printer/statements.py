@@ -143,7 +143,8 @@ class _Printer:
             self._values.texts[own.result] = self._values.spell(own)
         given = {**given, **({"share": constants["Share"]} if "Share" in constants else {})}
         marks = "".join(f"@{name}({text}) " for name, text in given.items()) + self._marks(op, but=given)
-        needs: list[Item] = [f"require {text.format_map(constants)}" for text in spelling.assumptions_of(op)]
+        assumed = " && ".join(spelling.assumptions_of(op)).format_map(constants)
+        needs: list[Item] = [f"require {assumed}"] if assumed else []
         return [*needs, self._loop(op, _scope_marks(op) + marks + "par", self._extents(op))]
 
     def _argument_type(self, value: ir.Value) -> str:

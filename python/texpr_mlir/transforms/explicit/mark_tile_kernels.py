@@ -34,7 +34,9 @@ def mark_tile_kernels(function: func.FuncOp) -> None:
             launch.bind_to(Scope.GRID, count_of(launch, "warps") * WARP_THREADS or None)
             _settle_pipelines(launch)
         elif marks := [name for name in TILE_MARKS if name != "pipeline" and choice_of(launch, name) is not None]:
-            raise error_at(launch, f"`@{marks[0]}` is for a tile kernel, which has no `@threads`, rings or roles")
+            raise error_at(
+                launch, f"`@{marks[0]}` is for a tile kernel, which has no `@threads`, rings, roles or layouts"
+            )
 
 
 def _verify(grid: ParOp) -> None:

@@ -20,7 +20,7 @@ from texpr_mlir.dialect.buffers import tensors_behind
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.native import address_of
 from texpr_mlir.dialect.ops import KernelOp, LetOp, defining_op
-from texpr_mlir.dialect.structured import GenericOp, Structured
+from texpr_mlir.dialect.structured import GenericOp, Structured, structured_in
 from texpr_mlir.dialect.traverse import move, users_of
 from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.edits.bodies import inline, places_of
@@ -102,16 +102,13 @@ class _Grouper:
                 self._make_kernel(self._with_followers(members))
                 return
             reasons.append(reason)
-        name = buffer_name(steps[self._seed].output)
+        rank, stored = len(steps[self._seed].parallel), [steps[self._seed].output]
         if self._decline(steps.with_start(self._seed)) is None:
             self._inline_prologue(self._seed)
             op = self._make_kernel(self._with_followers(steps.with_start(self._seed)))
-        if (
-            reasons
-            and reasons[-1]
-            and name not in map(buffer_name, own_buffers(op) if isinstance(op, KernelOp) else ())
-        ):
-            journal.note(op, f"`{name}` is stored, because {reasons[-1]}")
+            stored = [s.output for s in structured_in(op) if s.output not in own_buffers(op)]
+        if reasons and reasons[-1] and stored and stored[0].type.rank == rank:
+            journal.note(op, f"`{buffer_name(stored[0])}` is stored, because {reasons[-1]}")
 
     def _private(self, members: set[int]) -> list[ir.Value]:
         outputs = dict.fromkeys(self._steps[position].output for position in sorted(members))

@@ -12,7 +12,7 @@ from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.invariance import is_function_of_sizes, slice_of
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import indices
-from texpr_mlir.dialect.buffers import extents_of, level_of
+from texpr_mlir.dialect.buffers import extents_of, level_of, root_of, windows_over
 from texpr_mlir.dialect.describe import buffer_name, describe
 from texpr_mlir.dialect.ops import BindOp, ElemwiseOp, Kind, LetOp, Level, ParOp, Scope, SeqOp, ViewOp, defining_op
 from texpr_mlir.dialect.places import place_of
@@ -70,6 +70,8 @@ def _missed_tensor_cores(written: func.FuncOp, scheduled: func.FuncOp) -> None:
             continue
         loops = _loops_around(bind)
         kept = _indices_behind(bind.base, loops).union(*(_indices_behind(s.start, loops) for s in bind.subscripts))
+        if (let := defining_op(root_of(bind.base))) is not None:
+            kept |= set(_loops_around(let))
         factors = {factor: _indices_behind(factor, loops) for factor in _factors(bind.value)}
         for (left, a), (right, b) in itertools.permutations(factors.items(), 2):
             sides = [math.prod(map(loops.__getitem__, x)) for x in ((a - b) & kept, (b - a) & kept, (a & b) - kept)]
@@ -89,7 +91,7 @@ def _missed_tensor_cores(written: func.FuncOp, scheduled: func.FuncOp) -> None:
 def _large_temporaries(written: func.FuncOp, scheduled: func.FuncOp) -> None:
     def bytes_at(buffer: ir.Value, large: ir.Value | None) -> int:
         extents = [
-            evaluate(poly_of(n), lambda size: _LARGE if large in (None, size) else _SMALL, indices.apply)
+            evaluate(poly_of(n), lambda size: _LARGE if large is None or size == large else _SMALL, indices.apply)
             for n in extents_of(buffer)
         ]
         return math.prod(extents) * dtype_of(buffer.type).size_bytes
@@ -124,7 +126,8 @@ def _lonely_threads(scheduled: func.FuncOp) -> None:
                 continue
             loops, start = _loops_around(read), poly_of(read.subscripts[-1].start)
             own = [loop for loop in ancestors(read) if isinstance(loop, SeqOp) and start.coefficient(loop.index) == 1]
-            rows = [_indices_behind(subscript.start, loops) for subscript in read.subscripts[:-1]]
+            subscripts = [*read.subscripts[:-1], *(s for view in windows_over(read.base) for s in view.subscripts)]
+            rows = [_indices_behind(subscript.start, loops) for subscript in subscripts]
             is_own_row = not launch.indices or any(not row.isdisjoint(launch.indices) for row in rows)
             if own and loops[own[0].index] >= _LONG_ROW and is_own_row and _is_whole_row(own[0], read):
                 message = f"one thread takes a whole row of `{buffer_name(read.base)}`, however long"

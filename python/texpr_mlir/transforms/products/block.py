@@ -69,6 +69,8 @@ class Block:
     def cut(self, dimension: int, number: Index, *, may_overhang: bool = False) -> None:
         length = self.schedule.lengths[dimension]
         is_even = self.facts.is_multiple(self.region.extents[dimension], length) and not may_overhang
+        if is_even and isinstance(extent := self.region.extents[dimension], int):
+            spelling.assume_multiple(self._grid, extent, length)
         self.cuts[dimension] = Subscript(indices.mul(number, length), length, Edge.INSIDE if is_even else Edge.PAD)
 
     def bind(self, roots: Sequence[Term], point: Mapping[int, Index]) -> list[Term]:

@@ -78,7 +78,8 @@ class Part:
     ) -> Structured:
         used = below([term], lambda t: t not in self.held and not self._is_window(t))
         inputs = {t: self._operand(t) for t in used if t in self.held or self._is_window(t)}
-        dimensions, unused = [*sorted(output[1]), *self._kept(reduced)], list[_Operand]()
+        kept = output[1] if self.order and combiner is None else sorted(output[1])
+        dimensions, unused = [*kept, *self._kept(reduced)], list[_Operand]()
         if missing := set(dimensions).difference(output[1], *(axes for _, axes in inputs.values())):
             # Only an operand can give a dimension its extent.
             axes, tensors = self._kept(sorted(term.dimensions | missing)), [r.root for r in reads_in(used) if r.indices]

@@ -1,0 +1,48 @@
+"""Groups that are spelt by arithmetic, as in `x(b * 128 + c)` and `s(c / 128)`, fuse like a dimension."""
+
+import pytest
+
+import texpr_mlir as texpr
+from texpr_mlir.runtime.trial import compare, random_arguments
+from texpr_mlir.sim import Simulator
+
+TOP = "top(r, b) max=! abs(x(r, b * 128 + c)) where c in 0:128"
+FUSED = {
+    "quantise": f"""pub fn f(x: bf16[R, C]): (y: bf16[R, C], scale: f32[R, C / 128]) {{
+        require C % 128 == 0
+        {TOP}
+        scale(r, b) = top(r, b) / 448
+        y(r, c) = x(r, c) / scale(r, c / 128)
+    }}""",
+    "norm": """pub fn f(x: bf16[R, 512], gain: [512]): bf16[R, 512] {
+        mean(r, b) +=! x(r, b * 128 + c) / 128 where c in 0:128
+        var(r, b) +=! pow(x(r, b * 128 + c) - mean(r, b), 2) / 128 where c in 0:128
+        y(r, c) = (x(r, c) - mean(r, c / 128)) * rsqrt(var(r, c / 128) + 1e-5) * gain(c)
+    }""",
+    "channels": """pub fn f(x: bf16[R, 64, C]): bf16[R, 64, C] {
+        mean(n, g) +=! x(n, g * 8 + c, s) / (8 * C) where c in 0:8
+        y(n, c, s) = x(n, c, s) - mean(n, c / 8)
+    }""",
+    "written in groups": f"""pub fn f(x: bf16[R, 512]): (y: bf16[R, 512]) {{
+        {TOP}
+        y(r, b * 128 + c) = x(r, b * 128 + c) - top(r, b) where c in 0:128
+    }}""",
+}
+APART = {
+    "a rest": f"pub fn f(x: [R, 300]): [R, 300] {{ {TOP}; y(r, c) = x(r, c) / top(r, min(c / 128, 1)) }}",
+    "shifted": f"pub fn f(x: [R, 256]): [R, 255] {{ {TOP}; y(r, c) = x(r, c) / top(r, (c + 1) / 128) }}",
+    "other groups": f"pub fn f(x: [R, 256]): [R, 128] {{ {TOP}; y(r, c) = x(r, c) / top(r, c / 64) }}",
+    "interleaved": f"pub fn f(x: [R, 256]): [R, 256] {{ {TOP}; y(r, c) = x(r, c) / top(r, c % 2) }}",
+}
+
+
+@pytest.mark.parametrize("name", FUSED | APART)
+def test_groups_give_the_right_answer(name):
+    program = texpr.compile((FUSED | APART)[name], arch="sm_90a")
+    given = random_arguments(program, {size: {"R": 5, "C": 384}[size] for size in program.signature.sizes})
+    with Simulator("sm_90a") as simulator:
+        got, stats = program.run(given, on=simulator), simulator.stats
+    for result, expected in program.run(given, on="ref").items():
+        difference = compare(program.signature, got[result], expected)
+        assert difference.is_rounding, f"{result}: {difference.text}"
+    assert name in APART or stats["launches"] == 1
