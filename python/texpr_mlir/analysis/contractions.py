@@ -34,11 +34,6 @@ class Factor:
     def dtype(self) -> DType:
         return dtype_of(self.value.type)
 
-    @property
-    def read(self) -> ViewOp | None:
-        """If the factor is just a gather."""
-        return op if isinstance(op := defining_op(self.value), ViewOp) else None
-
 
 @dataclass(frozen=True, eq=False)
 class Contraction:
@@ -50,32 +45,8 @@ class Contraction:
     is_sum_of_products: bool  # Only then do zeros beyond the end of the depth change nothing.
 
     @property
-    def combiner(self) -> Kind:
-        assert self.statement.combination is not None
-        return self.statement.combination[0]
-
-    @property
-    def sides(self) -> tuple[tuple[Factor, int], tuple[Factor, int]]:
-        """Each factor with the dimension of its own that tiles span."""
-        return (self.left, self.row), (self.right, self.column)
-
-    @property
-    def has_batch(self) -> bool:
-        return len(self.statement.parallel) > len(self.rows) + len(self.columns)
-
-    @property
     def depths(self) -> tuple[int, ...]:
         return tuple(d for d in self.statement.reduced if d in self.left.dimensions & self.right.dimensions)
-
-    # Tiles span one dimension of each kind. Where there is a choice, it goes to a contiguous one.
-
-    @property
-    def row(self) -> int:
-        return self.left.contiguous if self.left.contiguous in self.rows else self.rows[-1]
-
-    @property
-    def column(self) -> int:
-        return self.right.contiguous if self.right.contiguous in self.columns else self.columns[-1]
 
     @property
     def depth(self) -> int:

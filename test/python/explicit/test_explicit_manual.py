@@ -17,6 +17,7 @@ PAGE = (Path(__file__).parents[3] / "docs" / "explicit.md").read_text()
 X = np.random.default_rng(0).integers(-3, 4, (128, 128))
 RUNS = {
     "steered": ((X[:64], X), X[:64] @ X),
+    "tiled": ((X[:70, :72] // 2, X[:9, :72] // 2), (X[:70, :72] // 2) @ (X[:9, :72] // 2).T),
     "reversed": ((X[:3],), X[:3, ::-1]),
     "blas": ((X[:5, :9], X[:5, :12], 7), X[:5, :9].T @ X[:5, :7]),
     "flipped": ((X[:32, :64],), abs(X[31::-1, :64])),

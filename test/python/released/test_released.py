@@ -59,6 +59,7 @@ def test_what_was_ejected_builds(name, runs, tmp_path):
             )
 
 
+@pytest.mark.filterwarnings("ignore:.*measured on the simulator")
 def test_a_tuning_file_applies():
     def instructions(**options):
         program = texpr.compile(HERE / "tuned.texpr", fn="product", arch="sm_90a", **options)

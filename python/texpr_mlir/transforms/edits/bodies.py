@@ -8,10 +8,9 @@ from texpr_mlir.analysis.contractions import inputs_behind, ops_behind, reads_be
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.attributes import copy_choices
 from texpr_mlir.dialect.describe import buffer_name
-from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.dialect.structured import IndexOp, Map, Structured, build_structured
 from texpr_mlir.dialect.traverse import clone_all
-from texpr_mlir.dialect.types import Index, dtype_of
+from texpr_mlir.dialect.types import Index
 
 # A buffer, and the dimension that indexes each of its axes.
 Place = tuple[ir.Value, Map]
@@ -46,12 +45,6 @@ def build_at(places: Sequence[Place], body: Callable[[Mapping[Place, ir.Value]],
     kept = [*dict.fromkeys(place for place in places[:-1] if place != places[-1]), places[-1]]
     operands, maps = zip(*kept, strict=True)
     return build_structured(operands, maps, lambda elements: body(dict(zip(kept, elements, strict=True))))
-
-
-def build_start(combiner: Kind, place: Place) -> Structured:
-    """Fill a buffer with the value from which a reduction starts."""
-    type_ = place[0].type.element_type
-    return build_at([place], lambda _: build.constant(build.identity(combiner, dtype_of(type_)), type_))
 
 
 def name_of_value(statement: Structured, value: ir.Value) -> str:

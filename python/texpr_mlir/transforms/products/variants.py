@@ -63,7 +63,7 @@ class _Planner:
         self._problems: dict[Arrangement, Problem[Poly]] = {}
         self._needs: dict[Arrangement, Needs] = {}
         self._built: dict[Poly, Index] = {}
-        self._drafts, self._may_share = always(), False
+        self._drafts = always()
         plans = as_asked(candidates(self._traits, self._target), self._kernel, self._traits)
         if not all(map(is_function_of_sizes, products.region.extents.values())):  # As workspace is.
             plans = [plan for plan in plans if plan.split == 1 and plan.packing is Packing.NONE]
@@ -201,7 +201,6 @@ class _Planner:
             journal.note(self._kernel, "the product is not tiled, because its matrices are too small")
         branches = [] if worth_tiles is False else self._chosen()
         picks = {plan: self._wins(plan, plans[n + 1 :]) for plans, _ in branches for n, plan in enumerate(plans)}
-        self._may_share = any(plan.cluster > 1 for plan in picks)
         for is_tiled in chain([(worth_tiles, True), (True, False)]):
             if not is_tiled:
                 plainly()
@@ -228,11 +227,10 @@ class _Planner:
             with padded_rows(products.region, roots) as region:
                 for plan in chain([(picks[plan], plan) for plan in plans]):
                     journal.note(self._kernel, f"a variant of the product has the plan `{plan}`")
-                    _build_plan(Products(region), plan, may_share=self._may_share)
+                    _build_plan(Products(region), plan, list(picks))
 
 
-def _build_plan(products: Products, plan: Plan, *, may_share: bool) -> None:
-    """`may_share` says that some variant shares its loads. The others are then written alike."""
+def _build_plan(products: Products, plan: Plan, variants: Sequence[Plan]) -> None:
     region, first = products.region, products.first
     spanned = {first.row: plan.tile.rows, first.column: plan.tile.columns}
     order = [*([first.column, first.row] if plan.transposed else spanned), first.depth]
@@ -240,9 +238,11 @@ def _build_plan(products: Products, plan: Plan, *, may_share: bool) -> None:
     grid = (*(d for d in products.outer if d not in spanned), *spanned)
     whole = {first.column} if products.reduces_rows else set()
     whole |= {first.depth} if products.block and products.block <= plan.tile.depth else set()
-    marks = {"variants": 1, "pipeline": plan.slots, "teams": plan.teams} | (
-        {"share": plan.cluster} if may_share else {}
-    )
+    marks = {"pipeline": plan.slots, "teams": plan.teams}
+    if plan.slots == 1 or any(other.engine for other in variants):  # Else aligned tensors still want a copy.
+        marks["variants"] = 1
+    if any(other.cluster > 1 for other in variants):  # All are then written alike.
+        marks["share"] = plan.cluster
     names = {first.row: "row", first.column: "column", first.depth: "k"} | dict.fromkeys(products.blocks, "group")
     schedule = Schedule(grid, lengths, frozenset(whole), names, plan.unit, plan.threads, marks)
     if plan.split == 1:

@@ -17,7 +17,6 @@ from texpr_mlir.transforms.terms.algebra import Term, reads_in
 from texpr_mlir.transforms.terms.reading import Flow, place_in_root
 
 _MAX_STRIDE = 8  # In elements. With a longer one, neighbours are not worth a vector.
-MAX_VECTOR = 16
 
 
 @dataclass(frozen=True)
