@@ -17,7 +17,7 @@ from texpr_mlir.dialect.buffers import extents_of, level_of
 from texpr_mlir.dialect.ops import Edge, Level, MultiprocessorsOp, ParOp, Scope, SeqOp, ViewOp, defining_op
 from texpr_mlir.dialect.scopes import launch_of, outermost_pars, target_of, team_of, threads_of
 from texpr_mlir.dialect.signature import arguments_of
-from texpr_mlir.dialect.structured import GenericOp, Structured
+from texpr_mlir.dialect.structured import GenericOp, IndexOp, Structured
 from texpr_mlir.dialect.traverse import blocks_of
 from texpr_mlir.dialect.types import dtype_of, is_buffer
 from texpr_mlir.pipelines.driver import room_to_recurse
@@ -126,9 +126,11 @@ def _statement(statement: Structured, visits: Visits) -> Iterator[np.ndarray]:
         )
     read = [*statement.inputs, *[statement.output] * statement.reads_output]
     sizes = [dtype_of(x.type).size_bytes * _elements(x, visits) for x in read if level_of(x) is Level.GLOBAL]
-    sizes += [
-        dtype_of(x.result.type).size_bytes * points for x in statement.gathers if level_of(x.base) is Level.GLOBAL
-    ]
+    for gather in (gather for gather in statement.gathers if level_of(gather.base) is Level.GLOBAL):
+        used = {op.dim.value for op in slice_of([gather.result], lambda _: False) if isinstance(op, IndexOp)}
+        along = used.union(*statement.maps[:-1]) or range(statement.rank)
+        extents = [visits.each(statement.extents[dimension]) for dimension in along]
+        sizes.append(dtype_of(gather.result.type).size_bytes * math.prod(extents))
     if sizes:
         yield _record(
             visits, bytes=sum(sizes) / (launch_of(statement.op).cluster if tma.is_multicast(statement.op) else 1)

@@ -49,6 +49,7 @@ ATTRIBUTES = {
     "teams": Attribute(Form.COUNT, "how many sets of those warps take tiles in turn", only_on="texpr.par"),
     "share": Attribute(Form.COUNT, "how many blocks, in neighbouring rows, share their loads", only_on="texpr.par"),
     "variants": Attribute(Form.COUNT, "1 where a tile kernel needs no copy for aligned tensors", only_on="texpr.par"),
+    "engine": Attribute(Form.FLAG, "a tile kernel whose rings the copy engine fills", only_on="texpr.par"),
     "roles": Attribute(
         Form.FLAG, "a tile kernel in which one warpgroup is to load for the others", only_on="texpr.par"
     ),

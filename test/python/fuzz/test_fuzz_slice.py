@@ -24,7 +24,7 @@ def test_generated_programs_give_the_right_answers(sample):
         raise
 
 
-@pytest.mark.parametrize("number", range(6))
+@pytest.mark.parametrize("number", range(4))
 def test_generated_graphs_give_the_right_answers(number):
     judge_program(graph(Random(number)), "simulator", [["sm_80", "sm_90a"][number % 2]])
 

@@ -98,9 +98,12 @@ class _Printer:
         return [*parts, [mark, (head, self._block(self._function.entry_block))]]
 
     def _shared_parts(self) -> list[list[Item]]:
-        alike: dict[str, list[ops.ParOp]] = {}
+        alike: dict[object, list[ops.ParOp]] = {}
         for kernel in filter(spelling.constants_of, nested(self._function, ops.ParOp)):
-            alike.setdefault(on_one_line([self._apart(kernel, "", dict.fromkeys(TILE_MARKS, ""))]), []).append(kernel)
+            text = on_one_line([self._apart(kernel, "", dict.fromkeys(TILE_MARKS, ""))])
+            # A call would read the one element of a tensor with no axes, which host code cannot.
+            is_apart = any(is_buffer(value) and not value.type.rank for value in free_values(kernel))
+            alike.setdefault(kernel if is_apart else text, []).append(kernel)
         constants, functions = list[Item](), list[list[Item]]()
         for kernels in alike.values():
             counts = {

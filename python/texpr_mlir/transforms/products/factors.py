@@ -121,7 +121,7 @@ def product_of(terms: Terms, total: Term, term: Term | None = None) -> Product |
 
 def contiguous(terms: Terms, factor: Term) -> int | None:
     """The dimension along which a factor reads neighbours in memory."""
-    reads = sorted(reads_in([factor]), key=lambda read: -len(place_of(read) or ()))
+    reads = sorted(reads_in([factor]), key=lambda read: (-len(read.dimensions), place_of(read) is None))
     lasts = [terms.poly(read.indices[-1]) for read in reads if read.indices]
     return next((d for last in lasts for d in sorted(factor.dimensions) if last.coefficient(Dimension(d)) == 1), None)
 

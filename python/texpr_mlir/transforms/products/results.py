@@ -109,9 +109,8 @@ def read_products(region: Region) -> Products:
         raise Unfit("the registers hold the sums of two products at most")
     if any(set(first.factors.both).isdisjoint(product.factors.both) for product in products.products):
         raise Unfit("it shares no operand with the product before it")
-    if len({total.detail.dimensions for total in products.sums}) > 1 or any(
-        total.dimensions != products.sums[0].dimensions for total in products.sums
-    ):
+    ranges = {(total.detail.dimensions, total.dimensions) for total in products.sums}
+    if len(ranges) > 1 or not {*first.rows, *first.columns} <= {*products.outer} <= first.total.dimensions:
         raise Unfit("its reductions run along different dimensions")
     for total in set(totals_in(region.roots)) - {*products.sums, *inner}:
         _check_row_reduction(products, total)

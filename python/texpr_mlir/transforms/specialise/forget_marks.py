@@ -13,6 +13,6 @@ from texpr_mlir.transforms.tiles.marks import tile_kernels
 
 def forget_marks(function: func.FuncOp) -> None:
     for op in (op for grid in tile_kernels(function) for op in nested(grid, (ParOp, SeqOp))):
-        for name in (PREFIX + mark for mark in (*TILE_MARKS, "roles")):
+        for name in (PREFIX + mark for mark in (*TILE_MARKS, "engine", "roles")):
             if name in op.attributes:
                 del op.attributes[name]

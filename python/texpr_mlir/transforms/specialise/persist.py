@@ -1,4 +1,4 @@
-"""Give a grid with rings one block for each multiprocessor, and let each block walk over many tiles.
+"""Give a grid that the copy engine feeds one block for each multiprocessor, and let each block walk over many tiles.
 
     texpr.par grid (%i, %j) in (%n, %m) {       texpr.par grid (%block) in (%blocks) {
       %at = texpr.let shared ring 4               %at = texpr.let shared ring 4
@@ -18,9 +18,9 @@ from mlir.dialects import func
 
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.dialect import build, indices
-from texpr_mlir.dialect.ops import LetOp, MultiprocessorsOp, ParOp, ProduceOp, SeqOp
-from texpr_mlir.dialect.scopes import target_of
-from texpr_mlir.dialect.traverse import move, nested
+from texpr_mlir.dialect.attributes import choice_of
+from texpr_mlir.dialect.ops import LetOp, MultiprocessorsOp, ParOp, SeqOp
+from texpr_mlir.dialect.traverse import move
 from texpr_mlir.dialect.types import Index, index_type
 from texpr_mlir.transforms.edits.rewriting import before, not_negative, take_body
 from texpr_mlir.transforms.terms.tiles import NARROW
@@ -33,7 +33,7 @@ _BAND_WAVES = 4  # The fewest in a band of unequal tiles. With more, their opera
 def persist(function: func.FuncOp) -> None:
     for grid in tile_kernels(function):
         has_rank = grid.cluster == 1 or (len(grid.extents) > 1 and indices.is_literal(grid.extents[-1], grid.cluster))
-        if target_of(grid).tma and nested(grid, ProduceOp) and grid.extents and has_rank:
+        if choice_of(grid, "engine") and grid.extents and has_rank:
             _persist(grid)
 
 

@@ -79,7 +79,9 @@ def plan_rings(function: func.FuncOp) -> None:
     for grid in tile_kernels(function):
         if count_of(grid, "pipeline") == 1:
             continue
-        plan = _with_engine(grid) or _with_threads(grid)
+        if (plan := _with_engine(grid)) is not None:
+            set_choice(grid, "engine")
+        plan = plan or _with_threads(grid)
         for group, slots in plan.slots.items():
             if hoist([value for load in group.loads for op in nested(load.op) for value in op.operands], group.first):
                 make_ring(group.loads, group.first, group.last, slots)

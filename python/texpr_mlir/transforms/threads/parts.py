@@ -48,7 +48,8 @@ class Parts:
             element = [terms.index(over), *(given[terms.index(dimension)] for dimension in part.dimensions)]
             return terms.read(Source(part.target, (Edge.INSIDE,) * len(element)), element)
 
-        for total in sorted(self._parts, key=maxima.__contains__):
+        own = [total for total, part in self._parts.items() if extents.keys() >= set(part.dimensions)]
+        for total in sorted(own, key=maxima.__contains__):
             value = part_of(total)
             if (maximum := maxima.get(total)) is not None:  # If none is guarded, all are NaN at an infinite maximum.
                 base = terms.substituted(maximum.new if maximum.base.detail else maximum.top, given)
