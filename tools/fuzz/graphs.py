@@ -67,7 +67,7 @@ class _Graph:
     def __init__(self, random: Random):
         self.random, self.data = random, np.random.default_rng(random.randrange(2**16))
         self.dtype = random.choice(["bf16", "bf16", "bf16", "f16", "f32"])
-        self.batch, self.is_fixed = "b" * self.chance(0.3), self.chance(0.93)
+        self.batch, self.is_fixed = "b" * self.chance(0.3), self.chance(0.97)
         common = {"B": 2, "D": random.choice([16, 32, 40, 64, 64, 128]), "E": random.choice([8, 16, 64, 72])}
         pairs = [(70, 136), (130, 64), (64, 200), (200, 200), (33, 47), (4, 900), (1, 130), (300, 9), (1, 1)]
         chosen = random.sample(pairs, 1 if self.is_fixed else 2)
