@@ -13,6 +13,7 @@ from texpr_mlir.frontend.python.functions import (
     log,
     maximum,
     minimum,
+    random,
     relu,
     rsqrt,
     sigmoid,
@@ -20,6 +21,7 @@ from texpr_mlir.frontend.python.functions import (
     sin,
     sqrt,
     tanh,
+    uniform,
     where,
 )
 from texpr_mlir.frontend.python.hardware import consume, cuda, drain, extern, padded, produce, ptx
@@ -65,6 +67,7 @@ __all__ = [
     "par",
     "produce",
     "ptx",
+    "random",
     "relu",
     "require",
     "rsqrt",
@@ -82,6 +85,7 @@ __all__ = [
     "u16",
     "u32",
     "u64",
+    "uniform",
     "unroll_range",
     "vectorize_range",
     "when",

@@ -2,7 +2,7 @@
 
 import linecache
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePath
@@ -39,17 +39,23 @@ def read_source(path: Path) -> Source:
         raise CompileError(diagnostic, {str(path): error.object.decode(errors="replace")}) from None
 
 
+def texts_for(diagnostics: Iterable[Diagnostic], source: Source | None, known: Container[str] = ()) -> dict[str, str]:
+    """Of the files that some messages point into, which a source may have imported."""
+    files = {diagnostic.place.file for diagnostic in diagnostics if diagnostic.place}
+    texts = {source.file: source.text} if source is not None and source.file not in known else {}
+    for file in (file for file in files - texts.keys() if file not in known):
+        linecache.checkcache(file)
+        texts[file] = python_source(file).text if file.endswith((".py", ".texpr", ".tc")) else ""
+    return {file: text for file, text in texts.items() if text}
+
+
 @contextmanager
 def quoting(source: Source | None) -> Iterator[None]:
     """Give the errors that pass through the source line and the caret."""
     try:
         yield
     except CompileError as error:
-        if source is not None:
-            error.sources.setdefault(source.file, source.text)
-        for place in (diagnostic.place for diagnostic in error.diagnostics):
-            if place and place.file.endswith(".py"):  # A script may call one from another file.
-                error.sources.setdefault(place.file, python_source(place.file).text)
+        error.sources |= texts_for(error.diagnostics, source, error.sources)
         raise
     except LaunchError as error:
         if source is not None:

@@ -11,7 +11,7 @@ from mlir.dialects import func
 
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.base.errors import CompileError, Diagnostic, LaunchError
-from texpr_mlir.base.source import Source, quoting
+from texpr_mlir.base.source import Source, quoting, texts_for
 from texpr_mlir.bundle.interface import signature_of
 from texpr_mlir.dialect.instructions import EXTERN_PREFIX
 from texpr_mlir.dialect.ops import InstructionOp
@@ -69,8 +69,7 @@ class Compilation:
         return self._rendered(dict.fromkeys(warning for each in lowered for warning in each.warnings))
 
     def _rendered(self, warnings: Iterable[Diagnostic]) -> list[str]:
-        sources = {self.source.file: self.source.text} if self.source else {}
-        return [warning.render(sources) for warning in warnings]
+        return [warning.render(texts_for([warning], self.source)) for warning in warnings]
 
     def signature(self, name: str) -> Signature:
         return signature_of(self._functions[name])

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import PurePath
 
 from mlir import ir
 from mlir.dialects import arith, func, scf
@@ -80,6 +81,15 @@ def print_host_code(function: func.FuncOp) -> HostCode:
     return HostCode(returning(exact), returning(most), runner.text, runner.shared_bytes, list(runner.chains.values()))
 
 
+def _fault_place(op: ops.PlaceOp, function: func.FuncOp) -> Place:
+    return place_of(op) or Place(own.file if (own := place_of(function)) else function.name.value, 0, 1)
+
+
+def fault_files(function: func.FuncOp) -> list[str]:
+    """The names of those in which a kernel checks an index."""
+    return list(dict.fromkeys(PurePath(_fault_place(op, function).file).name for op in nested(function, ops.PlaceOp)))
+
+
 def _requires(function: func.FuncOp) -> list[ops.RequireOp]:
     return [op for op in function.entry_block if isinstance(op, ops.RequireOp)]
 
@@ -123,6 +133,7 @@ class _Printer:
         self.chains: dict[scf.IfOp, int] = {}  # By the first `if` of each.
         self._function = function
         self._checked = checked
+        self._fault_files = [] if checked else fault_files(function)
         self._lines: list[str] = []
         self._depth = 1
         self._variables = 0
@@ -207,8 +218,9 @@ class _Printer:
         elif isinstance(op, ops.MultiprocessorsOp):
             self._names[value] = "call->multiprocessors"
         elif isinstance(op, ops.PlaceOp):
-            place = place_of(op) or Place("", 0, 1)
-            word = place.line * _FAULT_COLUMNS + min(place.column, _FAULT_COLUMNS - 1)
+            place = _fault_place(op, self._function)
+            line = place.line * len(self._fault_files) + self._fault_files.index(PurePath(place.file).name)
+            word = line * _FAULT_COLUMNS + min(place.column, _FAULT_COLUMNS - 1)
             self._names[value] = f"(int32_t){min(word, 2**32 - 1)}u"
         elif isinstance(op, ops.FaultWordOp):
             self._names[value] = "call->fault->on_device"

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from pathlib import Path, PurePath
+from pathlib import Path
 
 import jinja2
 from mlir.dialects import func
@@ -12,13 +12,10 @@ from mlir.dialects import func
 from texpr_mlir.analysis.stages import stages_of
 from texpr_mlir.base.architectures import ARCHITECTURES
 from texpr_mlir.bundle import spelling
-from texpr_mlir.bundle.host import HostCode, print_conditions, print_host_code, print_shapes
+from texpr_mlir.bundle.host import HostCode, fault_files, print_conditions, print_host_code, print_shapes
 from texpr_mlir.bundle.interface import cite, parameters_of, signature_of, sizes_of, whole_signature_of
 from texpr_mlir.bundle.ptxas import Cubin
-from texpr_mlir.dialect.ops import FaultWordOp
-from texpr_mlir.dialect.places import place_of
 from texpr_mlir.dialect.signature import Origin, argument_at
-from texpr_mlir.dialect.traverse import nested
 from texpr_mlir.files.manifest import Parameter, Passing, Signature
 
 _HERE = Path(__file__).parent
@@ -105,11 +102,8 @@ def _words(data: bytes, per_line: int = 6) -> str:
 
 
 def _target(arch: str, function: func.FuncOp, cubins: Sequence[Cubin]) -> _Target:
-    code = print_host_code(function)
-    if not nested(function, FaultWordOp):
-        return _Target(arch, code, cubins)
-    place = place_of(function)
-    return _Target(arch, code, cubins, spelling.string(PurePath(place.file).name if place else function.name.value))
+    files = "/".join(fault_files(function))
+    return _Target(arch, print_host_code(function), cubins, spelling.string(files) if files else "NULL")
 
 
 def _entries(parameters: Collection[Parameter]) -> list[str]:

@@ -1,11 +1,15 @@
 """`texpr build`."""
 
+import os
+import re
 import sys
 from argparse import Namespace
+from pathlib import Path
 
+from texpr_mlir.base.source import read_source
 from texpr_mlir.cli.flags import UsageError
 from texpr_mlir.cli.programs import check_file
-from texpr_mlir.files.folders import write_bundles
+from texpr_mlir.files.folders import write_bundles, write_files
 from texpr_mlir.files.host_compiler import with_library, with_object
 
 
@@ -24,4 +28,19 @@ def execute(flags: Namespace) -> int:
         bundle = with_object(bundle) if flags.object else bundle
         bundles.append(with_library(bundle) if flags.shared else bundle)
     write_bundles(flags.folder, bundles)
+    if flags.depfile:
+        target, *inputs = map(_for_make, [flags.folder / f"{compilation.names[0]}.c", *_inputs(flags.file)])
+        rule = f"{target}: {' '.join(inputs)}\n"
+        write_files(flags.depfile.parent, {flags.depfile.name: os.fsencode(rule)})
     return 0
+
+
+def _inputs(file: Path) -> list[Path]:
+    from texpr_mlir.frontend.syntax.imports import paths_needed
+
+    source = read_source(file)
+    return [file] if source.is_mlir or source.is_python else paths_needed(source.text, source.file)
+
+
+def _for_make(path: Path) -> str:
+    return re.sub(r"[ #:]", r"\\\g<0>", str(path.absolute())).replace("$", "$$")

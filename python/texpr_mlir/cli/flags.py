@@ -52,6 +52,7 @@ def _parser() -> argparse.ArgumentParser:
     build.add_argument("-o", dest="folder", metavar="DIR", type=Path, required=True, help="where the bundles go")
     build.add_argument("--object", action="store_true", help="also write NAME.o")
     build.add_argument("--shared", action="store_true", help="also write libNAME.so")
+    build.add_argument("--depfile", metavar="FILE", type=Path, help="list the files that it read, as Make takes them")
     build.add_argument("--no-schedule", action="store_true", help="take the program as already bound to hardware")
 
     run = command("run", "run one entry point, on given inputs or on random ones")

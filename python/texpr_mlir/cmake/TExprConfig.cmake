@@ -82,10 +82,12 @@ function(texpr_add_library target)
     if(tuning)
       list(APPEND options --tuning "${tuning}")
     endif()
+    list(GET names 0 first)
     # Installing another TExpr replaces the command and this file.
     add_custom_command(
       OUTPUT ${outputs}
-      COMMAND "${TExpr_EXECUTABLE}" build "${source}" -o "${folder}" ${flags} ${options}
+      COMMAND "${TExpr_EXECUTABLE}" build "${source}" -o "${folder}" --depfile "${folder}/${first}.d" ${flags} ${options}
+      DEPFILE "${folder}/${first}.d"
       DEPENDS "${source}" ${tuning} ${arg_DEPENDS} "${TExpr_EXECUTABLE}" "${CMAKE_CURRENT_FUNCTION_LIST_FILE}"
       COMMENT "Building TExpr bundles from ${source}" VERBATIM)
     list(APPEND generated ${outputs})

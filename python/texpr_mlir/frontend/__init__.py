@@ -30,13 +30,13 @@ def parse_source(
     `defines` are the values of `-D`, and `dtype` is the type of parameters and results that have none.
     """
     from texpr_mlir.frontend.modules import module_of, room_to_recurse
-    from texpr_mlir.frontend.syntax.parser import parse
+    from texpr_mlir.frontend.syntax.imports import parse_files
 
     text = text.removeprefix("\ufeff")
     start = Place(file, 1, 1)
     try:
         with room_to_recurse(start):
-            items = parse(text, file)
-        return module_of(items, start, fn, defines, dtype)
+            *_, source = parse_files(text, file).values()
+        return module_of(source, start, fn, defines, dtype)
     except CompileError as failure:
-        raise CompileError(failure.diagnostics, {file: text}) from None
+        raise CompileError(failure.diagnostics, failure.sources | {file: text}) from None

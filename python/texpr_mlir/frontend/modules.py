@@ -14,6 +14,7 @@ from texpr_mlir.dialect.places import location_of
 from texpr_mlir.dialect.scopes import ARCH_ATTRIBUTE
 from texpr_mlir.frontend import limits
 from texpr_mlir.frontend.syntax import tree
+from texpr_mlir.frontend.syntax.imports import File
 from texpr_mlir.frontend.syntax.lexer import too_deep
 from texpr_mlir.frontend.translate.entry import translate
 from texpr_mlir.frontend.translate.program import Define, Program
@@ -24,17 +25,18 @@ _FRAMES_PER_LEVEL = 25
 
 
 def module_of(
-    items: Sequence[tree.Item], start: Place, fn: str | None, defines: Mapping[str, Define] | None, dtype: DType | None
+    file: File, start: Place, fn: str | None, defines: Mapping[str, Define] | None, dtype: DType | None
 ) -> ir.Module:
     """If the entry points are schedules, the module holds an inner one for each architecture."""
     with room_to_recurse(start), new_context(), location_of(start):
         module = ir.Module.create()
         module.operation.attributes["texpr.version"] = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), _VERSION)
-        for arch, own in _by_architecture(items).items():
-            program = Program(own, defines or {}, dtype or DType.F32)
+        for arch, own in _by_architecture(file.items).items():
+            program = Program(File(own, file.imports), dtype or DType.F32)
+            program.define(defines or {})
             functions = program.entry_points(fn)
             if not functions:
-                first = next((item for item in items if isinstance(item, tree.Function)), None)
+                first = next((item for item in own if isinstance(item, tree.Function)), None)
                 raise error(first.place if first else start, "the file has no entry point", help="declare a `pub fn`")
             with ir.InsertionPoint(module.body if arch is None else _inner_module(module, arch)):
                 translate(program, functions, start)

@@ -22,6 +22,7 @@ from texpr_mlir.transforms.normalise.sink_lets import sink_lets
 from texpr_mlir.transforms.normalise.split_groups import split_groups
 from texpr_mlir.transforms.normalise.split_reductions import split_reductions
 from texpr_mlir.transforms.normalise.spread_scans import spread_scans
+from texpr_mlir.transforms.normalise.unroll_formulas import unroll_formulas
 from texpr_mlir.transforms.normalise.unroll_windows import unroll_windows
 from texpr_mlir.transforms.normalise.weave_loops import weave_loops
 from texpr_mlir.transforms.schedule.bind_scopes import bind_scopes
@@ -59,6 +60,7 @@ from texpr_mlir.transforms.specialise.take_turns import take_turns
 # The same for every architecture.
 NORMALISE: tuple[Pass, ...] = (
     "cse",
+    unroll_formulas,
     weave_loops,
     drop_dead_fills,  # After weave_loops, which shows that strided writes leave nothing out.
     join_epilogues,  # After drop_dead_fills: it needs a tensor that nothing writes before the kernel.

@@ -92,10 +92,13 @@ def test_it_rebuilds_just_what_has_changed(prefix, project):
     bundles, other = project / "out put" / "texpr" / "kernels", project / "other.texpr"
     (project / "CMakeLists.txt").write_text(PROJECT.format(LIBRARY))
     (project / "a tuning.json").write_bytes(print_tunings({}))
-    other.write_text("const V = 1\npub fn old(x: [4]): [4] { y(i) = V }")
+    (project / "my $ parts.texpr").write_text("const V = 1")
+    other.write_text('import "my $ parts.texpr"\npub fn old(x: [4]): [4] { y(i) = V }')
     assert (done := configure(prefix, project, "-DV=7")).returncode == 0, done.stderr
     assert build_and_run(command, project, bundles) == ("7", 2)
     assert build_and_run(command, project, bundles) == ("7", 0)
+    (project / "my $ parts.texpr").write_text("const V = 2")
+    assert build_and_run(command, project, bundles) == ("7", 1)
     assert_all_came_from(prefix, project)
     other.write_text(other.read_text().replace("old", "renamed"))
     assert build_and_run(command, project, bundles) == ("7", 1)

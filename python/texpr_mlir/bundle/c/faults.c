@@ -1,4 +1,5 @@
-/* ---- Bad indices. A kernel stores `line * FAULT_COLUMNS + column` in a word of host memory that the GPU can write. */
+/* ---- Bad indices. A kernel stores `(line * files + file) * FAULT_COLUMNS + column` in a word of host memory that the
+ * GPU can write. */
 #include <stdlib.h>
 
 enum { FAULT_COLUMNS = 4096 };
@@ -66,8 +67,12 @@ static texpr_status enter_context(Call *call) {
 static texpr_status take_fault(const Call *call) {
   uint32_t word = call->fault ? __atomic_exchange_n(&call->fault->record->word, 0, __ATOMIC_RELAXED) : 0;
   if (!word) return TEXPR_OK;
+  const char *name = call->image->fault_file;
+  unsigned files = 1, line = word / FAULT_COLUMNS;
+  for (const char *at = name; *at; at++) files += *at == '/';
+  for (unsigned skipped = 0; skipped < line % files; skipped++) name += strcspn(name, "/") + 1;
   message[0] = 0;
-  append("%s:%u:%u: error: an index is out of bounds", call->image->fault_file, (unsigned)(word / FAULT_COLUMNS),
+  append("%.*s:%u:%u: error: an index is out of bounds", (int)strcspn(name, "/"), name, line / files,
          (unsigned)(word % FAULT_COLUMNS));
   return TEXPR_INDEX_FAULT;
 }

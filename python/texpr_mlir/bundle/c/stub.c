@@ -43,7 +43,7 @@ typedef struct {
   int major, minor, runs_on_later_minors;
   KernelEntry *kernels;
   int kernel_count;
-  const char *fault_file; /* Null if no kernel checks an index. */
+  const char *fault_file; /* The files in which kernels check an index, with `/` between their names, or null. */
   texpr_status (*run)(Call *);
   const uint64_t *chains; /* For each chain of variants, the bits of its preferences. Ends in 0. */
 } Image;

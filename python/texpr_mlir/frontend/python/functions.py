@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from texpr_mlir.base import philox
 from texpr_mlir.frontend.python.values import Value, operate
 
 
@@ -65,3 +66,26 @@ def minimum(x: Any, y: Any) -> Any:
 def where(condition: Any, x: Any, y: Any) -> Any:
     """`x` where the condition holds, and `y` elsewhere."""
     return _call("?:", lambda np, *operands: np.where(*operands), condition, x, y)
+
+
+def _philox(np: Any, seed: Any, n: Any) -> Any:
+    def words(value: Any) -> list[Any]:
+        return [value & np.uint64(2**32 - 1), value >> np.uint64(32)]
+
+    seed, n = np.broadcast_arrays(seed, n)
+    keys, state = words(seed.astype(np.uint64)), [*words((n // 4).astype(np.uint64)), *[np.uint64(0)] * 2]
+    for _ in range(philox.ROUNDS):
+        first, second = (words(x * np.uint64(by)) for x, by in zip(state[::2], philox.MULTIPLIERS, strict=True))
+        state = [second[1] ^ state[1] ^ keys[0], second[0], first[1] ^ state[3] ^ keys[1], first[0]]
+        keys = [words(key + np.uint64(step))[0] for key, step in zip(keys, philox.STEPS, strict=True)]
+    return np.choose((n % 4).astype(int), state).astype(np.uint32)
+
+
+def random(seed: Any, n: Any) -> Any:
+    """Draw number `n` of a seed: a `u32`."""
+    return _call("random", _philox, seed, n)
+
+
+def uniform(seed: Any, n: Any) -> Any:
+    """The same draw as an `f32` from 0 up to 1."""
+    return _call("uniform", lambda np, *both: (_philox(np, *both) >> 8).astype(np.float32) * 2.0**-24, seed, n)

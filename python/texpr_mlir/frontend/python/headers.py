@@ -14,6 +14,7 @@ from texpr_mlir.frontend.python.sizes import size, substituted
 from texpr_mlir.frontend.python.trace import NUMPYS, PYTHONS, Memory, Term, Trace, use
 from texpr_mlir.frontend.python.values import ArrayType, ElementType, Value, index_of, term_of
 from texpr_mlir.frontend.syntax import tree
+from texpr_mlir.frontend.syntax.imports import File
 from texpr_mlir.frontend.wording import counted
 
 if TYPE_CHECKING:
@@ -146,6 +147,6 @@ def translated(
     from texpr_mlir.frontend.modules import module_of
 
     try:
-        return module_of(items, start, fn, defines, dtype)
+        return module_of(File(items), start, fn, defines, dtype)
     except CompileError as failure:
         raise CompileError(failure.diagnostics, sources_of(failure.diagnostics)) from None

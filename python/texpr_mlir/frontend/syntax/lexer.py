@@ -148,6 +148,8 @@ class _Lexer:
             token.type, token.text, self.position = "ASSIGN", match[0], match.end()
         elif word in _ITEM_KEYWORDS and starts_item and (not self.open or self._name_follows()):
             token.type = word.upper()
+        elif word == "import" and starts_item and not self.open:
+            token.type = "IMPORT"
         elif word == "in" and before == "NAME" and not self._in_brackets:
             token.type = "IN"
         elif (word == "mut" or (word == "exists" and before in ("_WHERE", "_COMMA"))) and self._name_follows():

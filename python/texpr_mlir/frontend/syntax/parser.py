@@ -11,7 +11,7 @@ from texpr_mlir.base.errors import CompileError, Diagnostic
 from texpr_mlir.frontend import limits
 from texpr_mlir.frontend.syntax.lexer import Token, tokenize, too_deep
 from texpr_mlir.frontend.syntax.reductions import Reductions
-from texpr_mlir.frontend.syntax.tree import Item, Node
+from texpr_mlir.frontend.syntax.tree import Import, Item, Node
 
 _SPELLINGS = {
     "NAME": "a name",
@@ -28,6 +28,7 @@ _SPELLINGS = {
     "FN": "`fn`",
     "IF": "`if`",
     "_FROM": "`from`",
+    "STRING": "a path in double quotes",
     "_MARK_CLOSE": "`)`",
     "_END": "the end of the statement",
 }
@@ -60,7 +61,7 @@ def _grammar() -> lark.Lark:
     return lark.Lark(text, parser="lalr", lexer=_NoLexer, transformer=Reductions(), cache=cache)
 
 
-def parse(text: str, file: str) -> list[Item]:
+def parse(text: str, file: str) -> list[Item | Import]:
     tokens = tokenize(text, file)
     parser = _grammar().parse_interactive("")
     faults: list[Diagnostic] = []
@@ -77,7 +78,7 @@ def parse(text: str, file: str) -> list[Item]:
         position = _recover(parser.parser_state, tokens, position)
     if faults:
         raise CompileError(faults)
-    items: list[Item] = parser.feed_token(lark.Token("$END", ""))
+    items: list[Item | Import] = parser.feed_token(lark.Token("$END", ""))
     for item in items:
         _check_depth(item)
     return items

@@ -88,6 +88,9 @@ class Reductions:
         *marks, _, name, parameters, results, body = children
         return tree.Function(name.place, name.text, parameters or (), results, body, True, True, marks=tuple(marks))
 
+    def imported(self, children: Children) -> tree.Import:
+        return tree.Import(children[1].place, _string(children[1]))
+
     def external(self, children: Children) -> tree.Extern:
         _, _, name, parameters, _, result, path = children
         return tree.Extern(name.place, name.text, parameters or (), result, _string(path))

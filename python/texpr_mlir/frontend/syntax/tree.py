@@ -354,6 +354,11 @@ class Extern(Node):
     path: str
 
 
+@dataclass(frozen=True, eq=False)
+class Import(Node):
+    path: str
+
+
 Item = Function | Extern | Const | Tile
 
 

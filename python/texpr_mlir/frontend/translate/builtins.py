@@ -7,6 +7,7 @@ from functools import reduce
 
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.ops import Kind
+from texpr_mlir.frontend.builder import randomness
 from texpr_mlir.frontend.builder.arithmetic import apply, bitcast, convert, logical, select, to_index
 from texpr_mlir.frontend.builder.emitter import Emitter
 from texpr_mlir.frontend.builder.scalars import FALSE, TRUE, Literal, Scalar, known_number, widened
@@ -87,6 +88,8 @@ OWN = {
     "fma": _plain(Kind.FMA, 3),
     "min": _extremum(Kind.MIN),
     "max": _extremum(Kind.MAX),
+    "random": Builtin(2, randomness.random),
+    "uniform": Builtin(2, randomness.uniform),
     "select": Builtin(3, select),
     "index": Builtin(1, to_index),
     "clamp": Builtin(3, _clamp),

@@ -10,7 +10,7 @@ from texpr_mlir.frontend.wording import error
 
 
 @dataclass(frozen=True)
-class _Bulk:
+class Bulk:
     """Of a function with its calls inlined."""
 
     nodes: int
@@ -25,11 +25,13 @@ def _nodes(function: tree.Function) -> Iterator[tuple[tree.Node, int]]:
         pending += [(child, depth + node.levels) for child in reversed(list(node.children()))]
 
 
-def check_calls(functions: Mapping[str, tree.Function], surveys: Mapping[str, Survey]) -> None:
-    bulks: dict[str, _Bulk] = {}
+def check_calls(
+    functions: Mapping[str, tree.Function], surveys: Mapping[str, Survey], bulks: dict[tree.Function, Bulk]
+) -> None:
+    """`bulks` has those of the imported functions, and gains the others."""
     active: list[str] = []
 
-    def visit(function: tree.Function) -> _Bulk:
+    def visit(function: tree.Function) -> Bulk:
         active.append(function.name)
         nodes = deepest = 0
         calls = surveys[function.name].calls
@@ -41,7 +43,8 @@ def check_calls(functions: Mapping[str, tree.Function], surveys: Mapping[str, Su
                 cycle = " calls ".join(f"`{name}`" for name in [*active[active.index(node.name) :], node.name])
                 reason = "every call is inlined, so recursion would never end"
                 raise error(node.place, f"`{node.name}` is recursive", cycle, reason, help="use a loop")
-            inner = bulks.get(node.name) or (visit(functions[node.name]) if len(active) < limits.NESTING else None)
+            callee = functions[node.name]
+            inner = bulks.get(callee) or (visit(callee) if len(active) < limits.NESTING else None)
             if inner is None or depth + inner.depth > limits.NESTING:
                 raise error(
                     node.place, f"once inlined, this call nests deeper than the limit of {limits.NESTING} levels"
@@ -50,9 +53,9 @@ def check_calls(functions: Mapping[str, tree.Function], surveys: Mapping[str, Su
             if nodes > limits.INLINED_NODES:
                 size = f"more than the limit of {limits.INLINED_NODES} operands and statements"
                 raise error(node.place, f"with its calls inlined, `{function.name}` has {size}", help="use a loop")
-        bulks[active.pop()] = _Bulk(nodes, deepest)
-        return bulks[function.name]
+        active.pop()
+        return bulks.setdefault(function, Bulk(nodes, deepest))
 
     for function in functions.values():
-        if function.name not in bulks:
+        if function not in bulks:
             visit(function)

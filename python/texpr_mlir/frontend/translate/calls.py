@@ -40,10 +40,10 @@ def is_read(f: Frame, name: str) -> bool:
     return name not in BUILTINS and name not in _SPECIAL and names.type_named(f, name) is None
 
 
-def _function_passed_as(f: Frame, name: str) -> str | None:
+def _function_passed_as(f: Frame, name: str) -> FunctionName | None:
     """The function that a parameter or a const stands for."""
     binding = f.local(name) or (names.find(f, name) if name in f.program.settings else None)
-    return binding.value.name if binding and isinstance(binding.value, FunctionName) else None
+    return binding.value if binding and isinstance(binding.value, FunctionName) else None
 
 
 def _is_named_op(f: Frame, name: str) -> bool:
@@ -71,8 +71,8 @@ def callee_of(f: Frame, node: tree.Node) -> tree.Function | None:
     """The function of the file that `node` calls, if it is such a call."""
     if not isinstance(node, tree.Call):
         return None
-    name = _function_passed_as(f, node.name) or (node.name if f.local(node.name) is None else "")
-    return f.program.functions.get(name)
+    own = names.function_named(f, node.name if f.local(node.name) is None else "", node)
+    return item if isinstance(item := (_function_passed_as(f, node.name) or own).item, tree.Function) else None
 
 
 def call(f: Frame, node: tree.Call) -> Value:
@@ -80,7 +80,7 @@ def call(f: Frame, node: tree.Call) -> Value:
     if f.local(name) is FAULTY:
         raise AlreadyReported
     if passed := _function_passed_as(f, name):
-        name = passed
+        name = passed.name
     elif is_read(f, name) or (f.local(name) is not None and not node.arguments):
         if not f.defines(name):
             raise names.unknown(f, name, node, [*f.program.functions, *OWN, *_SPECIAL, *TYPES, *SPECS])
@@ -88,21 +88,21 @@ def call(f: Frame, node: tree.Call) -> Value:
         if not isinstance(base, Tensor) and not all(isinstance(item, tree.Dots) for item in node.arguments):
             raise f.b.error(f"`{name}` is a scalar, so it takes no indices", help="to multiply, write `*`")
         return subscripts.select(f, base, node.arguments)
-    if callee := f.program.functions.get(name):
+    if isinstance(callee := (passed or names.function_named(f, name, node)).item, tree.Function):
         results = inlining.inline(f, node, callee)
         if len(results) != 1:
             hint = f"take them with `let (a, b) = {name}(...)`" if results else None
             raise f.b.error(f"expected one value, but `{name}` has {counted(len(results), 'result')}", help=hint)
         return results[0]
-    if name in f.program.externs or name.startswith("cuda."):
-        return instructions.value_of(f, replace(node, name=name))
+    if callee is not None or name.startswith("cuda."):
+        return instructions.value_of(f, replace(node, name=name), callee)
     if _is_named_op(f, name):
         from texpr_mlir.frontend.translate import named_ops  # Most programs start faster without it.
 
         return named_ops.call(f, node, SPECS[name])
     if unqualified(name) in _SPECIAL:
         return {"pad": _pad, "bitcast": _bitcast, "cumsum": _cumsum, "aligned": _aligned}[unqualified(name)](f, node)
-    if unqualified(name) in BUILTINS and name not in f.program.settings:
+    if unqualified(name) in BUILTINS and (passed or name not in f.program.settings):
         builtin = BUILTINS[unqualified(name)]
         check_arity(node, builtin.arity, or_more=builtin.takes_more)
         return _lifted(f, node.arguments, lambda *operands: builtin.function(f.b, *operands))

@@ -94,7 +94,7 @@ def _check_settings(program: Program, start: Place) -> list[Diagnostic]:
 
     def check(attempt: Build) -> None:
         f = Frame(attempt)
-        for name, node in program.settings.items():
+        for name, node in (pair for pair in program.settings.items() if pair[0] in program.own):
             with f.recovering(), f.b.at(node.place):
                 names.find(f, name)
 

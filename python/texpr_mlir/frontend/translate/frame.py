@@ -76,6 +76,7 @@ class Frame:
     leading_indices: list[Poly] | None = None  # and in the comprehension being translated.
     in_extent: bool = False  # Division by a tile parameter rounds up.
     elements: dict[tree.Node, Scalar] = field(default_factory=dict)  # The operands of a schedule's tile statement.
+    item: tree.Item | None = None  # Whose names are meant, where there is no function.
 
     @property
     def b(self) -> Emitter:
@@ -83,7 +84,8 @@ class Frame:
 
     @property
     def program(self) -> Program:
-        return self.build.program
+        """As the file of this code sees it."""
+        return self.build.program.homes.get(self.function or self.item, self.build.program)
 
     @property
     def survey(self) -> Survey:

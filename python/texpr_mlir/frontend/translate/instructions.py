@@ -40,21 +40,21 @@ def is_instruction(f: Frame, node: tree.Node) -> bool:
     return isinstance(node, tree.InlinePtx)
 
 
-def value_of(f: Frame, node: tree.Call | tree.InlinePtx) -> Value:
-    if (value := carry_out(f, node)) is None:
+def value_of(f: Frame, node: tree.Call | tree.InlinePtx, extern: tree.Extern | None = None) -> Value:
+    if (value := carry_out(f, node, extern)) is None:
         is_ptx = isinstance(node, tree.InlinePtx)
         hint = 'give the type of `$0`: `ptx("...", x): f32`' if is_ptx else None
         raise f.b.error(f"`{PTX if isinstance(node, tree.InlinePtx) else node.name}` gives no value here", help=hint)
     return value
 
 
-def carry_out(f: Frame, node: tree.Call | tree.InlinePtx) -> Value | None:
+def carry_out(f: Frame, node: tree.Call | tree.InlinePtx, extern: tree.Extern | None = None) -> Value | None:
     if f.function is None:
         raise f.b.error("a const cannot use an instruction")
     if isinstance(node, tree.InlinePtx):
         return _inline_ptx(f, node)
-    if node.name in f.program.externs:
-        return _extern(f, node, f.program.externs[node.name])
+    if isinstance(item := extern or names.function_named(f, node.name, node).item, tree.Extern):
+        return _extern(f, node, item)
     name = node.name.removeprefix("cuda.")
     if name in INSTRUCTIONS:
         return _builtin(f, node, name)
@@ -184,7 +184,7 @@ def _inline_ptx(f: Frame, node: tree.InlinePtx) -> Value | None:
 def _extern(f: Frame, node: tree.Call, extern: tree.Extern) -> Value | None:
     """A function of scalars applies element by element, and must have no effects. A tensor is passed as a pointer."""
     calls.check_arity(node, len(extern.parameters))
-    header = Frame(f.build)
+    header = Frame(f.build, item=extern)
     dtypes = [names.element_type(header, parameter.type) for parameter in extern.parameters]
     result = names.element_type(header, extern.result)
     if None in dtypes or (extern.result and (result is None or extern.result.dimensions is not None)):

@@ -11,7 +11,7 @@ from texpr_mlir.frontend.builder.scalars import Constant, Literal, Scalar, Symbo
 from texpr_mlir.frontend.builder.symbols import is_uniform
 from texpr_mlir.frontend.builder.tensors import Tensor
 from texpr_mlir.frontend.syntax import tree
-from texpr_mlir.frontend.translate import expressions
+from texpr_mlir.frontend.translate import calls, expressions
 from texpr_mlir.frontend.translate.builtins import BUILTINS
 from texpr_mlir.frontend.translate.frame import FAULTY, AlreadyReported, Binding, Frame
 from texpr_mlir.frontend.translate.program import CONSTANTS, TYPES, unqualified
@@ -23,6 +23,7 @@ from texpr_mlir.layout.named import NAMED
 def find(f: Frame, name: str) -> Binding | None:
     binding = f.local(name)
     if binding is None and (setting := f.program.settings.get(name)):
+        f.program.check_clear(name, f.b.place)
         binding = _file_setting(f, setting)
     elif binding is None and name in f.survey.divisors:
         if idle := f.survey.idle_divisors.get(name):
@@ -94,11 +95,16 @@ def static_of(f: Frame, node: tree.Node) -> Static | None:
         value = binding.value if isinstance(node, tree.Name) and (binding := find(f, name)) else None
         return value if isinstance(value, Static) else None
     if name in f.program.functions or name in f.program.externs or unqualified(name) in BUILTINS:
-        return FunctionName(name) if isinstance(node, tree.Name) else None
+        return function_named(f, name, node) if isinstance(node, tree.Name) else None
     if name not in NAMED:
         return None
     numbers = [str(count_of(f, item, f"`{name}`")) for item in node.arguments] if isinstance(node, tree.Call) else []
     return Word(f"{name}({', '.join(numbers)})" if numbers else name)
+
+
+def function_named(f: Frame, name: str, use: tree.Node) -> FunctionName:
+    f.program.check_clear(name, use.place)
+    return FunctionName(name, f.program.functions.get(name) or f.program.externs.get(name))
 
 
 def count_of(f: Frame, node: tree.Node, taker: str) -> int:
@@ -123,7 +129,7 @@ def element_type(f: Frame, type_: tree.Type | None) -> DType | None:
 
 def _file_setting(f: Frame, node: tree.Const | tree.Tile) -> Binding:
     """Worked out at its first use, so that the items of a file can stand in any order."""
-    build, constants = f.build, f.program.constants
+    build, constants = f.build, f.build.program.constants
     if node in constants:
         return FAULTY if constants[node] is None else Binding(constants[node], "a const")
     if node in build.settings:
@@ -134,7 +140,7 @@ def _file_setting(f: Frame, node: tree.Const | tree.Tile) -> Binding:
         raise error(node.place, f"consts refer to later ones deeper than the limit of {limits.NESTING} levels")
     build.settling.append(node)
     try:
-        binding = build.settings[node] = setting(Frame(build), node)
+        binding = build.settings[node] = setting(Frame(build, item=node), node)
     except (CompileError, AlreadyReported):
         constants[node] = None
         raise
@@ -158,6 +164,9 @@ def setting(f: Frame, node: tree.Const | tree.Tile) -> Binding:
             return Binding(f.program.defines[node.name], "a const")
         if isinstance(node.value, tree.Name) and (dtype := type_named(f, node.value.text)):
             return Binding(dtype, "a const")
+        if isinstance(node.value, tree.Call) and calls.is_builtin(f, node.value.name, "typeof"):
+            calls.check_arity(node.value, 1)
+            return Binding(expressions.dtype_of_value(f, node.value.arguments[0]), "a const")
         if static := static_of(f, node.value):
             return Binding(static, "a const")
         value = expressions.scalar(f, node.value, "a const")

@@ -26,9 +26,10 @@ class Configuration:
 
 @dataclass(frozen=True)
 class FunctionName:
-    """A function of the file, or a built-in."""
+    """With no item, it is a built-in or the like."""
 
     name: str
+    item: tree.Function | tree.Extern | None
 
 
 Static = Word | Configuration | FunctionName

@@ -412,9 +412,10 @@ def _unread_fault(record: bytes) -> str | None:
     word, label = int.from_bytes(record[:4], "little"), record[4:].partition(b"\0")[0]
     if not word or not label.startswith(_FAULT_LABEL):
         return None
-    file, (line, column) = label.removeprefix(_FAULT_LABEL).decode(errors="replace"), divmod(word, _FAULT_COLUMNS)
+    files = label.removeprefix(_FAULT_LABEL).decode(errors="replace").split("/")
+    (line, file), column = divmod(word // _FAULT_COLUMNS, len(files)), word % _FAULT_COLUMNS
     return (
-        f"{file}:{line}:{column}: error: an index is out of bounds"
+        f"{files[file]}:{line}:{column}: error: an index is out of bounds"
         "\nnote: the application never learnt of it"
         "\nhelp: call the program's `fault` or `poll` before using its results"
     )
