@@ -19,6 +19,7 @@ from texpr_mlir.transforms.normalise.merge_loops import merge_loops
 from texpr_mlir.transforms.normalise.order_reductions import order_reductions
 from texpr_mlir.transforms.normalise.parallelise import parallelise
 from texpr_mlir.transforms.normalise.sink_lets import sink_lets
+from texpr_mlir.transforms.normalise.spell_updates import spell_updates
 from texpr_mlir.transforms.normalise.split_groups import split_groups
 from texpr_mlir.transforms.normalise.split_reductions import split_reductions
 from texpr_mlir.transforms.normalise.spread_scans import spread_scans
@@ -69,6 +70,7 @@ NORMALISE: tuple[Pass, ...] = (
     parallelise,  # After sink_lets: a variable that iterations share is a dependence.
     merge_loops,
     order_reductions,
+    spell_updates,
     spread_scans,  # After order_reductions, which makes a scatter atomic before it joins a scan.
     raise_totals,  # After order_reductions, which makes `seq` loops of some.
     split_reductions,  # The totals that are left.

@@ -1,4 +1,4 @@
-"""Recognise a loop whose only recurrence is a running sum, and bring its neighbours into it."""
+"""Recognise a loop whose only recurrence is a running sum or the like, and bring its neighbours into it."""
 
 from dataclasses import dataclass
 from itertools import takewhile
@@ -11,7 +11,7 @@ from texpr_mlir.analysis.expressions import same
 from texpr_mlir.analysis.invariance import is_function_of_sizes
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.base.dtypes import DType
-from texpr_mlir.dialect import build, indices
+from texpr_mlir.dialect import indices
 from texpr_mlir.dialect.instructions import has_effects_by_hand
 from texpr_mlir.dialect.ops import BindOp, Edge, ElemwiseOp, Kind, LetOp, ParOp, SeqOp, ViewOp, defining_op, literal_of
 from texpr_mlir.dialect.traverse import (
@@ -26,12 +26,34 @@ from texpr_mlir.dialect.traverse import (
 from texpr_mlir.dialect.types import Index, dtype_of
 from texpr_mlir.transforms.edits.rewriting import before, take_body
 
+_LINEAR = (Kind.MUL, Kind.ADD)
+
 
 @dataclass(frozen=True, eq=False)
 class Scan:
     outer: ParOp | SeqOp  # A loop over rows, or else `loop`.
     loop: SeqOp
     update: BindOp
+    scaling: BindOp | None  # Of the variable, before a term is added.
+    start: float  # Its first value.
+
+    @property
+    def terms(self) -> list[ir.Value]:
+        return [op.value for op in self._updates]
+
+    @property
+    def _updates(self) -> list[BindOp]:
+        return [op for op in (self.scaling, self.update) if op is not None]
+
+    @property
+    def may_overflow(self) -> bool:
+        """Whether the product of some of its factors may, where no value of the loop does."""
+        return dtype_of(self.update.value.type).is_float and (self.scaling or self.update).combiner is Kind.MUL
+
+    @property
+    def can_run_twice(self) -> bool:
+        accesses = [access for access in accesses_in(self.outer) if access.root != self.update.base]
+        return all(access.root not in self.written or not access.reads for access in accesses)
 
     @property
     def rows(self) -> list[Index]:
@@ -69,11 +91,14 @@ class Scan:
 
     @property
     def making_term(self) -> list[ir.OpView]:
-        return [*self._per_row, *(op for op in self.loop.body if op.is_before_in_block(self.update))]
+        return [
+            *self._per_row,
+            *(op for op in self.loop.body if op not in self._updates and op.is_before_in_block(self.update)),
+        ]
 
     @property
     def using_sum(self) -> list[ir.OpView]:
-        return [*self._per_row, *(op for op in self.loop.body if op != self.update)]
+        return [*self._per_row, *(op for op in self.loop.body if op not in self._updates)]
 
 
 def as_scan(outer: ir.OpView) -> Scan | None:
@@ -88,28 +113,35 @@ def as_scan(outer: ir.OpView) -> Scan | None:
     if not (indices.is_literal(lower, 0) and indices.is_literal(step, 1) and all(map(is_function_of_sizes, sizes))):
         return None
     updates = [op for op in loop.body if isinstance(op, BindOp) and op.combiner is not None and not op.base.type.rank]
-    if len(updates) != 1 or not _is_running_sum(update := updates[0], loop):
+    is_linear = [(op.combiner, op.base) for op in updates] == [
+        (kind, op.base) for op in updates[:1] for kind in _LINEAR
+    ]
+    if not updates or not (len(updates) == 1 or (is_linear and dtype_of(updates[0].value.type) is DType.F32)):
+        return None
+    if (start := _start_of(update := updates[-1], updates, loop)) is None:
         return None
     own = (
         [op for op in statements(outer.body) if op != loop and op != defining_op(update.base)] if outer != loop else []
     )
     if not all(isinstance(op, BindOp) and op.base == update.base for op in own):
         return None
-    scan = Scan(outer, loop, update)
+    scan = Scan(outer, loop, update, updates[0] if is_linear else None, start)
+    if scan.may_overflow and not scan.can_run_twice:
+        return None
     # What comes before the update is done twice.
     reads_only = all(not a.writes and a.root not in scan.written for op in scan.making_term for a in accesses_in(op))
     return scan if reads_only and all(collision.first.root == update.base for collision in collisions(loop)) else None
 
 
-def _is_running_sum(update: BindOp, loop: SeqOp) -> bool:
-    """Whether the variable starts as the identity, just for this loop, and is read only after each update."""
+def _start_of(update: BindOp, updates: list[BindOp], loop: SeqOp) -> float | None:
+    """If the variable starts as a literal, just for this loop, and is read only there."""
     let, dtype = defining_op(update.base), dtype_of(update.value.type)
     if not isinstance(let, LetOp) or dtype_of(let.result.type) is not dtype or dtype.bits < 32 or update.atomic:
-        return False
-    others = [access for access in accesses_to(update.base) if access.op != update]
+        return None
+    others = [access for access in accesses_to(update.base) if access.op not in updates]
     starts, reads = [a.op for a in others if a.writes], [a.op for a in others if not a.writes]
     if len(starts) != 1 or not isinstance(start := starts[0], BindOp) or start.combiner is not None or not reads:
-        return False
+        return None
     is_fresh = start.operation.block == loop.operation.block and start.is_before_in_block(loop)
     made = defining_op(start.value)  # An unsigned constant is a cast of a signless one.
     number = literal_of(
@@ -117,8 +149,7 @@ def _is_running_sum(update: BindOp, loop: SeqOp) -> bool:
         if isinstance(made, ElemwiseOp) and made.kind is Kind.CAST and not dtype.is_float
         else start.value
     )
-    starts_clean = number == build.identity(update.combiner, dtype)
-    return is_fresh and starts_clean and all(isinstance(read, ViewOp) and is_within(read, loop) for read in reads)
+    return number if is_fresh and all(isinstance(read, ViewOp) and is_within(read, loop) for read in reads) else None
 
 
 def join_neighbours(scan: Scan) -> None:
@@ -142,7 +173,11 @@ def join_neighbours(scan: Scan) -> None:
     fills = list(takewhile(lambda op: isinstance(op, BindOp), steps[position + 1 :]))
     touched = {access.root for access in accesses_in(scan.outer)}
     for user in steps[position + 1 + len(fills) :][:1]:
-        is_free = _fits(user, scan) and touched.isdisjoint(access.root for op in fills for access in accesses_in(op))
+        is_free = (
+            not scan.may_overflow
+            and _fits(user, scan)
+            and touched.isdisjoint(access.root for op in fills for access in accesses_in(op))
+        )
         if is_free and (passed := _passed(scan.outer, user, scan.indices, user.indices)):
             write, reads = passed
             scan.outer.move_before(user)

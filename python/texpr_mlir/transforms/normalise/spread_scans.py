@@ -7,6 +7,9 @@
 A tile waits for the sums of the earlier tiles in its group of 256, and of the earlier groups, which the last tile of
 each publishes. Nothing waits in a chain, and the order of the sums is fixed, so the bits are the same on every run.
 Blocks start in the order of their numbers, so those that one waits for are running.
+
+A product of some factors may overflow or vanish where the loop's own values do not. So a row of a running product, or
+of `h = a * h + x`, in which any value is not finite is taken again afterwards, in order.
 """
 
 from functools import partial, reduce
@@ -21,14 +24,15 @@ from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.instructions import build_instruction
 from texpr_mlir.dialect.native import clone
-from texpr_mlir.dialect.ops import BarrierOp, Kind, Level, Scope
+from texpr_mlir.dialect.ops import BarrierOp, Kind, Level, Scope, SeqOp
 from texpr_mlir.dialect.scopes import host_blocks
-from texpr_mlir.dialect.traverse import ancestors, erase_unused, is_defined_in, users_of
+from texpr_mlir.dialect.traverse import ancestors, erase_unused, is_defined_in, nested, users_of
 from texpr_mlir.dialect.types import Index, dtype_of, scalar_type
 from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.edits.batches import Values, alike, copy_with, early_reads, read_early
 from texpr_mlir.transforms.edits.guards import Guard, build_variants, when
 from texpr_mlir.transforms.edits.rewriting import before, hoisted, not_negative
+from texpr_mlir.transforms.normalise.scan_steps import LinearSteps, Steps
 from texpr_mlir.transforms.normalise.scans import Scan, as_scan, join_neighbours
 from texpr_mlir.transforms.terms.tiles import NARROW
 
@@ -74,32 +78,44 @@ def _is_launchable(scan: Scan) -> bool:
 
 class _Grid:
     def __init__(self, scan: Scan, length: Index):
-        self._scan, self._length, self._type, self._kind = scan, length, scan.update.value.type, scan.update.combiner
+        self._scan, self._length, self._steps = scan, length, (LinearSteps if scan.scaling else Steps)(scan)
+        self._type, self._identity, self._combined = self._steps.type, self._steps.identity, self._steps.combined
         self._words = dtype_of(self._type).bits // _WORD_BITS
 
-    def _identity(self) -> ir.Value:
-        return build.constant(build.identity(self._kind, dtype_of(self._type)), self._type)
-
-    def _combined(self, *values: ir.Value) -> ir.Value:
-        return reduce(partial(build.elemwise, self._kind), values)
-
     def _or_identity(self, condition: ir.Value, value: ir.Value) -> ir.Value:
-        return build.elemwise(Kind.SELECT, condition, value, self._identity())
+        return self._steps.either(condition, value, self._identity())
 
     def build(self) -> None:
         rows = [not_negative(extent, Facts(self._scan.outer)) for extent in self._scan.rows]
         tiles, word = indices.cdiv(self._length, _TILE), scalar_type(DType.U64)
-        board = build.let([*rows, indices.add(tiles, indices.cdiv(tiles, _THREADS)), self._words], word, "published")
+        self._last = indices.add(tiles, indices.cdiv(tiles, _THREADS))  # It says that a row is to be taken again.
+        board = build.let(
+            [*rows, indices.add(self._last, int(self._scan.may_overflow)), self._words], word, "published"
+        )
         build.bind(board, [], build.constant(0, word))
         self._board, self._tiles = board, tiles  # The sums of the tiles, then those of the groups.
         grid = build.par([*rows, tiles], [*["row"] * len(rows), "tile"], Scope.GRID, _THREADS)
         with ir.InsertionPoint(grid.body):
             warp_sums = build.let([_THREADS // WARP_THREADS], self._type, "warp_sums", Level.SHARED)
+            self._in_order = (
+                build.let([_THREADS // WARP_THREADS], self._type, "parts", Level.SHARED) if self._scan.scaling else None
+            )
             threads = build.par([_THREADS], ["thread"], Scope.THREAD)
         *self._row, self._tile = grid.indices
         self._thread = threads.indices[0]
         with ir.InsertionPoint(threads.body):
             self._work(warp_sums)
+        if self._scan.may_overflow:
+            self._take_again()
+
+    def _take_again(self) -> None:
+        outer = clone(self._scan.outer, {})
+        [loop] = nested(outer, SeqOp)
+        with before(loop):
+            flag = build.read(self._board, [*(outer.indices if self._scan.rows else ()), self._last, 0])
+            with when((Kind.NE, flag, build.constant(0, flag.type))):
+                clone(loop, {})
+        loop.erase()
 
     def _work(self, warp_sums: ir.Value) -> None:
         scan, warp, lane = self._scan, indices.div(self._thread, WARP_THREADS), indices.rem(self._thread, WARP_THREADS)
@@ -127,7 +143,7 @@ class _Grid:
             build.bind(sums, [slot], self._identity())
             with when((Kind.LT, index, self._length)):
                 copy_with(scan.making_term, values, loaded(slot))
-                build.bind(sums, [slot], values.get(scan.update.value, scan.update.value))
+                build.bind(sums, [slot], self._steps.of(*(values.get(term, term) for term in scan.terms)))
             across = self._counted if scan.counts else self._across_lanes
             own, whole = across(build.read(carry), build.read(sums, [slot]), lane)
             build.bind(sums, [slot], own)
@@ -142,17 +158,21 @@ class _Grid:
         start = self._combined(self._before_tile(self._combined(*parts)), self._combined(*earlier))
         block, slot, index, values = each_term()
         with ir.InsertionPoint(block), when((Kind.LT, index, self._length)):
-            total = self._combined(start, build.read(sums, [slot]))
+            total = self._steps.applied(self._combined(start, build.read(sums, [slot])))
+            if scan.may_overflow:
+                with when((Kind.NE, build.elemwise(Kind.SUB, total, total), build.constant(0, total.type))):
+                    self._atomic("atomic_exch", [self._last, 0], build.constant(1, self._board.type.element_type))
             copy_with(scan.using_sum, values, loaded(slot) | dict.fromkeys(scan.sums, total))
 
     def _shuffled(self, name: str, value: ir.Value, number: int) -> ir.Value:
-        return build_instruction(name, [value, build.constant(number, scalar_type(DType.I32))], self._type).result
+        lanes, halves = build.constant(number, scalar_type(DType.I32)), self._steps.parts(value)
+        return self._steps.of(*(build_instruction(name, [half, lanes], half.type).result for half in halves))
 
     def _across_lanes(self, carry: ir.Value, value: ir.Value, lane: Index) -> tuple[ir.Value, ir.Value]:
         """The running sum at this lane, and at the last."""
         for distance in (2**power for power in range(WARP_THREADS.bit_length() - 1)):
             both = self._combined(self._shuffled("shfl_up", value, distance), value)
-            value = build.elemwise(Kind.SELECT, build.elemwise(Kind.GE, lane, distance), both, value)
+            value = self._steps.either(build.elemwise(Kind.GE, lane, distance), both, value)
         own = self._combined(carry, value)
         return own, self._shuffled("shfl", own, WARP_THREADS - 1)
 
@@ -176,14 +196,30 @@ class _Grid:
         with when((Kind.EQ, self._thread, 0), (Kind.EQ, place, _THREADS - 1)):
             self._publish(indices.add(self._tiles, group), self._combined(in_group, own))
         build.bind(found, [], self._identity())
-        with ir.InsertionPoint((loop := build.seq(self._thread, group, _THREADS, "group")).body):
-            build.bind(found, [], self._awaited(indices.add(self._tiles, loop.index)), self._kind)
+        if self._in_order is None:
+            with ir.InsertionPoint((loop := build.seq(self._thread, group, _THREADS, "group")).body):
+                build.bind(found, [], self._awaited(indices.add(self._tiles, loop.index)), self._scan.update.combiner)
+        else:  # Each thread takes neighbours.
+            each = indices.cdiv(group, _THREADS)
+            first = indices.mul(self._thread, each)
+            end = indices.minimum(indices.add(first, each), group)
+            with ir.InsertionPoint((loop := build.seq(first, end, name="group")).body):
+                awaited = self._awaited(indices.add(self._tiles, loop.index))
+                build.bind(found, [], self._combined(build.read(found), awaited))
         return self._combined(self._across_block(build.read(found)), in_group)
 
     def _across_block(self, value: ir.Value) -> ir.Value:
-        return build_instruction(
-            f"reduce_{self._kind}", [value, build.index(_THREADS), build.index(1)], self._type
-        ).result
+        if self._in_order is None:
+            name = f"reduce_{self._scan.update.combiner}"
+            return build_instruction(name, [value, build.index(_THREADS), build.index(1)], self._type).result
+        lane = indices.rem(self._thread, WARP_THREADS)
+        _, whole = self._across_lanes(self._identity(), value, lane)
+        with when((Kind.EQ, lane, 0)):
+            build.bind(self._in_order, [indices.div(self._thread, WARP_THREADS)], whole)
+        BarrierOp(scope_id=Scope.BLOCK)
+        total = self._combined(*(build.read(self._in_order, [warp]) for warp in range(_THREADS // WARP_THREADS)))
+        BarrierOp(scope_id=Scope.BLOCK)
+        return total
 
     def _atomic(self, name: str, element: list[Index], value: ir.Value) -> ir.Value:
         return build_instruction(
