@@ -9,6 +9,7 @@ from texpr_mlir.transforms.group.raise_loops import raise_loops
 from texpr_mlir.transforms.group.raise_totals import raise_totals
 from texpr_mlir.transforms.group.repeat_totals import repeat_totals
 from texpr_mlir.transforms.group.split_placed_writes import split_placed_writes
+from texpr_mlir.transforms.normalise.carry_prefixes import carry_prefixes
 from texpr_mlir.transforms.normalise.clip_writes import clip_writes
 from texpr_mlir.transforms.normalise.drop_dead_fills import drop_dead_fills
 from texpr_mlir.transforms.normalise.expand_fills import expand_fills
@@ -70,6 +71,7 @@ NORMALISE: tuple[Pass, ...] = (
     parallelise,  # After sink_lets: a variable that iterations share is a dependence.
     merge_loops,
     order_reductions,
+    carry_prefixes,
     spell_updates,
     spread_scans,  # After order_reductions, which makes a scatter atomic before it joins a scan.
     raise_totals,  # After order_reductions, which makes `seq` loops of some.

@@ -54,3 +54,36 @@ def test_a_scan_has_only_the_nans_of_its_loop(factor, first, term):
 def test_a_loop_that_adds_to_its_result_runs_once():
     a, x = np.full((2, 400), 2, np.float32), np.zeros((2, 400), np.float32)
     assert (compiled("h = a[r, i] * h + x[r, i]; y[r, i] += h + 1", 0.0)(a, x, on="sim") == 1).all()
+
+
+X = np.random.default_rng(0).integers(-9, 9, (3, 300)).astype(np.float32)
+BY_ROWS = "seq R |r| { y[r, :] = centred(x[r, :]) }"
+HALVING = "par R |r| { let c = 9.0; seq 3 { n() +=! f32(x(r, k / 2) < c) where k in 0:600; c = n / 100 }; y[r, 0] = c }"
+
+
+def halved(c):
+    for _ in range(3):
+        c = 2 * (c > X).sum(1, keepdims=True) / 100
+    return np.pad(c, ((0, 0), (0, 299)))
+
+
+@pytest.mark.parametrize(
+    ("body", "expected", "most_loads"),
+    [
+        ("y(r, i) +=! x(r, k) where k in 0:i + 1", X.cumsum(1), 100),
+        ("y(r, i) max=! x(r, k) where k in 0:i", np.maximum.accumulate(np.insert(X, 0, -np.inf, 1), 1)[:, :-1], 100),
+        ("y(r, i) +=! x(k, i) where k in 0:r + 1", X.cumsum(0), 100),
+        ("y(r, i) +=! x(r, k) * (i - k) where k in 0:i + 1", X.cumsum(1).cumsum(1) - X.cumsum(1), 10**5),
+        (HALVING, halved(9), 400),
+        (BY_ROWS, X - X.max(1, keepdims=True), 200),
+    ],
+    ids=["prefix", "strict prefix", "down columns", "no prefix", "a loop of reductions", "a loop over rows"],
+)
+def test_long_rows_are_read_by_many_threads_and_once(body, expected, most_loads):
+    source = f"""fn centred(x: [N]): [N] {{ m() max=! x(i); y(i) = x(i) - m }}
+    pub fn f(x: [R, 300]): (y: [R, 300]) {{ {body} }}"""
+    with Simulator("sm_80") as simulator:
+        got, stats = texpr.compile(source, arch="sm_80")(X, on=simulator), simulator.stats
+    np.testing.assert_allclose(got, expected, rtol=1e-6)
+    assert sum(count for opcode, count in stats["instructions"].items() if opcode.startswith("ld.global")) <= most_loads
+    assert stats["launches"] <= 2

@@ -26,7 +26,7 @@ _FEW_ITERATIONS = 2048
 
 def give_blocks_to_reductions(function: func.FuncOp) -> None:
     for par in outermost_pars(function):
-        if par.scope is not None or not par.extents or not (nests := _reductions_in(par)):
+        if par.scope is not None or not par.extents or not (nests := _reductions_in(par, par)):
             continue
         with before(par):
             tests = [(Kind.GE, indices.product(trip_counts(nests[0], par)), LEAST_TERMS)]
@@ -42,16 +42,16 @@ def _may_hold(kind: Kind, value: Index, limit: int) -> bool:
     return not isinstance(value, int) or indices.TESTS[kind](value, limit)
 
 
-def _reductions_in(par: ParOp) -> list[list[SeqOp]]:
-    """The loops of the body, if all are reductions of fixed length and the rest is a little scalar code."""
-    loops = [op for op in par.body if isinstance(op, SeqOp)]
-    others = [op for op in par.body if len(op.regions) and op not in loops]
+def _reductions_in(holder: ParOp | SeqOp, par: ParOp) -> list[list[SeqOp]]:
+    """The loops of a body, if all are reductions of fixed length, or loops of such, and the rest is scalar code."""
+    loops = [op for op in holder.body if isinstance(op, SeqOp)]
+    others = [op for op in holder.body if len(op.regions) and op not in loops]
     if any(nested(op, (SeqOp, ParOp)) or op.operation.name != "scf.if" for op in others):
         return []
-    if any(let.result.type.rank for let in nested(par, LetOp) if parent_of(let) == par):
+    if any(let.result.type.rank for let in nested(holder, LetOp) if parent_of(let) == holder):
         return []
-    nests = [perfect_nest(loop, par) if updates_of(loop) else [] for loop in loops]
-    return nests if all(nests) else []
+    found = [[perfect_nest(loop, par)] if updates_of(loop) else _reductions_in(loop, par) for loop in loops]
+    return [nest for nests in found for nest in nests] if all(nests and all(nests) for nests in found) else []
 
 
 def _runs_along_memory(loop: SeqOp, par: ParOp) -> bool:

@@ -1,0 +1,92 @@
+"""Take the reductions of all the prefixes of a row as one scan.
+
+texpr.par (%i) in (%N) {                               s = 0
+  s = 0                                                texpr.seq %i in 0 to %N {
+  texpr.seq %k in 0 to %i + 1 { s += x[%k] }     =>      s += x[%i]
+  y[%i] = s                                              y[%i] = s
+}                                                      }
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+from mlir import ir
+from mlir.dialects import func, scf
+
+from texpr_mlir.analysis.expressions import poly_of
+from texpr_mlir.analysis.invariance import slice_of
+from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.analysis.reductions import updates_of
+from texpr_mlir.dialect import build, indices
+from texpr_mlir.dialect.buffers import let_of
+from texpr_mlir.dialect.ops import BindOp, Kind, ParOp, SeqOp, labels_of
+from texpr_mlir.dialect.scopes import outermost_pars
+from texpr_mlir.dialect.traverse import clone_all, is_pure, nested, only_reads, statements, users_of
+from texpr_mlir.dialect.types import dtype_of
+from texpr_mlir.transforms.edits.rewriting import before
+
+
+def carry_prefixes(function: func.FuncOp) -> None:
+    for par in outermost_pars(function):
+        loops = nested(par, (ParOp, SeqOp))[1:]
+        if par.scope is None and len(loops) == 1 and isinstance(loop := loops[0], SeqOp) and _is_plain(loop, par):
+            for axis, index in enumerate(par.indices):
+                reach = (poly_of(loop.bounds[1]) - Poly.atom(index)).constant
+                if reach in (0, 1) and not _uses([*loop.body, *_start_of(loop)], index):
+                    _carry(par, loop, axis, is_inclusive=bool(reach))
+                    break
+
+
+def _start_of(loop: SeqOp) -> list[ir.OpView]:
+    return [op for op in statements(loop.operation.block) if op.is_before_in_block(loop)]
+
+
+def _is_plain(loop: SeqOp, par: ParOp) -> bool:
+    """Whether the `par` starts with one reduction into a variable of its own, which it then only reads."""
+    (lower, _, step), updates = loop.bounds, updates_of(loop)
+    if loop.operation.block != par.body or loop.until is not None or len(updates) != 1:
+        return False
+    work, start = [op for op in statements(loop.body) if not only_reads(op)], _start_of(loop)
+    writes = [op for op in users_of(updates[0].base) if isinstance(op, BindOp) and op != updates[0]]
+    is_own = len(writes) == 1 and start == [let_of(updates[0].base), *writes] and not updates[0].base.type.rank
+    return is_own and work == updates and indices.is_literal(lower, 0) and indices.is_literal(step, 1)
+
+
+def _uses(ops: list[ir.OpView], index: ir.Value) -> bool:
+    used = [value for op in ops for inner in nested(op) for value in inner.operands]
+    return index in used or any(index in list(op.operands) for op in slice_of(used, lambda _: False))
+
+
+def _carry(par: ParOp, loop: SeqOp, axis: int, *, is_inclusive: bool) -> None:
+    [update], others, labels = updates_of(loop), [n for n in range(len(par.extents)) if n != axis], labels_of(par)
+    earlier = [op for op in par.body if op.is_before_in_block(loop)]
+    moving = [op for op in earlier if is_pure(op) and _uses([op], par.indices[axis])]
+    with before(par):
+        rows = build.par([par.extents[n] for n in others], [labels[n] for n in others if labels]) if others else None
+    with before(par) if rows is None else ir.InsertionPoint(rows.body), par.location:
+        values = dict(zip([par.indices[n] for n in others], rows.indices if rows else (), strict=True))
+        clone_all([op for op in earlier if op not in moving], values)
+        scan = build.seq(0, par.extents[axis], name=labels[axis] if labels else "i")
+    with ir.InsertionPoint(scan.body), loop.location:
+        values[par.indices[axis]] = scan.index
+        values[loop.index] = build.index(indices.sub(scan.index, int(not is_inclusive)))
+        make = partial(_term, loop, values)
+        term = make() if is_inclusive else _or_identity(build.elemwise(Kind.GT, scan.index, 0), make, update)
+        build.bind(values[update.base], [], term, update.combiner)
+        clone_all([*moving, *(op for op in par.body if loop.is_before_in_block(op))], values)
+    par.erase()
+
+
+def _term(loop: SeqOp, values: dict[ir.Value, ir.Value]) -> ir.Value:
+    [update] = updates_of(loop)
+    clone_all([op for op in loop.body if op != update], values)
+    return values.get(update.value, update.value)
+
+
+def _or_identity(condition: ir.Value, make: Callable[[], ir.Value], update: BindOp) -> ir.Value:
+    branch = scf.IfOp(condition, [type_ := update.value.type], has_else=True)
+    with ir.InsertionPoint(branch.then_block):
+        scf.YieldOp([make()])
+    with ir.InsertionPoint(branch.else_block):
+        scf.YieldOp([build.constant(build.identity(update.combiner, dtype_of(type_)), type_)])
+    return branch.results[0]
