@@ -3,7 +3,7 @@
 // CHECK: %sums = texpr.let : memref<256xf32>
 // CHECK-NEXT: texpr.par (%thread) in (256) {
 // CHECK: texpr.seq %term in %thread to %arg0 step 256 {
-// CHECK: texpr.par (%thread) in (16) {
+// CHECK: linalg.generic {{.*}} ["reduction"]} ins(%parts
 // CHECK: texpr.bind %arg2[%i pad] add
 func.func @f(%K: index, %a: memref<9000x9000xf32>, %y: memref<9000xf32>) {
   texpr.par grid (%i) in (9000) threads 256 {

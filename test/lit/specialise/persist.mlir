@@ -52,7 +52,7 @@ func.func @f(%K: index, %a: memref<128x64xf16>, %b: memref<64x64xf16>, %c: memre
       %y = texpr.elemwise cast %x : f32 -> f16
       linalg.yield %y : f16
     }
-  } {texpr.warps = 8}
+  } {texpr.engine, texpr.warps = 8}
   return
 }
 
