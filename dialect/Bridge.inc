@@ -80,6 +80,15 @@ TEXPR_EXPORT intptr_t texprFind(MlirOperation op, intptr_t count, const char **n
   return matches.size();
 }
 
+// Erases those of the ops that `texprFind` would find whose results nothing uses, later ones first. Of the
+// instructions, it takes only the pure.
+TEXPR_EXPORT void texprEraseUnused(MlirOperation op, intptr_t count, const char **names) {
+  Operation **found;
+  for (intptr_t left = texprFind(op, count, names, &found); left--;)
+    if (found[left]->use_empty() && (!isa<texpr::InstructionOp>(found[left]) || found[left]->hasAttr("pure")))
+      found[left]->erase();
+}
+
 // Unlike the C API's parser, this takes the name that locations give for the text. Gives null on failure.
 TEXPR_EXPORT MlirModule texprParseModule(MlirContext context, const char *text, size_t length, const char *name) {
   return wrap(parseSourceString<ModuleOp>(StringRef(text, length), unwrap(context), name).release());

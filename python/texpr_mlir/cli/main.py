@@ -20,6 +20,8 @@ def main(words: Sequence[str] | None = None) -> int:
     atexit.register(gc.freeze)
     try:
         flags = parse_command_line(list(sys.argv[1:] if words is None else words))
+        if flags.command in ("build", "explain"):  # With NumPy's idle threads, it could not fork to compile kernels.
+            os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         status = importlib.import_module(f"texpr_mlir.cli.{flags.command}").execute(flags)
         sys.stdout.flush()
         return status

@@ -88,6 +88,10 @@ def find(op: ir.OpView, kinds: tuple[Any, ...]) -> list[ir.OpView]:
     return [_wrap(pointer) for pointer in found[:count]]
 
 
+def erase_unused_of(op: ir.OpView, kinds: tuple[Any, ...]) -> None:
+    _library.texprEraseUnused(_unwrap(op.operation), ctypes.c_ssize_t(len(kinds)), _names_of(kinds))
+
+
 @functools.cache
 def _names_of(kinds: tuple[Any, ...]) -> Any:
     return (ctypes.c_char_p * len(kinds))(*(kind.OPERATION_NAME.encode() for kind in kinds))

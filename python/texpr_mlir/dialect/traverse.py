@@ -7,7 +7,7 @@ from mlir import ir
 from mlir.dialects import arith
 
 from texpr_mlir.dialect import ops
-from texpr_mlir.dialect.native import clone, find
+from texpr_mlir.dialect.native import clone, erase_unused_of, find
 from texpr_mlir.dialect.ops import defining_op
 
 _HOST = (ops.AlignedOp, ops.AliasOp, ops.MultiprocessorsOp, ops.TensorMapOp)
@@ -113,9 +113,7 @@ def replace(op: ir.OpView, value: ir.Value) -> None:
 
 def erase_unused(root: ir.OpView) -> None:
     """Erase the pure ops, reads and buffers inside `root` that nothing uses."""
-    for op in reversed(nested(root, (*_PURE, ops.ViewOp, ops.LetOp, ops.InstructionOp))):
-        if (not isinstance(op, ops.InstructionOp) or op.pure) and next(iter(op.result.uses), None) is None:
-            op.erase()
+    erase_unused_of(root, (*_PURE, ops.ViewOp, ops.LetOp, ops.InstructionOp))
 
 
 def first_statement(function: ir.OpView) -> ir.OpView:

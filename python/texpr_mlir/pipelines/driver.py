@@ -79,6 +79,10 @@ def room_to_recurse() -> Iterator[None]:
 
 
 def run(module: ir.Module, steps: Iterable[Pass]) -> None:
-    """MLIR verifies the module after each pass."""
-    with raising_failures():
-        PassManager.parse(f"builtin.module({spelling_of(steps)})", module.context).run(module.operation)
+    """The module is verified once, at the end. `texpr-opt` does so after each pass, which shows the one at fault."""
+    if spelling := spelling_of(steps):
+        with raising_failures():
+            manager = PassManager.parse(f"builtin.module({spelling})", module.context)
+            manager.enable_verifier(False)
+            manager.run(module.operation)
+            module.operation.verify()

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from pathlib import PurePath
 
 # From a place as a module has it, to the true one: a file, a line and a column.
@@ -20,11 +21,11 @@ def joined(modules: Sequence[tuple[str, Restore]]) -> str:
     """Each keeps its own copy of what it takes from libdevice. Folders are left out of the names of files."""
     header, bodies, numbers = "", [], dict[str, int]()
     for count, (text, restore) in enumerate(modules):
-        files, start = dict(_FILE.findall(text)), _HEADER.match(text)
+        files, start = {key: PurePath(path).name for key, path in _FILE.findall(text)}, _HEADER.match(text)
         assert start is not None
 
         def placed(found: re.Match[str], files: dict[str, str] = files, restore: Restore = restore) -> str:
-            file, line, column = restore(PurePath(files[found[2]]).name, int(found[3]), int(found[4]))
+            file, line, column = restore(files[found[2]], int(found[3]), int(found[4]))
             return f"{found[1]}{numbers.setdefault(_spelt(file), len(numbers) + 1)} {line} {column}"
 
         header, body = start[0], _LOC.sub(placed, _FILE.sub("", text[start.end() :]))
@@ -34,6 +35,7 @@ def joined(modules: Sequence[tuple[str, Restore]]) -> str:
     return "".join([header, *bodies, _FILES, *(f'\t.file\t{number} "{name}"\n' for name, number in numbers.items())])
 
 
+@lru_cache
 def _spelt(path: str) -> str:
     r"""A bundle must not depend on where its source lay, and ptxas copies these names into the cubin.
 

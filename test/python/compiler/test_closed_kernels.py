@@ -16,6 +16,7 @@ from texpr_mlir.dialect.traverse import nested
 from texpr_mlir.pipelines import kernels
 from texpr_mlir.targets.ptx_text import modules_in
 
+FORKS = "import os\nos.register_at_fork(after_in_parent=lambda: print('forked', flush=True))"
 GATHERS = """pub fn f(x: [8], a: i32[8], b: i32[8], c: i32[8]): (u: [8], v: [8], w: [8]) {
     @grid @thread par 8 |i| { u[i] = x[a[i]] }
     @grid @thread par 8 |j| { v[j] = u[b[j]] }
@@ -114,3 +115,12 @@ def test_a_build_on_all_cores_gives_the_same_bytes_and_messages(tmp_path):
     every = sorted(os.sched_getaffinity(0))
     assert build("f.texpr", every) == (files := build("f.texpr", every[:1])) and "f.c" in files
     assert build("g.texpr", every).startswith("g.texpr:3:")
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="it takes two cores")
+def test_the_command_compiles_kernels_side_by_side(tmp_path):
+    (tmp_path / "forks.py").write_text(FORKS)
+    (tmp_path / "f.texpr").write_text("pub fn f(x: [N]): [] { s() +=! x(i) }")
+    words = [sys.executable, "-m", "texpr_mlir", "build", "f.texpr", "--arch=sm_80", "--plugin=forks.py", "-o", "out"]
+    settings = {name: text for name, text in os.environ.items() if not name.endswith("_THREADS")}
+    assert b"forked" in subprocess.check_output(words, cwd=tmp_path, env=settings | {"TEXPR_CACHE_DIR": ""})

@@ -58,6 +58,7 @@ class _Steps:
     def __init__(self, block: ir.Block):
         self.block, self.ops, self.taken = block, [op for op in block if len(op.regions)], set[int]()
         self._positions = {address_of(op): n for n, op in enumerate(self.ops) if isinstance(op, GenericOp)}
+        self.found: dict[ir.Value, list[int | None]] = {}  # Where each tensor is used, until a statement changes.
 
     def __getitem__(self, position: int) -> Structured:
         return Structured.of(self.ops[position])
@@ -73,10 +74,11 @@ class _Steps:
         let = defining_op(tensor)
         if not isinstance(let, LetOp) or let.level is not None or let.operation.block != self.block:
             return None
-        accesses = accesses_to(tensor)
-        found = [
-            self._positions.get(address_of(a.op)) if a.buffer == tensor and not a.is_gather else None for a in accesses
-        ]
+        if (found := self.found.get(tensor)) is None:
+            found = self.found[tensor] = [
+                self._positions.get(address_of(a.op)) if a.buffer == tensor and not a.is_gather else None
+                for a in accesses_to(tensor)
+            ]
         known = {position for position in found if position is not None} - self.taken
         return sorted(known) if known.issuperset(found) else None
 
@@ -242,6 +244,7 @@ class _Grouper:
                     steps.taken.update(homes[tensor])
                     steps.ops[homes[tensor][0]] = None
                     producer.op.erase()
+            steps.found.clear()
 
     def _make_kernel(self, members: set[int]) -> KernelOp:
         steps, private = self._steps, self._private(members)
