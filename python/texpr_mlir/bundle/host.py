@@ -81,13 +81,14 @@ def print_host_code(function: func.FuncOp) -> HostCode:
     return HostCode(returning(exact), returning(most), runner.text, runner.shared_bytes, list(runner.chains.values()))
 
 
-def _fault_place(op: ops.PlaceOp, function: func.FuncOp) -> Place:
+def _fault_place(op: ir.OpView, function: func.FuncOp) -> Place:
     return place_of(op) or Place(own.file if (own := place_of(function)) else function.name.value, 0, 1)
 
 
 def fault_files(function: func.FuncOp) -> list[str]:
     """The names of those in which a kernel checks an index."""
-    return list(dict.fromkeys(PurePath(_fault_place(op, function).file).name for op in nested(function, ops.PlaceOp)))
+    checks = nested(function, ops.PlaceOp) or [function for _ in nested(function, ops.FaultWordOp)]
+    return list(dict.fromkeys(PurePath(_fault_place(op, function).file).name for op in checks))
 
 
 def _requires(function: func.FuncOp) -> list[ops.RequireOp]:

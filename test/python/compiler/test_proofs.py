@@ -113,7 +113,7 @@ def test_a_result_that_is_overwritten_is_not_zeroed_first():
 
 
 def test_dead_intermediates_give_up_their_space():
-    steps = "\n".join(f"t{n + 1}(i) max=! t{n}(j) + 1 where i in 0:N, j in 0:i + 1" for n in range(6))
+    steps = "\n".join(f"t{n + 1}(i) max=! t{n}(j) + i32(j <= i) where i in 0:N, j in 0:i + 1" for n in range(6))
     program = texpr.compile(f"pub fn f(t0: [N]): [N] {{ {steps} }}", arch="sm_80")
     assert program.library.workspace_bytes([1024]) == 2 * 4096
     assert program(np.arange(5), on="sim").tolist() == [6, 7, 8, 9, 10]
