@@ -45,6 +45,33 @@ def placement_of(buffer: ir.Value) -> Placement:
     return Placement(root_of(buffer), tuple(starts), tuple(axes), overhang)
 
 
+def slice_around(buffer: ir.Value) -> int | None:
+    """If a window has zeros beyond a slice of its first axis, and else only beyond its root: the slice's place among
+    the windows. The slice lies inside the root.
+    """
+    views, axis, is_clipped = windows_over(buffer), 0, False
+    for number, view in enumerate(views):
+        axis = [n for n, subscript in enumerate(view.subscripts) if subscript.extent is not None][axis]
+        own, limit = view.subscripts[axis], extents_of(view.base)[axis]
+        if is_clipped and not (same(own.start, 0) and same(own.extent or 0, limit)):
+            below, others = placement_of(view.result), whole_axes(view.result)[1:]
+            is_first = all(subscript.extent is None for subscript in view.subscripts[:axis])
+            is_plain = all(s.edge is Edge.INSIDE or s.extent is None for v in views[number:] for s in v.subscripts)
+            above = all(gives_zeros(outer, but_for_faults=True) for outer in views[:number])
+            is_alone = is_first and None not in others and _cuts_once(views[:number])
+            return number if is_plain and above and is_alone and below.overhang is not Overhang.OTHER else None
+        is_clipped |= own.edge is not Edge.INSIDE
+    return None
+
+
+def _cuts_once(views: list[ViewOp]) -> bool:
+    """Whether only the last of some windows has an edge, and no single index of it is padded."""
+    edges = [subscript.edge for view in views[:-1] for subscript in view.subscripts]
+    return set(edges) <= {Edge.INSIDE} and all(
+        s.extent is not None or s.edge is not Edge.PAD for s in views[-1].subscripts
+    )
+
+
 def whole_axes(buffer: ir.Value) -> list[int | None]:
     """For each axis of a window, the axis of the root of which it takes exactly all, if it does."""
     placement, limits = placement_of(buffer), extents_of(root_of(buffer))

@@ -23,6 +23,7 @@ from texpr_mlir.bundle import spelling
 from texpr_mlir.bundle.expressions import expression, literal
 from texpr_mlir.bundle.interface import cite, parameters_of, sizes_of, whole_signature_of
 from texpr_mlir.dialect import indices, ops
+from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.ops import Kind, defining_op, literal_of
 from texpr_mlir.dialect.places import place_of
@@ -270,8 +271,9 @@ class _Printer:
             axes = [", ".join(map(self.spell, axis)) for axis in zip(op.steps, op.lower, op.upper, strict=True)]
             self.line(f"const Traversal {(traversal := f'{name}_axes')}[] = {{{{{'}, {'.join(axes)}}}}};")
         tensor = f"{self.spell(op.base)}, MAP_{kind}, {dtype.size_bytes}, {op.base.type.rank}, {name}_extents"
-        tile = f"{name}_box, {_SWIZZLES[op.swizzle_bytes.value]}, {traversal}"
-        self.line(f"TRY(encode_tensor_map(call, {name}, {tensor}, {tile}));")
+        sliced = choice_of(op, "sliced")
+        tile = f"{name}_box, {_SWIZZLES[op.swizzle_bytes.value]}, {traversal if sliced is None else sliced}"
+        self.line(f"TRY(encode_{'tensor' if sliced is None else 'sliced'}_map(call, {name}, {tensor}, {tile}));")
 
     def _branch(self, op: scf.IfOp) -> None:
         assert not len(op.results), "an scf.if in host code gives no value"

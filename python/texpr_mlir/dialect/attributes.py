@@ -45,6 +45,8 @@ ATTRIBUTES = {
     "manual": Attribute(Form.FLAG, "a buffer that gets no automatic barriers", only_on="texpr.let"),
     "resident": Attribute(Form.COUNT, "how many blocks must fit a multiprocessor's registers", only_on="texpr.par"),
     "tiled": Attribute(Form.FLAG, "a kernel of statements that is for the tiler", only_on="texpr.kernel"),
+    "ragged": Attribute(Form.COUNT, "the number of a `par` with extents from data, and of the loops that stand for it"),
+    "sliced": Attribute(Form.COUNT, "the axis along which a map ends where a slice does", only_on="texpr.tensor_map"),
     "warps": Attribute(Form.COUNT, "how many warps compute each tile of a tile kernel", only_on="texpr.par"),
     "teams": Attribute(Form.COUNT, "how many sets of those warps take tiles in turn", only_on="texpr.par"),
     "share": Attribute(Form.COUNT, "how many blocks, in neighbouring rows, share their loads", only_on="texpr.par"),

@@ -15,7 +15,7 @@ from typing import Any
 from mlir import ir
 
 from texpr_mlir.dialect.describe import INFIX
-from texpr_mlir.dialect.ops import Kind, Subscript, ViewOp
+from texpr_mlir.dialect.ops import Kind, Subscript, ViewOp, literal_of
 from texpr_mlir.dialect.types import Index
 
 _ATOM = 12
@@ -58,6 +58,13 @@ def assume_multiple(op: ir.OpView, number: int, factor: int) -> None:
     """Say what a kernel needs of its constants, where no check of its bounds would notice."""
     if isinstance(remainder := folded(Kind.REM, number, factor, 0), Spelled):
         _append(op, "assumptions", f"{remainder.text} == 0")
+
+
+def assume_unchanged(op: ir.OpView, constant: ir.OpView) -> None:
+    """Likewise, for a literal that other code has taken as it is now."""
+    number = literal_of(constant.results[0])
+    if isinstance(number, int) and isinstance(own := recalled(constant, [number])[0], Spelled):
+        _append(op, "assumptions", f"{own.text} == {number}")
 
 
 def assumptions_of(op: ir.OpView) -> list[str]:

@@ -1,6 +1,7 @@
 """The passes that judge a program. What comes out is what the reference runs."""
 
 from texpr_mlir.pipelines.driver import Pass
+from texpr_mlir.transforms.check.bound_slices import bound_slices
 from texpr_mlir.transforms.check.check_bounds import check_bounds
 from texpr_mlir.transforms.check.check_races import check_races
 from texpr_mlir.transforms.check.choose_tiles import choose_tiles
@@ -16,6 +17,7 @@ CHECK: tuple[Pass, ...] = (
     validate_instructions,
     choose_tiles,
     hoist_requirements,  # Before the proofs, which rely on them.
+    bound_slices,
     check_bounds,
     mask_overhang,  # After check_bounds, which marks the subscripts that it forgave.
     check_races,  # After both: iterations cannot meet in a write that is dropped.

@@ -5,6 +5,7 @@ from texpr_mlir.transforms.explicit.join_epilogues import join_epilogues
 from texpr_mlir.transforms.explicit.mark_tile_kernels import mark_tile_kernels
 from texpr_mlir.transforms.group.fuse import fuse
 from texpr_mlir.transforms.group.merge_accumulators import merge_accumulators
+from texpr_mlir.transforms.group.ragged import open_ragged, settle_ragged
 from texpr_mlir.transforms.group.raise_loops import raise_loops
 from texpr_mlir.transforms.group.raise_totals import raise_totals
 from texpr_mlir.transforms.group.repeat_totals import repeat_totals
@@ -30,6 +31,7 @@ from texpr_mlir.transforms.normalise.weave_loops import weave_loops
 from texpr_mlir.transforms.schedule.bind_scopes import bind_scopes
 from texpr_mlir.transforms.schedule.copy_sums import copy_sums
 from texpr_mlir.transforms.schedule.expand_to_loops import expand_statements, expand_to_loops
+from texpr_mlir.transforms.schedule.flatten_ragged import flatten_ragged
 from texpr_mlir.transforms.schedule.fold_windows import fold_windows
 from texpr_mlir.transforms.schedule.give_blocks_to_reductions import give_blocks_to_reductions
 from texpr_mlir.transforms.schedule.narrow_indices import narrow_indices
@@ -79,6 +81,7 @@ NORMALISE: tuple[Pass, ...] = (
     expand_fills,
     isolate_serial_code,  # After every pass that changes which loops are parallel.
     sink_lets,  # Into the serial kernels.
+    open_ragged,
     split_groups,
     unroll_windows,
     mask_ranges,
@@ -88,6 +91,7 @@ NORMALISE: tuple[Pass, ...] = (
     "cse",
     merge_accumulators,
     fuse,
+    settle_ragged,
     repeat_totals,
 )
 
@@ -104,6 +108,7 @@ SCHEDULE: tuple[Pass, ...] = (
     tile_maps,  # After the two before it, which take the maps that need shared memory.
     expand_to_loops,  # Whatever no faster way has taken.
     tile_products,  # After those, so that its copies and sums of parts stay as statements.
+    flatten_ragged,
     expand_statements,
     write_in_place,  # After expand_to_loops: every kernel has a body in which to find the place.
     privatise_scatters,

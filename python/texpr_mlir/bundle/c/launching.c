@@ -57,6 +57,31 @@ OPTIONAL texpr_status encode_tensor_map(const Call *call, void *map, void *base,
   return TEXPR_OK;
 }
 
+/* A map whose boxes can stop at any row of the `sliced` axis. That axis is only as long as the box, and starts that
+ * many rows before the tensor. A further, outermost axis steps by the same rows. So the `n` rows from row `r` are the
+ * box at `r + n` in the one and at `rows - n` in the other, and the rest of the box is outside the map. */
+OPTIONAL texpr_status encode_sliced_map(const Call *call, void *map, void *base, int type, int element_bytes, int rank,
+                                        const int64_t *extents, const uint32_t *box, int swizzle, int sliced) {
+  uint64_t inner_extents[TENSOR_MAP_MAX_RANK], strides_bytes[TENSOR_MAP_MAX_RANK], row_bytes = 0;
+  uint32_t inner_box[TENSOR_MAP_MAX_RANK], steps[TENSOR_MAP_MAX_RANK];
+  for (int i = 0; i < rank && i < TENSOR_MAP_MAX_RANK - 1; i++) {
+    int axis = rank - 1 - i;
+    uint64_t stride_bytes = i ? strides_bytes[i - 1] : (uint64_t)element_bytes;
+    row_bytes = axis == sliced ? stride_bytes : row_bytes;
+    inner_extents[i] = axis == sliced ? box[axis] : (uint64_t)extents[axis];
+    strides_bytes[i] = (uint64_t)extents[axis] * stride_bytes;
+    inner_box[i] = box[axis];
+    steps[i] = 1;
+  }
+  inner_extents[rank] = (uint64_t)extents[sliced] + 1;
+  strides_bytes[rank - 1] = row_bytes;
+  inner_box[rank] = steps[rank] = 1;
+  DRIVE(cuTensorMapEncodeTiled,
+        (map, type, (uint32_t)rank + 1, (void *)((uintptr_t)base - box[sliced] * row_bytes), inner_extents,
+         strides_bytes, inner_box, steps, INTERLEAVE_NONE, swizzle, L2_PROMOTION_128B, FILL_WITH_ZEROS));
+  return TEXPR_OK;
+}
+
 /* Elements are counted in doubles, which cannot overflow and are exact for any tensor that a GPU can hold. */
 OPTIONAL double as_count(int64_t extent) { return extent < 0 ? 0 : (double)extent; }
 

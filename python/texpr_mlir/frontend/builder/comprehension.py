@@ -15,7 +15,7 @@ from texpr_mlir.frontend.builder.nests import Nest, emit_nest
 from texpr_mlir.frontend.builder.operators import Operator, operand_for
 from texpr_mlir.frontend.builder.ranges import Range, Ranges, extreme, infer_ranges
 from texpr_mlir.frontend.builder.scalars import Scalar
-from texpr_mlir.frontend.builder.symbols import Source, Symbol, indices_in, is_uniform, lone_symbol
+from texpr_mlir.frontend.builder.symbols import Source, Symbol, indices_in, is_uniform, lone_symbol, sources_of
 from texpr_mlir.frontend.builder.tensors import Access, Tensor
 from texpr_mlir.frontend.wording import error
 
@@ -28,6 +28,7 @@ class Comprehension:
         self._as_in_def = as_in_def
         self._places: dict[Symbol, Place] = {}
         self._given: Ranges = {}
+        self._bounds: dict[Symbol, Callable[[], tuple[Poly, Poly]]] = {}
         self._subscripts: list[Poly] = []
         self._range_reads: list[Access] = []
         self._left, self._right = b.new_fragment(), b.new_fragment()
@@ -48,6 +49,7 @@ class Comprehension:
             raise b.error(f"index `{index.name}` already has a range")
         with b.extending(b.new_fragment()) as fragment:
             self._given[index] = Range(*bounds(), fragment)
+        self._bounds[index] = bounds
 
     def exists(self, read: Callable[[], object]) -> None:
         """A read that only helps to infer ranges."""
@@ -85,8 +87,13 @@ class Comprehension:
                 f"cannot infer the shape of `{name}`, as not all of its subscripts are plain indices",
                 help=f"declare it first: `let {name} [...]`",
             )
+        for index, bounds in self._bounds.items():  # An extent from data is needed before the loops.
+            own = self._given[index]
+            if index in indices and own.fragment and not own.fragment.indices and Source.DATA in sources_of(own.upper):
+                b.discard(own.fragment)
+                self._given[index] = Range(*bounds())
         ranges = self._ranges(None)
-        ends = [extreme(subscript + 1, ranges, greatest=True) for subscript in self._subscripts]
+        ends = [extreme(subscript + 1, ranges, greatest=True, takes_data=True) for subscript in self._subscripts]
         if None in ends:
             hint = f"declare it first: `let {name} [...]`"
             raise b.error(f"cannot infer the shape of `{name}`, as it depends on data or on its own indices", help=hint)

@@ -18,7 +18,7 @@ from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.hints import Hint, with_hints
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.dialect.places import location_of
-from texpr_mlir.dialect.signature import Argument, set_arguments
+from texpr_mlir.dialect.signature import Argument, Role, set_arguments
 from texpr_mlir.dialect.traverse import clone_all, statement_in
 from texpr_mlir.dialect.types import DYNAMIC, Index, index_type
 from texpr_mlir.frontend import limits
@@ -62,6 +62,7 @@ class Emitter:
         self.algebra = Algebra(verbatim=verbatim)
         self.fragments: list[Fragment] = []
         self.memory_version = 0  # Changes whenever a read might no longer give what it gave before.
+        self.is_ragged = False  # Whether a tensor has had an extent from data inside a `par`.
         self.found: ir.Value | None = None  # Where a stage leaves the size that it has found: see `cuts.py`.
         self.found_sizes: dict[Poly, Poly] = {}  # For each extent from data, its size.
         self.found_reads: list[tuple[ops.ViewOp, Poly]] = []
@@ -102,6 +103,9 @@ class Emitter:
 
     def argument_name(self, value: ir.Value) -> str | None:
         return self.arguments[value.arg_number].name if isinstance(value, ir.BlockArgument) else None
+
+    def is_read_only(self, buffer: ir.Value) -> bool:
+        return isinstance(buffer, ir.BlockArgument) and self.arguments[buffer.arg_number].role is Role.IN
 
     def finish(self) -> None:
         for op in reversed(self._scaffolding):

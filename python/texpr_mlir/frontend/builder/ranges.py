@@ -157,8 +157,11 @@ def _split(poly: Poly, index: Symbol) -> tuple[Poly, Poly] | None:
     return Poly(stride), Poly(rest)
 
 
-def extreme(poly: Poly, ranges: Ranges, *, greatest: bool) -> Poly | None:
-    """The greatest or least value of `poly` over the ranges of its indices, if it is affine in them."""
+def extreme(poly: Poly, ranges: Ranges, *, greatest: bool, takes_data: bool = False) -> Poly | None:
+    """The greatest or least value of `poly` over the ranges of its indices, if it is affine in them.
+
+    If it `takes_data`, that must have been read before the comprehension.
+    """
     for _ in range(len(ranges) ** 2 + 1):  # A bound can bring in other indices, and in a faulty program go round.
         present = [index for index in ranges if index in indices_in(poly)]
         if not present:
@@ -170,7 +173,8 @@ def extreme(poly: Poly, ranges: Ranges, *, greatest: bool) -> Poly | None:
         (stride, rest), bounds = parts, ranges[index]
         rises = is_at_least(stride, 0)
         bound = bounds.upper - 1 if rises == greatest else bounds.lower
-        if not (rises or is_at_least(-stride, 0)) or any(Source.DATA in s.sources for s in bound.atoms()):
+        is_unknown = any(Source.DATA in s.sources for s in bound.atoms()) and (not takes_data or bounds.fragment)
+        if not (rises or is_at_least(-stride, 0)) or is_unknown:
             return None
         poly = stride * bound + rest
     return None

@@ -201,7 +201,9 @@ def _load(b: Emitter, tensor: Tensor, position: Sequence[Poly], edge: Edge, pad:
     key = ("read", b.memory_version, tensor.buffer, *position)
     edges, pad = [edge or span.edge for span in tensor.spans], pad or tensor.pad
     is_reusable = not any(edges) and not b.verbatim
-    value = b.recall(key) if is_reusable else None
+    lasting = ("read", None, *key[2:]) if b.is_read_only(tensor.buffer) else key
+    # Ragged extents are evidently equal only if they come from the same reads.
+    value = b.recall(lasting if b.is_ragged else key) if is_reusable else None
     if value is None:
         subscripts = [Subscript(b.index(index), None, own) for index, own in zip(position, edges, strict=True)]
         with b.at(tensor.place):
@@ -209,6 +211,8 @@ def _load(b: Emitter, tensor: Tensor, position: Sequence[Poly], edge: Edge, pad:
         b.note_memory(changes=False)
         if is_reusable:
             b.remember(key, value)
+        if is_reusable and b.recall(lasting) is None:
+            b.remember(lasting, value)
     if storage.guess is not None and storage.guess.adapts:
         return precision.adapting(value)
     if storage.guess is None or storage.guess.typed is not None:

@@ -18,6 +18,7 @@ from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.base.architectures import WARP_THREADS
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build, ops
+from texpr_mlir.dialect.attributes import set_choice
 from texpr_mlir.dialect.buffers import extents_of, level_of, root_of
 from texpr_mlir.dialect.indices import FOLDS, TESTS
 from texpr_mlir.dialect.layouts import layout_of
@@ -159,16 +160,23 @@ class Kernel:
         return tuple(self[extent].assuming(Interval(low=0)) for extent in extents_of(buffer))
 
     def tensor_map(
-        self, root: ir.Value, box: Sequence[int], swizzle_bytes: int, walks: Sequence[tuple[int, int, Poly]] = ()
+        self,
+        root: ir.Value,
+        box: Sequence[int],
+        swizzle_bytes: int,
+        walks: Sequence[tuple[int, int, Poly]] = (),
+        sliced: int | None = None,
     ) -> ir.Value:
         """For im2col, `walks` has the step and the two corners of each axis of an image."""
-        key = (root, tuple(box), swizzle_bytes, tuple(walks))
+        key = (root, tuple(box), swizzle_bytes, tuple(walks), sliced)
         if key not in self._tensor_maps:
             with ir.InsertionPoint(self.launch):
                 type_ = ir.VectorType.get([_TENSOR_MAP_BYTES], integer(8))
                 steps, lower = ([walk[n] for walk in walks] or None for n in (0, 1))
                 upper = [build.index(build_poly(walk[2])) for walk in walks]
                 encoded = ops.TensorMapOp(type_, root, upper, box, swizzle_bytes, steps=steps, lower=lower)
+            if sliced is not None:
+                set_choice(encoded, "sliced", sliced)
             by_value = {
                 "llvm.byval": ir.TypeAttr.get(ir.Type.parse(f"!llvm.array<{_TENSOR_MAP_BYTES} x i8>")),
                 "llvm.align": ir.IntegerAttr.get(integer(64), 64),

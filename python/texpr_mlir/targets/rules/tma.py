@@ -7,7 +7,7 @@ from mlir import ir
 
 from texpr_mlir.analysis.expressions import is_multiple, poly_of
 from texpr_mlir.analysis.facts import Facts
-from texpr_mlir.analysis.placement import Overhang, placement_of
+from texpr_mlir.analysis.placement import Overhang, placement_of, slice_around
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.base.architectures import CopyEngine
 from texpr_mlir.base.dtypes import DType
@@ -16,7 +16,7 @@ from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.buffers import extents_of, level_of, root_of, tensors_behind, windows_over
 from texpr_mlir.dialect.describe import buffer_name, describe
 from texpr_mlir.dialect.layouts import layout_of
-from texpr_mlir.dialect.ops import Kind, Level, Scope
+from texpr_mlir.dialect.ops import Edge, Kind, Level, Scope
 from texpr_mlir.dialect.scopes import launch_of, target_of
 from texpr_mlir.dialect.signature import as_argument
 from texpr_mlir.dialect.structured import Structured
@@ -45,7 +45,7 @@ def decline_window(window: ir.Value, op: ir.OpView) -> Declined | None:
         return Declined(
             f"the tile must have a multiple of 8 rows up to {engine.max_box_extent}, of a multiple of 32 bytes"
         )
-    if placement.overhang is Overhang.OTHER:
+    if placement.overhang is Overhang.OTHER and not _is_sliced(window, op):
         return Declined(f"the engine gives zeros beyond `{name}`, and this window needs something else")
     if not is_multiple(placement.starts[-1] * size_bytes, engine.alignment_bytes):
         return Declined(f"the tile may not start on a multiple of {engine.alignment_bytes} bytes in a row of `{name}`")
@@ -57,10 +57,19 @@ def decline_window(window: ir.Value, op: ir.OpView) -> Declined | None:
     return None
 
 
+def _is_sliced(window: ir.Value, op: ir.OpView) -> bool:
+    """Whether a map with one more dimension can end where a slice does."""
+    if (found := slice_around(window)) is None or root_of(window).type.rank == CopyEngine.max_rank:
+        return False
+    starts = (subscript.start for view in windows_over(window)[:found] for subscript in view.subscripts)
+    return all(Facts(op).interval(start).low >= 0 for start in starts)
+
+
 def decline_store(window: ir.Value, op: ir.OpView) -> Declined | None:
     """A store, unlike a load, may not start before its tensor."""
     facts = Facts(op)
-    if any(facts.interval(s.start).low < 0 for view in windows_over(window) for s in view.subscripts):
+    subscripts = (s for view in windows_over(window) for s in view.subscripts if s.edge is not Edge.INSIDE)
+    if any(facts.interval(subscript.start).low < 0 for subscript in subscripts):
         return Declined(f"the tile may start before `{buffer_name(window)}`")
     return None
 
@@ -157,6 +166,15 @@ def bytes_moved(statement: Structured) -> int:
     return math.prod(statement.output.type.shape) * dtype_of(statement.output.type).size_bytes
 
 
+def _end_of_slice(window: ir.Value, kernel: Kernel) -> Int:
+    """As an index of its root."""
+    found = slice_around(window)
+    assert found is not None
+    around = kernel[windows_over(window)[found].result]
+    _, end = memory.locate(around, [around.extents[0], *[Int.of(0)] * (len(around.extents) - 1)])
+    return end[placement_of(window).axes[0]]
+
+
 def _emit(statement: Structured, kernel: Kernel) -> None:
     """For the one thread that a ring picks. Each panel is a box."""
     if patches := im2col.patches_of(statement):
@@ -176,10 +194,18 @@ def _emit(statement: Structured, kernel: Kernel) -> None:
     first_row, first_panel = (rank * own_rows, Int.of(0)) if by_rows else (Int.of(0), rank * own_panels)
     lengths = dict(zip(placement.axes, (own_rows, width), strict=True))
     box = [lengths.get(axis, 1) for axis in range(len(placement.starts))]
-    tensor_map = kernel.tensor_map(placement.root, box, swizzle_bytes)
+    end = _end_of_slice(window, kernel) if placement.overhang is Overhang.OTHER else None
+    tensor_map = kernel.tensor_map(
+        placement.root, box, swizzle_bytes, sliced=None if end is None else placement.axes[0]
+    )
     memory.record_faults(kernel[window])
     for panel in (first_panel + number for number in range(own_panels)):
         _, start = memory.locate(kernel[window], [first_row, panel * width])
+        if end is not None:  # See `encode_sliced_map` in the stub.
+            top_row = start[axis := placement.axes[0]]
+            inside = (end - top_row).apply(Kind.MAX, 0).apply(Kind.MIN, own_rows)
+            start[axis] = Int.of(own_rows) - inside
+            start.insert(0, (top_row + inside).apply(Kind.MAX, 0))
         # A box that starts further out than this is as wholly outside as the clamped one.
         near = [
             i if i.bits == 32 else i.apply(Kind.MAX, -engine.max_extent).apply(Kind.MIN, engine.max_extent)

@@ -18,6 +18,7 @@ from texpr_mlir.analysis.host import is_host_value
 from texpr_mlir.analysis.invariance import is_invariant, is_read_from_memory
 from texpr_mlir.analysis.liveness import is_always_written
 from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.analysis.ragged import ragged_loops
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import extents_of, root_of, windows_over
 from texpr_mlir.dialect.describe import buffer_name, describe, name_of
@@ -62,7 +63,7 @@ class Nest:
     def _survey(self, ops: Sequence[ir.OpView], seqs: tuple[SeqOp, ...]) -> None:
         for op in ops:
             if isinstance(op, LetOp) and not seqs and _is_private_scalar(op):
-                if any(map(is_read_from_memory, self._extents)):
+                if any(map(is_read_from_memory, self._extents)) and not ragged_loops(self._loop):
                     raise Irregular(f"`{buffer_name(op.result)}` would need memory whose size depends on data")
                 self._scalars[op.result] = op.result
             elif isinstance(op, SeqOp):

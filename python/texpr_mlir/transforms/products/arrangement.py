@@ -11,9 +11,10 @@ from texpr_mlir.analysis.expressions import Dimension, is_multiple, poly_of
 from texpr_mlir.analysis.patches import as_patches
 from texpr_mlir.analysis.placement import whole_axes
 from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.analysis.ragged import ragged_loops
 from texpr_mlir.base.architectures import CopyEngine
-from texpr_mlir.dialect.buffers import extents_of, tensors_behind
-from texpr_mlir.dialect.ops import Kind
+from texpr_mlir.dialect.buffers import extents_of, tensors_behind, windows_over
+from texpr_mlir.dialect.ops import Edge, Kind
 from texpr_mlir.dialect.signature import as_argument
 from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.targets.rules import im2col, wgmma
@@ -153,7 +154,10 @@ def _is_box(region: Region, read: Term, spanned: Sequence[int], contiguous: int)
         whole_axes(read.detail.buffer),
         region.terms.poly(read.indices[-1]) - Poly.atom(Dimension(contiguous)),
     )
+    views = windows_over(read.detail.buffer)
+    is_sliced = bool(ragged_loops(region.op)) and read.root.type.rank < CopyEngine.max_rank
     is_whole = all(axis is not None for axis, dimension in zip(whole, axes, strict=True) if dimension is not None)
+    is_whole |= is_sliced and all(s.edge is Edge.INSIDE or s.extent is None for view in views for s in view.subscripts)
     is_aligned = is_multiple(start, row_multiple(read.root)) and repr(read.pad.number) in ("0", "0.0")
     return is_whole and is_aligned and axes[-1] == contiguous and whole[-1] == read.root.type.rank - 1
 
@@ -201,6 +205,7 @@ def needs_of(products: Products, form: Arrangement) -> Needs | Declined:
     images = {factor for product, factor, _ in factors if factor.indices[-1] is region.terms.index(product.depth)}
     partly = {r.root for r in reads if r.root != r.detail.buffer or (place_of(r) is None and r not in images)}
     pads = first.unit(region.op) is not Unit.SCALAR  # Which does nearly as well with rows as they are.
+    pads &= not ragged_loops(region.op)
     return Needs(roots, frozenset(roots if pads else ()) - partly, tuple(limits))
 
 

@@ -12,6 +12,7 @@ from dataclasses import replace
 from functools import partial
 
 from texpr_mlir.analysis.invariance import is_function_of_sizes
+from texpr_mlir.analysis.ragged import ragged_loops
 from texpr_mlir.dialect import indices
 from texpr_mlir.dialect.buffers import extents_of, tensors_behind
 from texpr_mlir.dialect.scopes import target_of
@@ -49,6 +50,7 @@ def build_chain(chain: Chain) -> None:
     how = "; the sums are corrected as their maximum grows" * chain.runs
     how += f"; they are computed in {chain.passes} passes" * (chain.passes > 1)
     may_share = chain.passes == 1 and all(map(is_function_of_sizes, region.extents.values()))
+    may_share &= not ragged_loops(region.op)
     if schedule.unit is Unit.SCALAR and (lanes := choose_lanes(chain)) is not None:
         journal.note(region.op, f"{lanes.count} lanes share each key of the one row, and never store {names}{how}")
         build_variants(_single_rows(chain, lanes, may_share=may_share))

@@ -1,15 +1,21 @@
 """Draw the sizes at which a product's plans are compared. They are the same in every build."""
 
+import math
 import random
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from texpr_mlir.analysis.expressions import evaluate, leaves, order_of
+from texpr_mlir.analysis.expressions import evaluate, leaves, order_of, poly_of
 from texpr_mlir.analysis.facts import Facts
+from texpr_mlir.analysis.invariance import is_invariant
 from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.analysis.ragged import ragged_loops, slices_in
 from texpr_mlir.dialect import indices
+from texpr_mlir.transforms.edits.upper_bounds import bound_given
 from texpr_mlir.transforms.products.costs import Problem
+from texpr_mlir.transforms.products.regions import Region
 
 Sample = dict[Any, int]
 
@@ -24,6 +30,32 @@ _TOKEN_BITS, _WIDTH_BITS = 16, (9.5, 14)
 def samples_for(problems: Sequence[Problem[Poly]], facts: Facts) -> list[Sample]:
     sizes = sorted({leaf for problem in problems for size in problem.sizes for leaf in leaves(size)}, key=order_of)
     return [_sample(problems, sizes, seed, facts) for seed in range(_SAMPLES if sizes else 1)]
+
+
+def typical(problem: Problem[Poly], region: Region) -> Problem[Poly]:
+    """For all the iterations of a ragged loop, as if slices shared their axes evenly. It builds host code."""
+    loops = ragged_loops(region.op)
+    count = indices.maximum(indices.product(loop.bounds[1] for loop in loops), 1)
+    shares = {
+        poly_of(subscript.extent or 0): limit if is_invariant(subscript.start, loops[0]) else indices.cdiv(limit, count)
+        for _, subscript, limit in slices_in(loops[0])
+    }
+    usual = {poly_of(n): poly_of(bound_given(n, region.op, shares) or 1) for n in region.extents.values()}
+
+    def of_atom(atom: Any) -> Poly:
+        is_fixed = all(is_invariant(leaf, loops[0]) for leaf in leaves(Poly.atom(atom)))
+        return Poly.atom(atom) if is_fixed else usual.get(Poly.atom(atom), Poly(1))
+
+    def of(size: Poly) -> Poly:
+        terms = (
+            math.prod((of_atom(atom) for atom, power in monomial for _ in range(power)), start=Poly(abs(factor)))
+            for monomial, factor in size.terms.items()
+        )
+        is_fixed = all(is_invariant(leaf, loops[0]) for leaf in leaves(size))
+        return size if is_fixed else usual.get(size) or sum(terms, Poly())
+
+    each = problem.map(of)
+    return replace(each, batch=each.batch * poly_of(count), moved_bytes=each.moved_bytes * poly_of(count))
 
 
 def at_sample(problem: Problem[Poly], sample: Sample) -> Problem[Any]:

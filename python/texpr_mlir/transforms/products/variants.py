@@ -15,6 +15,7 @@ from functools import partial, reduce
 from texpr_mlir.analysis.expressions import build_poly, evaluate, poly_of
 from texpr_mlir.analysis.invariance import is_function_of_sizes
 from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.analysis.ragged import ragged_loops
 from texpr_mlir.base.architectures import CopyEngine
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build, indices, ops, spelling
@@ -25,7 +26,7 @@ from texpr_mlir.dialect.types import Index, scalar_type
 from texpr_mlir.targets.rules.rule import Declined
 from texpr_mlir.transforms.choices import journal, steering
 from texpr_mlir.transforms.edits.branches import Test, always, chain, compare, conjunction, either
-from texpr_mlir.transforms.edits.rewriting import hoisted
+from texpr_mlir.transforms.edits.rewriting import before, hoisted
 from texpr_mlir.transforms.products.arrangement import Arrangement, Needs, arranged, needs_of, problem_of, traits_of
 from texpr_mlir.transforms.products.asked_plans import as_asked
 from texpr_mlir.transforms.products.costs import Problem, cycles, most_split_tiles, parts_of, select, tiles_of
@@ -35,7 +36,7 @@ from texpr_mlir.transforms.products.padding import padded_rows, row_multiple
 from texpr_mlir.transforms.products.plans import LEAST_TILE, Packing, Plan, candidates
 from texpr_mlir.transforms.products.regions import write_kernel
 from texpr_mlir.transforms.products.results import Products
-from texpr_mlir.transforms.products.sampling import at_sample, samples_for
+from texpr_mlir.transforms.products.sampling import at_sample, samples_for, typical
 from texpr_mlir.transforms.products.tiler import Schedule, build_kernel
 from texpr_mlir.transforms.terms.algebra import reads_in
 from texpr_mlir.transforms.terms.tiles import NARROW
@@ -65,7 +66,10 @@ class _Planner:
         self._built: dict[Poly, Index] = {}
         self._drafts = always()
         plans = as_asked(candidates(self._traits, self._target), self._kernel, self._traits)
-        if not all(map(is_function_of_sizes, products.region.extents.values())):  # As workspace is.
+        self._is_ragged = bool(ragged_loops(self._kernel))
+        if self._is_ragged:
+            plans = [plan for plan in plans if plan.cluster == plan.teams == 1]
+        if self._is_ragged or not all(map(is_function_of_sizes, products.region.extents.values())):  # As workspace is.
             plans = [plan for plan in plans if plan.split == 1 and plan.packing is Packing.NONE]
         for form in sorted(dict.fromkeys(map(Arrangement.of, plans)), key=lambda form: form.by_threads):
             self._draft(form)
@@ -76,6 +80,11 @@ class _Planner:
         with build.inside(self._drafts.then_block):
             draft = arranged(self._products, form)
         problem, needs = problem_of(draft), needs_of(draft.products, form) if form.engine else None
+        if self._is_ragged:
+            with before(self._drafts):
+                problem = typical(problem, draft.products.region)
+        if isinstance(needs, Needs) and self._is_ragged and needs.limits:
+            needs = Declined("its images are ragged")
         if isinstance(needs, Needs) and not self._can_align(needs):
             needs = Declined("the rows of a slice are not multiples of 16 bytes")
         if isinstance(needs, Declined):
@@ -158,6 +167,8 @@ class _Planner:
         return [*tests, *(test for limit in needs.limits for test in self._within(*limit))]
 
     def _is_worth_tiles(self) -> Test:
+        if self._is_ragged:
+            return True
         problem, first, region = self._problems[_PLAIN], self._products.first, self._products.region
         extents = {dimension: poly_of(extent) for dimension, extent in region.extents.items()}
         elements = reduce(Poly.__mul__, [extents[d] for d in (*first.rows, *first.columns)])

@@ -12,6 +12,7 @@ import math
 from mlir import ir
 from mlir.dialects import func
 
+from texpr_mlir.analysis.invariance import is_read_from_memory
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.describe import buffer_name, name_of
@@ -29,7 +30,7 @@ from texpr_mlir.transforms.tiles.tile_layouts import shared_layout
 
 # Of one thread. What does not stay in its registers goes to its local memory, which is set aside for a whole GPU.
 _MAX_PRIVATE_BYTES = 4096
-_MAX_COPIES = 1024
+_MAX_COPIES, _MAX_RAGGED_COPIES = 1024, 128
 
 
 def place_buffers(function: func.FuncOp) -> None:
@@ -79,18 +80,23 @@ def _place_in(launch: ParOp) -> None:
             let.level = Level.GLOBAL
     spilled = [let for let in lets if let.level is Level.GLOBAL]
     for par in reversed([par for par in nested(launch, ParOp) if any(is_within(let, par) for let in spilled)]):
-        _cap_iterations(par)
+        is_ragged = par == launch and any(is_read_from_memory(n) for let in spilled for n in let.operands)
+        _cap_iterations(par, is_ragged=is_ragged)
     for let in spilled:
         _move_to_workspace(let)
 
 
-def _cap_iterations(par: ParOp) -> None:
-    """Where data decides an extent, a fixed number of iterations share it, so that their memory can be set aside."""
+def _cap_iterations(par: ParOp, *, is_ragged: bool) -> None:
+    """Where data decides an extent, a fixed number of iterations share it, so that their memory can be set aside.
+
+    Where it decides the size of that memory, each needs the most, so only as many have it as can run at once.
+    """
     with before(par):
-        open_ended = [not has_upper_bound(extent, par) for extent in par.extents]
+        open_ended = [is_ragged or not has_upper_bound(extent, par) for extent in par.extents]
         if not any(open_ended):
             return
-        limit = _MAX_COPIES if sum(open_ended) == 1 else math.isqrt(_MAX_COPIES)
+        copies = _MAX_RAGGED_COPIES if is_ragged else _MAX_COPIES
+        limit = copies if sum(open_ended) == 1 else math.isqrt(copies)
         extents = [indices.minimum(n, limit) if cap else n for n, cap in zip(par.extents, open_ended, strict=True)]
         capped = build.par_like(par, extents)
     block, point = capped.body, list(capped.indices)

@@ -1,0 +1,101 @@
+"""Let the body of a `par` with extents from data fuse as host code does, if all of it then goes to the tiler.
+
+    texpr.par (%b) in (%B) {                  texpr.seq %b in 0 to %B {
+      %n = (from data)                 =>       %n = (from data)
+      (statements over %n)                      texpr.kernel { (statements over %n) } {texpr.tiled}
+    }                                         } {texpr.ragged}
+
+`open_ragged` makes the loop beside the `par`, and once statements have fused, `settle_ragged` keeps one of the two.
+`schedule/flatten_ragged.py` later makes one grid of all the iterations' tiles.
+"""
+
+from mlir import ir
+from mlir.dialects import func
+
+from texpr_mlir.analysis.accesses import accesses_in
+from texpr_mlir.analysis.expressions import poly_of
+from texpr_mlir.analysis.invariance import is_function_of_sizes, is_invariant, is_read_from_memory
+from texpr_mlir.analysis.ragged import slices_in
+from texpr_mlir.dialect import build, indices
+from texpr_mlir.dialect.attributes import PREFIX, choice_of, set_choice
+from texpr_mlir.dialect.buffers import root_of
+from texpr_mlir.dialect.instructions import has_effects_by_hand
+from texpr_mlir.dialect.ops import Edge, KernelOp, LetOp, ParOp, SeqOp, Subscript, ViewOp
+from texpr_mlir.dialect.scopes import outermost_pars
+from texpr_mlir.dialect.structured import structured_in
+from texpr_mlir.dialect.traverse import clone_all, erase_unused, nested, replace, statements
+from texpr_mlir.transforms.choices import journal
+from texpr_mlir.transforms.edits.kernels import own_buffers
+from texpr_mlir.transforms.edits.rewriting import before, index_names, scratch, seq_nest
+from texpr_mlir.transforms.edits.upper_bounds import bound_given
+from texpr_mlir.transforms.products.kernels import kernels_of
+from texpr_mlir.transforms.products.regions import Region
+
+
+def open_ragged(function: func.FuncOp) -> None:
+    for number, par in enumerate(filter(_is_ragged, outermost_pars(function)), 1):
+        with before(par):
+            body, point = seq_nest(par.extents, index_names(par))
+        with ir.InsertionPoint(body):
+            clone_all(list(par.body), dict(zip(par.indices, point, strict=True)))
+        for loop in (par, *(index.owner.owner.opview for index in point)):
+            set_choice(loop, "ragged", number)
+
+
+def _is_ragged(par: ParOp) -> bool:
+    if not par.extents or not all(map(is_function_of_sizes, par.extents)) or has_effects_by_hand(par):
+        return False
+    work, written = statements(par.body), {access.root for access in accesses_in(par) if access.writes}
+    if any(op.scope is not None for op in nested(par, ParOp)) or not any(isinstance(op, ParOp) for op in work):
+        return False
+    is_plain = all(
+        isinstance(op, ParOp | LetOp) or (isinstance(op, ViewOp) and root_of(op.base) not in written) for op in work
+    )
+    loops = nested(par, (ParOp, SeqOp))
+    return is_plain and any(is_read_from_memory(bound) for loop in loops for bound in loop.operands)
+
+
+def settle_ragged(function: func.FuncOp) -> None:
+    for par in [par for par in outermost_pars(function) if choice_of(par, "ragged")]:
+        loops = [loop for loop in nested(function, SeqOp) if choice_of(loop, "ragged") == choice_of(par, "ragged")]
+        del par.attributes[PREFIX + "ragged"]
+        if (reason := _decline(loops)) is not None:
+            journal.note(par, f"a block takes each iteration, because {reason}")
+            loops[0].erase()
+            continue
+        par.erase()
+        for view in dict.fromkeys(view for view, _, _ in slices_in(loops[0])):
+            _trust(view)
+        erase_unused(function)
+
+
+def _decline(loops: list[SeqOp]) -> str | None:
+    work = [op for op in statements(loops[-1].body) if not isinstance(op, ViewOp)]
+    if not all(isinstance(op, KernelOp) and choice_of(op, "tiled") for op in work):
+        return "not all of its work fuses with a product"
+    slices = slices_in(loops[0])
+    limits = {poly_of(subscript.extent or 0): limit for _, subscript, limit in slices}
+    for kernel in work:
+        extents = [extent for statement in structured_in(kernel) for extent in statement.extents]
+        with scratch(kernel):
+            found = kernels_of(structured_in(kernel), own_buffers(kernel), kernel)
+            if len(found) != 1 or isinstance(found[0], Region) or any(indices.is_literal(n, 0) for n in extents):
+                return "its products need more than one kernel"
+            if any(bound_given(extent, kernel, limits) is None for extent in extents):
+                return "no size bounds its extents"
+    is_known = all(is_invariant(operand, loops[0]) for op in nested(loops[0], ViewOp) for operand in _pad_of(op))
+    return None if is_known else "it pads with a value from data"
+
+
+def _pad_of(view: ViewOp) -> list[ir.Value]:
+    return [view.pad] if view.is_window and view.pad is not None else []
+
+
+def _trust(view: ViewOp) -> None:
+    """An iteration will have no tiles unless its slices lie inside their tensors."""
+    subscripts = [
+        Subscript(s.start, s.extent, Edge.INSIDE) if s.extent is not None and s.edge is Edge.CHECK else s
+        for s in view.subscripts
+    ]
+    with before(view):
+        replace(view, build.window(view.base, subscripts, view.pad))

@@ -1,0 +1,181 @@
+"""Make one grid of the tiles of all the iterations of a ragged loop.
+
+    texpr.seq %b in 0 to %B {                     (one block counts the tiles of each %b, and lists them in `owners`)
+      %n = (from data)                     =>     texpr.par grid (%t) in (cdiv(%T, 128) + %B) {
+      texpr.par grid (%i) in (cdiv(%n, 128))        (if %t is listed) { %b, %i = owners[%t]; %n = (from data); ... }
+    } {texpr.ragged}                              }
+
+The grid and the list have room for the most tiles that the sizes allow, so nothing is read back. An iteration with a
+slice that leaves its tensor is reported, and has no tiles. Where data only decides the length of loops, as in decoding,
+there is no list.
+"""
+
+from collections.abc import Sequence
+
+from mlir import ir
+from mlir.dialects import func, scf
+
+from texpr_mlir.analysis.accesses import accesses_in
+from texpr_mlir.analysis.expressions import leaves, poly_of
+from texpr_mlir.analysis.facts import Facts
+from texpr_mlir.analysis.invariance import is_invariant, slice_of
+from texpr_mlir.analysis.ragged import ragged_loops, slices_in
+from texpr_mlir.base.dtypes import DType
+from texpr_mlir.dialect import build, indices, spelling
+from texpr_mlir.dialect.attributes import choice_of
+from texpr_mlir.dialect.buffers import windows_over
+from texpr_mlir.dialect.instructions import build_instruction
+from texpr_mlir.dialect.ops import BarrierOp, Edge, Kind, Level, ParOp, Scope, SeqOp, Subscript
+from texpr_mlir.dialect.scopes import host_blocks
+from texpr_mlir.dialect.traverse import blocks_of, clone_all, erase_unused, is_defined_in, is_pure, nested
+from texpr_mlir.dialect.types import Index, index_type, is_buffer, scalar_type
+from texpr_mlir.transforms.choices import journal
+from texpr_mlir.transforms.edits.guards import when
+from texpr_mlir.transforms.edits.rewriting import before, digits_of, index_names, not_negative, recompute
+from texpr_mlir.transforms.edits.upper_bounds import bound_given
+
+_THREADS = 256
+
+_Values = dict[ir.Value, ir.Value]
+
+
+def flatten_ragged(function: func.FuncOp) -> None:
+    for loop in [loop for loop in nested(function, SeqOp) if choice_of(loop, "ragged") and not ragged_loops(loop)]:
+        for op in [op for block in host_blocks(loop) for op in block]:
+            if is_pure(op) and not any(is_defined_in(operand, loop) for operand in op.operands):
+                op.move_before(loop)
+        with before(loop):
+            _rebuild(loop.body)
+        loop.erase()
+        erase_unused(function)
+
+
+def _rebuild(block: ir.Block) -> None:
+    """The choice among variants is the same for all iterations."""
+    for op in block:
+        if isinstance(op, SeqOp):
+            _rebuild(op.body)
+        elif isinstance(op, scf.IfOp):
+            branch = build.branch(op.operands[0], has_else=len(blocks_of(op)) > 1)
+            for old, new in zip(blocks_of(op), blocks_of(branch), strict=True):
+                with build.inside(new):
+                    _rebuild(old)
+        elif isinstance(op, ParOp):
+            with op.location:
+                _Grid(op).build()
+
+
+class _Grid:
+    def __init__(self, grid: ParOp):
+        self._grid, self._loops = grid, ragged_loops(grid)
+        self._outer, self._facts = self._loops[0], Facts(self._loops[0])
+        self._counts = [not_negative(loop.bounds[1], self._facts) for loop in self._loops]
+        self._extents = dict(zip(grid.indices, spelling.recalled(grid, grid.extents), strict=True))
+        self._ragged = [index for index, extent in self._extents.items() if not is_invariant(extent, self._outer)]
+        used = set(self._needed([value for op in nested(grid) for value in op.operands]))
+        self._slices = [each for each in slices_in(self._outer) if each[0] in used]
+
+    def _needed(self, values: Sequence[Index]) -> list[ir.OpView]:
+        """What an iteration computes for some values, before its grid."""
+        own = [value for value in values if not isinstance(value, int) and not is_defined_in(value, self._grid)]
+        return slice_of(own, lambda value: not is_defined_in(value, self._outer))
+
+    def _at(self, point: Sequence[Index], wanted: Sequence[Index]) -> _Values:
+        """Build that for one iteration."""
+        values = {loop.index: build.index(index) for loop, index in zip(self._loops, point, strict=True)}
+        clone_all(self._needed(wanted), values)
+        return values
+
+    def build(self) -> None:
+        grid = self._grid
+        used = [value for op in nested(grid) for value in op.operands]
+        if not self._ragged and not self._slices:
+            names = [*(index_names(loop)[0] for loop in self._loops), *index_names(grid)]
+            flat, rank = self._like([*self._counts, *self._extents.values()], names), len(self._loops)
+            with ir.InsertionPoint(flat.body):
+                own = dict(zip(grid.indices, flat.indices[rank:], strict=True))
+                clone_all(list(grid.body), self._at(flat.indices[:rank], used) | own)
+            return
+        journal.note(grid, "the tiles of all iterations are listed on the device, and share one grid")
+        room, word = self._room(), scalar_type(DType.I32)
+        owners, listed = build.let([room, 2], word, "owners"), build.let([], word, "listed")
+        self._list(owners, listed, room)
+        for op in slice_of([self._extents[index] for index in self._ragged], is_buffer):
+            spelling.assume_unchanged(grid, op)  # The list is made for these tiles.
+        even = {index: extent for index, extent in self._extents.items() if index not in self._ragged}
+        # The tiles of one entry run together, as they share their operands.
+        flat = self._like([indices.product([room, *even.values()])], ["tile"])
+        with ir.InsertionPoint(flat.body):
+            entry, *point = digits_of(flat.indices[0], [room, *even.values()])
+            left = indices.sub(build.cast(build.read(listed), index_type()), entry)
+            once = build.seq(0, indices.minimum(left, 1), name="once")
+        with ir.InsertionPoint(once.body):
+            number, tile = (self._read(owners, entry, column) for column in range(2))
+            last = indices.sub(indices.product(self._counts), 1)
+            values = self._at(digits_of(indices.minimum(number, last), self._counts), used)
+            point += digits_of(tile, [values[self._extents[index]] for index in self._ragged])[: len(self._ragged)]
+            clone_all(list(grid.body), values | dict(zip([*even, *self._ragged], map(build.index, point), strict=True)))
+
+    def _read(self, owners: ir.Value, entry: Index, column: int) -> Index:
+        return indices.maximum(build.cast(build.read(owners, [entry, column]), index_type()), 0)
+
+    def _like(self, extents: Sequence[Index], names: Sequence[str]) -> ParOp:
+        if "spelled" in self._grid.attributes:
+            del self._grid.attributes["spelled"]
+        return build.par_like(self._grid, extents, names[: len(extents)])
+
+    def _room(self) -> Index:
+        """Slices that are written along one axis cannot overlap, so each has at most one tile that is not full."""
+        limits = {poly_of(subscript.extent or 0): limit for _, subscript, limit in self._slices}
+        most = [bound_given(self._extents[index], self._grid, limits) or 0 for index in self._ragged]
+        iterations = indices.product(self._counts)
+        written = {view for access in accesses_in(self._grid) if access.writes for view in windows_over(access.buffer)}
+        counted = {leaf for index in self._ragged for leaf in leaves(poly_of(self._extents[index]))}
+        for view, subscript, _ in self._slices if len(most) == 1 else ():
+            others = [s.start for s in view.subscripts if not is_invariant(s.start, self._outer)]
+            is_along = set(leaves(poly_of(subscript.extent or 0))) == counted
+            if view in written and is_along and len(others) == 1 and not is_invariant(subscript.start, self._outer):
+                return indices.add(indices.maximum(most[0], 0), iterations)
+        return indices.product([iterations, *(not_negative(bound, self._facts) for bound in most)])
+
+    def _list(self, owners: ir.Value, listed: ir.Value, room: Index) -> None:
+        """For each tile: its iteration, and its number there. Iterations take their entries in any order."""
+        word, wide = owners.type.element_type, scalar_type(DType.U64)
+        with ir.InsertionPoint(build.par([], [], Scope.GRID, _THREADS).body):
+            taken = build.let([1], wide, "taken", Level.SHARED)
+            threads = build.par([_THREADS], ["thread"], Scope.THREAD)
+        with ir.InsertionPoint(threads.body):
+            with when((Kind.EQ, threads.indices[0], 0)):
+                build.bind(taken, [0], build.constant(0, wide))
+            BarrierOp(scope_id=Scope.BLOCK)
+            loop = build.seq(threads.indices[0], indices.product(self._counts), _THREADS, "number")
+            BarrierOp(scope_id=Scope.BLOCK)
+            with when((Kind.EQ, threads.indices[0], 0)):
+                total = indices.minimum(build.cast(build.read(taken, [0]), index_type()), room)
+                build.bind(listed, [], build.cast(build.index(total), word))
+        with ir.InsertionPoint(loop.body):
+            count = build.index(self._tiles_of(digits_of(loop.index, self._counts), owners))
+            add = build_instruction("atomic_add", [build.window(taken, [0]), build.cast(count, wide)], wide, writes=[0])
+            first = indices.maximum(build.cast(add.result, index_type()), 0)
+            entries = build.seq(first, indices.minimum(indices.add(first, count), room), name="entry")
+        with ir.InsertionPoint(entries.body):
+            for column, value in enumerate([loop.index, indices.sub(entries.index, first)]):
+                build.bind(owners, [entries.index, column], build.cast(build.index(value), word))
+
+    def _tiles_of(self, point: Sequence[Index], owners: ir.Value) -> Index:
+        ranges = {tuple(map(poly_of, (s.start, s.extent or 0, n))): (view, s, n) for view, s, n in self._slices[::-1]}
+        given: dict[ir.Value, Index] = {loop.index: index for loop, index in zip(self._loops, point, strict=True)}
+
+        def there(value: Index) -> Index:
+            return recompute(value, lambda own: not is_defined_in(own, self._outer), given)
+
+        count = indices.product(indices.maximum(there(self._extents[index]), 0) for index in self._ragged)
+        for view, subscript, limit in ranges.values():
+            start, length, end = map(there, (subscript.start, subscript.extent or 0, limit))
+            outside = indices.maximum(indices.sub(0, start), indices.sub(length, indices.sub(end, start)))
+            bad = indices.maximum(indices.minimum(indices.minimum(outside, length), 1), 0)
+            with view.location, when((Kind.GT, bad, 0)):  # This write is dropped, and reported at the slice.
+                nowhere = Subscript(indices.sub(0, bad), None, Edge.CHECK)
+                build.bind(owners, [nowhere, 0], build.constant(0, owners.type.element_type))
+            count = indices.mul(count, indices.sub(1, bad))
+        return count
