@@ -28,6 +28,7 @@ def decode(rng, groups, places, lengths):
     cached = [x.transpose(0, 2, 1, 3) for x in (k, v)]
     limits = np.reshape(lengths, (-1, 1, 1, 1))
     out = attended(q.reshape(-1, groups, 4, HEAD), *cached, lambda s, i, j: np.where(j < limits, s, -np.inf))
+    k, v = (np.where(np.arange(places)[:, None, None] < limits, x, np.nan) for x in (k, v))
     return {"q": q, "k": k, "v": v, "length": lengths}, {"out": out.reshape(q.shape)}
 
 

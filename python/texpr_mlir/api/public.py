@@ -28,6 +28,7 @@ from texpr_mlir.frontend.python.hardware import consume, cuda, drain, extern, pa
 from texpr_mlir.frontend.python.marks import marked
 from texpr_mlir.frontend.python.script import Script, script
 from texpr_mlir.frontend.python.sizes import size, sizes
+from texpr_mlir.frontend.python.sorting import argsort, sort, topk
 from texpr_mlir.frontend.python.values import ArrayType, ElementType, Value, tensor
 
 __all__ = [
@@ -36,6 +37,7 @@ __all__ = [
     "ElementType",
     "Script",
     "Value",
+    "argsort",
     "array",
     "bf16",
     "bool",
@@ -78,9 +80,11 @@ __all__ = [
     "sin",
     "size",
     "sizes",
+    "sort",
     "sqrt",
     "tanh",
     "tensor",
+    "topk",
     "u8",
     "u16",
     "u32",

@@ -5,7 +5,7 @@ from texpr_mlir.transforms.explicit.join_epilogues import join_epilogues
 from texpr_mlir.transforms.explicit.mark_tile_kernels import mark_tile_kernels
 from texpr_mlir.transforms.group.fuse import fuse
 from texpr_mlir.transforms.group.merge_accumulators import merge_accumulators
-from texpr_mlir.transforms.group.ragged import open_ragged, settle_ragged
+from texpr_mlir.transforms.group.ragged import open_ragged, open_ragged_ranges, settle_ragged
 from texpr_mlir.transforms.group.raise_loops import raise_loops
 from texpr_mlir.transforms.group.raise_totals import raise_totals
 from texpr_mlir.transforms.group.repeat_totals import repeat_totals
@@ -86,6 +86,7 @@ NORMALISE: tuple[Pass, ...] = (
     unroll_windows,
     mask_ranges,
     clip_writes,
+    open_ragged_ranges,  # After mask_ranges, which takes those that run over a temporary.
     raise_loops,
     split_placed_writes,  # After raise_loops: it is for maps that have a statement to join.
     "cse",

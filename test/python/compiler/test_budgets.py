@@ -78,7 +78,7 @@ def test_explain_counts_what_the_simulator_does(source, sizes, tmp_path, capsys)
 
 def test_one_sequence_is_decoded_by_most_multiprocessors(capsys):
     words = ["explain", str(EXAMPLES_FOLDER / "attention.texpr"), "--fn", "decode", "--arch", "sm_90a"]
-    assert main([*words, "-D", "B=1", "-D", "G=8", "-D", "T=1000"]) == 0
+    assert main([*words, "-D", "B=1", "-D", "G=8", "-D", "T=2000"]) == 0
     assert "128 blocks keep 128 multiprocessors busy" in capsys.readouterr().out
 
 

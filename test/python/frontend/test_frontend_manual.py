@@ -22,6 +22,7 @@ M = np.random.default_rng(0).integers(-8, 8, (5, 9)).astype(np.float32)
 X, W, NARROW = M[0], M[1, :3], M.astype(ml_dtypes.bfloat16)
 LABELS = np.abs(X[:, None] - W).argmin(1)
 DECAYS = np.tril(0.5 ** (np.arange(9)[:, None] - np.arange(9) + 1.0))
+ONES = np.ones((3, 64))
 
 RUNS = {
     "dense": ({"x": NARROW, "w": NARROW[:3], "bias": W}, [(M @ M[:3].T + W).clip(0).astype(ml_dtypes.bfloat16)]),
@@ -35,6 +36,10 @@ RUNS = {
     "survey": (
         {"x": -1 - abs(X), "bin": LABELS.astype(np.int32)},
         [-1 - abs(X).min(), 0, np.bincount(LABELS, None, 8)],
+    ),
+    "packed": (
+        {"q": ONES, "k": ONES, "v": ONES * [[2], [4], [8]], "start": np.array([0, 2, 3], np.int32)},
+        [ONES * [[2], [3], [8]]],
     ),
     "transpose": ({"x": M}, [M.T]),
 }

@@ -61,7 +61,7 @@ class Emitter:
         self.inference = inference
         self.algebra = Algebra(verbatim=verbatim)
         self.fragments: list[Fragment] = []
-        self.memory_version = 0  # Changes whenever a read might no longer give what it gave before.
+        self.memory_version = object()  # Changes whenever a read might no longer give what it gave before.
         self.is_ragged = False  # Whether a tensor has had an extent from data inside a `par`.
         self.found: ir.Value | None = None  # Where a stage leaves the size that it has found: see `cuts.py`.
         self.found_sizes: dict[Poly, Poly] = {}  # For each extent from data, its size.
@@ -166,7 +166,7 @@ class Emitter:
         self._scaffolding.append(fragment.holder)
 
     def note_memory(self, *, changes: bool) -> None:
-        self.memory_version += changes
+        self.memory_version = object() if changes else self.memory_version
         for fragment in self.fragments:
             fragment.touches_memory = True
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from texpr_mlir.base.source import read_source
@@ -43,6 +44,13 @@ def parse_files(text: str, file: str) -> dict[Path, File]:
 
     load(text, file)
     return files
+
+
+@cache
+def builtins_file(name: str) -> File:
+    source = read_source(LIBRARY / "builtins" / f"{name}.texpr")
+    [file] = parse_files(source.text, source.file).values()
+    return file
 
 
 def _path_of(node: tree.Import) -> Path:

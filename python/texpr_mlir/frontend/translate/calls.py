@@ -16,14 +16,14 @@ from texpr_mlir.frontend.builder.scalars import TRUE, Scalar, Symbolic
 from texpr_mlir.frontend.builder.symbols import Source
 from texpr_mlir.frontend.builder.tensors import Tensor
 from texpr_mlir.frontend.syntax import tree
-from texpr_mlir.frontend.translate import expressions, inlining, instructions, names, subscripts
+from texpr_mlir.frontend.translate import expressions, inlining, instructions, names, sorting, subscripts
 from texpr_mlir.frontend.translate.builtins import BUILTINS, OWN
 from texpr_mlir.frontend.translate.frame import FAULTY, AlreadyReported, Frame
 from texpr_mlir.frontend.translate.program import TYPES, unqualified
 from texpr_mlir.frontend.translate.statics import FunctionName
 from texpr_mlir.frontend.wording import counted, error
 
-_SPECIAL = ("pad", "bitcast", "cumsum", "aligned")
+_SPECIAL = ("pad", "bitcast", "cumsum", "aligned", "sort", "argsort", "topk")
 
 
 def is_read(f: Frame, name: str) -> bool:
@@ -64,7 +64,7 @@ def is_on_scalars(f: Frame, node: tree.Call) -> bool:
     """Whether the call applies element by element."""
     if callee := callee_of(f, node):
         return inlining.is_on_scalars(callee)
-    return unqualified(node.name) not in ("pad", "cumsum") and not _is_named_op(f, node.name)
+    return unqualified(node.name) not in ("pad", "cumsum", *sorting.NAMES) and not _is_named_op(f, node.name)
 
 
 def callee_of(f: Frame, node: tree.Node) -> tree.Function | None:
@@ -89,17 +89,15 @@ def call(f: Frame, node: tree.Call) -> Value:
             raise f.b.error(f"`{name}` is a scalar, so it takes no indices", help="to multiply, write `*`")
         return subscripts.select(f, base, node.arguments)
     if isinstance(callee := (passed or names.function_named(f, name, node)).item, tree.Function):
-        results = inlining.inline(f, node, callee)
-        if len(results) != 1:
-            hint = f"take them with `let (a, b) = {name}(...)`" if results else None
-            raise f.b.error(f"expected one value, but `{name}` has {counted(len(results), 'result')}", help=hint)
-        return results[0]
+        return _only(f, name, inlining.inline(f, node, callee))
     if callee is not None or name.startswith("cuda."):
         return instructions.value_of(f, replace(node, name=name), callee)
     if _is_named_op(f, name):
         from texpr_mlir.frontend.translate import named_ops  # Most programs start faster without it.
 
         return named_ops.call(f, node, SPECS[name])
+    if unqualified(name) in sorting.NAMES:
+        return _only(f, name, sorting.results_of(f, node))
     if unqualified(name) in _SPECIAL:
         return {"pad": _pad, "bitcast": _bitcast, "cumsum": _cumsum, "aligned": _aligned}[unqualified(name)](f, node)
     if unqualified(name) in BUILTINS and (passed or name not in f.program.settings):
@@ -109,6 +107,13 @@ def call(f: Frame, node: tree.Call) -> Value:
     dtype = names.dtype_of(f, tree.Name(node.place, name))
     check_arity(node, 1)
     return _lifted(f, node.arguments, lambda operand: arithmetic.cast(f.b, operand, dtype))
+
+
+def _only(f: Frame, name: str, results: list[Value]) -> Value:
+    if len(results) != 1:
+        hint = f"take them with `let (a, b) = {name}(...)`" if results else None
+        raise f.b.error(f"expected one value, but `{name}` has {counted(len(results), 'result')}", help=hint)
+    return results[0]
 
 
 def check_arity(node: tree.Call, arity: int, *, or_more: bool = False) -> None:

@@ -15,7 +15,7 @@ from texpr_mlir.frontend.builder.scalars import Literal, Scalar, Symbolic
 from texpr_mlir.frontend.builder.symbols import Source, sources_of
 from texpr_mlir.frontend.builder.tensors import Tensor
 from texpr_mlir.frontend.syntax import tree
-from texpr_mlir.frontend.translate import calls, inlining, instructions, names, statements, subscripts
+from texpr_mlir.frontend.translate import calls, inlining, instructions, names, sorting, statements, subscripts
 from texpr_mlir.frontend.translate.frame import Frame
 from texpr_mlir.frontend.translate.python_operators import FUNCTIONS
 from texpr_mlir.frontend.wording import error
@@ -222,4 +222,7 @@ def several(f: Frame, nodes: Sequence[tree.Node]) -> list[Value]:
     if len(nodes) == 1 and isinstance(node := nodes[0], tree.Call) and (callee := calls.callee_of(f, node)):
         with f.b.at(node.place):
             return inlining.inline(f, node, callee)
+    if len(nodes) == 1 and isinstance(node := nodes[0], tree.Call) and calls.is_builtin(f, node.name, "topk"):
+        with f.b.at(node.place):
+            return sorting.results_of(f, node)
     return [evaluate(f, node) for node in nodes]

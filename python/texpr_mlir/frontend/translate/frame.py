@@ -52,6 +52,7 @@ class Build:
     failures: int = 0
     hinted: int = 0  # How many statements have had hints.
     calls: int = 0  # How many calls have been inlined.
+    instructions: int = 0
 
 
 @dataclass(frozen=True)

@@ -36,11 +36,11 @@ def inline(caller: Frame, node: tree.Call, callee: tree.Function) -> list[Value]
     if is_on_scalars(callee) and any(map(elementwise.extents_of, values)):
 
         def element(operands: list[Callable[[], Scalar]]) -> Scalar:
-            [result] = _expand(caller, node, callee, [operand() for operand in operands])
+            [result] = expand(caller, node, callee, [operand() for operand in operands])
             return elementwise.element_of(b, result, ())
 
         return [elementwise.lift(b, values, element)]
-    return _expand(caller, node, callee, given)
+    return expand(caller, node, callee, given)
 
 
 def is_on_scalars(callee: tree.Function) -> bool:
@@ -49,7 +49,7 @@ def is_on_scalars(callee: tree.Function) -> bool:
     return len(callee.results) == 1 and all(p.type and p.dimensions is None and not p.is_mut for p in header)
 
 
-def _expand(caller: Frame, node: tree.Call, callee: tree.Function, values: Sequence[Value | Static]) -> list[Value]:
+def expand(caller: Frame, node: tree.Call, callee: tree.Function, values: Sequence[Value | Static]) -> list[Value]:
     b, f = caller.b, Frame(caller.build, callee, (*caller.calls, node))
     written = [v.storage for p, v in zip(callee.parameters, values, strict=True) if p.is_mut and isinstance(v, Tensor)]
     for parameter, argument, value in zip(callee.parameters, node.arguments, values, strict=True):
@@ -58,7 +58,7 @@ def _expand(caller: Frame, node: tree.Call, callee: tree.Function, values: Seque
             f.bind(parameter.name, passed, "a parameter")
     _bind_sizes(f, callee, node)
 
-    failures = caller.build.failures
+    failures, instructions, version = caller.build.failures, caller.build.instructions, b.memory_version
     fragment = b.new_fragment() if b.fragments else None
     if fragment is None:
         given = _body(f, callee)
@@ -70,6 +70,8 @@ def _expand(caller: Frame, node: tree.Call, callee: tree.Function, values: Seque
             tensors.note_access(b, replace(access, gives_ranges=False))
     if caller.build.failures > failures:
         raise AlreadyReported
+    if b.is_ragged and not written and caller.build.instructions == instructions:
+        b.memory_version = version  # The bounds of a slice are then the same reads before the call and after it.
     return [replace(value, place=node.place) if isinstance(value, Tensor) else value for value in given]
 
 

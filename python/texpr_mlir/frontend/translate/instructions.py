@@ -51,6 +51,7 @@ def value_of(f: Frame, node: tree.Call | tree.InlinePtx, extern: tree.Extern | N
 def carry_out(f: Frame, node: tree.Call | tree.InlinePtx, extern: tree.Extern | None = None) -> Value | None:
     if f.function is None:
         raise f.b.error("a const cannot use an instruction")
+    f.build.instructions += 1
     if isinstance(node, tree.InlinePtx):
         return _inline_ptx(f, node)
     if isinstance(item := extern or names.function_named(f, node.name, node).item, tree.Extern):

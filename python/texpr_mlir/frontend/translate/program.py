@@ -8,7 +8,7 @@ from texpr_mlir.base.errors import CompileError, Diagnostic, Place
 from texpr_mlir.frontend import limits
 from texpr_mlir.frontend.builder.scalars import FALSE, TRUE, Constant, Literal, Scalar
 from texpr_mlir.frontend.syntax import tree
-from texpr_mlir.frontend.syntax.imports import File
+from texpr_mlir.frontend.syntax.imports import File, builtins_file
 from texpr_mlir.frontend.syntax.reductions import parse_number
 from texpr_mlir.frontend.translate.builtins import BUILTINS
 from texpr_mlir.frontend.translate.call_graph import Bulk, check_calls
@@ -63,6 +63,13 @@ class Program:
         for name, item in [*other._seen.items(), *other._rivals.items()]:
             if name not in self.own and not _are_alike(self._seen.setdefault(name, item), item):
                 self._rivals[name] = item
+
+    def builtin(self, file: str, name: str) -> tree.Function:
+        """One that is written in TExpr. Nothing of this program's reaches into its file."""
+        own = builtins_file(file)
+        if own.items[0] not in self.homes:
+            self.homes |= Program(own, self.dtype).homes
+        return self.homes[own.items[0]].functions[name]
 
     def check_clear(self, name: str, place: Place | None) -> None:
         """For a use of the name of an item."""

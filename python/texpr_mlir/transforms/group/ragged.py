@@ -14,16 +14,16 @@ from mlir.dialects import func
 
 from texpr_mlir.analysis.accesses import accesses_in
 from texpr_mlir.analysis.expressions import poly_of
-from texpr_mlir.analysis.invariance import is_function_of_sizes, is_invariant, is_read_from_memory
+from texpr_mlir.analysis.invariance import is_function_of_sizes, is_invariant, is_read_from_memory, slice_of
 from texpr_mlir.analysis.ragged import slices_in
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.attributes import PREFIX, choice_of, set_choice
 from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.instructions import has_effects_by_hand
 from texpr_mlir.dialect.ops import Edge, KernelOp, LetOp, ParOp, SeqOp, Subscript, ViewOp
-from texpr_mlir.dialect.scopes import outermost_pars
+from texpr_mlir.dialect.scopes import function_of, outermost_pars
 from texpr_mlir.dialect.structured import structured_in
-from texpr_mlir.dialect.traverse import clone_all, erase_unused, nested, replace, statements
+from texpr_mlir.dialect.traverse import clone_all, erase_unused, is_defined_in, nested, replace, statements
 from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.edits.kernels import own_buffers
 from texpr_mlir.transforms.edits.rewriting import before, index_names, scratch, seq_nest
@@ -33,34 +33,66 @@ from texpr_mlir.transforms.products.regions import Region
 
 
 def open_ragged(function: func.FuncOp) -> None:
-    for number, par in enumerate(filter(_is_ragged, outermost_pars(function)), 1):
-        with before(par):
-            body, point = seq_nest(par.extents, index_names(par))
-        with ir.InsertionPoint(body):
-            clone_all(list(par.body), dict(zip(par.indices, point, strict=True)))
-        for loop in (par, *(index.owner.owner.opview for index in point)):
-            set_choice(loop, "ragged", number)
+    for par in filter(_is_ragged, outermost_pars(function)):
+        work = statements(par.body)
+        if any(isinstance(op, ParOp) for op in work) and all(isinstance(op, ParOp | LetOp | ViewOp) for op in work):
+            _open(par, list(par.indices), list(par.body))
+
+
+def open_ragged_ranges(function: func.FuncOp) -> None:
+    """For a comprehension whose reduced range is chosen by only some of its indices, if a matrix of results is left."""
+    for par in [par for par in outermost_pars(function) if len(nested(par, ParOp)) == 1 and _is_ragged(par)]:
+        head = _behind_bounds(par)
+        used = {operand for op in head for operand in op.operands}
+        deciding = [index for index in par.indices if index in used]
+        is_plain = all(op.operation.block == par.body and not len(op.regions) for op in head)
+        if is_plain and 0 < len(deciding) < len(par.indices) - 1:
+            _open(par, deciding, head)
+
+
+def _behind_bounds(par: ParOp) -> list[ir.OpView]:
+    return slice_of([x for loop in nested(par, SeqOp) for x in loop.operands], lambda x: not is_defined_in(x, par))
 
 
 def _is_ragged(par: ParOp) -> bool:
-    if not par.extents or not all(map(is_function_of_sizes, par.extents)) or has_effects_by_hand(par):
+    loops, reads = nested(par, (ParOp, SeqOp)), (op for op in par.body if isinstance(op, ViewOp) and not op.is_window)
+    if not par.extents or not any(is_read_from_memory(bound) for loop in loops for bound in loop.operands):
         return False
-    work, written = statements(par.body), {access.root for access in accesses_in(par) if access.writes}
-    if any(op.scope is not None for op in nested(par, ParOp)) or not any(isinstance(op, ParOp) for op in work):
-        return False
-    is_plain = all(
-        isinstance(op, ParOp | LetOp) or (isinstance(op, ViewOp) and root_of(op.base) not in written) for op in work
+    is_free = all(op.scope is None for op in nested(par, ParOp)) and not has_effects_by_hand(par)
+    written = {access.root for access in accesses_in(par) if access.writes and not is_defined_in(access.root, par)}
+    return (
+        is_free and all(map(is_function_of_sizes, par.extents)) and written.isdisjoint(root_of(x.base) for x in reads)
     )
-    loops = nested(par, (ParOp, SeqOp))
-    return is_plain and any(is_read_from_memory(bound) for loop in loops for bound in loop.operands)
+
+
+def _open(par: ParOp, deciding: list[ir.Value], head: list[ir.OpView]) -> None:
+    """The other indices, if there are any, keep a `par` around what is not in the `head`."""
+    extents, names = (dict(zip(par.indices, own, strict=True)) for own in (par.extents, index_names(par)))
+    number = 1 + max(_number_of(loop) for loop in nested(function_of(par), (ParOp, SeqOp)))
+    with before(par):
+        body, point = seq_nest([extents[index] for index in deciding], [names[index] for index in deciding])
+    with ir.InsertionPoint(body), par.location:
+        clone_all(head, values := dict(zip(deciding, point, strict=True)))
+        if others := [index for index in par.indices if index not in deciding]:
+            inner = build.par([extents[index] for index in others], [names[index] for index in others])
+            with ir.InsertionPoint(inner.body):
+                clone_all(
+                    [op for op in par.body if op not in head], values | dict(zip(others, inner.indices, strict=True))
+                )
+    for loop in (par, *(index.owner.owner.opview for index in point)):
+        set_choice(loop, "ragged", number)
+
+
+def _number_of(loop: ir.OpView) -> int:
+    return number if isinstance(number := choice_of(loop, "ragged"), int) else 0
 
 
 def settle_ragged(function: func.FuncOp) -> None:
-    for par in [par for par in outermost_pars(function) if choice_of(par, "ragged")]:
-        loops = [loop for loop in nested(function, SeqOp) if choice_of(loop, "ragged") == choice_of(par, "ragged")]
+    for par in list(filter(_number_of, outermost_pars(function))):
+        loops = [loop for loop in nested(function, SeqOp) if _number_of(loop) == _number_of(par)]
         del par.attributes[PREFIX + "ragged"]
         if (reason := _decline(loops)) is not None:
-            journal.note(par, f"a block takes each iteration, because {reason}")
+            journal.note(par, f"its iterations do not share their tiles, because {reason}")
             loops[0].erase()
             continue
         par.erase()

@@ -19,9 +19,10 @@ from mlir.dialects import func
 from texpr_mlir.analysis.accesses import accesses_in
 from texpr_mlir.analysis.invariance import is_invariant
 from texpr_mlir.analysis.reductions import perfect_nest, updates_of
+from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.buffers import level_of
 from texpr_mlir.dialect.ops import BindOp, Level, ParOp, SeqOp, ViewOp
-from texpr_mlir.dialect.scopes import is_block_level, pars_around
+from texpr_mlir.dialect.scopes import is_block_level, launch_of, pars_around
 from texpr_mlir.dialect.traverse import erase_unused, nested, parent_of, replace
 from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.edits.rewriting import hoisted
@@ -38,7 +39,7 @@ def raise_loops(function: func.FuncOp) -> None:
         try:
             nest = Nest(par)
         except Irregular as reason:
-            if par.extents:
+            if par.extents and not choice_of(launch_of(par), "ragged"):  # That one may yet give way to its twin.
                 journal.note(par, f"this stays a loop nest, because {reason}")
         else:
             nest.replace()

@@ -17,6 +17,7 @@ from texpr_mlir.dialect.attributes import copy_choices
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.ops import Subscript, labels_of, literal_of
 from texpr_mlir.dialect.places import error_at
+from texpr_mlir.dialect.spelling import subscripts_of
 from texpr_mlir.dialect.traverse import erase_unused, nested, replace
 from texpr_mlir.dialect.types import Index, is_index
 from texpr_mlir.transforms.edits.rewriting import before, take_body
@@ -55,7 +56,7 @@ def _value_of(op: ops.ElemwiseOp, known: dict[ir.Value, Poly]) -> int | None:
 def _folded(subscripts: Sequence[Subscript]) -> list[Subscript]:
     def extent_of(subscript: Subscript) -> Index | None:
         extent = None if subscript.extent is None else _literal(subscript.extent)
-        return indices.maximum(extent, 0) if isinstance(extent, int) else extent
+        return 0 if isinstance(extent, int) and extent < 0 else extent
 
     return [with_fields(s, start=_literal(s.start), extent=extent_of(s)) for s in subscripts]
 
@@ -75,7 +76,7 @@ def _rebuild(op: ir.OpView) -> None:
         extents = [s.extent for s in _folded([Subscript(0, extent) for extent in extents_of(op.result)])]
         replace(op, build.let_like(op, extents))
     elif isinstance(op, ops.ViewOp):
-        replace(op, (build.window if op.is_window else build.read)(op.base, _folded(op.subscripts), op.pad))
+        replace(op, (build.window if op.is_window else build.read)(op.base, _folded(subscripts_of(op)), op.pad))
     else:
         bind = build.bind(op.base, _folded(op.subscripts), op.value, op.combiner)
         bind.atomic = op.atomic

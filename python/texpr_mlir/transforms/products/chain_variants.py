@@ -11,8 +11,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from texpr_mlir.analysis.expressions import poly_of
 from texpr_mlir.analysis.invariance import is_function_of_sizes
-from texpr_mlir.analysis.ragged import ragged_loops
+from texpr_mlir.analysis.ragged import ragged_loops, slices_in
 from texpr_mlir.dialect import indices
 from texpr_mlir.dialect.buffers import extents_of, tensors_behind
 from texpr_mlir.dialect.scopes import target_of
@@ -20,6 +21,7 @@ from texpr_mlir.dialect.types import Index
 from texpr_mlir.targets.nvvm.vectors import VECTOR_BYTES
 from texpr_mlir.transforms.choices import journal, steering
 from texpr_mlir.transforms.edits.guards import Guard, build_variants
+from texpr_mlir.transforms.edits.upper_bounds import bound_given
 from texpr_mlir.transforms.products.chain_shapes import choose_schedule, other_schedules, with_few_rows
 from texpr_mlir.transforms.products.chains import Chain
 from texpr_mlir.transforms.products.single_row import Lanes, build_single_rows, choose_lanes
@@ -49,8 +51,7 @@ def build_chain(chain: Chain) -> None:
     names = " and ".join(f"`{region.terms.names.get(score, 'the scores')}`" for score in chain.scores)
     how = "; the sums are corrected as their maximum grows" * chain.runs
     how += f"; they are computed in {chain.passes} passes" * (chain.passes > 1)
-    may_share = chain.passes == 1 and all(map(is_function_of_sizes, region.extents.values()))
-    may_share &= not ragged_loops(region.op)
+    may_share = chain.passes == 1 and _usual_keys(chain) is not None
     if schedule.unit is Unit.SCALAR and (lanes := choose_lanes(chain)) is not None:
         journal.note(region.op, f"{lanes.count} lanes share each key of the one row, and never store {names}{how}")
         build_variants(_single_rows(chain, lanes, may_share=may_share))
@@ -72,15 +73,33 @@ def build_chain(chain: Chain) -> None:
     build_variants(variants)
 
 
+def _usual_keys(chain: Chain) -> Index | None:
+    """Half of the most, if they are ragged. None if data decides how much memory the parts of a split would need."""
+    extents, loops = chain.region.extents, ragged_loops(chain.region.op)
+    if not all(is_function_of_sizes(extent) for d, extent in extents.items() if d != chain.key or not loops):
+        return None
+    limits = {poly_of(own.extent or 0): limit for loop in loops[:1] for _, own, limit in slices_in(loop)}
+    if is_function_of_sizes(keys := extents[chain.key]):
+        return keys
+    return None if (most := bound_given(keys, chain.region.op, limits)) is None else indices.div(most, 2)
+
+
+def _batch(chain: Chain) -> list[Index]:
+    return [
+        *(loop.bounds[1] for loop in ragged_loops(chain.region.op)),
+        *map(chain.region.extents.__getitem__, chain.batch),
+    ]
+
+
 def _single_rows(chain: Chain, lanes: Lanes, *, may_share: bool) -> _Variants:
-    extents, facts, make = chain.region.extents, chain.region.facts, partial(build_single_rows, chain, lanes)
+    facts, make = chain.region.facts, partial(build_single_rows, chain, lanes)
     aligned, sliced = Guard(facts), Guard(facts)
     for guard in (aligned, sliced):
         _require_fast_loads(guard, chain, engine=False)
     variants: _Variants = [(aligned, make), (Guard(facts), make)]
     if may_share:
-        wanted = indices.div(_SLICED_TILES, indices.maximum(indices.product(extents[d] for d in chain.batch), 1))
-        most = indices.minimum(indices.div(extents[chain.key], _SINGLE_ROW_SLICE_KEYS), _MAX_SLICES)
+        wanted = indices.div(_SLICED_TILES, indices.maximum(indices.product(_batch(chain)), 1))
+        most = indices.minimum(indices.div(_usual_keys(chain) or 0, _SINGLE_ROW_SLICE_KEYS), _MAX_SLICES)
         sliced.at_least(count := indices.maximum(indices.minimum(wanted, most), 1), 2)
         if sliced.is_possible:
             variants.insert(0, (sliced, _sliced(chain, count, make)))
@@ -103,8 +122,7 @@ def _require_fast_loads(guard: Guard, chain: Chain, *, engine: bool) -> None:
 
 def _slice_count(chain: Chain, schedule: Schedule, narrow: Schedule, multiprocessors: int) -> Index:
     """1 where the keys are not to be shared."""
-    extents = chain.region.extents
-    rows, keys, batch = extents[chain.row], extents[chain.key], [extents[d] for d in chain.batch]
+    rows, keys, batch = chain.region.extents[chain.row], _usual_keys(chain) or 0, _batch(chain)
 
     def tiles_of(own: Schedule) -> Index:
         return indices.maximum(indices.product([*batch, indices.cdiv(rows, own.lengths[chain.row])]), 1)
@@ -138,7 +156,8 @@ def _sliced(chain: Chain, count: Index, make: Callable[[Parts], None]) -> Callab
                 if width in s.dimensions
                 or (others.isdisjoint(s.dimensions) and width == min(chain.widths, default=None))
             ]
-            flow = parts.combined(stores, {d: extent for d, extent in extents.items() if d not in others})
+            own = {d: extent for d, extent in extents.items() if d not in others}
+            flow = parts.combined(stores, own, has_terms=not ragged_loops(region.op))
             along = max((d for d in flow.outer if not indices.is_literal(flow.extents[d], 1)), default=0)
             build_rows(flow, Sharing(along, 1, _PARTS_IN_FLIGHT, _THREADS), None, region.op)
 

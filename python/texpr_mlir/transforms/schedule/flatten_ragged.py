@@ -16,18 +16,18 @@ from mlir import ir
 from mlir.dialects import func, scf
 
 from texpr_mlir.analysis.accesses import accesses_in
-from texpr_mlir.analysis.expressions import leaves, poly_of
+from texpr_mlir.analysis.expressions import leaves, poly_of, same
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.invariance import is_invariant, slice_of
 from texpr_mlir.analysis.ragged import ragged_loops, slices_in
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build, indices, spelling
 from texpr_mlir.dialect.attributes import choice_of
-from texpr_mlir.dialect.buffers import windows_over
+from texpr_mlir.dialect.buffers import extents_of, windows_over
 from texpr_mlir.dialect.instructions import build_instruction
-from texpr_mlir.dialect.ops import BarrierOp, Edge, Kind, Level, ParOp, Scope, SeqOp, Subscript
+from texpr_mlir.dialect.ops import BarrierOp, Edge, Kind, LetOp, Level, ParOp, Scope, SeqOp, Subscript
 from texpr_mlir.dialect.scopes import host_blocks
-from texpr_mlir.dialect.traverse import blocks_of, clone_all, erase_unused, is_defined_in, is_pure, nested
+from texpr_mlir.dialect.traverse import blocks_of, clone_all, erase_unused, is_defined_in, is_pure, nested, replace
 from texpr_mlir.dialect.types import Index, index_type, is_buffer, scalar_type
 from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.edits.guards import when
@@ -52,7 +52,7 @@ def flatten_ragged(function: func.FuncOp) -> None:
 
 def _rebuild(block: ir.Block) -> None:
     """The choice among variants is the same for all iterations."""
-    for op in block:
+    for op in list(block):
         if isinstance(op, SeqOp):
             _rebuild(op.body)
         elif isinstance(op, scf.IfOp):
@@ -60,9 +60,20 @@ def _rebuild(block: ir.Block) -> None:
             for old, new in zip(blocks_of(op), blocks_of(branch), strict=True):
                 with build.inside(new):
                     _rebuild(old)
+        elif isinstance(op, LetOp):
+            _give_to_each(op)
         elif isinstance(op, ParOp):
             with op.location:
                 _Grid(op).build()
+
+
+def _give_to_each(let: LetOp) -> None:
+    """Parts of sums pass from one kernel to the next."""
+    loops, extents = ragged_loops(let), extents_of(let.result)
+    counts = [not_negative(loop.bounds[1], Facts(loop)) for loop in loops]
+    whole = build.let_like(let, [*counts, *extents])
+    with before(let):
+        replace(let, build.window(whole, [*(loop.index for loop in loops), *(Subscript(0, n) for n in extents)]))
 
 
 class _Grid:
@@ -73,7 +84,11 @@ class _Grid:
         self._extents = dict(zip(grid.indices, spelling.recalled(grid, grid.extents), strict=True))
         self._ragged = [index for index, extent in self._extents.items() if not is_invariant(extent, self._outer)]
         used = set(self._needed([value for op in nested(grid) for value in op.operands]))
-        self._slices = [each for each in slices_in(self._outer) if each[0] in used]
+        self._slices = [each for each in slices_in(self._outer) if each[0] in used and not self._is_inside(*each[1:])]
+
+    def _is_inside(self, subscript: Subscript, limit: Index) -> bool:
+        most = bound_given(subscript.extent or 0, self._grid, {}) if indices.is_literal(subscript.start, 0) else None
+        return most is not None and any(same(most, bound) for bound in (limit, indices.maximum(limit, 0)))
 
     def _needed(self, values: Sequence[Index]) -> list[ir.OpView]:
         """What an iteration computes for some values, before its grid."""

@@ -37,7 +37,7 @@ class Parts:
 
         return list(map(own, self._parts.values()))
 
-    def combined(self, stores: Sequence[Store], extents: Mapping[int, Index]) -> Flow:
+    def combined(self, stores: Sequence[Store], extents: Mapping[int, Index], *, has_terms: bool = True) -> Flow:
         """What makes those stores from the parts. A sum that ran with a maximum is brought to the greatest one."""
         terms, outer, over = self._terms, list(extents), len(extents)
         given = {terms.index(dimension): terms.index(number) for number, dimension in enumerate(outer)}
@@ -52,7 +52,7 @@ class Parts:
         for total in sorted(own, key=maxima.__contains__):
             value = part_of(total)
             if (maximum := maxima.get(total)) is not None:  # If none is guarded, all are NaN at an infinite maximum.
-                base = terms.substituted(maximum.new if maximum.base.detail else maximum.top, given)
+                base = terms.substituted(maximum.top if has_terms and not maximum.base.detail else maximum.new, given)
                 value = terms.apply(Kind.MUL, value, maximum.weight_at(part_of(maximum.top), base))
             given[total] = _named(terms, terms.total(total.detail.combiner, value, [over]), total)
         made = [

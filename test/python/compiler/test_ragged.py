@@ -1,0 +1,145 @@
+"""Extents from data inside a `par`: packed sequences, experts and pages."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pytest
+
+import texpr_mlir as texpr
+from round_trip import assert_round_trip, compilation_of
+from texpr_mlir.runtime.trial import compare, random_arguments
+from texpr_mlir.sim import Simulator
+
+TMA = "cp.async.bulk.tensor"
+START = [2, 9, 9, 150, 170]  # Of 180 rows. Those of no slice hold NaN.
+HEAD = """import "texpr/nn.texpr"
+fn project(x: [A, K], w: [N, K]): [A, N] { y(a, n) +=! x(a, k) * w(n, k) }
+fn outer(x: [A, K], g: [A, N]): [K, N] { y(k, n) +=! x(a, k) * g(a, n) }
+"""
+
+
+@dataclass(frozen=True)
+class Case:
+    signature: str
+    body: str
+    launches: int = 3
+    executes: tuple = ("wgmma", TMA)
+    sizes: dict = field(default_factory=dict)
+
+    @property
+    def source(self):
+        head = self.signature.replace("START", "start: i32[B + 1]")
+        return f"{HEAD}pub fn f{head} {{ par B |b| {{\n let lo = start[b]; let hi = start[b + 1]\n {self.body} }} }}"
+
+
+EXPERTS = "(x: bf16[180, 64], w: bf16[B, 72, 64], START): (y: bf16[180, 72])"
+PACKED = "(x: bf16[180, 64], k: bf16[180, 64], v: bf16[180, 64], START): (y: bf16[180, 64])"
+CASES = {
+    "experts": Case(EXPERTS, "y[lo:hi, :] = gelu(project(x[lo:hi, :], w[b, :, :]))"),
+    "depth": Case(
+        "(x: bf16[180, 64], g: bf16[180, 72], START): (y: f32[B, 64, 72])",
+        "y[b, :, :] = outer(x[lo:hi, :], g[lo:hi, :])",
+    ),
+    "attention": Case(PACKED, "y[lo:hi, :] = attention(x[lo:hi, :], k[lo:hi, :], v[lo:hi, :])"),
+    "keys that overlap": Case(
+        PACKED,
+        "let first = max(lo - 5, 2); y[lo:hi, :] = causal_attention(x[lo:hi, :], k[first:hi, :], v[first:hi, :])",
+    ),
+    "rows and columns": Case(
+        "(x: bf16[180, 64], START): (y: f32[B, 180, 184])",
+        "y[b, 0 : hi - lo, 0 : hi - lo] = project(x[lo:hi, :], x[lo:hi, :])",
+        executes=("wgmma",),
+    ),
+    "lengths": Case(
+        "(q: bf16[B, 8, 64], x: bf16[180, 64], START): (y: bf16[B, 8, 64])",
+        "let n = min(hi - lo, 160); y[b, :, :] = attention(q[b, :, :], x[2 : 2 + n, :], x[2 : 2 + n, :])",
+    ),
+    "no product": Case("(x: [180], START): (y: [180])", "y[lo:hi] = softmax(x[lo:hi])", 2, ()),
+    "a product that is kept": Case(
+        "(x: bf16[180, 16], START): (y: f32[180])",
+        "let s = project(x[lo:hi, :], x[lo:hi, :]); t(i) +=! s(i, j) * s(j, i); y[lo:hi] = t",
+        2,
+        (),
+    ),
+}
+
+
+def given_for(program, start):
+    given = random_arguments(program, {"B": len(start) - 1}) | {"start": np.array(start, np.int32)}
+    for name in given.keys() & {"x", "k", "v", "g"}:
+        given[name][:2] = given[name][170:] = np.nan
+    return given
+
+
+def assert_right(program, given, arch):
+    with Simulator(arch) as simulator:
+        got, stats = program.run(given, on=simulator)["y"], simulator.stats
+    difference = compare(program.signature, got, program.run(given, on="ref")["y"])
+    assert difference.is_rounding, difference.text
+    return got, stats
+
+
+@pytest.mark.parametrize(
+    ("name", "arch"), [*((name, "sm_90a") for name in CASES), ("experts", "sm_80"), ("attention", "sm_80")]
+)
+def test_slices_give_what_the_reference_does(name, arch):
+    case = CASES[name]
+    program = texpr.compile(case.source, defines={"B": 4}, arch=arch)
+    got, stats = assert_right(program, given_for(program, START), arch)
+    assert np.isfinite(got.astype(float)).all() and stats["launches"] <= case.launches
+    for opcode in case.executes if arch == "sm_90a" else ("mma.sync", "cp.async"):
+        assert any(each.startswith(opcode) for each in stats["instructions"]), opcode
+    assert not any(kernel["spill_store_bytes"] for kernel in program.bundle.manifest["kernels"])
+
+
+@pytest.fixture(scope="module", params=["attention", "no product"])
+def packed(request):
+    return texpr.compile(CASES[request.param].source, arch="sm_90a")
+
+
+@pytest.mark.parametrize("start", [[40, 20, 30, -5], [500, 500], [7], list(range(2, 170, 12))], ids=str)
+def test_offsets_may_fall_and_slices_be_empty(packed, start):
+    assert_right(packed, given_for(packed, start), "sm_90a")
+
+
+@pytest.mark.parametrize("start", [[2, 9, 181], [-1, 9], [2, 2**31 - 1], [-(2**31), 2**31 - 1]], ids=str)
+def test_a_slice_that_leaves_its_tensor_is_reported(packed, start):
+    with pytest.raises(texpr.LaunchError, match="out of bounds"):
+        packed.run(given_for(packed, start), on="sim")
+
+
+def test_the_workspace_does_not_grow_with_iterations_that_wait():
+    program = texpr.compile(CASES["no product"].source, arch="sm_80")
+    assert program.library.workspace_bytes([180, 10**6 + 1]) == program.library.workspace_bytes([180, 1001])
+
+
+@pytest.mark.parametrize("name", ["experts", "attention", "no product"])
+def test_a_ragged_schedule_survives_ejection(name):
+    assert_round_trip(compilation_of(CASES[name].source, defines={"B": 4}), ["sm_90a"])
+
+
+def test_an_extent_needs_a_bound():
+    with pytest.raises(texpr.CompileError, match="no size bounds it"):
+        texpr.compile(Case("(START): (y: [B])", "let t [hi - lo] = 1; y(b) +=! t(i)").source)
+
+
+def test_a_comprehension_over_a_range_from_data_is_tiled():
+    source = """pub fn f(x: bf16[180, 64], g: bf16[180, 72], start: i32[B + 1]): (y: f32[B, 64, 72]) {
+        y(b, k, n) +=! x(a, k) * g(a, n) where a in start(b):start(b + 1)
+    }"""
+    program = texpr.compile(source, defines={"B": 4}, arch="sm_90a")
+    _, stats = assert_right(program, given_for(program, START), "sm_90a")
+    assert any(opcode.startswith(TMA) for opcode in stats["instructions"])
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "f32"])
+def test_blocks_share_the_keys_of_few_long_sequences(dtype):
+    source = f"""{HEAD}pub fn f(q: [2, 1, 64], k: [2, 4200, 64], length: i32[2]): (y: [2, 1, 64]) {{
+        par 2 |b| {{ let n = min(length[b], 4200); y[b, :, :] = attention(q[b, :, :], k[b, 0:n, :], k[b, 0:n, :]) }}
+    }}"""
+    program = texpr.compile(source, dtype=dtype, arch="sm_90a")
+    given = random_arguments(program, {})
+    for lengths in ([1500, 0], [3, 9000]):
+        given["k"][0, lengths[0] :] = np.nan
+        got, stats = assert_right(program, given | {"length": np.array(lengths, np.int32)}, "sm_90a")
+        assert np.isfinite(got.astype(float)).all() and stats["launches"] == 2
