@@ -16,6 +16,7 @@ from tools.bench.row import Row
 from tools.bench.rows import select
 
 _ARCH = "sm_90a"
+_UNCOUNTED = "serving"  # The counts cannot follow loops whose lengths come from data.
 _BUSIEST, _LOOP, _EPILOGUE = 1.05, 1.06, 0.1
 _LEAST_MULTIPROCESSORS, _LARGE_BYTES = 120, 16e6
 _CACHE_SHARE = 0.8
@@ -117,7 +118,7 @@ def main(words: Sequence[str] | None = None) -> int:
     parser.add_argument("--sweep", action="append", default=[], type=Path, metavar="FILE", help="rows from a .csv file")
     flags = parser.parse_args(words)
     programs: dict[tuple[object, ...], list[Row]] = {}
-    for row in (rows := select(flags.rows, flags.sweep)):
+    for row in (rows := [row for row in select(flags.rows, flags.sweep) if row.group != _UNCOUNTED]):
         programs.setdefault((row.source, row.fn, row.dtype), []).append(row)
     if not rows:
         parser.error("no row matches")

@@ -9,6 +9,7 @@ from typing import Any
 from tools.bench.contractions import CONTRACTIONS
 from tools.bench.fusion import ATTENTION, FUSION
 from tools.bench.row import Row
+from tools.bench.serving import SERVING
 from tools.bench.sweeps import read_sweep
 from tools.bench.tiles import TILES
 
@@ -62,6 +63,7 @@ ROWS = [
     *ATTENTION,
     *_BY_HAND,
     *TILES,
+    *SERVING,
     Row("f32-select", "dynamic", _EXAMPLES.with_stem("compaction"), "select", "f32", {"N": 2**26}, _kept, 2),
 ]
 

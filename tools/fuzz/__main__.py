@@ -1,4 +1,4 @@
-"""A long run: python -m tools.fuzz --programs 2000 --graphs 2000 --mutations 20000 --seed 0
+"""A long run: python -m tools.fuzz --programs 2000 --graphs 2000 --slices 500 --mutations 20000 --seed 0
 
 Input number n has the seed `--seed` + n, so `--programs 1 --seed S` repeats the program that was saved as `program-S`.
 """
@@ -22,15 +22,16 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m tools.fuzz", description=__doc__)
     parser.add_argument("--programs", type=int, default=0, help="how many programs to generate and run")
     parser.add_argument("--graphs", type=int, default=0, help="likewise, of graphs of products")
+    parser.add_argument("--slices", type=int, default=0, help="likewise, of graphs that are called on ragged slices")
     parser.add_argument("--mutations", type=int, default=0, help="how many mutated sources to check")
     parser.add_argument("--seed", type=int, default=0, help="the seed of the first input")
     parser.add_argument("--arch", choices=ARCHITECTURES, help="build programs for this one only, in half the time")
     parser.add_argument("--timeout", type=float, default=60, help="the seconds after which one input counts as a hang")
     parser.add_argument("--out", type=Path, default=Path("build/fuzz"), help="where to save inputs that fail")
     flags = parser.parse_args()
-    counts = {"program": flags.programs, "graph": flags.graphs, "mutation": flags.mutations}
+    counts = {"program": flags.programs, "graph": flags.graphs, "slice": flags.slices, "mutation": flags.mutations}
     if not any(counts.values()):
-        parser.error("give --programs, --graphs or --mutations")
+        parser.error("give --programs, --graphs, --slices or --mutations")
     archs = [flags.arch] if flags.arch else list(DEFAULT_ARCHITECTURES)
     jobs = [(kind, flags.seed + number) for kind, count in counts.items() for number in range(count)]
     verdicts: dict[str, Counter[str]] = {kind: Counter() for kind in counts}

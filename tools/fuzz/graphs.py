@@ -64,10 +64,10 @@ def _numbers(axes: str) -> tuple[int, ...]:
 
 
 class _Graph:
-    def __init__(self, random: Random):
+    def __init__(self, random: Random, is_fixed: bool):
         self.random, self.data = random, np.random.default_rng(random.randrange(2**16))
         self.dtype = random.choice(["bf16", "bf16", "bf16", "f16", "f32"])
-        self.batch, self.is_fixed = "b" * self.chance(0.3), self.chance(0.97)
+        self.batch, self.is_fixed = "b" * self.chance(0.3), self.chance(0.97) and is_fixed
         common = {"B": 2, "D": random.choice([16, 32, 40, 64, 64, 128]), "E": random.choice([8, 16, 64, 72])}
         pairs = [(70, 136), (130, 64), (64, 200), (200, 200), (33, 47), (4, 900), (1, 130), (300, 9), (1, 1)]
         chosen = random.sample(pairs, 1 if self.is_fixed else 2)
@@ -215,8 +215,9 @@ class _Graph:
         self.approximate |= {f"t{number}" for number in range(first, len(self.lines))}
 
 
-def graph(random: Random) -> Sample:
-    own = _Graph(random)
+def graph(random: Random, *, is_fixed: bool = True) -> Sample:
+    """If it `is_fixed`, its sizes mostly are. Otherwise it has two calls, with other rows and keys."""
+    own = _Graph(random, is_fixed)
     while not own.made:
         own.add_product()
     steps = [own.add_product, own.add_second_product, own.add_map, own.add_reduction, own.add_softmax]

@@ -17,6 +17,7 @@ from tools.fuzz.contractions import contraction
 from tools.fuzz.draft import Draft
 from tools.fuzz.graphs import graph
 from tools.fuzz.oracle import World, listed
+from tools.fuzz.ragged import ragged
 from tools.fuzz.samples import Call, Sample
 from tools.fuzz.softmaxes import softmax
 from tools.fuzz.statements import braced
@@ -74,7 +75,7 @@ def generate(random: Random) -> Sample:
     return _finished(draft, fixed)
 
 
-GENERATORS = {"program": generate, "graph": graph}
+GENERATORS = {"program": generate, "graph": graph, "slice": ragged}
 
 
 def _insist(draft: Draft, choose: Callable[[], Callable[[Draft], None]]) -> None:

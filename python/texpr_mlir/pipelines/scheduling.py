@@ -4,6 +4,7 @@ from texpr_mlir.pipelines.driver import Pass
 from texpr_mlir.transforms.explicit.join_epilogues import join_epilogues
 from texpr_mlir.transforms.explicit.mark_tile_kernels import mark_tile_kernels
 from texpr_mlir.transforms.group.fuse import fuse
+from texpr_mlir.transforms.group.join_scatters import join_scatters
 from texpr_mlir.transforms.group.merge_accumulators import merge_accumulators
 from texpr_mlir.transforms.group.ragged import open_ragged, open_ragged_ranges, settle_ragged
 from texpr_mlir.transforms.group.raise_loops import raise_loops
@@ -94,6 +95,7 @@ NORMALISE: tuple[Pass, ...] = (
     fuse,
     settle_ragged,
     repeat_totals,
+    join_scatters,
 )
 
 # What comes out is what `texpr eject` prints.

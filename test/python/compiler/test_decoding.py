@@ -76,3 +76,30 @@ def test_a_write_is_not_moved_past_what_it_depends_on(between, reason):
     got = texpr.compile(source, arch="sm_90a").run({"w": np.ones((4, 5)), "cache": np.zeros((3, 4)), "at": 1}, on="sim")
     assert not got["old"].any()
     assert got["cache"].tolist() == [[10 * (row == got["at"])] * 4 for row in range(3)]
+
+
+@pytest.mark.parametrize(
+    ("last", "launches"),
+    [
+        ("vc(slot(t), h, d) = p(t, 3 + h, d)", 2),
+        ("kc(slot(t), h, d) = p(t, 3 + h, d)", 3),
+        ("vc(slot(t), h, d) = p(t, 3 + h, d) + kc(8 - t, h, d) where t in 0:T", 3),
+        ("vc(slot(t), h, d) = p(t, 3 + h, d) + k(t, h, d)", 4),
+    ],
+    ids=["apart", "one tensor", "read after", "two readers"],
+)
+def test_the_writes_to_a_cache_share_a_launch_with_the_rotation(last, launches):
+    source = f"""fn turned(x: [T, H, 8]): [T, H, 8] {{ y(t, h, d) = x(t, h, d) - x(t, h, (d + 4) % 8) }}
+    pub fn f(x: [T, 5], slot: i32[T], mut kc: [9, 1, 8], mut vc: [9, 1, 8]): (q: [T, 2, 8]) {{
+        p(t, h, d) +=! sin(x(t, c) * (h + 1) + d) where h in 0:4, d in 0:8
+        q = turned(p[:, 0:2, :])
+        let k = turned(p[:, 2:3, :])
+        kc(slot(t), h, d) = k(t, h, d)
+        {last}
+    }}"""
+    program, x = texpr.compile(source, defines={"T": 3}, arch="sm_90a"), np.arange(15.0).reshape(3, 5)
+    inputs = {"x": x, "slot": np.array([2, 0, 8]), "kc": np.ones((9, 1, 8)), "vc": np.ones((9, 1, 8))}
+    got, stats = counted(program, inputs)
+    for name, expected in program.run(inputs, on="ref").items():
+        np.testing.assert_allclose(got[name], expected, atol=1e-4)
+    assert stats["launches"] <= launches

@@ -29,7 +29,7 @@ def top():
 
 @pytest.mark.parametrize(
     ("rows", "length", "count", "launches"),
-    [(37, 8, 2, 2), (2, 0, 0, 0), (2, 33, 33, 3), (1, 4200, 600, 4), (1, 9000, 50, 2)],
+    [(37, 8, 2, 2), (2, 0, 0, 0), (2, 33, 33, 2), (1, 4200, 600, 4), (1, 9000, 50, 2)],
     ids=["counting", "empty", "one tile", "merging", "selecting"],
 )
 def test_the_largest_come_first_and_equal_ones_in_order(top, rows, length, count, launches):
