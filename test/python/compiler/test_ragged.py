@@ -143,3 +143,14 @@ def test_blocks_share_the_keys_of_few_long_sequences(dtype):
         given["k"][0, lengths[0] :] = np.nan
         got, stats = assert_right(program, given | {"length": np.array(lengths, np.int32)}, "sm_90a")
         assert np.isfinite(got.astype(float)).all() and stats["launches"] == 2
+
+
+def test_heads_in_the_loop_have_room_for_all_their_tiles():
+    source = f"""{HEAD}pub fn f(x: bf16[180, 3, 64], start: i32[B + 1]): (y: bf16[180, 3, 64]) {{
+        par (B, 3) |b, h| {{
+            let lo = start[b]; let hi = start[b + 1]
+            y[lo:hi, h, :] = causal_attention(x[lo:hi, h, :], x[lo:hi, h, :], x[lo:hi, h, :])
+        }}
+    }}"""
+    program = texpr.compile(source, arch="sm_90a")
+    assert_right(program, given_for(program, [2, 3, 133, 170]), "sm_90a")

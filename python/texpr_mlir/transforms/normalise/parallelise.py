@@ -5,6 +5,8 @@ texpr.seq %i in 1 to %N {              texpr.par (%n) in (%N - 1) {
 }                                      }
 """
 
+from functools import reduce
+
 from mlir import ir
 from mlir.dialects import func
 
@@ -12,23 +14,44 @@ from texpr_mlir.analysis.dependences import collisions
 from texpr_mlir.analysis.invariance import is_function_of_sizes, is_invariant
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.instructions import has_effects_by_hand
-from texpr_mlir.dialect.ops import LetOp, ParOp, SeqOp, labels_of
-from texpr_mlir.dialect.scopes import has_parallel_work, is_block_level, pars_around
-from texpr_mlir.dialect.traverse import nested, parent_of, statements
-from texpr_mlir.transforms.edits.rewriting import before, take_body
+from texpr_mlir.dialect.ops import Kind, LetOp, ParOp, SeqOp, labels_of
+from texpr_mlir.dialect.scopes import has_parallel_work, host_blocks, is_block_level, pars_around
+from texpr_mlir.dialect.traverse import erase_unused, nested, parent_of, statements
+from texpr_mlir.dialect.types import Index
+from texpr_mlir.transforms.edits.branches import compare
+from texpr_mlir.transforms.edits.rewriting import before, hoisted, take_body, variant_of
 
-_LEAST_ROWS = 8
+_LAUNCH_ELEMENTS = 4096  # What one block gets through in the time of a launch.
 
 
 def parallelise(function: func.FuncOp) -> None:
     for loop in nested(function, SeqOp):
         if loop.until is None and _gains_threads(loop) and next(collisions(loop), None) is None:
-            lower, upper, step = loop.bounds
-            with before(loop):
-                par = build.par([indices.cdiv(indices.sub(upper, lower), step)], labels_of(loop))
-                with build.inside(par.body):
-                    index = indices.add(indices.mul(par.indices[0], step), lower)
-            take_body(loop, par.body, [index])
+            _make_par(loop)
+    for loop in [op for block in host_blocks(function) for op in block if isinstance(op, SeqOp) and _takes_rows(op)]:
+        with before(loop):
+            lengths = [hoisted(n, loop) for op in nested(loop, (ParOp, SeqOp))[1:] for n in _lengths(op)]
+            pays = compare(Kind.LE, reduce(indices.maximum, lengths), indices.mul(_trips(loop), _LAUNCH_ELEMENTS))
+        if pays is not False:
+            _make_par(variant_of(loop, [] if pays is True else [pays]))
+    erase_unused(function)
+
+
+def _trips(loop: SeqOp) -> Index:
+    lower, upper, step = loop.bounds
+    return indices.cdiv(indices.sub(upper, lower), step)
+
+
+def _lengths(loop: ParOp | SeqOp) -> list[Index]:
+    return loop.extents if isinstance(loop, ParOp) else loop.bounds[1:2]
+
+
+def _make_par(loop: SeqOp) -> None:
+    with before(loop):
+        par = build.par([_trips(loop)], labels_of(loop))
+        with build.inside(par.body):
+            index = indices.add(indices.mul(par.indices[0], loop.bounds[2]), loop.bounds[0])
+    take_body(loop, par.body, [index])
 
 
 def _gains_threads(loop: SeqOp) -> bool:
@@ -38,8 +61,6 @@ def _gains_threads(loop: SeqOp) -> bool:
     if loop.unroll or has_effects_by_hand(loop):
         return False
     # Around other parallel work, a `par` would take the grid from it, unless the two can merge.
-    if has_parallel_work(loop) and not pars and _takes_rows(loop):
-        return True
     if has_parallel_work(loop) and not (len(body) == 1 and isinstance(body[0], ParOp) and _merges(body[0], loop)):
         return False
     parent = parent_of(loop)
@@ -49,17 +70,18 @@ def _gains_threads(loop: SeqOp) -> bool:
 
 
 def _takes_rows(loop: SeqOp) -> bool:
-    """Whether it has many iterations of several steps, each along one dimension. A block then takes them all."""
-    steps, (lower, upper, stride) = nested(loop, (ParOp, SeqOp))[1:], loop.bounds
-    is_literal = all(isinstance(bound, int) for bound in loop.bounds)
-    if len(steps) < 2 or (is_literal and len(range(lower, upper, stride)) < _LEAST_ROWS):
+    """Whether its iterations are independent, and have several steps along one dimension, which a block can take."""
+    steps = nested(loop, (ParOp, SeqOp))[1:]
+    if len(steps) < 2 or loop.until is not None or loop.unroll or has_effects_by_hand(loop):
+        return False
+    if not has_parallel_work(loop) or any(par.scope is not None for par in nested(loop, ParOp)):
         return False
 
     def rank(op: ir.OpView) -> int:
         return 0 if op == loop else rank(parent_of(op)) + (len(op.extents) if isinstance(op, ParOp) else op in steps)
 
-    are_fixed = all(map(is_function_of_sizes, (x for op in (*steps, *nested(loop, LetOp)) for x in op.operands)))
-    return are_fixed and all(rank(op) <= 1 for op in steps)
+    are_fixed = all(map(is_function_of_sizes, (x for op in (loop, *steps, *nested(loop, LetOp)) for x in op.operands)))
+    return are_fixed and all(rank(op) <= 1 for op in steps) and next(collisions(loop), None) is None
 
 
 def _merges(inner: ParOp, loop: SeqOp) -> bool:

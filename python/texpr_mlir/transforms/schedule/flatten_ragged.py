@@ -145,12 +145,15 @@ class _Grid:
         most = [bound_given(self._extents[index], self._grid, limits) or 0 for index in self._ragged]
         iterations = indices.product(self._counts)
         written = {view for access in accesses_in(self._grid) if access.writes for view in windows_over(access.buffer)}
+        counts = {loop.index: count for loop, count in zip(self._loops, self._counts, strict=True)}
         counted = {leaf for index in self._ragged for leaf in leaves(poly_of(self._extents[index]))}
         for view, subscript, _ in self._slices if len(most) == 1 else ():
-            others = [s.start for s in view.subscripts if not is_invariant(s.start, self._outer)]
+            starts = [s.start for s in view.subscripts if not is_invariant(s.start, self._outer)]
+            others = [start for start in starts if start not in counts]
             is_along = set(leaves(poly_of(subscript.extent or 0))) == counted
-            if view in written and is_along and len(others) == 1 and not is_invariant(subscript.start, self._outer):
-                return indices.add(indices.maximum(most[0], 0), iterations)
+            if view in written and is_along and others == [subscript.start]:
+                axes = indices.product(count for index, count in counts.items() if index in starts)
+                return indices.add(indices.mul(indices.maximum(most[0], 0), axes), iterations)
         return indices.product([iterations, *(not_negative(bound, self._facts) for bound in most)])
 
     def _list(self, owners: ir.Value, listed: ir.Value, room: Index) -> None:
