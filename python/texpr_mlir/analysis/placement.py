@@ -5,10 +5,14 @@ from enum import Enum, auto
 
 from mlir import ir
 
+from texpr_mlir.analysis.accesses import accesses_to
 from texpr_mlir.analysis.expressions import poly_of, same
+from texpr_mlir.analysis.invariance import is_invariant, is_read_from_memory
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect.buffers import extents_of, root_of, windows_over
 from texpr_mlir.dialect.ops import Edge, ViewOp, literal_of
+from texpr_mlir.dialect.scopes import launch_of
+from texpr_mlir.dialect.types import Index
 
 
 class Overhang(Enum):
@@ -62,6 +66,25 @@ def slice_around(buffer: ir.Value) -> int | None:
             return number if is_plain and above and is_alone and below.overhang is not Overhang.OTHER else None
         is_clipped |= own.edge is not Edge.INSIDE
     return None
+
+
+def corner_of(buffer: ir.Value) -> list[Index] | None:
+    """If a window is a corner of a root that is only read, of extents that the host knows, or has zeros beyond one:
+    those extents, for each axis of the root. A strided parameter is such a corner.
+    """
+    if not (views := windows_over(buffer)):
+        return None
+    *above, last = views
+    if (above and not _cuts_once(above)) or not all(map(gives_zeros, above)):
+        return None
+    ranges, limits = [s for s in last.subscripts if s.extent is not None], extents_of(last.base)
+    if any(s.edge is not Edge.INSIDE for s in last.subscripts) or any(a.writes for a in accesses_to(last.base)):
+        return None
+    lengths = [subscript.extent or 0 for subscript in ranges]
+    is_known = not any(map(is_read_from_memory, lengths)) and all(is_invariant(n, launch_of(last)) for n in lengths)
+    if not is_known or not all(same(subscript.start, 0) for subscript in ranges):
+        return None
+    return [limit if s.extent is None else s.extent for s, limit in zip(last.subscripts, limits, strict=True)]
 
 
 def _cuts_once(views: list[ViewOp]) -> bool:

@@ -24,7 +24,7 @@ from texpr_mlir.bundle.expressions import expression, literal
 from texpr_mlir.bundle.interface import cite, parameters_of, sizes_of, whole_signature_of
 from texpr_mlir.dialect import indices, ops
 from texpr_mlir.dialect.attributes import choice_of
-from texpr_mlir.dialect.buffers import extents_of
+from texpr_mlir.dialect.buffers import extents_of, root_of
 from texpr_mlir.dialect.ops import Kind, defining_op, literal_of
 from texpr_mlir.dialect.places import place_of
 from texpr_mlir.dialect.traverse import blocks_of, nested, parent_of, statements
@@ -101,7 +101,7 @@ def _needs(op: ir.OpView) -> list[Index]:
     if isinstance(op, ops.WorkspaceOp):
         return [op.offset_bytes]
     if isinstance(op, ops.TensorMapOp):
-        return [op.base, *extents_of(op.base), *op.upper]
+        return [root_of(op.base), *extents_of(root_of(op.base)), *extents_of(op.base), *op.upper]
     if isinstance(op, ops.AliasOp):
         return [*op.operands, *(extent for tensor in op.tensors for extent in extents_of(tensor))]
     return list(op.operands)
@@ -262,7 +262,8 @@ class _Printer:
     def _encode(self, op: ops.TensorMapOp) -> None:
         name, dtype = self._new_variable(op.result), dtype_of(op.base.type)
         kind = _MAP_TYPES.get(dtype, f"UINT{dtype.size_bytes * 8}")
-        self.line(f"const int64_t {name}_extents[] = {{{', '.join(map(self.spell, extents_of(op.base)))}}};")
+        extents = [*extents_of(op.base), *extents_of(root := root_of(op.base))]
+        self.line(f"const int64_t {name}_extents[] = {{{', '.join(map(self.spell, extents))}}};")
         self.line(f"const uint32_t {name}_box[] = {{{', '.join(map(str, op.box))}}};")
         self.line(f"TensorMapRoom {name}_room;")
         self.line(f"void *{name} = tensor_map_in(&{name}_room);")
@@ -270,7 +271,7 @@ class _Printer:
         if op.steps is not None:
             axes = [", ".join(map(self.spell, axis)) for axis in zip(op.steps, op.lower, op.upper, strict=True)]
             self.line(f"const Traversal {(traversal := f'{name}_axes')}[] = {{{{{'}, {'.join(axes)}}}}};")
-        tensor = f"{self.spell(op.base)}, MAP_{kind}, {dtype.size_bytes}, {op.base.type.rank}, {name}_extents"
+        tensor = f"{self.spell(root)}, MAP_{kind}, {dtype.size_bytes}, {op.base.type.rank}, {name}_extents"
         sliced = choice_of(op, "sliced")
         tile = f"{name}_box, {_SWIZZLES[op.swizzle_bytes.value]}, {traversal if sliced is None else sliced}"
         self.line(f"TRY(encode_{'tensor' if sliced is None else 'sliced'}_map(call, {name}, {tensor}, {tile}));")

@@ -202,3 +202,17 @@ def test_program_takes_the_tensor_cores(name, arch):
     for opcode in ("wgmma", case.loads) if arch == "sm_90a" else ("mma.sync", COPIES):
         assert any(name.startswith(opcode) for name in stats["instructions"]), opcode
     assert not any(kernel["spill_store_bytes"] for kernel in program.bundle.manifest["kernels"])
+
+
+@pytest.mark.parametrize(("lda", "ldb", "launches"), [(96, 80, 1), (97, 80, 3)])
+def test_aligned_strides_go_into_the_tensor_map(lda, ldb, launches):
+    source = """pub fn f(a: bf16[M, K] {layout = strided(lda, 1)}, b: bf16[K, N] {layout = strided(ldb, 1)}, K: size,
+            N: size): f32[M, N] { c(i, j) +=! a(i, k) * b(k, j) }"""
+    program, data = texpr.compile(source, defines={"M": 130, "ldb": ldb}, arch="sm_90a"), np.random.default_rng(0)
+    a, b = (data.integers(-3, 4, shape).astype(np.float32) for shape in [(130, lda), (75, ldb)])
+    a[:, 75:] = b[:, 72:] = np.nan
+    with Simulator("sm_90a") as simulator:
+        got, stats = program.run({"a": a, "b": b, "K": 75, "N": 72}, on=simulator), simulator.stats
+    np.testing.assert_array_equal(got["out"], a[:, :75] @ b[:, :72])
+    assert stats["launches"] <= launches
+    assert launches > 1 or any(name.startswith(TMA) for name in stats["instructions"])

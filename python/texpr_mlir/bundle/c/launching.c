@@ -28,7 +28,8 @@ typedef struct {
   int64_t step, lower, upper;
 } Traversal;
 
-/* The arrays go outermost first; the driver takes them innermost first. With `axes`, `box` is pixels and channels. */
+/* The arrays go outermost first; the driver takes them innermost first. With `axes`, `box` is pixels and channels.
+ * `extents` has those of the map, and then those of the dense tensor of which it is a corner. */
 OPTIONAL texpr_status encode_tensor_map(const Call *call, void *map, void *base, int type, int element_bytes, int rank,
                                         const int64_t *extents, const uint32_t *box, int swizzle,
                                         const Traversal *axes) {
@@ -37,7 +38,7 @@ OPTIONAL texpr_status encode_tensor_map(const Call *call, void *map, void *base,
   int lower[TENSOR_MAP_MAX_RANK], upper[TENSOR_MAP_MAX_RANK];
   for (int i = 0; i < rank && i < TENSOR_MAP_MAX_RANK; i++) {
     inner_extents[i] = (uint64_t)extents[rank - 1 - i];
-    strides_bytes[i] = inner_extents[i] * (i ? strides_bytes[i - 1] : (uint64_t)element_bytes);
+    strides_bytes[i] = (uint64_t)extents[2 * rank - 1 - i] * (i ? strides_bytes[i - 1] : (uint64_t)element_bytes);
     steps[i] = 1;
     if (!axes) {
       inner_box[i] = box[rank - 1 - i];

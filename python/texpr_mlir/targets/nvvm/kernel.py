@@ -165,16 +165,18 @@ class Kernel:
         box: Sequence[int],
         swizzle_bytes: int,
         walks: Sequence[tuple[int, int, Poly]] = (),
+        corner: Sequence[Poly] = (),
         sliced: int | None = None,
     ) -> ir.Value:
         """For im2col, `walks` has the step and the two corners of each axis of an image."""
-        key = (root, tuple(box), swizzle_bytes, tuple(walks), sliced)
+        key = (root, tuple(box), swizzle_bytes, tuple(walks), tuple(corner), sliced)
         if key not in self._tensor_maps:
             with ir.InsertionPoint(self.launch):
                 type_ = ir.VectorType.get([_TENSOR_MAP_BYTES], integer(8))
                 steps, lower = ([walk[n] for walk in walks] or None for n in (0, 1))
                 upper = [build.index(build_poly(walk[2])) for walk in walks]
-                encoded = ops.TensorMapOp(type_, root, upper, box, swizzle_bytes, steps=steps, lower=lower)
+                base = build.window(root, [ops.Subscript(0, build_poly(n)) for n in corner]) if corner else root
+                encoded = ops.TensorMapOp(type_, base, upper, box, swizzle_bytes, steps=steps, lower=lower)
             if sliced is not None:
                 set_choice(encoded, "sliced", sliced)
             by_value = {

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from texpr_mlir.analysis.expressions import is_multiple, poly_of
+from texpr_mlir.analysis.expressions import is_multiple, poly_of, same
 from texpr_mlir.analysis.facts import Facts
-from texpr_mlir.analysis.placement import Overhang, placement_of, slice_around
+from texpr_mlir.analysis.placement import Overhang, corner_of, placement_of, slice_around
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.base.architectures import CopyEngine
 from texpr_mlir.base.dtypes import DType
@@ -45,7 +45,7 @@ def decline_window(window: ir.Value, op: ir.OpView) -> Declined | None:
         return Declined(
             f"the tile must have a multiple of 8 rows up to {engine.max_box_extent}, of a multiple of 32 bytes"
         )
-    if placement.overhang is Overhang.OTHER and not _is_sliced(window, op):
+    if placement.overhang is Overhang.OTHER and not _corner(window, op) and not _is_sliced(window, op):
         return Declined(f"the engine gives zeros beyond `{name}`, and this window needs something else")
     if not is_multiple(placement.starts[-1] * size_bytes, engine.alignment_bytes):
         return Declined(f"the tile may not start on a multiple of {engine.alignment_bytes} bytes in a row of `{name}`")
@@ -55,6 +55,14 @@ def decline_window(window: ir.Value, op: ir.OpView) -> Declined | None:
     if isinstance(extents[-1], int) and extents[-1] * size_bytes % engine.alignment_bytes:
         return Declined(f"the rows of `{name}` are not a multiple of {engine.alignment_bytes} bytes")
     return None
+
+
+def _corner(window: ir.Value, op: ir.OpView) -> list[Poly]:
+    """The extents of a map that is smaller than its tensor, if such a one serves."""
+    extents, facts = corner_of(window) or [], Facts(op)
+    roots = extents_of(root_of(window))
+    has_elements = all(facts.interval(n).low >= 1 or same(n, own) for n, own in zip(extents, roots, strict=False))
+    return list(map(poly_of, extents)) if has_elements else []
 
 
 def _is_sliced(window: ir.Value, op: ir.OpView) -> bool:
@@ -194,10 +202,10 @@ def _emit(statement: Structured, kernel: Kernel) -> None:
     first_row, first_panel = (rank * own_rows, Int.of(0)) if by_rows else (Int.of(0), rank * own_panels)
     lengths = dict(zip(placement.axes, (own_rows, width), strict=True))
     box = [lengths.get(axis, 1) for axis in range(len(placement.starts))]
-    end = _end_of_slice(window, kernel) if placement.overhang is Overhang.OTHER else None
-    tensor_map = kernel.tensor_map(
-        placement.root, box, swizzle_bytes, sliced=None if end is None else placement.axes[0]
-    )
+    corner = _corner(window, statement.op) if placement.overhang is Overhang.OTHER else []
+    end = _end_of_slice(window, kernel) if placement.overhang is Overhang.OTHER and not corner else None
+    sliced = None if end is None else placement.axes[0]
+    tensor_map = kernel.tensor_map(placement.root, box, swizzle_bytes, corner=corner, sliced=sliced)
     memory.record_faults(kernel[window])
     for panel in (first_panel + number for number in range(own_panels)):
         _, start = memory.locate(kernel[window], [first_row, panel * width])

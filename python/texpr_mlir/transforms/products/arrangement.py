@@ -9,7 +9,7 @@ from mlir import ir
 
 from texpr_mlir.analysis.expressions import Dimension, is_multiple, poly_of
 from texpr_mlir.analysis.patches import as_patches
-from texpr_mlir.analysis.placement import whole_axes
+from texpr_mlir.analysis.placement import corner_of, whole_axes
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.analysis.ragged import ragged_loops
 from texpr_mlir.base.architectures import CopyEngine
@@ -159,7 +159,9 @@ def _is_box(region: Region, read: Term, spanned: Sequence[int], contiguous: int)
     is_whole = all(axis is not None for axis, dimension in zip(whole, axes, strict=True) if dimension is not None)
     is_whole |= is_sliced and all(s.edge is Edge.INSIDE or s.extent is None for view in views for s in view.subscripts)
     is_aligned = is_multiple(start, row_multiple(read.root)) and repr(read.pad.number) in ("0", "0.0")
-    return is_whole and is_aligned and axes[-1] == contiguous and whole[-1] == read.root.type.rank - 1
+    is_corner = len(views) == 1 and corner_of(read.detail.buffer) is not None and views[0].subscripts[-1].extent
+    fits = bool(is_corner) or (is_whole and whole[-1] == read.root.type.rank - 1)
+    return fits and is_aligned and axes[-1] == contiguous
 
 
 @dataclass(frozen=True)
