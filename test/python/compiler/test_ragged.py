@@ -55,6 +55,7 @@ CASES = {
         "let n = min(hi - lo, 160); y[b, :, :] = attention(q[b, :, :], x[2 : 2 + n, :], x[2 : 2 + n, :])",
     ),
     "no product": Case("(x: [180], START): (y: [180])", "y[lo:hi] = softmax(x[lo:hi])", 2, ()),
+    "a sorted copy": Case("(x: [180], START): (y: [180])", "let own = x[lo:hi]; y[lo:hi] = sort(own)", 2, ()),
     "a product that is kept": Case(
         "(x: bf16[180, 16], START): (y: f32[180])",
         "let s = project(x[lo:hi, :], x[lo:hi, :]); t(i) +=! s(i, j) * s(j, i); y[lo:hi] = t",

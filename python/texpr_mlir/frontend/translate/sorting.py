@@ -9,12 +9,14 @@ from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.frontend.builder import elementwise
 from texpr_mlir.frontend.builder.elementwise import Elementwise, Value
 from texpr_mlir.frontend.builder.scalars import Scalar
+from texpr_mlir.frontend.builder.symbols import is_uniform, spell
 from texpr_mlir.frontend.syntax import tree
 from texpr_mlir.frontend.translate import calls, expressions, inlining
 from texpr_mlir.frontend.translate.frame import Frame
 from texpr_mlir.frontend.translate.program import unqualified
 
 NAMES = ("sort", "argsort", "topk")
+_MOST = 2**31 - 1
 
 
 def results_of(f: Frame, node: tree.Call) -> list[Value]:
@@ -24,6 +26,8 @@ def results_of(f: Frame, node: tree.Call) -> list[Value]:
     if not elementwise.extents_of(tensor):
         raise b.error(f"`{callee.name}` takes a tensor of rank 1 or more, but this is a scalar")
     *leading, last = elementwise.extents_of(tensor)
+    if is_uniform(last):  # Positions are `i32`.
+        b.require(b.algebra.apply(Kind.LE, last, Poly(_MOST)), f"{spell(last)} <= {_MOST}")
     if len(leading) == 1:
         return inlining.expand(f, node, callee, [tensor, *counts])
 
