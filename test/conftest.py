@@ -14,5 +14,5 @@ collect_ignore = ["python/runtime/gpu_array_calls.py"]  # A program that a test 
 @pytest.fixture(autouse=True)
 def quick_stubs(request, monkeypatch):
     """Tests of kernels do not optimise their stubs, which saves a tenth of the time. The last -O wins."""
-    if request.path.parent.name in ("compiler", "explicit", "fuzz", "named") or request.path.stem == "test_programs":
+    if request.path.parent.name in ("compiler", "explicit") or request.path.stem == "test_programs":
         monkeypatch.setenv("CC", f"sh -c 'exec {os.environ.get('CC') or 'cc'} \"$@\" -O0' cc")

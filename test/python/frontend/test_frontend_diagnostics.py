@@ -107,7 +107,10 @@ COMPREHENSIONS = {
     "t($i) = a(i / 2)": "cannot infer the range of index `i` // add `where i in 0:...`",
     "t(i) = c(i) * $d(i)": "index `i` has extent 4 in `d` but 3 in `c` // `c` has shape [3] and `d` has shape [4]",
     "$t(ids(i)) +=! 1": "cannot infer the shape of `t`, as not all of its subscripts are plain indices",
-    "$t(i) = 1 where i in 0:n": "cannot infer the shape of `t`, as it depends on data or on its own indices",
+    "$t(i) = 1 where i in 0:n": "the shape of `t` depends on a scalar parameter",
+    "$t(i, j) = 1 where i in 0:2, j in 0:ids(i)": (
+        "cannot infer the shape of `t`, as it depends on data or on its own indices"
+    ),
     "y(i) = 1 where i in 0:2, $i in 0:3": "index `i` already has a range",
     "$y(i) +=! 1 where j in 0:k, k in 0:j": "the ranges of `j`, `k` depend on themselves",
     "$y(i) argmax=! a(i)": "`argmax=!` needs exactly one index that is only on the right, but this has 0",

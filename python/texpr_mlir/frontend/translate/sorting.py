@@ -26,7 +26,9 @@ def results_of(f: Frame, node: tree.Call) -> list[Value]:
     if not elementwise.extents_of(tensor):
         raise b.error(f"`{callee.name}` takes a tensor of rank 1 or more, but this is a scalar")
     *leading, last = elementwise.extents_of(tensor)
-    if is_uniform(last):  # Positions are `i32`.
+    if (last.constant or 0) > _MOST:
+        raise b.error(f"`{callee.name}` takes rows of up to {_MOST} elements, as positions are `i32`")
+    if is_uniform(last) and last.constant is None:
         b.require(b.algebra.apply(Kind.LE, last, Poly(_MOST)), f"{spell(last)} <= {_MOST}")
     if len(leading) == 1:
         return inlining.expand(f, node, callee, [tensor, *counts])
