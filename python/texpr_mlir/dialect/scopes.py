@@ -38,6 +38,12 @@ def pars_around(op: ir.OpView) -> list[ParOp]:
     return [outer for outer in ancestors(op) if isinstance(outer, ParOp)]
 
 
+def pars_here() -> list[ParOp]:
+    """Those around the insertion point, innermost first."""
+    here = ir.InsertionPoint.current.block.owner.opview
+    return [op for op in (here, *ancestors(here)) if isinstance(op, ParOp)]
+
+
 def host_blocks(op: ir.OpView) -> list[ir.Block]:
     """The blocks of a function that are outside every kernel, outer ones first."""
     if isinstance(op, ParOp | KernelOp | GenericOp):

@@ -11,8 +11,8 @@ from mlir.dialects import scf
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build
-from texpr_mlir.dialect.ops import Kind, ParOp
-from texpr_mlir.dialect.traverse import ancestors
+from texpr_mlir.dialect.ops import Kind
+from texpr_mlir.dialect.scopes import pars_here
 from texpr_mlir.dialect.types import index_type, scalar_type
 from texpr_mlir.frontend import limits
 from texpr_mlir.frontend.builder import arithmetic, tensors
@@ -68,8 +68,7 @@ def seq(
 
 def _counts_blocks(b: Emitter, step: Poly) -> bool:
     """Whether it is an extent of the hand-written kernel around, and so positive here."""
-    here = ir.InsertionPoint.current.block.owner.opview
-    launches = [op for op in (here, *ancestors(here)) if isinstance(op, ParOp) and op.threads]
+    launches = [par for par in pars_here() if par.threads]
     return any(b.recall(step) in list(launch.operands) for launch in launches if b.recall(step) is not None)
 
 

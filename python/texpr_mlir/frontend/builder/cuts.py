@@ -7,7 +7,7 @@ from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build, ops
 from texpr_mlir.dialect.attributes import set_choice
-from texpr_mlir.dialect.scopes import pars_around
+from texpr_mlir.dialect.scopes import pars_here
 from texpr_mlir.dialect.signature import Argument, Role
 from texpr_mlir.dialect.traverse import is_pure
 from texpr_mlir.dialect.types import buffer_type, index_type, scalar_type
@@ -25,8 +25,7 @@ def as_size(b: Emitter, extent: Poly, name: str) -> Poly:
     if all(map(is_pure, slice_of([value], lambda _: False))):
         hint = "declare that parameter as `size`, or fix it with `-D`"
         raise b.error(f"the shape of `{name}` depends on a scalar parameter", help=hint)
-    here = ir.InsertionPoint.current.block.owner.opview
-    if not b.verbatim and (isinstance(here, ops.ParOp) or pars_around(here)):
+    if not b.verbatim and pars_here():
         b.is_ragged = True  # `bound_slices` sees to its memory.
         return b.algebra.clamped(extent)
     if b.verbatim or ir.InsertionPoint.current.block != b.body:

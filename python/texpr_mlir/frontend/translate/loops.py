@@ -13,7 +13,7 @@ from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.attributes import set_choice
 from texpr_mlir.dialect.ops import ConsumeOp, DrainOp, ExitOp, Kind, LetOp, ParOp, ProduceOp, Scope, defining_op
-from texpr_mlir.dialect.traverse import ancestors
+from texpr_mlir.dialect.scopes import pars_here
 from texpr_mlir.frontend.builder import arithmetic, control, tensors
 from texpr_mlir.frontend.builder.scalars import TRUE, Scalar, Symbolic
 from texpr_mlir.frontend.builder.tensors import Tensor
@@ -35,8 +35,7 @@ def _op_here() -> ir.OpView:
 
 def scope_here() -> Scope | None:
     """That of the innermost `par`."""
-    here = _op_here()
-    return next((op.scope for op in (here, *ancestors(here)) if isinstance(op, ParOp)), None)
+    return next((par.scope for par in pars_here()), None)
 
 
 def is_clear(f: Frame, flag: Tensor) -> Scalar:

@@ -29,8 +29,9 @@ from texpr_mlir.frontend.builder.symbols import is_at_least
 from texpr_mlir.frontend.translate.builtins import BUILTINS
 
 _GREATEST_UNROLLED_POWER = 64
-_TAKE_INTEGERS = frozenset({"abs", "min", "max", "floor", "ceil", "round", "trunc", "relu", "isnan", "isinf"})
-_TAKE_INTEGERS |= {"random", "uniform"}
+_TAKE_INTEGERS = frozenset(
+    {"abs", "min", "max", "floor", "ceil", "round", "trunc", "relu", "isnan", "isinf", "random", "uniform"}
+)
 
 
 def _float(b: Emitter, x: Scalar) -> Scalar:

@@ -70,7 +70,8 @@ def _is_sliced(window: ir.Value, op: ir.OpView) -> bool:
     if (found := slice_around(window)) is None or root_of(window).type.rank == CopyEngine.max_rank:
         return False
     starts = (subscript.start for view in windows_over(window)[:found] for subscript in view.subscripts)
-    return all(Facts(op).interval(start).low >= 0 for start in starts)
+    facts = Facts(op)
+    return all(facts.interval(start).low >= 0 for start in starts)
 
 
 def decline_store(window: ir.Value, op: ir.OpView) -> Declined | None:

@@ -13,9 +13,8 @@ from mlir import ir
 from mlir.dialects import func
 
 from texpr_mlir.analysis.accesses import accesses_in
-from texpr_mlir.analysis.expressions import poly_of
 from texpr_mlir.analysis.invariance import is_function_of_sizes, is_invariant, is_read_from_memory, slice_of
-from texpr_mlir.analysis.ragged import slices_in
+from texpr_mlir.analysis.ragged import limits_of, slices_in
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.attributes import PREFIX, choice_of, set_choice
 from texpr_mlir.dialect.buffers import root_of
@@ -105,8 +104,7 @@ def _decline(loops: list[SeqOp]) -> str | None:
     work = [op for op in statements(loops[-1].body) if not isinstance(op, ViewOp)]
     if not all(isinstance(op, KernelOp) and choice_of(op, "tiled") for op in work):
         return "not all of its work fuses with a product"
-    slices = slices_in(loops[0])
-    limits = {poly_of(subscript.extent or 0): limit for _, subscript, limit in slices}
+    limits = limits_of(slices_in(loops[0]))
     for kernel in work:
         extents = [extent for statement in structured_in(kernel) for extent in statement.extents]
         with scratch(kernel):
@@ -115,12 +113,8 @@ def _decline(loops: list[SeqOp]) -> str | None:
                 return "its products need more than one kernel"
             if any(bound_given(extent, kernel, limits) is None for extent in extents):
                 return "no size bounds its extents"
-    is_known = all(is_invariant(operand, loops[0]) for op in nested(loops[0], ViewOp) for operand in _pad_of(op))
-    return None if is_known else "it pads with a value from data"
-
-
-def _pad_of(view: ViewOp) -> list[ir.Value]:
-    return [view.pad] if view.is_window and view.pad is not None else []
+    pads = [view.pad for view in nested(loops[0], ViewOp) if view.is_window and view.pad is not None]
+    return None if all(is_invariant(pad, loops[0]) for pad in pads) else "it pads with a value from data"
 
 
 def _trust(view: ViewOp) -> None:

@@ -7,11 +7,8 @@ texpr.par (%i) in (%N) {                               s = 0
 }                                                      }
 """
 
-from collections.abc import Callable
-from functools import partial
-
 from mlir import ir
-from mlir.dialects import func, scf
+from mlir.dialects import func
 
 from texpr_mlir.analysis.expressions import poly_of
 from texpr_mlir.analysis.invariance import slice_of
@@ -22,7 +19,7 @@ from texpr_mlir.dialect.buffers import let_of
 from texpr_mlir.dialect.ops import BindOp, Kind, ParOp, SeqOp, labels_of
 from texpr_mlir.dialect.scopes import outermost_pars
 from texpr_mlir.dialect.traverse import clone_all, is_pure, nested, only_reads, statements, users_of
-from texpr_mlir.dialect.types import dtype_of
+from texpr_mlir.transforms.edits.reduced_terms import build_term, build_term_if
 from texpr_mlir.transforms.edits.rewriting import before
 
 
@@ -70,23 +67,10 @@ def _carry(par: ParOp, loop: SeqOp, axis: int, *, is_inclusive: bool) -> None:
     with ir.InsertionPoint(scan.body), loop.location:
         values[par.indices[axis]] = scan.index
         values[loop.index] = build.index(indices.sub(scan.index, int(not is_inclusive)))
-        make = partial(_term, loop, values)
-        term = make() if is_inclusive else _or_identity(build.elemwise(Kind.GT, scan.index, 0), make, update)
+        if is_inclusive:
+            term = build_term(update, values)
+        else:
+            term = build_term_if(build.elemwise(Kind.GT, scan.index, 0), update, values)
         build.bind(values[update.base], [], term, update.combiner)
         clone_all([*moving, *(op for op in par.body if loop.is_before_in_block(op))], values)
     par.erase()
-
-
-def _term(loop: SeqOp, values: dict[ir.Value, ir.Value]) -> ir.Value:
-    [update] = updates_of(loop)
-    clone_all([op for op in loop.body if op != update], values)
-    return values.get(update.value, update.value)
-
-
-def _or_identity(condition: ir.Value, make: Callable[[], ir.Value], update: BindOp) -> ir.Value:
-    branch = scf.IfOp(condition, [type_ := update.value.type], has_else=True)
-    with ir.InsertionPoint(branch.then_block):
-        scf.YieldOp([make()])
-    with ir.InsertionPoint(branch.else_block):
-        scf.YieldOp([build.constant(build.identity(update.combiner, dtype_of(type_)), type_)])
-    return branch.results[0]

@@ -11,7 +11,7 @@ import itertools
 from dataclasses import replace
 
 from mlir import ir
-from mlir.dialects import func, scf
+from mlir.dialects import func
 
 from texpr_mlir.analysis.expressions import same
 from texpr_mlir.analysis.invariance import is_invariant, slice_of
@@ -20,8 +20,9 @@ from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import extents_of, let_of
 from texpr_mlir.dialect.ops import BindOp, Edge, Kind, ParOp, SeqOp, ViewOp
 from texpr_mlir.dialect.scopes import outermost_pars
-from texpr_mlir.dialect.traverse import clone_all, is_defined_in, nested, only_reads, statements
-from texpr_mlir.dialect.types import Index, dtype_of
+from texpr_mlir.dialect.traverse import is_defined_in, nested, only_reads, statements
+from texpr_mlir.dialect.types import Index
+from texpr_mlir.transforms.edits.reduced_terms import build_term_if
 from texpr_mlir.transforms.edits.rewriting import before, hoisted, index_names
 
 
@@ -53,17 +54,12 @@ def _extent(loop: SeqOp, par: ParOp) -> Index | None:
 
 
 def _mask(loop: SeqOp, update: BindOp, extent: Index) -> None:
-    (lower, upper, _), type_ = loop.bounds, update.value.type
+    lower, upper, _ = loop.bounds
     with before(loop), ir.InsertionPoint((whole := build.seq(0, extent, name=index_names(loop)[0])).body):
         tests = [build.elemwise(Kind.GE, whole.index, lower)] * (not indices.is_literal(lower, 0))
         tests += [build.elemwise(Kind.LT, whole.index, upper)] * (not same(upper, extent))
-        branch, values = scf.IfOp(indices.all_of(tests), [type_], has_else=True), {loop.index: whole.index}
-        with ir.InsertionPoint(branch.then_block):
-            clone_all([op for op in loop.body if op != update], values)
-            scf.YieldOp([values.get(update.value, update.value)])
-        with ir.InsertionPoint(branch.else_block):
-            scf.YieldOp([build.constant(build.identity(update.combiner, dtype_of(type_)), type_)])
+        term = build_term_if(indices.all_of(tests), update, {loop.index: whole.index})
         element = [replace(s, start=hoisted(s.start, loop)) for s in update.subscripts]
         with update.location:
-            build.bind(update.base, element, branch.results[0], update.combiner)
+            build.bind(update.base, element, term, update.combiner)
     loop.erase()

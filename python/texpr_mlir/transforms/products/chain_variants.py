@@ -11,9 +11,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from texpr_mlir.analysis.expressions import poly_of
 from texpr_mlir.analysis.invariance import is_function_of_sizes
-from texpr_mlir.analysis.ragged import ragged_loops, slices_in
+from texpr_mlir.analysis.ragged import limits_of, ragged_loops, slices_in
 from texpr_mlir.dialect import indices
 from texpr_mlir.dialect.buffers import extents_of, tensors_behind
 from texpr_mlir.dialect.scopes import target_of
@@ -78,7 +77,7 @@ def _usual_keys(chain: Chain) -> Index | None:
     extents, loops = chain.region.extents, ragged_loops(chain.region.op)
     if not all(is_function_of_sizes(extent) for d, extent in extents.items() if d != chain.key or not loops):
         return None
-    limits = {poly_of(own.extent or 0): limit for loop in loops[:1] for _, own, limit in slices_in(loop)}
+    limits = limits_of(slices_in(loops[0])) if loops else {}
     if is_function_of_sizes(keys := extents[chain.key]):
         return keys
     return None if (most := bound_given(keys, chain.region.op, limits)) is None else indices.div(most, 2)

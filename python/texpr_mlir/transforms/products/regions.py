@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from mlir import ir
 
@@ -15,7 +15,7 @@ from texpr_mlir.dialect.ops import Edge, KernelOp, Subscript
 from texpr_mlir.dialect.structured import Structured
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.transforms.terms.algebra import Form, Source, Term, Terms, totals_in
-from texpr_mlir.transforms.terms.reading import Reader, Store, stores_of
+from texpr_mlir.transforms.terms.reading import Reader, Step, Store, stores_of
 from texpr_mlir.transforms.terms.writing import Part
 
 
@@ -24,26 +24,11 @@ class Unfit(Exception):
 
 
 @dataclass(frozen=True, eq=False)
-class Region:
-    """All that it stores, in terms of memory as it was before."""
-
+class Region(Step):
     op: ir.OpView  # Where it stands, and whose marks it has.
     facts: Facts
-    reader: Reader
     extents: Mapping[int, Index]
-    stores: Sequence[Store]
     zero_tails: frozenset[ir.Value] = frozenset()  # Tensors whose rows go on beyond their extent, with zeros.
-
-    @property
-    def terms(self) -> Terms:
-        return self.reader.terms
-
-    @property
-    def roots(self) -> list[Term]:
-        return [store.term for store in self.stores]
-
-    def with_roots(self, roots: Sequence[Term]) -> "Region":
-        return replace(self, stores=[replace(s, term=root) for s, root in zip(self.stores, roots, strict=True)])
 
     def rewritten(self, change: Callable[[Term, list[Term]], Term | None]) -> "Region":
         return self.with_roots(self.terms.rewritten(self.roots, change))
@@ -109,7 +94,7 @@ def read_region(statements: Sequence[Structured], private: Collection[ir.Value],
         raise Unfit("its statements do not index their results alike")
     if any(statement.reduced and statement.combination is None for statement in statements):
         raise Unfit("a reduction must take its terms in order")
-    return Region(op, Facts(op), reader, labels.extents, stores_of(statements, labels.of, reader, private))
+    return Region(reader, stores_of(statements, labels.of, reader, private), op, Facts(op), labels.extents)
 
 
 def safely(terms: Terms, read: Term) -> Term:

@@ -42,17 +42,18 @@ def typical(problem: Problem[Poly], region: Region) -> Problem[Poly]:
     }
     usual = {poly_of(n): poly_of(bound_given(n, region.op, shares) or 1) for n in region.extents.values()}
 
+    def is_fixed(size: Poly) -> bool:
+        return all(is_invariant(leaf, loops[0]) for leaf in leaves(size))
+
     def of_atom(atom: Any) -> Poly:
-        is_fixed = all(is_invariant(leaf, loops[0]) for leaf in leaves(Poly.atom(atom)))
-        return Poly.atom(atom) if is_fixed else usual.get(Poly.atom(atom), Poly(1))
+        return size if is_fixed(size := Poly.atom(atom)) else usual.get(size, Poly(1))
 
     def of(size: Poly) -> Poly:
         terms = (
             math.prod((of_atom(atom) for atom, power in monomial for _ in range(power)), start=Poly(abs(factor)))
             for monomial, factor in size.terms.items()
         )
-        is_fixed = all(is_invariant(leaf, loops[0]) for leaf in leaves(size))
-        return size if is_fixed else usual.get(size) or sum(terms, Poly())
+        return size if is_fixed(size) else usual.get(size) or sum(terms, Poly())
 
     each = problem.map(of)
     return replace(each, batch=each.batch * poly_of(count), moved_bytes=each.moved_bytes * poly_of(count))

@@ -19,7 +19,7 @@ from texpr_mlir.analysis.accesses import accesses_in
 from texpr_mlir.analysis.expressions import leaves, poly_of, same
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.invariance import is_invariant, slice_of
-from texpr_mlir.analysis.ragged import ragged_loops, slices_in
+from texpr_mlir.analysis.ragged import limits_of, ragged_loops, slices_in
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build, indices, spelling
 from texpr_mlir.dialect.attributes import choice_of
@@ -83,7 +83,8 @@ class _Grid:
         self._counts = [not_negative(loop.bounds[1], self._facts) for loop in self._loops]
         self._extents = dict(zip(grid.indices, spelling.recalled(grid, grid.extents), strict=True))
         self._ragged = [index for index, extent in self._extents.items() if not is_invariant(extent, self._outer)]
-        used = set(self._needed([value for op in nested(grid) for value in op.operands]))
+        self._used = [value for op in nested(grid) for value in op.operands]
+        used = set(self._needed(self._used))
         self._slices = [each for each in slices_in(self._outer) if each[0] in used and not self._is_inside(*each[1:])]
 
     def _is_inside(self, subscript: Subscript, limit: Index) -> bool:
@@ -102,8 +103,7 @@ class _Grid:
         return values
 
     def build(self) -> None:
-        grid = self._grid
-        used = [value for op in nested(grid) for value in op.operands]
+        grid, used = self._grid, self._used
         if not self._ragged and not self._slices:
             names = [*(index_names(loop)[0] for loop in self._loops), *index_names(grid)]
             flat, rank = self._like([*self._counts, *self._extents.values()], names), len(self._loops)
@@ -141,7 +141,7 @@ class _Grid:
 
     def _room(self) -> Index:
         """Slices that are written along one axis cannot overlap, so each has at most one tile that is not full."""
-        limits = {poly_of(subscript.extent or 0): limit for _, subscript, limit in self._slices}
+        limits = limits_of(self._slices)
         most = [bound_given(self._extents[index], self._grid, limits) or 0 for index in self._ragged]
         iterations = indices.product(self._counts)
         written = {view for access in accesses_in(self._grid) if access.writes for view in windows_over(access.buffer)}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 from mlir import ir
 from mlir.dialects import scf
@@ -163,20 +164,11 @@ class Store:
 
 
 @dataclass(frozen=True, eq=False)
-class Flow:
-    """A kernel as one step: everything that it stores, in terms of memory as it was before.
-
-    The outer dimensions come first. Every reduction of the kernel is over all the others, which are the inner ones.
-    """
+class Step:
+    """Everything that some statements store, in terms of memory as it was before."""
 
     reader: Reader
-    extents: list[Index]
-    outer: range
-    stores: list[Store]
-
-    @property
-    def inner(self) -> range:
-        return range(len(self.outer), len(self.extents))
+    stores: Sequence[Store]
 
     @property
     def terms(self) -> Terms:
@@ -186,9 +178,23 @@ class Flow:
     def roots(self) -> list[Term]:
         return [store.term for store in self.stores]
 
-    def with_roots(self, roots: Sequence[Term]) -> "Flow":
-        stores = [replace(store, term=term) for store, term in zip(self.stores, roots, strict=True)]
-        return replace(self, stores=stores)
+    def with_roots(self, roots: Sequence[Term]) -> Self:
+        return replace(self, stores=[replace(s, term=root) for s, root in zip(self.stores, roots, strict=True)])
+
+
+@dataclass(frozen=True, eq=False)
+class Flow(Step):
+    """A kernel as one step.
+
+    The outer dimensions come first. Every reduction of the kernel is over all the others, which are the inner ones.
+    """
+
+    extents: list[Index]
+    outer: range
+
+    @property
+    def inner(self) -> range:
+        return range(len(self.outer), len(self.extents))
 
     def totals(self) -> list[Term]:
         return totals_in(self.roots)
@@ -207,7 +213,7 @@ def flow_of(kernel: KernelOp, reader: Reader | None = None) -> Flow | None:
             return None
     numbers = [[order.index(dimension) for dimension in range(len(order))] for order in orders]
     own = [op.result for op in kernel.body if isinstance(op, LetOp)]
-    return Flow(reader, extents, outer, stores_of(statements, numbers, reader, own))
+    return Flow(reader, stores_of(statements, numbers, reader, own), extents, outer)
 
 
 def stores_of(

@@ -47,7 +47,7 @@ def flattened(flow: Flow) -> Flow:
     flat = [
         Store(lines[store.target], (0,), root, store.location) for store, root in zip(flow.stores, roots, strict=True)
     ]
-    return Flow(flow.reader, [total], range(1), flat)
+    return Flow(flow.reader, flat, [total], range(1))
 
 
 def build_tiles(

@@ -10,8 +10,8 @@ from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.describe import buffer_name
-from texpr_mlir.dialect.ops import Edge, Kind, ParOp, Subscript, ViewOp, source_of
-from texpr_mlir.dialect.scopes import pars_around
+from texpr_mlir.dialect.ops import Edge, Kind, Subscript, ViewOp, source_of
+from texpr_mlir.dialect.scopes import pars_here
 from texpr_mlir.dialect.structured import IndexOp, Map, Structured, build_structured, guarded_read, spanning
 from texpr_mlir.dialect.traverse import clone_all
 from texpr_mlir.dialect.types import Index, index_type, is_index
@@ -83,7 +83,7 @@ class Part:
         if missing := set(dimensions).difference(output[1], *(axes for _, axes in inputs.values())):
             # Only an operand can give a dimension its extent.
             axes, tensors = self._kept(sorted(term.dimensions | missing)), [r.root for r in reads_in(used) if r.indices]
-            if tensors and _is_host_code():
+            if tensors and not pars_here():
                 unused = [(spanning(tensors[0], self.cuts[d].extent or 0), (d,)) for d in sorted(missing)]
             else:
                 whole = build.let([self.cuts[d].extent or 0 for d in axes], term.type, "terms")
@@ -140,11 +140,6 @@ class Part:
             ]
             window = _window(term.detail.buffer, subscripts, _pad_of(term, lambda pad: self.scalar(pad)))
         return window, self._kept(axis for axis in axes if axis is not None)
-
-
-def _is_host_code() -> bool:
-    here = ir.InsertionPoint.current.block.owner.opview
-    return not isinstance(here, ParOp) and not pars_around(here)
 
 
 def _tidied(index: Index) -> Index:

@@ -59,7 +59,7 @@ class Parts:
             Store(s.target, tuple(map(outer.index, s.dimensions)), terms.substituted(s.term, given), s.location)
             for s in stores
         ]
-        return Flow(self._reader, [*extents.values(), self.count], range(over), made)
+        return Flow(self._reader, made, [*extents.values(), self.count], range(over))
 
 
 def _named(terms: Terms, total: Term, model: Term) -> Term:
