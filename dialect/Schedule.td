@@ -34,6 +34,8 @@ def TExpr_AliasOp : TExpr_Op<"alias", [Pure, AttrSizedOperandSegments]> {
     Gives a dense buffer that starts where its base does. With `unless`, it starts where the other tensor does if
     that condition holds. The stub refuses to launch if the buffer has more elements than the tensor behind it.
 
+    An alias of an argument whose elements have four bits gives its bytes, as `ui8`.
+
     The op stands in host code. A kernel that writes some memory must have only one name for it.
 
     ```mlir

@@ -53,8 +53,8 @@ def TExpr_Scope : TExpr_Enum<"Scope", "the hardware that takes a loop's iteratio
 def TExpr_Edge : TExpr_Enum<"Edge", "what a subscript does outside its dimension",
                             ["inside", "pad", "check", "unchecked"]>;
 
-def TExpr_Scalar : AnyTypeOf<[Index, I1, I8, UI8, I16, UI16, I32, UI32, I64, UI64,
-                              F8E4M3FN, F8E5M2, F16, BF16, F32, F64], "scalar">;
+def TExpr_Scalar : AnyTypeOf<[Index, I1, I<4>, UI<4>, I8, UI8, I16, UI16, I32, UI32, I64, UI64,
+                              F4E2M1FN, F8E8M0FNU, F8E4M3FN, F8E5M2, F16, BF16, F32, F64], "scalar">;
 def TExpr_Buffer : MemRefOf<[TExpr_Scalar]>;
 
 #endif

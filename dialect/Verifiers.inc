@@ -266,9 +266,13 @@ LogicalResult WorkspaceOp::verify() { return verifyExtents(*this, getBuffer().ge
 LogicalResult AliasOp::verify() {
   if (!getDiverts() != !getOther())
     return emitOpError("needs a condition and another tensor, or neither");
-  for (Value tensor : {Value(getBase()), Value(getOther())})
-    if (tensor && cast<MemRefType>(tensor.getType()).getElementType() != getBuffer().getType().getElementType())
+  Type seen = getBuffer().getType().getElementType();
+  for (Value tensor : {Value(getBase()), Value(getOther())}) {
+    Type held = tensor ? cast<MemRefType>(tensor.getType()).getElementType() : seen;
+    bool isPacked = held.isIntOrFloat() && held.getIntOrFloatBitWidth() == 4;
+    if (held != seen && !(isPacked && seen.isUnsignedInteger(8)))
       return emitOpError("cannot give the elements of ") << tensor.getType() << " another type";
+  }
   return verifyExtents(*this, getBuffer().getType(), getDynamicExtents());
 }
 

@@ -50,12 +50,15 @@ __all__ = [
     "erf",
     "exp",
     "extern",
+    "f4e2m1",
     "f8e4m3",
     "f8e5m2",
+    "f8e8m0",
     "f16",
     "f32",
     "f64",
     "gelu",
+    "i4",
     "i8",
     "i16",
     "i32",
@@ -85,6 +88,7 @@ __all__ = [
     "tanh",
     "tensor",
     "topk",
+    "u4",
     "u8",
     "u16",
     "u32",
@@ -97,6 +101,8 @@ __all__ = [
 ]
 
 bool = ElementType(DType.BOOL)
+i4 = ElementType(DType.I4)
+u4 = ElementType(DType.U4)
 i8 = ElementType(DType.I8)
 u8 = ElementType(DType.U8)
 i16 = ElementType(DType.I16)
@@ -105,6 +111,8 @@ i32 = ElementType(DType.I32)
 u32 = ElementType(DType.U32)
 i64 = ElementType(DType.I64)
 u64 = ElementType(DType.U64)
+f4e2m1 = ElementType(DType.F4E2M1)
+f8e8m0 = ElementType(DType.F8E8M0)
 f8e4m3 = ElementType(DType.F8E4M3)
 f8e5m2 = ElementType(DType.F8E5M2)
 f16 = ElementType(DType.F16)

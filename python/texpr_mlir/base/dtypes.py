@@ -11,6 +11,8 @@ class DType(StrEnum):
     """
 
     BOOL = "bool"
+    I4 = "i4"
+    U4 = "u4"
     I8 = "i8"
     U8 = "u8"
     I16 = "i16"
@@ -19,6 +21,8 @@ class DType(StrEnum):
     U32 = "u32"
     I64 = "i64"
     U64 = "u64"
+    F4E2M1 = "f4e2m1"
+    F8E8M0 = "f8e8m0"
     F8E4M3 = "f8e4m3"
     F8E5M2 = "f8e5m2"
     F16 = "f16"
@@ -39,11 +43,20 @@ class DType(StrEnum):
     def bits(self) -> int:
         if self is DType.BOOL:
             return 1
-        return 8 if self.value.startswith("f8") else int(self.value.lstrip("iubf"))
+        return int(self.value.lstrip("iubf").partition("e")[0])
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether the caller's tensors have two elements to a byte. A temporary has one."""
+        return self.bits == 4
 
     @property
     def size_bytes(self) -> int:
         return max(1, self.bits // 8)
+
+    def bytes_for(self, elements: int) -> int:
+        """Of a tensor that the caller passes."""
+        return elements * self.size_bytes // (1 + self.is_packed)
 
     @property
     def limits(self) -> tuple[int, int]:
@@ -54,4 +67,5 @@ class DType(StrEnum):
     def numpy_name(self) -> str:
         """The name that `numpy.dtype` takes once `ml_dtypes` is imported."""
         special = {"bool": "bool", "bf16": "bfloat16", "f8e4m3": "float8_e4m3fn", "f8e5m2": "float8_e5m2"}
+        special |= {"f4e2m1": "float4_e2m1fn", "f8e8m0": "float8_e8m0fnu"}
         return special.get(self.value) or {"i": "int", "u": "uint", "f": "float"}[self.value[0]] + str(self.bits)

@@ -253,7 +253,8 @@ class _Printer:
             return texts[0] if op.diverts is None else f"{self.spell(op.diverts)} ? {texts[1]} : {texts[0]}"
 
         def elements(buffer: ir.Value) -> str:
-            return " * ".join(["1.0", *(f"as_count({self.spell(extent)})" for extent in extents_of(buffer))])
+            share = "1.0" if dtype_of(buffer.type) is dtype_of(op.result.type) else "0.5"
+            return " * ".join([share, *(f"as_count({self.spell(extent)})" for extent in extents_of(buffer))])
 
         place = spelling.string(cite(op.location, self._function))
         self.line(f"TRY(check_alias(call, {place}, {elements(op.result)}, {either(list(map(elements, op.tensors)))}));")

@@ -152,7 +152,8 @@ def _argument_rows(function: func.FuncOp, signature: Signature) -> list[list[str
     for parameter, value in parameters_of(function):
         texts = map(spelling.string, (parameter.name, cite(value.location, function)))
         passing, entries = f"PASS_{parameter.passing.name}", parameter.shape_entries
-        rows.append([*texts, passing, parameter.dtype.size_bytes, first, entries, slots.get(parameter.name, 0)])
+        sizes = parameter.dtype.size_bytes, int(parameter.dtype.is_packed)
+        rows.append([*texts, passing, *sizes, first, entries, slots.get(parameter.name, 0)])
         first += entries
     return rows
 

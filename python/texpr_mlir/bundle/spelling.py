@@ -98,4 +98,4 @@ def scalar_type(dtype: DType) -> str:
 def element_type(dtype: DType) -> str:
     """What a pointer to a tensor points to: `void` where applications have types of their own."""
     is_narrow_float = dtype.is_float and dtype.bits < 32
-    return "void" if is_narrow_float or dtype is DType.BOOL else scalar_type(dtype)
+    return "void" if is_narrow_float or dtype.bits < 8 else scalar_type(dtype)

@@ -18,6 +18,10 @@ GIVE_BOOL = frozenset({Kind.EQ, Kind.NE, Kind.LT, Kind.LE, Kind.GT, Kind.GE, Kin
 def constant(number: int | float, type_: ir.Type) -> ir.Value:
     """`number` as a scalar. An integer must fit the type."""
     dtype = dtype_of(type_)
+    if dtype is DType.F4E2M1:  # MLIR aborts on a value that these types lack.
+        number = max(min(6.0, number), -6.0)
+    if dtype is DType.F8E8M0:
+        number = min(max(number, 2.0**-127), 2.0**127)
     if dtype.is_float:
         return arith.ConstantOp(type_, ir.FloatAttr.get(type_, float(number))).result
     if dtype is DType.BOOL:
@@ -82,7 +86,8 @@ def let_like(model: ops.LetOp, extents: Sequence[Index]) -> ir.Value:
 def alias(
     base: ir.Value, extents: Sequence[Index], diverts: ir.Value | None = None, other: ir.Value | None = None
 ) -> ir.Value:
-    type_ = buffer_type(extents, base.type.element_type)
+    is_packed = dtype_of(base.type).is_packed and isinstance(base, ir.BlockArgument)
+    type_ = buffer_type(extents, scalar_type(DType.U8) if is_packed else base.type.element_type)
     return ops.AliasOp(type_, base, split_indices(extents)[1], diverts=diverts, other=other).result
 
 

@@ -13,6 +13,8 @@ Index: TypeAlias = int | ir.Value
 DYNAMIC: int = ir.ShapedType.get_dynamic_size()
 
 _FLOATS = {
+    DType.F4E2M1: ir.Float4E2M1FNType,
+    DType.F8E8M0: ir.Float8E8M0FNUType,
     DType.F8E4M3: ir.Float8E4M3FNType,
     DType.F8E5M2: ir.Float8E5M2Type,
     DType.F16: ir.F16Type,

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
@@ -41,6 +41,10 @@ class Parameter:
     def shape_entries(self) -> int:
         """How many places it takes in the stub's `shapes` or `out_shapes`."""
         return 1 if self.passing is Passing.SIZE else len(self.shape)
+
+    def as_stored(self, shape: Sequence[int]) -> tuple[tuple[int, ...], DType]:
+        """The shape and type of an array that holds it on a GPU."""
+        return ((*shape[:-1], shape[-1] // 2), DType.U8) if self.dtype.is_packed else (tuple(shape), self.dtype)
 
     def __str__(self) -> str:
         if not self.is_tensor:

@@ -4,6 +4,7 @@ from texpr_mlir.pipelines.driver import Pass
 from texpr_mlir.transforms.check.bound_slices import bound_slices
 from texpr_mlir.transforms.check.check_bounds import check_bounds
 from texpr_mlir.transforms.check.check_races import check_races
+from texpr_mlir.transforms.check.check_storage import check_storage
 from texpr_mlir.transforms.check.choose_tiles import choose_tiles
 from texpr_mlir.transforms.check.cut_stages import cut_stages
 from texpr_mlir.transforms.check.hoist_requirements import hoist_requirements
@@ -22,5 +23,6 @@ CHECK: tuple[Pass, ...] = (
     mask_overhang,  # After check_bounds, which marks the subscripts that it forgave.
     check_races,  # After both: iterations cannot meet in a write that is dropped.
     fold_constants,  # After check_bounds, which must still see a `tiles` of two constants.
-    cut_stages,  # Last, so that the proofs see a size and the conditions on it with no branch around them.
+    cut_stages,  # After the proofs, so that they see a size and the conditions on it with no branch around them.
+    check_storage,  # After cut_stages, which makes arguments of some tensors.
 )

@@ -217,6 +217,7 @@ def _scheduled(
     from texpr_mlir.transforms.explicit.hide_kernels import HiddenKernels, is_incomplete, says_how
     from texpr_mlir.transforms.explicit.mark_tile_kernels import mark_tile_kernels
     from texpr_mlir.transforms.lower.check_schedule import refuse_loose_work
+    from texpr_mlir.transforms.normalise.unpack_storage import unpack_storage
 
     top, given = checked.module.operation, _schedules(checked.module)
 
@@ -233,7 +234,7 @@ def _scheduled(
             module = _copy(top, chosen(given.get(arch, checked.module)), arch)
             with journal.recording() as own:
                 run(module, [] if schedule else [refuse_loose_work])
-                run(module, [mark_tile_kernels])
+                run(module, [unpack_storage, mark_tile_kernels])
                 run(module, COMPLETE if is_incomplete(module) else ())
                 run(module, CANONICAL)
             results.append((arch, module, own))
@@ -242,6 +243,7 @@ def _scheduled(
 
     normal = _copy(top, chosen(checked.module))
     with journal.recording() as common:
+        run(normal, [unpack_storage])
         run(normal, PREPARE_KERNELS if says_how(normal) else ())
         hidden = HiddenKernels(normal)
         run(normal, NORMALISE)

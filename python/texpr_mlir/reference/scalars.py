@@ -8,6 +8,7 @@ import ml_dtypes
 import numpy as np
 
 from texpr_mlir.base.dtypes import DType
+from texpr_mlir.base.narrow_floats import saturated
 from texpr_mlir.dialect.ops import Kind
 
 _erf, _erfc = np.frompyfunc(math.erf, 1, 1), np.frompyfunc(math.erfc, 1, 1)
@@ -27,6 +28,8 @@ def cast(value: Any, target: np.dtype) -> Any:
     source, wanted = _DTYPES[value.dtype], _DTYPES[target]
     if source.is_float and source.bits < 32:
         value = value.astype(np.float32)
+    elif source.is_packed:
+        value = value.astype(np.int8)
     if wanted is DType.BOOL:
         return value != 0
     if not wanted.is_float:
@@ -34,10 +37,7 @@ def cast(value: Any, target: np.dtype) -> Any:
     if wanted.bits >= 32:
         return value.astype(target)
     value = _sticky_f32(value)
-    if wanted.bits == 8:
-        greatest = np.float32(ml_dtypes.finfo(target).max)
-        value = np.clip(value, -greatest, greatest)
-    return value.astype(target)
+    return saturated(value, target) if wanted.bits <= 8 else value.astype(target)
 
 
 def _truncated(value: Any, wanted: DType, target: np.dtype) -> Any:

@@ -10,7 +10,8 @@ _GPU_DEVICES = (2, 13)  # kDLCUDA and kDLCUDAManaged.
 _LEGACY_STREAM = 1  # The protocol has no 0.
 _READ_ONLY = 1
 _FAMILIES = {0: "i", 1: "u", 2: "f", 4: "bf"}  # By `DLDataTypeCode`.
-_NAMED = {(6, 8): DType.BOOL, (10, 8): DType.F8E4M3, (12, 8): DType.F8E5M2}
+_NAMED = {(6, 8): DType.BOOL, (10, 8): DType.F8E4M3, (12, 8): DType.F8E5M2, (14, 8): DType.F8E8M0}
+_NAMED[17, 4] = DType.F4E2M1
 
 
 class Tensor(ctypes.Structure):

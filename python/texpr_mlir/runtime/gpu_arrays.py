@@ -4,6 +4,7 @@ import math
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 from texpr_mlir.base.dtypes import DType
@@ -107,7 +108,7 @@ def call_on_gpu(library: Library, signature: Signature, arguments: Mapping[str, 
             return _call_allocating(library, signature, owner, (shapes, inputs, updated))
         out_shapes = library.output_shapes(shapes, sum(result.shape_entries for result in signature.results))
         shape_of = split_shapes(signature.results, out_shapes)
-        results = tuple(owner.empty(shape_of[result.name], result.dtype) for result in signature.results)
+        results = tuple(owner.empty(*result.as_stored(shape_of[result.name])) for result in signature.results)
         views |= {p.name: _view(p, array, stream) for p, array in zip(signature.results, results, strict=True)}
         size_bytes = library.workspace_exact(shapes)
         workspace = view_of(owner.empty([size_bytes], DType.U8), stream) if size_bytes else None
@@ -148,10 +149,9 @@ def _view(parameter: Parameter, array: Any, stream: int) -> View:
         view = view_of(array, stream)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise refuse(parameter, f"cannot be shared through DLPack: {error}") from None
-    if view.type_name != parameter.dtype:
-        raise refuse(
-            parameter, f"must hold {parameter.dtype}, not {view.type_name}; an array on a GPU is never converted"
-        )
+    names = ["u8", f"{parameter.dtype}x2"] if parameter.dtype.is_packed else [parameter.dtype.value]
+    if view.type_name not in names:
+        raise refuse(parameter, f"must hold {names[0]}, not {view.type_name}; an array on a GPU is never converted")
     if len(view.shape) != len(parameter.shape):
         raise refuse(parameter, f"must have rank {len(parameter.shape)}, but has shape {list(view.shape)}")
     if not view.is_dense:
@@ -161,4 +161,4 @@ def _view(parameter: Parameter, array: Any, stream: int) -> View:
         )
     if parameter.passing is Passing.MUT and (view.is_read_only or _libraries_of(array) & {"jax", "jaxlib"}):
         raise refuse(parameter, "is updated in place, so it must be a writable array")
-    return view
+    return replace(view, shape=(*view.shape[:-1], 2 * view.shape[-1])) if parameter.dtype.is_packed else view

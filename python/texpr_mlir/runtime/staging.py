@@ -11,7 +11,7 @@ from texpr_mlir.base.errors import LaunchError
 from texpr_mlir.device import Device
 from texpr_mlir.files.manifest import Parameter, Signature
 from texpr_mlir.runtime.library import Library
-from texpr_mlir.runtime.values import Arrays, numpy_type, shapes_of
+from texpr_mlir.runtime.values import Arrays, as_bytes, from_bytes, shapes_of
 
 Shape = tuple[int, ...]
 
@@ -35,7 +35,7 @@ class Staged:
 
 def as_array(parameter: Parameter, shape: Shape, data: bytes) -> np.ndarray:
     try:
-        return np.frombuffer(data, numpy_type(parameter.dtype)).reshape(shape).copy()
+        return from_bytes(data, parameter.dtype).reshape(shape).copy()
     except ValueError:
         raise LaunchError(f"error: NumPy cannot hold `{parameter.name}`, of shape {list(shape)}") from None
 
@@ -69,7 +69,7 @@ def staged(
             offset_bytes = tensor.dtype.size_bytes if misalign else 0
             address = allocate(offset_bytes + _size_bytes(tensor, shape_of[tensor.name])) + offset_bytes
             if tensor in signature.parameters:
-                device.write(address, arrays[tensor.name].tobytes())
+                device.write(address, as_bytes(arrays[tensor.name], tensor.dtype))
             return address
 
         yield Staged(
@@ -82,4 +82,4 @@ def staged(
 
 
 def _size_bytes(tensor: Parameter, shape: Shape) -> int:
-    return math.prod(shape) * tensor.dtype.size_bytes
+    return tensor.dtype.bytes_for(math.prod(shape))

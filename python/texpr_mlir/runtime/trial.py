@@ -11,7 +11,7 @@ from texpr_mlir.base.errors import LaunchError
 from texpr_mlir.files.manifest import Passing, Signature
 from texpr_mlir.runtime.program import Program
 from texpr_mlir.runtime.staging import split_shapes
-from texpr_mlir.runtime.values import Arrays, numpy_type
+from texpr_mlir.runtime.values import Arrays, numpy_type, portable
 
 
 def random_arguments(program: Program, sizes: Mapping[str, int], seed: int = 0) -> Arrays:
@@ -31,8 +31,9 @@ def random_arguments(program: Program, sizes: Mapping[str, int], seed: int = 0) 
                 values = shape[0]
             elif dtype.is_float:
                 values = generator.standard_normal(shape, np.float64 if dtype is DType.F64 else np.float32)
+                values = np.abs(values) if dtype is DType.F8E8M0 else values
             else:
-                limit = 2 if dtype is DType.BOOL else min([100, *filter(None, sizes.values())])
+                limit = 2 if dtype is DType.BOOL else min([100, dtype.limits[1] + 1, *filter(None, sizes.values())])
                 values = generator.integers(0, limit, shape, np.uint8)
             arguments[parameter.name] = np.asarray(values).astype(numpy_type(dtype))
         except (MemoryError, ValueError):
@@ -49,6 +50,7 @@ class Difference:
 def compare(signature: Signature, got: np.ndarray, expected: np.ndarray) -> Difference:
     """Errs towards calling a difference rounding: it knows nothing of how well the program is conditioned."""
     floats = [p.dtype for p in (*signature.parameters, *signature.results) if p.dtype.is_float]
+    got, expected = portable(got), portable(expected)
     if got.shape != expected.shape:
         return Difference(f"its shape is {list(expected.shape)}", is_rounding=False)
     if got.dtype.kind in "biu":
@@ -60,5 +62,6 @@ def compare(signature: Signature, got: np.ndarray, expected: np.ndarray) -> Diff
         same = (got == expected) | (np.isnan(got) & np.isnan(expected))
         error = float(np.where(same, 0, np.abs(got - expected)).max(initial=0))
     scale = float(np.abs(expected[np.isfinite(expected)]).max(initial=0)) or 1
-    allowed = max(1e-3, *(4 * float(ml_dtypes.finfo(numpy_type(dtype)).eps) for dtype in floats))
+    rounded = [dtype for dtype in floats if dtype not in (DType.F4E2M1, DType.F8E8M0)]  # Those would excuse anything.
+    allowed = max([1e-3, *(4 * float(ml_dtypes.finfo(numpy_type(dtype)).eps) for dtype in rounded)])
     return Difference(f"max error {error:.3g}, {error / scale:.3g} of the largest value", error <= allowed * scale)

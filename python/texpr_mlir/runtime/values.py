@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.base.errors import LaunchError
+from texpr_mlir.base.narrow_floats import saturated
 from texpr_mlir.files.manifest import Parameter, Passing, Signature
 
 Arrays = dict[str, np.ndarray]
@@ -15,6 +15,19 @@ Arrays = dict[str, np.ndarray]
 
 def numpy_type(dtype: DType) -> np.dtype:
     return np.dtype(dtype.numpy_name)
+
+
+def as_bytes(array: np.ndarray, dtype: DType) -> bytes:
+    """As a device holds it."""
+    if not dtype.is_packed:
+        return array.tobytes()
+    nibbles = array.reshape(-1).view(np.uint8)
+    return (nibbles[0::2] & 15 | nibbles[1::2] << 4).tobytes()
+
+
+def from_bytes(data: bytes, dtype: DType) -> np.ndarray:
+    stored = np.frombuffer(data, np.uint8)
+    return (np.stack([stored & 15, stored >> 4], -1).reshape(-1) if dtype.is_packed else stored).view(numpy_type(dtype))
 
 
 def portable(array: np.ndarray) -> np.ndarray:
@@ -80,10 +93,8 @@ def _to_float(parameter: Parameter, array: np.ndarray) -> np.ndarray:
             wide = array if array.dtype in (np.float32, np.float64) else array.astype(np.float64)
         except OverflowError:
             raise refuse(parameter, f"holds an integer that does not fit in {parameter.dtype}") from None
-        if parameter.dtype.bits == 8:  # The language saturates these.
-            limit = float(ml_dtypes.finfo(target).max)
-            wide = np.clip(wide, -limit, limit)
-        return np.asarray(wide).astype(target, order="C")
+        wide = np.asarray(wide, order="C")
+        return np.asarray(saturated(wide, target)) if parameter.dtype.bits <= 8 else wide.astype(target)
 
 
 def _to_integer(parameter: Parameter, array: np.ndarray) -> np.ndarray:

@@ -14,11 +14,12 @@ from texpr_mlir.frontend.builder.numbers import converted
 from texpr_mlir.frontend.translate.builtins import BUILTINS
 from texpr_mlir.reference.scalars import cast, numpy_type
 
-SCALARS = {f"a_{dtype}": 1 if dtype is DType.BOOL else 3 for dtype in DType}
+PASSED = [dtype for dtype in DType if not dtype.is_packed]
+SCALARS = {f"a_{dtype}": 1 if dtype is DType.BOOL else 3 for dtype in PASSED}
 
 
 def value_of(body):
-    header = ", ".join(f"{dtype} a_{dtype}" for dtype in DType)
+    header = ", ".join(f"{dtype} a_{dtype}" for dtype in PASSED)
     return interpret(f"def f({header}, float(N) x) -> (y) {{ {body} }}", SCALARS | {"x": np.ones(5, np.float32)})["y"]
 
 

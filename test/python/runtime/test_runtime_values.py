@@ -13,7 +13,7 @@ def tensor(dtype: str, rank: int = 1) -> Parameter:
     return Parameter("x", Passing.IN, DType(dtype), ("N",) * rank)
 
 
-@pytest.mark.parametrize("dtype", [dtype for dtype in DType if dtype is not DType.BOOL])
+@pytest.mark.parametrize("dtype", [dtype for dtype in DType if dtype.bits >= 8 and dtype != "f8e8m0"])
 @pytest.mark.parametrize("given", [">i2", "<u8", "u1"])
 def test_any_order_of_memory_and_bytes(dtype, given):
     array = convert(tensor(dtype, 2), np.asfortranarray([[1, 2, 3], [4, 6, 8]], given)[:, ::-1])

@@ -17,7 +17,7 @@ typedef enum { PASS_IN, PASS_MUT, PASS_OUT, PASS_SCALAR, PASS_SIZE } Passing;
 typedef struct {
   const char *name, *place;
   Passing passing;
-  int element_bytes;
+  int element_bytes, is_packed; /* Whether two elements share a byte. */
   int first, count; /* Its entries in `Call.extents`. */
   int slot;         /* In `in` or `out`. */
 } Argument;
@@ -188,7 +188,7 @@ static texpr_status find_tensor_bytes(Call *call) {
     if (overflow && !is_empty)
       return with_sizes(call, fail(TEXPR_INVALID_ARGUMENT, argument->place,
                                    "`%s` is too large: its size in bytes does not fit in 64 bits", argument->name));
-    call->tensor_bytes[i] = bytes;
+    call->tensor_bytes[i] = argument->is_packed ? bytes / 2 : bytes;
   }
   return TEXPR_OK;
 }

@@ -12,6 +12,8 @@ Number = int | float
 
 # Bits of precision, the exponent of the least subnormal, and the greatest finite value.
 _FORMATS = {
+    DType.F4E2M1: (2, -1, 6.0),
+    DType.F8E8M0: (1, -127, 2.0**127),
     DType.F8E4M3: (4, -9, 448.0),
     DType.F8E5M2: (3, -16, 57344.0),
     DType.F16: (11, -24, 65504.0),
@@ -125,15 +127,16 @@ def converted(number: Number, dtype: DType) -> Number:
 
 def _rounded(number: float, dtype: DType) -> float:
     if dtype is DType.F64 or math.isnan(number):
-        return number
+        return 6.0 if dtype is DType.F4E2M1 else number
     precision, least_exponent, greatest = _FORMATS[dtype]
+    number = max(number, 2.0**least_exponent) if dtype is DType.F8E8M0 else number
     magnitude = min(abs(number), 2 * greatest)
     exponent = max(math.frexp(magnitude)[1] - precision, least_exponent)
     magnitude = math.ldexp(round(math.ldexp(magnitude, -exponent)), exponent)
     if magnitude > greatest:
-        magnitude = greatest if dtype.bits == 8 else math.inf
+        magnitude = greatest if dtype.bits <= 8 else math.inf
     return math.copysign(magnitude, number)
 
 
 def is_exact_in(number: Number, dtype: DType) -> bool:
-    return converted(number, dtype) == number or (dtype.is_float and math.isnan(number))
+    return converted(number, dtype) == number or (math.isnan(number) and math.isnan(converted(number, dtype)))

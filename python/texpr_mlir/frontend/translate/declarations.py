@@ -9,6 +9,7 @@ from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.ops import LetOp, Level, defining_op
+from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.frontend.builder import arithmetic, elementwise, tensors
 from texpr_mlir.frontend.builder.elementwise import Elementwise, Value
 from texpr_mlir.frontend.builder.operators import ASSIGN
@@ -65,7 +66,7 @@ def _alias(f: Frame, name: str, call: tree.Call) -> Tensor:
     for tensor in given:
         tensor.storage.is_used = True
     buffer = build.alias(given[0].buffer, list(map(b.index, extents)), diverts, *(t.buffer for t in given[1:]))
-    whole = tensors.whole(b, tensors.Storage(buffer, given[0].dtype), extents, name)
+    whole = tensors.whole(b, tensors.Storage(buffer, dtype_of(buffer.type)), extents, name)
     return replace(whole, is_writable=all(tensor.is_writable for tensor in given))
 
 

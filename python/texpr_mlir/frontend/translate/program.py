@@ -25,7 +25,7 @@ TYPES = (
     {dtype.value: dtype for dtype in DType}
     | {"float": DType.F32, "double": DType.F64, "half": DType.F16, "int": DType.I32, "long": DType.I64}
     | {"byte": DType.U8, "char": DType.I8, "short": DType.I16}
-    | {dtype.numpy_name: dtype for dtype in DType if not dtype.value.startswith("f8")}
+    | {dtype.numpy_name: dtype for dtype in DType if "_" not in dtype.numpy_name and not dtype.is_packed}
 )
 
 

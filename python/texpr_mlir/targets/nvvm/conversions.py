@@ -18,6 +18,7 @@ class _Format:
 
 
 _FORMATS = {
+    DType.F4E2M1: _Format(1, 1, 6.0),
     DType.F8E4M3: _Format(3, 7, 448.0),
     DType.F8E5M2: _Format(2, 15, 57344.0),
     DType.F32: _Format(23, 127),
@@ -29,6 +30,9 @@ def convert(value: ir.Value, source: DType, target: DType) -> ir.Value:
     if source == target:
         return value
     type_ = register_type(target)
+    if source.is_packed:
+        wide = _from_4_bits(value) if source.is_float else resize(value, 32, signed=source.is_signed)
+        return convert(wide, DType.F32 if source.is_float else DType.I32, target)
     if source.is_float and source.bits < 32:
         wide = _from_8_bits(value, source) if source.bits == 8 else arith.extf(ir.F32Type.get(), value)
         return convert(wide, DType.F32, target)
@@ -43,13 +47,20 @@ def convert(value: ir.Value, source: DType, target: DType) -> ir.Value:
         through = target if target.bits >= 32 else DType.F32
         converted = (arith.sitofp if source.is_signed else arith.uitofp)(register_type(through), value)
         return convert(converted, through, target)
-    if target.bits == 8:
-        return _to_8_bits(value, source, target)
+    if target.bits <= 8:
+        return _to_small_float(value, source, target)
     return (arith.extf if target.bits > source.bits else arith.truncf)(type_, value)
 
 
 def reinterpret(value: ir.Value, type_: ir.Type) -> ir.Value:
     return value if value.type == type_ else arith.bitcast(type_, value)
+
+
+def _from_4_bits(value: ir.Value) -> ir.Value:
+    """With its sign and its other bits in their places, an f32 is the e2m1 scaled by 2^-126, subnormals too."""
+    word, f32 = integer(32), ir.F32Type.get()
+    spread = arith.shrsi(arith.shli(arith.extui(word, value), constant(28, word)), constant(6, word))
+    return arith.mulf(arith.bitcast(f32, arith.andi(spread, constant(0x81C00000, word))), constant(2.0**126, f32))
 
 
 def _from_8_bits(value: ir.Value, source: DType) -> ir.Value:
@@ -64,7 +75,7 @@ def _from_8_bits(value: ir.Value, source: DType) -> ir.Value:
     return arith.select(compare(Kind.EQ, magnitude, 0x7F), constant(float("nan"), f32), number)
 
 
-def _to_8_bits(value: ir.Value, source: DType, target: DType) -> ir.Value:
+def _to_small_float(value: ir.Value, source: DType, target: DType) -> ir.Value:
     wide, narrow, word = _FORMATS[source], _FORMATS[target], integer(source.bits)
     dropped_bits = wide.mantissa_bits - narrow.mantissa_bits
 
@@ -82,6 +93,9 @@ def _to_8_bits(value: ir.Value, source: DType, target: DType) -> ir.Value:
     subnormal = arith.subi(arith.bitcast(word, arith.addf(magnitude, anchor)), arith.bitcast(word, anchor))
     is_small = arith.cmpf(arith.CmpFPredicate.OLT, magnitude, constant(2.0 ** (1 - narrow.bias), value.type))
     is_nan = arith.cmpf(arith.CmpFPredicate.UNO, value, value)
-    unsigned = arith.select(is_nan, constant(0x7F, word), arith.select(is_small, subnormal, normal))
-    sign = arith.andi(shifted(arith.bitcast(word, value), source.bits - 8), constant(0x80, word))
-    return arith.trunci(integer(8), arith.ori(unsigned, sign))
+    sign_bit = 2 ** (target.bits - 1)
+    unsigned = arith.select(is_nan, constant(sign_bit - 1, word), arith.select(is_small, subnormal, normal))
+    sign = arith.andi(shifted(arith.bitcast(word, value), source.bits - target.bits), constant(sign_bit, word))
+    if target is DType.F4E2M1:  # It has no NaN, and takes one as its greatest value.
+        sign = arith.select(is_nan, constant(0, word), sign)
+    return arith.trunci(integer(target.bits), arith.ori(unsigned, sign))

@@ -1,5 +1,6 @@
 """One kernel under construction: its parameters, and what stands for each value of the program inside it."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -292,6 +293,8 @@ def _constant(value: ir.Value) -> Int | ir.Value:
     assert number is not None
     if is_index(value):
         return Int.of(int(number))
-    if dtype.is_float and dtype.bits == 8:
+    if dtype is DType.F8E8M0:
+        return constant(255 if math.isnan(number) else round(math.log2(number)) + 127, register_type(dtype))
+    if dtype.is_float and dtype.bits <= 8:
         return convert(constant(number, ir.F32Type.get()), DType.F32, dtype)
     return constant(number, register_type(dtype))

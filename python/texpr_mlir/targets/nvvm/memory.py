@@ -56,10 +56,12 @@ class Memory:
         return shared(("address", self.pointer, offset.key), advanced)
 
     def as_loaded(self, stored: ir.Value) -> ir.Value:
+        if self.dtype.is_packed:
+            return arith.trunci(register_type(self.dtype), stored)
         return compare(Kind.NE, stored, 0) if self.dtype is DType.BOOL else stored
 
     def as_stored(self, value: ir.Value) -> ir.Value:
-        return arith.extui(integer(8), value) if self.dtype is DType.BOOL else value
+        return arith.extui(integer(8), value) if self.dtype.bits < 8 else value
 
     def load(self, address: ir.Value) -> ir.Value:
         return self.as_loaded(self.load_stored(address))

@@ -25,12 +25,12 @@ def integer(bits: int) -> ir.Type:
 
 
 def register_type(dtype: DType) -> ir.Type:
-    """LLVM has no 8-bit floats, so they are held as their bits."""
+    """LLVM has no floats of a byte or less, so they are held as their bits."""
     return scalar_type(dtype) if dtype.is_float and dtype.bits > 8 else integer(dtype.bits)
 
 
 def memory_type(dtype: DType) -> ir.Type:
-    return integer(8) if dtype is DType.BOOL else register_type(dtype)
+    return integer(8) if dtype.bits < 8 else register_type(dtype)
 
 
 def constant(number: int | float, type_: ir.Type) -> ir.Value:

@@ -1,7 +1,7 @@
 """Bring each sum of products to the form that the tensor cores take: two narrow factors, and nothing else.
 
 1. A factor whose every value fits a narrower type is taken in that type: `c ? x : 0` and `relu(x)` as well as `x`.
-   Beside a factor of 16 bits, one of 8 takes that type.
+   Beside a factor of 16 bits, a narrower one takes that type. No unit takes factors of 4 bits.
 2. A scaling that is the same for all terms waits for the sum, if the factors are narrow or all are integers. A sum of
    no terms stays 0, whatever its scaling.
 3. One that is the same over blocks of the depth waits for each block's sum. A depth that it divides is split for that.
@@ -94,6 +94,9 @@ def _narrow(terms: Terms, total: Term, factors: Factors | None = None) -> Term:
     if factors is None or not factors.multiplies:
         return total
     left, right = (narrowed(terms, factor) for factor in factors.both)
+    if {left.dtype.size_bytes, right.dtype.size_bytes} == {1} and (left.dtype.is_packed or right.dtype.is_packed):
+        type_ = scalar_type(DType.BF16 if total.dtype.is_float else DType.I8)
+        left, right = (terms.apply(Kind.CAST, x, result=type_) if x.dtype.is_packed else x for x in (left, right))
     if total.dtype is DType.F32 and {left.dtype.size_bytes, right.dtype.size_bytes} == {1, 2}:
         wide = max(left, right, key=lambda factor: factor.dtype.bits)
         left, right = (

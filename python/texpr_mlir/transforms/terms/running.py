@@ -26,6 +26,8 @@ from texpr_mlir.transforms.terms.algebra import Form, Term, Terms, below, factor
 
 _EXPONENTIALS = (Kind.EXP, Kind.EXP2)
 LARGEST = {
+    DType.F4E2M1: 6.0,
+    DType.F8E8M0: 2.0**127,
     DType.F8E4M3: 448.0,
     DType.F8E5M2: 57344.0,
     DType.F16: 65504.0,

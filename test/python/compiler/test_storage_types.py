@@ -1,0 +1,100 @@
+"""`i4`, `u4`, `f4e2m1` and `f8e8m0`, against their definitions."""
+
+import numpy as np
+import pytest
+
+import texpr_mlir as t
+from round_trip import assert_round_trip, compilation_of
+from texpr_mlir.runtime.values import portable
+from texpr_mlir.sim import Simulator
+
+LEVELS = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6])
+DATA = np.random.default_rng(0)
+
+
+def agree(source, inputs, expected, **options):
+    program = t.compile(source, arch="sm_80", **options)
+    for on in ("ref", "sim"):
+        outputs = program.run(inputs, on=on)
+        for name, right in expected.items():
+            np.testing.assert_array_equal(portable(outputs[name]), right, f"{name} on {on}")
+
+
+def test_conversions_round_saturate_and_wrap():
+    source = """pub fn f(x: [N], wide: f64[N], n: i32[N]):
+            (half: f4e2m1[N], power: f8e8m0[N], exact: f8e8m0[N], signed: i4[N], wrapped: u4[N], back: [N]) {
+        half(i) = x(i); power(i) = x(i); exact(i) = wide(i); signed(i) = x(i); wrapped(i) = n(i)
+        back(i) = f4e2m1(x(i)) + i4(n(i)) + f8e8m0(3) * f4e2m1(100)
+    }"""
+    x = np.array(
+        [0, -0.25, 0.3, 0.75, 1.25, -1.75, 2.5, 3, 3.5, 5, 9.9, -np.inf, np.inf, np.nan, 1.4 * 2**-127, 2**-126]
+    )
+    half = np.array([0, 0, 0.5, 1, 1, -2, 2, 3, 4, 4, 6, -6, 6, 6, 0, 0])
+    power = 2.0 ** np.array([-127, -127, -2, 0, 0, -127, 1, 2, 2, 2, 3, -127, 127, np.nan, -127, -126])
+    n = np.arange(16) * 7 - 40
+    expected = {"half": half, "power": power, "exact": np.where(np.isin(x, (0.75, 3)), power / 2, power)}
+    expected |= {"signed": [0, 0, 0, 0, 1, -1, 2, 3, 3, 5, 7, -8, 7, 0, 0, 0], "wrapped": n % 16}
+    agree(source, {"x": x, "wide": x * (1 - 2**-40), "n": n}, expected | {"back": half + (n + 8) % 16 - 8 + 24})
+
+
+def test_every_value_is_read_and_a_masked_power_is_zero():
+    source = """pub fn f(w: f4e2m1[N], s: f8e8m0[S]): (y: [N], z: [S], masked: [S]) {
+        y(i) = w(i); z(i) = s(i); masked(i) = i % 2 == 1 ? f32(s(i)) : 0
+    }"""
+    w, s = np.concatenate([LEVELS, -LEVELS]), np.append(2.0 ** np.arange(-127, 128), np.nan)
+    agree(source, {"w": w, "s": s}, {"y": w, "z": s, "masked": np.where(np.arange(256) % 2, s, 0)})
+
+
+def test_slices_pads_and_gathers_find_their_halves_of_bytes():
+    source = """fn shifted(row: [C]): i32[C] { y(c) = pad(row(c - 1), 5) }
+    pub fn f(w: i4[R, C], at: i32[G], v: u4[R, C]): (odd: i32[R, C - 1], near: i32[R, C], picked: i32[G], sums: i32[C],
+            inner: i32[R, C - 1]) {
+        odd = w[:, 1:C]
+        near(r, c) = pad(w(r + 1, c - 3), -7)
+        picked(g) = w(1, at(g))
+        par C |c| { let column = w[:, c]; sums[c] = total(column) }
+        par R |r| { inner[r, :] = shifted(v[r, 1:C]) }
+    }
+    fn total(x: [N]): i32[] { s() +=! x(i) }"""
+    w, v, at = DATA.integers(-8, 8, (3, 10)), DATA.integers(0, 16, (3, 10)), np.array([9, 0, 4, 7])
+    expected = {"odd": w[:, 1:], "near": np.pad(w, ((0, 1), (3, 0)), constant_values=-7)[1:, :10], "picked": w[1, at]}
+    expected |= {"sums": w.sum(0), "inner": np.pad(v[:, 1:-1], ((0, 0), (1, 0)), constant_values=5)}
+    agree(source, {"w": w, "at": at, "v": v}, expected)
+
+
+def test_an_update_keeps_the_other_half_of_its_byte():
+    source = "pub fn f(mut w: u4[R, C], x: i32[R], column: i32) { par R |r| { w[r, column] = x[r] } }"
+    w = DATA.integers(0, 16, (3, 6))
+    agree(source, {"w": w, "x": [1, 2, 19], "column": 3}, {"w": np.where(np.arange(6) == 3, [[1], [2], [3]], w)})
+
+
+def test_a_quantiser_sums_widely_and_builds_again_from_its_schedule():
+    source = "pub fn f(x: i32[N, 3]): i4[N] { y(i) +=! x(i, k) }"
+    x = DATA.integers(-2, 3, (40, 3))
+    agree(source, {"x": x}, {"out": x.sum(1)})
+    assert_round_trip(compilation_of(source), ["sm_80"])
+
+
+def test_the_device_holds_the_even_index_in_the_low_bits():
+    program = t.compile("pub fn f(w: u4[N]): u8[N] { y(i) = w(i) }", arch="sm_80")
+    with Simulator("sm_80") as device:
+        w, y = device.allocate(2), device.allocate(4)
+        device.write(w, b"\x21\xf3")
+        device.launch(program.library.path, "f", [4], [w], [y], 0)
+        assert device.read(y, 4) == bytes([1, 2, 3, 15])
+    with pytest.raises(t.LaunchError, match="N % 2 == 0"):
+        program(np.zeros(3, int), on="sim")
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("pub fn f(w: i4[3]): [3] { y(i) = w(i) }", "last dimension is even"),
+        ("pub fn f(w: f4e2m1): [] { y() = w }", "must be a tensor"),
+        ("pub fn f(mut w: u4[N]) { par N |i| { w[i] += 1 } }", "only for storage"),
+        ("pub fn f(n: i32[]): u4[?] { let y: u4[n] = 1; return y }", "shapes from data"),
+    ],
+)
+def test_what_they_cannot_do_is_refused(source, message):
+    with pytest.raises(t.CompileError, match=message):
+        t.compile(source)
