@@ -12,6 +12,7 @@ from texpr_mlir.base.architectures import (
     WARPGROUP_THREADS,
     Architecture,
 )
+from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.ops import KernelOp, LetOp, Level, ParOp, Scope
 from texpr_mlir.dialect.structured import GenericOp, Structured
@@ -112,3 +113,8 @@ def team_around(op: ir.OpView) -> ParOp:
 def threads_of(team: ParOp) -> int:
     """For a cluster, those of each of its blocks."""
     return {Scope.WARP: WARP_THREADS, Scope.WARPGROUP: WARPGROUP_THREADS}.get(team.scope) or launch_of(team).threads
+
+
+def is_batch_invariant(op: ir.OpView) -> bool:
+    """Whether the order of a row's sums may depend only on the lengths of those sums."""
+    return bool(choice_of(function_of(op), "invariant"))

@@ -4,6 +4,7 @@ from texpr_mlir.pipelines.driver import Pass
 from texpr_mlir.transforms.check.bound_slices import bound_slices
 from texpr_mlir.transforms.check.check_bounds import check_bounds
 from texpr_mlir.transforms.check.check_races import check_races
+from texpr_mlir.transforms.check.check_rows import check_rows
 from texpr_mlir.transforms.check.check_storage import check_storage
 from texpr_mlir.transforms.check.choose_tiles import choose_tiles
 from texpr_mlir.transforms.check.cut_stages import cut_stages
@@ -18,6 +19,7 @@ CHECK: tuple[Pass, ...] = (
     validate_instructions,
     choose_tiles,
     hoist_requirements,  # Before the proofs, which rely on them.
+    check_rows,  # Before the passes that add tests of the indices.
     bound_slices,
     check_bounds,
     mask_overhang,  # After check_bounds, which marks the subscripts that it forgave.

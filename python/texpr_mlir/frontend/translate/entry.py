@@ -21,6 +21,7 @@ from texpr_mlir.frontend.builder.symbols import Source
 from texpr_mlir.frontend.syntax import tree
 from texpr_mlir.frontend.translate import expressions, names, parameters, results, statements, strides
 from texpr_mlir.frontend.translate.frame import AlreadyReported, Build, Frame, TooManyErrors
+from texpr_mlir.frontend.translate.invariance import mark_rows
 from texpr_mlir.frontend.translate.marks import Marks
 from texpr_mlir.frontend.translate.program import TYPES, Program
 from texpr_mlir.frontend.wording import error
@@ -110,6 +111,8 @@ def _entry_point(program: Program, function: tree.Function) -> Build:
             f.results = results.Results(f, function, _header(f, function))
             marks = Marks(f, function)
             marks.raw("schedule")
+            if not f.b.verbatim and (mark := marks.raw("invariant")):
+                mark_rows(f, function, mark)
             with marks.hinting():
                 marks.attach(f.b.function, "a function")
                 statements.function_body(f, function)

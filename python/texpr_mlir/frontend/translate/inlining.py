@@ -81,6 +81,7 @@ def _body(f: Frame, callee: tree.Function) -> list[Value]:
         marks = Marks(f, callee)
         for name in ("tf32", "fast_accum"):  # It is the entry point's that count.
             marks.take(name)
+        marks.raw("invariant")
         with marks.hinting():
             marks.attach(None, "a plain `fn`")
             return statements.function_body(f, callee)

@@ -20,7 +20,7 @@ from texpr_mlir.base.architectures import ARCHITECTURES, WarpgroupProduct
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.ops import BindOp, ElemwiseOp, Kind, LetOp, Level, ParOp, SeqOp, TileOp, defining_op
-from texpr_mlir.dialect.scopes import outermost_pars, pars_around
+from texpr_mlir.dialect.scopes import is_batch_invariant, outermost_pars, pars_around
 from texpr_mlir.dialect.traverse import nested, replace, statements
 from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.transforms.choices import steering
@@ -46,6 +46,8 @@ def choose_tiles(function: func.FuncOp) -> None:
 
 def _tuned(op: TileOp, own: int) -> int:
     """A tuner may try the declared values, or else our own halved and doubled."""
+    if is_batch_invariant(op):
+        return own
     values = {own, 2 * own, max(1, own // 2)} if op.choices is None else set(op.choices)
     nearest = sorted(values, key=lambda value: (value == own, abs(math.log2(value / own)), -value))
     return steering.decide(f"tile {op.parameter.value}", {str(value): value for value in nearest}) or own

@@ -20,8 +20,10 @@ from texpr_mlir.analysis.expressions import leaves
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.reductions import can_wait
 from texpr_mlir.dialect import build
+from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.ops import BindOp, Edge, Kind, ParOp, Subscript
-from texpr_mlir.dialect.scopes import has_parallel_work, pars_around
+from texpr_mlir.dialect.places import error_at
+from texpr_mlir.dialect.scopes import has_parallel_work, is_batch_invariant, pars_around
 from texpr_mlir.dialect.traverse import is_defined_in, nested
 from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.transforms.edits.rewriting import (
@@ -52,6 +54,9 @@ def _order(loop: ParOp, reductions: list[Collision]) -> None:
         serial = set()
     for collision in reductions:
         if collision.first.root in scattered or not serial:
+            if is_batch_invariant(loop) and not _commutes(collision.first.op):
+                message = f"`{buffer_name(collision.first.root)}` cannot be invariant: this scatter adds in any order"
+                raise error_at(collision.first.op, message, help="gather the terms of each row, and sum them")
             collision.first.op.atomic = collision.second.op.atomic = True
     if serial and waits and _does_more_than(loop, updates):
         for update in updates:

@@ -15,7 +15,7 @@ from texpr_mlir.analysis.invariance import is_function_of_sizes
 from texpr_mlir.analysis.ragged import limits_of, ragged_loops, slices_in
 from texpr_mlir.dialect import indices
 from texpr_mlir.dialect.buffers import extents_of, tensors_behind
-from texpr_mlir.dialect.scopes import target_of
+from texpr_mlir.dialect.scopes import is_batch_invariant, target_of
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.targets.nvvm.vectors import VECTOR_BYTES
 from texpr_mlir.transforms.choices import journal, steering
@@ -38,6 +38,7 @@ _SLICE_KEYS = 512
 _LEAST_SHARED_KEYS = 768  # One block takes fewer in the time of a second kernel.
 _SINGLE_ROW_SLICE_KEYS = 1024
 _MAX_SLICES = 256
+_USUAL_BATCH, _USUAL_KEYS = 128, 4096  # Where the batch, or the longest of its slices, may not decide.
 _THREADS = 256
 _PARTS_IN_FLIGHT = 4
 
@@ -46,11 +47,13 @@ _Variants = list[tuple[Guard, Callable[[], None]]]
 
 def build_chain(chain: Chain) -> None:
     region, schedule = chain.region, choose_schedule(chain)
-    schedule = steering.decide("chain", other_schedules(chain, schedule)) or schedule
+    if not (is_invariant := is_batch_invariant(region.op)):
+        schedule = steering.decide("chain", other_schedules(chain, schedule)) or schedule
     names = " and ".join(f"`{region.terms.names.get(score, 'the scores')}`" for score in chain.scores)
     how = "; the sums are corrected as their maximum grows" * chain.runs
     how += f"; they are computed in {chain.passes} passes" * (chain.passes > 1)
     may_share = chain.passes == 1 and _usual_keys(chain) is not None
+    may_share &= not is_invariant or region.facts.interval(region.extents[chain.row]).high <= _FEW_ROWS
     if schedule.unit is Unit.SCALAR and (lanes := choose_lanes(chain)) is not None:
         journal.note(region.op, f"{lanes.count} lanes share each key of the one row, and never store {names}{how}")
         build_variants(_single_rows(chain, lanes, may_share=may_share))
@@ -80,10 +83,14 @@ def _usual_keys(chain: Chain) -> Index | None:
     limits = limits_of(slices_in(loops[0])) if loops else {}
     if is_function_of_sizes(keys := extents[chain.key]):
         return keys
+    if is_batch_invariant(chain.region.op):
+        return _USUAL_KEYS
     return None if (most := bound_given(keys, chain.region.op, limits)) is None else indices.div(most, 2)
 
 
 def _batch(chain: Chain) -> list[Index]:
+    if is_batch_invariant(chain.region.op):
+        return [_USUAL_BATCH]
     return [
         *(loop.bounds[1] for loop in ragged_loops(chain.region.op)),
         *map(chain.region.extents.__getitem__, chain.batch),
@@ -122,6 +129,7 @@ def _require_fast_loads(guard: Guard, chain: Chain, *, engine: bool) -> None:
 def _slice_count(chain: Chain, schedule: Schedule, narrow: Schedule, multiprocessors: int) -> Index:
     """1 where the keys are not to be shared."""
     rows, keys, batch = chain.region.extents[chain.row], _usual_keys(chain) or 0, _batch(chain)
+    rows = 1 if is_batch_invariant(chain.region.op) else rows
 
     def tiles_of(own: Schedule) -> Index:
         return indices.maximum(indices.product([*batch, indices.cdiv(rows, own.lengths[chain.row])]), 1)

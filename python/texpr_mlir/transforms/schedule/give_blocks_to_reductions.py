@@ -15,7 +15,7 @@ from texpr_mlir.analysis.accesses import accesses_in
 from texpr_mlir.analysis.reductions import perfect_nest, updates_of
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.ops import Kind, LetOp, ParOp, Scope, SeqOp
-from texpr_mlir.dialect.scopes import outermost_pars
+from texpr_mlir.dialect.scopes import is_batch_invariant, outermost_pars
 from texpr_mlir.dialect.traverse import erase_unused, nested, parent_of
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.transforms.edits.partial_sums import LEAST_TERMS, TEAM_THREADS, trip_counts
@@ -31,6 +31,8 @@ def give_blocks_to_reductions(function: func.FuncOp) -> None:
         with before(par):
             tests = [(Kind.GE, indices.product(trip_counts(nests[0], par)), LEAST_TERMS)]
             if not _runs_along_memory(nests[0][-1], par):
+                if is_batch_invariant(par):
+                    continue
                 tests.append((Kind.LE, indices.product(par.extents), _FEW_ITERATIONS))
             if all(_may_hold(*test) for test in tests):
                 conditions = [build.elemwise(*test) for test in tests if not isinstance(test[1], int)]

@@ -22,8 +22,9 @@ from texpr_mlir.base.architectures import WARP_THREADS
 from texpr_mlir.dialect import indices
 from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.ops import KernelOp
-from texpr_mlir.dialect.scopes import target_of
+from texpr_mlir.dialect.scopes import is_batch_invariant, target_of
 from texpr_mlir.dialect.traverse import erase_unused
+from texpr_mlir.dialect.types import Index
 from texpr_mlir.targets.nvvm.vectors import VECTOR_BYTES
 from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.edits.guards import Guard, build_variants
@@ -55,6 +56,7 @@ _ENOUGH_BLOCKS = 512  # With fewer, rows are cut into slices,
 _SLICED_BLOCKS = 2048  # until there are this many blocks,
 _SLICE_ELEMENTS = 16384  # or each has this few terms.
 _BLOCK_COLUMNS = 128
+_USUAL_ROWS = 128  # Where the number of rows may not decide.
 
 
 def share_reductions(function: func.FuncOp) -> None:
@@ -75,9 +77,10 @@ def _schedule(flow: Flow, kernel: KernelOp) -> None:
     along = flow.inner[-1] if along is None else along
     elements = min(_MAX_ELEMENTS, _power_below(_MAX_WORK // max(1, work_of(flow.roots))))
     length = min(elements, vector_length(runs, along, flow.extents[along]))
-    passes = count_passes(flow)
-    slices = _slices(flow, along, facts) if passes == 1 else None
-    sharings, shifted = [], _shifted(flow, runs, elements, kernel) if passes > 1 else []
+    passes, is_invariant = count_passes(flow), is_batch_invariant(kernel)
+    length = 1 if is_invariant and along in flow.outer else length  # Or the number of rows would choose the variant.
+    slices = _slices(flow, along, facts, _USUAL_ROWS if is_invariant else None) if passes == 1 else None
+    sharings, shifted = [], _shifted(flow, runs, elements, kernel) if passes > 1 and not is_invariant else []
     for vector in dict.fromkeys([length, 1]):
         if vector == 1 and shifted:
             chunks = min(_held_chunks(flow, along, 1, elements), _MAX_ELEMENTS // 2)
@@ -171,11 +174,11 @@ def _guard(flow: Flow, runs: list[Run], sharing: Sharing, facts: Facts) -> Guard
     return guard
 
 
-def _slices(flow: Flow, along: int, facts: Facts) -> Parts | None:
+def _slices(flow: Flow, along: int, facts: Facts, rows: Index | None) -> Parts | None:
     if not flow.totals() or not all(map(is_function_of_sizes, flow.extents)):
         return None
     outer, inner = ([flow.extents[d] for d in dimensions] for dimensions in (flow.outer, flow.inner))
-    rows, terms = indices.product(outer), indices.product(inner)
+    rows, terms = rows or indices.product(outer), indices.product(inner)
     width = 1 if along in flow.inner else indices.minimum(indices.maximum(rows, 1), _BLOCK_COLUMNS)
     blocks = indices.maximum(indices.cdiv(rows, width), 1)
     wanted = indices.mul(indices.div(_SLICED_BLOCKS, blocks), indices.minimum(indices.div(_ENOUGH_BLOCKS, blocks), 1))

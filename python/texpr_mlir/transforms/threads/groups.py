@@ -17,6 +17,7 @@ from texpr_mlir.dialect.attributes import set_choice
 from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.instructions import build_instruction
 from texpr_mlir.dialect.ops import BarrierOp, Edge, Kind, Scope, Subscript
+from texpr_mlir.dialect.scopes import is_batch_invariant
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.edits.guards import when
@@ -53,7 +54,7 @@ class Sharing:
 def build_rows(flow: Flow, sharing: Sharing, parts: Parts | None, kernel: ir.OpView) -> None:
     if sharing.most_members is None and parts is None:
         flow = _with_running_sums(flow, kernel)
-    _Rows(flow, sharing, parts).build()
+    _Rows(flow, sharing, parts, is_invariant=is_batch_invariant(kernel)).build()
 
 
 def _with_running_sums(flow: Flow, kernel: ir.OpView) -> Flow:
@@ -123,7 +124,8 @@ def _each_slot(count: int) -> Iterator[Index]:
 
 
 class _Rows:
-    def __init__(self, flow: Flow, sharing: Sharing, parts: Parts | None):
+    def __init__(self, flow: Flow, sharing: Sharing, parts: Parts | None, *, is_invariant: bool):
+        self._is_invariant = is_invariant
         self._flow, self._terms, self._sharing, self._slices = flow, flow.terms, sharing, parts
         self._is_row = sharing.along in flow.inner
         self._counts = [indices.div(n, sharing.vector if d == sharing.along else 1) for d, n in enumerate(flow.extents)]
@@ -143,6 +145,7 @@ class _Rows:
             return _power_above(indices.cdiv(chunks, sharing.chunks), sharing.most_members)
         if not self._is_row:
             spare = indices.div(self._threads, _power_above(self._rows, self._threads))
+            spare = 1 if self._is_invariant else spare
             enough = _power_above(indices.cdiv(chunks, sharing.chunks), self._threads)
             return indices.minimum(enough, indices.maximum(spare, _LEAST_COLUMN_MEMBERS))
         needed = indices.cdiv(chunks, sharing.chunks)
