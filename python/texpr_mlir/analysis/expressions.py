@@ -135,7 +135,7 @@ def _look_into(value: ir.Value, known: dict[ir.Value, Poly], depth: int) -> Poly
         number = literal_of(value)
         return Poly(number) if isinstance(number, int) else None
     kind = op.kind
-    if (source := widened_from(op)) is not None:
+    if kind is Kind.CAST and (source := widened_from(op)) is not None:
         return _read(source, known, depth - 1)
     if not is_index(value) or (kind not in FOLDS and kind is not Kind.NEG):
         return None

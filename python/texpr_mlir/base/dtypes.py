@@ -1,6 +1,7 @@
 """The element types of the language. Imports neither MLIR nor NumPy."""
 
 from enum import StrEnum
+from functools import cached_property
 
 
 class DType(StrEnum):
@@ -30,27 +31,27 @@ class DType(StrEnum):
     F32 = "f32"
     F64 = "f64"
 
-    @property
+    @cached_property
     def is_float(self) -> bool:
         return self.value[0] == "f" or self is DType.BF16
 
-    @property
+    @cached_property
     def is_signed(self) -> bool:
         """Whether this is a signed integer."""
         return self.value[0] == "i"
 
-    @property
+    @cached_property
     def bits(self) -> int:
         if self is DType.BOOL:
             return 1
         return int(self.value.lstrip("iubf").partition("e")[0])
 
-    @property
+    @cached_property
     def is_packed(self) -> bool:
         """Whether the caller's tensors have two elements to a byte. A temporary has one."""
         return self.bits == 4
 
-    @property
+    @cached_property
     def size_bytes(self) -> int:
         return max(1, self.bits // 8)
 
@@ -58,12 +59,12 @@ class DType(StrEnum):
         """Of a tensor that the caller passes."""
         return elements * self.size_bytes // (1 + self.is_packed)
 
-    @property
+    @cached_property
     def limits(self) -> tuple[int, int]:
         """The least and the greatest value of an integer type or `bool`."""
         return (-(2 ** (self.bits - 1)), 2 ** (self.bits - 1) - 1) if self.is_signed else (0, 2**self.bits - 1)
 
-    @property
+    @cached_property
     def numpy_name(self) -> str:
         """The name that `numpy.dtype` takes once `ml_dtypes` is imported."""
         special = {"bool": "bool", "bf16": "bfloat16", "f8e4m3": "float8_e4m3fn", "f8e5m2": "float8_e5m2"}

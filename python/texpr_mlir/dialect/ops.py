@@ -66,6 +66,7 @@ def _extends_generated(op_class: _OpClass) -> _OpClass:
     return _cext.register_operation(generated._Dialect, replace=True)(op_class)
 
 
+_KINDS, _EDGES = {kind.value: kind for kind in Kind}, {edge.value: edge for edge in Edge}
 DROPPED = -1  # `kDropped` in TExpr.h.
 
 
@@ -84,6 +85,11 @@ def join_indices(literals: Iterable[int], values: Iterable[ir.Value]) -> list[In
     return [next(rest) if literal == DYNAMIC else literal for literal in literals]
 
 
+def _numbers(op: ir.OpView, name: str) -> list[int]:
+    array = op.attributes[name]
+    return [array[n] for n in range(len(array))]  # Its iterator ends by a C++ exception, which is slow.
+
+
 def split_indices(indices: Sequence[Index]) -> tuple[list[int], list[ir.Value]]:
     """The inverse of `join_indices`."""
     literals = [index if isinstance(index, int) else DYNAMIC for index in indices]
@@ -92,7 +98,7 @@ def split_indices(indices: Sequence[Index]) -> tuple[list[int], list[ir.Value]]:
 
 def defining_op(value: ir.Value) -> ir.OpView | None:
     """The op whose result `value` is, or None for a block argument."""
-    return value.owner.opview if isinstance(value, ir.OpResult) else None
+    return value.owner if isinstance(value, ir.OpResult) else None
 
 
 def source_of(value: ir.Value, kind: type[_Op]) -> _Op:
@@ -149,7 +155,7 @@ class ParOp(generated.ParOp):
 
     @property
     def extents(self) -> list[Index]:
-        return join_indices(self.static_extents, self.operands)
+        return join_indices(_numbers(self, "static_extents"), self.operands)
 
     @property
     def indices(self) -> list[ir.Value]:
@@ -184,7 +190,7 @@ class SeqOp(generated.SeqOp):
     @property
     def bounds(self) -> list[Index]:
         """The lower bound, the upper bound and the step."""
-        return join_indices(self.static_bounds, self.operands)
+        return join_indices(_numbers(self, "static_bounds"), self.operands)
 
     @property
     def index(self) -> ir.Value:
@@ -229,11 +235,11 @@ class ViewOp(generated.ViewOp):
     @property
     def subscripts(self) -> list[Subscript]:
         operands = iter(self.operands[1:])
-        starts = join_indices(self.static_starts, operands)
-        extents = join_indices(self.static_extents, operands)
+        starts = join_indices(_numbers(self, "static_starts"), operands)
+        extents = join_indices(_numbers(self, "static_extents"), operands)
         return [
-            Subscript(start, None if isinstance(extent, int) and extent == DROPPED else extent, Edge(edge))
-            for start, extent, edge in zip(starts, extents, self.edge_ids, strict=True)
+            Subscript(start, None if isinstance(extent, int) and extent == DROPPED else extent, _EDGES[edge])
+            for start, extent, edge in zip(starts, extents, _numbers(self, "edge_ids"), strict=True)
         ]
 
     @property
@@ -246,8 +252,10 @@ class ViewOp(generated.ViewOp):
 class BindOp(generated.BindOp):
     @property
     def subscripts(self) -> list[Subscript]:
-        starts = join_indices(self.static_starts, self.operands[2:])
-        return [Subscript(start, None, Edge(edge)) for start, edge in zip(starts, self.edge_ids, strict=True)]
+        starts = join_indices(_numbers(self, "static_starts"), self.operands[2:])
+        return [
+            Subscript(start, None, _EDGES[edge]) for start, edge in zip(starts, _numbers(self, "edge_ids"), strict=True)
+        ]
 
     @property
     def combiner(self) -> Kind | None:
@@ -264,7 +272,7 @@ class BindOp(generated.BindOp):
 class ElemwiseOp(generated.ElemwiseOp):
     @property
     def kind(self) -> Kind:
-        return Kind(self.attributes["kind_id"].value)
+        return _KINDS[self.attributes["kind_id"].value]
 
 
 @_extends_generated

@@ -49,7 +49,10 @@ def host_blocks(op: ir.OpView) -> list[ir.Block]:
     """The blocks of a function that are outside every kernel, outer ones first."""
     if isinstance(op, ParOp | KernelOp | GenericOp):
         return []
-    return [b for block in blocks_of(op) for b in (block, *(inner for child in block for inner in host_blocks(child)))]
+    found = []
+    for block in blocks_of(op):
+        found += [block, *(inner for child in block if len(child.regions) for inner in host_blocks(child))]
+    return found
 
 
 def outermost_pars(function: func.FuncOp) -> list[ParOp]:

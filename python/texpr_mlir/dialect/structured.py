@@ -5,6 +5,7 @@ Any other read is a gather: a scalar `texpr.view` in the body, alone in an `scf.
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from mlir import ir
 from mlir.dialects import scf
@@ -22,6 +23,12 @@ from texpr_mlir.dialect.types import Index
 Map = tuple[int, ...]
 
 
+@lru_cache(maxsize=256)
+def _maps_in(attribute: ir.ArrayAttr) -> tuple[tuple[Map, ...], int]:
+    maps = [each.value for each in attribute]
+    return tuple(tuple(ir.AffineDimExpr(result).position for result in map_.results) for map_ in maps), maps[0].n_dims
+
+
 @dataclass(frozen=True, eq=False)
 class Structured:
     """A statement. Dimensions that index the output are parallel; the others are reduced, in order."""
@@ -33,9 +40,7 @@ class Structured:
 
     @staticmethod
     def of(op: GenericOp) -> "Structured":
-        maps = [attribute.value for attribute in op.attributes["indexing_maps"]]
-        axes = tuple(tuple(ir.AffineDimExpr(result).position for result in map_.results) for map_ in maps)
-        return Structured(op, tuple(op.operands), axes, maps[0].n_dims)
+        return Structured(op, tuple(op.operands), *_maps_in(op.attributes["indexing_maps"]))
 
     @property
     def inputs(self) -> tuple[ir.Value, ...]:

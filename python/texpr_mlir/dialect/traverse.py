@@ -15,7 +15,10 @@ _PURE = (ops.ElemwiseOp, arith.ConstantOp, ops.TileOp, *_HOST)
 
 
 def blocks_of(op: ir.OpView) -> list[ir.Block]:
-    return [block for region in op.regions for block in region.blocks]
+    if not (count := len(regions := op.regions)):
+        return []
+    # MLIR's iterators end by a C++ exception, which takes longer than all the rest.
+    return [blocks[n] for blocks in [regions[n].blocks for n in range(count)] for n in range(len(blocks))]
 
 
 def nested(op: ir.OpView, kind: Any = None) -> list[Any]:

@@ -46,6 +46,16 @@ def apply(kind: Kind, operands: list[ir.Value], source: DType, result: DType) ->
     return integer_function(kind, operands, signed=source.is_signed)
 
 
+def pinned(kind: Kind, operands: list[ir.Value]) -> ir.Value | None:
+    """A product or a sum that is fused by its form alone. LLVM goes by uses and loops, which differ among variants."""
+    if kind is Kind.MUL:
+        return arith.mulf(*operands)
+    for product, other in (operands[::-1], operands) if kind is Kind.ADD else ():
+        if _is_product(product):
+            return intrinsic("llvm.fma", other.type, *product.owner.operands, other)
+    return None
+
+
 def _float_function(kind: Kind, operands: list[ir.Value]) -> ir.Value:
     x = operands[0]
 

@@ -24,6 +24,7 @@ from texpr_mlir.dialect.buffers import extents_of, level_of, root_of
 from texpr_mlir.dialect.indices import FOLDS, TESTS
 from texpr_mlir.dialect.layouts import layout_of
 from texpr_mlir.dialect.ops import Kind, Level, Scope, defining_op, literal_of
+from texpr_mlir.dialect.scopes import is_batch_invariant
 from texpr_mlir.dialect.types import Index, dtype_of, is_buffer, is_index
 from texpr_mlir.targets.nvvm import activations, functions, instructions, memory
 from texpr_mlir.targets.nvvm.atomics import store_for_host
@@ -92,6 +93,7 @@ class Kernel:
         writes = [access for access in accesses_in(launch) if access.writes]
         self._written_by_others = {a.root for a in writes if launch.scope is not Scope.GRID_THREADS or a.is_atomic}
         updated = {access.root for access in writes if access.is_atomic and access.reads}
+        self._is_invariant = is_batch_invariant(launch)
         self._narrow_atomics = {root for root in updated if dtype_of(root.type).size_bytes < 4}
         self.team: Team | None = None
         self.scratch_offset_bytes = 0  # In shared memory, for the reductions whose warps meet there.
@@ -269,7 +271,9 @@ class Kernel:
         elif activations.has_short_form(op):
             self.define(result, activations.short_form(kind, self.scalar(inputs[0])))
         else:
-            lowered = functions.apply(kind, [self.scalar(value) for value in inputs], source, dtype_of(result.type))
+            values = [self.scalar(value) for value in inputs]
+            lowered = functions.pinned(kind, values) if self._is_invariant and source.is_float else None
+            lowered = lowered or functions.apply(kind, values, source, dtype_of(result.type))
             self.define_scalar(result, lowered)
             if is_index(result) and kind is Kind.CAST and not source.is_float:
                 self.define(result, Int.holding(lowered, Interval.around(*source.limits)))

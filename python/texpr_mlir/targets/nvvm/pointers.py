@@ -35,8 +35,12 @@ def advance(pointer: ir.Value, count: Int | int, element: ir.Type | None = None)
         return pointer
     literal = count.constant is not None and abs(count.constant) < 2**20
     dynamic, static = ([], count.constant) if literal else ([count.as_bits(count.bits)], _DYNAMIC_INDEX)
-    flags = ir.IntegerAttr.get(integer(32), _IN_BOUNDS)
-    return llvm.GEPOp(pointer.type, pointer, dynamic, [static], element or integer(8), flags).result
+    attributes = {  # The op's own builder takes several times as long.
+        "rawConstantIndices": ir.DenseI32ArrayAttr.get([static]),
+        "elem_type": ir.TypeAttr.get(element or integer(8)),
+        "noWrapFlags": ir.IntegerAttr.get(integer(32), _IN_BOUNDS),
+    }
+    return ir.Operation.create("llvm.getelementptr", [pointer.type], [pointer, *dynamic], attributes).result
 
 
 def steps_to(pointer: ir.Value) -> Iterator[ir.Value]:
