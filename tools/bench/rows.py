@@ -8,6 +8,7 @@ from typing import Any
 
 from tools.bench.contractions import CONTRACTIONS
 from tools.bench.fusion import ATTENTION, FUSION
+from tools.bench.layers import LAYERS
 from tools.bench.row import Row
 from tools.bench.serving import SERVING
 from tools.bench.sweeps import read_sweep
@@ -64,6 +65,7 @@ ROWS = [
     *_BY_HAND,
     *TILES,
     *SERVING,
+    *LAYERS,
     Row("f32-select", "dynamic", _EXAMPLES.with_stem("compaction"), "select", "f32", {"N": 2**26}, _kept, 2),
 ]
 

@@ -54,6 +54,8 @@ class _Call:
             return 1
         if parameter.name in given:
             return torch.as_tensor(given[parameter.name], device=DEVICE).to(_type_of(parameter))
+        if parameter.dtype.is_packed:
+            return torch.randint(256, parameter.as_stored(self._shape_of[parameter.name])[0], device=DEVICE).byte()
         values = torch.randn(self._shape_of[parameter.name], device=DEVICE)
         return values > 0 if parameter.dtype is DType.BOOL else values.to(_type_of(parameter))
 
