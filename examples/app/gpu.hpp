@@ -30,6 +30,12 @@ class Gpu {
     return memory;
   }
 
+  char *zeros(std::size_t bytes) {
+    char *memory = allocate(bytes);
+    if (memory) call("cuMemsetD8_v2", memory, static_cast<unsigned char>(0), bytes);
+    return memory;
+  }
+
   template <class T>
   void write(void *memory, const std::vector<T> &values) {
     if (memory) call("cuMemcpyHtoD_v2", memory, values.data(), values.size() * sizeof(T));

@@ -2,13 +2,12 @@
 //
 // The position and the tokens stay on the GPU, so one graph serves every step, and the host waits only at the end.
 #include <algorithm>
-#include <charconv>
-#include <chrono>
 #include <cstdio>
 #include <fstream>
 #include <string>
 #include <vector>
 
+#include "../app/command.hpp"
 #include "../app/gpu.hpp"
 #include "step.hpp"
 #include "weights.hpp"
@@ -18,10 +17,6 @@ static const char USAGE[] =
     "Prints COUNT tokens that follow the given ones.\n"
     "  --logits FILE  also writes the logits of each step, as float32\n"
     "  --repeats N    then decodes N times more, and prints the median speed\n";
-
-struct UsageError : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
 
 struct Request {
   std::string weights, logits;
@@ -82,14 +77,6 @@ class Decoder {
   void *tokensOnGpu_, *positionOnGpu_, *logitsOnGpu_, *graph_;
 };
 
-static int numberIn(const std::string &word, int least) {
-  int number = 0;
-  auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), number);
-  if (error != std::errc() || end != word.data() + word.size() || number < least)
-    throw UsageError("`" + word + "` is not a whole number from " + std::to_string(least) + " to 2147483647");
-  return number;
-}
-
 static Request parse(const std::vector<std::string> &words) {
   Request request;
   std::size_t at = 0;
@@ -106,10 +93,7 @@ static Request parse(const std::vector<std::string> &words) {
 }
 
 static void check(const Request &request, const Weights::Header &model) {
-  for (std::uint32_t token : request.prompt)
-    if (token >= model.vocabulary)
-      throw std::runtime_error("there is no token " + std::to_string(token) + ": the model has " +
-                               std::to_string(model.vocabulary) + ", from 0");
+  checkTokens(request.prompt, model.vocabulary);
   if (request.steps() >= model.context)
     throw std::runtime_error("the prompt's " + std::to_string(request.prompt.size()) + " tokens and " +
                              std::to_string(request.count) + " more do not fit the context of " +
@@ -131,32 +115,22 @@ static void decode(Decoder &decoder, const Request &request) {
   for (int n = 0; n < request.count; n++) std::printf("%d%c", chosen[n], n + 1 < request.count ? ' ' : '\n');
 }
 
-static double medianSeconds(Decoder &decoder, const Request &request) {
-  std::vector<double> seconds;
-  for (int repeat = 0; repeat < request.repeats; repeat++) {
-    const auto start = std::chrono::steady_clock::now();
+static double tokensPerSecond(Decoder &decoder, const Request &request) {
+  const auto whole = [&] {
     decoder.start(request.prompt);
     for (std::size_t step = 0; step < request.steps(); step++) decoder.step();
     decoder.tokens();
-    seconds.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
-  }
-  std::sort(seconds.begin(), seconds.end());
-  return seconds[seconds.size() / 2];
+  };
+  return request.steps() / medianSeconds(request.repeats, [] {}, whole);
 }
 
 int main(int argc, char **argv) {
-  try {
+  return statusOf(USAGE, [&] {
     const Request request = parse({argv + 1, argv + argc});
     Weights weights(request.weights);
     check(request, weights.header);
     Decoder decoder(weights);
     decode(decoder, request);
-    if (request.repeats) std::printf("%.1f tokens a second\n", request.steps() / medianSeconds(decoder, request));
-  } catch (const UsageError &error) {
-    std::fprintf(stderr, "error: %s\n%s", error.what(), USAGE);
-    return 2;
-  } catch (const std::exception &error) {
-    std::fprintf(stderr, "error: %s\n", error.what());
-    return 1;
-  }
+    if (request.repeats) std::printf("%.1f tokens a second\n", tokensPerSecond(decoder, request));
+  });
 }

@@ -1,11 +1,10 @@
 """Run the C++ program."""
 
-import subprocess
-import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 
 from checkpoint import positive
+from child import lines_of
 
 
 def add_arguments(parser: ArgumentParser, count: int) -> None:
@@ -15,13 +14,6 @@ def add_arguments(parser: ArgumentParser, count: int) -> None:
 
 
 def run(arguments: Namespace, prompt: Sequence[int], *options: str) -> tuple[list[int], list[str]]:
-    """The tokens that it chose, and its further lines. If it fails, it has said why, and this exits too."""
-    command = [arguments.program, *options, arguments.weights, str(arguments.count), *map(str, prompt)]
-    try:
-        done = subprocess.run(command, stdout=subprocess.PIPE, text=True)
-    except OSError as error:
-        sys.exit(f"error: cannot run {arguments.program}: {error.strerror}")
-    if done.returncode:
-        sys.exit(done.returncode)
-    tokens, *rest = done.stdout.splitlines()
+    """The tokens that it chose, and its further lines."""
+    tokens, *rest = lines_of(arguments.program, *options, arguments.weights, arguments.count, *prompt)
     return [int(word) for word in tokens.split()], rest

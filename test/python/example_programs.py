@@ -45,6 +45,16 @@ def embedding_bag(rng, words, width, bags):
     return {"table": table, "ids": ids, "start": start}, {"out": np.reshape(means, (bags, width))}
 
 
+def experts(rng, width, hidden, count, top, tokens):
+    x, router = rng.integers(-2, 3, (tokens, width)), rng.integers(-8, 9, (count, width)) / 64  # So scores are exact.
+    gate, up = (normal(rng, count, hidden, width, dtype=ml_dtypes.bfloat16) / 8 for _ in range(2))
+    down, scores = normal(rng, count, width, hidden, dtype=ml_dtypes.bfloat16) / 16, x @ router.T
+    shares = np.exp(scores) * (np.argsort(np.argsort(-scores, stable=True)) < top)
+    a, b = (np.einsum("tc,efc->tef", x, w) for w in (gate, up))
+    y = np.einsum("te,tef,ecf->tc", shares / shares.sum(1, keepdims=True), a / (1 + np.exp(-a)) * b, down)
+    return {"x": x, "router": router, "gate": gate, "up": up, "down": down}, {"out": y}
+
+
 def histogram(rng, n):
     x = rng.integers(-24, 24, n) / 8
     counts = np.histogram(np.clip(x, -2, 2), 16, (-2, 2))[0]
@@ -144,6 +154,13 @@ EXAMPLES = [
     _example(moving_average, (23, 37), (1, 1), (0, 3), (3, 0)),
     _example(cholesky, (13,), (1,), (0,), tolerance=1e-11),
     _example(embedding_bag, (11, 35, 9), (1, 1, 1), (4, 8, 0), (4, 0, 3)),
+    _example(
+        experts,
+        (64, 72, 4, 2, 150),
+        tolerance=2**-6,
+        defines={"C": 64, "F": 72, "E": 4, "TOP": 2, "T": 150},
+        archs=("sm_90a",),
+    ),
     _example(histogram, (1001,), (1,), (0,)),
     _example(pagerank, (45,), (1,), (0,)),
     _example(edges, (13, 37), (1, 1), (0, 4)),

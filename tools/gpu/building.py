@@ -29,7 +29,7 @@ from tools.bench.check import scaled_down
 from tools.bench.row import Row
 from tools.gpu import arrays as array_jobs
 from tools.gpu import blobs, reaching
-from tools.gpu import gpt2 as gpt2_jobs
+from tools.gpu.examples import EXECUTABLE
 from tools.gpu.jobs import OWN, ROOT, Job, stage_of
 from tools.gpu.recipes import ARCH, Recipe, digest_of
 from tools.gpu.runs import Run, sample_of
@@ -215,23 +215,23 @@ def arrays(libraries: Sequence[str]) -> Built:
     return built
 
 
-def gpt2() -> Built:
-    """The example's own C++ program, as CMake would build it."""
-    folder = _EXAMPLES / "gpt2"
-    recipe = Recipe(folder / "gpt2.texpr", defines={"H": gpt2_jobs.HEADS})
+def example(name: str, defines: Mapping[str, int], macro: str) -> Built:
+    """An example's own C++ program, as CMake would build it."""
+    folder = _EXAMPLES / name
+    recipe = Recipe(folder / f"{name}.texpr", defines=defines)
 
     def fill(built: Built) -> None:
-        bundle = with_object(recipe.bundle())
+        bundles = [with_object(replace(recipe, fn=fn).bundle()) for fn in recipe.compilation.names]
         with tempfile.TemporaryDirectory() as scratch:
-            write_files(Path(scratch), bundle.files)
-            command = ["c++", "-std=c++17", "-O1", "-s", f"-DHEADS={gpt2_jobs.HEADS}", "-I.", str(folder / "main.cpp")]
-            command += [bundle.object_file, "-o", gpt2_jobs.EXECUTABLE, "-ldl"]
+            write_files(Path(scratch), {file: data for bundle in bundles for file, data in bundle.files.items()})
+            command = ["c++", "-std=c++17", "-O1", "-s", f"-D{macro}", "-I.", str(folder / "main.cpp")]
+            command += [*(bundle.object_file for bundle in bundles), "-o", EXECUTABLE, "-ldl"]
             if (done := subprocess.run(command, cwd=scratch, capture_output=True, text=True)).returncode:
                 raise CompileError(Diagnostic("c++ refused main.cpp", notes=tuple(done.stderr.splitlines()[:10])))
-            executable = {gpt2_jobs.EXECUTABLE: Path(scratch, gpt2_jobs.EXECUTABLE).read_bytes()}
-        key = built.hold(blobs.compress(blobs.files_of(bundle) | executable))
-        built.jobs += [{"name": "gpt2/answers", "kind": "gpt2", "program": key}]
-        built.jobs += [{"name": "extras/gpt2", "kind": "gpt2 against its peer", "program": key}]
+            key = built.hold(blobs.compress({EXECUTABLE: Path(scratch, EXECUTABLE).read_bytes()}))
+        held = {"program": key, "bundles": [built.hold(blobs.compress(blobs.files_of(own))) for own in bundles]}
+        built.jobs += [{"name": f"{name}/answers", "kind": name, **held}]
+        built.jobs += [{"name": f"extras/{name}", "kind": f"{name} against its peer", **held}]
 
     sources = sorted([*folder.glob("*.?pp"), *(_EXAMPLES / "app").glob("*.hpp")])
     return _cached([*recipe.key, *map(digest_of, sources)], fill)

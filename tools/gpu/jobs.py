@@ -13,7 +13,7 @@ Job = dict[str, Any]
 ROOT = Path(__file__).parents[2]  # Of the repository, or of the unpacked archive.
 INDEX, BLOBS, SWEEPS = "index.json", "blobs", "sweeps"
 # The most valuable first.
-STAGES = ("first", "rows", "sweeps", "kernels", "arrays", "gpt2", "memcheck", "plans", "racecheck", "extras")
+STAGES = ("first", "rows", "sweeps", "kernels", "arrays", "gpt2", "llama", "memcheck", "plans", "racecheck", "extras")
 SANITIZED = ("memcheck", "racecheck")  # Each repeats the stage `kernels` under that tool of compute-sanitizer.
 OWN = "TExpr"  # Among a row's programs, the one that the compiler makes if left to itself.
 ONLY_HELP = f"jobs, as shell patterns of STAGE or STAGE/NAME, with commas between. The stages: {', '.join(STAGES)}"

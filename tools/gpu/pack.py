@@ -104,7 +104,7 @@ def _write(archive: Path, jobs: list[Job], settings: Settings, blobs: Path) -> N
     # The simulator finds its own binaries beside the generated module.
     for path in (generated / "_ops_gen.py", *(generated / "sim").iterdir()):
         files[f"texpr_mlir/_gen/{path.relative_to(generated)}"] = path
-    for pattern in ("tools/__init__.py", "tools/gpu/*.py", "tools/bench/*.py", "examples/gpt2/*.py"):
+    for pattern in ("tools/__init__.py", "tools/gpu/*.py", "tools/bench/*.py", "examples/*/*.py"):
         files |= {str(path.relative_to(ROOT)): path for path in ROOT.glob(pattern)}
     files |= {f"{SWEEPS}/{Path(path).name}": Path(path) for path in settings.sweeps}
     files["__main__.py"] = Path(__file__).with_name("start.py")

@@ -31,9 +31,10 @@ def report(path: Path, manual: Path) -> int:
     picture = [f"![The ratio of each row, and its target]({_PLOT})"] * bool(rows)
     said = [_verdicts(records), _rows(rows), _sweeps(_in(records, "sweeps")), _plans(_in(records, "plans"))]
     said += [
-        f"GPT-2 with random weights: {_cell(each['note'])}."
-        for name, each in records.items()
-        if name.partition("/")[::2] in _GPT2 and "note" in each
+        f"{title} with random weights: {_cell(note)}."
+        for name, title in {"gpt2": "GPT-2", "llama": "Llama"}.items()
+        for job in (f"{name}/answers", f"extras/{name}")
+        if (note := records.get(job, {}).get("note"))
     ]
     section = "\n\n".join(filter(None, [head, *picture, *said]))
     if rows:
@@ -48,9 +49,6 @@ def report(path: Path, manual: Path) -> int:
     )
     print(f"{section}\n\nwrote {manual} and {manual.parent / kept}; see that the README still says what is measured")
     return 0
-
-
-_GPT2 = (("gpt2", "answers"), ("extras", "gpt2"))
 
 
 def _in(records: Mapping[str, Record], *stages: str) -> dict[str, Record]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from tools.bench.row import Row
 from tools.bench.rows import ROWS
 from tools.bench.sweeps import read_sweep
-from tools.gpu import building
+from tools.gpu import building, gpt2, llama
 from tools.gpu.building import Built
 from tools.gpu.jobs import ROOT, is_chosen
 
@@ -36,8 +36,10 @@ def units(settings: Settings) -> list[Unit]:
     """Those with a job that is chosen, in the order of their jobs within each stage. Raises ValueError or OSError."""
     first = Unit(["first/product"], building.first_product)
     arrays = Unit([f"arrays/{name}" for name in _LIBRARIES], partial(building.arrays, _LIBRARIES))
-    gpt2 = Unit(["gpt2/answers", "extras/gpt2"], building.gpt2)
-    every = [first, *_rows(settings), gpt2, arrays, *_cases(Path(settings.programs))]
+    sizes = ",".join(f"{name}={size}" for name, size in llama.SIZES.items())
+    builds = {"gpt2": ({"H": gpt2.HEADS}, f"HEADS={gpt2.HEADS}"), "llama": (llama.SIZES, f'SIZES="{sizes}"')}
+    examples = [Unit([f"{n}/answers", f"extras/{n}"], partial(building.example, n, *own)) for n, own in builds.items()]
+    every = [first, *_rows(settings), *examples, arrays, *_cases(Path(settings.programs))]
     names = [name for unit in every for name in unit.names]
     if twice := [name for name in set(names) if names.count(name) > 1]:
         raise ValueError(f"two jobs have the name {min(twice)}")

@@ -25,7 +25,7 @@ from tools.gpu.watching import Watcher
 
 _TIMEOUT_S, _SLOWED_TIMEOUT_S = 20, 120  # The second is for a sanitizer or the simulator.
 _PATIENCE = 3  # After so many jobs in a row that kill a worker, the rest of a stage waits for the other stages.
-_NO_JIT = ("first", "kernels", "gpt2", *SANITIZED)  # In the others, a peer may need it.
+_NO_JIT = ("first", "kernels", "gpt2", "llama", *SANITIZED)  # In the others, a peer may need it.
 
 
 def visit(started: float) -> int:

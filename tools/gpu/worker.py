@@ -2,12 +2,13 @@
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
 
 from texpr_mlir.base.errors import LaunchError
 from texpr_mlir.base.supervisor import announce, work
 from texpr_mlir.runtime.gpu import Gpu, bindings
-from tools.gpu import arrays, blobs, gpt2
+from tools.gpu import arrays, blobs, gpt2, llama
 from tools.gpu.jobs import Job, part, stage_of
 from tools.gpu.results import Record
 from tools.gpu.runs import Run, failures_of
@@ -62,8 +63,8 @@ def _arrays(job: Job, *, rehearses: bool) -> Record:
     return {"failures": list(arrays.failures_of(library, {name: blobs.load(k) for name, k in job["programs"].items()}))}
 
 
-def _gpt2_against_its_peer(job: Job, *, rehearses: bool) -> Record:
-    return _NO_PYTORCH if rehearses or not find_spec("torch") else gpt2.race(job)
+def _against_its_peer(race: Callable[[Job], Record], job: Job, *, rehearses: bool) -> Record:
+    return _NO_PYTORCH if rehearses or not find_spec("torch") else race(job)
 
 
 _KINDS: dict[str, Callable[..., Record]] = {
@@ -71,7 +72,9 @@ _KINDS: dict[str, Callable[..., Record]] = {
     "row": _row,
     "arrays": _arrays,
     "gpt2": gpt2.check,
-    "gpt2 against its peer": _gpt2_against_its_peer,
+    "gpt2 against its peer": partial(_against_its_peer, gpt2.race),
+    "llama": llama.check,
+    "llama against its peer": partial(_against_its_peer, llama.race),
 }
 
 

@@ -4,11 +4,12 @@ from collections.abc import Iterable
 
 from mlir import ir
 
-from texpr_mlir.analysis.expressions import poly_of
+from texpr_mlir.analysis.accesses import accesses_in
+from texpr_mlir.analysis.expressions import leaves, poly_of
 from texpr_mlir.analysis.invariance import is_invariant
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect.attributes import choice_of
-from texpr_mlir.dialect.buffers import extents_of
+from texpr_mlir.dialect.buffers import extents_of, windows_over
 from texpr_mlir.dialect.ops import Edge, SeqOp, Subscript, ViewOp
 from texpr_mlir.dialect.scopes import host_blocks
 from texpr_mlir.dialect.traverse import ancestors
@@ -33,6 +34,22 @@ def slices_in(loop: SeqOp) -> list[Slice]:
         and subscript.edge is not Edge.PAD
         and not (is_invariant(subscript.start, loop) and is_invariant(subscript.extent, loop))
     ]
+
+
+def exclusive_slice(op: ir.OpView, length: Index) -> tuple[Subscript, Index, list[SeqOp]] | None:
+    """A slice of that length which an op of a ragged loop writes, and the extent of its axis.
+
+    No other iteration has a part of that range, unless it differs in the loops that are given too.
+    """
+    loops, counted = ragged_loops(op), set(leaves(poly_of(length)))
+    written = {view for access in accesses_in(op) if access.writes for view in windows_over(access.buffer)}
+    for view, subscript, limit in slices_in(loops[0]):
+        starts = [s.start for s in view.subscripts if not is_invariant(s.start, loops[0])]
+        others = [start for start in starts if start not in [loop.index for loop in loops]]
+        is_along = set(leaves(poly_of(subscript.extent or 0))) == counted
+        if view in written and is_along and others == [subscript.start]:
+            return subscript, limit, [loop for loop in loops if loop.index in starts]
+    return None
 
 
 def limits_of(slices: Iterable[Slice]) -> dict[Poly, Index]:

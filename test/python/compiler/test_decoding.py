@@ -9,6 +9,8 @@ from compiler.test_fusion import counted
 from decoding_programs import APPEND, APPEND_ROWS, append, append_rows
 from round_trip import compilation_of
 from texpr_mlir.pipelines.compile import schedule_entry_point
+from texpr_mlir.runtime.trial import random_arguments
+from texpr_mlir.sim import Simulator
 
 
 def notes_of(source):
@@ -103,3 +105,22 @@ def test_the_writes_to_a_cache_share_a_launch_with_the_rotation(last, launches):
     for name, expected in program.run(inputs, on="ref").items():
         np.testing.assert_allclose(got[name], expected, atol=1e-4)
     assert stats["launches"] <= launches
+
+
+@pytest.mark.parametrize(
+    ("total", "sizes", "arch", "launches"),
+    [
+        ("s(m) max=! -abs(x(m, k)) - 1", (7, 200, 40), "sm_80", 1),
+        ("s(m) +=! exp(x(m, k))", (100, 8200, 8), "sm_90a", 2),  # The second adds the parts of both.
+        ("s(m) +=! x(m, k) * x(m, k)", (129, 64, 8), "sm_90a", 2),
+    ],
+)
+def test_a_total_of_a_factor_with_few_rows_shares_the_products_loop(total, sizes, arch, launches):
+    source = f"""pub fn f(x: bf16[M, K], w: bf16[N, K]): f32[M, N] {{
+        t(m, n) +=! x(m, k) * w(n, k); {total}; y(m, n) = t(m, n) / s(m)
+    }}"""
+    program = texpr.compile(source, defines=dict(zip("MKN", sizes, strict=True)), arch=arch)
+    with Simulator(arch) as simulator:
+        got = program.run(given := random_arguments(program, {}), on=simulator)
+        assert simulator.stats["launches"] == launches
+    np.testing.assert_allclose(got["out"], program.run(given, on="ref")["out"], 1e-4, 1e-5)

@@ -8,6 +8,7 @@ from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.base.errors import Place
 from texpr_mlir.dialect.ops import Kind
+from texpr_mlir.dialect.scopes import pars_here
 from texpr_mlir.frontend.builder import arithmetic, control, elementwise
 from texpr_mlir.frontend.builder.elementwise import Elementwise, Value
 from texpr_mlir.frontend.builder.emitter import Emitter
@@ -116,7 +117,8 @@ def shape(f: Frame, dimensions: Sequence[tree.Node], *, clamps: bool = True) -> 
         elif isinstance(node, tree.Unknown):
             raise error(node.place, "only a result can have the dimension `?`", help="give it a size, or an extent")
         else:
-            length = extent(f, node)
+            may_be_ragged = clamps and bool(pars_here())  # `hi - lo` is then the length of `lo:hi`.
+            length = subscripts.bound(f, node, is_extent=True) if may_be_ragged else extent(f, node)
             extents.append(f.b.algebra.clamped(length) if clamps else length)
     return extents
 

@@ -75,20 +75,20 @@ def _span(f: Frame, item: tree.Node | Poly, extent: Poly) -> Span:
     if item.lower is None and item.upper is None:
         return Span(Poly(0), extent)
     if item.is_length and item.lower and item.upper:
-        start, length = _bound(f, item.lower), _bound(f, item.upper)
+        start, length = bound(f, item.lower), bound(f, item.upper)
         return Span(start, length if f.b.verbatim and length.constant is None else f.b.algebra.clamped(length))
-    lower = _bound(f, item.lower) if item.lower else Poly(0)
-    upper = _bound(f, item.upper) if item.upper else extent
+    lower = bound(f, item.lower) if item.lower else Poly(0)
+    upper = bound(f, item.upper) if item.upper else extent
     if item.upper and (upper.constant or 0) < 0 <= (lower.constant or 0):
         raise error(item.upper.place, "a slice cannot end below 0", "negative indices do not count from the end")
     return Span(lower, f.b.algebra.clamped(upper - lower))
 
 
-def _bound(f: Frame, node: tree.Node) -> Poly:
+def bound(f: Frame, node: tree.Node, *, is_extent: bool = False) -> Poly:
     """Sums and products are done on indices even where they involve data, so that `at : at + 4` has length 4."""
     if not isinstance(node, tree.Chain) or any(operator not in _RING for operator, _ in node.operators):
-        return expressions.index(f, node, "a bound")
-    total = _bound(f, node.operands[0])
+        return expressions.extent(f, node) if is_extent else expressions.index(f, node, "a bound")
+    total = bound(f, node.operands[0], is_extent=is_extent)
     for (operator, _), operand in zip(node.operators, node.operands[1:], strict=True):
-        total = f.b.algebra.apply(_RING[operator], total, _bound(f, operand))
+        total = f.b.algebra.apply(_RING[operator], total, bound(f, operand, is_extent=is_extent))
     return total

@@ -6,26 +6,39 @@
     }                                         } {texpr.ragged}
 
 `open_ragged` makes the loop beside the `par`, and once statements have fused, `settle_ragged` keeps one of the two.
-`schedule/flatten_ragged.py` later makes one grid of all the iterations' tiles.
+`schedule/flatten_ragged.py` later makes one grid of all the iterations' tiles. A temporary that passes from one kernel
+to the next becomes a slice of one that all iterations share.
 """
 
 from mlir import ir
 from mlir.dialects import func
 
 from texpr_mlir.analysis.accesses import accesses_in
+from texpr_mlir.analysis.expressions import same
+from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.invariance import is_function_of_sizes, is_invariant, is_read_from_memory, slice_of
-from texpr_mlir.analysis.ragged import limits_of, slices_in
+from texpr_mlir.analysis.ragged import exclusive_slice, limits_of, slices_in
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.attributes import PREFIX, choice_of, set_choice
-from texpr_mlir.dialect.buffers import root_of
+from texpr_mlir.dialect.buffers import extents_of, root_of
+from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.instructions import has_effects_by_hand
-from texpr_mlir.dialect.ops import Edge, KernelOp, LetOp, ParOp, SeqOp, Subscript, ViewOp
+from texpr_mlir.dialect.ops import Edge, KernelOp, LetOp, ParOp, SeqOp, Subscript, ViewOp, defining_op
 from texpr_mlir.dialect.scopes import function_of, outermost_pars
 from texpr_mlir.dialect.structured import structured_in
 from texpr_mlir.dialect.traverse import clone_all, erase_unused, is_defined_in, nested, replace, statements
+from texpr_mlir.dialect.types import Index
 from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.edits.kernels import own_buffers
-from texpr_mlir.transforms.edits.rewriting import before, index_names, scratch, seq_nest
+from texpr_mlir.transforms.edits.rewriting import (
+    before,
+    hoisted,
+    index_names,
+    not_negative,
+    recompute,
+    scratch,
+    seq_nest,
+)
 from texpr_mlir.transforms.edits.upper_bounds import bound_given
 from texpr_mlir.transforms.products.kernels import kernels_of
 from texpr_mlir.transforms.products.regions import Region
@@ -95,15 +108,19 @@ def settle_ragged(function: func.FuncOp) -> None:
             loops[0].erase()
             continue
         par.erase()
+        for let in [op for op in loops[-1].body if isinstance(op, LetOp)]:
+            _lay_end_to_end(let, loops)
         for view in dict.fromkeys(view for view, _, _ in slices_in(loops[0])):
             _trust(view)
         erase_unused(function)
 
 
 def _decline(loops: list[SeqOp]) -> str | None:
-    work = [op for op in statements(loops[-1].body) if not isinstance(op, ViewOp)]
+    work = [op for op in statements(loops[-1].body) if not isinstance(op, ViewOp | LetOp)]
     if not all(isinstance(op, KernelOp) and choice_of(op, "tiled") for op in work):
         return "not all of its work fuses with a product"
+    for let in (op for op in loops[-1].body if isinstance(op, LetOp) and _place_of(op, loops) is None):
+        return f"`{buffer_name(let.result)}` passes between its kernels, and is not as long as a slice that it writes"
     limits = limits_of(slices_in(loops[0]))
     for kernel in work:
         extents = [extent for statement in structured_in(kernel) for extent in statement.extents]
@@ -115,6 +132,32 @@ def _decline(loops: list[SeqOp]) -> str | None:
                 return "no size bounds its extents"
     pads = [view.pad for view in nested(loops[0], ViewOp) if view.is_window and view.pad is not None]
     return None if all(is_invariant(pad, loops[0]) for pad in pads) else "it pads with a value from data"
+
+
+def _place_of(let: LetOp, loops: list[SeqOp]) -> tuple[Subscript, Index, list[SeqOp]] | None:
+    """The slice that a temporary can take of one that all iterations share."""
+    ragged = [extent for extent in extents_of(let.result) if not is_invariant(extent, loops[0])]
+    kernels = nested(loops[-1], KernelOp) if len(ragged) == 1 and let.level is None else []
+    found = filter(None, (exclusive_slice(kernel, ragged[0]) for kernel in kernels))
+    return next((place for place in found if same(place[0].extent or 0, ragged[0])), None)
+
+
+def _lay_end_to_end(let: LetOp, loops: list[SeqOp]) -> None:
+    place, extents = _place_of(let, loops), extents_of(let.result)
+    assert place is not None
+    (taken, limit, apart), facts = place, Facts(loops[0])
+    with before(loops[0]):
+        shape = [*(loop.bounds[1] for loop in apart), *(n if is_invariant(n, loops[0]) else limit for n in extents)]
+        whole = build.let_like(let, [not_negative(hoisted(n, loops[0]), facts) for n in shape])
+    with before(let):
+        start = recompute(taken.start, lambda value: _is_above(value, let))
+        cuts = [Subscript(0 if is_invariant(n, loops[0]) else start, n) for n in extents]
+        replace(let, build.window(whole, [*(loop.index for loop in apart), *cuts]))
+
+
+def _is_above(value: ir.Value, op: ir.OpView) -> bool:
+    own = defining_op(value)
+    return own is None or own.operation.block != op.operation.block or own.is_before_in_block(op)
 
 
 def _trust(view: ViewOp) -> None:

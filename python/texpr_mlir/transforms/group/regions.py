@@ -29,7 +29,7 @@ from texpr_mlir.transforms.edits.rewriting import before, scratch
 from texpr_mlir.transforms.group.groups import effects_of
 from texpr_mlir.transforms.group.prologues import prologue_of
 from texpr_mlir.transforms.products.kernels import kernels_of
-from texpr_mlir.transforms.products.regions import Unfit
+from texpr_mlir.transforms.products.regions import Unfit, shared_operand
 
 # Past these, a kernel's arguments and live values grow, and LLVM's time grows faster than the program.
 _MAX_STATEMENTS = 64
@@ -107,7 +107,7 @@ class _Grouper:
         rank, stored = len(steps[self._seed].parallel), [steps[self._seed].output]
         if self._decline(steps.with_start(self._seed)) is None:
             self._inline_prologue(self._seed)
-            op = self._make_kernel(self._with_followers(steps.with_start(self._seed)))
+            op = self._make_kernel(self._with_sides(self._with_followers(steps.with_start(self._seed))))
             stored = [s.output for s in structured_in(op) if s.output not in own_buffers(op)]
         if reasons and reasons[-1] and stored and stored[0].type.rank == rank:
             journal.note(op, f"`{buffer_name(stored[0])}` is stored, because {reasons[-1]}")
@@ -217,7 +217,7 @@ class _Grouper:
                 and not own
             )
             if len(own) < statement.rank and not is_sibling:
-                if statement.reduced and position > last:
+                if statement.reduced and position > last and not shared_operand(steps[self._seed], statement):
                     break
                 continue
             if is_sibling:
@@ -232,6 +232,28 @@ class _Grouper:
                         op, f"`{buffer_name(steps[position].output)}` has a kernel of its own, because {reason}"
                     )
                 break
+        return members
+
+    def _with_sides(self, members: set[int]) -> set[int]:
+        """With the totals of the product's operands that only the members need, as a norm's are, and maps of those."""
+        steps, seed = self._steps, self._steps[self._seed]
+        for operand in dict.fromkeys(x for position in sorted(members) for x in steps[position].inputs):
+            own, pending = set[int](), [operand] * (operand.type.rank < len(seed.parallel))
+            while pending and len(own) <= _MAX_EPILOGUE_STATEMENTS:
+                writers = set(steps.writers(pending.pop())) - own - members
+                own |= writers
+                pending += [x for position in writers if not steps[position].reduced for x in steps[position].inputs]
+            totals = [steps[position] for position in own if steps[position].reduced]
+            if not totals or not all(shared_operand(seed, total) for total in totals):
+                continue
+            if not {steps[position].output for position in own} <= set(self._private(members | own)):
+                continue
+            name, reason = buffer_name(totals[0].output), self._decline(members | own)
+            if reason is None:
+                members = members | own
+                journal.note(totals[0].op, f"each tile of the product takes `{name}` again, which saves a launch")
+            elif reason:
+                journal.note(totals[0].op, f"`{name}` has a kernel of its own, because {reason}")
         return members
 
     def _inline_prologue(self, position: int) -> None:

@@ -56,6 +56,7 @@ def traits_of(products: Products) -> Traits:
             for factor in product.factors.both
         ),
         products.block,
+        products.are_few([*products.batch, *first.rows]),
     )
 
 

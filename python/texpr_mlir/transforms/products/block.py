@@ -17,7 +17,15 @@ from texpr_mlir.dialect.ops import Edge, Kind, LetOp, Level, ParOp, Subscript, s
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.transforms.edits.bodies import Place
 from texpr_mlir.transforms.edits.rewriting import digits_of
-from texpr_mlir.transforms.products.factors import Factors, Product, contiguous, ends_in_zeros, name_of_factor, place_of
+from texpr_mlir.transforms.products.factors import (
+    Factors,
+    Product,
+    contiguous,
+    ends_in_zeros,
+    name_of_factor,
+    place_of,
+    side_of,
+)
 from texpr_mlir.transforms.products.laws import zero_unless
 from texpr_mlir.transforms.products.ranges import Ranges, Span
 from texpr_mlir.transforms.products.regions import Region, safely
@@ -305,6 +313,33 @@ class Block:
                 self.part.assign((tile, tuple(axes)), self.local(value))
             self._operands[key] = tile, ()
         return self._operands[key][0], tuple(axes)
+
+    # Totals of a factor. Each thread keeps its own terms until the loop has ended.
+
+    def _steps_along(self, depth: int) -> Part:
+        steps = dict.fromkeys(self.region.extents, Subscript(0)) | {depth: Subscript(0, self.schedule.lengths[depth])}
+        return replace(self.part, cuts=steps | self.cuts)
+
+    def start_side(self, total: Term, depth: int) -> Term:
+        part, gathered = self._steps_along(depth), self.terms.variable(total.operands[0], "terms")
+        source_of(tile := part.let_for(gathered), LetOp).level = Level.REG
+        part.hold(gathered, tile, self.terms.identity(total.detail.combiner, total.type))
+        return gathered
+
+    def add_to_side(self, total: Term, gathered: Term, term: Term, product: Product) -> None:
+        terms, combiner, factor = self.terms, total.detail.combiner, side_of(product, total, term)
+        assert factor is not None
+        value = terms.substituted(term, {factor: (own := terms.variable(factor, "factor"))})
+        value = terms.apply(Kind.SELECT, self.inside(product.depth), value, terms.identity(combiner, total.type))
+        part = replace(self.part, given={own: self.operand(factor, product)})
+        part.hold(gathered, self.held[gathered], terms.apply(combiner, gathered, value))
+
+    def finish_side(self, total: Term, gathered: Term, depth: int) -> None:
+        """In shared memory, as other threads have these rows of the sums."""
+        part = self._steps_along(depth)
+        source_of(tile := part.let_for(total), LetOp).level = Level.SHARED
+        part.hold(total, tile, self.terms.identity(total.detail.combiner, total.type))
+        part.accumulate(total, tile, gathered)
 
     def multiply(self, total: Term, term: Term, product: Product, masked: Sequence[Term]) -> None:
         terms = self.terms

@@ -6,8 +6,10 @@ Here `b`, `i` and `j` are rows, since only the left factor depends on them; `f` 
 depths. A dimension of the result on which both depend, or neither, is a batch. The operators need not be `*` and `+`.
 """
 
+import operator
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from mlir import ir
 
@@ -18,7 +20,7 @@ from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.ops import Edge, Kind
 from texpr_mlir.transforms.products.regions import Region
-from texpr_mlir.transforms.terms.algebra import Form, Term, Terms, reads_in, totals_in
+from texpr_mlir.transforms.terms.algebra import Form, Term, Terms, below, reads_in, totals_in
 from texpr_mlir.transforms.tiles.units import Unit, unit_for
 
 
@@ -117,6 +119,18 @@ def product_of(terms: Terms, total: Term, term: Term | None = None) -> Product |
 
     spanned = pick(rows, lasts[:1]), pick(columns, lasts[1:]), pick(depths, lasts)
     return Product(total, factors, rows, columns, depths, *spanned)
+
+
+def side_of(product: Product, total: Term, term: Term | None = None) -> Term | None:
+    """The factor of which a total's term is a function, if it runs over the same depth."""
+    is_plain = product.factors.multiplies and product.factors.mask is None and not totals_in(product.factors.both)
+    for factor in (
+        product.factors.both if is_plain and total.detail.dimensions == product.total.detail.dimensions else ()
+    ):
+        parts = below([term or total.operands[0]], partial(operator.is_not, factor))
+        if factor in parts and not any(x.kind in (Form.READ, Form.INDEX, Form.TOTAL) for x in parts if x is not factor):
+            return factor
+    return None
 
 
 def contiguous(terms: Terms, factor: Term) -> int | None:

@@ -64,6 +64,7 @@ class Traits:
     multiplies: bool = True  # Whether a term is one multiply-add.
     gathers: bool = False  # Whether a factor is gathered or computed.
     block: int | None = None  # The depth of each block whose sum is scaled, if there are such: 0 if it is no literal.
+    has_few_rows: bool = False  # At every size.
 
 
 _MAX_SUMS = 128 * 256  # Two warpgroups with 128 registers of sums in each thread.
@@ -75,6 +76,7 @@ _SHALLOW_TILES = ((256, 64), (128, 32))
 _SHARED_TILES = ((128, 256), (128, 128))
 _SPLIT_TILES = ((128, 128), (64, 128), (128, 64))
 _FEW_ROWS_TILE = (32, 64)
+_SLIM_TILE = (64, 16)  # With few rows and a small matrix, it gives more multiprocessors a part of that to load.
 _THREAD_TILES = ((128, 128), (128, 64), (64, 128), (64, 64))
 # Rows, columns, the bytes of a tile's depth, and warps.
 _MMA_TILES = (
@@ -145,4 +147,5 @@ def _on_warpgroups(traits: Traits, target: Architecture) -> Iterator[Plan]:
         # Memory sets its pace, and serves long runs best.
         few_rows = TileShape(*_FEW_ROWS_TILE, 2 * ROW_BYTES // traits.factor_bytes)
         fed += [Plan(Unit.WGMMA, few_rows, WARPGROUP_THREADS, split=split, transposed=True) for split in splits]
+        fed += plans((_SLIM_TILE,), 2 * ROW_BYTES) * traits.has_few_rows
     yield from (replace(plan, engine=True, packing=packing) for packing in Packing for plan in fed)

@@ -12,7 +12,7 @@ from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.buffers import root_of, windows_over
 from texpr_mlir.dialect.ops import Edge, KernelOp, Subscript
-from texpr_mlir.dialect.structured import Structured
+from texpr_mlir.dialect.structured import Map, Structured
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.transforms.terms.algebra import Form, Source, Term, Terms, totals_in
 from texpr_mlir.transforms.terms.reading import Reader, Step, Store, stores_of
@@ -53,7 +53,8 @@ class Region(Step):
 class Labels:
     """Dimensions have the same label if they index the same axis of a tensor that the statements write.
 
-    So do those of products of one shape, where nothing is against it, and they then share their loops.
+    So do those of products of one shape, where nothing is against it, and they then share their loops. A total of a
+    product's operand shares them too.
     """
 
     def __init__(self, statements: Sequence[Structured]):
@@ -69,6 +70,9 @@ class Labels:
             if a.maps[-1] == b.maps[-1] and a.rank == b.rank and all(map(same, extents, others)):
                 tied = self._tied(one, range(a.rank), other, range(a.rank))
                 self.of = tied if _are_distinct(tied) and a.output not in b.inputs else self.of
+        for (one, product, _), (other, total) in itertools.product(products, enumerate(statements)):
+            if (places := shared_operand(product, total)) is not None:
+                self.of = self._tied(one, places[0], other, places[1])
         self.extents: dict[int, Index] = {}
         self.is_consistent = _are_distinct(self.of)
         for statement, labels in zip(statements, self.of, strict=True):
@@ -81,6 +85,16 @@ class Labels:
             kept, dropped = sorted((labels[one][a], labels[other][b]))
             labels = [[kept if label == dropped else label for label in own] for own in labels]
         return labels
+
+
+def shared_operand(product: Structured, total: Structured) -> tuple[Map, Map] | None:
+    """If a total takes nothing but an operand of a product, and along its depth: where each of them reads that."""
+    if not total.reduced or total.gathers or len(set(zip(total.inputs, total.maps, strict=False))) != 1:
+        return None
+    places = zip(product.inputs, product.maps, strict=False)
+    own, other = total.maps[0], next((map_ for operand, map_ in places if operand == total.inputs[0]), ())
+    is_alike = [d in total.reduced for d in own] == [d in product.reduced for d in other]
+    return (other, own) if is_alike and 0 < len(total.parallel) < len(product.parallel) else None
 
 
 def _are_distinct(labels: list[list[int]]) -> bool:

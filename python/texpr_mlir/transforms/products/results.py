@@ -2,11 +2,13 @@
 
     sum(m, n) = a product of left(m, k) and right(n, k), or the sum over blocks of the depth of such, each scaled
     total(m)  = a reduction over n of any function of the sums, if one tile can span the row
+    side(m)   = a reduction over k of any function of left(m, k), if there are few rows; likewise for the columns
 
 Whatever is stored is a function of those.
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,13 +16,15 @@ from texpr_mlir.analysis.expressions import poly_of
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect import indices
 from texpr_mlir.transforms.products.dimensions import can_split, divisor_of, split
-from texpr_mlir.transforms.products.factors import Product, factors_in, product_of
+from texpr_mlir.transforms.products.factors import Product, factors_in, product_of, side_of
 from texpr_mlir.transforms.products.regions import Region, Unfit
 from texpr_mlir.transforms.terms.algebra import Term, totals_in
 from texpr_mlir.transforms.tiles.shapes import TENSOR_CORE_PRODUCT
+from texpr_mlir.transforms.tiles.units import Unit
 
 _MAX_PRODUCTS = 2  # Their accumulators share the registers.
 _LEAST_GROUP = 16  # Of rows or columns that share the other factor.
+_FEW_ROWS = 128  # Up to here memory sets the pace.
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +48,11 @@ class Products:
         ]
         return [total for total in wide if total not in totals_in(other.operands[0] for other in wide)]
 
+    @cached_property
+    def sides(self) -> list[Term]:
+        """The totals of a factor."""
+        return [total for total in totals_in(self.region.roots) if side_of(self.first, total) is not None]
+
     @property
     def outer(self) -> list[int]:
         return sorted(self.sums[0].dimensions)
@@ -66,6 +75,10 @@ class Products:
     @property
     def reduces_rows(self) -> bool:
         return any(self.first.column in total.detail.dimensions for total in totals_in(self.region.roots))
+
+    def are_few(self, dimensions: Iterable[int]) -> bool:
+        """By literal sizes or a `require`."""
+        return math.prod(self.region.facts.interval(self.region.extents[d]).high for d in dimensions) <= _FEW_ROWS
 
     @property
     def passes_and_depth(self) -> tuple[Poly, Poly]:
@@ -103,7 +116,9 @@ def read_products(region: Region) -> Products:
             product.factors.multiplies,
         )
 
-    if count < len(inner) or any(form(product) != form(first) for product in products.products):
+    for side in products.sides:
+        _check_side(products, side)
+    if count + len(products.sides) < len(inner) or any(form(product) != form(first) for product in products.products):
         raise Unfit("its extents or types are not those of the product before it")
     if count > _MAX_PRODUCTS:
         raise Unfit("the registers hold the sums of two products at most")
@@ -118,6 +133,14 @@ def read_products(region: Region) -> Products:
     if not all(set(store.dimensions) in (outer, outer - {first.column}) for store in region.stores):
         raise Unfit("something else needs the sum of each block" if products.blocks else "its loops differ")
     return products
+
+
+def _check_side(products: Products, side: Term) -> None:
+    region, first = products.region, products.first
+    if products.blocks or first.unit(region.op) is Unit.SCALAR:
+        raise Unfit("")
+    if not products.are_few(side.dimensions):
+        raise Unfit(f"it may have more than {_FEW_ROWS} rows, and every tile of the product would repeat it")
 
 
 def _check_row_reduction(products: Products, total: Term) -> None:

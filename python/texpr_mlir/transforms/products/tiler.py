@@ -1,7 +1,7 @@
 """Build the tile kernel of a region, under a schedule. It knows no kernel by name, only these rules.
 
 1. Each term is computed in the outermost loop in which its dimensions are bound. Equal reads are one tile.
-2. A reduction starts before its loop, accumulates inside, and finishes after it.
+2. A reduction starts before its loop, accumulates inside, and finishes after it. One of a factor reads that one's tile.
 3. A reduction over a dimension on the grid writes parts, which a second kernel combines.
 4. A subscript that is constant over a tile, even one from data, becomes the start of a window.
 5. Where a term is its reduction's identity outside a condition, that narrows the loop, and only edge tiles test it.
@@ -21,7 +21,7 @@ from texpr_mlir.dialect.ops import Kind, Scope
 from texpr_mlir.dialect.types import Index, scalar_type
 from texpr_mlir.transforms.edits.guards import when
 from texpr_mlir.transforms.products.block import Block
-from texpr_mlir.transforms.products.factors import Product, factors_in, place_of, product_of
+from texpr_mlir.transforms.products.factors import Product, factors_in, place_of, product_of, side_of
 from texpr_mlir.transforms.products.laws import zero_unless
 from texpr_mlir.transforms.products.ranges import Ranges, share_of
 from texpr_mlir.transforms.products.regions import Region
@@ -102,6 +102,7 @@ class _Tiler:
         self._region, self._schedule, self._terms = block.region, block.schedule, block.terms
         self._roots: list[Term] = []
         self._are_exact = False
+        self._sides: dict[Term, Term] = {}  # For each total of a factor, the tile in which its terms gather.
 
     def run(self, point: dict[int, Index], counts: Mapping[int, Index]) -> None:
         block, schedule = self._block, self._schedule
@@ -181,8 +182,13 @@ class _Tiler:
         if looped:
             self._stage_outside(totals_in(totals))
             self._hold_vectors([total.operands[0] for total in totals], runs=False)
+        first = next(filter(None, (product_of(self._terms, total) for total in totals)), None)
+        sides = [total for total in totals if looped and first is not None and side_of(first, total)]
         for total in totals:
-            block.hold(total, self._terms.identity(total.detail.combiner, total.type))
+            if total in sides:
+                self._sides[total] = block.start_side(total, looped[-1])
+            else:
+                block.hold(total, self._terms.identity(total.detail.combiner, total.type))
         maxima = [
             RunningMaximum(block, maximum, is_fast=not self._are_exact) for maximum in maxima_of(self._terms, totals)
         ]
@@ -192,6 +198,8 @@ class _Tiler:
             self._loop(totals, maxima, looped)
         for maximum in maxima:
             maximum.finish()
+        for total in sides:
+            block.finish_side(total, self._sides.pop(total), looped[-1])
         if looped and not self._are_exact:
             self._repair(totals, looped)
 
@@ -203,6 +211,7 @@ class _Tiler:
             self._each_index(totals, maxima, bounds)
             return
         length, extent, (first, end) = self._schedule.lengths[key], block.region.extents[key], bounds[key]
+        are_products = all(product or total in self._sides for total, product in zip(totals, products, strict=True))
         is_ragged = not block.facts.is_multiple(extent, length)
         if is_ragged and any(product is not None and not product.factors.multiplies for product in products):
             # Zeros would count, and a mask would slow every step.
@@ -211,7 +220,7 @@ class _Tiler:
                 self._step(totals, maxima, point, key)
             self._each_index(totals, maxima, bounds | {key: (full, end)})
         elif (
-            (share := self._share) and share.dimension == key and all(products) and not block.ranges(key).limits(totals)
+            (share := self._share) and share.dimension == key and are_products and not block.ranges(key).limits(totals)
         ):
             # Zeros fill the last share, so that every block has as many steps.
             each = indices.cdiv(block.tiles_along(key), share.count)
@@ -261,7 +270,7 @@ class _Tiler:
         rest = {
             total: term
             for total, term in terms.items()
-            if total not in tops and not any(m.takes(total) for m in maxima)
+            if total not in tops and total not in self._sides and not any(m.takes(total) for m in maxima)
         }
         self._hold_shared(list(rest.values()), key)
         operands: dict[Term, list[Term]] = {}
@@ -274,6 +283,8 @@ class _Tiler:
                 block.accumulate(total, self._counted(total, rest[total], maxima))
         for total, factors in operands.items():
             block.multiply(total, rest[total], products[total], factors)
+        for total, gathered in self._sides.items():
+            block.add_to_side(total, gathered, terms[total], next(iter(products.values())))
 
     def _product(self, total: Term, term: Term) -> Product | None:
         """Unless the step has too few dimensions for tiles of both factors."""

@@ -15,15 +15,14 @@ from collections.abc import Sequence
 from mlir import ir
 from mlir.dialects import func, scf
 
-from texpr_mlir.analysis.accesses import accesses_in
-from texpr_mlir.analysis.expressions import leaves, poly_of, same
+from texpr_mlir.analysis.expressions import poly_of, same
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.invariance import is_invariant, slice_of
-from texpr_mlir.analysis.ragged import limits_of, ragged_loops, slices_in
+from texpr_mlir.analysis.ragged import exclusive_slice, limits_of, ragged_loops, slices_in
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build, indices, spelling
 from texpr_mlir.dialect.attributes import choice_of
-from texpr_mlir.dialect.buffers import extents_of, windows_over
+from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.instructions import build_instruction
 from texpr_mlir.dialect.ops import BarrierOp, Edge, Kind, LetOp, Level, ParOp, Scope, SeqOp, Subscript
 from texpr_mlir.dialect.scopes import host_blocks
@@ -88,8 +87,10 @@ class _Grid:
         self._slices = [each for each in slices_in(self._outer) if each[0] in used and not self._is_inside(*each[1:])]
 
     def _is_inside(self, subscript: Subscript, limit: Index) -> bool:
-        most = bound_given(subscript.extent or 0, self._grid, {}) if indices.is_literal(subscript.start, 0) else None
-        return most is not None and any(same(most, bound) for bound in (limit, indices.maximum(limit, 0)))
+        start, length = (bound_given(own, self._grid, {}) for own in (subscript.start, subscript.extent or 0))
+        if start is None or length is None or Facts(self._grid).interval(subscript.start).low < 0:
+            return False
+        return any(same(indices.add(start, length), bound) for bound in (limit, indices.maximum(limit, 0)))
 
     def _needed(self, values: Sequence[Index]) -> list[ir.OpView]:
         """What an iteration computes for some values, before its grid."""
@@ -144,16 +145,9 @@ class _Grid:
         limits = limits_of(self._slices)
         most = [bound_given(self._extents[index], self._grid, limits) or 0 for index in self._ragged]
         iterations = indices.product(self._counts)
-        written = {view for access in accesses_in(self._grid) if access.writes for view in windows_over(access.buffer)}
-        counts = {loop.index: count for loop, count in zip(self._loops, self._counts, strict=True)}
-        counted = {leaf for index in self._ragged for leaf in leaves(poly_of(self._extents[index]))}
-        for view, subscript, _ in self._slices if len(most) == 1 else ():
-            starts = [s.start for s in view.subscripts if not is_invariant(s.start, self._outer)]
-            others = [start for start in starts if start not in counts]
-            is_along = set(leaves(poly_of(subscript.extent or 0))) == counted
-            if view in written and is_along and others == [subscript.start]:
-                axes = indices.product(count for index, count in counts.items() if index in starts)
-                return indices.add(indices.mul(indices.maximum(most[0], 0), axes), iterations)
+        if len(most) == 1 and (found := exclusive_slice(self._grid, self._extents[self._ragged[0]])):
+            axes = indices.product(n for loop, n in zip(self._loops, self._counts, strict=True) if loop in found[2])
+            return indices.add(indices.mul(indices.maximum(most[0], 0), axes), iterations)
         return indices.product([iterations, *(not_negative(bound, self._facts) for bound in most)])
 
     def _list(self, owners: ir.Value, listed: ir.Value, room: Index) -> None:

@@ -98,6 +98,10 @@ def split_by_rows(grid: ParOp, loads: list[Structured]) -> tuple[dict[ir.OpView,
     rows, split = products[0].output.type.shape[0], dict.fromkeys(root_of(product.output) for product in products)
     dimensions: dict[ir.OpView, int] = {}
     pending = computing
+    lefts = {x for x, map_ in places_of(products[0]) if x in loaded and map_[0] == products[0].maps[-1][0]}
+    for statement in computing:  # A map of a factor's tile is split as the product splits that.
+        if statement.output in own and not lefts.isdisjoint(statement.inputs) and len(set(statement.maps)) == 1:
+            split[statement.output] = None
     while found := [s for s in pending if any(root_of(operand) in split for operand in s.operands)]:
         pending = [statement for statement in pending if statement not in found]
         for statement in found:

@@ -20,12 +20,24 @@ def if_several(count: Index) -> Index:
 
 
 class Parts:
-    def __init__(self, reader: Reader, totals: Sequence[Term], extents: Mapping[int, Index], count: Index, kept: Index):
-        """Sets aside `kept` parts of each total, at the insertion point. `extents` has their axes, in order."""
+    def __init__(
+        self,
+        reader: Reader,
+        totals: Sequence[Term],
+        extents: Mapping[int, Index],
+        count: Index,
+        kept: Index,
+        *,
+        are_alike: bool = False,
+    ):
+        """Sets aside `kept` parts of each total, at the insertion point. `extents` has their axes, in order.
+
+        If they `are_alike`, each has all those axes, and one map can combine them.
+        """
         self._reader, self._terms, self.count = reader, reader.terms, count
         self._parts: dict[Term, Store] = {}
         for total in totals:
-            axes = tuple(dimension for dimension in extents if dimension in total.dimensions) or tuple(extents)
+            axes = tuple(d for d in extents if d in total.dimensions or are_alike) or tuple(extents)
             name = f"{reader.terms.names.get(total, 'total')}_parts"
             tensor = build.let([kept, *(extents[dimension] for dimension in axes)], total.type, name)
             self._parts[total] = Store(tensor, axes, total, total.location)

@@ -1,0 +1,1 @@
+../app/child.py
