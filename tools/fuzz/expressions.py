@@ -10,6 +10,7 @@ from texpr_mlir.base.dtypes import DType
 from tools.fuzz import oracle
 from tools.fuzz.arithmetic import computed_in, convert
 from tools.fuzz.draft import Draft, Part, Scope
+from tools.fuzz.draws import draw
 from tools.fuzz.oracle import Expression, Lanes, apply, cast, choose, literal, named, read
 from tools.fuzz.statements import Index
 
@@ -67,7 +68,10 @@ def _unary(draft: Draft, operand: Expression) -> Expression:
 
 
 def _rarer(draft: Draft, operand: Expression, leaves: Leaf) -> Expression:
-    kind = draft.pick(["clamp", "fma", "bitcast", "constant", "call"])
+    kind = draft.pick(["clamp", "fma", "bitcast", "constant", "call", "draw"])
+    if kind == "draw":
+        seed, n = (cast(x, draft.pick([DType.I32, DType.U32, DType.I64, DType.U64])) for x in (leaves(), operand))
+        return draw(seed, n, is_uniform=draft.chance(0.5))
     if kind == "clamp":
         return apply("clamp", operand, draft.pick([0, 1]), draft.pick([2, 5]))
     if kind == "fma":

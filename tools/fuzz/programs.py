@@ -20,6 +20,7 @@ from tools.fuzz.oracle import World, listed
 from tools.fuzz.ragged import ragged
 from tools.fuzz.samples import Call, Sample
 from tools.fuzz.softmaxes import softmax
+from tools.fuzz.sorting import add_sorting
 from tools.fuzz.statements import braced
 
 MAKERS: dict[Callable[[Draft], None], int] = {
@@ -33,6 +34,7 @@ MAKERS: dict[Callable[[Draft], None], int] = {
     comprehensions.add_slice_update: 2,
     comprehensions.add_row_call: 1,
     comprehensions.add_pair_call: 1,
+    add_sorting: 1,
     tiles.add_tiled_map: 1,
     tiles.add_tiled_sum: 1,
     tiles.add_tiled_totals: 3,

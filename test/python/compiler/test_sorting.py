@@ -29,7 +29,7 @@ def top():
 
 @pytest.mark.parametrize(
     ("rows", "length", "count", "launches"),
-    [(37, 8, 2, 2), (2, 0, 0, 0), (2, 33, 33, 2), (1, 4200, 600, 4), (1, 9000, 50, 2)],
+    [(37, 8, 2, 2), (2, 0, 0, 0), (2, 65, 65, 2), (1, 4200, 600, 4), (1, 9000, 50, 2)],
     ids=["counting", "empty", "one tile", "merging", "selecting"],
 )
 def test_the_largest_come_first_and_equal_ones_in_order(top, rows, length, count, launches):
@@ -41,18 +41,27 @@ def test_the_largest_come_first_and_equal_ones_in_order(top, rows, length, count
     np.testing.assert_array_equal(places, t.topk(x, count)[1])
 
 
+def test_a_long_row_is_sorted_by_radix(top):
+    x = awkward((1, 66000))
+    x[0, ::2] = np.random.default_rng(1).standard_normal(33000)
+    with Simulator("sm_80") as simulator:
+        places, stats = top(x, 65000, on=simulator)[1], simulator.stats
+    np.testing.assert_array_equal(places, np.lexsort((-x, ~np.isnan(x)))[:, :65000])
+    assert stats["bytes_read"] < 100 * x.size  # Merging would read far more.
+
+
 def test_a_rising_row_is_selected_from_in_several_rounds(top):
     assert top(np.arange(12000.0)[None], 3, on="ref")[1].tolist() == [[11999, 11998, 11997]]
 
 
 def test_a_row_has_no_more_than_its_elements(top):
-    with pytest.raises(t.LaunchError, match="K <= C"):
+    with pytest.raises(t.LaunchError, match="K <= length"):
         top(np.zeros((1, 3)), 4, on="sim")
 
 
 @pytest.mark.parametrize(
     ("name", "dtype", "shape"),
-    [("f64", "f8", (2, 40)), ("i64", "i8", (9,)), ("u64", "u8", (9,)), ("i8", "i1", (2, 3, 7)), ("u32", "u4", (40,))],
+    [("f64", "f8", (2, 70)), ("i64", "i8", (9,)), ("u64", "u8", (9,)), ("i8", "i1", (2, 3, 7)), ("u32", "u4", (70,))],
 )
 def test_any_type_and_rank_is_sorted(name, dtype, shape):
     x, type_ = awkward(shape, np.dtype(dtype)), f"{name}{list(shape)}"
@@ -63,8 +72,8 @@ def test_any_type_and_rank_is_sorted(name, dtype, shape):
 
 
 def test_each_iteration_of_a_loop_can_sort():
-    source = "pub fn f(x: [3, 40]): (y: [3, 40]) { par 3 |r| { y[r, :] = sort(x[r, :]) } }"
-    np.testing.assert_array_equal(t.compile(source, arch="sm_80")(x := awkward((3, 40)), on="sim"), np.sort(x))
+    source = "pub fn f(x: [3, 70]): (y: [3, 70]) { par 3 |r| { y[r, :] = sort(x[r, :]) } }"
+    np.testing.assert_array_equal(t.compile(source, arch="sm_80")(x := awkward((3, 70)), on="sim"), np.sort(x))
 
 
 def test_a_script_sorts_as_python_does():
