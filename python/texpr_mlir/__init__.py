@@ -6,6 +6,7 @@ The named ops, such as `matmul`, are attributes too: there is one for each recor
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from texpr_mlir.api.models import from_torch
 from texpr_mlir.api.programs import compile, load, parse
 from texpr_mlir.base.errors import CompileError, LaunchError
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from texpr_mlir.pipelines.user_rules import register_rule as register_rule
     from texpr_mlir.targets.rules.rule import Declined as Declined
 
-__all__ = ["CompileError", "LaunchError", "compile", "load", "parse"]
+__all__ = ["CompileError", "LaunchError", "compile", "from_torch", "load", "parse"]
 
 _PLUGINS = {
     "register_pass": "pipelines.plugins",

@@ -45,6 +45,19 @@ def launches_at(function: func.FuncOp, kernels: Sequence[str], sizes: Mapping[st
         return [_launch(names[par], par, host) for par, host in _host(function.entry_block, _call(function, sizes))]
 
 
+def launch_count(function: func.FuncOp, sizes: Mapping[str, int]) -> int:
+    """One in a loop of the host counts each time."""
+
+    def count(block: ir.Block, visits: Visits) -> float:
+        launches = (op for op in block if isinstance(op, ParOp))
+        reached = (math.prod(visits[n] is None or visits.each(n) > 0 for n in op.extents) for op in launches)
+        inner = (pair for op in block if not isinstance(op, ParOp) for pair in _entered(op, visits))
+        return sum(np.sum(visits.weights * runs) for runs in reached) + sum(count(*pair) for pair in inner)
+
+    with room_to_recurse(), np.errstate(all="ignore"):
+        return round(count(function.entry_block, _call(function, sizes)))
+
+
 def argument_bytes(function: func.FuncOp, sizes: Mapping[str, int]) -> int:
     """Of all the tensors that a call takes and gives."""
     call, tensors = _call(function, sizes), filter(is_buffer, function.arguments)

@@ -57,6 +57,7 @@ def _manifest(
             "parameters": [asdict(parameter) for parameter in signature.parameters],
             "results": [asdict(result) for result in signature.results],
             **({"allocates": True} if signature.allocates else {}),
+            **({"weights": signature.weights} if signature.weights else {}),
         },
         "conditions": signature.conditions,
         "cuda_major": toolkit_major,

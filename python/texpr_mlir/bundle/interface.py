@@ -31,7 +31,7 @@ def signature_of(function: func.FuncOp) -> Signature:
         for result, value in zip(whole.parameters[given:], stages.results, strict=False)
     ]
     sizes = whole.sizes[: sizes_of(function).index(stages.stage)]
-    return Signature(whole.name, sizes, whole.parameters[:given], tuple(results), whole.conditions, allocates=True)
+    return replace(whole, sizes=sizes, parameters=whole.parameters[:given], results=tuple(results), allocates=True)
 
 
 def whole_signature_of(function: func.FuncOp) -> Signature:
@@ -44,6 +44,7 @@ def whole_signature_of(function: func.FuncOp) -> Signature:
         tuple(parameter for parameter in parameters if parameter.passing is not Passing.OUT),
         tuple(parameter for parameter in parameters if parameter.passing is Passing.OUT),
         tuple(dict.fromkeys(conditions)),
+        weights=tuple(argument.name for argument, _ in arguments_of(function) if argument.is_weight),
     )
 
 

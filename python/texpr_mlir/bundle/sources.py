@@ -1,10 +1,12 @@
 """Fill the templates of `NAME.h`, `NAME.hpp` and `NAME.c`."""
 
+import math
 import struct
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import jinja2
 from mlir.dialects import func
@@ -15,10 +17,13 @@ from texpr_mlir.bundle import spelling
 from texpr_mlir.bundle.host import HostCode, fault_files, print_conditions, print_host_code, print_shapes
 from texpr_mlir.bundle.interface import cite, parameters_of, signature_of, sizes_of, whole_signature_of
 from texpr_mlir.bundle.ptxas import Cubin
+from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.signature import Origin, argument_at
+from texpr_mlir.files import weights
 from texpr_mlir.files.manifest import Parameter, Passing, Signature
 
 _HERE = Path(__file__).parent
+_WEIGHT_ALIGNMENT = 256
 # Each uses those before it.
 _FIXED_PARTS = ("arithmetic.c", "driver.c", "stub.c", "faults.c", "launching.c", "tuning.c")
 
@@ -54,7 +59,7 @@ def render_sources(
     """`hosts` and `cubins` go by architecture. `siblings` names the other entry points of the source file."""
     function = next(iter(hosts.values()))
     signature, whole = signature_of(function), whole_signature_of(function)
-    parts = [*_FIXED_PARTS, *["stages.c"] * signature.allocates]
+    parts = [*_FIXED_PARTS, *["stages.c"] * signature.allocates, *["weights.c"] * bool(signature.weights)]
     name = signature.name
     archs = sorted(ARCHITECTURES, key=lambda arch: ARCHITECTURES[arch].capability)
     values = {
@@ -69,6 +74,7 @@ def render_sources(
         "place": cite(function.location, function),
         "driver_version": toolkit_major * 1000,
         "argument_rows": _argument_rows(function, whole),
+        "weights": _weights(function, whole),
         "stages": _stages(function),
         "size_rows": _size_rows(function),
         "extent_texts": ["" if entry.isdecimal() else entry for entry in _entries((*whole.parameters, *whole.results))],
@@ -136,11 +142,23 @@ def _typed_arguments(signature: Signature) -> dict[str, list[str]]:
 
     sizes = [f"dim_{spelling.identifier(size)}" for size in signature.sizes]
     others = [p for p in (*signature.parameters, *signature.results) if p.passing is not Passing.SIZE]
+    others = [p for p in others if p.name not in signature.weights]
+    before = len(sizes) + sum(p.passing is not Passing.OUT for p in others)
+    declarations, names = (
+        [*(f"int64_t {size}" for size in sizes), *map(declare, others)],
+        [*sizes, *map(name_of, others)],
+    )
+    if signature.weights:  # One block stands for them all.
+        declarations.insert(before, "void *weights")
+        names.insert(before, "weights")
     return {
-        "declarations": [*(f"int64_t {size}" for size in sizes), *map(declare, others)],
+        "declarations": declarations,
+        "names": names,
         "sizes": sizes,
-        "inputs": [("(void *)" if p.is_tensor else "&") + name_of(p) for p in signature.inputs],
-        "outputs": [name_of(parameter) for parameter in signature.outputs],
+        "inputs": [
+            ("(void *)" if p.is_tensor else "&") + name_of(p) if p in others else "NULL" for p in signature.inputs
+        ],
+        "outputs": [name_of(p) if p in others else "NULL" for p in signature.outputs],
     }
 
 
@@ -156,6 +174,22 @@ def _argument_rows(function: func.FuncOp, signature: Signature) -> list[list[str
         rows.append([*texts, passing, *sizes, first, entries, slots.get(parameter.name, 0)])
         first += entries
     return rows
+
+
+def _weights(function: func.FuncOp, signature: Signature) -> dict[str, Any]:
+    """The fields of each `Weight`, and what else the loader needs."""
+    rows, offset = [], 0
+    for number, (parameter, _) in enumerate(parameters_of(function)):
+        if parameter.name in signature.weights:
+            shape = [extent for extent in parameter.shape if isinstance(extent, int)]
+            if len(shape) < len(parameter.shape) or not parameter.is_tensor or parameter.passing is Passing.OUT:
+                raise error_at(function, f"the weight `{parameter.name}` must be a tensor of a fixed shape")
+            size_bytes = parameter.dtype.bytes_for(math.prod(shape))
+            shape[-1:] = [extent // (1 + parameter.dtype.is_packed) for extent in shape[-1:]]
+            texts = parameter.name, f'"{weights.type_name(parameter.dtype)}"', str(shape).replace(" ", "")
+            rows.append([*map(spelling.string, texts), number, offset, size_bytes])
+            offset += -(-size_bytes // _WEIGHT_ALIGNMENT) * _WEIGHT_ALIGNMENT
+    return {"rows": rows, "bytes": offset, "key": weights.VERSION_KEY, "version": f'"{weights.VERSION}"'}
 
 
 def _stages(function: func.FuncOp) -> dict[str, int | list[int]] | None:

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 from typing import NoReturn
 
+from texpr_mlir.api.models import MODEL_TYPES
 from texpr_mlir.api.programs import parse_architectures
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.base.errors import CompileError
@@ -87,6 +88,12 @@ def _parser() -> argparse.ArgumentParser:
 
     _add_tune_flags(command("tune", "find the fastest schedules for some shapes", "a source file, or a --work folder"))
 
+    summary = "write a torch.export model as a source and its weights"
+    model = commands.add_parser("import", help=summary, description=f"W{summary[1:]}.", allow_abbrev=False)
+    model.add_argument("file", metavar="FILE", type=Path, help="a .pt2 file")
+    model.add_argument("-o", dest="folder", metavar="DIR", type=Path, required=True, help="where the two files go")
+    model.add_argument("--dtype", choices=MODEL_TYPES, default="f32", help="for its f32 matrices and activations")
+
     summary = "run an executable that embeds bundles on the simulator"
     sim = commands.add_parser("sim", help=summary, usage="texpr sim DIR [--arch ARCH] -- COMMAND...")
     sim.add_argument("folder", metavar="DIR", type=Path, help="the bundles that the executable embeds")
@@ -115,6 +122,7 @@ def _add_compile_flags(parser: argparse.ArgumentParser) -> None:
 
 def _add_tune_flags(tune: argparse.ArgumentParser) -> None:
     add = tune.add_argument
+    _add_weights_flag(tune)
     add("--shapes", nargs="+", action="extend", default=[], metavar="SHAPE", help="as M=64,N=128, or a .csv file")
     add("-o", dest="output", metavar="FILE", type=Path, help="the file to write or add to (default: NAME.tuning.json)")
     add("--candidates", metavar="N", type=_positive, default=24, help="the most to try for each shape (default: 24)")
@@ -135,8 +143,15 @@ def _add_input_flags(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="a parameter's value: a .npy file or a number",
     )
+    _add_weights_flag(parser)
     _add_size_flag(parser, "a size's value, for random inputs")
     parser.add_argument("--seed", metavar="N", type=_natural, default=0, help="for random inputs (default: 0)")
+
+
+def _add_weights_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--weights", metavar="FILE", type=Path, help="take parameters from a .safetensors file, by name"
+    )
 
 
 def _add_size_flag(parser: argparse.ArgumentParser, help: str) -> None:

@@ -18,6 +18,7 @@ from texpr_mlir.files.manifest import Parameter, Passing, Signature
 from texpr_mlir.runtime.program import Program
 from texpr_mlir.runtime.trial import random_arguments
 from texpr_mlir.runtime.values import Arrays, convert, numpy_type
+from texpr_mlir.runtime.weights import read_weights
 
 _ONE_BYTE_FLOAT, _BIG_ENDIAN = (re.compile(rb"(?s).{10,12}\{'descr': '" + type_) for type_ in (rb".f1'", rb">"))
 
@@ -45,12 +46,17 @@ def read_inputs(signature: Signature, flags: Namespace) -> Inputs:
     values = {name: _read(parameters[name], text) for name, text in texts.items()}
     size_parameters = [name for name, parameter in parameters.items() if parameter.passing is Passing.SIZE]
     values = {name: sizes[name] for name in size_parameters if name in sizes} | values
+    if flags.weights:
+        values = read_weights(flags.weights, signature) | values
+        if absent := [name for name in signature.weights if name not in values]:
+            raise LaunchError(f"error: {flags.weights} has no tensor `{absent[0]}`")
 
     missing = [name for name in parameters if name not in values]
     is_random = not texts or bool(missing and sizes)
     if missing and not is_random:
         example = f"{missing[0]}.npy" if parameters[missing[0]].is_tensor else "NUMBER"
-        raise UsageError(f"no value is given for `{missing[0]}`\nhelp: add --in {missing[0]}={example}")
+        flag = "--weights FILE" if missing[0] in signature.weights else f"--in {missing[0]}={example}"
+        raise UsageError(f"no value is given for `{missing[0]}`\nhelp: add {flag}")
     if not is_random and (unused := [name for name in sizes if name not in size_parameters]):
         raise UsageError(f"--size {unused[0]} is for random inputs, but --in gives every parameter")
 

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import importlib
+import keyword
 import os
 import signal
 import sys
@@ -22,7 +23,8 @@ def main(words: Sequence[str] | None = None) -> int:
         flags = parse_command_line(list(sys.argv[1:] if words is None else words))
         if flags.command in ("build", "explain"):  # With NumPy's idle threads, it could not fork to compile kernels.
             os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-        status = importlib.import_module(f"texpr_mlir.cli.{flags.command}").execute(flags)
+        module = flags.command + "_" * keyword.iskeyword(flags.command)
+        status = importlib.import_module(f"texpr_mlir.cli.{module}").execute(flags)
         sys.stdout.flush()
         return status
     except (CompileError, LaunchError) as error:

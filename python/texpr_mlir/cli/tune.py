@@ -32,7 +32,7 @@ def execute(flags: Namespace) -> int:
     if flags.build_only:
         print(f"{len(search.candidates)} candidates are built; measure them with `texpr tune {search.folder}`")
         return 0
-    bench = Bench(search, flags.on, flags.repeats, flags.timeout)
+    bench = Bench(search, flags.on, flags.repeats, flags.timeout, flags.weights)
 
     def report(done: int, count: int, candidate: Candidate, result: Result) -> None:
         _progress("measured", done, count, candidate, result.problem or f"{result.cost:.1f} {bench.unit}")
@@ -65,8 +65,12 @@ def _check_call(flags: Namespace) -> None:
         flags.work,
         flags.build_only,
     )
+    if flags.weights:
+        flags.weights.stat()
     if flags.file.is_dir() and any(building):
-        raise UsageError(f"the candidates in {flags.file} are built, so only -o, --on, --repeats and --timeout apply")
+        raise UsageError(
+            f"the candidates in {flags.file} are built, so only -o, --on, --repeats, --timeout and --weights apply"
+        )
     if flags.arch and len(flags.arch) > 1:
         raise UsageError("--arch picks the one GPU to tune for\nhelp: tune for each in turn, into the same file")
     if flags.build_only and not flags.work:

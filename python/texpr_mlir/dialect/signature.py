@@ -31,6 +31,7 @@ class Argument:
     role: Role
     origin: Origin | None = None
     label: str | None = None  # What the body calls a result that has no name in the header.
+    is_weight: bool = False  # Whether the bundle loads it from a file.
 
 
 def set_arguments(function: func.FuncOp, arguments: Sequence[Argument]) -> None:
@@ -40,6 +41,8 @@ def set_arguments(function: func.FuncOp, arguments: Sequence[Argument]) -> None:
             items["texpr.from"] = ir.DenseI64ArrayAttr.get([origin.argument, origin.dimension, origin.offset])
         if argument.label not in (None, argument.name):
             items["texpr.label"] = ir.StringAttr.get(argument.label)
+        if argument.is_weight:
+            items["texpr.weight"] = ir.UnitAttr.get()
         return ir.DictAttr.get(items)
 
     function.attributes["arg_attrs"] = ir.ArrayAttr.get([attributes(argument) for argument in arguments])
@@ -52,7 +55,7 @@ def argument_at(function: func.FuncOp, position: int) -> Argument:
     origin = Origin(*attributes["texpr.from"]) if "texpr.from" in attributes else None
     if "texpr.role" in attributes:
         label = attributes["texpr.label"].value if "texpr.label" in attributes else None
-        return Argument(name, Role(attributes["texpr.role"].value), origin, label)
+        return Argument(name, Role(attributes["texpr.role"].value), origin, label, "texpr.weight" in attributes)
     roles = {ir.MemRefType: Role.MUT, ir.IndexType: Role.SIZE}
     return Argument(name, roles.get(type(function.arguments[position].type), Role.IN))
 

@@ -67,6 +67,7 @@ class Signature:
     results: tuple[Parameter, ...]
     conditions: tuple[str, ...] = ()
     allocates: bool = False  # Whether some shapes depend on data, so that the stub takes an allocator.
+    weights: tuple[str, ...] = ()  # The parameters that the stub can load from a file.
 
     @property
     def inputs(self) -> list[Parameter]:
@@ -106,7 +107,8 @@ class Bundle:
             for group in (recorded["parameters"], recorded["results"])
         )
         sizes, conditions = tuple(recorded["sizes"]), tuple(self.manifest["conditions"])
-        return Signature(self.name, sizes, parameters, results, conditions, recorded.get("allocates", False))
+        allocates, weights = recorded.get("allocates", False), tuple(recorded.get("weights", ()))
+        return Signature(self.name, sizes, parameters, results, conditions, allocates, weights)
 
     @property
     def symbol(self) -> str:

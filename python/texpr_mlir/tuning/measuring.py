@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 from texpr_mlir.base.errors import LaunchError
 from texpr_mlir.base.supervisor import CannotStartError, supervise
@@ -22,6 +23,7 @@ class Bench:
     backend: str
     repeats: int
     timeout_s: float
+    weights: Path | None = None
 
     @cached_property
     def device(self) -> str:
@@ -47,6 +49,7 @@ class Bench:
             {
                 "key": key,
                 "sizes": each.sizes,
+                "weights": self.weights and str(self.weights.absolute()),
                 "bundle": self._folder(each),
                 "untuned": self._folder(self._untuned(each)),
             }

@@ -20,6 +20,7 @@ from texpr_mlir.runtime.program import Program
 from texpr_mlir.runtime.timing import time_program
 from texpr_mlir.runtime.trial import compare, random_arguments
 from texpr_mlir.runtime.values import Arrays
+from texpr_mlir.runtime.weights import read_weights
 from texpr_mlir.tuning.folder import Result
 
 
@@ -41,16 +42,17 @@ class _Worker:
         self._trial = lru_cache(maxsize=1)(self._make_trial)
         self.is_healthy = True
 
-    def _make_trial(self, untuned: str, sizes: str) -> tuple[Arrays, Arrays]:
+    def _make_trial(self, untuned: str, sizes: str, weights: str | None) -> tuple[Arrays, Arrays]:
         """Random arguments, and what the untuned build makes of them."""
         program = _load(untuned)
         arguments = random_arguments(program, json.loads(sizes))
+        arguments |= read_weights(Path(weights), program.signature) if weights else {}
         return arguments, program.run(arguments, on=self._device)
 
     def do(self, job: dict[str, Any]) -> dict[str, Any]:
         try:
             supervisor.announce("the untuned build")
-            arguments, expected = self._trial(job["untuned"], json.dumps(job["sizes"]))
+            arguments, expected = self._trial(job["untuned"], json.dumps(job["sizes"]), job.get("weights"))
             supervisor.announce("the candidate")
             return asdict(self._measure(_load(job["bundle"]), arguments, expected))
         except (LaunchError, CompileError) as error:

@@ -16,10 +16,11 @@ from texpr_mlir.base.errors import CompileError, Place
 from texpr_mlir.dialect import build, ops
 from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.hints import Hint, with_hints
+from texpr_mlir.dialect.native import address_of
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.dialect.places import location_of
 from texpr_mlir.dialect.signature import Argument, Role, set_arguments
-from texpr_mlir.dialect.traverse import clone_all, statement_in
+from texpr_mlir.dialect.traverse import ancestors, clone_all, statement_in
 from texpr_mlir.dialect.types import DYNAMIC, Index, index_type
 from texpr_mlir.frontend import limits
 from texpr_mlir.frontend.builder.inference import Inference
@@ -108,7 +109,8 @@ class Emitter:
         return isinstance(buffer, ir.BlockArgument) and self.arguments[buffer.arg_number].role is Role.IN
 
     def finish(self) -> None:
-        for op in reversed(self._scaffolding):
+        spare = set(map(address_of, self._scaffolding))  # One may stand inside another, and goes with it.
+        for op in [op for op in reversed(self._scaffolding) if spare.isdisjoint(map(address_of, ancestors(op)))]:
             op.erase()
         func.ReturnOp([], loc=self.function.location, ip=ir.InsertionPoint(self.body))
         type_ = ir.FunctionType.get([argument.type for argument in self.body.arguments], [])

@@ -91,7 +91,7 @@ class _Printer:
             if argument.role is Role.OUT:
                 results.append(text if name == quoted(argument.name) else f"{text} {{as = {quoted(argument.name)}}}")
             elif argument.role is not Role.EXTENT:
-                parameters.append("mut " * (argument.role is Role.MUT) + text)
+                parameters.append("mut " * (argument.role is Role.MUT) + text + " {weight}" * argument.is_weight)
         head = f"pub fn {quoted(self._function.sym_name.value)}({', '.join(parameters)})"
         head += f": ({', '.join(results)})" if results else ""
         mark = f"@schedule({arch}) {self._marks(self._function)}".rstrip()

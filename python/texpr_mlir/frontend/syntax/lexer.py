@@ -25,7 +25,7 @@ _TOKEN = re.compile(
 _WORD_OPERATOR = re.compile(r"(?:arg)?m(?:ax|in)=(?!=)!?")
 _NAME_FOLLOWS = re.compile(r"[ \t]+(?!(?:arg)?m(?:ax|in)=|in\b)[A-Za-z_`]")
 _TEXT_FOLLOWS = re.compile(r'\s*\(?\s*"')
-_PROPERTY_FOLLOWS = re.compile(r"\s*(?:layout|as)\s*=")
+_PROPERTY_FOLLOWS = re.compile(r"\s*(?:(?:layout|as)\s*=|weight\s*[,}])")
 
 _MARKS = {
     "(": "_LPAR",

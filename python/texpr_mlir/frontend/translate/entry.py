@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from itertools import filterfalse
 
 from mlir import ir
 
@@ -134,6 +135,9 @@ def _header(f: Frame, function: tree.Function) -> list[ir.Value]:
     """Add the function's arguments and bind its parameters and sizes. Gives the arguments that are results."""
     b = f.b
     parameters.check_names(function)
+    weights = {p.name for p in function.parameters if any(map(_is_weight, p.marks))}
+    unmarked = (replace(p, marks=tuple(filterfalse(_is_weight, p.marks))) for p in function.parameters)
+    function = replace(function, parameters=tuple(unmarked))
     laid_out = {parameter: storage for parameter in function.parameters if (storage := strides.storage_of(parameter))}
     function = replace(
         function, parameters=tuple(laid_out[p].holder if p in laid_out else p for p in function.parameters)
@@ -148,11 +152,19 @@ def _header(f: Frame, function: tree.Function) -> list[ir.Value]:
     buffers: dict[tree.Parameter, ir.Value] = {}
     for parameter in function.parameters:
         with f.recovering([parameter.name]), b.at(parameter.place):
+            if parameter.name in weights and (
+                parameter.dimensions is None or f.program.size_names([parameter]).keys() & dynamic
+            ):
+                raise b.error(
+                    "a weight must be a tensor of a fixed shape", help="write its extents, or fix them with `-D`"
+                )
             if parameter.dimensions is None:
                 f.bind(parameter.name, _scalar_parameter(f, parameter), "a parameter")
             else:  # Its type comes later, as its shape may use a `size` parameter that follows it.
                 role = Role.MUT if parameter.is_mut else Role.IN
-                buffers[parameter] = b.add_argument(Argument(parameter.name, role), index_type())
+                buffers[parameter] = b.add_argument(
+                    Argument(parameter.name, role, is_weight=parameter.name in weights), index_type()
+                )
     for parameter, buffer in buffers.items():
         with f.recovering([parameter.name]), b.at(parameter.place):
             _tensor_parameter(f, parameter, buffer)
@@ -169,6 +181,10 @@ def _header(f: Frame, function: tree.Function) -> list[ir.Value]:
         origin = Origin(ir.BlockArgument(buffers[found.parameter]).arg_number, found.dimension, found.offset)
         b.set_argument(position, Argument(name, Role.EXTENT, origin))
     return [_result_argument(f, function, result) for result in function.results]
+
+
+def _is_weight(mark: tree.Mark) -> bool:
+    return mark.name == "weight" and not mark.arguments
 
 
 def _check_sizes_known(f: Frame, parameter: tree.Parameter) -> None:

@@ -46,7 +46,7 @@ def inline(caller: Frame, node: tree.Call, callee: tree.Function) -> list[Value]
 def is_on_scalars(callee: tree.Function) -> bool:
     """Such a function applies element by element, as a built-in does."""
     header = (*callee.parameters, *callee.results)
-    return len(callee.results) == 1 and all(p.type and p.dimensions is None and not p.is_mut for p in header)
+    return len(callee.results) == 1 and all(p.type and not p.dimensions and not p.is_mut for p in header)
 
 
 def expand(caller: Frame, node: tree.Call, callee: tree.Function, values: Sequence[Value | Static]) -> list[Value]:

@@ -26,11 +26,12 @@ from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.edits.branches import always
 from texpr_mlir.transforms.edits.rewriting import before
 from texpr_mlir.transforms.group.groups import Group, Numbering, groups_of
-from texpr_mlir.transforms.group.inline_maps import inline_maps
+from texpr_mlir.transforms.group.inline_maps import forward_views, inline_maps
 from texpr_mlir.transforms.group.regions import fuse_regions
 
 
 def fuse(function: func.FuncOp) -> None:
+    forward_views(function)
     for block in host_blocks(function):
         fuse_regions(block)
     erase_unused(function)

@@ -14,13 +14,15 @@ from mlir import ir
 from mlir.dialects import func
 
 from texpr_mlir.analysis.accesses import accesses_in, accesses_to
-from texpr_mlir.dialect.buffers import extents_of, tensors_behind
+from texpr_mlir.analysis.expressions import Apply, Dimension, leaves
+from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.dialect.buffers import extents_of, let_of, tensors_behind
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.indices import is_literal
 from texpr_mlir.dialect.native import address_of
 from texpr_mlir.dialect.ops import Edge, Kind, LetOp, Subscript, defining_op
 from texpr_mlir.dialect.scopes import host_blocks
-from texpr_mlir.dialect.structured import Structured
+from texpr_mlir.dialect.structured import GenericOp, Structured
 from texpr_mlir.dialect.traverse import erase_unused
 from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.transforms.choices import journal
@@ -47,6 +49,21 @@ def inline_maps(function: func.FuncOp) -> None:
             with function.location:
                 _Inliner(block, groups).run()
     erase_unused(function)
+
+
+def forward_views(function: func.FuncOp) -> None:
+    """Let products read what a copy only rearranges, as `q(i, h, d) = qkv(i, h * 64 + d)` does, where it lies."""
+    for block in host_blocks(function):
+        steps = [op for op in block if isinstance(op, GenericOp)]
+        if any(_only_moves(Structured.of(op)) for op in steps):
+            with function.location:
+                _Forwarder(block, [Group(op, [(Structured.of(op), {})]) for op in steps]).run()
+    erase_unused(function)
+
+
+def _only_moves(statement: Structured) -> bool:
+    is_read = isinstance(statement.yielded, ir.BlockArgument) or defining_op(statement.yielded) in statement.gathers
+    return is_read and not statement.reduced and let_of(statement.output) is not None
 
 
 class _Inliner:
@@ -208,3 +225,23 @@ class _Inliner:
         self._steps[position], self._positions[address_of(new.op)] = new.op, position
         self._groups[position].reads.update(read.root for read in reads_in([body]))
         old.op.erase()
+
+
+class _Forwarder(_Inliner):
+    """Each statement is a group of its own."""
+
+    def _consider(self, position: int, statement: Structured) -> None:
+        if _only_moves(statement):
+            with journal.recording():  # `inline_maps` says why a copy stays.
+                super()._consider(position, statement)
+
+    def _pays(self, tensor: ir.Value, value: Term, uses: dict[int, list[Term]], home: Group, *, goes: bool) -> bool:
+        """Unless a subscript comes from data, or rows would no longer be runs in memory."""
+        readers = [Structured.of(self._steps[reader]) for reader in uses]
+        is_plain = all(tensor in reader.inputs for reader in readers)
+        if value.kind is not Form.READ or len(reads_in([value])) > 1 or not is_plain:
+            return False
+        last = self._reader.terms.poly(value.indices[-1]) if value.indices else Poly()
+        digits = {leaf for atom in last.atoms() if isinstance(atom, Apply) for leaf in leaves(Poly.atom(atom))}
+        is_run = any(isinstance(atom, Dimension) and atom not in digits for atom in last.atoms())
+        return is_run and any(reader.reduced and len((*reader.inputs, *reader.gathers)) > 1 for reader in readers)

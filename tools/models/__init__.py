@@ -1,0 +1,1 @@
+"""Checks of `texpr import` that take long, or need a download."""
