@@ -122,6 +122,10 @@ class Compilation:
         with quoting(self.source):
             return pipelines.eject_source(self.checked, self._fn, archs, bound=bound)
 
+    def eject_gradients(self, *, as_mlir: bool = False) -> str:
+        with quoting(self.source):
+            return pipelines.eject_gradients(self._module, self._passes, self._fn, as_mlir=as_mlir)
+
     @property
     def scheduled_archs(self) -> list[str]:
         """Those for which the module is a schedule already."""

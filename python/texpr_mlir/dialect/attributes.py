@@ -65,6 +65,7 @@ ATTRIBUTES = {
     "staged": Attribute(Form.COUNTS, "a function that runs in stages", only_on="func.func"),
     "invariant": Attribute(Form.FLAG, "a function whose sums keep one order for any batch", only_on="func.func"),
     "rows": Attribute(Form.COUNTS, "each argument and axis that `invariant` names", only_on="func.func"),
+    "differentiable": Attribute(Form.WORD, "the parameters for which its siblings give gradients", only_on="func.func"),
     "tf32": Attribute(Form.FLAG, "a function whose `f32` products may use TF32", only_on="func.func"),
     "fast_accum": Attribute(Form.FLAG, "a function whose `f8` sums may stay in the tensor cores", only_on="func.func"),
 }

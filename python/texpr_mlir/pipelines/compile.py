@@ -15,6 +15,7 @@ from mlir.dialects import arith, func
 from texpr_mlir.base.architectures import ARCHITECTURES, DEFAULT_ARCHITECTURES
 from texpr_mlir.base.errors import CompileError
 from texpr_mlir.dialect.buffers import shape_op_of
+from texpr_mlir.dialect.gradients import asks_for_gradients
 from texpr_mlir.dialect.native import clone, new_context
 from texpr_mlir.dialect.ops import InstructionOp, KernelOp, ParOp
 from texpr_mlir.dialect.parsing import diagnostics_of, parse_module
@@ -28,6 +29,7 @@ from texpr_mlir.dialect.types import is_buffer
 from texpr_mlir.pipelines.checking import CHECK
 from texpr_mlir.pipelines.driver import Pass, room_to_recurse, run
 from texpr_mlir.pipelines.results import Checked, Lowered, Probes, Tuned
+from texpr_mlir.transforms.check.choose_tiles import choose_tiles
 from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.tiles.marks import is_tile_kernel
 
@@ -47,23 +49,44 @@ def check_module(module: ir.Module, passes: str | Sequence[str] = (), only: str 
 
     With `only`, the other entry points are left out.
     """
-    with module.context:
-        _check_container(module)
-        copy = _copy(module.operation, _contents(module))
-        with journal.recording() as record:
-            if passes:
-                from texpr_mlir.pipelines.plugins import steps_of
+    with module.context, journal.recording() as record:
+        copy, notes = _prepared(module, passes)
+        for function in entry_points(copy) if only else ():
+            if function.sym_name.value != only:
+                function.erase()
+        run(copy, CHECK)
+    return Checked(copy, tuple(dict.fromkeys(record.warnings)), notes=notes)
 
-                _run_on_input(copy, steps_of(passes))
-            if (names := _foreign_ops(copy)) is not None:
-                from texpr_mlir.pipelines.preparing import steps_for  # Most programs start faster without it.
 
-                _run_on_input(copy, steps_for(names))
-            for function in entry_points(copy) if only else ():
-                if function.sym_name.value != only:
-                    function.erase()
-            run(copy, CHECK)
-    return Checked(copy, tuple(dict.fromkeys(record.warnings)))
+def _prepared(module: ir.Module, passes: str | Sequence[str]) -> tuple[ir.Module, dict[str, tuple[str, ...]]]:
+    """A copy in which loops stand for named ops and gradients, with the notes on those."""
+    _check_container(module)
+    copy = _copy(module.operation, _contents(module))
+    if passes:
+        from texpr_mlir.pipelines.plugins import steps_of
+
+        _run_on_input(copy, steps_of(passes))
+    if (names := _foreign_ops(copy)) is not None:
+        from texpr_mlir.pipelines.preparing import steps_for  # Most programs start faster without it.
+
+        _run_on_input(copy, steps_for(names))
+    if not asks_for_gradients(copy.operation):
+        return copy, {}
+    from texpr_mlir.pipelines.gradients import derive_gradients
+
+    return copy, derive_gradients(copy)
+
+
+def eject_gradients(module: ir.Module, passes: str | Sequence[str], name: str | None, *, as_mlir: bool) -> str:
+    from texpr_mlir.frontend.printer.comprehensions import print_program
+
+    with module.context, module.operation.location, journal.recording(), room_to_recurse():
+        copy, _ = _prepared(module, passes)
+        run(copy, [choose_tiles])
+        if _schedules(copy):
+            raise error_at(copy.operation, "a schedule has no `grad` to write out", help="leave `--gradients` out")
+        functions = [own for own in entry_points(copy) if name in (None, own.sym_name.value)]
+        return _copy(copy.operation, functions).operation.get_asm() if as_mlir else print_program(functions)
 
 
 def _run_on_input(module: ir.Module, steps: Sequence[Pass]) -> None:
@@ -242,7 +265,7 @@ def _scheduled(
     from texpr_mlir.pipelines.scheduling import NORMALISE, SCHEDULE
 
     normal = _copy(top, chosen(checked.module))
-    with journal.recording() as common:
+    with journal.recording(journal.Journal(notes=list(checked.notes.get(name or "", ())))) as common:
         run(normal, [unpack_storage])
         run(normal, PREPARE_KERNELS if says_how(normal) else ())
         hidden = HiddenKernels(normal)

@@ -53,10 +53,11 @@ def builtin_passes() -> list[str]:
     """The names of our own passes, which are then in MLIR's registry."""
     from texpr_mlir.pipelines.canonical import EJECT_SOURCE
     from texpr_mlir.pipelines.completing import COMPLETE, PREPARE_KERNELS
+    from texpr_mlir.transforms.gradients.differentiate import differentiate
     from texpr_mlir.transforms.named.generic_to_named import generic_to_named
     from texpr_mlir.transforms.named.named_to_generic import named_to_generic
 
-    steps = [named_to_generic, generic_to_named, *PREPARE_KERNELS, *COMPLETE, *EJECT_SOURCE]
+    steps = [differentiate, named_to_generic, generic_to_named, *PREPARE_KERNELS, *COMPLETE, *EJECT_SOURCE]
     steps += [step for stage in stages().values() for step in stage]
     return [driver.registered(step) for step in dict.fromkeys(steps) if not isinstance(step, str)]
 

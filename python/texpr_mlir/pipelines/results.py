@@ -1,7 +1,7 @@
 """What the pipelines hand to the bundle and the command line."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from mlir import ir
 
@@ -27,6 +27,7 @@ class Checked:
     module: ir.Module
     warnings: tuple[Diagnostic, ...]
     tuned: tuple[Tuned, ...] = ()
+    notes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # On the gradients of each entry point.
 
 
 @dataclass(frozen=True)

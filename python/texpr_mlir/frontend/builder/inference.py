@@ -51,10 +51,13 @@ class Inference:
     settled: dict[Hashable, DType] = field(default_factory=dict)
     revised: dict[Hashable, Guess] = field(default_factory=dict)
     adapting: set[Hashable] = field(default_factory=set)
+    asks_for_gradients: bool = False
+    differentiates: bool = False  # An earlier build asked for them, so this one says what they need to know.
 
     def needs_another_build(self) -> bool:
         revised, self.revised = self.revised, {}
         self.settled |= {key: guess.dtype for key, guess in revised.items()}
         self.adapting -= revised.keys()
         self.adapting |= {key for key, guess in revised.items() if guess.typed is None and guess.dtype is DType.F64}
-        return bool(revised)
+        is_news, self.differentiates = self.asks_for_gradients != self.differentiates, self.asks_for_gradients
+        return bool(revised) or is_news

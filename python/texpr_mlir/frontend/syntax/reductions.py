@@ -92,8 +92,8 @@ class Reductions:
         return tree.Import(children[1].place, _string(children[1]))
 
     def external(self, children: Children) -> tree.Extern:
-        _, _, name, parameters, _, result, path = children
-        return tree.Extern(name.place, name.text, parameters or (), result, _string(path))
+        *marks, _, _, name, parameters, _, result, path = children
+        return tree.Extern(name.place, name.text, parameters or (), result, _string(path), marks=tuple(marks))
 
     def mark(self, children: Children) -> tree.Mark:
         return tree.Mark(children[0].place, children[0].text[1:], children[1] or ())

@@ -10,6 +10,7 @@ from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.frontend.builder import randomness
 from texpr_mlir.frontend.builder.arithmetic import apply, bitcast, convert, logical, select, to_index
 from texpr_mlir.frontend.builder.emitter import Emitter
+from texpr_mlir.frontend.builder.posing import posing
 from texpr_mlir.frontend.builder.scalars import FALSE, TRUE, Literal, Scalar, known_number, widened
 
 
@@ -41,7 +42,16 @@ def _ignoring_nan(kind: Kind) -> Builtin:
 
 
 def _clamp(b: Emitter, x: Scalar, lower: Scalar, upper: Scalar) -> Scalar:
-    return apply(b, Kind.MIN, apply(b, Kind.MAX, x, lower), upper)
+    def passing_its_ends() -> Scalar:
+        raised = select(b, apply(b, Kind.LT, x, lower), lower, x)
+        return select(b, apply(b, Kind.GT, raised, upper), upper, raised)
+
+    return posing(b, apply(b, Kind.MIN, apply(b, Kind.MAX, x, lower), upper), passing_its_ends)
+
+
+def _relu(b: Emitter, x: Scalar) -> Scalar:
+    zero = Literal(0)
+    return posing(b, apply(b, Kind.MAX, x, zero), lambda: select(b, apply(b, Kind.LE, x, zero), zero, x))
 
 
 def _copysign(b: Emitter, x: Scalar, y: Scalar) -> Scalar:
@@ -93,7 +103,7 @@ OWN = {
     "select": Builtin(3, select),
     "index": Builtin(1, to_index),
     "clamp": Builtin(3, _clamp),
-    "relu": Builtin(1, lambda b, x: apply(b, Kind.MAX, x, Literal(0))),
+    "relu": Builtin(1, _relu),
 }
 
 _SHARED_WITH_C = "floor ceil round sqrt rsqrt exp exp2 expm1 log log2 log1p pow sin cos atan2 tanh erf fma"

@@ -1,6 +1,6 @@
 """Translate `name(...)`: a read, a call to a function of the file, a conversion, a built-in or a named op."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -16,14 +16,14 @@ from texpr_mlir.frontend.builder.scalars import TRUE, Scalar, Symbolic
 from texpr_mlir.frontend.builder.symbols import Source
 from texpr_mlir.frontend.builder.tensors import Tensor
 from texpr_mlir.frontend.syntax import tree
-from texpr_mlir.frontend.translate import expressions, inlining, instructions, names, sorting, subscripts
+from texpr_mlir.frontend.translate import expressions, gradients, inlining, instructions, names, sorting, subscripts
 from texpr_mlir.frontend.translate.builtins import BUILTINS, OWN
 from texpr_mlir.frontend.translate.frame import FAULTY, AlreadyReported, Frame
 from texpr_mlir.frontend.translate.program import TYPES, unqualified
 from texpr_mlir.frontend.translate.statics import FunctionName
 from texpr_mlir.frontend.wording import counted, error
 
-_SPECIAL = ("pad", "bitcast", "cumsum", "aligned", "sort", "argsort", "topk")
+_SPECIAL = ("pad", "bitcast", "cumsum", "aligned", "sort", "argsort", "topk", "grad", "stop_grad")
 
 
 def is_read(f: Frame, name: str) -> bool:
@@ -64,7 +64,7 @@ def is_on_scalars(f: Frame, node: tree.Call) -> bool:
     """Whether the call applies element by element."""
     if callee := callee_of(f, node):
         return inlining.is_on_scalars(callee)
-    return unqualified(node.name) not in ("pad", "cumsum", *sorting.NAMES) and not _is_named_op(f, node.name)
+    return unqualified(node.name) not in ("pad", "cumsum", "grad", *sorting.NAMES) and not _is_named_op(f, node.name)
 
 
 def callee_of(f: Frame, node: tree.Node) -> tree.Function | None:
@@ -98,6 +98,10 @@ def call(f: Frame, node: tree.Call) -> Value:
         return named_ops.call(f, node, SPECS[name])
     if unqualified(name) in sorting.NAMES:
         return _only(f, name, sorting.results_of(f, node))
+    if unqualified(name) == "grad":
+        return _only(f, name, gradients.results_of(f, node))
+    if unqualified(name) == "stop_grad":
+        return gradients.stop_grad(f, node)
     if unqualified(name) in _SPECIAL:
         return {"pad": _pad, "bitcast": _bitcast, "cumsum": _cumsum, "aligned": _aligned}[unqualified(name)](f, node)
     if unqualified(name) in BUILTINS and (passed or name not in f.program.settings):
@@ -107,6 +111,14 @@ def call(f: Frame, node: tree.Call) -> Value:
     dtype = names.dtype_of(f, tree.Name(node.place, name))
     check_arity(node, 1)
     return _lifted(f, node.arguments, lambda operand: arithmetic.cast(f.b, operand, dtype))
+
+
+def several(f: Frame, nodes: Sequence[tree.Node]) -> list[Value]:
+    """The values of a list, or all the results of a lone call."""
+    if len(nodes) == 1 and isinstance(node := nodes[0], tree.Call) and is_builtin(f, node.name, "grad"):
+        with f.b.at(node.place):
+            return gradients.results_of(f, node)
+    return expressions.several(f, nodes)
 
 
 def _only(f: Frame, name: str, results: list[Value]) -> Value:

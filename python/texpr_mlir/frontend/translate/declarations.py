@@ -95,7 +95,7 @@ def _place(f: Frame, tensor: object, marks: Marks) -> None:
 
 
 def let_several(f: Frame, node: tree.LetSeveral) -> None:
-    values = expressions.several(f, [node.value])
+    values = calls.several(f, [node.value])
     if len(values) != len(node.names):
         raise f.b.error(f"this `let` has {counted(len(node.names), 'name')} for {counted(len(values), 'value')}")
     for name, value in zip(node.names, values, strict=True):
@@ -144,7 +144,7 @@ def introduce(
         return
     is_fixed = node not in f.survey.rewritten and not isinstance(node, tree.Assignment)
     if is_fixed and level is None and value is not None and not (f.results and f.results.awaits(name)):
-        if not isinstance(value, Tensor | Elementwise) and not extents:
+        if not isinstance(value, Tensor | Elementwise) and not extents and node not in f.survey.differentiated:
             scalar = arithmetic.settled(b, value) if dtype is None else arithmetic.stored(b, value, dtype)
             if b.verbatim and isinstance(scalar, Symbolic):
                 b.value(scalar.poly)

@@ -25,7 +25,7 @@ from texpr_mlir.frontend.builder.elementwise import Value
 from texpr_mlir.frontend.builder.scalars import Computed, Scalar, adapts
 from texpr_mlir.frontend.builder.tensors import Tensor
 from texpr_mlir.frontend.syntax import tree
-from texpr_mlir.frontend.translate import calls, expressions, names
+from texpr_mlir.frontend.translate import calls, expressions, gradients, names
 from texpr_mlir.frontend.translate.frame import Frame
 from texpr_mlir.frontend.translate.statics import Word
 from texpr_mlir.frontend.wording import counted, error, suggestion
@@ -194,14 +194,19 @@ def _extern(f: Frame, node: tree.Call, extern: tree.Extern) -> Value | None:
     if not path.is_file():
         raise error(extern.place, f"there is no file `{path}`", "the path starts from the folder of this source")
     name, text = EXTERN_PREFIX + extern.name, str(path.resolve())
+    is_pure = result is not None and all(parameter.dimensions is None for parameter in extern.parameters)
 
     def pure_call(operands: Sequence[Scalar]) -> Scalar:
         inputs = [_converted(f, operand, dtype) for operand, dtype in zip(operands, dtypes, strict=True)]
         value = _emit(f, name, inputs, result, text=text, pure=True)
         assert value is not None
-        return value
+        given = [Computed(own, dtype_of(own.type)) for own in inputs]
+        return elementwise.as_scalar(f.b, gradients.with_derivative(f, extern, given, [value])[0], "its result")
 
-    if result is not None and all(parameter.dimensions is None for parameter in extern.parameters):
+    if mark := next((mark for mark in extern.marks if mark.name != "derivative" or not is_pure), None):
+        hint = "call it from a function that gives a result, and name the derivative of that"
+        raise error(mark.place, f"`@{mark.name}` does not apply to this `extern` function", help=hint if mark.name == "derivative" else None)
+    if is_pure:
         values = [expressions.evaluate(f, argument) for argument in node.arguments]
         return elementwise.lift(f.b, values, lambda thunks: pure_call([thunk() for thunk in thunks]))
     inputs = []

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from mlir import ir
 
 from texpr_mlir.dialect.attributes import ATTRIBUTES, Form, set_choice
+from texpr_mlir.dialect.gradients import DERIVATIVE, DIFFERENTIABLE
 from texpr_mlir.dialect.hints import Hint
 from texpr_mlir.frontend import limits
 from texpr_mlir.frontend.syntax import tree
@@ -24,7 +26,7 @@ _OWN_FORMS: dict[str, Form | None] = {
     **dict.fromkeys(["threads", "cluster", "ring", "offset"], Form.COUNT),
     "layout": Form.LAYOUT,
     "schedule": Form.WORD,
-    **dict.fromkeys(["until", "over", "unroll"]),
+    **dict.fromkeys(["until", "over", "unroll", DERIVATIVE]),
 }
 
 
@@ -34,7 +36,15 @@ class Marks:
     def __init__(self, f: Frame, node: tree.Node):
         self._f = f
         self._left: dict[str, tuple[tree.Mark, Frame]] = {}
-        self._add(f, node.marks, depth=0)
+        marks = node.marks
+        if isinstance(node, tree.Function):  # `gradients.py` reads these. Only the entry point itself keeps its mark.
+            is_own = not f.calls and node not in f.program.forward_passes
+            marks = tuple(
+                replace(mark, arguments=(tree.Text(mark.place, ",".join(tree.spell_names(mark))),)) if mark.name == DIFFERENTIABLE else mark
+                for mark in marks
+                if mark.name != DERIVATIVE and (is_own or mark.name != DIFFERENTIABLE)
+            )
+        self._add(f, marks, depth=0)
 
     def _add(self, f: Frame, marks: tuple[tree.Mark, ...], depth: int) -> None:
         """A configuration's marks give way to those that are written beside it."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.base.errors import CompileError, Diagnostic, Place
+from texpr_mlir.dialect.gradients import BACKWARD, FORWARD
 from texpr_mlir.frontend import limits
 from texpr_mlir.frontend.builder.scalars import FALSE, TRUE, Constant, Literal, Scalar
 from texpr_mlir.frontend.syntax import tree
@@ -12,6 +13,7 @@ from texpr_mlir.frontend.syntax.imports import File, builtins_file
 from texpr_mlir.frontend.syntax.reductions import parse_number
 from texpr_mlir.frontend.translate.builtins import BUILTINS
 from texpr_mlir.frontend.translate.call_graph import Bulk, check_calls
+from texpr_mlir.frontend.translate.differentiable import forward_pass_of
 from texpr_mlir.frontend.translate.survey import survey
 from texpr_mlir.frontend.wording import error, listed, suggestion
 from texpr_mlir.layout.named import NAMED
@@ -39,9 +41,11 @@ class Program:
 
     def __init__(self, file: File, dtype: DType, others: dict[File, "Program"] | None = None):
         self.dtype, self.own = dtype, _by_name(file.items)
+        self.forward_passes = [made for item in file.items if (made := forward_pass_of(item, self.own))]
+        self.own |= _by_name(self.forward_passes)
         self._others = others = {} if others is None else others
         self._seen, self._rivals = dict[str, tree.Item](), dict[str, tree.Item]()
-        self.homes: dict[tree.Node | None, Program] = dict.fromkeys(file.items, self)
+        self.homes: dict[tree.Node | None, Program] = dict.fromkeys(self.own.values(), self)
         self._bulks: dict[tree.Function, Bulk] = {}
         for imported in file.imports:
             others[imported] = others.get(imported) or Program(imported, dtype, others)
@@ -104,6 +108,8 @@ class Program:
             return list(public.values())
         if name in public:
             return [public[name]]
+        if made := [own for own in self.forward_passes if own.name.removesuffix(FORWARD) + BACKWARD == name]:
+            return made
         if name in self.surveys:
             raise error(self.functions[name].place, f"`{name}` is not an entry point", help="declare it as `pub fn`")
         note = f"the entry points are {listed(public)}" if public else "the file has none"

@@ -19,7 +19,7 @@ from texpr_mlir.frontend.builder.shapes import make_same_shape
 from texpr_mlir.frontend.builder.symbols import Source, sources_of
 from texpr_mlir.frontend.builder.tensors import Storage, Tensor
 from texpr_mlir.frontend.syntax import tree
-from texpr_mlir.frontend.translate import expressions, names
+from texpr_mlir.frontend.translate import calls, expressions, names
 from texpr_mlir.frontend.translate.frame import AlreadyReported, Binding, Frame
 from texpr_mlir.frontend.wording import counted, error
 
@@ -181,7 +181,7 @@ class Results:
             if not all(slot.name for slot in self._slots):
                 raise b.error("this `return` needs a value")
             return
-        values = expressions.several(f, node.values)
+        values = calls.several(f, node.values)
         if len(values) != len(self._slots):
             hint = None if self._slots else "declare the result after the parameters, as in `: [N]`"
             has = f"`{self._function.name}` has {counted(len(self._slots), 'result')}"

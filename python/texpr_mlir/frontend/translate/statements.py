@@ -15,7 +15,7 @@ from texpr_mlir.frontend.builder.scalars import Scalar, Symbolic, known_number
 from texpr_mlir.frontend.builder.symbols import is_uniform
 from texpr_mlir.frontend.builder.tensors import Tensor
 from texpr_mlir.frontend.syntax import tree
-from texpr_mlir.frontend.translate import assignments, calls, declarations, expressions, instructions, loops, names
+from texpr_mlir.frontend.translate import assignments, calls, declarations, expressions, gradients, instructions, loops, names
 from texpr_mlir.frontend.translate.frame import AlreadyReported, Frame
 from texpr_mlir.frontend.translate.marks import Marks
 from texpr_mlir.frontend.wording import error
@@ -24,11 +24,14 @@ from texpr_mlir.frontend.wording import error
 def function_body(f: Frame, function: tree.Function) -> list[Value]:
     assert f.results is not None
     failures = f.build.failures
+    gradients.enter(f, function)
+    given = [f.scopes[0][parameter.name].value for parameter in function.parameters]
     with f.scope():
         _run(f, function.body.statements)
         if f.build.failures > failures:
             raise AlreadyReported
-        return f.results.finish()
+        results = f.results.finish()
+    return gradients.with_derivative(f, function, given, results) if f.calls else results
 
 
 def block(f: Frame, node: tree.Block) -> None:

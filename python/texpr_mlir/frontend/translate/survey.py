@@ -10,6 +10,7 @@ from texpr_mlir.frontend.wording import error
 @dataclass
 class Survey:
     rewritten: set[tree.Node] = field(default_factory=set)  # The declarations of what is written again.
+    differentiated: set[tree.Node] = field(default_factory=set)  # Those of what a `grad` is taken for.
     leaving: set[tree.Node] = field(default_factory=set)  # Statements after which the block may not go on.
     stoppable: set[tree.Node] = field(default_factory=set)  # Loops that a `break` or `return` can end.
     exits: set[tree.Node] = field(default_factory=set)  # Each `return` that ends a thread.
@@ -141,6 +142,9 @@ class _Surveyor:
         for node in tree.descendants(expression):
             if isinstance(node, tree.Mark) and node.name in ("layout", "spread"):
                 in_layouts.update(tree.descendants(node))
+            if isinstance(node, tree.Call) and node.name in ("grad", "texpr.grad"):
+                for name in (argument.text for argument in node.arguments[1:] if isinstance(argument, tree.Name)):
+                    self.found.differentiated.update([scope[name] for scope in self.scopes if name in scope][-1:])
             if isinstance(node, tree.BlockValue) and node not in self._surveyed:
                 self._surveyed.add(node)
                 last = self.found.last_write, self.found.last_write_is_nested

@@ -1,0 +1,1 @@
+"""Reverse-mode differentiation, from statements to statements. `differentiate.py` is the pass."""

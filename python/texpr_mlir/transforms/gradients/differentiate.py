@@ -1,0 +1,68 @@
+"""Write each `grad` out as ordinary statements, and split each `@differentiable` function in two.
+
+loss() +=! tanh(x(i)) * w(i)       =>       d_x(i) = w(i) * (1 - tanh(x(i)) * tanh(x(i)))
+d_x = grad(loss, x)
+"""
+
+from collections.abc import Collection, Sequence
+
+from mlir import ir
+from mlir.dialects import func
+
+from texpr_mlir.dialect.gradients import asks_for_gradients
+from texpr_mlir.transforms.choices import journal
+from texpr_mlir.transforms.gradients.deriving import derive
+from texpr_mlir.transforms.gradients.entry_points import rewrite, split
+from texpr_mlir.transforms.gradients.formulas import Formulas, Tensor
+from texpr_mlir.transforms.gradients.keeping import Keeping
+from texpr_mlir.transforms.gradients.picking import with_picks_apart
+from texpr_mlir.transforms.gradients.pruning import finished, pruned
+from texpr_mlir.transforms.gradients.reading import Reader
+from texpr_mlir.transforms.gradients.statements import Branch, Grad, Let, Loop, Opaque, Statement, declared_in, walk
+
+
+def differentiate(function: func.FuncOp) -> None:
+    if not asks_for_gradients(function):
+        return
+    f = Formulas()
+    reader = Reader(f, function)
+    program = reader.read()
+    arguments = {reader.tensors[value]: None for value in function.arguments if value in reader.tensors}
+    keeping, inputs = Keeping(f, arguments), reader.differentiable or {}
+    program = with_picks_apart(f, pruned(program, [*arguments, *inputs.values()]))
+    while grad := next((statement for statement in walk(program) if isinstance(statement, Grad)), None):
+        with grad.location:
+            program = pruned(_written_out(f, program, grad, arguments, keeping), [*arguments, *inputs.values()])
+    if reader.differentiable is not None:
+        program = split(f, function, reader, program, keeping)
+    else:
+        rewrite(f, function, reader, program := finished(f, program, arguments))
+
+
+def _written_out(f: Formulas, program: Sequence[Statement], grad: Grad, arguments: Collection[Tensor], keeping: Keeping) -> list[Statement]:
+    history, around = _history(program, grad)
+    is_ragged = any(isinstance(loop, Loop) and loop.is_parallel for loop in around)
+    seeds, wanted = {grad.loss: f.constant(1, grad.loss.element)}, list(zip(grad.inputs, grad.results, strict=True))
+    derived = derive(f, history, seeds, wanted, arguments, keeping, is_ragged=is_ragged)
+    marked = derived.around(program)
+
+    def replaced(block: Sequence[Statement]) -> list[Statement]:
+        parts = [derived.backward if own is grad else [own.with_blocks(*map(replaced, own.blocks))] for own in block]
+        return [statement for part in parts for statement in part]
+
+    return replaced(marked)
+
+
+def _history(block: Sequence[Statement], grad: Grad) -> tuple[list[Statement], list[Statement]]:
+    """What runs before a `grad`, as one block, and the statements around it."""
+    position = next(n for n, statement in enumerate(block) if grad in walk([statement]))
+    if (holder := block[position]) is grad:
+        return list(block[:position]), []
+    inner, around = _history([own for each in holder.blocks for own in each] if not isinstance(holder, Branch) else next(
+        each for each in holder.blocks if grad in walk(each)), grad)
+    earlier: list[Statement] = []
+    if not isinstance(holder, Branch) and not getattr(holder, "is_parallel", False):
+        local = set(declared_in([holder]))
+        given, changed = (tuple(t for t in own if t not in local) for own in (holder.reads | holder.writes, holder.writes))
+        earlier.append(Opaque(None, "the earlier iterations of a loop", (), given, changed, location=holder.location))
+    return [*block[:position], *earlier, *inner], [holder, *around]

@@ -1,0 +1,101 @@
+"""Drop what no result needs, and the copies that nothing needs."""
+
+from collections.abc import Collection, Sequence
+
+from texpr_mlir.transforms.gradients.formulas import Formulas, Tensor, is_posing, tensor_of
+from texpr_mlir.transforms.gradients.statements import (
+    Assign,
+    Branch,
+    Derivative,
+    Let,
+    Opaque,
+    Renaming,
+    Statement,
+    definitions_in,
+    walk,
+    with_terms,
+)
+from texpr_mlir.transforms.terms.algebra import Form, Term
+
+
+def pruned(block: Sequence[Statement], results: Collection[Tensor]) -> list[Statement]:
+    return _pruned(block, set(results), set(results), is_outermost=True)
+
+
+def _pruned(block: Sequence[Statement], live: set[Tensor], used: set[Tensor], is_outermost: bool = False) -> list[Statement]:
+    """`live` are the roots whose values are needed, and `used` the tensors that need their `let`. Both are updated."""
+    own, kept = {statement.tensor for statement in block if isinstance(statement, Let)}, list[Statement]()
+    for statement in reversed(block):
+        if isinstance(statement, Let):
+            live.discard(statement.tensor)
+            if statement.tensor not in used:
+                continue
+            used.update([tensor_of(statement.tensor.window)] if statement.tensor.window else ())
+        elif statement.blocks:
+            if (inner := _pruned_inside(statement, live, used)) is None:
+                continue
+            statement = inner
+        elif isinstance(statement, Derivative):
+            if live.isdisjoint(statement.outputs):
+                continue
+        elif live.isdisjoint(statement.writes) and not (isinstance(statement, Opaque) and statement.has_effects):
+            continue
+        elif isinstance(statement, Assign) and statement.defines and (is_outermost or statement.tensor in own):
+            live.discard(statement.tensor)
+        live.update(tensor.root for tensor in statement.own_reads)
+        used.update(statement.own_reads, statement.targets)
+        kept.append(statement)
+    return kept[::-1]
+
+
+def _pruned_inside(statement: Statement, live: set[Tensor], used: set[Tensor]) -> Statement | None:
+    while True:
+        count, blocks = len(live), [_pruned(block, live, used) for block in reversed(statement.blocks)][::-1]
+        if any(blocks):
+            live.update(tensor.root for tensor in statement.own_reads)
+        if len(live) == count or isinstance(statement, Branch):
+            return statement.with_blocks(*blocks) if any(blocks) else None
+
+
+def plain(f: Formulas, block: Sequence[Statement]) -> list[Statement]:
+    """Without what only says how to differentiate."""
+
+    def bare(item: Term | Tensor) -> Term | Tensor:
+        if isinstance(item, Tensor):
+            return item
+        return f.rewritten([item], lambda term, operands: operands[0] if is_posing(term) else None)[0]
+
+    kept = [statement for statement in block if not isinstance(statement, Derivative)]
+    return [with_terms(each, bare).with_blocks(*(plain(f, inner) for inner in each.blocks)) for each in kept]
+
+
+def without_copies(f: Formulas, block: Sequence[Statement], arguments: Collection[Tensor]) -> list[Statement]:
+    """Where a tensor is only ever set to a copy of a temporary that is finished, the two become one."""
+    defined, renamed, copies = definitions_in(block), dict[Tensor, Tensor](), set[Statement]()
+    last = {tensor: n for n, statement in enumerate(block) for tensor in statement.writes}
+    first = {tensor: n for n, statement in reversed(list(enumerate(block))) for tensor in statement.reads}
+    local = {statement.tensor for statement in block if isinstance(statement, Let) and not statement.tensor.is_value}
+    for tensor in sorted(defined, key=lambda tensor: -last[tensor]):
+        copy, final = defined[tensor], renamed.get(tensor, tensor)
+        source = tensor_of(copy.value) if copy.value.kind is Form.READ and not copy.reduced else None
+        if source not in local or source is None or source in renamed or source.window or source.attributes:
+            continue
+        is_same = copy.value.indices == copy.target.indices and source.extents == tensor.extents
+        is_alone = last.get(source, 0) < last[tensor] < first.get(tensor, len(block))
+        if is_same and is_alone and (final in arguments or (tensor in local and not tensor.attributes)):
+            renamed[source] = final
+            copies.add(copy)
+    kept, declared = list[Statement](), set(arguments)
+    for statement in Renaming(f, renamed).block(own for own in block if own not in copies):
+        if not isinstance(statement, Let) or statement.tensor not in declared:
+            kept.append(statement)
+            declared.update([statement.tensor] if isinstance(statement, Let) else [])
+    return kept
+
+
+def finished(f: Formulas, block: Sequence[Statement], results: Collection[Tensor]) -> list[Statement]:
+    block = without_copies(f, pruned(plain(f, block), results), results)
+    for statement in walk(block):
+        if isinstance(statement, Let) and statement.tensor.refusal:
+            raise statement.tensor.refusal
+    return block

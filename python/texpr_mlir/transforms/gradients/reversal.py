@@ -1,0 +1,269 @@
+"""Write the way back through a block.
+
+A loop or a branch goes back through its body in the same way, after repeating the statements that make the body's own
+tensors. `keeping.py` then says which of a block's tensors are computed again.
+"""
+
+from collections.abc import Callable, Collection, Container, Sequence
+from dataclasses import replace
+
+from mlir import ir
+
+from texpr_mlir.base.errors import CompileError
+from texpr_mlir.dialect.instructions import EXTERN_PREFIX
+from texpr_mlir.dialect.ops import Kind
+from texpr_mlir.dialect.places import location_of, place_at
+from texpr_mlir.transforms.gradients.activity import Activity, error_in
+from texpr_mlir.transforms.gradients.adjoints import Adjoints, Flow
+from texpr_mlir.transforms.gradients.boxes import as_box, is_box
+from texpr_mlir.transforms.gradients.comprehensions import determines, indices_of
+from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, tensor_of, working
+from texpr_mlir.transforms.gradients.keeping import Keeping
+from texpr_mlir.transforms.gradients.pullback import NoRule, pull_back, rounding_of
+from texpr_mlir.transforms.gradients.shares import Shares
+from texpr_mlir.transforms.gradients.softmaxes import Softmaxes
+from texpr_mlir.transforms.gradients.statements import (
+    Assign,
+    Branch,
+    Derivative,
+    Let,
+    Loop,
+    Opaque,
+    Renaming,
+    Repeat,
+    Statement,
+    declared_in,
+    set_to,
+    walk,
+)
+from texpr_mlir.transforms.gradients.tapes import Tapes
+from texpr_mlir.transforms.terms.algebra import Term
+
+_OWN_DERIVATIVE = "put it in a function that names its `@derivative`, or keep the gradient from it with `stop_grad`"
+
+
+def unhinted(location: ir.Location) -> ir.Location:
+    """What was asked of a statement's schedule is not asked of its gradient's."""
+    return location if (place := place_at(location)) is None else location_of(place)
+
+
+class Reversal:
+    """`observed` are the tensors whose gradients are given or wanted, and `losses` the former."""
+
+    def __init__(self, f: Formulas, tapes: Tapes, activity: Activity, losses: Collection[Tensor], keeping: Keeping):
+        self._f, self._tapes, self._activity, self._losses, self._keeping = f, tapes, activity, losses, keeping
+
+    def block(
+        self,
+        block: Sequence[Statement],
+        adjoints: Adjoints,
+        observed: Container[Tensor] = (),
+        visit: Callable[[Statement | None], None] = lambda _: None,
+    ) -> dict[Statement, list[Statement]]:
+        """Fill `adjoints.out`. Gives what must follow some statements of the block. `visit` is called before each, and at the end."""
+        found: set[Statement] = set()
+        self._activity.gather(block, {*adjoints.terms, *adjoints.buffers}, found)
+        given = {*adjoints.terms, *adjoints.buffers}
+        softmaxes = Softmaxes(self._f, block, found, lambda t: t in observed or t in given or t not in adjoints.own)
+        for statement in reversed(block):
+            with unhinted(statement.location):
+                visit(statement)
+                if statement in found or isinstance(statement, Let):
+                    self._statement(statement, adjoints, softmaxes)
+        visit(None)
+        return self._keeping.settle(block, adjoints, softmaxes)
+
+    def _statement(self, statement: Statement, adjoints: Adjoints, softmaxes: Softmaxes) -> None:
+        f, activity = self._f, self._activity
+        if isinstance(statement, Let):
+            if (tensor := statement.tensor).window is not None and tensor in adjoints:
+                adjoints.add(f.in_base(f.element(tensor)), Flow(adjoints.value(tensor), (), f.ranges_of(tensor)))
+            adjoints.drop(tensor)
+        elif isinstance(statement, Loop | Branch):
+            self._compound(statement, adjoints)
+        elif isinstance(statement, Repeat):
+            if any(activity.varied[s].intersection(activity.inputs(s)) for s in walk([statement])):
+                raise self._refusal(statement, "a `while`", list(statement.writes))
+        elif not (outputs := [tensor for tensor in activity.outputs(statement) if tensor in adjoints]):
+            return
+        elif isinstance(statement, Assign):
+            self._assign(statement, adjoints, softmaxes)
+        elif isinstance(statement, Derivative):
+            self._derivative(statement, adjoints)
+        elif isinstance(statement, Opaque) and activity.varied[statement] - {*statement.results}:
+            raise self._refusal(statement, statement.what, outputs)
+
+    def _refusal(self, statement: Statement, what: str, outputs: Sequence[Tensor]) -> CompileError:
+        way = self._activity.path(self._tapes.steady, outputs, self._losses)
+        notes = [f"it is on the way to the loss: {way}"] if way else []
+        return error_in(statement, f"cannot take a gradient through {what}", *notes, help=_OWN_DERIVATIVE)
+
+    def _derivative(self, statement: Derivative, adjoints: Adjoints) -> None:
+        f, rule = self._f, list[Statement]()
+        for output, seed in zip(statement.outputs, statement.seeds, strict=True):
+            output = self._tapes.copied.get(output, output)
+            rule += [Let(seed), set_to(f, seed, f.element_of(adjoints.value(output), output, f.element(seed).indices))]
+            adjoints.drop(output)
+        renaming = Renaming(f, {}, renews=True)
+        adjoints.out += renaming.block([*rule, *statement.rule])
+        for tensor, gradient in zip(statement.inputs, map(renaming, statement.gradients), strict=True):
+            if self._activity.root_of(tensor) in self._activity.varied[statement]:
+                read, value = f.element(self._tapes.copied.get(tensor, tensor)), f.element(gradient, f.element(tensor).indices)
+                adjoints.add(read, Flow(f.cast(value, working(tensor.element)), (), f.ranges_of(tensor)))
+
+    # Comprehensions, and writes of one element.
+
+    def _assign(self, statement: Assign, adjoints: Adjoints, softmaxes: Softmaxes) -> None:
+        f, activity, tapes = self._f, self._activity, self._tapes
+        guards, target, varied = f.inside(statement.target), statement.target, activity.varied[statement]
+        while tensor_of(target).window is not None:
+            target = f.in_base(target)
+            guards += f.inside(target)
+        tensor, rounded = tensor_of(target), rounding_of(statement)
+        if not varied:
+            adjoints.drop(tensor) if statement.defines and tensor in adjoints.own else None
+            return
+        is_spent = statement.combiner is not Kind.ADD and tensor in adjoints.own and (statement.defines or tensor not in varied)
+        is_constant = tensor not in adjoints.buffers and tensor not in adjoints.own
+        if is_spent or is_constant or (tensor in adjoints.own and statement.combiner is Kind.ADD):
+            g = f.element_of(adjoints.value(tensor, rounded if is_spent else None), tensor, target.indices)
+            adjoints.drop(tensor) if is_spent else None
+            changed = None
+        else:
+            changed = f.element(adjoints.buffer(tensor), target.indices, target.detail.edges)
+            g = self._snapshot(changed, statement.ranges, guards, adjoints)
+        g = f.widened(f.cast(g, rounded)) if rounded else f.cast(g, working(statement.value.type))
+
+        shares, kind, left = Shares(f, adjoints, statement, f.where(guards, g)), statement.combiner, f.constant(0, g.type)
+        old, reducer, flows = tapes.old.get(statement), statement.reducer, list[Term]()
+        if kind not in (None, Kind.ADD) and reducer not in (None, kind):
+            raise self._refusal(statement, "this reduction", [tensor])
+        if statement in tapes.new:
+            g, tie, left = shares.of_winners(tapes.new[statement])
+            flows.append(tie)
+        elif (own := reducer if kind in (None, Kind.ADD) else kind) not in (None, Kind.ADD):
+            assert own is not None
+            g, tie, left = shares.of_product(old) if own is Kind.MUL else shares.of_extremum(own, old)
+            flows.append(tie)
+        if changed is not None and kind is not Kind.ADD:
+            collides = not determines(f, target.indices, indices_of(statement.ranges)) and bool(statement.ranges)
+            adjoints.out.append(Assign(changed, f.cast(left, changed.type), statement.ranges, is_atomic=collides or statement.is_atomic))
+        if not statement.value.dtype.is_float:
+            return
+
+        def source_of(read: Term) -> Term | None:
+            source = activity.source_of(read)
+            source = f.redirected(source, tapes.copied.get(tensor_of(source), tensor_of(source)))
+            return source if tensor_of(source).root in varied and not softmaxes.stops(statement, tensor_of(source)) else None
+
+        domain, limits = as_box(f, statement.domain, adjoints.is_known)
+        flow = Flow(g, (*limits, *guards, *(tie for tie in flows if tie.number != 1)), domain)
+        for row, value in softmaxes.shortcuts(statement, g):
+            adjoints.add(row, Flow(value, (), statement.ranges))
+        try:
+            pull_back(f, adjoints, statement.value, flow, source_of)
+        except NoRule as call:
+            name = call.args[0].callee.value.removeprefix(EXTERN_PREFIX)
+            raise self._refusal(statement, f"`{name}`", [tensor]) from None
+
+    def _snapshot(self, element: Term, ranges: Sequence[Range], guards: Sequence[Term], adjoints: Adjoints) -> Term:
+        """Of elements of a buffer that may be about to change."""
+        f, tensor = self._f, tensor_of(element)
+        if not is_box(ranges, ranges, adjoints.is_known):
+            return f.redirected(element, adjoints.new(tensor, tensor.name, f.element(tensor)))
+        held = adjoints.held(tensor.name, element, ranges)
+        tensor_of(held).is_value = not ranges and self._depth > 0
+        return held
+
+    # Loops and branches.
+
+    _depth = 0
+
+    def _compound(self, statement: Loop | Branch, adjoints: Adjoints) -> None:
+        activity, found = self._activity, set[Statement]()
+        local = set(declared_in([statement]))
+        activity.gather([statement], {tensor for tensor in statement.writes if tensor in adjoints}, found)
+        active = [own for own in walk([statement]) if own in found and not own.blocks]
+        read = dict.fromkeys(t for own in active for t in activity.inputs(own) if t in activity.varied[own])
+        written = [t for own in active for t in activity.outputs(own)]
+        for tensor in dict.fromkeys([*read, *written]):
+            if tensor in local or tensor not in adjoints.own:
+                continue
+            if tensor in read or not self._is_steady(tensor, statement):
+                adjoints.buffer(tensor)
+            elif tensor in adjoints:
+                adjoints.value(tensor)
+        self._refuse_races(statement, found)
+        self._depth += 1
+        is_ragged = adjoints.is_ragged or (isinstance(statement, Loop) and statement.is_parallel)
+        blocks = [self._inner(block, adjoints, is_ragged, [*read, *written]) for block in statement.blocks]
+        self._depth -= 1
+        made = replace(statement, location=ir.Location.current).with_blocks(*blocks)
+        if isinstance(made, Loop):
+            made = replace(made, goes_down=not made.is_parallel and not made.goes_down, attributes={})
+        adjoints.out.append(Renaming(self._f, {}, renews=True).statement(made))
+
+    def _inner(self, block: Sequence[Statement], outer: Adjoints, is_ragged: bool, used: Sequence[Tensor]) -> list[Statement]:
+        adjoints = Adjoints(self._f, own_tensors(block), is_ragged)
+        adjoints.buffers = {tensor: outer.buffers[tensor] for tensor in used if tensor in outer.buffers}
+        adjoints.terms = {t: list(outer.terms[t]) for t in used if t in outer.terms and t not in outer.buffers}
+        after = self.block(block, adjoints)
+        repeated = [each for statement in block for each in (statement, *after.get(statement, ()))]
+        return [*_only_writing(repeated, set(declared_in(repeated))), *adjoints.out]
+
+    def _is_steady(self, tensor: Tensor, compound: Statement) -> bool:
+        """Whether its gradient is the same all through a statement that only writes it."""
+        writers = list(_writers(compound, tensor, ()))
+        if all(isinstance(own, Assign) and own.combiner is Kind.ADD for own, _ in writers):
+            return True
+        own, loops = writers[0]
+        if len(writers) > 1 or tensor in self._activity.varied[compound] or not isinstance(own, Assign):
+            return False
+        ordered = {range_.index for loop in loops for range_ in loop.ranges if not loop.is_parallel}
+        every = indices_of([*(range_ for loop in loops for range_ in loop.ranges), *own.ranges])
+        return own.combiner is None and (not ordered or determines(self._f, _in_root(self._f, own.target).indices, every))
+
+    def _refuse_races(self, compound: Statement, found: Container[Statement]) -> None:
+        for tensor in compound.writes if isinstance(compound, Loop) and compound.is_parallel else ():
+            for own, loops in _writers(compound, tensor, ()) if tensor not in declared_in([compound]) else ():
+                if isinstance(own, Assign) and own in found and (own in self._tapes.old or own in self._tapes.new):
+                    subscripts = _in_root(self._f, own.target).indices
+                    if self._activity.varied[own] and not determines(self._f, subscripts, indices_of(loops[0].ranges)):
+                        what = f"a `par` whose iterations meet in `{tensor.name}`, other than by adding"
+                        way = self._activity.path(self._tapes.steady, [tensor], self._losses)
+                        hint = "store each iteration's term, and combine them in a comprehension"
+                        raise error_in(own, f"cannot take a gradient through {what}", f"it is on the way to the loss: {way}", help=hint)
+
+
+def own_tensors(block: Sequence[Statement]) -> set[Tensor]:
+    """Those that it declares, but for slices of tensors that it writes."""
+    written = {tensor for statement in block for tensor in statement.writes}
+    declared = [statement.tensor for statement in block if isinstance(statement, Let)]
+    return {tensor for tensor in declared if tensor.window is None or tensor.root not in written}
+
+
+def _in_root(f: Formulas, read: Term) -> Term:
+    return read if tensor_of(read).window is None else _in_root(f, f.in_base(read))
+
+
+def _writers(statement: Statement, tensor: Tensor, loops: tuple[Loop, ...]) -> list[tuple[Statement, tuple[Loop, ...]]]:
+    """With the loops around each."""
+    if tensor not in statement.writes or not statement.blocks:
+        return [(statement, loops)] * (tensor in statement.writes)
+    loops = (*loops, statement) if isinstance(statement, Loop) else loops
+    return [found for block in statement.blocks for inner in block for found in _writers(inner, tensor, loops)]
+
+
+def _only_writing(block: Sequence[Statement], local: set[Tensor]) -> list[Statement]:
+    """What makes a body's own tensors, with no effect on any other."""
+    kept: list[Statement] = []
+    for statement in block:
+        if statement.blocks:
+            kept.append(statement.with_blocks(*(_only_writing(inner, local) for inner in statement.blocks)))
+        elif local.issuperset(statement.writes) and (statement.writes or not isinstance(statement, Opaque)):
+            kept.append(replace(statement, has_effects=False) if isinstance(statement, Opaque) else statement)
+        elif isinstance(statement, Opaque) and (needed := [tensor for tensor in statement.targets if tensor.root in local]):
+            message = f"the gradient needs `{needed[0].name}` again, and {statement.what} that makes it also writes other tensors"
+            poison = Tensor("unknown", needed[0].element, (), (), refusal=error_in(statement, message, help="give each its own loop"))
+            kept += [Let(poison), replace(statement, changed=(*needed, poison), results=(), has_effects=False)]
+    return kept
