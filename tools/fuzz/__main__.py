@@ -14,6 +14,7 @@ import numpy as np
 
 from texpr_mlir.base.architectures import ARCHITECTURES, DEFAULT_ARCHITECTURES
 from texpr_mlir.base.supervisor import Outcome, supervise
+from tools.fuzz.gradients import problem
 from tools.fuzz.mutations import mutant
 from tools.fuzz.programs import GENERATORS
 
@@ -23,15 +24,17 @@ def main() -> int:
     parser.add_argument("--programs", type=int, default=0, help="how many programs to generate and run")
     parser.add_argument("--graphs", type=int, default=0, help="likewise, of graphs of products")
     parser.add_argument("--slices", type=int, default=0, help="likewise, of graphs that are called on ragged slices")
+    parser.add_argument("--gradients", type=int, default=0, help="how many of all those kinds to differentiate")
     parser.add_argument("--mutations", type=int, default=0, help="how many mutated sources to check")
     parser.add_argument("--seed", type=int, default=0, help="the seed of the first input")
     parser.add_argument("--arch", choices=ARCHITECTURES, help="build programs for this one only, in half the time")
     parser.add_argument("--timeout", type=float, default=60, help="the seconds after which one input counts as a hang")
     parser.add_argument("--out", type=Path, default=Path("build/fuzz"), help="where to save inputs that fail")
     flags = parser.parse_args()
-    counts = {"program": flags.programs, "graph": flags.graphs, "slice": flags.slices, "mutation": flags.mutations}
+    counts = {"program": flags.programs, "graph": flags.graphs, "slice": flags.slices, "gradient": flags.gradients}
+    counts["mutation"] = flags.mutations
     if not any(counts.values()):
-        parser.error("give --programs, --graphs, --slices or --mutations")
+        parser.error("give --programs, --graphs, --slices, --gradients or --mutations")
     archs = [flags.arch] if flags.arch else list(DEFAULT_ARCHITECTURES)
     jobs = [(kind, flags.seed + number) for kind, count in counts.items() for number in range(count)]
     verdicts: dict[str, Counter[str]] = {kind: Counter() for kind in counts}
@@ -66,6 +69,9 @@ def _save(folder: Path, job: tuple[str, int], result: dict[str, str]) -> Path:
     (folder / "report.txt").write_text(f"{result['kind']}\n{result['detail']}\n")
     if kind == "mutation":
         (folder / "fuzz.texpr").write_text(mutant(Random(seed)), newline="")
+        return folder
+    if kind == "gradient":
+        (folder / "fuzz.texpr").write_text(repr(problem(Random(seed))))
         return folder
     sample = GENERATORS[kind](Random(seed))
     (folder / "fuzz.texpr").write_text(repr(sample))

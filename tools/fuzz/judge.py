@@ -36,7 +36,7 @@ class Finding(Exception):
 
 
 @contextmanager
-def _stage(name: str) -> Iterator[None]:
+def stage(name: str) -> Iterator[None]:
     try:
         yield
     except Finding:
@@ -56,11 +56,11 @@ def _checked(source: Source, defines: Mapping[str, int] | None = None) -> Compil
 def judge_program(sample: Sample, until: str = "eject", archs: Sequence[str] | None = None) -> None:
     """Raises a `Finding` unless the reference and both simulated GPUs give the answers, and printed IR reads back."""
     steps = _steps(sample, until, archs)
-    stage = next(steps)
-    while stage:
-        with _stage(stage):
+    name = next(steps)
+    while name:
+        with stage(name):
             following = next(steps, "")
-        stage = "" if stage == until else following
+        name = "" if name == until else following
 
 
 def _steps(sample: Sample, until: str, archs: Sequence[str] | None) -> Iterator[str]:
@@ -165,7 +165,7 @@ def _compare(stage: str, sample: Sample, call: Call, outputs: Mapping[str, np.nd
 
 def judge_text(text: str, *, builds: bool) -> str:
     """Whether it was "refused", "checked" or "built". Anything but a program or a diagnostic raises a `Finding`."""
-    with _stage("mutation"):
+    with stage("mutation"):
         try:
             compilation = _checked(Source("fuzz.texpr", text))
             if not builds:

@@ -8,13 +8,15 @@ from functools import partial
 from random import Random
 
 from texpr_mlir.base.supervisor import work
-from tools.fuzz.judge import Finding, judge_program, judge_text
+from tools.fuzz.gradients import judge_gradient, problem
+from tools.fuzz.judge import Finding, judge_program, judge_text, stage
 from tools.fuzz.mutations import mutant
 from tools.fuzz.programs import GENERATORS
 
 # Ejecting builds a program twice more, and building a mutant costs as much as checking dozens.
 _EJECT_EVERY = {"program": 4, "graph": 32, "slice": 8}
 _BUILD_EVERY = 25
+_SIMULATE_EVERY = 10
 
 
 def do(archs: list[str], job: tuple[str, int]) -> dict[str, str]:
@@ -22,6 +24,11 @@ def do(archs: list[str], job: tuple[str, int]) -> dict[str, str]:
     try:
         if kind == "mutation":
             return {"verdict": judge_text(mutant(Random(seed)), builds=seed % _BUILD_EVERY == 0)}
+        if kind == "gradient":
+            arch = None if seed % _SIMULATE_EVERY else archs[seed // _SIMULATE_EVERY % len(archs)]
+            with stage("generate"):
+                own = problem(Random(seed))
+            return {"verdict": judge_gradient(own, arch)}
         judge_program(GENERATORS[kind](Random(seed)), "simulator" if seed % _EJECT_EVERY[kind] else "eject", archs)
     except Finding as finding:
         return {"verdict": "failed", "kind": finding.kind, "detail": finding.detail}

@@ -137,10 +137,11 @@ def _slice_count(chain: Chain, schedule: Schedule, narrow: Schedule, multiproces
     gains = indices.add(indices.div(_FEW_TILES, tiles_of(schedule)), indices.div(_FEW_ROWS, indices.maximum(rows, 1)))
     most = indices.minimum(indices.div(_SLICED_TILES, tiles_of(narrow)), _MAX_SLICES)
     wanted = indices.mul(indices.minimum(gains, 1), most)
-    # Slices are long, unless it takes shorter ones to give each multiprocessor a tile.
+    # Slices are long, unless it takes shorter ones to give each multiprocessor a tile. With as many rows as keys, the
+    # parts of those would be as large as the scores.
     steps = indices.cdiv(keys, narrow.lengths[chain.key])
     short = indices.minimum(indices.div(multiprocessors, tiles_of(narrow)), steps)
-    short = indices.mul(short, indices.minimum(indices.div(keys, _LEAST_SHARED_KEYS), 1))
+    short = indices.mul(short, indices.minimum(indices.div(keys, indices.maximum(indices.mul(rows, 2), _LEAST_SHARED_KEYS)), 1))
     return indices.maximum(indices.minimum(wanted, indices.maximum(indices.div(keys, _SLICE_KEYS), short)), 1)
 
 

@@ -1,0 +1,167 @@
+"""Differentiate a generated program in `f64`, and compare with central differences along random directions.
+
+The program becomes a plain `fn`, with every float type widened. A loss weighs its results with random tensors.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from random import Random
+
+import numpy as np
+
+from texpr_mlir.base.dtypes import DType
+from texpr_mlir.base.errors import CompileError, LaunchError
+from texpr_mlir.base.source import Source
+from texpr_mlir.bundle.compilation import Compilation, parse_module
+from texpr_mlir.files.manifest import Parameter, Passing
+from texpr_mlir.runtime.program import Program
+from texpr_mlir.runtime.values import convert_arguments
+from texpr_mlir.sim import Simulator
+from tools.fuzz.judge import Finding, stage
+from tools.fuzz.programs import GENERATORS
+
+_FLOATS = re.compile(r"\b(f8e4m3|f8e5m2|bf16|f16|f32)\b")
+_REFUSALS = re.compile("cannot take a gradient through (a `while`|a loop with|explicit)|no size bounds")
+_STEPS = (1e-5, 1e-6)
+_TOLERANCE = 1e-5
+_MAX_ELEMENTS = 20_000
+
+Arrays = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`value` gives a loss, and `slope` its gradients."""
+
+    source: str
+    defines: Mapping[str, int]
+    calls: list[Arrays]
+    inputs: list[str]
+
+    def __repr__(self) -> str:
+        return "".join(f"// -D {name}={value}\n" for name, value in self.defines.items()) + self.source
+
+
+def _checked(text: str, defines: Mapping[str, int] | None, fn: str | None = None) -> Compilation:
+    source = Source("fuzz.texpr", text)
+    return Compilation(parse_module(source, fn, defines, DType.F64), source, fn)
+
+
+def _run(compilation: Compilation, name: str, arguments: Arrays) -> Arrays:
+    signature = compilation.signature(name)
+    return compilation.run_reference(name, convert_arguments(signature, {p.name: arguments[p.name] for p in signature.parameters}))
+
+
+def _typed(name: str, parameter: Parameter) -> str:
+    if parameter.passing is Passing.SIZE:
+        return f"{name}: size"
+    return f"{name}: {parameter.dtype}" + f"[{', '.join(map(str, parameter.shape))}]" * parameter.is_tensor
+
+
+def _weighed(loss: str, name: str, weight: str, rank: int) -> str:
+    at = f"({', '.join(f'at{axis}' for axis in range(rank))})" * bool(rank)
+    return f"{loss}() += {name}{at} * {weight}{at}"
+
+
+def problem(random: Random) -> Problem | None:
+    """None if the program has no float on both sides. One in four takes the gradient of a gradient."""
+    sample = GENERATORS[random.choices(list(GENERATORS), [16, 3, 1])[0]](random)
+    text, data = _FLOATS.sub("f64", sample.source), np.random.default_rng(random.randrange(2**32))
+    try:
+        plain = _checked(text, sample.defines)
+    except CompileError:  # A `bitcast` no longer fits.
+        return None
+    signature = plain.signature(name := plain.names[0])
+    inputs = [p for p in signature.parameters if p.dtype.is_float]
+    outputs = [p for p in signature.outputs if p.dtype.is_float]
+    calls = []
+    for call in (call for call in sample.calls if sum(a.size for a in call.inputs.values()) < _MAX_ELEMENTS):
+        given = call.inputs | {p.name: data.standard_normal(call.inputs[p.name].shape) for p in inputs}
+        given |= {f"u_{p.name}": data.standard_normal(given[p.name].shape) for p in inputs}
+        calls.append(given | {f"w_{p.name}": data.standard_normal(call.expected[p.name].shape) for p in outputs})
+    if not inputs or not outputs or not calls:
+        return None
+
+    changed = [p.name for p in signature.parameters if p.passing is Passing.MUT]
+    header = re.search(rf"pub fn {name}\((.*?)\)(: | {{)", text, re.DOTALL)
+    assert header is not None
+    written = re.findall(r"(\w+): ", header[1])
+    arguments = ", ".join(f"r_{own}" if own in changed else own for own in written)
+    results = ", ".join(f"r_{p.name}" for p in signature.results)
+    body = [*(f"let r_{own} = {own}" for own in changed), f"let ({results}) = " * bool(results) + f"{name}({arguments})"]
+    body += ["let first: f64 = 0", *(_weighed("first", f"r_{p.name}", f"w_{p.name}", len(p.shape)) for p in outputs)]
+    names, loss = ", ".join(p.name for p in inputs), "first"
+    if random.randrange(4) == 0:
+        body += [f"let ({', '.join(f'g_{p.name}' for p in inputs)}) = grad(first, {names})", "let second: f64 = 0"]
+        body, loss = body + [_weighed("second", f"g_{p.name}", f"u_{p.name}", len(p.shape)) for p in inputs], "second"
+    weights = [*(_typed(f"w_{p.name}", p) for p in outputs), *(_typed(f"u_{p.name}", p) for p in inputs)]
+    parameters, lines = ", ".join([header[1].replace("mut ", ""), *weights]), "".join(f"    {line}\n" for line in body)
+    slopes = ", ".join(_typed(f"d_{p.name}", p) + "[]" * (not p.is_tensor) for p in inputs)
+    text = text.replace(f"pub fn {name}(", f"fn {name}(")
+    text += f"pub fn value({parameters}): f64[] {{\n{lines}    return {loss}\n}}\n"
+    text += f"pub fn slope({parameters}): ({slopes}) {{\n{lines}    return grad({loss}, {names})\n}}\n"
+    return Problem(text, sample.defines, calls, [p.name for p in inputs])
+
+
+def judge_gradient(own: Problem | None, arch: str | None = None) -> str:
+    """Raises a `Finding`. With `arch`, the simulator must also agree with the reference."""
+    if own is None:
+        return "without floats"
+    with stage("check"):
+        try:
+            compilation = _checked(own.source, own.defines)
+        except CompileError as error:
+            if _REFUSALS.search(str(error)):
+                return "refused"
+            raise
+    with stage("eject"):
+        printed = _checked(compilation.eject_gradients(), None, "slope")
+    with stage("lower"):
+        program = arch and Program(compilation.bundle(compilation.lower("slope", [arch])), compilation.source)
+    verdicts = []
+    for call in own.calls:
+        try:
+            with np.errstate(all="ignore"):
+                loss = _run(compilation, "value", call)["out"]
+        except LaunchError:  # Its subscripts came from the floats that it had.
+            continue
+        with stage("reference"), np.errstate(all="ignore"):
+            slopes = _run(compilation, "slope", call)
+            verdicts.append(bool(np.isfinite(loss)) and _agrees_with_differences(compilation, own, call, slopes))
+        with stage("printed"), np.errstate(all="ignore"):
+            _same("printed", slopes, _run(printed, "slope", call))
+        if program and arch and verdicts[-1]:
+            with stage("simulator"), Simulator(arch) as simulator:
+                given = {p.name: call[p.name] for p in program.signature.parameters}
+                _same("simulator", slopes, program.run(given, on=simulator))
+    return "agreed" if any(verdicts) else "not smooth"
+
+
+def _same(what: str, expected: Arrays, found: Arrays) -> None:
+    for name, array in expected.items():
+        scale = np.abs(array[np.isfinite(array)]).max(initial=1)
+        if not np.allclose(found[name], array, rtol=1e-6, atol=1e-6 * scale, equal_nan=True):
+            raise Finding(f"{what}: another gradient", f"{name} is\n{found[name]}\nand the reference gives\n{array}")
+
+
+def _agrees_with_differences(compilation: Compilation, own: Problem, call: Arrays, slopes: Arrays) -> bool:
+    """False where steps of two lengths, or to the two sides, disagree."""
+    data = np.random.default_rng(0)
+    directions = {name: data.standard_normal(call[name].shape) for name in own.inputs}
+    slope = sum(float((slopes[f"d_{name}"] * direction).sum()) for name, direction in directions.items())
+
+    def at(step: float) -> float:
+        return float(_run(compilation, "value", call | {name: call[name] + step * d for name, d in directions.items()})["out"])
+
+    found = []
+    for step in _STEPS:
+        above, below = at(step), at(-step)
+        found.append((above - below) / (2 * step))
+        room = _TOLERANCE * (1 + abs(found[-1])) + 1e-15 * abs(above) / step
+        if abs(found[-1] - slope) <= room:
+            return True
+    has_corner = abs(above + below - 2 * at(0)) / step > 100 * room
+    if has_corner or not abs(found[0] - found[1]) <= 10 * room or abs(found[1] - slope) <= 20 * room:
+        return False
+    raise Finding("reference: the gradient is wrong", f"it gives a slope of {slope}, and differences give {found}")
