@@ -3,6 +3,7 @@
 The program becomes a plain `fn`, with every float type widened. A loss weighs its results with random tensors.
 """
 
+import itertools
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -21,10 +22,11 @@ from texpr_mlir.sim import Simulator
 from tools.fuzz.judge import Finding, stage
 from tools.fuzz.programs import GENERATORS
 
-_FLOATS = re.compile(r"\b(f8e4m3|f8e5m2|bf16|f16|f32)\b")
+_FLOATS = re.compile(r"\b(f4e2m1|f8e8m0|f8e4m3|f8e5m2|bf16|f16|f32)\b")
 _REFUSALS = re.compile("cannot take a gradient through (a `while`|a loop with|explicit)|no size bounds")
 _STEPS = (1e-5, 1e-6)
 _TOLERANCE = 1e-5
+_MAX_LOSS = 1e12
 _MAX_ELEMENTS = 20_000
 
 Arrays = dict[str, np.ndarray]
@@ -64,8 +66,13 @@ def _weighed(loss: str, name: str, weight: str, rank: int) -> str:
     return f"{loss}() += {name}{at} * {weight}{at}"
 
 
-def problem(random: Random) -> Problem | None:
-    """None if the program has no float on both sides. One in four takes the gradient of a gradient."""
+def problem(random: Random) -> Problem:
+    """One in four takes the gradient of a gradient."""
+    return next(filter(None, (_problem(random) for _ in itertools.count())))
+
+
+def _problem(random: Random) -> Problem | None:
+    """None unless the program has floats on both sides."""
     sample = GENERATORS[random.choices(list(GENERATORS), [16, 3, 1])[0]](random)
     text, data = _FLOATS.sub("f64", sample.source), np.random.default_rng(random.randrange(2**32))
     try:
@@ -89,7 +96,7 @@ def problem(random: Random) -> Problem | None:
     written = re.findall(r"(\w+): ", header[1])
     arguments = ", ".join(f"r_{own}" if own in changed else own for own in written)
     results = ", ".join(f"r_{p.name}" for p in signature.results)
-    body = [*(f"let r_{own} = {own}" for own in changed), f"let ({results}) = " * bool(results) + f"{name}({arguments})"]
+    body = [*(f"let {_typed(f'r_{p.name}', p)} = {p.name}" for p in signature.parameters if p.name in changed), f"let ({results}) = " * bool(results) + f"{name}({arguments})"]
     body += ["let first: f64 = 0", *(_weighed("first", f"r_{p.name}", f"w_{p.name}", len(p.shape)) for p in outputs)]
     names, loss = ", ".join(p.name for p in inputs), "first"
     if random.randrange(4) == 0:
@@ -104,10 +111,8 @@ def problem(random: Random) -> Problem | None:
     return Problem(text, sample.defines, calls, [p.name for p in inputs])
 
 
-def judge_gradient(own: Problem | None, arch: str | None = None) -> str:
+def judge_gradient(own: Problem, arch: str | None = None) -> str:
     """Raises a `Finding`. With `arch`, the simulator must also agree with the reference."""
-    if own is None:
-        return "without floats"
     with stage("check"):
         try:
             compilation = _checked(own.source, own.defines)
@@ -128,7 +133,7 @@ def judge_gradient(own: Problem | None, arch: str | None = None) -> str:
             continue
         with stage("reference"), np.errstate(all="ignore"):
             slopes = _run(compilation, "slope", call)
-            verdicts.append(bool(np.isfinite(loss)) and _agrees_with_differences(compilation, own, call, slopes))
+            verdicts.append(bool(abs(loss) < _MAX_LOSS) and _agrees_with_differences(compilation, own, call, slopes))
         with stage("printed"), np.errstate(all="ignore"):
             _same("printed", slopes, _run(printed, "slope", call))
         if program and arch and verdicts[-1]:

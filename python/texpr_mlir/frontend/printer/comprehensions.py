@@ -9,7 +9,7 @@ from mlir.dialects import func, scf
 from texpr_mlir.analysis.expressions import same
 from texpr_mlir.dialect import build, ops
 from texpr_mlir.dialect.attributes import choice_of
-from texpr_mlir.dialect.buffers import extents_of
+from texpr_mlir.dialect.buffers import extents_of, windows_over
 from texpr_mlir.dialect.indices import is_literal
 from texpr_mlir.dialect.ops import Edge, Kind, Subscript, defining_op, labels_of, literal_of
 from texpr_mlir.dialect.places import error_at
@@ -193,9 +193,11 @@ def _is_evident(nest: _Nest, index: ir.Value, lower: Index, upper: Index, *, is_
         pairs = zip(access.subscripts, extents_of(access.base), strict=True)
         return [extent for s, extent in pairs if not isinstance(s.start, int) and s.start == index]
 
-    if is_declared and (along := extents_along(nest.write)):
+    if is_declared and not windows_over(nest.write.base) and (along := extents_along(nest.write)):
         return is_literal(lower, 0) and all(same(upper, extent) for extent in along)
     reads = [read for op in nest.blocks[0] for read in nested(op, ops.ViewOp)]
+    if any(windows_over(access.base) for access in (*reads, nest.write)):
+        return False
     along = [extent for read in reads for extent in extents_along(read)]
     is_lone = all(isinstance(user, ops.ViewOp | ops.BindOp) or user.kind in build.GIVE_BOOL for user in users_of(index) if not user.regions)
     is_seen = any(extents_along(read) and not isinstance(parent_of(read), scf.IfOp) for read in reads)

@@ -59,9 +59,7 @@ def derive(
     def give(root: Tensor) -> None:
         total = adjoints.value(root)
         for tensor, result in (pair for pair in wanted if pair[0].root is root):
-            read = f.element(tensor, f.element(result).indices)
-            while tensor_of(read).window is not None:
-                read = f.in_base(read)
+            read = f.in_root(f.element(tensor, f.element(result).indices))
             adjoints.out.append(set_to(f, result, f.element_of(total, root, read.indices)))
 
     def visit(statement: Statement | None) -> None:
@@ -70,6 +68,7 @@ def derive(
                 give(root)
 
     after = Reversal(f, tapes, activity, seeds, keeping).block(block, adjoints, roots, visit)
+    keeping.note_kept(adjoints.out, [result for _, result in wanted])
     afters = {own: list(statements) for own, statements in tapes.after.items()}
     for statement, statements in after.items():
         afters.setdefault(tapes.original[statement], []).extend(statements)

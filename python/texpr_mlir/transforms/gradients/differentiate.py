@@ -10,11 +10,11 @@ from mlir import ir
 from mlir.dialects import func
 
 from texpr_mlir.dialect.gradients import asks_for_gradients
-from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.gradients.deriving import derive
 from texpr_mlir.transforms.gradients.entry_points import rewrite, split
 from texpr_mlir.transforms.gradients.formulas import Formulas, Tensor
 from texpr_mlir.transforms.gradients.keeping import Keeping
+from texpr_mlir.transforms.gradients.meetings import with_meetings_apart
 from texpr_mlir.transforms.gradients.picking import with_picks_apart
 from texpr_mlir.transforms.gradients.pruning import finished, pruned
 from texpr_mlir.transforms.gradients.reading import Reader
@@ -29,14 +29,17 @@ def differentiate(function: func.FuncOp) -> None:
     program = reader.read()
     arguments = {reader.tensors[value]: None for value in function.arguments if value in reader.tensors}
     keeping, inputs = Keeping(f, arguments), reader.differentiable or {}
-    program = with_picks_apart(f, pruned(program, [*arguments, *inputs.values()]))
-    while grad := next((statement for statement in walk(program) if isinstance(statement, Grad)), None):
-        with grad.location:
-            program = pruned(_written_out(f, program, grad, arguments, keeping), [*arguments, *inputs.values()])
+    program = with_picks_apart(f, pruned(program, [*arguments, *inputs.values()]), arguments)
+    for grad in [statement for statement in walk(program) if isinstance(statement, Grad)]:
+        if grad in walk(program):
+            with grad.location:
+                program = _written_out(f, with_meetings_apart(f, program), grad, arguments, keeping)
+            program = pruned(program, [*arguments, *inputs.values()])
     if reader.differentiable is not None:
-        program = split(f, function, reader, program, keeping)
+        program = split(f, function, reader, with_meetings_apart(f, program), keeping)
     else:
         rewrite(f, function, reader, program := finished(f, program, arguments))
+    keeping.explain(function, program)
 
 
 def _written_out(f: Formulas, program: Sequence[Statement], grad: Grad, arguments: Collection[Tensor], keeping: Keeping) -> list[Statement]:

@@ -98,7 +98,7 @@ def split(f: Formulas, function: func.FuncOp, reader: Reader, program: Sequence[
     forward = [own for own in pruned(forward, [*named.values(), *saved.values()]) if getattr(own, "tensor", None) not in saved.values() or not isinstance(own, Let)]
     forward = finished(f, forward, [*named.values(), *saved.values()])
     rewrite(f, function, reader, forward, saved)
-    return [*forward, *backward]
+    return [*map(Let, saved.values()), *forward, *backward]
 
 
 def _declarations(block: Sequence[Statement], lets: Mapping[Tensor, Let], needed: dict[Tensor, None]) -> list[Statement]:

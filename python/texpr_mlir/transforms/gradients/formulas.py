@@ -138,6 +138,9 @@ class Formulas(Terms):
             edges.append(edge or own)
         return self.element(tensor_of(slice_.window), at, edges, slice_.window.pad)
 
+    def in_root(self, read: Term) -> Term:
+        return read if tensor_of(read).window is None else self.in_root(self.in_base(read))
+
     def padded(self, root: Term) -> Term:
         """The same where its reads are inside their tensors, and safe to evaluate anywhere."""
 

@@ -11,41 +11,37 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
+from mlir import ir
+
+from texpr_mlir.transforms.choices import journal
+from texpr_mlir.transforms.gradients.pruning import plain, pruned
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.transforms.gradients.adjoints import Adjoints
-from texpr_mlir.transforms.gradients.boxes import is_plain
+from texpr_mlir.transforms.gradients.chunks import PART, in_parts
+from texpr_mlir.transforms.gradients.families import NARROW, Families, Family
 from texpr_mlir.transforms.gradients.comprehensions import indices_of
 from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, tensor_of, uncast
 from texpr_mlir.transforms.gradients.pullback import product_factors
 from texpr_mlir.transforms.gradients.softmaxes import Change, Effect, Softmaxes
-from texpr_mlir.transforms.gradients.statements import Assign, Let, Renaming, Statement, set_to, walk, with_terms
+from texpr_mlir.transforms.gradients.statements import Assign, Let, Renaming, Statement, declared_in, set_to, walk, with_terms
 from texpr_mlir.transforms.terms.algebra import Form, Term, below, reads_in
 
-NARROW = 256  # Up to this literal width, a product that follows another shares its kernel.
-_MAX_FAMILY = 32
 _MAX_SCORE = 1e4  # Beside a constant this large, one number has no digits left for the log of a sum.
 
 
 class Keeping:
     def __init__(self, f: Formulas, arguments: Collection[Tensor]):
         self._f, self._arguments = f, arguments
-        self.again: dict[Tensor, str] = {}  # For each new tensor, why it is not the one that was there.
+        self.notes: dict[Tensor, str] = {}  # To be said of those that turn out to be needed.
+        self._kept: dict[Tensor, str] = {}
 
     def settle(self, block: Sequence[Statement], adjoints: Adjoints, softmaxes: Softmaxes) -> dict[Statement, list[Statement]]:
         """Rewrite `adjoints.out`. Gives what must follow some statements of the block."""
-        f = self._f
-        declared = {statement.tensor for statement in block if isinstance(statement, Let)}
-        defined = {tensor: own for tensor, own in softmaxes.defined.items() if tensor in declared and tensor.axes}
-        readers: dict[Tensor, list[Statement]] = {}
-        for statement in block:
-            for tensor in statement.reads:
-                readers.setdefault(tensor, []).append(statement)
-        wide: dict[Tensor, None] = {}
-        for tensor, statement in defined.items():
-            if tensor not in wide and _is_outer(statement):
-                wide |= self._wide_family(statement, defined, readers, softmaxes.cancelled)
-        reasons = self._cheap_maps(defined, readers, wide) | dict.fromkeys(wide, "it grows faster than the arguments")
+        f, survey = self._f, Families(self._f, block, softmaxes.defined, self._arguments)
+        defined, families = survey.defined, survey.found(lambda top: not _feeds(top, softmaxes.cancelled, survey.readers))
+        wide = {tensor: "it grows faster than the arguments" for family in families for tensor in family.tensors}
+        reasons = self._cheap_maps(defined, survey.readers, wide) | wide
         after, given = dict[Statement, list[Statement]](), dict[Tensor, Term]()
         for effect in softmaxes.free:
             if not wide.keys().isdisjoint(effect.changes) and not given.keys() & effect.changes.keys():
@@ -62,67 +58,59 @@ class Keeping:
         def emit(statement: Statement) -> None:
             if not given.keys().isdisjoint(statement.reads):
                 statement = with_terms(statement, lambda x: f.rewritten([x], in_place)[0] if isinstance(x, Term) else x)
-            sliced = [own.tensor.root for own in walk([statement]) if isinstance(own, Let)]
-            used = [tensor for tensor in dict.fromkeys([*statement.reads, *sliced]) if tensor in reasons]
+            used = [tensor for tensor in statement.reads if tensor in reasons]
             for tensor in (tensor for tensor in used if tensor not in copies):
                 copies[tensor] = replace(tensor, name=f"{tensor.name}_again", attributes={})
-                self.again[copies[tensor]] = reasons[tensor]
+                self.notes[copies[tensor]] = f"the gradient computes `{tensor.name}` again, because {reasons[tensor]}"
                 emit(replace(defined[tensor], target=f.redirected(defined[tensor].target, copies[tensor])))
                 out.insert(-1, Let(copies[tensor], location=defined[tensor].location))
             out.append(Renaming(f, {tensor: copies[tensor] for tensor in used}).statement(statement) if used else statement)
 
-        sliced = {own.tensor.root for own in block if isinstance(own, Let) and own.tensor.window}
-        reasons = {tensor: reason for tensor, reason in reasons.items() if tensor not in sliced}
         for statement in adjoints.out:
             emit(statement)
         adjoints.out = out
+        for family in (family for family in families if family.seed.tensor in copies and not adjoints.is_ragged):
+            self._cut(family, copies[family.seed.tensor], adjoints)
         return after
+
+    def explain(self, function: ir.OpView, program: Sequence[Statement]) -> None:
+        needed = declared_in(program)
+        for note in dict.fromkeys(self.notes[tensor] for tensor in needed if tensor in self.notes):
+            journal.note(function, note)
+        if kept := dict.fromkeys(f"`{self._kept[tensor]}`" for tensor in needed if tensor in self._kept):
+            journal.note(function, f"the gradient keeps {', '.join(kept)} from the forward pass")
+
+    def note_kept(self, backward: Sequence[Statement], results: Collection[Tensor]) -> None:
+        backward = pruned(plain(self._f, backward), results)
+        own = set(declared_in(backward))
+        self._kept |= {t: t.name for statement in backward for t in statement.reads if t not in own and t.axes}
+
+    def _cut(self, family: Family, seed: Tensor, adjoints: Adjoints) -> None:
+        """Where the forward pass has a second product, it is a chain, and so the way back can be."""
+        if family.depth <= NARROW or any(map(product_factors, family.ends)):
+            return
+        end, local = family.ends[0], set(declared_in(adjoints.out))
+        read = next(read for read in reads_in([end.value]) if tensor_of(read) in family.tensors)
+        axes = [axis for axis, index in enumerate(read.indices) if index.detail in indices_of(end.reduced)]
+        outer = {tensor for statement in adjoints.out for tensor in statement.writes} - local
+        is_alike = tensor_of(read).extents == seed.extents and axes
+        if parts := in_parts(self._f, adjoints.out, seed, axes[-1], outer) if is_alike else None:
+            adjoints.out = parts
+            made = next(tensor for tensor in declared_in(parts) if tensor not in local)
+            self.notes[made] = f"the gradient computes `{family.seed.tensor.name}` again, and holds at most {PART} of its columns at a time"
 
     def _cheap_maps(self, defined: Mapping[Tensor, Assign], readers: Mapping[Tensor, list[Statement]], wide: Collection[Tensor]) -> dict[Tensor, str]:
         needs: dict[Tensor, set[Tensor]] = {}
+        rows = {tensor for tensor, statement in defined.items() if statement.reduced and not product_factors(statement)}
         for tensor, statement in defined.items():
             is_factor = any(isinstance(own, Assign) and product_factors(own) for own in readers.get(tensor, ()))
             large = [tensor_of(read) for read in reads_in([statement.value]) if read.dimensions >= indices_of(statement.ranges)]
             kept = set[Tensor]().union(*(needs.get(own, {own}) for own in large if own.root not in self._arguments))
-            if not statement.reduced and not is_factor and len(kept) <= 1 and kept.isdisjoint(wide):
+            if not statement.reduced and not rows.isdisjoint(kept):
+                rows.add(tensor)
+            elif not statement.reduced and not is_factor and len(kept) <= 1 and kept.isdisjoint(wide):
                 needs[tensor] = kept
         return dict.fromkeys(needs, "that costs less than to store it")
-
-    def _wide_family(
-        self, seed: Assign, defined: Mapping[Tensor, Assign], readers: Mapping[Tensor, list[Statement]], cancelled: Collection[Tensor]
-    ) -> dict[Tensor, None]:
-        """The seed's tensor, its maps and what else goes into them, if the forward pass need not store them."""
-        family, ends, rank = [seed.tensor], list[Assign](), len(seed.ranges)
-        for tensor in family:
-            for reader in readers.get(tensor, ()):
-                if not isinstance(reader, Assign) or len(family) > _MAX_FAMILY:
-                    return {}
-                reads = reads_in([reader.value])
-                if not all(is_plain(read, reader.domain) for read in reads if tensor_of(read).root is tensor):
-                    return {}
-                if reader.reduced:
-                    ends.append(reader)
-                    continue
-                large = [tensor_of(read).root for read in reads if len(read.dimensions) >= rank]
-                for own in (own for own in (reader.tensor, *large) if own not in family):
-                    if own in defined and (own is reader.tensor or _is_outer(defined[own])):
-                        family.append(own)
-                    elif own is reader.tensor or own not in self._arguments:
-                        return {}
-        # A maximum's gradient goes by equality, which holds only if the same bits are compared.
-        if not ends or any(end.reducer is not Kind.ADD and not _feeds(end.tensor, cancelled, readers) for end in ends):
-            return {}
-        depth, keys = _count(seed.reduced), [end.reduced for end in ends if not product_factors(end) or _is_narrow(end, family)]
-        is_long = any(_count(own) > 2 * depth or (math.isinf(_count(own)) and not self._are_alike(own, seed.reduced)) for own in keys)
-        size = self._size(seed.tensor)
-        is_bounded = any(self._size(argument) == size for argument in self._arguments)
-        return dict.fromkeys(family) if is_long and (depth <= NARROW or not is_bounded) else {}
-
-    def _size(self, tensor: Tensor) -> Poly:
-        return math.prod(map(self._f.poly, tensor.extents), start=Poly(1))
-
-    def _are_alike(self, one: Sequence[Range], other: Sequence[Range]) -> bool:
-        return [range_.upper for range_ in one] == [range_.upper for range_ in other]
 
     def _with_log_sum(
         self, effect: Effect, defined: Mapping[Tensor, Assign], reasons: dict[Tensor, str], after: dict[Statement, list[Statement]]
@@ -148,21 +136,6 @@ class Keeping:
         for tensor in given:
             reasons.pop(tensor, None)
         return given
-
-
-def _is_outer(statement: Assign) -> bool:
-    """Whether its result has more dimensions than anything that it reads has of them."""
-    kept, reads = indices_of(statement.ranges), reads_in([statement.value])
-    return len(kept) > 1 and not any(read.dimensions >= kept for read in reads)
-
-
-def _count(ranges: Sequence[Range]) -> float:
-    return math.prod(math.inf if range_.upper.number is None else max(range_.upper.number, 1) for range_ in ranges)
-
-
-def _is_narrow(product: Assign, family: Collection[Tensor]) -> bool:
-    inner = frozenset().union(*(read.dimensions for read in reads_in([product.value]) if tensor_of(read) in family))
-    return _count([range_ for range_ in product.ranges if range_.index not in inner]) <= NARROW
 
 
 def _feeds(top: Tensor, cancelled: Collection[Tensor], readers: Mapping[Tensor, list[Statement]]) -> bool:

@@ -19,6 +19,7 @@ from texpr_mlir.transforms.gradients.boxes import as_box, is_box
 from texpr_mlir.transforms.gradients.comprehensions import determines, indices_of
 from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, tensor_of, working
 from texpr_mlir.transforms.gradients.keeping import Keeping
+from texpr_mlir.transforms.gradients.meetings import meets
 from texpr_mlir.transforms.gradients.pullback import NoRule, pull_back, rounding_of
 from texpr_mlir.transforms.gradients.shares import Shares
 from texpr_mlir.transforms.gradients.softmaxes import Softmaxes
@@ -35,6 +36,8 @@ from texpr_mlir.transforms.gradients.statements import (
     declared_in,
     set_to,
     walk,
+    definitions_in,
+    writers_of,
 )
 from texpr_mlir.transforms.gradients.tapes import Tapes
 from texpr_mlir.transforms.terms.algebra import Term
@@ -64,7 +67,8 @@ class Reversal:
         found: set[Statement] = set()
         self._activity.gather(block, {*adjoints.terms, *adjoints.buffers}, found)
         given = {*adjoints.terms, *adjoints.buffers}
-        softmaxes = Softmaxes(self._f, block, found, lambda t: t in observed or t in given or t not in adjoints.own)
+        defined = {tensor: own for tensor, own in definitions_in(block).items() if own in self._tapes.original}
+        softmaxes = Softmaxes(self._f, block, defined, found, lambda t: t in observed or t in given or t not in adjoints.own)
         for statement in reversed(block):
             with unhinted(statement.location):
                 visit(statement)
@@ -213,7 +217,7 @@ class Reversal:
 
     def _is_steady(self, tensor: Tensor, compound: Statement) -> bool:
         """Whether its gradient is the same all through a statement that only writes it."""
-        writers = list(_writers(compound, tensor, ()))
+        writers = writers_of(compound, tensor)
         if all(isinstance(own, Assign) and own.combiner is Kind.ADD for own, _ in writers):
             return True
         own, loops = writers[0]
@@ -221,18 +225,14 @@ class Reversal:
             return False
         ordered = {range_.index for loop in loops for range_ in loop.ranges if not loop.is_parallel}
         every = indices_of([*(range_ for loop in loops for range_ in loop.ranges), *own.ranges])
-        return own.combiner is None and (not ordered or determines(self._f, _in_root(self._f, own.target).indices, every))
+        return own.combiner is None and (not ordered or determines(self._f, self._f.in_root(own.target).indices, every))
 
     def _refuse_races(self, compound: Statement, found: Container[Statement]) -> None:
-        for tensor in compound.writes if isinstance(compound, Loop) and compound.is_parallel else ():
-            for own, loops in _writers(compound, tensor, ()) if tensor not in declared_in([compound]) else ():
-                if isinstance(own, Assign) and own in found and (own in self._tapes.old or own in self._tapes.new):
-                    subscripts = _in_root(self._f, own.target).indices
-                    if self._activity.varied[own] and not determines(self._f, subscripts, indices_of(loops[0].ranges)):
-                        what = f"a `par` whose iterations meet in `{tensor.name}`, other than by adding"
-                        way = self._activity.path(self._tapes.steady, [tensor], self._losses)
-                        hint = "store each iteration's term, and combine them in a comprehension"
-                        raise error_in(own, f"cannot take a gradient through {what}", f"it is on the way to the loss: {way}", help=hint)
+        is_par = isinstance(compound, Loop) and compound.is_parallel
+        for tensor in compound.writes.keys() - declared_in([compound]) if is_par else ():
+            for own, loops in writers_of(compound, tensor):
+                if own in found and self._activity.varied[own] and meets(self._f, own, loops[:1]):
+                    raise self._refusal(own, f"a `par` whose iterations meet in `{tensor.name}` in several ways", [tensor])
 
 
 def own_tensors(block: Sequence[Statement]) -> set[Tensor]:
@@ -240,18 +240,6 @@ def own_tensors(block: Sequence[Statement]) -> set[Tensor]:
     written = {tensor for statement in block for tensor in statement.writes}
     declared = [statement.tensor for statement in block if isinstance(statement, Let)]
     return {tensor for tensor in declared if tensor.window is None or tensor.root not in written}
-
-
-def _in_root(f: Formulas, read: Term) -> Term:
-    return read if tensor_of(read).window is None else _in_root(f, f.in_base(read))
-
-
-def _writers(statement: Statement, tensor: Tensor, loops: tuple[Loop, ...]) -> list[tuple[Statement, tuple[Loop, ...]]]:
-    """With the loops around each."""
-    if tensor not in statement.writes or not statement.blocks:
-        return [(statement, loops)] * (tensor in statement.writes)
-    loops = (*loops, statement) if isinstance(statement, Loop) else loops
-    return [found for block in statement.blocks for inner in block for found in _writers(inner, tensor, loops)]
 
 
 def _only_writing(block: Sequence[Statement], local: set[Tensor]) -> list[Statement]:

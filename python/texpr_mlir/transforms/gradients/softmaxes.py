@@ -19,7 +19,7 @@ from texpr_mlir.dialect.build import GIVE_BOOL
 from texpr_mlir.dialect.ops import Edge, Kind
 from texpr_mlir.transforms.gradients.formulas import Formulas, Tensor, is_posing, tensor_of, uncast
 from texpr_mlir.transforms.gradients.pullback import product_factors
-from texpr_mlir.transforms.gradients.statements import Assign, Statement, definitions_in
+from texpr_mlir.transforms.gradients.statements import Assign, Statement
 from texpr_mlir.transforms.terms.algebra import Form, Term, below, reads_in
 
 _MAX_STATEMENTS = 64  # That one attempt follows.
@@ -53,9 +53,9 @@ class Effect:
 class Softmaxes:
     """`useful` are the statements of the block that lead to the loss. What `is_observed` must stay unchanged."""
 
-    def __init__(self, f: Formulas, block: Sequence[Statement], useful: Container[Statement], is_observed: Callable[[Tensor], bool]):
+    def __init__(self, f: Formulas, block: Sequence[Statement], defined: dict[Tensor, Assign], useful: Container[Statement], is_observed: Callable[[Tensor], bool]):
         self._f, self._block, self._is_observed = f, block, is_observed
-        self.defined = definitions_in(block)
+        self.defined = defined
         self._readers: dict[Tensor, list[int]] = {}
         for position, statement in enumerate(block):
             for tensor in statement.reads if statement in useful else ():
@@ -166,7 +166,7 @@ def _change_of(root: Term, effect: Effect) -> Change:
         elif term.kind in GIVE_BOOL:
             found[term], effect.is_tested = _NONE, True
         else:
-            effect.is_posing |= is_posing(term)
+            effect.is_posing |= is_posing(term) and own[0] != own[1]
             found[term] = _combined(term, own)
     return found[root]
 

@@ -249,6 +249,14 @@ def declared_in(block: Iterable[Statement]) -> list[Tensor]:
     return [statement.tensor for statement in walk(block) if isinstance(statement, Let)]
 
 
+def writers_of(statement: Statement, tensor: Tensor, loops: tuple[Loop, ...] = ()) -> list[tuple[Statement, tuple[Loop, ...]]]:
+    """With the loops around each."""
+    if tensor not in statement.writes or not statement.blocks:
+        return [(statement, loops)] * (tensor in statement.writes)
+    loops = (*loops, statement) if isinstance(statement, Loop) else loops
+    return [found for block in statement.blocks for inner in block for found in writers_of(inner, tensor, loops)]
+
+
 def set_to(f: Formulas, tensor: Tensor, value: Term, combiner: Kind | None = None) -> Assign:
     """`value` is in terms of the tensor's own indices."""
     value = f.cast(value, tensor.element) if combiner is None else value

@@ -1,0 +1,122 @@
+"""Take the way back through a deep product a part at a time, so that all of it is never held.
+
+    s(m, c) +=! x(m, k) * w(c, k)            seq cdiv(C, 8192) |part| {
+    d_s(m, c) = f(s(m, c))             =>        ...the same, for one part of `c`...
+    d_x(m, k) +=! d_s(m, c) * w(c, k)            d_x(m, k) += d_s(m, j) * w(first + j, k)
+    d_w(c, k) +=! d_s(m, c) * x(m, k)        }
+
+A chain would repeat the first product for each few hundred columns of `k`. The parts have one length, so the last may
+overhang: it reads zeros there, and its sums leave those terms out.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from texpr_mlir.dialect.ops import Edge, Kind
+from texpr_mlir.transforms.gradients.boxes import is_plain
+from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, tensor_of
+from texpr_mlir.transforms.gradients.pullback import product_factors
+from texpr_mlir.transforms.gradients.statements import Assign, Let, Loop, Statement, definitions_in, set_to
+from texpr_mlir.transforms.terms.algebra import Form, Term, reads_in
+
+PART = 8192  # A product this long fills the GPU, and pays for adding its result to the others'.
+_TILE = 256
+
+
+def in_parts(f: Formulas, block: Sequence[Statement], seed: Tensor, axis: int, outer: Collection[Tensor]) -> list[Statement] | None:
+    """Cut along an axis of `seed`. The `outer` tensors are read after the block. None if it cannot be done."""
+    defined, axes, members = definitions_in(block), {seed: axis}, dict[Statement, int]()
+    if seed not in defined or (seed.extents[axis].number or PART + 1) <= PART:
+        return None
+    members[defined[seed]] = defined[seed].target.indices[axis].detail
+    last_writes = {tensor: position for position, statement in enumerate(block) for tensor in statement.writes}
+    end, wide = block.index(defined[seed]), {seed}
+    for position, statement in enumerate(block):
+        if statement in members or axes.keys().isdisjoint(statement.reads):
+            continue
+        index = _index_in(statement, axes) if isinstance(statement, Assign) and statement.defines else None
+        is_needed = not wide.isdisjoint(statement.reads)
+        if is_needed and (index is None or not isinstance(statement, Assign) or statement.reducer not in (None, Kind.ADD)):
+            return None
+        is_ready = all(tensor in axes or last_writes.get(tensor, -1) <= end for tensor in statement.reads)
+        if index is None or not isinstance(statement, Assign) or defined.get(statement.tensor) is not statement:
+            if is_needed:
+                return None
+        elif is_needed or (is_ready and not statement.reduced):
+            members[statement], end = index, position if is_needed else end
+            if f.index(index) in statement.target.indices:
+                axes[statement.tensor] = statement.target.indices.index(f.index(index))
+            wide.update([statement.tensor] if is_needed and not statement.reduced else [])
+    written, first = {statement.tensor for statement in members if isinstance(statement, Assign)}, block.index(defined[seed])
+    sums = written - axes.keys()
+    if any(not sums.isdisjoint(own.reads) for own in members) or any(
+        own not in members and not written.isdisjoint(own.reads) for own in block[first:end]
+    ):
+        return None
+    shared = {t for t in axes if t in outer or any(t in own.reads for own in block if own not in members)}
+    lets = [own for own in block if isinstance(own, Let) and own.tensor in shared | sums]
+    with defined[seed].location:
+        made = _Parts(f, seed.extents[axis], axes, shared).statements(members)
+    rest = [[] if own in members or (isinstance(own, Let) and own.tensor in written) else [own] for own in block]
+    rest[end] = [*lets, *made]
+    return [statement for part in rest for statement in part]
+
+
+def _index_in(statement: Assign, axes: dict[Tensor, int]) -> int | None:
+    """The one index that runs along the cut axis of all that the statement reads."""
+    reads = [read for read in reads_in(statement.terms) if tensor_of(read).root in axes]
+    if not all(tensor_of(read) in axes and is_plain(read, statement.domain) for read in reads):
+        return None
+    index, *others = {read.indices[axes[tensor_of(read)]].detail for read in reads}
+    return None if others or any(range_.dimensions for range_ in statement.domain) else index
+
+
+class _Parts:
+    def __init__(self, f: Formulas, extent: Term, axes: dict[Tensor, int], shared: Collection[Tensor]):
+        self._f, self._extent, self._axes, self._shared = f, extent, axes, shared
+        count = f.apply(Kind.CDIV, extent, f.constant(PART))
+        self._length = f.times(f.apply(Kind.CDIV, extent, f.times(count, f.constant(_TILE))), f.constant(_TILE))
+        self._range = Range(f.new_index("part"), f.constant(0), count)
+        self._parts = {
+            tensor: replace(tensor, extents=(*tensor.extents[:axis], self._length, *tensor.extents[axis + 1 :]), name=f"{tensor.name}_part")
+            for tensor, axis in axes.items()
+        }
+
+    def statements(self, members: dict[Statement, int]) -> list[Statement]:
+        f, starts, body = self._f, list[Statement](), list[Statement]()
+        factors = {tensor for own in members if isinstance(own, Assign) and own.tensor not in self._axes for tensor in own.reads}
+        for statement, index in members.items():
+            assert isinstance(statement, Assign)
+            tensor, place = statement.tensor, f.plus(f.times(f.index(self._range.index), self._length), f.index(index))
+            value, is_inside = self._in_part(statement.value, index, place), f.apply(Kind.LT, place, self._extent)
+            is_masked = tensor in factors and not statement.reduced if tensor in self._axes else not self._has_zeros(statement, members)
+            ranges, reduced = (
+                tuple(replace(r, upper=self._length) if r.index == index else r for r in own) for own in (statement.ranges, statement.reduced)
+            )
+            own = replace(statement, value=f.where([is_inside] * is_masked, value), ranges=ranges, reduced=reduced)
+            if tensor not in self._axes:
+                starts.append(set_to(f, tensor, f.constant(0, tensor.element)))
+                body.append(replace(own, combiner=Kind.ADD))
+                continue
+            body += [Let(self._parts[tensor]), replace(own, target=(part := f.redirected(own.target, self._parts[tensor])))]
+            if tensor in self._shared:
+                body.append(Assign(self._in_part(f.element(tensor, part.indices), index, place, is_cut=False), part, ranges, location=own.location))
+        return [*starts, Loop((self._range,), tuple(body), is_parallel=False)]
+
+    def _has_zeros(self, total: Assign, members: Collection[Statement]) -> bool:
+        """Whether it is a product with a factor that is masked already."""
+        maps = {own.tensor for own in members if isinstance(own, Assign) and not own.reduced}
+        return any(tensor_of(read) in maps for read in reads_in(product_factors(total)))
+
+    def _in_part(self, root: Term, index: int, place: Term, *, is_cut: bool = True) -> Term:
+        f = self._f
+
+        def moved(term: Term, operands: list[Term]) -> Term | None:
+            if term.kind is Form.READ and is_cut and tensor_of(term) in self._parts:
+                return f.redirected(term, self._parts[tensor_of(term)])
+            if term.kind is Form.READ:
+                edges = [Edge.PAD if index in own.dimensions else edge for own, edge in zip(term.indices, term.detail.edges, strict=True)]
+                return f.element(tensor_of(term), operands[:-2], edges, operands[-2])
+            return place if term.kind is Form.INDEX else None
+
+        return f.rewritten([root], moved, lambda term: index in term.dimensions)[0]

@@ -1,0 +1,120 @@
+"""Find the products that a forward pass never stores, such as scores and logits, each with its maps."""
+
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.dialect.ops import Kind
+from texpr_mlir.transforms.gradients.boxes import is_plain
+from texpr_mlir.transforms.gradients.comprehensions import indices_of
+from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, is_posing, tensor_of
+from texpr_mlir.transforms.gradients.pullback import product_factors
+from texpr_mlir.transforms.gradients.statements import Assign, Let, Statement, declared_in
+from texpr_mlir.transforms.terms.algebra import Form, Term, below, reads_in
+
+NARROW = 256  # Up to this literal width, a product that follows another shares its kernel.
+_MAX_TENSORS = 32
+
+
+@dataclass(frozen=True)
+class Family:
+    seed: Assign
+    tensors: tuple[Tensor, ...]
+    ends: tuple[Assign, ...]  # The reductions that take them.
+
+    @property
+    def depth(self) -> float:
+        return count_of(self.seed.reduced)
+
+
+def count_of(ranges: Sequence[Range]) -> float:
+    """Infinite unless it is a literal."""
+    return math.prod(math.inf if range_.upper.number is None else max(range_.upper.number, 1) for range_ in ranges)
+
+
+def is_pick(read: Term, statement: Assign) -> bool:
+    """Whether data chooses, for each row, one element of it."""
+    return any(index.has_data for index in read.indices) and len(statement.domain) < len(read.indices)
+
+
+class Families:
+    def __init__(self, f: Formulas, block: Sequence[Statement], defined: Mapping[Tensor, Assign], arguments: Collection[Tensor]):
+        self._f, self._arguments = f, arguments
+        declared = {statement.tensor for statement in block if isinstance(statement, Let)}
+        sliced = {tensor.root for tensor in declared_in(block) if tensor.window}
+        self.defined = {t: own for t, own in defined.items() if t in declared and t.axes and t not in sliced}
+        self.readers: dict[Tensor, list[Statement]] = {}
+        for statement in block:
+            for tensor in statement.reads:
+                self.readers.setdefault(tensor, []).append(statement)
+
+    def found(self, has_gradient: Callable[[Tensor], bool], *, with_picks: bool = False) -> list[Family]:
+        """A maximum that `has_gradient` shares it by equality, which holds only if the same bits are compared."""
+        families, taken = list[Family](), set[Tensor]()
+        for tensor, statement in self.defined.items():
+            family = self._around(statement, with_picks) if tensor not in taken and _is_outer(statement) else None
+            if family is None or any(end.reducer is not Kind.ADD and has_gradient(end.tensor) for end in family.ends):
+                continue
+            if self._is_large(family):
+                families.append(family)
+                taken.update(family.tensors)
+        return families
+
+    def _around(self, seed: Assign, with_picks: bool) -> Family | None:
+        tensors, ends, rank = [seed.tensor], dict[Assign, None](), len(seed.ranges)
+        for tensor in tensors:
+            for reader in self.readers.get(tensor, ()):
+                if not isinstance(reader, Assign) or len(tensors) > _MAX_TENSORS:
+                    return None
+                reads = [read for read in _evaluated(reader.value) if not (with_picks and is_pick(read, reader))]
+                if not (own := [read for read in reads if tensor_of(read).root is tensor]):
+                    continue
+                if not all(is_plain(read, reader.domain) for read in own):
+                    return None
+                if reader.reduced:
+                    ends[reader] = None
+                    continue
+                large = [tensor_of(read).root for read in reads if len(read.dimensions) >= rank]
+                for other in (other for other in (reader.tensor, *large) if other not in tensors):
+                    if other in self.defined and (other is reader.tensor or _is_outer(self.defined[other])):
+                        tensors.append(other)
+                    elif other is reader.tensor:
+                        return None
+                    elif other not in self._arguments and count_of(seed.reduced) > NARROW:
+                        return None
+        return Family(seed, tuple(tensors), tuple(ends))
+
+    def _is_large(self, family: Family) -> bool:
+        """Whether what it is reduced over is longer than its depth, and it costs less to repeat than its size is worth."""
+
+        def is_long(keys: Sequence[Range]) -> bool:
+            is_depth = [range_.upper for range_ in keys] == [range_.upper for range_ in family.seed.reduced]
+            return count_of(keys) > 2 * family.depth or (math.isinf(count_of(keys)) and not is_depth)
+
+        def size_of(tensor: Tensor) -> Poly:
+            return math.prod(map(self._f.poly, tensor.extents), start=Poly(1))
+
+        has_top = any(not product_factors(end) for end in family.ends)
+        if not any(is_long(end.reduced) and (has_top or _is_narrow(end, family.tensors)) for end in family.ends):
+            return False
+        return family.depth <= NARROW or size_of(family.seed.tensor) not in map(size_of, self._arguments)
+
+
+def _evaluated(root: Term) -> list[Term]:
+    """Its reads, but for those that only a gradient goes to."""
+    order, reached = below([root]), {root}
+    for term in reversed(order):
+        reached.update(term.operands[: 1 if is_posing(term) else None] if term in reached else ())
+    return [term for term in order if term in reached and term.kind is Form.READ]
+
+
+def _is_outer(statement: Assign) -> bool:
+    """Whether its result has more dimensions than anything that it reads has of them."""
+    kept = indices_of(statement.ranges)
+    return len(kept) > 1 and not any(read.dimensions >= kept for read in reads_in([statement.value]))
+
+
+def _is_narrow(product: Assign, tensors: Collection[Tensor]) -> bool:
+    inner = frozenset().union(*(read.dimensions for read in reads_in([product.value]) if tensor_of(read) in tensors))
+    return count_of([range_ for range_ in product.ranges if range_.index not in inner]) <= NARROW
