@@ -88,7 +88,7 @@ class Adjoints:
             return value
         sign, value = (-1, value.operands[0]) if value.kind is Kind.NEG else (1, value)
         for kind, factor in factors_of(value, lambda term: term.kind in (Kind.MUL, Kind.DIV)):
-            varies = factor.dimensions & indices_of(reduced) or any(range_.dimensions for range_ in reduced)
+            varies = factor.dimensions & indices_of(reduced) or any(r.dimensions & indices_of([*ranges, *reduced]) for r in reduced)
             (inside if varies else outside).append((kind, factor))
 
         def product(first: Term, factors: Sequence[tuple[Kind, Term]]) -> Term:

@@ -1,5 +1,6 @@
 """Read a function as statements."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Sequence
 
@@ -30,7 +31,7 @@ from texpr_mlir.transforms.gradients.statements import (
     Statement,
     set_to,
 )
-from texpr_mlir.transforms.terms.algebra import Form, Term
+from texpr_mlir.transforms.terms.algebra import Term
 
 HEADER = (ops.ShapeOp, ops.RequireOp, func.ReturnOp)  # They stay where they are.
 _OF_THE_HOST = (ops.AlignedOp, ops.MultiprocessorsOp)
@@ -80,9 +81,10 @@ class Reader:
     def _access(self, base: ir.Value, subscripts: Sequence[ops.Subscript], pad: ir.Value | None = None) -> Term:
         at, edges = [self.term(s.start) for s in subscripts], [s.edge for s in subscripts]
         for axis, index in zip(self.tensors[base].axes, at, strict=True):
-            if index.kind is Form.INDEX and axis not in self._named:
-                self._f.labels[axis] = self._f.labels[index.detail]
-                self._named.add(axis)
+            moving = min(index.dimensions, default=None) if len(index.dimensions) == 1 or index.kind is Kind.ADD else None
+            if moving is not None and not index.has_data and axis not in self._named:
+                self._f.labels[axis] = self._f.labels[moving]
+                self._named.update([] if re.fullmatch(r"i\d+", self._f.labels[axis]) else [axis])
         return self._f.element(self.tensors[base], at, edges, pad and self.term(pad))
 
     def _define(self, op: ir.OpView) -> None:

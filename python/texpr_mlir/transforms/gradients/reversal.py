@@ -205,7 +205,9 @@ class Reversal:
         made = replace(statement, location=ir.Location.current).with_blocks(*blocks)
         if isinstance(made, Loop):
             made = replace(made, goes_down=not made.is_parallel and not made.goes_down, attributes={})
-        adjoints.out.append(Renaming(self._f, {}, renews=True).statement(made))
+        renaming = Renaming(self._f, {}, renews=True)
+        adjoints.out.append(renaming.statement(made))
+        self._keeping.notes |= {new: self._keeping.notes[old] for old, new in renaming.tensors.items() if old in self._keeping.notes}
 
     def _inner(self, block: Sequence[Statement], outer: Adjoints, is_ragged: bool, used: Sequence[Tensor]) -> list[Statement]:
         adjoints = Adjoints(self._f, own_tensors(block), is_ragged)

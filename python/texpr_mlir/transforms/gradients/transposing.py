@@ -82,7 +82,7 @@ class _Solver:
             return False
         range_, divisor = self.found.free.get(term.operands[0].detail), term.operands[1]
         is_positive = (divisor.number or 0) > 0 or (divisor.number is None and self._f.is_never_negative(divisor))
-        return range_ is not None and range_.lower.number == 0 and not range_.dimensions and is_positive and not divisor.dimensions
+        return range_ is not None and range_.lower.number == 0 and is_positive and not (range_.dimensions | divisor.dimensions) & self.found.free.keys()
 
     def unknowns(self, axis: int) -> dict[int, Poly]:
         """The free indices for which a subscript can be solved, with their factors. Empty if it is not linear in all."""
@@ -93,7 +93,7 @@ class _Solver:
                 return {}
             for atom, _ in own:
                 factors[atom.number] = factors.get(atom.number, Poly()) + Poly({monomial - {(atom, 1)}: factor})
-        is_awkward = any(free[index].has_data and free[index].dimensions for index in factors)
+        is_awkward = any(free[index].has_data and free[index].dimensions & free.keys() for index in factors)
         is_literal = all(factor.constant is not None for factor in factors.values())
         return factors if not is_awkward and (is_literal or self._digits(factors)) else {}
 
@@ -106,7 +106,7 @@ class _Solver:
         order, unit = list[int](), Poly(1)
         while index := next(([n] for n, factor in factors.items() if factor == unit and n not in order), None):
             range_ = self.found.free[index[0]]
-            if range_.lower.number != 0 or range_.dimensions:
+            if range_.lower.number != 0 or range_.dimensions & self.found.free.keys():
                 return None
             order, unit = order + index, unit * self._f.poly(range_.upper)
         return order if len(order) == len(factors) > 1 else None
