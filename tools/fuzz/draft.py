@@ -150,7 +150,8 @@ class Draft:
                 rare & world.has_specials
             ]
         elif is_wild:
-            values = self._data.integers(least, greatest, count, held_as(dtype), endpoint=True)
+            drawn = np.int8 if dtype.is_packed else held_as(dtype)
+            values = self._data.integers(least, greatest, count, drawn, endpoint=True).astype(held_as(dtype))
             values[rare] = self._data.choice(np.array([least, greatest], held_as(dtype)), count)[rare]
         return values
 

@@ -24,6 +24,7 @@ from texpr_mlir.frontend.python.functions import (
     uniform,
     where,
 )
+from texpr_mlir.frontend.python.gradients import differentiable, grad, stop_grad
 from texpr_mlir.frontend.python.hardware import consume, cuda, drain, extern, padded, produce, ptx
 from texpr_mlir.frontend.python.marks import marked
 from texpr_mlir.frontend.python.script import Script, script
@@ -45,6 +46,7 @@ __all__ = [
     "consume",
     "cos",
     "cuda",
+    "differentiable",
     "drain",
     "einsum",
     "erf",
@@ -59,6 +61,7 @@ __all__ = [
     "f64",
     "gelu",
     "i4",
+    "grad",
     "i8",
     "i16",
     "i32",
@@ -85,6 +88,7 @@ __all__ = [
     "sizes",
     "sort",
     "sqrt",
+    "stop_grad",
     "tanh",
     "tensor",
     "topk",

@@ -29,6 +29,7 @@ from texpr_mlir.dialect.types import is_buffer
 from texpr_mlir.pipelines.checking import CHECK
 from texpr_mlir.pipelines.driver import Pass, room_to_recurse, run
 from texpr_mlir.pipelines.results import Checked, Lowered, Probes, Tuned
+from texpr_mlir.transforms.check.bound_slices import bound_slices
 from texpr_mlir.transforms.check.choose_tiles import choose_tiles
 from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.tiles.marks import is_tile_kernel
@@ -82,7 +83,7 @@ def eject_gradients(module: ir.Module, passes: str | Sequence[str], name: str | 
 
     with module.context, module.operation.location, journal.recording(), room_to_recurse():
         copy, _ = _prepared(module, passes)
-        run(copy, [choose_tiles])
+        run(copy, [choose_tiles, bound_slices])
         if _schedules(copy):
             raise error_at(copy.operation, "a schedule has no `grad` to write out", help="leave `--gradients` out")
         functions = [own for own in entry_points(copy) if name in (None, own.sym_name.value)]

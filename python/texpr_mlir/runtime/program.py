@@ -40,6 +40,8 @@ class Program:
         self.signature = bundle.signature
         self._source = source
         self._reference = reference
+        # For a `@differentiable` entry point: what gives its forward and its backward program.
+        self.passes: Callable[[], tuple[Program, Program]] | None = None
         self._library: Library | None = None
         self._lock = threading.Lock()
 
@@ -70,7 +72,10 @@ class Program:
             return returned(call_on_gpu(self.library, self.signature, arguments))
 
     def as_torch_op(self, name: str | None = None) -> Any:
-        """Register it as a custom operator of PyTorch, by default `texpr::NAME`, and give that."""
+        """Register it as a custom operator of PyTorch, by default `texpr::NAME`, and give that.
+
+        It has a gradient if the entry point is `@differentiable`.
+        """
         self.signature.refuse_allocating("be an operator of PyTorch")
         from texpr_mlir.runtime.torch_ops import register
 
@@ -99,14 +104,18 @@ class Program:
             return call.fetch(device) | {result.name: as_array(result, *contents) for result, contents in made}
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write the bundle, with its shared library."""
+        """Write the bundle, with its shared library, and those of its forward and backward passes if it has them."""
+        programs = [self, *(self.passes() if self.passes else ())]
+        write_bundles(Path(folder), [program._with_library() for program in programs])
+
+    def _with_library(self) -> Bundle:
         if self.bundle.library_file not in self.bundle.files:
             bundle, file = self.bundle, self.bundle.library_file
             key = ["library", file, os.environ.get("CC"), bundle.files[f"{bundle.name}.c"].decode(errors="replace")]
             self.bundle = bundle.with_compiled(
                 file, cached(key, lambda: {file: with_library(bundle).files[file]})[file]
             )
-        write_bundles(Path(folder), [self.bundle])
+        return self.bundle
 
     @property
     def library(self) -> Library:
@@ -116,7 +125,7 @@ class Program:
                 # A private copy: the loader knows a library by its path, and would not see one that was built again.
                 folder = tempfile.mkdtemp(prefix="texpr-")
                 weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-                self.save(folder)
+                write_bundles(Path(folder), [self._with_library()])
                 self._library = Library(Path(folder, self.bundle.library_file), self.bundle.symbol)
             return self._library
 

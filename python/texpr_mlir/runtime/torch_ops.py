@@ -11,6 +11,7 @@ from texpr_mlir.base.dtypes import DType
 from texpr_mlir.base.errors import LaunchError
 from texpr_mlir.files.manifest import Parameter, Passing, Signature
 from texpr_mlir.runtime.staging import split_shapes
+from texpr_mlir.runtime.torch_gradients import refuse_gradients, with_autograd
 from texpr_mlir.runtime.values import numpy_type, returned
 
 if TYPE_CHECKING:
@@ -30,9 +31,26 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
 
 
 def register(program: "Program", name: str) -> Any:
+    if program.passes is None:
+        why = f"`{program.signature.name}` has no gradient: mark it `@differentiable`, or detach its arguments"
+        return _without_gradient(_operator(program, name), program.signature, why)
+    forward, backward = program.passes()
+    why = f"`{backward.signature.name}` has no gradient of its own: for a second derivative, use `grad` in the source"
+    ops = _operator(forward, f"{name}_forward"), _without_gradient(_operator(backward, f"{name}_backward"), backward.signature, why)
+    return with_autograd(name, _schema(program.signature), _operator(program, f"{name}_inference"), *ops, (program.signature, forward.signature, backward.signature))
+
+
+def _without_gradient(op: Any, signature: Signature, why: str) -> Any:
+    if signature.results and not any(parameter.passing is Passing.MUT for parameter in signature.parameters):
+        refuse_gradients(op, why)
+    return op
+
+
+def _operator(program: "Program", name: str) -> Any:
     signature = program.signature
 
-    def run(*arguments: Any) -> Any:
+    def run(*given: Any) -> Any:
+        arguments = tuple(each.detach() if isinstance(each, torch.Tensor) else each for each in given)
         tensors = [each for each in arguments if isinstance(each, torch.Tensor)]
         if not any(tensor.is_cuda for tensor in tensors):
             return _run_on_host(program, arguments)

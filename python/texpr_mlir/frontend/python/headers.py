@@ -137,8 +137,9 @@ class Header:
         parameters = tuple(
             replace(declared, is_mut=bool(memory and memory.written_at)) for declared, memory in self._parameters
         )
-        body, results = self.trace.blocks[0].finished(self._place), tuple(self._results or ())
-        return [tree.Function(self._place, self._name, parameters, results, body, True, False), *self.trace.helpers]
+        body, results = self.trace.finished(self._place), tuple(self._results or ())
+        entry = tree.Function(self._place, self._name, parameters, results, body, True, False, marks=self.trace.marks)
+        return [entry, *self.trace.helpers]
 
 
 def translated(

@@ -16,6 +16,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from typing import Any
 
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.base.errors import Place
@@ -81,6 +82,7 @@ class Term:
     makers: frozenset[Maker] = NUMPYS  # Whose type it may have in plain Python.
     is_number: bool = False  # Evidently no truth value, whatever its type.
     slot: int | None = None
+    unsettled: tree.Node | None = None  # The expression that it was before it became a variable.
     label: str = "value"  # These two are for the variable that an expression may become.
     why_read_only: str | None = None
 
@@ -136,6 +138,8 @@ class Trace:
         self.function_name = function_name
         self.blocks = [Block()]  # The open ones, outermost first.
         self.helpers: list[tree.Function | tree.Extern] = []
+        self.marks: tuple[tree.Mark, ...] = ()  # Of the function.
+        self.variables: dict[tree.Node, tree.Node] = {}  # Expressions, and the names that must stand for them.
         self.sizes: set[str] = set()
         self.names = {function_name}
         self.parameter_names: set[str] = set()
@@ -199,10 +203,22 @@ class Trace:
         if term.slot is not None and term.block is not None:
             place, name = term.node.place, self.unique(term.label)
             term.block.statements[term.slot] = tree.Let(place, name, None, None, term.node)
+            term.unsettled = term.node
             term.node, term.slot, term.weight = tree.Name(place, name), None, 1
             term.memory = Memory(term.label, term.made_at, 0, term.why_read_only) if term.shape else None
             term.reads = frozenset(filter(None, [term.memory]))
         return term
+
+    def finished(self, place: Place) -> tree.Block:
+        def named(part: Any, owner: tree.Node | None = None) -> Any:
+            if not isinstance(part, tree.Node):
+                return tuple(named(item) for item in part) if isinstance(part, tuple) else part
+            if (name := self.variables.get(part)) and not (isinstance(owner, tree.Let) and owner.name == tree.spell(name)):
+                return name
+            return replace(part, **{key: named(item, part) for key, item in vars(part).items()})
+
+        body = self.blocks[0].finished(place)
+        return named(body) if self.variables else body
 
     def note_write(self, memory: Memory) -> None:
         if memory.why_read_only:
