@@ -52,7 +52,9 @@ def _checked(text: str, defines: Mapping[str, int] | None, fn: str | None = None
 
 def _run(compilation: Compilation, name: str, arguments: Arrays) -> Arrays:
     signature = compilation.signature(name)
-    return compilation.run_reference(name, convert_arguments(signature, {p.name: arguments[p.name] for p in signature.parameters}))
+    return compilation.run_reference(
+        name, convert_arguments(signature, {p.name: arguments[p.name] for p in signature.parameters})
+    )
 
 
 def _typed(name: str, parameter: Parameter) -> str:
@@ -96,7 +98,10 @@ def _problem(random: Random) -> Problem | None:
     written = re.findall(r"(\w+): ", header[1])
     arguments = ", ".join(f"r_{own}" if own in changed else own for own in written)
     results = ", ".join(f"r_{p.name}" for p in signature.results)
-    body = [*(f"let {_typed(f'r_{p.name}', p)} = {p.name}" for p in signature.parameters if p.name in changed), f"let ({results}) = " * bool(results) + f"{name}({arguments})"]
+    body = [
+        *(f"let {_typed(f'r_{p.name}', p)} = {p.name}" for p in signature.parameters if p.name in changed),
+        f"let ({results}) = " * bool(results) + f"{name}({arguments})",
+    ]
     body += ["let first: f64 = 0", *(_weighed("first", f"r_{p.name}", f"w_{p.name}", len(p.shape)) for p in outputs)]
     names, loss = ", ".join(p.name for p in inputs), "first"
     if random.randrange(4) == 0:
@@ -157,7 +162,9 @@ def _agrees_with_differences(compilation: Compilation, own: Problem, call: Array
     slope = sum(float((slopes[f"d_{name}"] * direction).sum()) for name, direction in directions.items())
 
     def at(step: float) -> float:
-        return float(_run(compilation, "value", call | {name: call[name] + step * d for name, d in directions.items()})["out"])
+        return float(
+            _run(compilation, "value", call | {name: call[name] + step * d for name, d in directions.items()})["out"]
+        )
 
     found = []
     for step in _STEPS:

@@ -28,7 +28,9 @@ def judge_forward(function: func.FuncOp) -> None:
     written = [(op, op.subscripts) for op in nested(function, (ViewOp, BindOp))]
     check_bounds(function)
     for op, subscripts in written:  # The checks will run again, and must then find the rest as it was written.
-        edges = [new.edge if new.edge is Edge.PAD else old.edge for old, new in zip(subscripts, op.subscripts, strict=True)]
+        edges = [
+            new.edge if new.edge is Edge.PAD else old.edge for old, new in zip(subscripts, op.subscripts, strict=True)
+        ]
         op.attributes["edge_ids"] = ir.DenseI32ArrayAttr.get([int(edge) for edge in edges])
     mask_overhang(function)
     check_races(function)
@@ -39,11 +41,13 @@ GRADIENTS: tuple[Callable[[func.FuncOp], None], ...] = (judge_forward, different
 
 def derive_gradients(module: ir.Module) -> dict[str, tuple[str, ...]]:
     """Gives the notes for each entry point."""
-    notes = {}
+    notes: dict[str, tuple[str, ...]] = {}
     for function in filter(asks_for_gradients, entry_points(module)):
         with journal.recording() as record, function.location, room_to_recurse():
             for step in GRADIENTS:
                 step(function)
         name = function.sym_name.value
-        notes |= dict.fromkeys({name, name.removesuffix(FORWARD) + BACKWARD * name.endswith(FORWARD)}, tuple(record.notes))
+        notes |= dict.fromkeys(
+            {name, name.removesuffix(FORWARD) + BACKWARD * name.endswith(FORWARD)}, tuple(record.notes)
+        )
     return notes

@@ -36,7 +36,9 @@ def refuse_gradients(op: Any, why: str) -> None:
     op.register_autograd(backward, setup_context=remember)
 
 
-def with_autograd(name: str, schema: str, plain: Any, forward: Any, backward: Any, signatures: Sequence[Signature]) -> Any:
+def with_autograd(
+    name: str, schema: str, plain: Any, forward: Any, backward: Any, signatures: Sequence[Signature]
+) -> Any:
     """An operator that is `forward` where a gradient may be asked for, and otherwise `plain`, which saves nothing."""
     own, ahead, back = signatures
     parameters, results = [p.name for p in ahead.parameters], [p.name for p in ahead.results]
@@ -57,13 +59,19 @@ def with_autograd(name: str, schema: str, plain: Any, forward: Any, backward: An
         values = ctx.scalars | dict(zip(ctx.tensors, ctx.saved_tensors, strict=True))
         for key, position in seeded.items():
             shape, dtype = ctx.result_kinds[position]
-            values[key] = torch.zeros(shape, dtype=dtype, device=ctx.device) if seeds[position] is None else seeds[position]
+            values[key] = (
+                torch.zeros(shape, dtype=dtype, device=ctx.device) if seeds[position] is None else seeds[position]
+            )
         found = backward(*(values[parameter.name] for parameter in back.parameters))
         given = dict(zip((p.name for p in back.results), found if isinstance(found, tuple) else (found,), strict=True))
 
         def gradient(parameter: str, kind: Any) -> Any:
             why = f"`{own.name}` has no gradient for `{parameter}`: name it in `@differentiable`, or detach it"
-            return given[f"d_{parameter}"] if f"d_{parameter}" in given else _no_gradient(next(iter(given.values())), *kind, why)
+            return (
+                given[f"d_{parameter}"]
+                if f"d_{parameter}" in given
+                else _no_gradient(next(iter(given.values())), *kind, why)
+            )
 
         wanted = zip(parameters, ctx.kinds, ctx.needs_input_grad, strict=True)
         return tuple(gradient(parameter, kind) if is_needed else None for parameter, kind, is_needed in wanted)

@@ -36,8 +36,17 @@ def register(program: "Program", name: str) -> Any:
         return _without_gradient(_operator(program, name), program.signature, why)
     forward, backward = program.passes()
     why = f"`{backward.signature.name}` has no gradient of its own: for a second derivative, use `grad` in the source"
-    ops = _operator(forward, f"{name}_forward"), _without_gradient(_operator(backward, f"{name}_backward"), backward.signature, why)
-    return with_autograd(name, _schema(program.signature), _operator(program, f"{name}_inference"), *ops, (program.signature, forward.signature, backward.signature))
+    ops = (
+        _operator(forward, f"{name}_forward"),
+        _without_gradient(_operator(backward, f"{name}_backward"), backward.signature, why),
+    )
+    return with_autograd(
+        name,
+        _schema(program.signature),
+        _operator(program, f"{name}_inference"),
+        *ops,
+        (program.signature, forward.signature, backward.signature),
+    )
 
 
 def _without_gradient(op: Any, signature: Signature, why: str) -> Any:

@@ -17,11 +17,14 @@ def posing(b: Emitter, value: Scalar, model: Callable[[], Scalar]) -> Scalar:
 
     def made(own: Scalar) -> Computed:
         operands = [arithmetic.emit(b, own), arithmetic.emit(b, arithmetic.convert(b, like, own.dtype))]
-        return Computed(build_instruction(POSING, operands, operands[0].type, text=None, pure=True, writes=()).output, own.dtype)
+        return Computed(
+            build_instruction(POSING, operands, operands[0].type, text=None, pure=True, writes=()).output, own.dtype
+        )
 
     if value.recipe is not None and value.remake is None:  # No data goes into it.
         return value
-    remake = value.remake and (lambda dtype, again=value.remake: made(again(dtype)))
+    again = value.remake
+    remake = None if again is None else lambda dtype: made(again(dtype))
     return Computed(made(value).value, value.dtype, remake, value.is_provisional)
 
 

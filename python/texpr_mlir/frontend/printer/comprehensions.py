@@ -18,18 +18,25 @@ from texpr_mlir.dialect.types import Index, dtype_of, is_index
 from texpr_mlir.frontend.printer.expressions import ATOM, BITS, Expressions, Text
 from texpr_mlir.frontend.printer.lines import Item, lines_of, on_one_line
 from texpr_mlir.frontend.printer.names import Names
-from texpr_mlir.frontend.printer.statements import Printer, externs_of, operator_of, unclamped
-from texpr_mlir.frontend.printer.values import Uses, gives_value, is_constant
+from texpr_mlir.frontend.printer.statements import _extern
+from texpr_mlir.frontend.printer.statements import _operator as operator_of
+from texpr_mlir.frontend.printer.statements import _Printer as Printer
+from texpr_mlir.frontend.printer.statements import _unclamped as unclamped
+from texpr_mlir.frontend.printer.values import Uses, gives_value, is_constant, is_window
 
 _REPEATED = 60  # Characters.
 
 
 def print_program(functions: Sequence[func.FuncOp]) -> str:
-    given, parts = externs_of(functions)
+    calls = [op for function in functions for op in nested(function, ops.InstructionOp)]
+    externs = {op.callee.value.partition(".")[2]: op for op in calls if op.callee.value.startswith("extern.")}
+    given = {*externs, *(function.sym_name.value for function in functions)}
+    parts = [[_extern(name, op) for name, op in externs.items()]] if externs else []
     for function in functions:
         if choice_of(function, "staged"):
             raise error_at(function, "a function with shapes that depend on data can be ejected only as a schedule")
-        parts += map(lines_of, _Program(function, given).function(None))
+        marks = [f"@{name}" for name in ("tf32", "fast_accum") if choice_of(function, name)]
+        parts.append(lines_of([*marks, _Program(function, given).function("")[-1][-1]]))
     return "\n\n".join("\n".join(lines) for lines in parts) + "\n"
 
 
@@ -72,16 +79,21 @@ def _nest_of(work: Sequence[ir.OpView]) -> _Nest | None:
             while len(inner) == 1 and isinstance(seq := inner[0], ops.SeqOp) and _is_plain(seq) and seq.until is None:
                 if not is_literal(seq.bounds[2], 1):
                     return None
-                nest.ranges.append((seq.index, *seq.bounds[:2]))
+                nest.ranges.append((seq.index, seq.bounds[0], seq.bounds[1]))
                 nest.blocks.append(seq.body)
                 nest.reduced, inner = nest.reduced + 1, _work(seq.body)
             cast = defining_op(write.value)
             is_cast = isinstance(cast, ops.ElemwiseOp) and cast.kind is Kind.CAST and write.combiner is None
-            read = defining_op(cast.operands[0]) if is_cast else cast
+            read = defining_op(write.value.owner.operands[0]) if is_cast else cast
             if len(inner) != 1 or not isinstance(step := inner[0], ops.BindOp) or not isinstance(read, ops.ViewOp):
                 return None
             is_own = start.base == step.base == read.base == let.result and len(users_of(let.result)) == 3
-            if not is_own or let.result.type.rank or step.combiner is None or write.combiner not in (None, step.combiner):
+            if (
+                not is_own
+                or let.result.type.rank
+                or step.combiner is None
+                or write.combiner not in (None, step.combiner)
+            ):
                 return None
             if literal_of(start.value) != build.identity(step.combiner, dtype_of(start.value.type)):
                 return None
@@ -91,9 +103,16 @@ def _nest_of(work: Sequence[ir.OpView]) -> _Nest | None:
     indices, starts = [index for index, _, _ in nest.ranges], [s.start for s in nest.write.subscripts]
     kept = indices[: len(indices) - nest.reduced]
     is_direct = all(any(not isinstance(start, int) and start == index for start in starts) for index in kept)
-    is_whole = is_direct and len(starts) == len(kept) and all(
-        any(start == index and _spans(upper, extent) for start, extent in zip(starts, extents_of(nest.write.base), strict=True))
-        for index, _, upper in nest.ranges[: len(kept)]
+    is_whole = (
+        is_direct
+        and len(starts) == len(kept)
+        and all(
+            any(
+                start == index and _spans(upper, extent)
+                for start, extent in zip(starts, extents_of(nest.write.base), strict=True)
+            )
+            for index, _, upper in nest.ranges[: len(kept)]
+        )
     )
     is_marked = nest.write.is_fill or nest.write.atomic or any(s.edge is not Edge.INSIDE for s in nest.write.subscripts)
     if is_marked or (nest.write.combiner is None and not (is_whole if nest.reducer else is_direct)):
@@ -106,7 +125,12 @@ class _RoundBrackets(Expressions):
 
     def access(self, base: ir.Value, subscripts: Sequence[Subscript], pad: ir.Value | None = None) -> Text:
         edges = {subscript.edge for subscript in subscripts}
-        if not self.is_on or not subscripts or any(s.extent is not None for s in subscripts) or edges - {Edge.INSIDE, Edge.PAD}:
+        if (
+            not self.is_on
+            or not subscripts
+            or any(s.extent is not None for s in subscripts)
+            or edges - {Edge.INSIDE, Edge.PAD}
+        ):
             return super().access(base, subscripts, pad)
         text = f"{self.of(base).text}({', '.join(self.plain(subscript.start).text for subscript in subscripts)})"
         if Edge.PAD in edges:
@@ -142,6 +166,15 @@ class _Program(Printer):
                 items += self._statement(op)
         return items
 
+    def _value(self, op: ir.OpView, uses: Uses) -> list[Item]:
+        if is_constant(op) or uses.is_unused(op):
+            return []
+        text = self._choice(op) if isinstance(op, scf.IfOp) else self._values.spell(op)
+        if not is_window(op) and not uses.can_inline(op, text):
+            return [self._named(op, text)]
+        self._values.texts[op.result] = text
+        return []
+
     def _inner_value(self, op: ir.OpView) -> list[Item]:
         """In a comprehension, only what is long and is used several times has a name."""
         if is_constant(op):
@@ -166,7 +199,7 @@ class _Program(Printer):
             value = values.of(nest.value).text
             value = f"({{ {on_one_line([*named, value])} }})" if named else value
             clauses = [
-                f"{self._names.of[index]} in {values.plain(lower).within(BITS + 1)}:{values.plain(upper).within(BITS + 1)}"
+                f"{self._names.of[index]} in " + ":".join(values.plain(end).within(BITS + 1) for end in (lower, upper))
                 for index, lower, upper in nest.ranges
                 if not _is_evident(nest, index, lower, upper, is_declared=declared is None)
             ]
@@ -179,10 +212,17 @@ class _Program(Printer):
 def _declares(nest: _Nest, let: ops.LetOp) -> bool:
     """Whether the comprehension alone would give the tensor its shape and type."""
     kept, starts = nest.ranges[: len(nest.ranges) - nest.reduced], [s.start for s in nest.write.subscripts]
-    if nest.write.base != let.result or nest.write.combiner is not None or len(starts) != len(kept) or {*let.attributes} - {"labels"}:
+    if (
+        nest.write.base != let.result
+        or nest.write.combiner is not None
+        or len(starts) != len(kept)
+        or {*let.attributes} - {"labels"}
+    ):
         return False
     pairs = zip(kept, starts, extents_of(let.result), strict=True)
-    is_whole = all(not isinstance(start, int) and index == start and _spans(n, extent) for (index, _, n), start, extent in pairs)
+    is_whole = all(
+        not isinstance(start, int) and index == start and _spans(n, extent) for (index, _, n), start, extent in pairs
+    )
     return is_whole and nest.value.type == let.result.type.element_type and not is_index(nest.value)
 
 
@@ -199,6 +239,12 @@ def _is_evident(nest: _Nest, index: ir.Value, lower: Index, upper: Index, *, is_
     if any(windows_over(access.base) for access in (*reads, nest.write)):
         return False
     along = [extent for read in reads for extent in extents_along(read)]
-    is_lone = all(isinstance(user, ops.ViewOp | ops.BindOp) or user.kind in build.GIVE_BOOL for user in users_of(index) if not user.regions)
+    is_lone = all(
+        isinstance(user, ops.ViewOp | ops.BindOp) or user.kind in build.GIVE_BOOL
+        for user in users_of(index)
+        if not user.regions
+    )
     is_seen = any(extents_along(read) and not isinstance(parent_of(read), scf.IfOp) for read in reads)
-    return is_literal(lower, 0) and bool(along) and (is_lone or is_seen) and all(same(upper, extent) for extent in along)
+    return (
+        is_literal(lower, 0) and bool(along) and (is_lone or is_seen) and all(same(upper, extent) for extent in along)
+    )

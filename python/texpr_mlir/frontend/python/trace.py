@@ -213,7 +213,9 @@ class Trace:
         def named(part: Any, owner: tree.Node | None = None) -> Any:
             if not isinstance(part, tree.Node):
                 return tuple(named(item) for item in part) if isinstance(part, tuple) else part
-            if (name := self.variables.get(part)) and not (isinstance(owner, tree.Let) and owner.name == tree.spell(name)):
+            if (name := self.variables.get(part)) and not (
+                isinstance(owner, tree.Let) and owner.name == tree.spell(name)
+            ):
                 return name
             return replace(part, **{key: named(item, part) for key, item in vars(part).items()})
 

@@ -364,7 +364,9 @@ Item = Function | Extern | Const | Tile
 
 def spell_names(mark: Mark) -> list[str]:
     """The arguments of a mark. A schedule has them in one string."""
-    return [name for item in mark.arguments for name in (item.value.split(",") if isinstance(item, Text) else [spell(item)])]
+    return [
+        name for item in mark.arguments for name in (item.value.split(",") if isinstance(item, Text) else [spell(item)])
+    ]
 
 
 def spell(node: Node | None, precedence: int = 0) -> str:

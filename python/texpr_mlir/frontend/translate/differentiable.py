@@ -22,7 +22,9 @@ def forward_pass_of(item: tree.Item, taken: Collection[str]) -> tree.Function | 
             raise error(mark.place, f"`@differentiable` takes parameters of `{item.name}`", help=hint)
     if changed := next((parameter for parameter in item.parameters if parameter.is_mut), None):
         hint = "give the new value as a result"
-        raise error(changed.place, f"a `@differentiable` function cannot have the `mut` parameter `{changed.name}`", help=hint)
+        raise error(
+            changed.place, f"a `@differentiable` function cannot have the `mut` parameter `{changed.name}`", help=hint
+        )
     for name in (item.name + FORWARD, item.name + BACKWARD):
         if name in taken:
             raise error(mark.place, f"`@differentiable` adds the entry point `{name}`, which the file already defines")

@@ -23,6 +23,8 @@ from texpr_mlir.frontend.translate.frame import Binding, Frame
 from texpr_mlir.frontend.translate.statics import Static
 from texpr_mlir.frontend.wording import counted, error, suggestion
 
+_ORDERS = 2  # How often a derivative that calls its own function serves. Later gradients go through the body.
+
 
 def results_of(f: Frame, node: tree.Call) -> list[Value]:
     """Of `grad(loss, x, ...)`."""
@@ -36,7 +38,9 @@ def results_of(f: Frame, node: tree.Call) -> list[Value]:
     with f.extent_rules(False):
         loss = expressions.reference(f, first)
     if extents := elementwise.extents_of(loss):
-        message = f"`grad` needs a loss of rank 0, but {elementwise.subject(loss, 'this')} has shape {spell_shape(extents)}"
+        message = (
+            f"`grad` needs a loss of rank 0, but {elementwise.subject(loss, 'this')} has shape {spell_shape(extents)}"
+        )
         raise error(first.place, message, help="sum it with its own gradient, as in `loss() +=! y(i) * d_y(i)`")
     if not (isinstance(loss, Tensor) and loss.is_whole):
         loss = elementwise.in_new_tensor(b, loss, "loss")
@@ -52,11 +56,15 @@ def _input(f: Frame, node: tree.Node) -> Tensor:
     value = expressions.reference(f, node)
     if not isinstance(value, Tensor) or value.is_temporary:
         hint = "give it a name with `let`, and compute the loss from that"
-        raise error(node.place, "`grad` gives the gradient of a tensor, a slice or a variable, and this is none", help=hint)
+        raise error(
+            node.place, "`grad` gives the gradient of a tensor, a slice or a variable, and this is none", help=hint
+        )
     if not value.dtype.is_float or value.dtype in (DType.F4E2M1, DType.F8E8M0):
         raise error(node.place, f"`{value.name}` holds `{value.dtype}`, which has no gradient")
     if value.axes is not None:
-        raise error(node.place, f"`{value.name}` has strides", help="copy it with `let`, and compute the loss from that")
+        raise error(
+            node.place, f"`{value.name}` has strides", help="copy it with `let`, and compute the loss from that"
+        )
     return value
 
 
@@ -96,15 +104,20 @@ def enter(f: Frame, function: tree.Function) -> None:
         _emit(f, DIFFERENTIABLE, inputs, text=",".join(named))
 
 
-def with_derivative(f: Frame, item: tree.Function | tree.Extern, given: Sequence[Value | Static], results: list[Value]) -> list[Value]:
+def with_derivative(
+    f: Frame, item: tree.Function | tree.Extern, given: Sequence[Value | Static], results: list[Value]
+) -> list[Value]:
     """The results of a call, after which its function's own derivative is recorded."""
     b, mark = f.b, next((mark for mark in item.marks if mark.name == DERIVATIVE), None)
     if mark is None:
         return results
     rule = _rule_of(f, item, mark)
-    if not b.inference.differentiates:
+    if not b.inference.differentiates or f.calls.count(_call_of(mark, rule)) >= _ORDERS:
         return results
-    given = [_in_memory(f, value, p.name) if _is_float(value) else value for p, value in zip(item.parameters, given, strict=True)]
+    given = [
+        _in_memory(f, value, p.name) if _is_float(value) else value
+        for p, value in zip(item.parameters, given, strict=True)
+    ]
     inputs = [value for value in given if isinstance(value, Tensor) and _is_float(value)]
     held = [_in_memory(f, value, item.name, is_own=True) if _is_float(value) else value for value in results]
     outputs = [value for value in held if isinstance(value, Tensor) and _is_float(value)]
@@ -112,7 +125,12 @@ def with_derivative(f: Frame, item: tree.Function | tree.Extern, given: Sequence
     if len(rule.parameters) not in counts or len(rule.results) != len(inputs):
         takes = f"the parameters of `{item.name}`, its results if it needs them, and a gradient for each float result"
         gives = f"it gives {counted(len(inputs), 'gradient')}, one for each float parameter"
-        raise error(mark.place, f"`{rule.name}` does not fit as the derivative of `{item.name}`", f"a derivative takes {takes}", gives)
+        raise error(
+            mark.place,
+            f"`{rule.name}` does not fit as the derivative of `{item.name}`",
+            f"a derivative takes {takes}",
+            gives,
+        )
 
     never = build_instruction(DERIVATIVE, [], scalar_type(DType.BOOL), text=None, pure=False, writes=())
     with b.inside(block := build.branch(never.output).then_block), ir.InsertionPoint(block.operations[0]):
@@ -132,7 +150,9 @@ def with_derivative(f: Frame, item: tree.Function | tree.Extern, given: Sequence
 def _rule_of(f: Frame, item: tree.Function | tree.Extern, mark: tree.Mark) -> tree.Function:
     home, (name, *others) = Frame(f.build, item=item), tree.spell_names(mark) or [""]
     if others or not isinstance(rule := names.function_named(home, name, mark).item, tree.Function):
-        raise error(mark.place, "`@derivative` takes the name of a function", help=suggestion(name, home.program.functions))
+        raise error(
+            mark.place, "`@derivative` takes the name of a function", help=suggestion(name, home.program.functions)
+        )
     if any(parameter.is_mut for parameter in item.parameters):
         hint = "call it from a function that gives a result, and name the derivative of that"
         raise error(mark.place, f"`{item.name}` has a `mut` parameter, so it cannot name a derivative", help=hint)
@@ -151,5 +171,7 @@ def _is_float(value: Value | Static) -> bool:
 
 def _in_memory(f: Frame, value: Value | Static, name: str, *, is_own: bool = False) -> Tensor:
     assert not isinstance(value, Static)
-    is_there = isinstance(value, Tensor) and value.axes is None and (not is_own or (value.is_temporary and value.is_whole))
+    is_there = (
+        isinstance(value, Tensor) and value.axes is None and (not is_own or (value.is_temporary and value.is_whole))
+    )
     return value if isinstance(value, Tensor) and is_there else elementwise.in_new_tensor(f.b, value, name)

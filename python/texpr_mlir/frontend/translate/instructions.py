@@ -205,7 +205,11 @@ def _extern(f: Frame, node: tree.Call, extern: tree.Extern) -> Value | None:
 
     if mark := next((mark for mark in extern.marks if mark.name != "derivative" or not is_pure), None):
         hint = "call it from a function that gives a result, and name the derivative of that"
-        raise error(mark.place, f"`@{mark.name}` does not apply to this `extern` function", help=hint if mark.name == "derivative" else None)
+        raise error(
+            mark.place,
+            f"`@{mark.name}` does not apply to this `extern` function",
+            help=hint if mark.name == "derivative" else None,
+        )
     if is_pure:
         values = [expressions.evaluate(f, argument) for argument in node.arguments]
         return elementwise.lift(f.b, values, lambda thunks: pure_call([thunk() for thunk in thunks]))

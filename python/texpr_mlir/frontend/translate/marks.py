@@ -40,7 +40,9 @@ class Marks:
         if isinstance(node, tree.Function):  # `gradients.py` reads these. Only the entry point itself keeps its mark.
             is_own = not f.calls and node not in f.program.forward_passes
             marks = tuple(
-                replace(mark, arguments=(tree.Text(mark.place, ",".join(tree.spell_names(mark))),)) if mark.name == DIFFERENTIABLE else mark
+                replace(mark, arguments=(tree.Text(mark.place, ",".join(tree.spell_names(mark))),))
+                if mark.name == DIFFERENTIABLE
+                else mark
                 for mark in marks
                 if mark.name != DERIVATIVE and (is_own or mark.name != DIFFERENTIABLE)
             )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from mlir import ir
 
@@ -15,7 +16,16 @@ from texpr_mlir.frontend.builder.scalars import Scalar, Symbolic, known_number
 from texpr_mlir.frontend.builder.symbols import is_uniform
 from texpr_mlir.frontend.builder.tensors import Tensor
 from texpr_mlir.frontend.syntax import tree
-from texpr_mlir.frontend.translate import assignments, calls, declarations, expressions, gradients, instructions, loops, names
+from texpr_mlir.frontend.translate import (
+    assignments,
+    calls,
+    declarations,
+    expressions,
+    gradients,
+    instructions,
+    loops,
+    names,
+)
 from texpr_mlir.frontend.translate.frame import AlreadyReported, Frame
 from texpr_mlir.frontend.translate.marks import Marks
 from texpr_mlir.frontend.wording import error
@@ -25,7 +35,7 @@ def function_body(f: Frame, function: tree.Function) -> list[Value]:
     assert f.results is not None
     failures = f.build.failures
     gradients.enter(f, function)
-    given = [f.scopes[0][parameter.name].value for parameter in function.parameters]
+    given: list[Any] = [f.scopes[0][parameter.name].value for parameter in function.parameters]
     with f.scope():
         _run(f, function.body.statements)
         if f.build.failures > failures:

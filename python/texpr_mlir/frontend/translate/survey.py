@@ -143,8 +143,8 @@ class _Surveyor:
             if isinstance(node, tree.Mark) and node.name in ("layout", "spread"):
                 in_layouts.update(tree.descendants(node))
             if isinstance(node, tree.Call) and node.name in ("grad", "texpr.grad"):
-                for name in (argument.text for argument in node.arguments[1:] if isinstance(argument, tree.Name)):
-                    self.found.differentiated.update([scope[name] for scope in self.scopes if name in scope][-1:])
+                for own in (argument.text for argument in node.arguments[1:] if isinstance(argument, tree.Name)):
+                    self.found.differentiated.update([scope[own] for scope in self.scopes if own in scope][-1:])
             if isinstance(node, tree.BlockValue) and node not in self._surveyed:
                 self._surveyed.add(node)
                 last = self.found.last_write, self.found.last_write_is_nested

@@ -32,7 +32,7 @@ def carrying(root: Term) -> list[Term]:
 
 
 class Activity:
-    """Of the steady statements. A tensor is varied where it depends on an input, and useful where the loss does on it."""
+    """A tensor is varied where it depends on an input, and useful where the loss depends on it."""
 
     def __init__(self, tapes: Tapes):
         self._tapes = tapes

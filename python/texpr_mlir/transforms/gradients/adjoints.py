@@ -21,7 +21,7 @@ from texpr_mlir.transforms.terms.algebra import Form, Term, factors_of, reads_in
 
 @dataclass(frozen=True)
 class Flow:
-    """A gradient at each point of a domain. Where a guard fails it is 0, and neither it nor later guards are evaluated."""
+    """A gradient at each point of a domain. Where a guard fails it is 0, and nothing more is evaluated."""
 
     value: Term
     guards: tuple[Term, ...]
@@ -74,7 +74,9 @@ class Adjoints:
             self.out.append(set_to(f, self.buffers[tensor], total, Kind.ADD))
         return self.buffers[tensor]
 
-    def held(self, name: str, value: Term, ranges: Sequence[Range], reduced: Sequence[Range] = (), reducer: Kind = Kind.ADD) -> Term:
+    def held(
+        self, name: str, value: Term, ranges: Sequence[Range], reduced: Sequence[Range] = (), reducer: Kind = Kind.ADD
+    ) -> Term:
         """A read of a new tensor that holds a value, or its total over the reduced ranges, at each point."""
         element = box_over(self._f, name, value, ranges, (), self.is_known)
         assign = Assign(element, value, tuple(ranges), tuple(reduced), reducer if reduced else None)
@@ -88,11 +90,15 @@ class Adjoints:
             return value
         sign, value = (-1, value.operands[0]) if value.kind is Kind.NEG else (1, value)
         for kind, factor in factors_of(value, lambda term: term.kind in (Kind.MUL, Kind.DIV)):
-            varies = factor.dimensions & indices_of(reduced) or any(r.dimensions & indices_of([*ranges, *reduced]) for r in reduced)
+            varies = factor.dimensions & indices_of(reduced) or any(
+                r.dimensions & indices_of([*ranges, *reduced]) for r in reduced
+            )
             (inside if varies else outside).append((kind, factor))
 
         def product(first: Term, factors: Sequence[tuple[Kind, Term]]) -> Term:
-            return reduce(lambda term, pair: (f.times if pair[0] is Kind.MUL else f.over)(term, pair[1]), factors, first)
+            return reduce(
+                lambda term, pair: (f.times if pair[0] is Kind.MUL else f.over)(term, pair[1]), factors, first
+            )
 
         term = product(f.constant(1, value.type), inside) if outside else value
         used = term.dimensions.union(*(range_.dimensions for range_ in reduced))
@@ -141,7 +147,10 @@ class Adjoints:
         free = list(solution.free.values())
         if any(range_.dimensions & indices_of(ranges) for range_ in free):  # Their ends need a point of the domain.
             outer = [c for c in solution.conditions if not c.dimensions & solution.free.keys()]
-            free = [replace(r, upper=f.where(outer, r.upper), lower=f.where(outer, r.lower)) if r.has_data else r for r in free]
+            free = [
+                replace(r, upper=f.where(outer, r.upper), lower=f.where(outer, r.lower)) if r.has_data else r
+                for r in free
+            ]
         if free and not guards:
             value = self._in_one_factor(value, solution.conditions, [*ranges, *free])
         else:
@@ -151,13 +160,19 @@ class Adjoints:
             if any(test.has_data for test in tests) and guards:
                 self._place(tensor, solution, value, ranges, free)
             else:
-                self.terms.setdefault(tensor, []).append(f.where(tests, self.total(f"d_{tensor.name}", value, ranges, free)))
+                self.terms.setdefault(tensor, []).append(
+                    f.where(tests, self.total(f"d_{tensor.name}", value, ranges, free))
+                )
         else:
             self._place(tensor, solution, value, ranges, free)
 
-    def _place(self, tensor: Tensor, solution: Solution, value: Term, ranges: Sequence[Range], free: Sequence[Range]) -> None:
+    def _place(
+        self, tensor: Tensor, solution: Solution, value: Term, ranges: Sequence[Range], free: Sequence[Range]
+    ) -> None:
         f = self._f
-        at = [f.padded(solution.fixed[n]) if n in solution.fixed else f.index(axis) for n, axis in enumerate(tensor.axes)]
+        at = [
+            f.padded(solution.fixed[n]) if n in solution.fixed else f.index(axis) for n, axis in enumerate(tensor.axes)
+        ]
         edges = [Edge.PAD if axis in solution.fixed else Edge.INSIDE for axis in range(len(at))]
         target = f.element(self.buffer(tensor), at, edges)
         self.out.append(Assign(target, value, tuple(ranges), tuple(free), Kind.ADD if free else None, Kind.ADD))

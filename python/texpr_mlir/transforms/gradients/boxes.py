@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
+from mlir import ir
+
 from texpr_mlir.analysis.expressions import Apply, Dimension, leaves
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.base.errors import CompileError, Diagnostic
@@ -41,14 +43,18 @@ def _extreme(f: Formulas, poly: Poly, ranges: Mapping[int, Range], sign: int, is
     return _extreme(f, poly + (found[0] - Poly.atom(atom)) * factor, ranges, sign, is_known) if found else None
 
 
-def box_over(f: Formulas, name: str, model: Term, own: Sequence[Range], around: Sequence[Range], is_known: IsKnown) -> Term:
+def box_over(
+    f: Formulas, name: str, model: Term, own: Sequence[Range], around: Sequence[Range], is_known: IsKnown
+) -> Term:
     """An element of a new tensor, which has one of the model's type for each point of the `own` ranges."""
     ranges = {range_.index: range_ for range_ in (*around, *own)}
     most = [_extreme(f, f.poly(f.length(r)), ranges, 1, is_known) for r in own]
     extents = []
     for range_, poly in zip(own, most, strict=True):
         length = f.length(range_)
-        extents.append(f.constant(0) if poly is None else f.clamped(length if poly == f.poly(length) else f.from_poly(poly)))
+        extents.append(
+            f.constant(0) if poly is None else f.clamped(length if poly == f.poly(length) else f.from_poly(poly))
+        )
     tensor = f.tensor(name, model.type, extents, [f.labels[range_.index] for range_ in own])
     if any(poly is None for poly in most):
         tensor.refusal = unbounded(model)
@@ -59,7 +65,9 @@ def unbounded(read: Term) -> CompileError:
     what = f"`{tensor_of(read).name}`" if read.kind is Form.READ else "this"
     message = f"the gradient needs each value that {what} takes here, and no size bounds their number"
     hint = "loop as far as a size, with an `if` inside, or name a derivative with `@derivative`"
-    return CompileError(Diagnostic(message, place_at(read.location), ("the range of a loop comes from data",), hint))
+    return CompileError(
+        Diagnostic(message, place_at(ir.Location.current), ("the range of a loop comes from data",), hint)
+    )
 
 
 def as_box(f: Formulas, domain: Sequence[Range], is_known: IsKnown) -> tuple[tuple[Range, ...], tuple[Term, ...]]:

@@ -23,7 +23,9 @@ PART = 8192  # A product this long fills the GPU, and pays for adding its result
 _TILE = 256
 
 
-def in_parts(f: Formulas, block: Sequence[Statement], seed: Tensor, axis: int, outer: Collection[Tensor]) -> list[Statement] | None:
+def in_parts(
+    f: Formulas, block: Sequence[Statement], seed: Tensor, axis: int, outer: Collection[Tensor]
+) -> list[Statement] | None:
     """Cut along an axis of `seed`. The `outer` tensors are read after the block. None if it cannot be done."""
     defined, axes, members = definitions_in(block), {seed: axis}, dict[Statement, int]()
     if seed not in defined or (seed.extents[axis].number or PART + 1) <= PART:
@@ -36,7 +38,9 @@ def in_parts(f: Formulas, block: Sequence[Statement], seed: Tensor, axis: int, o
             continue
         index = _index_in(statement, axes) if isinstance(statement, Assign) and statement.defines else None
         is_needed = not wide.isdisjoint(statement.reads)
-        if is_needed and (index is None or not isinstance(statement, Assign) or statement.reducer not in (None, Kind.ADD)):
+        if is_needed and (
+            index is None or not isinstance(statement, Assign) or statement.reducer not in (None, Kind.ADD)
+        ):
             return None
         is_ready = all(tensor in axes or last_writes.get(tensor, -1) <= end for tensor in statement.reads)
         if index is None or not isinstance(statement, Assign) or defined.get(statement.tensor) is not statement:
@@ -47,7 +51,10 @@ def in_parts(f: Formulas, block: Sequence[Statement], seed: Tensor, axis: int, o
             if f.index(index) in statement.target.indices:
                 axes[statement.tensor] = statement.target.indices.index(f.index(index))
             wide.update([statement.tensor] if is_needed and not statement.reduced else [])
-    written, first = {statement.tensor for statement in members if isinstance(statement, Assign)}, block.index(defined[seed])
+    written, first = (
+        {statement.tensor for statement in members if isinstance(statement, Assign)},
+        block.index(defined[seed]),
+    )
     sums = written - axes.keys()
     if any(not sums.isdisjoint(own.reads) for own in members) or any(
         own not in members and not written.isdisjoint(own.reads) for own in block[first:end]
@@ -78,29 +85,53 @@ class _Parts:
         self._length = f.times(f.apply(Kind.CDIV, extent, f.times(count, f.constant(_TILE))), f.constant(_TILE))
         self._range = Range(f.new_index("part"), f.constant(0), count)
         self._parts = {
-            tensor: replace(tensor, extents=(*tensor.extents[:axis], self._length, *tensor.extents[axis + 1 :]), name=f"{tensor.name}_part")
+            tensor: replace(
+                tensor,
+                extents=(*tensor.extents[:axis], self._length, *tensor.extents[axis + 1 :]),
+                name=f"{tensor.name}_part",
+            )
             for tensor, axis in axes.items()
         }
 
     def statements(self, members: dict[Statement, int]) -> list[Statement]:
         f, starts, body = self._f, list[Statement](), list[Statement]()
-        factors = {tensor for own in members if isinstance(own, Assign) and own.tensor not in self._axes for tensor in own.reads}
+        factors = {
+            tensor
+            for own in members
+            if isinstance(own, Assign) and own.tensor not in self._axes
+            for tensor in own.reads
+        }
         for statement, index in members.items():
             assert isinstance(statement, Assign)
             tensor, place = statement.tensor, f.plus(f.times(f.index(self._range.index), self._length), f.index(index))
             value, is_inside = self._in_part(statement.value, index, place), f.apply(Kind.LT, place, self._extent)
-            is_masked = tensor in factors and not statement.reduced if tensor in self._axes else not self._has_zeros(statement, members)
+            is_masked = (
+                tensor in factors and not statement.reduced
+                if tensor in self._axes
+                else not self._has_zeros(statement, members)
+            )
             ranges, reduced = (
-                tuple(replace(r, upper=self._length) if r.index == index else r for r in own) for own in (statement.ranges, statement.reduced)
+                tuple(replace(r, upper=self._length) if r.index == index else r for r in own)
+                for own in (statement.ranges, statement.reduced)
             )
             own = replace(statement, value=f.where([is_inside] * is_masked, value), ranges=ranges, reduced=reduced)
             if tensor not in self._axes:
                 starts.append(set_to(f, tensor, f.constant(0, tensor.element)))
                 body.append(replace(own, combiner=Kind.ADD))
                 continue
-            body += [Let(self._parts[tensor]), replace(own, target=(part := f.redirected(own.target, self._parts[tensor])))]
+            body += [
+                Let(self._parts[tensor]),
+                replace(own, target=(part := f.redirected(own.target, self._parts[tensor]))),
+            ]
             if tensor in self._shared:
-                body.append(Assign(self._in_part(f.element(tensor, part.indices), index, place, is_cut=False), part, ranges, location=own.location))
+                body.append(
+                    Assign(
+                        self._in_part(f.element(tensor, part.indices), index, place, is_cut=False),
+                        part,
+                        ranges,
+                        location=own.location,
+                    )
+                )
         return [*starts, Loop((self._range,), tuple(body), is_parallel=False)]
 
     def _has_zeros(self, total: Assign, members: Collection[Statement]) -> bool:
@@ -115,7 +146,10 @@ class _Parts:
             if term.kind is Form.READ and is_cut and tensor_of(term) in self._parts:
                 return f.redirected(term, self._parts[tensor_of(term)])
             if term.kind is Form.READ:
-                edges = [Edge.PAD if index in own.dimensions else edge for own, edge in zip(term.indices, term.detail.edges, strict=True)]
+                edges = [
+                    Edge.PAD if index in own.dimensions else edge
+                    for own, edge in zip(term.indices, term.detail.edges, strict=True)
+                ]
                 return f.element(tensor_of(term), operands[:-2], edges, operands[-2])
             return place if term.kind is Form.INDEX else None
 

@@ -45,7 +45,9 @@ def _unguarded(f: Formulas, statement: Statement) -> Statement:
         case Branch(condition, (Assign(combiner=Kind() as combiner, ranges=(), reduced=()) as only,), ()):
             is_always_there = not only.target.indices and only.tensor.window is None
             if is_always_there and only.value.type == only.tensor.element and only.tensor.dtype.is_float:
-                return replace(only, value=f.apply(Kind.SELECT, condition, only.value, f.identity(combiner, only.value.type)))
+                return replace(
+                    only, value=f.apply(Kind.SELECT, condition, only.value, f.identity(combiner, only.value.type))
+                )
     return statement
 
 
@@ -68,7 +70,7 @@ def _absorbed(f: Formulas, loop: Loop, only: Assign) -> Assign | None:
 
 
 def _distributed(f: Formulas, loop: Loop) -> list[Statement] | None:
-    """A `par` has no races, so its statements may run one after another, with an element of each scalar for each point."""
+    """A `par` has no races, so its statements may run in turn, with an element of each scalar for each point."""
     lets = [statement.tensor for statement in loop.body if isinstance(statement, Let)]
     assigns = [statement for statement in loop.body if isinstance(statement, Assign)]
     is_plain = not any(t.extents or t.window or t.attributes for t in lets) and not any(a.ranges for a in assigns)

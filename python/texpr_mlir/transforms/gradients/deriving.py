@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from texpr_mlir.transforms.gradients.activity import Activity, error_in
 from texpr_mlir.transforms.gradients.adjoints import Adjoints
-from texpr_mlir.transforms.gradients.formulas import Formulas, Tensor, tensor_of, working
+from texpr_mlir.transforms.gradients.formulas import Formulas, Tensor, working
 from texpr_mlir.transforms.gradients.keeping import Keeping
 from texpr_mlir.transforms.gradients.reversal import Reversal, own_tensors
 from texpr_mlir.transforms.gradients.statements import Let, Statement, set_to
@@ -63,7 +63,9 @@ def derive(
             adjoints.out.append(set_to(f, result, f.element_of(total, root, read.indices)))
 
     def visit(statement: Statement | None) -> None:
-        for root in roots if statement is None else [statement.tensor] if isinstance(statement, Let) else statement.writes:
+        for root in (
+            roots if statement is None else [statement.tensor] if isinstance(statement, Let) else statement.writes
+        ):
             if root in roots and starts.get(root) is statement:
                 give(root)
 
@@ -75,7 +77,9 @@ def derive(
     return Derived(adjoints.out, tapes.before, afters)
 
 
-def _refuse_stale(block: Sequence[Statement], root: Tensor, last: Statement, losses: Collection[Tensor], activity: Activity) -> None:
+def _refuse_stale(
+    block: Sequence[Statement], root: Tensor, last: Statement, losses: Collection[Tensor], activity: Activity
+) -> None:
     """Refuse a loss that an earlier value of the tensor reaches other than through its last one."""
     stale, end = set[Tensor](), block.index(last)
     for position, statement in enumerate(block):

@@ -6,7 +6,6 @@ d_x = grad(loss, x)
 
 from collections.abc import Collection, Sequence
 
-from mlir import ir
 from mlir.dialects import func
 
 from texpr_mlir.dialect.gradients import asks_for_gradients
@@ -18,7 +17,7 @@ from texpr_mlir.transforms.gradients.meetings import with_meetings_apart
 from texpr_mlir.transforms.gradients.picking import with_picks_apart
 from texpr_mlir.transforms.gradients.pruning import finished, pruned
 from texpr_mlir.transforms.gradients.reading import Reader
-from texpr_mlir.transforms.gradients.statements import Branch, Grad, Let, Loop, Opaque, Statement, declared_in, walk
+from texpr_mlir.transforms.gradients.statements import Branch, Grad, Loop, Opaque, Statement, declared_in, walk
 
 
 def differentiate(function: func.FuncOp) -> None:
@@ -42,7 +41,9 @@ def differentiate(function: func.FuncOp) -> None:
     keeping.explain(function, program)
 
 
-def _written_out(f: Formulas, program: Sequence[Statement], grad: Grad, arguments: Collection[Tensor], keeping: Keeping) -> list[Statement]:
+def _written_out(
+    f: Formulas, program: Sequence[Statement], grad: Grad, arguments: Collection[Tensor], keeping: Keeping
+) -> list[Statement]:
     history, around = _history(program, grad)
     is_ragged = any(isinstance(loop, Loop) and loop.is_parallel for loop in around)
     seeds, wanted = {grad.loss: f.constant(1, grad.loss.element)}, list(zip(grad.inputs, grad.results, strict=True))
@@ -61,11 +62,17 @@ def _history(block: Sequence[Statement], grad: Grad) -> tuple[list[Statement], l
     position = next(n for n, statement in enumerate(block) if grad in walk([statement]))
     if (holder := block[position]) is grad:
         return list(block[:position]), []
-    inner, around = _history([own for each in holder.blocks for own in each] if not isinstance(holder, Branch) else next(
-        each for each in holder.blocks if grad in walk(each)), grad)
+    inner, around = _history(
+        [own for each in holder.blocks for own in each]
+        if not isinstance(holder, Branch)
+        else next(each for each in holder.blocks if grad in walk(each)),
+        grad,
+    )
     earlier: list[Statement] = []
     if not isinstance(holder, Branch) and not getattr(holder, "is_parallel", False):
         local = set(declared_in([holder]))
-        given, changed = (tuple(t for t in own if t not in local) for own in (holder.reads | holder.writes, holder.writes))
+        given, changed = (
+            tuple(t for t in own if t not in local) for own in (holder.reads | holder.writes, holder.writes)
+        )
         earlier.append(Opaque(None, "the earlier iterations of a loop", (), given, changed, location=holder.location))
     return [*block[:position], *earlier, *inner], [holder, *around]

@@ -27,7 +27,9 @@ from texpr_mlir.transforms.gradients.writing import Writer
 from texpr_mlir.transforms.terms.algebra import Form, below
 
 
-def rewrite(f: Formulas, function: func.FuncOp, reader: Reader, program: Sequence[Statement], results: Mapping[str, Tensor] = {}) -> None:
+def rewrite(
+    f: Formulas, function: func.FuncOp, reader: Reader, program: Sequence[Statement], results: Mapping[str, Tensor] = {}
+) -> None:
     """With further `results`."""
     *old, end = function.entry_block
     header = [op for op in old if isinstance(op, HEADER)]
@@ -51,7 +53,11 @@ def _set_signature(function: func.FuncOp, arguments: Sequence[Argument]) -> None
 
 
 def _write(
-    f: Formulas, program: Sequence[Statement], buffers: Mapping[Tensor, ir.Value], values: Mapping[ir.Value, ir.Value], unshaped: Collection[Tensor]
+    f: Formulas,
+    program: Sequence[Statement],
+    buffers: Mapping[Tensor, ir.Value],
+    values: Mapping[ir.Value, ir.Value],
+    unshaped: Collection[Tensor],
 ) -> None:
     writer = Writer(f, buffers, values, top := ir.InsertionPoint(build.index(0).owner))
     for tensor in unshaped:
@@ -61,10 +67,14 @@ def _write(
     writer.block(program)
 
 
-def split(f: Formulas, function: func.FuncOp, reader: Reader, program: Sequence[Statement], keeping: Keeping) -> list[Statement]:
+def split(
+    f: Formulas, function: func.FuncOp, reader: Reader, program: Sequence[Statement], keeping: Keeping
+) -> list[Statement]:
     """Make the function give what the way back needs, and put that beside it. Gives the statements of both."""
     if choice_of(function, "staged"):
-        raise error_at(function, "a `@differentiable` function cannot have shapes that depend on data", help="use `grad` in it")
+        raise error_at(
+            function, "a `@differentiable` function cannot have shapes that depend on data", help="use `grad` in it"
+        )
     arguments = arguments_of(function)
     named = {argument.name: reader.tensors[value] for argument, value in arguments if value in reader.tensors}
     outputs = [own.name for own, _ in arguments if own.role is Role.OUT and named[own.name].dtype.is_float]
@@ -74,7 +84,9 @@ def split(f: Formulas, function: func.FuncOp, reader: Reader, program: Sequence[
     if clashes := [name for name in (*seeds, *results) if name in taken]:
         raise error_at(function, f"`{clashes[0]}` is needed as the name of a gradient", help="rename it")
     given = {named[name]: f.element(seeds[f"d_{name}"]) for name in outputs}
-    derived = derive(f, program, given, list(zip(inputs.values(), results.values(), strict=True)), named.values(), keeping)
+    derived = derive(
+        f, program, given, list(zip(inputs.values(), results.values(), strict=True)), named.values(), keeping
+    )
 
     forward, backward = plain(f, derived.around(program)), finished(f, derived.backward, results.values())
     lets, needed = {own.tensor: own for own in forward if isinstance(own, Let)}, dict[Tensor, None]()
@@ -83,7 +95,9 @@ def split(f: Formulas, function: func.FuncOp, reader: Reader, program: Sequence[
     saved = {_new_name(f"saved_{tensor.name}", taken): tensor for tensor in needed if tensor in lets}
     for tensor in saved.values():
         if tensor.refusal or any(extent.has_data for extent in tensor.extents):
-            raise tensor.refusal or error_at(function, f"the shape of `{tensor.name}` depends on data, so it cannot be saved")
+            raise tensor.refusal or error_at(
+                function, f"the shape of `{tensor.name}` depends on data, so it cannot be saved"
+            )
         tensor.is_value = False
     parameters = {name: tensor for name, tensor in named.items() if tensor in needed} | saved | seeds
 
@@ -95,22 +109,32 @@ def split(f: Formulas, function: func.FuncOp, reader: Reader, program: Sequence[
         saved[name] = f.tensor(name, scalar_type(DType.U8), [f.constant(0), *lost])
         parameters = {own: t for own, t in parameters.items() if own not in seeds} | {name: saved[name]} | seeds
     _write_backward(f, function, backward, parameters, results, scalars)
-    forward = [own for own in pruned(forward, [*named.values(), *saved.values()]) if getattr(own, "tensor", None) not in saved.values() or not isinstance(own, Let)]
+    forward = [
+        own
+        for own in pruned(forward, [*named.values(), *saved.values()])
+        if getattr(own, "tensor", None) not in saved.values() or not isinstance(own, Let)
+    ]
     forward = finished(f, forward, [*named.values(), *saved.values()])
     rewrite(f, function, reader, forward, saved)
     return [*map(Let, saved.values()), *forward, *backward]
 
 
-def _declarations(block: Sequence[Statement], lets: Mapping[Tensor, Let], needed: dict[Tensor, None]) -> list[Statement]:
+def _declarations(
+    block: Sequence[Statement], lets: Mapping[Tensor, Let], needed: dict[Tensor, None]
+) -> list[Statement]:
     """The slices that a block takes from the forward pass. Adds the roots that it reads from there."""
     own, found = set(declared_in(block)), list[Statement]()
     for statement in walk(block):
         bases = [tensor_of(statement.tensor.window)] if isinstance(statement, Let) and statement.tensor.window else []
-        for tensor in (tensor for tensor in (*statement.own_reads, *bases) if tensor not in own and tensor not in needed):
+        for tensor in (
+            tensor for tensor in (*statement.own_reads, *bases) if tensor not in own and tensor not in needed
+        ):
             if tensor.window is None:
                 needed[tensor] = None
             else:
-                found += [let for let in (*_declarations([lets[tensor]], lets, needed), lets[tensor]) if let not in found]
+                found += [
+                    let for let in (*_declarations([lets[tensor]], lets, needed), lets[tensor]) if let not in found
+                ]
     return found
 
 
@@ -127,8 +151,17 @@ def _scalars_in(f: Formulas, block: Sequence[Statement], tensors: Sequence[Tenso
 
 def _origin(f: Formulas, size: ir.Value, tensors: Collection[Tensor]) -> tuple[Tensor, int, int] | None:
     """A dimension that is the size plus a constant."""
-    places = [(tensor, axis, f.poly(n) - f.poly(f.value(size))) for tensor in tensors for axis, n in enumerate(tensor.extents)]
-    return next(((tensor, axis, rest.offset) for tensor, axis, rest in places if rest.constant is not None and rest.offset >= 0), None)
+    places = [
+        (tensor, axis, f.poly(n) - f.poly(f.value(size))) for tensor in tensors for axis, n in enumerate(tensor.extents)
+    ]
+    return next(
+        (
+            (tensor, axis, rest.offset)
+            for tensor, axis, rest in places
+            if rest.constant is not None and rest.offset >= 0
+        ),
+        None,
+    )
 
 
 def _write_backward(

@@ -39,7 +39,9 @@ def is_pick(read: Term, statement: Assign) -> bool:
 
 
 class Families:
-    def __init__(self, f: Formulas, block: Sequence[Statement], defined: Mapping[Tensor, Assign], arguments: Collection[Tensor]):
+    def __init__(
+        self, f: Formulas, block: Sequence[Statement], defined: Mapping[Tensor, Assign], arguments: Collection[Tensor]
+    ):
         self._f, self._arguments = f, arguments
         declared = {statement.tensor for statement in block if isinstance(statement, Let)}
         sliced = {tensor.root for tensor in declared_in(block) if tensor.window}
@@ -79,14 +81,12 @@ class Families:
                 for other in (other for other in (reader.tensor, *large) if other not in tensors):
                     if other in self.defined and (other is reader.tensor or _is_outer(self.defined[other])):
                         tensors.append(other)
-                    elif other is reader.tensor:
-                        return None
-                    elif other not in self._arguments and count_of(seed.reduced) > NARROW:
+                    elif other is reader.tensor or (other not in self._arguments and count_of(seed.reduced) > NARROW):
                         return None
         return Family(seed, tuple(tensors), tuple(ends))
 
     def _is_large(self, family: Family) -> bool:
-        """Whether what it is reduced over is longer than its depth, and it costs less to repeat than its size is worth."""
+        """Whether it is reduced over more than its depth, and is cheap to repeat or larger than any argument."""
 
         def is_long(keys: Sequence[Range]) -> bool:
             is_depth = [range_.upper for range_ in keys] == [range_.upper for range_ in family.seed.reduced]

@@ -230,7 +230,9 @@ class Formulas(Terms):
         return other if one.number == 0 else one if other.number == 0 else self.apply(Kind.ADD, one, other)
 
     def minus(self, one: Term, other: Term) -> Term:
-        return self.negated(other) if one.number == 0 else one if other.number == 0 else self.apply(Kind.SUB, one, other)
+        return (
+            self.negated(other) if one.number == 0 else one if other.number == 0 else self.apply(Kind.SUB, one, other)
+        )
 
     def negated(self, term: Term) -> Term:
         if term.number is not None:

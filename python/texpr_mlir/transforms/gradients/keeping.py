@@ -1,10 +1,7 @@
 """Choose what the way back reads as the forward pass left it, and what it computes again.
 
-| A tensor | Is |
-|---|---|
-| a product that is much larger than its factors and is only reduced again, such as scores or logits, and its maps | computed again |
-| a map of at most one temporary of its own size, unless a product reads it | computed again |
-| any other | kept |
+It computes again the large products of `families.py`, and each map of at most one temporary of its own size that no
+product reads. It keeps the rest.
 """
 
 import math
@@ -13,18 +10,26 @@ from dataclasses import replace
 
 from mlir import ir
 
-from texpr_mlir.transforms.choices import journal
-from texpr_mlir.transforms.gradients.pruning import plain, pruned
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect.ops import Kind
+from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.gradients.adjoints import Adjoints
 from texpr_mlir.transforms.gradients.chunks import PART, in_parts
-from texpr_mlir.transforms.gradients.families import NARROW, Families, Family
 from texpr_mlir.transforms.gradients.comprehensions import indices_of
-from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, tensor_of, uncast
+from texpr_mlir.transforms.gradients.families import NARROW, Families, Family
+from texpr_mlir.transforms.gradients.formulas import Formulas, Tensor, tensor_of, uncast
+from texpr_mlir.transforms.gradients.pruning import plain, pruned
 from texpr_mlir.transforms.gradients.pullback import product_factors
 from texpr_mlir.transforms.gradients.softmaxes import Change, Effect, Softmaxes
-from texpr_mlir.transforms.gradients.statements import Assign, Let, Renaming, Statement, declared_in, set_to, walk, with_terms
+from texpr_mlir.transforms.gradients.statements import (
+    Assign,
+    Let,
+    Renaming,
+    Statement,
+    declared_in,
+    set_to,
+    with_terms,
+)
 from texpr_mlir.transforms.terms.algebra import Form, Term, below, reads_in
 
 _MAX_SCORE = 1e4  # Beside a constant this large, one number has no digits left for the log of a sum.
@@ -36,10 +41,15 @@ class Keeping:
         self.notes: dict[Tensor, str] = {}  # To be said of those that turn out to be needed.
         self._kept: dict[Tensor, str] = {}
 
-    def settle(self, block: Sequence[Statement], adjoints: Adjoints, softmaxes: Softmaxes) -> dict[Statement, list[Statement]]:
+    def settle(
+        self, block: Sequence[Statement], adjoints: Adjoints, softmaxes: Softmaxes
+    ) -> dict[Statement, list[Statement]]:
         """Rewrite `adjoints.out`. Gives what must follow some statements of the block."""
         f, survey = self._f, Families(self._f, block, softmaxes.defined, self._arguments)
-        defined, families = survey.defined, survey.found(lambda top: not _feeds(top, softmaxes.cancelled, survey.readers))
+        defined, families = (
+            survey.defined,
+            survey.found(lambda top: not _feeds(top, softmaxes.cancelled, survey.readers)),
+        )
         wide = {tensor: "it grows faster than the arguments" for family in families for tensor in family.tensors}
         reasons = self._cheap_maps(defined, survey.readers, wide) | wide
         after, given = dict[Statement, list[Statement]](), dict[Tensor, Term]()
@@ -52,7 +62,7 @@ class Keeping:
         def in_place(read: Term, operands: list[Term]) -> Term | None:
             if read.kind is Form.READ and (tensor := tensor_of(read)) in given:
                 return f.cast(f.element_of(given[tensor], tensor, operands[:-2]), read.type)
-            simplify = {Kind.DIV: f.over, Kind.MUL: f.times}.get(read.kind)  # type: ignore[call-overload]
+            simplify = {Kind.DIV: f.over, Kind.MUL: f.times}.get(read.kind)
             return simplify(*operands) if simplify and read.dtype.is_float else None
 
         def emit(statement: Statement) -> None:
@@ -64,7 +74,9 @@ class Keeping:
                 self.notes[copies[tensor]] = f"the gradient computes `{tensor.name}` again, because {reasons[tensor]}"
                 emit(replace(defined[tensor], target=f.redirected(defined[tensor].target, copies[tensor])))
                 out.insert(-1, Let(copies[tensor], location=defined[tensor].location))
-            out.append(Renaming(f, {tensor: copies[tensor] for tensor in used}).statement(statement) if used else statement)
+            out.append(
+                Renaming(f, {tensor: copies[tensor] for tensor in used}).statement(statement) if used else statement
+            )
 
         for statement in adjoints.out:
             emit(statement)
@@ -97,14 +109,20 @@ class Keeping:
         if parts := in_parts(self._f, adjoints.out, seed, axes[-1], outer) if is_alike else None:
             adjoints.out = parts
             made = next(tensor for tensor in declared_in(parts) if tensor not in local)
-            self.notes[made] = f"the gradient computes `{family.seed.tensor.name}` again, and holds at most {PART} of its columns at a time"
+            self.notes[made] = f"the gradient computes `{family.seed.tensor.name}` again, {PART} columns at a time"
 
-    def _cheap_maps(self, defined: Mapping[Tensor, Assign], readers: Mapping[Tensor, list[Statement]], wide: Collection[Tensor]) -> dict[Tensor, str]:
+    def _cheap_maps(
+        self, defined: Mapping[Tensor, Assign], readers: Mapping[Tensor, list[Statement]], wide: Collection[Tensor]
+    ) -> dict[Tensor, str]:
         needs: dict[Tensor, set[Tensor]] = {}
         rows = {tensor for tensor, statement in defined.items() if statement.reduced and not product_factors(statement)}
         for tensor, statement in defined.items():
             is_factor = any(isinstance(own, Assign) and product_factors(own) for own in readers.get(tensor, ()))
-            large = [tensor_of(read) for read in reads_in([statement.value]) if read.dimensions >= indices_of(statement.ranges)]
+            large = [
+                tensor_of(read)
+                for read in reads_in([statement.value])
+                if read.dimensions >= indices_of(statement.ranges)
+            ]
             kept = set[Tensor]().union(*(needs.get(own, {own}) for own in large if own.root not in self._arguments))
             if not statement.reduced and not rows.isdisjoint(kept):
                 rows.add(tensor)
@@ -113,26 +131,40 @@ class Keeping:
         return dict.fromkeys(needs, "that costs less than to store it")
 
     def _with_log_sum(
-        self, effect: Effect, defined: Mapping[Tensor, Assign], reasons: dict[Tensor, str], after: dict[Statement, list[Statement]]
+        self,
+        effect: Effect,
+        defined: Mapping[Tensor, Assign],
+        reasons: dict[Tensor, str],
+        after: dict[Statement, list[Statement]],
     ) -> dict[Tensor, Term]:
         """Move a maximum by the log of its sum. Gives what then stands for each tensor that is not computed again."""
         f, top, falls = self._f, effect.source, Change(scale=Poly(-1))
-        rows = [t for t, (change, axes) in effect.changes.items() if change == falls and axes == tuple(range(len(t.axes)))]
+        rows = [
+            t for t, (change, axes) in effect.changes.items() if change == falls and axes == tuple(range(len(t.axes)))
+        ]
         sums = [row for row in rows if row.extents == top.extents and _is_positive(f.element(row), defined)]
-        scores = below([own.value for tensor, own in defined.items() if tensor in reasons and tensor in defined[top].reads])
+        scores = below(
+            [own.value for tensor, own in defined.items() if tensor in reasons and tensor in defined[top].reads]
+        )
         is_extreme = any(term.dtype.is_float and _MAX_SCORE < abs(term.number or 0) < math.inf for term in scores)
-        others = {t: own for t, own in effect.changes.items() if t is not top and (t not in reasons or defined[t].reduced)}
+        others = {
+            t: own for t, own in effect.changes.items() if t is not top and (t not in reasons or defined[t].reduced)
+        }
         if not sums or is_extreme or top.dtype.bits < 32 or any(change != falls for change, _ in others.values()):
             return {}
         total = sums[-1]
         log_sum = f.shaped_as(top, f"{top.name}_log_sum")
         with defined[total].location:
-            value = f.plus(f.element(top), f.apply(Kind.LOG, f.cast(f.element(total, f.element(top).indices), top.element)))
+            value = f.plus(
+                f.element(top), f.apply(Kind.LOG, f.cast(f.element(total, f.element(top).indices), top.element))
+            )
             after.setdefault(defined[total], []).extend([Let(log_sum), set_to(f, log_sum, value)])
         given = {top: f.element(log_sum), total: f.constant(1, total.element)}
         for tensor, (_, axes) in others.items():
             divisor = f.element(total, [f.index(tensor.axes[axis]) for axis in axes])
-            given.setdefault(tensor, f.over(f.widened(f.element(tensor)), f.cast(divisor, f.widened(f.element(tensor)).type)))
+            given.setdefault(
+                tensor, f.over(f.widened(f.element(tensor)), f.cast(divisor, f.widened(f.element(tensor)).type))
+            )
         for tensor in given:
             reasons.pop(tensor, None)
         return given

@@ -35,16 +35,24 @@ def meets(f: Formulas, statement: Statement, loops: Sequence[Loop]) -> bool:
         return False
     parallel = indices_of([range_ for loop in loops if loop.is_parallel for range_ in loop.ranges])
     is_shared = statement.is_atomic if statement.combiner is None else statement.combiner is not Kind.ADD
-    return is_shared and not determines(f, f.in_root(statement.target).indices, parallel | indices_of(statement.ranges) if parallel else ())
+    return is_shared and not determines(
+        f, f.in_root(statement.target).indices, parallel | indices_of(statement.ranges) if parallel else ()
+    )
 
 
 def with_meetings_apart(f: Formulas, block: Sequence[Statement]) -> list[Statement]:
     found: list[Statement] = []
     for statement in block:
         before, after = list[Statement](), list[Statement]()
-        if isinstance(statement, Loop) and statement.is_parallel and not any(isinstance(s, Grad) for s in walk([statement])):
+        if (
+            isinstance(statement, Loop)
+            and statement.is_parallel
+            and not any(isinstance(s, Grad) for s in walk([statement]))
+        ):
             local = declared_in([statement])
-            for tensor in (tensor for tensor in statement.writes if tensor not in local and tensor not in statement.reads):
+            for tensor in (
+                tensor for tensor in statement.writes if tensor not in local and tensor not in statement.reads
+            ):
                 statement = _apart(f, statement, tensor, before, after)
         blocks = [with_meetings_apart(f, inner) for inner in statement.blocks]
         found += [*before, statement.with_blocks(*blocks), *after]
@@ -68,7 +76,9 @@ def _apart(f: Formulas, loop: Loop, tensor: Tensor, before: list[Statement], aft
     return loop.with_blocks(rewritten(loop.body))
 
 
-def _stored(f: Formulas, statement: Assign, ranges: Sequence[Range], before: list[Statement], after: list[Statement]) -> list[Statement]:
+def _stored(
+    f: Formulas, statement: Assign, ranges: Sequence[Range], before: list[Statement], after: list[Statement]
+) -> list[Statement]:
     """A place of -1 marks a point that was not reached."""
     target, name = f.in_root(statement.target), statement.tensor.name
     term = box_over(f, f"{name}_term", statement.value, ranges, (), lambda _: False)
@@ -79,13 +89,23 @@ def _stored(f: Formulas, statement: Assign, ranges: Sequence[Range], before: lis
     at = [f.cast(f.element(place), f.constant(0).type) for place in places]
     value, edges = f.element(terms), [Edge.PAD] * len(target.indices)
     if not target.indices and statement.combiner is not None:
-        value = f.apply(Kind.SELECT, f.apply(Kind.GE, at[0], f.constant(0)), value, f.identity(statement.combiner, value.type))
-    gathered = Assign(f.element(tensor_of(target), at[: len(edges)], edges), value, f.ranges_of(terms), combiner=statement.combiner)
+        value = f.apply(
+            Kind.SELECT, f.apply(Kind.GE, at[0], f.constant(0)), value, f.identity(statement.combiner, value.type)
+        )
+    gathered = Assign(
+        f.element(tensor_of(target), at[: len(edges)], edges), value, f.ranges_of(terms), combiner=statement.combiner
+    )
     if not edges and statement.combiner is not None:
         gathered = replace(gathered, ranges=(), reduced=gathered.ranges, reducer=statement.combiner)
     after.append(replace(gathered, is_atomic=statement.combiner is None))
-    writes = [(term, statement.value), *((f.redirected(term, p), f.cast(i, p.element)) for p, i in zip(places, target.indices or [f.constant(0)], strict=True))]
-    body = tuple(Assign(element, own) for element, own in writes)
+    writes = [
+        (term, statement.value),
+        *(
+            (f.redirected(term, p), f.cast(i, p.element))
+            for p, i in zip(places, target.indices or [f.constant(0)], strict=True)
+        ),
+    ]
+    body: tuple[Statement, ...] = tuple(Assign(element, own) for element, own in writes)
     inside = f.inside(statement.target) if statement.tensor.window else []
     body = (Branch(f.both(inside), body),) if inside else body
     return [Loop(statement.domain, body, is_parallel=True)] if statement.domain else list(body)

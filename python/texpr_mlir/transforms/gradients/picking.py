@@ -21,10 +21,16 @@ from texpr_mlir.transforms.terms.algebra import Form, Term, reads_in
 
 def with_picks_apart(f: Formulas, block: Sequence[Statement], arguments: Collection[Tensor]) -> list[Statement]:
     families = Families(f, block, definitions_in(block), arguments)
-    wide = {t: families.defined[t] for family in families.found(lambda _: False, with_picks=True) for t in family.tensors}
+    wide = {
+        t: families.defined[t] for family in families.found(lambda _: False, with_picks=True) for t in family.tensors
+    }
     found, read, is_stale = list[Statement](), set[Tensor](), False
     for statement in block:
-        if isinstance(statement, Assign) and not is_stale and is_box(statement.domain, statement.domain, lambda _: False):
+        if (
+            isinstance(statement, Assign)
+            and not is_stale
+            and is_box(statement.domain, statement.domain, lambda _: False)
+        ):
             with statement.location:
                 found.append(replace(statement, value=_Picker(f, statement, wide, found).apart(statement.value, ())))
         else:
@@ -50,13 +56,22 @@ class _Picker:
             return self._element(term, guards) if is_nested else f.posing(self._element(term, guards), term)
         first = self.apart(term.operands[0], guards, is_nested)
         tests = [(first,), (f.apply(Kind.NOT, first),)] if term.kind is Kind.SELECT else [()] * len(term.operands)
-        rest = [self.apart(operand, (*guards, *own), is_nested) for operand, own in zip(term.operands[1:], tests, strict=False)]
+        rest = [
+            self.apart(operand, (*guards, *own), is_nested)
+            for operand, own in zip(term.operands[1:], tests, strict=False)
+        ]
         return f.like(term, [first, *rest])
 
     def _element(self, read: Term, guards: tuple[Term, ...]) -> Term:
         f, maker = self._f, self._wide[tensor_of(read)]
-        places = {index.detail: at for index, at in zip(maker.target.indices, read.indices, strict=True) if index.number is None}
-        reduced = tuple(Range(f.new_index(f.labels[r.index]), f.at(r.lower, places), f.at(r.upper, places)) for r in maker.reduced)
+        places = {
+            index.detail: at
+            for index, at in zip(maker.target.indices, read.indices, strict=True)
+            if index.number is None
+        }
+        reduced = tuple(
+            Range(f.new_index(f.labels[r.index]), f.at(r.lower, places), f.at(r.upper, places)) for r in maker.reduced
+        )
         places |= {old.index: f.index(new.index) for old, new in zip(maker.reduced, reduced, strict=True)}
         value = self.apart(f.at(maker.value, places), guards, True)
         if maker.reducer is None:

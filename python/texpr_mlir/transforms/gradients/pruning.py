@@ -22,7 +22,9 @@ def pruned(block: Sequence[Statement], results: Collection[Tensor]) -> list[Stat
     return _pruned(block, set(results), set(results), is_outermost=True)
 
 
-def _pruned(block: Sequence[Statement], live: set[Tensor], used: set[Tensor], is_outermost: bool = False) -> list[Statement]:
+def _pruned(
+    block: Sequence[Statement], live: set[Tensor], used: set[Tensor], is_outermost: bool = False
+) -> list[Statement]:
     """`live` are the roots whose values are needed, and `used` the tensors that need their `let`. Both are updated."""
     own, kept = {statement.tensor for statement in block if isinstance(statement, Let)}, list[Statement]()
     for statement in reversed(block):

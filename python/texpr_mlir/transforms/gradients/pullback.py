@@ -21,7 +21,9 @@ class NoRule(Exception):
     """It holds the call that has none."""
 
 
-def pull_back(f: Formulas, adjoints: Adjoints, root: Term, flow: Flow, source_of: Callable[[Term], Term | None]) -> None:
+def pull_back(
+    f: Formulas, adjoints: Adjoints, root: Term, flow: Flow, source_of: Callable[[Term], Term | None]
+) -> None:
     """`source_of` gives the read that takes the gradient of a read, if any does."""
     active: dict[Term, None] = {}
     for term in carrying(root):

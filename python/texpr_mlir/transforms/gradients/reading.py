@@ -81,7 +81,9 @@ class Reader:
     def _access(self, base: ir.Value, subscripts: Sequence[ops.Subscript], pad: ir.Value | None = None) -> Term:
         at, edges = [self.term(s.start) for s in subscripts], [s.edge for s in subscripts]
         for axis, index in zip(self.tensors[base].axes, at, strict=True):
-            moving = min(index.dimensions, default=None) if len(index.dimensions) == 1 or index.kind is Kind.ADD else None
+            moving = (
+                min(index.dimensions, default=None) if len(index.dimensions) == 1 or index.kind is Kind.ADD else None
+            )
             if moving is not None and not index.has_data and axis not in self._named:
                 self._f.labels[axis] = self._f.labels[moving]
                 self._named.update([] if re.fullmatch(r"i\d+", self._f.labels[axis]) else [axis])
@@ -126,7 +128,9 @@ class Reader:
             loss, *rest = (self.tensors[value] for value in op.inputs)
             found.append(Grad(loss, *_halves(rest)))
         elif is_call(op, gradients.DIFFERENTIABLE):
-            self.differentiable = dict(zip(op.text.value.split(","), map(self.tensors.__getitem__, op.inputs), strict=True))
+            self.differentiable = dict(
+                zip(op.text.value.split(","), map(self.tensors.__getitem__, op.inputs), strict=True)
+            )
         elif isinstance(op, scf.IfOp) and is_call(defining_op(op.operands[0]), gradients.DERIVATIVE):
             found.append(self._derivative(op))
         elif is_call(op, gradients.SEEDS, gradients.GIVES):
@@ -244,7 +248,9 @@ def _fleeting_reads(block: ir.Block) -> set[ir.Value]:
         if _gives_term(op):
             roots = {root_of(view.base) for view in nested(op, ops.ViewOp)}
             later = [own[bisect_right(own, position) :] for root in roots if (own := writes.get(root))]
-            may_change = used == float("inf") and any(getattr(as_argument(r), "role", None) is not Role.IN for r in roots)
+            may_change = used == float("inf") and any(
+                getattr(as_argument(r), "role", None) is not Role.IN for r in roots
+            )
             if may_change or any(own and own[0] <= used for own in later):
                 fleeting.add(op.results[0])
                 used = position

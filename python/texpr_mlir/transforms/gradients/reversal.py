@@ -34,9 +34,9 @@ from texpr_mlir.transforms.gradients.statements import (
     Repeat,
     Statement,
     declared_in,
+    definitions_in,
     set_to,
     walk,
-    definitions_in,
     writers_of,
 )
 from texpr_mlir.transforms.gradients.tapes import Tapes
@@ -63,12 +63,14 @@ class Reversal:
         observed: Container[Tensor] = (),
         visit: Callable[[Statement | None], None] = lambda _: None,
     ) -> dict[Statement, list[Statement]]:
-        """Fill `adjoints.out`. Gives what must follow some statements of the block. `visit` is called before each, and at the end."""
+        """Fill `adjoints.out`. Gives what must follow some statements. `visit` comes before each, and at the end."""
         found: set[Statement] = set()
         self._activity.gather(block, {*adjoints.terms, *adjoints.buffers}, found)
         given = {*adjoints.terms, *adjoints.buffers}
         defined = {tensor: own for tensor, own in definitions_in(block).items() if own in self._tapes.original}
-        softmaxes = Softmaxes(self._f, block, defined, found, lambda t: t in observed or t in given or t not in adjoints.own)
+        softmaxes = Softmaxes(
+            self._f, block, defined, found, lambda t: t in observed or t in given or t not in adjoints.own
+        )
         for statement in reversed(block):
             with unhinted(statement.location):
                 visit(statement)
@@ -112,7 +114,10 @@ class Reversal:
         adjoints.out += renaming.block([*rule, *statement.rule])
         for tensor, gradient in zip(statement.inputs, map(renaming, statement.gradients), strict=True):
             if self._activity.root_of(tensor) in self._activity.varied[statement]:
-                read, value = f.element(self._tapes.copied.get(tensor, tensor)), f.element(gradient, f.element(tensor).indices)
+                read, value = (
+                    f.element(self._tapes.copied.get(tensor, tensor)),
+                    f.element(gradient, f.element(tensor).indices),
+                )
                 adjoints.add(read, Flow(f.cast(value, working(tensor.element)), (), f.ranges_of(tensor)))
 
     # Comprehensions, and writes of one element.
@@ -127,7 +132,11 @@ class Reversal:
         if not varied:
             adjoints.drop(tensor) if statement.defines and tensor in adjoints.own else None
             return
-        is_spent = statement.combiner is not Kind.ADD and tensor in adjoints.own and (statement.defines or tensor not in varied)
+        is_spent = (
+            statement.combiner is not Kind.ADD
+            and tensor in adjoints.own
+            and (statement.defines or tensor not in varied)
+        )
         is_constant = tensor not in adjoints.buffers and tensor not in adjoints.own
         if is_spent or is_constant or (tensor in adjoints.own and statement.combiner is Kind.ADD):
             g = f.element_of(adjoints.value(tensor, rounded if is_spent else None), tensor, target.indices)
@@ -138,7 +147,11 @@ class Reversal:
             g = self._snapshot(changed, statement.ranges, guards, adjoints)
         g = f.widened(f.cast(g, rounded)) if rounded else f.cast(g, working(statement.value.type))
 
-        shares, kind, left = Shares(f, adjoints, statement, f.where(guards, g)), statement.combiner, f.constant(0, g.type)
+        shares, kind, left = (
+            Shares(f, adjoints, statement, f.where(guards, g)),
+            statement.combiner,
+            f.constant(0, g.type),
+        )
         old, reducer, flows = tapes.old.get(statement), statement.reducer, list[Term]()
         if kind not in (None, Kind.ADD) and reducer not in (None, kind):
             raise self._refusal(statement, "this reduction", [tensor])
@@ -151,14 +164,20 @@ class Reversal:
             flows.append(tie)
         if changed is not None and kind is not Kind.ADD:
             collides = not determines(f, target.indices, indices_of(statement.ranges)) and bool(statement.ranges)
-            adjoints.out.append(Assign(changed, f.cast(left, changed.type), statement.ranges, is_atomic=collides or statement.is_atomic))
+            adjoints.out.append(
+                Assign(changed, f.cast(left, changed.type), statement.ranges, is_atomic=collides or statement.is_atomic)
+            )
         if not statement.value.dtype.is_float:
             return
 
         def source_of(read: Term) -> Term | None:
             source = activity.source_of(read)
             source = f.redirected(source, tapes.copied.get(tensor_of(source), tensor_of(source)))
-            return source if tensor_of(source).root in varied and not softmaxes.stops(statement, tensor_of(source)) else None
+            return (
+                source
+                if tensor_of(source).root in varied and not softmaxes.stops(statement, tensor_of(source))
+                else None
+            )
 
         domain, limits = as_box(f, statement.domain, adjoints.is_known)
         flow = Flow(g, (*limits, *guards, *(tie for tie in flows if tie.number != 1)), domain)
@@ -207,9 +226,13 @@ class Reversal:
             made = replace(made, goes_down=not made.is_parallel and not made.goes_down, attributes={})
         renaming = Renaming(self._f, {}, renews=True)
         adjoints.out.append(renaming.statement(made))
-        self._keeping.notes |= {new: self._keeping.notes[old] for old, new in renaming.tensors.items() if old in self._keeping.notes}
+        self._keeping.notes |= {
+            new: self._keeping.notes[old] for old, new in renaming.tensors.items() if old in self._keeping.notes
+        }
 
-    def _inner(self, block: Sequence[Statement], outer: Adjoints, is_ragged: bool, used: Sequence[Tensor]) -> list[Statement]:
+    def _inner(
+        self, block: Sequence[Statement], outer: Adjoints, is_ragged: bool, used: Sequence[Tensor]
+    ) -> list[Statement]:
         adjoints = Adjoints(self._f, own_tensors(block), is_ragged)
         adjoints.buffers = {tensor: outer.buffers[tensor] for tensor in used if tensor in outer.buffers}
         adjoints.terms = {t: list(outer.terms[t]) for t in used if t in outer.terms and t not in outer.buffers}
@@ -234,7 +257,9 @@ class Reversal:
         for tensor in compound.writes.keys() - declared_in([compound]) if is_par else ():
             for own, loops in writers_of(compound, tensor):
                 if own in found and self._activity.varied[own] and meets(self._f, own, loops[:1]):
-                    raise self._refusal(own, f"a `par` whose iterations meet in `{tensor.name}` in several ways", [tensor])
+                    raise self._refusal(
+                        own, f"a `par` whose iterations meet in `{tensor.name}` in several ways", [tensor]
+                    )
 
 
 def own_tensors(block: Sequence[Statement]) -> set[Tensor]:
@@ -252,8 +277,16 @@ def _only_writing(block: Sequence[Statement], local: set[Tensor]) -> list[Statem
             kept.append(statement.with_blocks(*(_only_writing(inner, local) for inner in statement.blocks)))
         elif local.issuperset(statement.writes) and (statement.writes or not isinstance(statement, Opaque)):
             kept.append(replace(statement, has_effects=False) if isinstance(statement, Opaque) else statement)
-        elif isinstance(statement, Opaque) and (needed := [tensor for tensor in statement.targets if tensor.root in local]):
-            message = f"the gradient needs `{needed[0].name}` again, and {statement.what} that makes it also writes other tensors"
-            poison = Tensor("unknown", needed[0].element, (), (), refusal=error_in(statement, message, help="give each its own loop"))
+        elif isinstance(statement, Opaque) and (
+            needed := [tensor for tensor in statement.targets if tensor.root in local]
+        ):
+            message = f"the gradient needs `{needed[0].name}` again, but {statement.what} makes it and other tensors"
+            poison = Tensor(
+                "unknown",
+                needed[0].element,
+                (),
+                (),
+                refusal=error_in(statement, message, help="give each its own loop"),
+            )
             kept += [Let(poison), replace(statement, changed=(*needed, poison), results=(), has_effects=False)]
     return kept

@@ -62,7 +62,10 @@ def _power(g: Number, y: Number, x: Number, n: Number) -> list[Number]:
         lower = x.like(1) if number == 1 else x if number == 2 else x.of(Kind.POW, number - 1)
         return [g * (n * lower) if number else g.like(0), g.like(0)]
     is_flat = x.of(Kind.EQ, 0).of(Kind.AND, n.of(Kind.GE, 0))
-    return [(g * (n * x.of(Kind.POW, n - 1))).where(n.of(Kind.NE, 0)), g.like(0).where(is_flat, g * (y * x.of(Kind.LOG)))]
+    return [
+        (g * (n * x.of(Kind.POW, n - 1))).where(n.of(Kind.NE, 0)),
+        g.like(0).where(is_flat, g * (y * x.of(Kind.LOG))),
+    ]
 
 
 def _bell(x: Number, spread: float) -> Number:
@@ -121,7 +124,9 @@ RULES: dict[Any, Callable[..., Sequence[Number]]] = {
     Kind.ERFC: lambda g, y, x: [g * (_bell(x, 1) * -_ERF)],
     Kind.SIGMOID: lambda g, y, x: [g * (y * (1 - y))],
     Kind.SILU: lambda g, y, x: [g * _silu(x)],
-    Kind.GELU: lambda g, y, x: [g * ((x * 0.5**0.5).of(Kind.ERF) * 0.5 + 0.5 + x * _bell(x, 0.5) * (2 * math.pi) ** -0.5)],
+    Kind.GELU: lambda g, y, x: [
+        g * ((x * 0.5**0.5).of(Kind.ERF) * 0.5 + 0.5 + x * _bell(x, 0.5) * (2 * math.pi) ** -0.5)
+    ],
     Kind.GELU_TANH: lambda g, y, x: [g * _gelu_tanh(x)],
 }
 

@@ -29,7 +29,9 @@ class Shares:
             return Number(f, total)
         totals = adjoints.new(statement.tensor, name, f.identity(kind, term.term.type))
         element, reducer = f.redirected(statement.target, totals), kind if statement.reduced else None
-        adjoints.out.append(replace(statement, target=element, value=term.term, reducer=reducer, combiner=kind, is_atomic=False))
+        adjoints.out.append(
+            replace(statement, target=element, value=term.term, reducer=reducer, combiner=kind, is_atomic=False)
+        )
         return Number(f, element)
 
     def _count(self, condition: Number) -> Number:
@@ -54,7 +56,7 @@ class Shares:
         return self._equally(Number(self._f, self._f.cast(new, self._g.term.type)), None)
 
     def of_product(self, old: Term | None) -> tuple[Term, Term, Term]:
-        """Each term takes the product of the others. Its zeros are kept apart, and the one that may count by their sum."""
+        """Each term takes the product of the others. Zeros stay apart, and a lone one is found by their sum."""
         f, g = self._f, self._g
         held = g.like(1) if old is None else Number(f, f.cast(old, g.term.type))
 
@@ -63,9 +65,13 @@ class Shares:
             return [term.like(1).where(is_zero, term), self._count(is_zero), term.where(is_zero)]
 
         kinds = {"rest": Kind.MUL, "zeros": Kind.ADD, "nought": Kind.ADD}
-        totals = [self._total(name, kind, part) for (name, kind), part in zip(kinds.items(), parts(self._value), strict=True)]
+        totals = [
+            self._total(name, kind, part) for (name, kind), part in zip(kinds.items(), parts(self._value), strict=True)
+        ]
         if old is not None:
-            totals = [total.of(kind, part) for total, kind, part in zip(totals, kinds.values(), parts(held), strict=True)]
+            totals = [
+                total.of(kind, part) for total, kind, part in zip(totals, kinds.values(), parts(held), strict=True)
+            ]
 
         def others(term: Number) -> Term:
             (rest, zeros, nought), own = totals, parts(term)

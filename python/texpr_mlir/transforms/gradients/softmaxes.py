@@ -53,7 +53,14 @@ class Effect:
 class Softmaxes:
     """`useful` are the statements of the block that lead to the loss. What `is_observed` must stay unchanged."""
 
-    def __init__(self, f: Formulas, block: Sequence[Statement], defined: dict[Tensor, Assign], useful: Container[Statement], is_observed: Callable[[Tensor], bool]):
+    def __init__(
+        self,
+        f: Formulas,
+        block: Sequence[Statement],
+        defined: dict[Tensor, Assign],
+        useful: Container[Statement],
+        is_observed: Callable[[Tensor], bool],
+    ):
         self._f, self._block, self._is_observed = f, block, is_observed
         self.defined = defined
         self._readers: dict[Tensor, list[int]] = {}
@@ -66,7 +73,9 @@ class Softmaxes:
         self._shortcuts: dict[Statement, list[tuple[Effect, Tensor]]] = {}
         tops: set[Tensor] = set()
         for tensor, statement in self.defined.items():
-            is_map = not statement.reduced and any(t in tops and len(t.axes) == len(tensor.axes) for t in statement.reads)
+            is_map = not statement.reduced and any(
+                t in tops and len(t.axes) == len(tensor.axes) for t in statement.reads
+            )
             if tensor.dtype.is_float and (statement.reducer in (Kind.MAX, Kind.MIN) or is_map):
                 tops.add(tensor)
                 self._try_top(tensor, is_useful=statement in useful)
@@ -85,7 +94,9 @@ class Softmaxes:
             yield row, value if effect.changes[effect.source][0].shift != 0 else f.over(value, f.cast(row, g.type))
 
     def _try_top(self, top: Tensor, *, is_useful: bool) -> None:
-        effect = None if self._is_observed(top) else self._follow(top, Change(shift=Poly(1)), self._readers.get(top, []))
+        effect = (
+            None if self._is_observed(top) else self._follow(top, Change(shift=Poly(1)), self._readers.get(top, []))
+        )
         if effect is None or not effect.visited or (effect.is_posing and is_useful):
             return
         self.cancelled.add(top)
@@ -105,11 +116,18 @@ class Softmaxes:
         readers = [self._block[position] for position in self._readers.get(tensor, [])]
         if len(readers) == 1 and isinstance(copy := readers[0], Assign) and self.defined.get(copy.tensor) is copy:
             is_copy = not copy.reduced and uncast(copy.value) is self._f.element(tensor, copy.target.indices)
-            if is_copy and copy.tensor.extents == tensor.extents and copy.tensor.dtype.is_float and copy.tensor.dtype.bits >= 16:
+            if (
+                is_copy
+                and copy.tensor.extents == tensor.extents
+                and copy.tensor.dtype.is_float
+                and copy.tensor.dtype.bits >= 16
+            ):
                 return self._kept_form(copy.tensor)
         return tensor
 
-    def _follow(self, source: Tensor, change: Change, readers: Sequence[int], *, ends_in_sums: bool = False) -> Effect | None:
+    def _follow(
+        self, source: Tensor, change: Change, readers: Sequence[int], *, ends_in_sums: bool = False
+    ) -> Effect | None:
         effect, pending = Effect(source, {source: (change, tuple(range(len(source.axes))))}), sorted(readers)
         try:
             while pending:
@@ -138,7 +156,11 @@ class Softmaxes:
         if change == _NONE and not ends_in_sums:
             return False
         is_sum = statement.reducer is Kind.ADD
-        if self.defined.get(tensor) is not statement or not set(row) <= set(subscripts) or statement.reducer is Kind.MUL:
+        if (
+            self.defined.get(tensor) is not statement
+            or not set(row) <= set(subscripts)
+            or statement.reducer is Kind.MUL
+        ):
             raise _Lost
         if is_sum and change.shift != 0:
             raise _Lost

@@ -117,7 +117,9 @@ class Assign(Statement):
 
 def spans(upper: Term, extent: Term) -> bool:
     """Whether a range from 0 is exactly a dimension."""
-    return upper is extent or (extent.kind is Kind.MAX and (extent.operands[0], extent.operands[1].number) == (upper, 0))
+    return upper is extent or (
+        extent.kind is Kind.MAX and (extent.operands[0], extent.operands[1].number) == (upper, 0)
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -249,7 +251,9 @@ def declared_in(block: Iterable[Statement]) -> list[Tensor]:
     return [statement.tensor for statement in walk(block) if isinstance(statement, Let)]
 
 
-def writers_of(statement: Statement, tensor: Tensor, loops: tuple[Loop, ...] = ()) -> list[tuple[Statement, tuple[Loop, ...]]]:
+def writers_of(
+    statement: Statement, tensor: Tensor, loops: tuple[Loop, ...] = ()
+) -> list[tuple[Statement, tuple[Loop, ...]]]:
     """With the loops around each."""
     if tensor not in statement.writes or not statement.blocks:
         return [(statement, loops)] * (tensor in statement.writes)

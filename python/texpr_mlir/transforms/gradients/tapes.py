@@ -99,7 +99,11 @@ class Tapes:
         value, *place = f.rewritten([statement.value, *statement.target.operands], kept)
         count = len(statement.ranges)
         made = replace(
-            statement, target=f.like(statement.target, place), value=value, ranges=tuple(ranges[:count]), reduced=tuple(ranges[count:])
+            statement,
+            target=f.like(statement.target, place),
+            value=value,
+            ranges=tuple(ranges[:count]),
+            reduced=tuple(ranges[count:]),
         )
         if statement.tensor.dtype.is_float and statement.combiner not in (None, Kind.ADD):
             self.old[made] = self._tape(made.target, made.ranges, self.before)
@@ -156,15 +160,23 @@ class Tapes:
         loops = [level.owner for level in inner if isinstance(level.owner, Loop)]
         around = [range_ for loop in loops for range_ in loop.ranges]
         in_slice = [term.dimensions for t in _slices(tensor_of(read)) for term in Let(t).terms]
-        needed = set(read.dimensions).union(*in_slice, *(indices_of(loop.ranges) for loop in loops if root in loop.writes))
+        needed = set(read.dimensions).union(
+            *in_slice, *(indices_of(loop.ranges) for loop in loops if root in loop.writes)
+        )
         for range_ in reversed([*around, *own]):
             needed |= range_.dimensions if range_.index in needed else set()
         own = [range_ for range_ in own if range_.index in needed]
         depth = self._depths.get(root, 0)
-        is_ragged = self._is_ragged or any(getattr(level.owner, "is_parallel", False) for level in self._levels[: depth + 1])
+        is_ragged = self._is_ragged or any(
+            getattr(level.owner, "is_parallel", False) for level in self._levels[: depth + 1]
+        )
 
         def is_known(tensor: Tensor) -> bool:
-            return is_ragged and self._depths.get(tensor, 0) <= depth and tensor.root not in getattr(home.current, "writes", ())
+            return (
+                is_ragged
+                and self._depths.get(tensor, 0) <= depth
+                and tensor.root not in getattr(home.current, "writes", ())
+            )
 
         box = [*(range_ for range_ in around if range_.index in needed), *own]
         kept = box_over(f, f"{root.name}_kept", read, box, around, is_known)

@@ -82,10 +82,15 @@ class _Solver:
             return False
         range_, divisor = self.found.free.get(term.operands[0].detail), term.operands[1]
         is_positive = (divisor.number or 0) > 0 or (divisor.number is None and self._f.is_never_negative(divisor))
-        return range_ is not None and range_.lower.number == 0 and is_positive and not (range_.dimensions | divisor.dimensions) & self.found.free.keys()
+        return (
+            range_ is not None
+            and range_.lower.number == 0
+            and is_positive
+            and not (range_.dimensions | divisor.dimensions) & self.found.free.keys()
+        )
 
     def unknowns(self, axis: int) -> dict[int, Poly]:
-        """The free indices for which a subscript can be solved, with their factors. Empty if it is not linear in all."""
+        """The free indices for which a subscript can be solved, with their factors. Empty unless it is linear."""
         f, free, factors = self._f, self.found.free, dict[int, Poly]()
         for monomial, factor in f.poly(self.subscripts[axis]).terms.items():
             own = [(atom, power) for atom, power in monomial if self._moves(atom)]
@@ -98,7 +103,10 @@ class _Solver:
         return factors if not is_awkward and (is_literal or self._digits(factors)) else {}
 
     def _moves(self, atom: object) -> bool:
-        found = [{leaf.number} if isinstance(leaf, Dimension) else getattr(leaf, "dimensions", set()) for leaf in leaves(Poly.atom(atom))]
+        found = [
+            {leaf.number} if isinstance(leaf, Dimension) else getattr(leaf, "dimensions", set())
+            for leaf in leaves(Poly.atom(atom))
+        ]
         return any(own & self.found.free.keys() for own in found) and isinstance(atom, Apply | Dimension | Term)
 
     def _digits(self, factors: dict[int, Poly]) -> list[int] | None:
@@ -114,7 +122,9 @@ class _Solver:
     def solve(self, tensor: Tensor, axis: int) -> None:
         f, found, factors = self._f, self.found, self.unknowns(axis)
         own, digits = f.index(tensor.axes[axis]), self._digits(factors)
-        chosen = digits or [max(factors, key=lambda index: (found.free[index].upper.number or 2**62, -abs(factors[index].offset)))]
+        chosen = digits or [
+            max(factors, key=lambda index: (found.free[index].upper.number or 2**62, -abs(factors[index].offset)))
+        ]
         moved = sum((factors[index] * Poly.atom(Dimension(index)) for index in chosen), Poly())
         rest = f.poly(own) - f.poly(self.subscripts[axis]) + moved
         stride = 1 if digits else factors[chosen[0]].offset
@@ -122,7 +132,13 @@ class _Solver:
         if not (value is own and last.lower.number == 0):
             found.conditions.append(f.apply(Kind.GE, value, f.tidied(f.times(last.lower, f.constant(abs(stride))))))
         end = f.from_poly(f.poly(last.upper) * (factors[chosen[-1]] if digits else abs(stride)))
-        if not (value is own and (spans(last.upper, tensor.extents[axis]) and stride == 1 and not digits or f.same(end, tensor.extents[axis]))):
+        if not (
+            value is own
+            and (
+                (spans(last.upper, tensor.extents[axis]) and stride == 1 and not digits)
+                or f.same(end, tensor.extents[axis])
+            )
+        ):
             found.conditions.append(f.apply(Kind.LT, value, end))
         if abs(stride) > 1:
             found.conditions.append(f.apply(Kind.EQ, f.apply(Kind.REM, value, f.constant(abs(stride))), f.constant(0)))

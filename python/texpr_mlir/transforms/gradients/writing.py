@@ -23,7 +23,11 @@ class Writer:
     """`values` has what stands for the scalar arguments, and `top` is where arithmetic on sizes goes."""
 
     def __init__(
-        self, f: Formulas, buffers: Mapping[Tensor, ir.Value], values: Mapping[ir.Value, ir.Value], top: ir.InsertionPoint
+        self,
+        f: Formulas,
+        buffers: Mapping[Tensor, ir.Value],
+        values: Mapping[ir.Value, ir.Value],
+        top: ir.InsertionPoint,
     ):
         self._f, self._top, self._values = f, top, dict(values)
         self._buffers = dict(buffers)
@@ -109,9 +113,9 @@ class Writer:
             if is_call(call, gradients.POSING):
                 replace(call, call.operands[0])
         for branch in reversed(nested(made, scf.IfOp)):
-            if is_call(call := defining_op(branch.operands[0]), gradients.DERIVATIVE):
+            if (never := defining_op(branch.operands[0])) is not None and is_call(never, gradients.DERIVATIVE):
                 branch.erase()
-                call.erase()
+                never.erase()
 
     def _assign(self, statement: Assign) -> None:
         tensor, value, combiner = statement.tensor, statement.value, statement.combiner
@@ -230,7 +234,11 @@ class Writer:
                 made.operands[position] = operand
             return made.result
         assert isinstance(term.kind, Kind), "an index is used outside its loop"
-        return build.select(*operands) if term.kind is Kind.SELECT else build.elemwise(term.kind, *operands, result=term.type)
+        return (
+            build.select(*operands)
+            if term.kind is Kind.SELECT
+            else build.elemwise(term.kind, *operands, result=term.type)
+        )
 
 
 def _set_attributes(op: ir.OpView, attributes: Mapping[str, ir.Attribute]) -> None:

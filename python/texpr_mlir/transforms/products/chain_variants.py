@@ -141,7 +141,9 @@ def _slice_count(chain: Chain, schedule: Schedule, narrow: Schedule, multiproces
     # parts of those would be as large as the scores.
     steps = indices.cdiv(keys, narrow.lengths[chain.key])
     short = indices.minimum(indices.div(multiprocessors, tiles_of(narrow)), steps)
-    short = indices.mul(short, indices.minimum(indices.div(keys, indices.maximum(indices.mul(rows, 2), _LEAST_SHARED_KEYS)), 1))
+    short = indices.mul(
+        short, indices.minimum(indices.div(keys, indices.maximum(indices.mul(rows, 2), _LEAST_SHARED_KEYS)), 1)
+    )
     return indices.maximum(indices.minimum(wanted, indices.maximum(indices.div(keys, _SLICE_KEYS), short)), 1)
 
 

@@ -1,0 +1,199 @@
+"""What `grad` takes, what it refuses, and what the statements that it writes are like."""
+
+import re
+
+import numpy as np
+import pytest
+
+import texpr_mlir as texpr
+from gradients.autograd import checked, run
+from texpr_mlir.bundle.compilation import Compilation
+
+X = np.array([1.0, 2, 3])
+
+
+def gradient(body, header="x: [N]", result="[N]", items="", **arguments):
+    return run(checked(f"{items}\npub fn f({header}): {result} {{\n{body}\n}}"), x=X, **arguments)["out"].tolist()
+
+
+def test_it_is_for_a_tensor_as_it_stands():
+    assert gradient("let h = x; h = h * h; a() +=! h(i) * x(i); return grad(a, h)") == [1, 2, 3]
+    assert gradient("let h = x * x; a() +=! h(i); let (d_h, d_x) = grad(a, h, x); return d_h + d_x") == [3, 5, 7]
+    assert gradient("let h = x; a() +=! h(i) * h(i); h = 0; return grad(a, x)") == [2, 4, 6]
+    assert gradient("a() +=! x(i) * x(i); return grad(a, x[1:N])", result="[N - 1]") == [4, 6]
+
+
+def test_scalars_have_gradients():
+    assert gradient("a() +=! x(i) * c * c; return grad(a, c)", "x: [N], c: f64", "[]", c=2) == 24
+    assert gradient("let c = x[0]; let a = c * x[0] * x[1]; return grad(a, c)", result="[]") == 2
+    slope = "fn slope(v: f64): f64 { return grad(v * v * v, v) }"
+    assert gradient("y(i) = i > 0 ? slope(x(i)) : slope(1)", items=slope) == [3, 12, 27]
+
+
+def test_a_tensor_that_is_passed_twice_is_two_parameters():
+    first = "fn first(a: [N], b: [N]): [N] { s() +=! a(i) * b(i) * b(i); return grad(s, a) }"
+    assert gradient("return first(x, x)", items=first) == [1, 4, 9]
+
+
+def test_a_gradient_may_stand_in_a_branch_or_a_while():
+    assert gradient("a() +=! x(i) * x(i); let y [N]; if a > 0 { y = grad(a, x) }\nreturn y") == [2, 4, 6]
+    body = "let y = x; let n = 0; while n < 2 { a() +=! y(i) * y(i); y -= grad(a, y) / 4; n += 1 }\nreturn y"
+    assert gradient(body) == [0.25, 0.5, 0.75]
+
+
+ROOT = """@derivative(root_back)
+fn root(x: [N]): [N] {
+    let y = x
+    par N |i| { while abs(y[i] * y[i] - x[i]) > 1e-14 { y[i] = (y[i] + x[i] / y[i]) / 2 } }
+    return y
+}
+fn root_back(x: [N], y: [N], d_y: [N]): [N] { return d_y / (2 * y) }
+"""
+
+
+def test_a_function_names_its_own_derivative():
+    found = gradient("let h = x * x * x * x; let y = root(h); h = 0; a() +=! y(i); return grad(a, x)", items=ROOT)
+    np.testing.assert_allclose(found, 2 * X)
+    again = "let y = root(x); a() +=! y(i); let g = grad(a, x); b() +=! g(i); return grad(b, x)"
+    np.testing.assert_allclose(gradient(again, items=ROOT), -0.25 * X**-1.5)
+    through = "@derivative(same) fn rounded(v: f64): f64 { return round(v) }\nfn same(v: f64, d: f64): f64 { return d }"
+    assert gradient("a() +=! i > 0 ? rounded(x(i) * 1.25) * x(i) : 0; return grad(a, x)", items=through) == [
+        0,
+        4.5,
+        7.75,
+    ]
+
+
+def test_a_kernel_or_an_extern_takes_part_by_its_derivative(tmp_path):
+    (tmp_path / "cube.cu").write_text('extern "C" __device__ float cube(float x) { return x * x * x; }')
+    source = """@derivative(cube_back) extern fn cube(x: f32): f32 from "cube.cu"
+    fn cube_back(x: f32, d: f32): f32 { return 3 * x * x * d }
+    @derivative(twice_back) fn twice(x: [N]): (y: f32[N]) { @grid @thread par N |i| { y[i] = 2 * x[i] } }
+    fn twice_back(x: [N], d: [N]): [N] { return twice(d) }
+    pub fn f(x: [N]): [N] { let y = twice(x); a() +=! cube(y(i)) * x(i); return grad(a, x) }"""
+    (tmp_path / "f.texpr").write_text(source)
+    assert texpr.compile(tmp_path / "f.texpr", arch="sm_80")(X, on="sim").tolist() == (32 * X**3).tolist()
+
+
+@pytest.mark.parametrize(
+    ("body", "line", "words"),
+    [
+        ("let y = x\nwhile y[0] < 9 { y *= 2 }\nz(i) = y(i) * 2\na() +=! z(i)", 3, "a `while`.*`y` -> `z` -> `a`"),
+        ("let a = 0.0\nseq N |i| { a += x[i]; if a > 2 { break } }", 3, "a loop with a `break`"),
+        ("let y [N]\n@grid @thread par N |i| { y[i] = x[i] }\na() +=! y(i)", 3, "explicit control.*@derivative"),
+        ('a() +=! ptx("ex2.approx.f32 $0, $1;", f32(x(i))): f32', 2, "through `ptx`"),
+        ("a() +=! x(i) * x(i)\nx(i) = 0", 3, "`x` is written here, after `a` has read it"),
+        ("let a = 1.0\nseq i32(x[0]) |t| { a = sin(a * x[1]) }", 3, "no size bounds"),
+        ("a(i) = x(i)", 3, r"rank 0, but `a` has shape \[N\]"),
+        ("a() +=! i32(x(i))", 3, "a float, but this is `i32`"),
+    ],
+)
+def test_refusals(body, line, words):
+    with pytest.raises(texpr.CompileError, match=re.compile(f"texpr:{line}:.*{words}", re.DOTALL)):
+        checked(f"pub fn f(mut x: [N]): [N] {{\n{body}\nreturn grad(a, x) }}")
+
+
+def test_what_is_off_the_way_to_the_loss_is_no_fault():
+    body = "let n = x; while n[0] < 9 { n *= 2 }\na() +=! stop_grad(n(i)) * x(i); return grad(a, x)"
+    assert gradient(body) == [16, 32, 48]
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        ("@differentiable(y) pub fn f(x: [N]): [N] { return x }", "takes parameters of `f`"),
+        ("@differentiable(x) pub fn f(x: i32[N]): [N] { return x }", "`i32`, which has no gradient"),
+        ("@differentiable(x) pub fn f(x: [N], mut y: [N]) { y = x }", "the `mut` parameter `y`"),
+        ("@differentiable(x) fn g(x: [N]): [N] { return x }", "stands before a `pub fn`"),
+        ("@differentiable(x) pub fn f(x: [N], d_x: [N]): [N] { return x }", "`d_x` is needed"),
+        ("@differentiable(x) pub fn f(x: [N]): [N] { return x }\nconst f_backward = 1", "already defines"),
+        ("pub fn f(x: [N]): [N] { a() +=! x(i); return grad(a, x * 2) }", "give it a name"),
+        ("@derivative(h) fn g(x: [N]): [N] { return x }\npub fn f(x: [N]): [N] { return g(x) }", "name of a function"),
+    ],
+)
+def test_misuse(source, words):
+    with pytest.raises(texpr.CompileError, match=words):
+        checked(source)
+
+
+def test_the_conditions_of_a_statement_that_is_never_computed_still_hold():
+    source = "pub fn f(x: [N], w: [M]): [N] { a() +=! x(i) where i in 0:M; return grad(a, x) }"
+    with pytest.raises(texpr.LaunchError, match="M"):
+        run(checked(source), x=X, w=np.ones(4))
+
+
+def ejected(source, fn=None):
+    text = checked(source, fn).eject_gradients()
+    checked(text)
+    return re.sub(r"\s*\n {12}", " ", text)
+
+
+def test_shifted_and_strided_reads_turn_into_gathers():
+    text = ejected("""@differentiable(x, w) pub fn f(x: bf16[B, H, C], w: bf16[F, 3, C]): bf16[B, H / 2, F] {
+        y(b, i, f) +=! pad(x(b, 2 * i + r - 1, c), 0) * w(f, r, c) }""", "f_backward")  # fmt: skip
+    assert text.count("+=!") == 2 and "+= " not in text
+
+
+ATTENTION = """import "texpr/nn.texpr"
+@differentiable(q, k, v) pub fn f(q: bf16[H, S, 64], k: bf16[H, T, 64], v: bf16[H, T, 64]): bf16[H, S, 64] {
+    return causal_attention(q, k, v)
+}"""
+
+
+def test_attention_keeps_its_result_and_one_number_for_each_row():
+    compilation = checked(ATTENTION)
+    assert compilation.names == ["f", "f_forward", "f_backward"]
+    _, saved = compilation.signature("f_forward").results
+    assert saved.shape == ("H", "S")
+    assert [p.name for p in compilation.signature("f_backward").parameters] == [
+        "q",
+        "k",
+        "v",
+        "out",
+        saved.name,
+        "d_out",
+    ]
+    text = ejected(ATTENTION, "f_backward")
+    assert "max" not in text and text.count("+=!") == 6 and re.search(r"d_out\(.*\) \* out\(", text)
+    assert "computes `score` again" in str(compilation.checked.notes["f_backward"])
+
+
+def test_a_size_that_nothing_else_gives_is_saved_as_an_empty_tensor():
+    compilation = checked("@differentiable(x, c) pub fn f(x: [N], c: f64): [] { y() +=! x(i) + c }")
+    saved = run(compilation, "f_forward", x=X, c=1)
+    assert saved["saved_sizes"].shape == (0, 3)
+    found = run(compilation, "f_backward", d_out=np.array(2.0), **saved)
+    assert (found["d_x"].tolist(), found["d_c"]) == ([2, 2, 2], 6)
+
+
+def test_the_derived_program_grows_with_the_forward_one():
+    def lines(layers):
+        steps = "u(m, n) +=! h(m, k) * w(n, k); h = h + tanh(rms_norm(u, g, 1e-5))\n" * layers
+        body = f"let h = x\n{steps}a() +=! h(m, n); return grad(a, w)"
+        source = f'import "texpr/nn.texpr"\npub fn f(x: [M, N], w: [N, N], g: [N]): [N, N] {{ {body} }}'
+        return checked(source).eject_gradients().count("\n")
+
+    assert lines(8) < 4.5 * lines(2)
+
+
+N = texpr.size("N")
+
+
+def test_scripts_and_the_builder_take_gradients():
+    @texpr.script
+    def slope(x: texpr.f64[N]):
+        doubled = x * 2
+        total = 0.0
+        for i in range(x.shape[0]):
+            total = total * texpr.stop_grad(x[i]) + doubled[i] * doubled[i]
+        return texpr.grad(total, doubled)
+
+    assert run(Compilation(texpr.parse(slope), None, None), x=X)["out"].tolist() == [24, 24, 12]
+    builder = texpr.Builder()
+    with builder.function("f", x=texpr.f64[N]) as x:
+        texpr.differentiable(x)
+        cubes = x * x * x
+        builder.returns(texpr.grad((cubes * 5) @ x, cubes))
+    compilation = Compilation(builder.module(), None, None)
+    assert run(compilation, "f", x=X)["out"].tolist() == [5, 10, 15]
+    assert run(compilation, "f_backward", x=X, d_out=X)["d_x"].tolist() == [5, 10, 15]
