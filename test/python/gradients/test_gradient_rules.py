@@ -8,10 +8,11 @@ from gradients.autograd import agrees, checked, run
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
 
+SAME = "exp exp2 expm1 sin cos tan atan sinh cosh tanh erf erfc abs sigmoid relu sqrt rsqrt log log2 log10 log1p asin"
 UNARY = {
-    **{name: getattr(torch, name) for name in ["exp", "exp2", "expm1", "sin", "cos", "tan", "atan", "sinh", "cosh", "tanh", "erf", "erfc", "abs"]},
-    **{name: getattr(F, name) for name in ("sigmoid", "silu", "gelu", "relu", "elu", "softplus")},
-    **{name: getattr(torch, name) for name in ["sqrt", "rsqrt", "log", "log2", "log10", "log1p", "asin", "acos", "floor", "ceil", "round"]},
+    **{name: getattr(torch, name) for name in [*SAME.split(), "acos", "floor", "ceil", "round"]},
+    "silu": F.silu,
+    "gelu": F.gelu,
     "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
     "exp10": lambda x: 10**x,
     "cbrt": lambda x: x ** (1 / 3),
@@ -30,7 +31,7 @@ BINARY = {
 
 
 def test_functions_of_one_scalar():
-    names = sorted(UNARY.keys() - {"elu", "softplus"})  # The library's work in `f32`.
+    names = list(UNARY)
     body = f"let y [{len(names)}, N4]\n" + "\n".join(f"y[{n}, :] = {name}(x)" for n, name in enumerate(names))
     agrees(body, lambda x: torch.stack([UNARY[name](x) for name in names]), x=[0.1, 0.3, 0.6, 0.9])
 

@@ -4,10 +4,9 @@ import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
-from mlir import ir
+from mlir.dialects import scf
 
 from texpr_mlir.base.dtypes import DType
-from texpr_mlir.dialect import build
 from texpr_mlir.dialect.gradients import DERIVATIVE, DIFFERENTIABLE, GIVES, GRAD, SEEDS
 from texpr_mlir.dialect.instructions import build_instruction
 from texpr_mlir.dialect.types import scalar_type
@@ -133,7 +132,7 @@ def with_derivative(
         )
 
     never = build_instruction(DERIVATIVE, [], scalar_type(DType.BOOL), text=None, pure=False, writes=())
-    with b.inside(block := build.branch(never.output).then_block), ir.InsertionPoint(block.operations[0]):
+    with b.inside(scf.IfOp(never.output).then_block):
         seeds = [tensors.declare(b, f"d_{output.name}", output.extents, output.dtype) for output in outputs]
         _emit(f, SEEDS, [*outputs, *seeds], writes=len(seeds))
         values = [*given, *(held if len(rule.parameters) == counts[1] else ()), *seeds]
@@ -144,6 +143,7 @@ def with_derivative(
                 subjects = f"the gradient that `{rule.name}` gives", f"`{tensor.name}`"
                 make_same_shape(b, elementwise.extents_of(gradient), tensor.extents, subjects)
         _emit(f, GIVES, [*inputs, *(_in_memory(f, value, "gradient") for value in gradients)])
+        scf.YieldOp([])
     return [elementwise.loaded(b, value) for value in held]
 
 

@@ -179,11 +179,12 @@ class Tapes:
             )
 
         box = [*(range_ for range_ in around if range_.index in needed), *own]
-        kept = box_over(f, f"{root.name}_kept", read, box, around, is_known)
-        if any(isinstance(level.owner, Repeat) for level in inner):
-            tensor_of(kept).refusal = unbounded(read)
-        collides = any(loop.is_parallel and not indices_of(loop.ranges) <= needed for loop in loops)
         assert home.current is not None and self._levels[-1].current is not None
+        with self._levels[-1].current.location:
+            kept = box_over(f, f"{root.name}_kept", read, box, around, is_known)
+            if any(isinstance(level.owner, Repeat) for level in inner):
+                tensor_of(kept).refusal = unbounded(read)
+        collides = any(loop.is_parallel and not indices_of(loop.ranges) <= needed for loop in loops)
         self.before.setdefault(home.current, []).append(Let(tensor_of(kept)))
         fills.setdefault(self._levels[-1].current, []).append(Assign(kept, read, tuple(own), is_atomic=collides))
         return kept
