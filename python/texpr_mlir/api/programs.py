@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from functools import partial
+from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from texpr_mlir.base.architectures import ARCHITECTURES
 from texpr_mlir.base.dtypes import DType
-from texpr_mlir.base.errors import CompileError, Diagnostic
+from texpr_mlir.base.errors import CompileError, Diagnostic, LaunchError
 from texpr_mlir.base.origins import ORIGINS, Maker, make_module
 from texpr_mlir.base.source import Source, python_source, read_source
 from texpr_mlir.files.folders import read_bundle
@@ -78,7 +79,7 @@ def _compile(
     from texpr_mlir.runtime.program import Program
 
     compilation = Compilation(*_module_of(source, fn, defines, _as_dtype(dtype)), fn, passes)
-    name, *others = compilation.names
+    name, *others = compilation.written_names
     if others:
         choices = ", ".join(compilation.names)
         raise CompileError(Diagnostic("there are several entry points", help=f"choose one with `fn`: {choices}"))
@@ -88,16 +89,27 @@ def _compile(
         apply_tuning(compilation, Path(tuning), archs)
     for warning in compilation.warnings:
         warnings.warn(warning, stacklevel=3)
-    key = (text := compilation.as_text()) and ["bundle", name, archs, text]
-    bundle = Bundle(name, cached(key, lambda: compilation.bundle(compilation.lower(name, archs)).files))
-    return Program(bundle, compilation.source, partial(compilation.run_reference, name))
+
+    def built(own: str) -> Program:
+        key = (text := compilation.as_text()) and ["bundle", own, archs, text]
+        bundle = Bundle(own, cached(key, lambda: compilation.bundle(compilation.lower(own, archs)).files))
+        return Program(bundle, compilation.source, partial(compilation.run_reference, own))
+
+    program, added = built(name), compilation.passes_of(name)
+    program.passes = cache(lambda: (built(added[0]), built(added[1]))) if added else None
+    return program
 
 
 def load(folder: str | os.PathLike[str], name: str | None = None) -> Program:
     """A bundle that `texpr build` or `Program.save` wrote. `name` may be left out if the folder holds only one."""
     from texpr_mlir.runtime.program import Program
 
-    return Program(read_bundle(Path(folder), name))
+    program = Program(read_bundle(Path(folder), name))
+    if added := program.bundle.manifest.get("passes"):
+        with suppress(LaunchError):  # A folder may have been left with only what inference needs.
+            forward, backward = (Program(read_bundle(Path(folder), own)) for own in added)
+            program.passes = lambda: (forward, backward)
+    return program
 
 
 def parse_architectures(arch: str | Sequence[str]) -> list[str]:

@@ -11,6 +11,8 @@ from texpr_mlir.base.architectures import ARCHITECTURES
 from texpr_mlir.bundle import spelling
 from texpr_mlir.bundle.interface import signature_of
 from texpr_mlir.bundle.ptxas import Assembler, Cubin
+from texpr_mlir.dialect.attributes import choice_of
+from texpr_mlir.dialect.gradients import BACKWARD, FORWARD
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.signature import entry_points
 from texpr_mlir.files.manifest import FORMAT_VERSION, Bundle, Signature, manifest_bytes
@@ -43,6 +45,10 @@ def assemble_bundle(lowered: Sequence[Lowered], *, ptxas: str | None = None, sib
     return Bundle(signature.name, files)
 
 
+def _is_differentiable(lowered: Lowered) -> bool:
+    return choice_of(entry_points(lowered.host)[0], "differentiable") is not None
+
+
 def _manifest(
     signature: Signature, lowered: Sequence[Lowered], cubins: Mapping[str, Sequence[Cubin]], toolkit_major: int
 ) -> dict[str, Any]:
@@ -60,6 +66,7 @@ def _manifest(
             **({"weights": signature.weights} if signature.weights else {}),
         },
         "conditions": signature.conditions,
+        **({"passes": [signature.name + FORWARD, signature.name + BACKWARD]} if _is_differentiable(lowered[0]) else {}),
         "cuda_major": toolkit_major,
         "compiled": {},
         "images": [

@@ -13,6 +13,8 @@ from texpr_mlir.base.dtypes import DType
 from texpr_mlir.base.errors import CompileError, Diagnostic, LaunchError
 from texpr_mlir.base.source import Source, quoting, texts_for
 from texpr_mlir.bundle.interface import signature_of
+from texpr_mlir.dialect.attributes import choice_of
+from texpr_mlir.dialect.gradients import BACKWARD, FORWARD
 from texpr_mlir.dialect.instructions import EXTERN_PREFIX
 from texpr_mlir.dialect.ops import InstructionOp
 from texpr_mlir.dialect.places import place_of
@@ -59,6 +61,18 @@ class Compilation:
             choices = ", ".join(self._functions)
             raise CompileError(Diagnostic(f"{where} has no entry point `{fn}`", help=f"choose one of {choices}"))
         self.names = list(self._functions) if fn is None else [fn]
+
+    def passes_of(self, name: str) -> list[str]:
+        """The forward and the backward entry point, if it is `@differentiable` and the module has them."""
+        names = [name + FORWARD, name + BACKWARD]
+        is_marked = choice_of(self._functions[name], "differentiable") is not None
+        return names if is_marked and self._functions.keys() >= set(names) else []
+
+    @property
+    def written_names(self) -> list[str]:
+        """Those of `names` that `@differentiable` did not add to another of them."""
+        added = {own for name in self.names for own in self.passes_of(name)}
+        return [name for name in self.names if name not in added]
 
     @property
     def warnings(self) -> list[str]:

@@ -20,7 +20,7 @@ def execute(flags: Namespace) -> int:
         raise UsageError("--tuning chooses schedules, so it cannot go with --no-schedule")
     compilation = check_file(flags)
     bundles = []
-    for name in compilation.names:
+    for name in dict.fromkeys(own for each in compilation.names for own in (each, *compilation.passes_of(each))):
         lowered = compilation.lower(name, flags.arch, schedule=not flags.no_schedule)
         for warning in compilation.cliffs(lowered):
             print(warning, file=sys.stderr)

@@ -73,6 +73,7 @@ def _parser() -> argparse.ArgumentParser:
     eject = command("eject", "print the scheduled program")
     eject.add_argument("--bound", action="store_true", help="down to rings and roles")
     eject.add_argument("--mlir", action="store_true", help="as an MLIR module")
+    eject.add_argument("--gradients", action="store_true", help="not scheduled, with each `grad` written out")
 
     bench = command("bench", "time one entry point on the GPU", "a source file, or a folder of bundles")
     _add_input_flags(bench)

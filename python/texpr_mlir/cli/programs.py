@@ -62,7 +62,7 @@ def check_file(flags: Namespace) -> Compilation:
 
 
 def only_entry_point(compilation: Compilation, flags: Namespace) -> str:
-    if len(compilation.names) > 1:
+    if len(compilation.written_names) > 1:
         choices = ", ".join(compilation.names)
         raise UsageError(f"{flags.file} has several entry points\nhelp: choose one with --fn: {choices}")
     return compilation.names[0]

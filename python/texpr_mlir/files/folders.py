@@ -68,9 +68,9 @@ def bundle_names(folder: Path) -> list[str]:
 
 
 def read_bundle(folder: Path, name: str | None) -> Bundle:
-    """`name` may be None if the folder holds one bundle."""
+    """`name` may be None if the folder holds one bundle, besides its forward and backward passes."""
     names = bundle_names(folder)
-    if name is None and len(names) == 1:
+    if name is None and names and names[1:] in ([], [f"{names[0]}_backward", f"{names[0]}_forward"]):
         name = names[0]
     if name is None or name not in names:
         wanted = "" if name is None else f" named `{name}`"

@@ -32,7 +32,12 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
 
 def register(program: "Program", name: str) -> Any:
     if program.passes is None:
-        why = f"`{program.signature.name}` has no gradient: mark it `@differentiable`, or detach its arguments"
+        cure = (
+            "put its other two bundles beside it"
+            if "passes" in program.bundle.manifest
+            else "mark it `@differentiable`"
+        )
+        why = f"`{program.signature.name}` has no gradient: {cure}, or detach its arguments"
         return _without_gradient(_operator(program, name), program.signature, why)
     forward, backward = program.passes()
     why = f"`{backward.signature.name}` has no gradient of its own: for a second derivative, use `grad` in the source"

@@ -107,7 +107,7 @@ class Program:
         if name is None:
             return list(public.values())
         if name in public:
-            return [public[name]]
+            return [public[name], *(own for own in self.forward_passes if own.name == name + FORWARD)]
         if made := [own for own in self.forward_passes if own.name.removesuffix(FORWARD) + BACKWARD == name]:
             return made
         if name in self.surveys:
