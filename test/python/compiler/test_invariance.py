@@ -11,10 +11,9 @@ NORM = """pub fn f(x: [M, N]): [M, N] { s(m) +=! x(m, n) * x(m, n); y(m, n) = x(
 PRODUCT = "pub fn f(x: bf16[M, K], w: bf16[24, K]): [M, 24] { require K % 64 == 0; y(m, n) +=! x(m, k) * w(n, k) }"
 COLUMNS = "pub fn f(x: [M, N] {layout = column_major}): [M] { y(m) +=! x(m, n) }"
 DECODING = """import "texpr/nn.texpr"
-pub fn f(q: bf16[M, 4, 16], k: bf16[M, 2048, 16], length: i32[M]): (y: [M, 4, 16]) {
-    par M |b| {
-        let n = min(max(length[b], 0), 2048)
-        y[b, :, :] = attention(q[b, :, :], k[b, 0:n, :], k[b, 0:n, :])
+@invariant(B) pub fn f(q: bf16[B, 4, 16], k: bf16[T, 16], start: i32[B + 1]): (y: [B, 4, 16]) {
+    par B |b| {
+        y[b, :, :] = attention(q[b, :, :], k[start[b] : start[b + 1], :], k[start[b] : start[b + 1], :])
     }
 }"""
 
@@ -23,27 +22,32 @@ def normal(*shape):
     return np.random.default_rng(0).standard_normal(shape, np.float32)
 
 
-def differing(source, batch, shared=(), turn=lambda x: x):
-    """How many bits of the last row change when it is alone."""
+def differing(source, batch, *shared, turn=lambda x: x):
+    """How many elements of the last rows change when each is alone."""
     program = t.compile(source, arch="sm_90a")
     with Simulator("sm_90a") as simulator:
-        whole, alone = (program(*(turn(x[rows]) for x in batch), *shared, on=simulator) for rows in np.s_[:, -1:])
-    assert np.isfinite(whole).all() and whole[-1].any()
-    return np.count_nonzero(whole[-1] != alone[0])
+        whole = program(turn(batch), *shared, on=simulator)
+        alone = np.concatenate([program(turn(row[None]), *shared, on=simulator) for row in batch[-6:]])
+    assert np.isfinite(alone).all() and alone.all()
+    return np.count_nonzero(whole[-6:] != alone)
 
 
 def test_a_norm_of_rows_at_any_alignment():
-    assert differing("@invariant(M) " + NORM, [normal(4, 1001)]) == 0
+    assert differing("@invariant(M) " + NORM, normal(8, 1001)) == 0
+
+
+def test_a_product_that_would_split_its_depth_for_few_rows():
+    assert differing("@invariant(M) " + PRODUCT, normal(300, 2048), normal(24, 2048)) == 0
 
 
 def test_sums_along_columns():
-    batch = [normal(200, 300)]
-    assert differing("@invariant(M) " + COLUMNS, batch, turn=np.transpose) == 0
+    assert differing("@invariant(M) " + COLUMNS, normal(200, 300), turn=np.transpose) == 0
 
 
-def test_attention_with_ragged_keys():
-    batch = [normal(3, 4, 16), normal(3, 2048, 16), np.array([2048, 5, 300])]
-    assert differing(DECODING.replace("pub fn", "@invariant(M) pub fn"), batch) == 0
+def test_attention_for_a_packed_sequence_whatever_the_total_length():
+    program, q, k = t.compile(DECODING, arch="sm_90a"), normal(3, 4, 16), normal(2400, 16)
+    whole, alone = program(q, k, [0, 2000, 2005, 2400], on="sim"), program(q[2:], k[2005:], [0, 395], on="sim")
+    assert alone.all() and whole[2].tobytes() == alone.tobytes()
 
 
 def test_a_schedule_keeps_the_mark():

@@ -98,3 +98,22 @@ def test_the_device_holds_the_even_index_in_the_low_bits():
 def test_what_they_cannot_do_is_refused(source, message):
     with pytest.raises(t.CompileError, match=message):
         t.compile(source)
+
+
+@pytest.mark.parametrize(
+    ("arch", "tokens", "types", "term"),
+    [
+        ("sm_90a", 5, "w: f4e2m1[N, K], s: f8e8m0[N, K / 32]", "x(m, k) * bf16(w(n, k) * s(n, k / 32))"),
+        ("sm_80", 5, "w: u4[N, K], s: bf16[N, K / 32]", "bf16(w(n, k) * s(n, k / 32)) * x(m, k)"),
+        ("sm_90a", 150, "w: i4[N, K], s: [N, K / 32]", "x(m, k) * w(n, k) * s(n, k / 32)"),
+    ],
+)
+def test_weights_are_loaded_as_they_lie_and_widened_in_registers(arch, tokens, types, term):
+    source = f"pub fn f(x: bf16[M, K], {types}): [M, N] {{ y(m, n) +=! {term} }}"
+    x, w = DATA.integers(-3, 4, (tokens, 352)), DATA.integers(0, 5, (136, 352))
+    s = 2.0 ** DATA.integers(-2, 3, (136, 11))
+    program = t.compile(source, defines={"M": tokens, "N": 136, "K": 352}, arch=arch)
+    with Simulator(arch) as simulator:
+        np.testing.assert_array_equal(program(x, w, s, on=simulator), x @ (w * s.repeat(32, 1)).T)
+        ran = " ".join(simulator.stats["instructions"])
+    assert "cp.async" in ran and "mma" in ran and "st.shared" not in ran

@@ -21,7 +21,15 @@ from texpr_mlir.targets.rules import im2col, wgmma
 from texpr_mlir.targets.rules.rule import Declined
 from texpr_mlir.transforms.products.costs import Problem
 from texpr_mlir.transforms.products.dimensions import longest_run, merged, written_places
-from texpr_mlir.transforms.products.factors import Product, axes_of, contiguous, ends_in_zeros, name_of_factor, place_of
+from texpr_mlir.transforms.products.factors import (
+    Product,
+    axes_of,
+    contiguous,
+    ends_in_zeros,
+    name_of_factor,
+    narrow_sources,
+    place_of,
+)
 from texpr_mlir.transforms.products.packing import Packed, channel_of, pack_factors, pack_results
 from texpr_mlir.transforms.products.padding import row_multiple
 from texpr_mlir.transforms.products.plans import ROW_BYTES, Packing, Plan, Traits
@@ -57,7 +65,18 @@ def traits_of(products: Products) -> Traits:
         ),
         products.block,
         products.are_few([*products.batch, *first.rows]),
+        _narrow_side(products),
     )
+
+
+def _narrow_side(products: Products) -> int | None:
+    def is_fit(product: Product, side: int) -> bool:
+        (own, across), (other, _) = product.sides[side], product.sides[1 - side]
+        sources = narrow_sources(products.region.terms, own, across, product.depth)
+        return bool(sources) and own.dtype.bits == 16 and _is_window(products, product, other)
+
+    sides = (0, 1) if products.first.unit(products.region.op) is not Unit.SCALAR else ()
+    return next((side for side in sides if all(is_fit(product, side) for product in products.products)), None)
 
 
 def _is_window(products: Products, product: Product, factor: Term) -> bool:
@@ -71,10 +90,11 @@ class Arrangement(NamedTuple):
     packing: Packing = Packing.NONE
     engine: bool = False
     by_threads: bool = False
+    widens: bool = False
 
     @staticmethod
     def of(plan: Plan) -> "Arrangement":
-        return Arrangement(plan.packing, plan.engine, plan.by_threads)
+        return Arrangement(plan.packing, plan.engine, plan.by_threads, plan.widens)
 
 
 def arranged(products: Products, form: Arrangement) -> Packed:
@@ -195,6 +215,15 @@ def needs_of(products: Products, form: Arrangement) -> Needs | Declined:
         return _needs_of_threads(products)
     region, first, limits = products.region, products.first, list[tuple[Poly, int, int]]()
     factors = [(product, *side) for product in products.products for side in product.sides]
+    sources: list[Term] = []
+    for product, factor, across in list(factors) if form.widens else ():
+        for plain, count in narrow_sources(region.terms, factor, across, product.depth).values():
+            start = region.terms.poly(plain.indices[-1]) - Poly.atom(Dimension(product.depth))
+            is_aligned = is_multiple(start, count * row_multiple(plain.root))
+            if not is_aligned or not _is_box(region, plain, [across, product.depth], product.depth):
+                return Declined(f"the tiles of `{name_of_factor(region.terms, plain)}` are not boxes")
+            sources.append(plain)
+            factors = [each for each in factors if each[1] is not factor]
     for product, factor, across in factors:
         if isinstance(found := _factor_needs(products, product, factor, across), Declined):
             return found
@@ -203,12 +232,12 @@ def needs_of(products: Products, form: Arrangement) -> Needs | Declined:
     boxes = [
         read for read in reads if place_of(read) and _is_box(region, read, [first.row, first.column], first.column)
     ]
-    roots = tuple(dict.fromkeys(read.root for read in (*(factor for _, factor, _ in factors), *boxes)))
+    roots = tuple(dict.fromkeys(read.root for read in (*(factor for _, factor, _ in factors), *sources, *boxes)))
     # A window, or a gather with its own edges, would find other things beyond the end of a padded row.
     images = {factor for product, factor, _ in factors if factor.indices[-1] is region.terms.index(product.depth)}
     partly = {r.root for r in reads if r.root != r.detail.buffer or (place_of(r) is None and r not in images)}
     pads = first.unit(region.op) is not Unit.SCALAR  # Which does nearly as well with rows as they are.
-    pads &= not ragged_loops(region.op)
+    pads &= not ragged_loops(region.op) and not form.widens
     return Needs(roots, frozenset(roots if pads else ()) - partly, tuple(limits))
 
 

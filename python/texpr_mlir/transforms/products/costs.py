@@ -111,6 +111,10 @@ def _step_cycles(plan: Plan, problem: Problem[Any]) -> int:
         base + ops + more * (not plan.engine) for ops, more in zip(problem.factor_ops, problem.address_ops, strict=True)
     ]
     loads = (sides[0] * each[0] + sides[1] * each[1]) // _LANES
+    if plan.widens:  # One warpgroup computes its factor while the other's product runs, more or less.
+        work = sides[plan.transposed] * (problem.factor_ops[plan.transposed] * 2 + 2) // 3 // _LANES
+        unit *= 1 if plan.unit is Unit.WGMMA else 2
+        return max(unit, work) + min(unit, work) // 2 + _STEP_CYCLES
     if plan.unit is not Unit.WGMMA:
         return _step_on_warps(plan, traits, terms, sum(sides) * traits.factor_bytes) + loads * (
             not plan.engine or plan.by_threads

@@ -167,6 +167,25 @@ def axes_of(terms: Terms, read: Term, spanned: Collection[int]) -> list[int | No
     return axes
 
 
+def narrow_sources(terms: Terms, factor: Term, across: int, depth: int) -> dict[Term, tuple[Term, int]]:
+    """The matrices from which a factor is computed, if tiles of them are windows, and smaller than its own.
+
+    One element may serve several of the depth, as in `w(n, k / 2)`. Each comes as if undivided, with that count.
+    """
+    found = {}
+    for read in reads_in([factor]) if factor.kind is not Form.READ and not totals_in([factor]) else ():
+        if {across, depth} <= read.dimensions:
+            *others, last = read.indices
+            is_shared = last.kind is Kind.DIV and last.operands[1].number in (2, 4, 8)
+            last, count = (last.operands[0], int(last.operands[1].number)) if is_shared else (last, 1)
+            plain = terms.read(read.detail, [*others, last], read.pad, read.condition)
+            axes = axes_of(terms, plain, (across, depth))
+            if axes and across in axes and axes[-1] == depth and not last.has_data:
+                found[read] = plain, count
+    source_bytes = sum(read.dtype.size_bytes / count for read, (_, count) in found.items())
+    return found if source_bytes < factor.dtype.size_bytes else {}
+
+
 def takes_whole(buffer: ir.Value, axis: int, extent: ir.Value | int) -> bool:
     """Whether that many indices from 0 take exactly all of an axis of the tensor behind a buffer."""
     return whole_axes(buffer)[axis] is not None and same(extents_of(buffer)[axis], extent)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from enum import StrEnum
+from itertools import chain
 
 from texpr_mlir.base.architectures import WARP_THREADS, WARPGROUP_THREADS, Architecture
 from texpr_mlir.transforms.tiles.shapes import TileShape
@@ -38,6 +39,7 @@ class Plan:
     teams: int = 1  # Sets of `threads` that take tiles in turn, so that one's epilogue runs beside another's loop.
     packing: Packing = Packing.NONE
     transposed: bool = False  # Whether the sums are held so, which puts a few rows along the instruction's columns.
+    widens: bool = False  # Whether one factor is computed in registers, from tiles of narrower matrices.
 
     @property
     def shuns_tma(self) -> bool:
@@ -65,6 +67,7 @@ class Traits:
     gathers: bool = False  # Whether a factor is gathered or computed.
     block: int | None = None  # The depth of each block whose sum is scaled, if there are such: 0 if it is no literal.
     has_few_rows: bool = False  # At every size.
+    narrow_side: int | None = None  # 0 or 1, if the left or the right factor has 16 bits, from narrower matrices.
 
 
 _MAX_SUMS = 128 * 256  # Two warpgroups with 128 registers of sums in each thread.
@@ -77,6 +80,8 @@ _SHARED_TILES = ((128, 256), (128, 128))
 _SPLIT_TILES = ((128, 128), (64, 128), (128, 64))
 _FEW_ROWS_TILE = (32, 64)
 _SLIM_TILE = (64, 16)  # With few rows and a small matrix, it gives more multiprocessors a part of that to load.
+# Along the other factor, along the widened one, and the depth.
+_WIDENING_TILES = ((16, 128, 256), (64, 128, 128), (128, 128, 128), (256, 128, 64))
 _THREAD_TILES = ((128, 128), (128, 64), (64, 128), (64, 64))
 # Rows, columns, the bytes of a tile's depth, and warps.
 _MMA_TILES = (
@@ -93,8 +98,18 @@ _SUM_REGISTERS = 128  # Of one thread.
 def candidates(traits: Traits, target: Architecture) -> list[Plan]:
     """Some plan among them needs neither the copy engine nor the workspace."""
     plans = _on_warpgroups(traits, target) if traits.unit is Unit.WGMMA else _on_warps(traits)
-    plans = (plan for plan in plans if plan.tile.columns >= traits.least_columns)
+    plans = (plan for plan in chain(plans, _widening(traits)) if plan.tile.columns >= traits.least_columns)
     return list(dict.fromkeys(plans if traits.block is None else _in_blocks(plans, traits)))
+
+
+def _widening(traits: Traits) -> Iterator[Plan]:
+    """The tensor cores take only their left operand from registers, so the sums are transposed if need be."""
+    is_right, threads = traits.narrow_side == 1, 2 * WARPGROUP_THREADS
+    for other, own, depth in _WIDENING_TILES if traits.narrow_side is not None and not traits.least_columns else ():
+        if other * own * traits.products <= (_MAX_SUMS if traits.unit is Unit.WGMMA else _MAX_SUMS // 4):
+            tile = TileShape(*((other, own) if is_right else (own, other)), depth // traits.products)
+            for split in (1, _MAX_SPLIT) if other < own else (1,):
+                yield Plan(traits.unit, tile, threads, engine=True, split=split, transposed=is_right, widens=True)
 
 
 def _in_blocks(plans: Iterator[Plan], traits: Traits) -> Iterator[Plan]:

@@ -18,6 +18,8 @@ from texpr_mlir.dialect import build, indices, spelling
 from texpr_mlir.dialect.attributes import TILE_MARKS, set_choice
 from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.ops import Kind, Scope
+from texpr_mlir.dialect.places import error_at
+from texpr_mlir.dialect.scopes import is_batch_invariant
 from texpr_mlir.dialect.types import Index, scalar_type
 from texpr_mlir.transforms.edits.guards import when
 from texpr_mlir.transforms.products.block import Block
@@ -48,6 +50,7 @@ class Schedule:
     unit: Unit
     threads: int  # That compute a tile.
     marks: Mapping[str, int] = field(default_factory=dict)  # Of the grid.
+    widens: bool = False  # Whether a left operand is computed in registers, from tiles of narrower matrices.
 
 
 def build_kernel(region: Region, schedule: Schedule, parts: Parts | None = None) -> None:
@@ -346,6 +349,9 @@ class _Tiler:
         doubtful = [(f.mask, x) for f in factors for x in f.both if f.mask and not f.mask.dimensions <= x.dimensions]
         if not (doubtful := [(mask, factor) for mask, factor in doubtful if factor.dtype.is_float]):
             return
+        row = next(iter(self._schedule.lengths))
+        if is_batch_invariant(self._region.op) and any(row in factor.dimensions for _, factor in doubtful):
+            raise error_at(self._region.op, "this masked product cannot be invariant", help="mask both its factors")
         bounds = {dimension: self._bounds(totals, dimension) for dimension in looped}
         found = terms.variable(terms.constant(0, scalar_type(DType.F32)), "non_finite")
         block.hold(found, terms.constant(0, found.type))

@@ -21,7 +21,7 @@ from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build, indices, ops, spelling
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.ops import Kind
-from texpr_mlir.dialect.scopes import target_of
+from texpr_mlir.dialect.scopes import is_batch_invariant, target_of
 from texpr_mlir.dialect.types import Index, scalar_type
 from texpr_mlir.targets.rules.rule import Declined
 from texpr_mlir.transforms.choices import journal, steering
@@ -38,7 +38,7 @@ from texpr_mlir.transforms.products.regions import write_kernel
 from texpr_mlir.transforms.products.results import Products
 from texpr_mlir.transforms.products.sampling import at_sample, samples_for, typical
 from texpr_mlir.transforms.products.tiler import Schedule, build_kernel
-from texpr_mlir.transforms.terms.algebra import reads_in
+from texpr_mlir.transforms.terms.algebra import reads_in, totals_in
 from texpr_mlir.transforms.terms.tiles import NARROW
 from texpr_mlir.transforms.threads.parts import Parts
 from texpr_mlir.transforms.tiles.units import Unit
@@ -71,9 +71,15 @@ class _Planner:
             plans = [plan for plan in plans if plan.cluster == plan.teams == 1]
         if self._is_ragged or not all(map(is_function_of_sizes, products.region.extents.values())):  # As workspace is.
             plans = [plan for plan in plans if plan.split == 1 and plan.packing is Packing.NONE]
+        self._is_invariant = is_batch_invariant(self._kernel)
+        if self._is_invariant:
+            plans = [plan for plan in plans if plan.split == 1 and plan.packing is Packing.NONE]
         for form in sorted(dict.fromkeys(map(Arrangement.of, plans)), key=lambda form: form.by_threads):
             self._draft(form)
         self._plans = [plan for plan in plans if Arrangement.of(plan) in self._problems]
+        is_plain_sum = len(totals_in(products.region.roots)) == self._traits.products and self._traits.overlaps
+        if self._is_invariant and not is_plain_sum:  # Only that has one order under all tiles.
+            self._plans = list({Arrangement.of(plan): plan for plan in self._selection()[::-1]}.values())
 
     def _draft(self, form: Arrangement) -> None:
         """Arrange the region, only to look at it."""
@@ -108,16 +114,18 @@ class _Planner:
 
     def _selection(self) -> list[Plan]:
         samples = samples_for(list(self._problems.values()), self._facts)
+        widens = any(form.widens for form in self._problems)
         sampled = {form: [at_sample(problem, sample) for sample in samples] for form, problem in self._problems.items()}
         times = {
             plan: [cycles(plan, problem, self._target) for problem in sampled[Arrangement.of(plan)]]
             for plan in self._plans
+            if plan.packing is Packing.NONE or not widens  # Weights are narrow to save memory.
         }
         always = [plan for plan in self._plans if Arrangement.of(plan) == _PLAIN and plan.split == 1]
         return select(times, always, _MAX_VARIANTS[always[0].unit])
 
     def _forced(self) -> Plan | None:
-        if not steering.is_steered():
+        if not steering.is_steered() or self._is_invariant:
             return None
 
         def estimate(plan: Plan) -> Index:
@@ -172,8 +180,8 @@ class _Planner:
         problem, first, region = self._problems[_PLAIN], self._products.first, self._products.region
         extents = {dimension: poly_of(extent) for dimension, extent in region.extents.items()}
         elements = reduce(Poly.__mul__, [extents[d] for d in (*first.rows, *first.columns)])
-        tests = [elements.constant != 0]
-        tests += [compare(Kind.GE, self._value(elements), _LEAST_ELEMENTS)] if self._products.batch else []
+        tests, is_doubtful = [elements.constant != 0], self._products.batch and not self._is_invariant
+        tests += [compare(Kind.GE, self._value(elements), _LEAST_ELEMENTS)] if is_doubtful else []
         gathers = [read for read in reads_in(first.factors.both) if place_of(read) is None]
         if gathers and self._products.block is None:  # With these, a gather finds its place in 32 bits.
             images = [poly_of(extent) for read in gathers for extent in extents_of(read.detail.buffer)]
@@ -201,8 +209,8 @@ class _Planner:
                 continue
             beaten = {form, *[_PLAIN] * (form.by_threads or (is_plain and form.packing is Packing.NONE))}
             wins = [compare(Kind.LE, costs[form], cost) for other, cost in costs.items() if other not in beaten]
-            wins.append(self._may_split(plans[-1]))
-            branches.append((plans, conjunction([*self._can_run(form, pads_always=False), *wins])))
+            wins = [] if self._is_invariant else [*wins, self._may_split(plans[-1])]
+            branches.append((plans, conjunction([*self._can_run(form, pads_always=self._is_invariant), *wins])))
         return branches
 
     # Building.
@@ -255,7 +263,7 @@ def _build_plan(products: Products, plan: Plan, variants: Sequence[Plan]) -> Non
     if any(other.cluster > 1 for other in variants):  # All are then written alike.
         marks["share"] = plan.cluster
     names = {first.row: "row", first.column: "column", first.depth: "k"} | dict.fromkeys(products.blocks, "group")
-    schedule = Schedule(grid, lengths, frozenset(whole), names, plan.unit, plan.threads, marks)
+    schedule = Schedule(grid, lengths, frozenset(whole), names, plan.unit, plan.threads, marks, plan.widens)
     if plan.split == 1:
         build_kernel(region, schedule)
         return

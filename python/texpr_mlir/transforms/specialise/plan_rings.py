@@ -21,7 +21,6 @@ from dataclasses import dataclass
 from mlir import ir
 from mlir.dialects import func
 
-from texpr_mlir.analysis.accesses import accesses_to
 from texpr_mlir.analysis.contractions import as_contraction
 from texpr_mlir.base.architectures import WARP_THREADS, WARPGROUP_THREADS
 from texpr_mlir.dialect.attributes import set_choice
@@ -37,7 +36,7 @@ from texpr_mlir.transforms.edits.rewriting import hoist
 from texpr_mlir.transforms.explicit.pipeline_loops import make_asked_rings
 from texpr_mlir.transforms.specialise.assign_roles import split_by_rows
 from texpr_mlir.transforms.specialise.stage_stores import Stage, stages_for
-from texpr_mlir.transforms.tiles.feeds import async_fills_of, feeds_of, fills_of, readers_of, suits_tensor_cores
+from texpr_mlir.transforms.tiles.feeds import async_fills_of, feeds_of, feeds_tensor_cores, fills_of, readers_of
 from texpr_mlir.transforms.tiles.marks import count_of, tile_kernels
 from texpr_mlir.transforms.tiles.rings import make_ring
 from texpr_mlir.transforms.tiles.tile_layouts import shared_layout
@@ -96,10 +95,7 @@ def plan_rings(function: func.FuncOp) -> None:
 
 
 def _with_engine(grid: ParOp) -> _Plan | None:
-    loads, operands = (
-        feeds_of(grid),
-        [s for s in fills_of(grid) if any(suits_tensor_cores(a.op) for a in accesses_to(s.output))],
-    )
+    loads, operands = feeds_of(grid), [fill for fill in fills_of(grid) if feeds_tensor_cores(fill.output)]
     depths = {statement.op: _Group([], statement.op, statement.op).depth for statement in operands}
     innermost = [op for op, depth in depths.items() if depth == max(depths.values())]
     if not loads or not {load.op for load in loads}.issuperset(innermost):

@@ -18,6 +18,7 @@ from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.targets.rules import cp_async, tma
 from texpr_mlir.targets.rules.rule import Declined
 from texpr_mlir.transforms.tiles.shapes import SCALAR_PRODUCT, TENSOR_CORE_PRODUCT, WIDE_SCALAR_PRODUCT, TileShape
+from texpr_mlir.transforms.tiles.tile_layouts import computed_from
 from texpr_mlir.transforms.tiles.units import Unit, asked_via, tensor_unit_of, unit_of
 
 
@@ -74,8 +75,14 @@ def loads_of(grid: ParOp) -> list[Structured]:
         if isinstance(let := defining_op(statement.output), LetOp)
         and (let.level, let.ring) == (Level.SHARED, None)
         and tma.tensor_loaded(statement) is not None
-        and any(suits_tensor_cores(access.op) for access in accesses_to(statement.output))
+        and feeds_tensor_cores(statement.output)
     ]
+
+
+def feeds_tensor_cores(tile: ir.Value) -> bool:
+    """As an operand, or by way of a register tile that is computed from it."""
+    tiles = [tile, *computed_from(tile)]
+    return any(suits_tensor_cores(access.op) for own in tiles for access in accesses_to(own))
 
 
 def feeds_of(grid: ParOp) -> list[Structured]:

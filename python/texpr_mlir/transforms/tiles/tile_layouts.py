@@ -1,5 +1,7 @@
 """Choose the layout of a tile in shared memory, from the statements that use it."""
 
+from mlir import ir
+
 from texpr_mlir.analysis.accesses import accesses_to
 from texpr_mlir.analysis.contractions import as_contraction
 from texpr_mlir.dialect.buffers import level_of
@@ -24,6 +26,8 @@ def shared_layout(let: LetOp) -> Layout:
     by_engine = any(asked_via(access.op) == TMA.name for access in accesses)
     if from_registers or any(tensor_unit_of(access.op) for access in readers) or by_engine:
         return swizzled
+    if computed_from(let.result):  # It is read a few columns of many rows at a time.
+        return swizzled
     for access in readers:
         statement = Structured.of(access.op)
         product = as_contraction(statement) if len(shape) == 2 and let.result in statement.operands else None
@@ -36,6 +40,17 @@ def shared_layout(let: LetOp) -> Layout:
         is_wide = block > vector and block % vector == 0 and shape[1] % block == 0
         return standard.interleaved(shape, block, vector) if is_wide else standard.row_major(shape)
     return swizzled if let.ring else standard.row_major(shape)
+
+
+def computed_from(tile: ir.Value) -> list[ir.Value]:
+    """The register tiles that maps make of a matrix, for the tensor cores to multiply."""
+    maps = [Structured.of(a.op) for a in accesses_to(tile) if isinstance(a.op, GenericOp) and not a.writes]
+    made = [own.output for own in maps if not own.reduced and level_of(own.output) is Level.REG]
+
+    def is_operand(own: ir.Value) -> bool:
+        return any(tensor_unit_of(a.op) and own in Structured.of(a.op).inputs for a in accesses_to(own))
+
+    return list(filter(is_operand, made)) if tile.type.rank == 2 else []
 
 
 def _blocks_of_threads(let: LetOp) -> list[int]:
