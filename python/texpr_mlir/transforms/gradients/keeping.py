@@ -31,7 +31,9 @@ from texpr_mlir.transforms.gradients.statements import (
     with_terms,
 )
 from texpr_mlir.transforms.terms.algebra import Form, Term, below, reads_in
+from texpr_mlir.transforms.terms.costs import INSTRUCTIONS_PER_BYTE, work_of
 
+_MAX_WORK = 8 * INSTRUCTIONS_PER_BYTE  # Of one element: what it costs to store it and to load it.
 _MAX_SCORE = 1e4  # Beside a constant this large, one number has no digits left for the log of a sum.
 
 
@@ -127,7 +129,7 @@ class Keeping:
             if not statement.reduced and not rows.isdisjoint(kept):
                 rows.add(tensor)
             elif not statement.reduced and not is_factor and len(kept) <= 1 and kept.isdisjoint(wide):
-                needs[tensor] = kept
+                needs |= {tensor: kept} if work_of([statement.value]) <= _MAX_WORK else {}
         return dict.fromkeys(needs, "that costs less than to store it")
 
     def _with_log_sum(

@@ -55,6 +55,7 @@ class Reversal:
 
     def __init__(self, f: Formulas, tapes: Tapes, activity: Activity, losses: Collection[Tensor], keeping: Keeping):
         self._f, self._tapes, self._activity, self._losses, self._keeping = f, tapes, activity, losses, keeping
+        self._depth = 0  # Of the block that is being written.
 
     def block(
         self,
@@ -144,7 +145,7 @@ class Reversal:
             changed = None
         else:
             changed = f.element(adjoints.buffer(tensor), target.indices, target.detail.edges)
-            g = self._snapshot(changed, statement.ranges, guards, adjoints)
+            g = self._snapshot(changed, statement.ranges, rounded, adjoints)
         g = f.widened(f.cast(g, rounded)) if rounded else f.cast(g, working(statement.value.type))
 
         shares, kind, left = (
@@ -189,18 +190,16 @@ class Reversal:
             name = call.args[0].callee.value.removeprefix(EXTERN_PREFIX)
             raise self._refusal(statement, f"`{name}`", [tensor]) from None
 
-    def _snapshot(self, element: Term, ranges: Sequence[Range], guards: Sequence[Term], adjoints: Adjoints) -> Term:
+    def _snapshot(self, element: Term, ranges: Sequence[Range], rounded: ir.Type | None, adjoints: Adjoints) -> Term:
         """Of elements of a buffer that may be about to change."""
         f, tensor = self._f, tensor_of(element)
         if not is_box(ranges, ranges, adjoints.is_known):
             return f.redirected(element, adjoints.new(tensor, tensor.name, f.element(tensor)))
-        held = adjoints.held(tensor.name, element, ranges)
+        held = adjoints.held(tensor.name, f.cast(element, rounded or element.type), ranges)
         tensor_of(held).is_value = not ranges and self._depth > 0
         return held
 
     # Loops and branches.
-
-    _depth = 0
 
     def _compound(self, statement: Loop | Branch, adjoints: Adjoints) -> None:
         activity, found = self._activity, set[Statement]()

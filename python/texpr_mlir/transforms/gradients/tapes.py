@@ -10,10 +10,10 @@ the tensor that it copies, so one for a loop's own tensor is filled again when t
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from texpr_mlir.dialect.ops import Kind
-from texpr_mlir.transforms.gradients.boxes import box_over, unbounded
+from texpr_mlir.transforms.gradients.boxes import box_over, is_plain, unbounded
 from texpr_mlir.transforms.gradients.comprehensions import indices_of
 from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, certain_reads, tensor_of
 from texpr_mlir.transforms.gradients.statements import (
@@ -37,6 +37,7 @@ class _Level:
 
     owner: Statement | None
     last_writes: dict[Tensor, int]
+    wholes: dict[Tensor, Term] = field(default_factory=dict)  # Tapes of tensors that have not been written since.
     position: int = 0
     current: Statement | None = None
 
@@ -70,6 +71,7 @@ class Tapes:
             steady += [*self.before.get(statement, ()), own, *self.after.get(statement, ())]
             for tensor in statement.writes:
                 self._copies.pop(tensor, None)
+                level.wholes.pop(tensor, None)
         self._levels.pop()
         return steady
 
@@ -132,6 +134,11 @@ class Tapes:
         is_gradual = bool(inner) and tensor.root in getattr(home.current, "writes", ())
         if tensor.window is None and not is_gradual and (read.dimensions or not tensor.extents):
             return self._f.redirected(read, self._whole(tensor))
+        if is_certain and tensor.window is None and is_plain(read, own):  # All such reads of one value share a tape.
+            f, wholes = self._f, self._levels[-1].wholes
+            wholes[tensor] = wholes.get(tensor) or self._tape(f.element(tensor), f.ranges_of(tensor), self.before)
+            self.origins[kept := f.element_of(wholes[tensor], tensor, read.indices)] = read
+            return kept
         safe = read if is_certain else self._f.padded(read)
         self.origins[kept := self._tape(safe, own, self.before)] = read
         return kept
