@@ -67,7 +67,7 @@ class _Checker:
 
     def __init__(self, row: Row, arch: str):
         self._program, self._arch = texpr.compile(row.source, row.fn, dtype=row.dtype, arch=arch), arch
-        self._signature, self._data = self._program.signature, row.data
+        self._signature, self._data, self._roundings = self._program.signature, row.data, row.roundings
         self._verdicts: dict[object, tuple[bool, str]] = {}
 
     def check(self, sizes: Sizes) -> tuple[bool, str]:
@@ -108,7 +108,8 @@ class _Checker:
         with Simulator(self._arch, multiprocessors=_MULTIPROCESSORS) as simulator:
             expected, outputs = program.run(inputs, on="ref"), program.run(inputs, on=simulator)
         pairs = [[np.asarray(side[name], float) for side in (outputs, expected)] for name in expected]
-        return all(np.allclose(got, right, rtol=2**-7, atol=1e-3) for got, right in pairs)
+        slack = 2**-8 * (self._roundings - 1)
+        return all(np.allclose(got, right, 2**-7, 1e-3 + slack * np.abs(right).max(initial=0)) for got, right in pairs)
 
 
 def _kernels(launches: Sequence[Launch]) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from tools.bench.contractions import CONTRACTIONS
 from tools.bench.fusion import ATTENTION, FUSION
+from tools.bench.gradients import GRADIENTS
 from tools.bench.layers import LAYERS
 from tools.bench.row import Row
 from tools.bench.serving import SERVING
@@ -66,6 +67,7 @@ ROWS = [
     *TILES,
     *SERVING,
     *LAYERS,
+    *GRADIENTS,
     Row("f32-select", "dynamic", _EXAMPLES.with_stem("compaction"), "select", "f32", {"N": 2**26}, _kept, 2),
 ]
 
