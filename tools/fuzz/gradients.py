@@ -166,6 +166,8 @@ def _agrees_with_differences(compilation: Compilation, own: Problem, call: Array
             _run(compilation, "value", call | {name: call[name] + step * d for name, d in directions.items()})["out"]
         )
 
+    if np.isnan(slope) and "inf" in own.source:  # A factor of an infinity has 0 times that as its gradient.
+        return False
     found = []
     for step in _STEPS:
         above, below = at(step), at(-step)

@@ -57,12 +57,16 @@ class Adjoints:
         buffers = [f.element(self.buffers.pop(tensor))] if tensor in self.buffers else []
         total = f.sum_of([*buffers, *self.terms.get(tensor, ())], working(tensor.element))
         bare = uncast(total)
-        is_simple = bare.kind is Form.READ and all(index.kind is Form.INDEX for index in bare.indices)
+        is_simple = bare.kind is Form.READ and not any(bare.detail.edges) and all(self._is_shift(i, tensor) for i in bare.indices)
         is_simple = (is_simple or not bare.has_data) and (rounded is None or bare.type == rounded or bare.number == 1)
         if not is_simple:
             total = f.widened(f.element(self.new(tensor, f"d_{tensor.name}", total, rounded)))
         self.terms[tensor] = [total]
         return total
+
+    def _is_shift(self, index: Term, tensor: Tensor) -> bool:
+        f, axes = self._f, index.dimensions.intersection(tensor.axes)
+        return not any(f.tidied(f.minus(index, f.index(axis))).dimensions & axes for axis in axes)
 
     def buffer(self, tensor: Tensor) -> Tensor:
         f, terms = self._f, self.terms.pop(tensor, [])
@@ -115,6 +119,7 @@ class Adjoints:
         kept = sorted((r for r in flow.domain if r.index in term.dimensions), key=lambda r: order.index(r.index))
         reduced = [range_ for range_ in flow.domain if range_ not in kept]
         is_simple = all(len(index.dimensions & own) < 2 for read in reads_in([term]) for index in read.indices)
+        is_simple |= any(read.dimensions >= own for read in reads_in([flow.value]))  # It then makes nothing larger.
         is_guarded = any(guard.dimensions & indices_of(reduced) for guard in flow.guards)
         is_safe = all(is_plain(read, flow.domain) for read in reads_in([term if is_guarded else flow.value]))
         if not (reduced and is_simple and is_box(kept, flow.domain, self.is_known)):

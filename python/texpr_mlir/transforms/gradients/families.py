@@ -60,7 +60,7 @@ class Families:
                 continue
             if self._is_large(family):
                 families.append(family)
-                taken.update(family.tensors)
+                taken.update(family.tensors, (end.tensor for end in family.ends))
         return families
 
     def _around(self, seed: Assign, with_picks: bool) -> Family | None:

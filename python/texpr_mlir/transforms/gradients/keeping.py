@@ -18,6 +18,7 @@ from texpr_mlir.transforms.gradients.chunks import PART, in_parts
 from texpr_mlir.transforms.gradients.comprehensions import indices_of
 from texpr_mlir.transforms.gradients.families import NARROW, Families, Family
 from texpr_mlir.transforms.gradients.formulas import Formulas, Tensor, tensor_of, uncast
+from texpr_mlir.transforms.gradients.ordering import with_chains_together, with_maps_early
 from texpr_mlir.transforms.gradients.pruning import plain, pruned
 from texpr_mlir.transforms.gradients.pullback import product_factors
 from texpr_mlir.transforms.gradients.softmaxes import Change, Effect, Softmaxes
@@ -82,9 +83,13 @@ class Keeping:
 
         for statement in adjoints.out:
             emit(statement)
-        adjoints.out = out
-        for family in (family for family in families if family.seed.tensor in copies and not adjoints.is_ragged):
-            self._cut(family, copies[family.seed.tensor], adjoints)
+        adjoints.out = with_maps_early(out)
+        for family in (family for family in families if family.seed.tensor in copies):
+            seed, is_ragged = copies[family.seed.tensor], any(n.has_data for n in family.seed.tensor.extents)
+            if family.depth > NARROW and not any(map(product_factors, family.ends)) and not adjoints.is_ragged:
+                self._cut(family, seed, adjoints)
+            elif family.seed.reduced:
+                adjoints.out = with_chains_together(f, adjoints.out, seed, by_side=is_ragged)
         return after
 
     def explain(self, function: ir.OpView, program: Sequence[Statement]) -> None:
@@ -100,9 +105,7 @@ class Keeping:
         self._kept |= {t: t.name for statement in backward for t in statement.reads if t not in own and t.axes}
 
     def _cut(self, family: Family, seed: Tensor, adjoints: Adjoints) -> None:
-        """Where the forward pass has a second product, it is a chain, and so the way back can be."""
-        if family.depth <= NARROW or any(map(product_factors, family.ends)):
-            return
+        """For a deep product that no second one follows in the forward pass. With one, the way back is a chain too."""
         end, local = family.ends[0], set(declared_in(adjoints.out))
         read = next(read for read in reads_in([end.value]) if tensor_of(read) in family.tensors)
         axes = [axis for axis, index in enumerate(read.indices) if index.detail in indices_of(end.reduced)]
@@ -129,7 +132,8 @@ class Keeping:
             if not statement.reduced and not rows.isdisjoint(kept):
                 rows.add(tensor)
             elif not statement.reduced and not is_factor and len(kept) <= 1 and kept.isdisjoint(wide):
-                needs |= {tensor: kept} if work_of([statement.value]) <= _MAX_WORK else {}
+                is_smaller = any(own.dtype.bits > tensor.dtype.bits for own in kept)
+                needs |= {tensor: kept} if work_of([statement.value]) <= _MAX_WORK and not is_smaller else {}
         return dict.fromkeys(needs, "that costs less than to store it")
 
     def _with_log_sum(

@@ -1,7 +1,9 @@
 """Drop what no result needs, and the copies that nothing needs."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 
+from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.transforms.gradients.formulas import Formulas, Tensor, is_posing, tensor_of
 from texpr_mlir.transforms.gradients.statements import (
     Assign,
@@ -72,17 +74,25 @@ def plain(f: Formulas, block: Sequence[Statement]) -> list[Statement]:
 
 
 def without_copies(f: Formulas, block: Sequence[Statement], arguments: Collection[Tensor]) -> list[Statement]:
-    """Where a tensor is only ever set to a copy of a temporary that is finished, the two become one."""
+    """Where a tensor is only ever set to a copy of a temporary that is finished, the two become one.
+
+    The copy may convert, if nothing else reads the temporary and its parts are each set once.
+    """
     defined, renamed, copies = definitions_in(block), dict[Tensor, Tensor](), set[Statement]()
     last = {tensor: n for n, statement in enumerate(block) for tensor in statement.writes}
     first = {tensor: n for n, statement in reversed(list(enumerate(block))) for tensor in statement.reads}
     local = {statement.tensor for statement in block if isinstance(statement, Let) and not statement.tensor.is_value}
+    readers = Counter(tensor for statement in block for tensor in statement.reads)
+    plainly = [own for own in walk(block) if isinstance(own, Assign) and own.combiner is None and not own.tensor.window]
+    combined = {tensor.root for own in set(walk(block)) - set(plainly) for tensor in own.targets}
     for tensor in sorted(defined, key=lambda tensor: -last[tensor]):
         copy, final = defined[tensor], renamed.get(tensor, tensor)
-        source = tensor_of(copy.value) if copy.value.kind is Form.READ and not copy.reduced else None
+        read = copy.value.operands[0] if copy.value.kind is Kind.CAST and tensor.dtype.is_float else copy.value
+        source = tensor_of(read) if read.kind is Form.READ and not copy.reduced else None
         if source not in local or source is None or source in renamed or source.window or source.attributes:
             continue
-        is_same = copy.value.indices == copy.target.indices and source.extents == tensor.extents
+        is_same = read.indices == copy.target.indices and source.extents == tensor.extents
+        is_same &= read is copy.value or (source not in defined and readers[source] == 1 and source not in combined)
         is_alone = last.get(source, 0) < last[tensor] < first.get(tensor, len(block))
         if is_same and is_alone and (final in arguments or (tensor in local and not tensor.attributes)):
             renamed[source] = final

@@ -22,6 +22,7 @@ from texpr_mlir.transforms.gradients.keeping import Keeping
 from texpr_mlir.transforms.gradients.meetings import meets
 from texpr_mlir.transforms.gradients.pullback import NoRule, pull_back, rounding_of
 from texpr_mlir.transforms.gradients.shares import Shares
+from texpr_mlir.transforms.gradients.slices import Slices
 from texpr_mlir.transforms.gradients.softmaxes import Softmaxes
 from texpr_mlir.transforms.gradients.statements import (
     Assign,
@@ -208,6 +209,7 @@ class Reversal:
         active = [own for own in walk([statement]) if own in found and not own.blocks]
         read = dict.fromkeys(t for own in active for t in activity.inputs(own) if t in activity.varied[own])
         written = [t for own in active for t in activity.outputs(own)]
+        zeros = [tensor for tensor in read if tensor in adjoints.own and tensor not in adjoints and tensor not in written]
         for tensor in dict.fromkeys([*read, *written]):
             if tensor in local or tensor not in adjoints.own:
                 continue
@@ -216,28 +218,30 @@ class Reversal:
             elif tensor in adjoints:
                 adjoints.value(tensor)
         self._refuse_races(statement, found)
-        self._depth += 1
+        slices = None if self._depth or adjoints.is_ragged else Slices.of(self._f, self._tapes, statement)
         is_ragged = adjoints.is_ragged or (isinstance(statement, Loop) and statement.is_parallel)
-        blocks = [self._inner(block, adjoints, is_ragged, [*read, *written]) for block in statement.blocks]
+        self._depth += 1
+        blocks = [self._inner(block, adjoints, is_ragged, [*read, *written], slices) for block in statement.blocks]
         self._depth -= 1
         made = replace(statement, location=ir.Location.current).with_blocks(*blocks)
         if isinstance(made, Loop):
             made = replace(made, goes_down=not made.is_parallel and not made.goes_down, attributes={})
-        renaming = Renaming(self._f, {}, renews=True)
-        adjoints.out.append(renaming.statement(made))
-        self._keeping.notes |= {
-            new: self._keeping.notes[old] for old, new in renaming.tensors.items() if old in self._keeping.notes
-        }
+        for tensor in zeros if slices and isinstance(made, Loop) else ():
+            (only, _), *others = writers_of(made, adjoints.buffers[tensor]) or [(made, ())]
+            if slices and isinstance(only, Assign) and not others and only in made.blocks[0] and slices.owns(only):
+                made = made.with_blocks([replace(only, combiner=None) if own is only else own for own in made.blocks[0]])
+        renaming, notes = Renaming(self._f, {}, renews=True), self._keeping.notes
+        adjoints.out += [*(slices.before if slices else ()), renaming.statement(made)]
+        notes |= {new: notes[old] for old, new in renaming.tensors.items() if old in notes}
 
-    def _inner(
-        self, block: Sequence[Statement], outer: Adjoints, is_ragged: bool, used: Sequence[Tensor]
-    ) -> list[Statement]:
+    def _inner(self, block: Sequence[Statement], outer: Adjoints, is_ragged: bool, used: Sequence[Tensor], slices: Slices | None) -> list[Statement]:
         adjoints = Adjoints(self._f, own_tensors(block), is_ragged)
         adjoints.buffers = {tensor: outer.buffers[tensor] for tensor in used if tensor in outer.buffers}
         adjoints.terms = {t: list(outer.terms[t]) for t in used if t in outer.terms and t not in outer.buffers}
         after = self.block(block, adjoints)
         repeated = [each for statement in block for each in (statement, *after.get(statement, ()))]
-        return [*_only_writing(repeated, set(declared_in(repeated))), *adjoints.out]
+        repeated = _only_writing(repeated, set(declared_in(repeated)))
+        return slices.body(repeated, adjoints.out, after) if slices else [*repeated, *adjoints.out]
 
     def _is_steady(self, tensor: Tensor, compound: Statement) -> bool:
         """Whether its gradient is the same all through a statement that only writes it."""

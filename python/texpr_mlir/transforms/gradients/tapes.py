@@ -53,6 +53,7 @@ class Tapes:
         self.copied: dict[Tensor, Tensor] = {}  # The same for a copy of a whole tensor.
         self.old: dict[Statement, Term] = {}  # For a steady statement that needs it: what its target held before,
         self.new: dict[Statement, Term] = {}  # and afterwards.
+        self.final: set[Statement] = set()  # Those whose tensor nothing writes after the loops around them.
         self.original: dict[Statement, Statement] = {}
         self._levels: list[_Level] = []
         self._depths: dict[Tensor, int] = {}
@@ -107,6 +108,8 @@ class Tapes:
             ranges=tuple(ranges[:count]),
             reduced=tuple(ranges[count:]),
         )
+        home = self._levels_of(root := statement.tensor.root)[0]
+        self.final.update([made] if home.last_writes[root] == home.position else [])
         if statement.tensor.dtype.is_float and statement.combiner not in (None, Kind.ADD):
             self.old[made] = self._tape(made.target, made.ranges, self.before)
         if statement.tensor.dtype.is_float and statement.combiner is None and statement.is_atomic:

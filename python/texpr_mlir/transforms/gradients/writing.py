@@ -121,7 +121,7 @@ class Writer:
         tensor, value, combiner = statement.tensor, statement.value, statement.combiner
         own = {range_.index for range_ in statement.ranges}
         if statement.defines and own and not statement.reduced and not value.has_data and not own & value.dimensions:
-            build.bind(self._buffers[tensor], [], self.value(value))
+            build.bind(self._buffers[tensor], [], self.value(self._f.cast(value, tensor.element)))
             return
         with self._loops(statement.ranges, is_parallel=True):
             subscripts = self._subscripts(statement.target)

@@ -122,7 +122,8 @@ def read_products(region: Region) -> Products:
         raise Unfit("its extents or types are not those of the product before it")
     if count > _MAX_PRODUCTS:
         raise Unfit("the registers hold the sums of two products at most")
-    if any(set(first.factors.both).isdisjoint(product.factors.both) for product in products.products):
+    is_joint = all(set(totals_in([root])) >= {product.total for product in products.products} for root in region.roots)
+    if not is_joint and any(set(first.factors.both).isdisjoint(product.factors.both) for product in products.products):
         raise Unfit("it shares no operand with the product before it")
     ranges = {(total.detail.dimensions, total.dimensions) for total in products.sums}
     if len(ranges) > 1 or not {*first.rows, *first.columns} <= {*products.outer} <= first.total.dimensions:

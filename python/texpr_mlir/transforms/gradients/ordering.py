@@ -1,0 +1,100 @@
+"""Put the statements of a way back in an order in which they fuse. They come in the order in which they were found.
+
+A map goes right after what it reads, where it can be an epilogue. The statements around a large product go together.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from texpr_mlir.transforms.gradients.comprehensions import indices_of
+from texpr_mlir.transforms.gradients.formulas import Formulas, Tensor, tensor_of
+from texpr_mlir.transforms.gradients.statements import Assign, Let, Renaming, Statement, definitions_in, walk
+from texpr_mlir.transforms.terms.algebra import Form, reads_in
+
+
+def _touched(statement: Statement) -> list[Tensor]:
+    inner = [own.tensor.root for own in walk([statement]) if isinstance(own, Let)]
+    return [*statement.reads, *statement.writes, *inner]
+
+
+def _without_lets(block: Sequence[Statement]) -> tuple[list[Statement], dict[Tensor, Let]]:
+    lets = {own.tensor: own for own in block if isinstance(own, Let) and own.tensor.window is None}
+    return [own for own in block if not (isinstance(own, Let) and own.tensor in lets)], lets
+
+
+def _with_lets(block: Sequence[Statement], lets: dict[Tensor, Let]) -> list[Statement]:
+    return [own for statement in block for own in (*(lets.pop(t) for t in _touched(statement) if t in lets), statement)]
+
+
+def with_maps_early(block: Sequence[Statement]) -> list[Statement]:
+    work, lets = _without_lets(block)
+    places, written, touched = dict[Statement, tuple[int, ...]](), dict[Tensor, tuple[int, ...]](), dict[Tensor, tuple[int, ...]]()
+    for number, statement in enumerate(work):
+        place: tuple[int, ...] = (number,)
+        if isinstance(statement, Assign) and statement.ranges and not statement.reduced:
+            sources = [written[tensor] for tensor in statement.reads if tensor in written]
+            if sources and all(tensor.window is None for tensor in (*statement.own_reads, statement.tensor)):
+                place = (*max([*sources, touched.get(statement.tensor.root, ())]), number)
+        places[statement] = place
+        written |= dict.fromkeys(statement.writes, place)
+        touched |= {tensor: max(place, touched.get(tensor, ())) for tensor in _touched(statement)}
+    return _with_lets(sorted(work, key=places.__getitem__), lets)
+
+
+def with_chains_together(f: Formulas, block: Sequence[Statement], seed: Tensor, *, by_side: bool) -> list[Statement]:
+    """What reduces the tensors around `seed` along neither of its sides computes them for itself. So does each side."""
+    work, lets = _without_lets(block)
+    defined, wide = definitions_in(work), {seed: None}
+    maps, count = [own for own in defined.values() if not own.reduced], 0
+    while seed in defined and count < (count := len(wide)):
+        for touched in (own for own in map(_touched, maps) if not wide.keys().isdisjoint(own)):
+            wide |= dict.fromkeys(t for t in touched if t in lets and t in defined and t.extents == seed.extents)
+    ends = [own for own in work if not wide.keys().isdisjoint(own.reads) and wide.keys().isdisjoint(own.writes)]
+    makers = [own for own in work if not wide.keys().isdisjoint(own.writes)]
+    if not ends or not all(isinstance(end, Assign) for end in ends):
+        return list(block)
+    first, last = work.index(makers[0]), work.index(ends[-1]) + 1
+    while last < len(work) and isinstance(following := work[last], Assign) and not following.reduced:
+        last += 1
+    members, after = {*makers, *ends}, list[Statement]()
+    for own in work[first:last]:
+        earlier = [other for other in (*members, *after) if work.index(other) < work.index(own)]
+        if own not in members and any(_conflict(own, other) for other in earlier):
+            after.append(own)
+    if any(_conflict(own, other) for own in after for other in members if work.index(other) > work.index(own)) or any(
+        not end.writes.keys().isdisjoint(own.reads) for end in ends for own in members
+    ):
+        return list(block)
+
+    before = [own for own in work[:last] if own not in members and own not in after]
+    kept, reads = indices_of(defined[seed].ranges), reads_in([defined[seed].value])
+    sides = {n for n, i in enumerate(defined[seed].target.indices) if any(i.dimensions & kept - r.dimensions for r in reads)}
+    groups: dict[object, list[Statement]] = {}
+    for end in ends:
+        along = _reduced_axes(end, wide) & sides
+        groups.setdefault(along if by_side else bool(along), []).append(end)
+    parts, written = list[Statement](), {tensor for own in work[first:last] for tensor in own.writes}
+    for number, own_ends in enumerate(groups.values()):
+        copies = {tensor: replace(tensor) for tensor in wide} if number else {}
+        lets |= {copy: replace(lets[tensor], tensor=copy) for tensor, copy in copies.items()}
+        outputs = {tensor for end in own_ends for tensor in end.writes}
+        epilogues = [own for own in after if isinstance(own, Assign) and not own.reduced and own.reads.keys() & written <= outputs and _is_free(own, after)]
+        parts += [*Renaming(f, copies).block([*makers, *own_ends]), *epilogues]
+        after = [own for own in after if own not in epilogues]
+    return _with_lets([*before, *parts, *after, *work[last:]], lets)
+
+
+def _is_free(statement: Statement, block: list[Statement]) -> bool:
+    """Whether it may go before all of a block that it is in."""
+    return not any(_conflict(statement, other) for other in block[: block.index(statement)])
+
+
+def _conflict(one: Statement, other: Statement) -> bool:
+    return not (one.writes.keys().isdisjoint(_touched(other)) and other.writes.keys().isdisjoint(_touched(one)))
+
+
+def _reduced_axes(end: Statement, wide: Collection[Tensor]) -> frozenset[int]:
+    assert isinstance(end, Assign)
+    read = next(read for read in reads_in(end.terms) if tensor_of(read).root in wide)
+    summed = indices_of(end.reduced)
+    return frozenset(n for n, index in enumerate(read.indices) if index.kind is Form.INDEX and index.detail in summed)

@@ -1,0 +1,157 @@
+"""The way back through a `par` whose iterations each write their own slice of an axis, as packed sequences do.
+
+No two such slices overlap, or the `par` would have a race. So:
+
+- a tensor as long as the slice, such as attention's number for each row, is kept in one that they all share, and the
+  forward pass is not repeated;
+- what treats each place of the slice alike is done once, for the whole axis;
+- a gradient for the same slice of another tensor needs no atomics.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from texpr_mlir.dialect.ops import Kind
+from texpr_mlir.transforms.gradients.boxes import is_plain
+from texpr_mlir.transforms.gradients.comprehensions import indices_of
+from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, tensor_of, uncast
+from texpr_mlir.transforms.gradients.pruning import pruned
+from texpr_mlir.transforms.gradients.statements import (
+    Assign,
+    Let,
+    Loop,
+    Statement,
+    declared_in,
+    definitions_in,
+    set_to,
+    spans,
+    with_terms,
+    writers_of,
+)
+from texpr_mlir.transforms.gradients.tapes import Tapes
+from texpr_mlir.transforms.terms.algebra import Form, Term, below, reads_in
+
+
+@dataclass(frozen=True)
+class Slice:
+    start: Term
+    length: Term
+    limit: Term  # The extent of its axis.
+    apart: tuple[Range, ...]  # Iterations that differ in these may have the same slice.
+
+
+def _slice_in(f: Formulas, loop: Loop, statement: Statement) -> Slice | None:
+    """The one that a statement of the loop's body writes."""
+    if not isinstance(statement, Assign) or statement.is_atomic or statement.tensor.root in declared_in([loop]):
+        return None
+    target, outer = f.in_root(statement.target), {f.index(range_.index): range_ for range_ in loop.ranges}
+    ragged = [range_ for range_ in statement.ranges if range_.has_data]
+    moving = [n for n, i in enumerate(target.indices) if i not in outer and i.dimensions & indices_of(loop.ranges)]
+    if len(ragged) != 1 or len(moving) != 1 or ragged[0].lower.number != 0:
+        return None
+    start = f.tidied(f.minus(target.indices[moving[0]], f.index(ragged[0].index)))
+    if (start.dimensions | ragged[0].dimensions) & indices_of(statement.ranges):
+        return None
+    apart = tuple(range_ for index, range_ in outer.items() if index in target.indices)
+    return Slice(start, f.clamped(ragged[0].upper), tensor_of(target).extents[moving[0]], apart)
+
+
+class Slices:
+    def __init__(self, f: Formulas, tapes: Tapes, loop: Loop, own: Slice):
+        self._f, self._tapes, self._loop, self._slice = f, tapes, loop, own
+        self._outer = indices_of(loop.ranges)
+        self._shared: dict[Tensor, Term] = {}  # For a tensor of the body, the element that stands for each of its own.
+        self.before: list[Statement] = []  # The way back's loop.
+
+    @staticmethod
+    def of(f: Formulas, tapes: Tapes, loop: Statement) -> "Slices | None":
+        if not isinstance(loop, Loop) or not loop.is_parallel or any(r.has_data or r.dimensions for r in loop.ranges):
+            return None
+        found = (_slice_in(f, loop, own) for own in loop.body if getattr(own, "combiner", Kind.ADD) is None)
+        return Slices(f, tapes, loop, own) if (own := next(filter(None, found), None)) else None
+
+    def body(self, repeated: Sequence[Statement], backward: Sequence[Statement], added: dict[Statement, list[Statement]]) -> list[Statement]:
+        """`added` are among the `repeated` statements, and not yet in the forward pass."""
+        local = set(declared_in([*repeated, *backward]))
+        backward = pruned(backward, {tensor for own in backward for tensor in own.writes if tensor not in local})
+        defined, tapes = definitions_in(repeated), self._tapes
+        needed = dict.fromkeys(tensor for own in backward for tensor in own.reads if tensor in defined)
+        for statement, statements in added.items():
+            tapes.after.setdefault(tapes.original[statement], []).extend(statements)
+        makers = {own: statement for statement, statements in added.items() for own in statements}
+        for tensor in (tensor for tensor in needed if self._axis_of(tensor) is not None):
+            if (maker := makers.get(defined[tensor], defined[tensor])) in tapes.original:
+                self._keep(tensor, tapes.original[maker])
+        found, new = list(repeated), definitions_in(backward)
+        for statement in backward:
+            own = self._reading_shared(statement)
+            is_new = isinstance(own, Assign) and own.tensor in local and new.get(own.tensor) is statement
+            if not (isinstance(own, Assign) and is_new and self._hoist(own, backward)):
+                found.append(own)
+        return found
+
+    def owns(self, statement: Statement) -> bool:
+        """Whether no other iteration writes what this statement does."""
+        own = _slice_in(self._f, self._loop, statement)
+        mine = self._slice
+        return own is not None and (own.start, own.length) == (mine.start, mine.length) and {*mine.apart} <= {*own.apart}
+
+    def _axis_of(self, tensor: Tensor) -> int | None:
+        ragged = [axis for axis, extent in enumerate(tensor.extents) if extent.has_data or extent.dimensions]
+        return ragged[0] if len(ragged) == 1 and spans(self._slice.length, tensor.extents[ragged[0]]) else None
+
+    def _share(self, tensor: Tensor, name: str) -> Term:
+        f, own, axis = self._f, self._slice, self._axis_of(tensor)
+        extents = [own.limit if n == axis else extent for n, extent in enumerate(tensor.extents)]
+        at = [f.plus(own.start, f.index(index)) if n == axis else f.index(index) for n, index in enumerate(tensor.axes)]
+        whole = f.tensor(name, tensor.element, [*(f.clamped(range_.upper) for range_ in own.apart), *extents])
+        self._shared[tensor] = f.element(whole, [*(f.index(range_.index) for range_ in own.apart), *at])
+        return self._shared[tensor]
+
+    def _keep(self, tensor: Tensor, maker: Statement) -> None:
+        f, tapes = self._f, self._tapes
+        readers = [own for own in self._loop.body if tensor in own.reads]
+        if len(readers) == 1 and isinstance(copy := readers[0], Assign) and copy in tapes.final and self.owns(copy):
+            read = uncast(copy.value)
+            is_copy = read.kind is Form.READ and is_plain(read, copy.ranges) and not copy.reduced and copy.combiner is None
+            if is_copy and copy.tensor.dtype.bits >= 16 and len(writers_of(self._loop, copy.tensor.root)) == 1:
+                places = {index.detail: f.index(axis) for index, axis in zip(read.indices, tensor.axes, strict=True)}
+                self._shared[tensor] = f.at(f.in_root(copy.target), places)
+                return
+        whole = tensor_of(element := self._share(tensor, f"{tensor.name}_kept"))
+        tapes.before.setdefault(tapes.original[self._loop], []).extend([Let(whole), set_to(f, whole, f.constant(0, whole.element))])
+        tapes.after.setdefault(maker, []).append(Assign(element, f.element(tensor), f.ranges_of(tensor)))
+
+    def _reading_shared(self, statement: Statement) -> Statement:
+        f = self._f
+
+        def shared(read: Term, operands: list[Term]) -> Term | None:
+            if read.kind is not Form.READ or (tensor := tensor_of(read)) not in self._shared or any(read.detail.edges):
+                return None
+            return f.cast(f.element_of(self._shared[tensor], tensor, operands[:-2]), read.type)
+
+        if not isinstance(statement, Assign) or statement.tensor in self._shared:
+            return statement
+        return with_terms(statement, lambda term: f.rewritten([term], shared)[0])
+
+    def _hoist(self, statement: Assign, block: Sequence[Statement]) -> bool:
+        """Beyond the slices it computes what nothing reads."""
+        f, own, tensor, axis = self._f, self._slice, statement.tensor, self._axis_of(statement.tensor)
+        readers = [other for other in block if tensor in other.reads]
+        is_direct = all(isinstance(other, Assign) and tensor in other.own_reads for other in readers)
+        is_direct &= not any(any(r.detail.edges) for other in readers for r in reads_in(other.terms) if tensor_of(r) is tensor)
+        if axis is None or not is_direct:
+            return False
+        index = statement.target.indices[axis].detail
+        value = f.rewritten([statement.value], lambda term, _: f.in_root(term) if term.kind is Form.READ else None)[0]
+        value = f.at(value, {index: f.minus(f.index(index), own.start)})
+        ranges = (*own.apart, *(replace(r, upper=own.limit) if r.index == index else r for r in statement.ranges))
+        written = {tensor for other in block for tensor in other.writes} | set(declared_in([self._loop]))
+        is_free = not value.dimensions - indices_of([*ranges, *statement.reduced]) and not any(r.has_data for r in statement.reduced)
+        reads = [term for term in below([value]) if term.kind is Form.READ]
+        if not is_free or not all(is_plain(read, [*ranges, *statement.reduced]) and tensor_of(read) not in written for read in reads):
+            return False
+        whole = tensor_of(self._share(tensor, tensor.name))
+        target = f.element(whole, [*(f.index(range_.index) for range_ in own.apart), *statement.target.indices])
+        self.before += [Let(whole), replace(statement, target=target, value=value, ranges=ranges)]
+        return True
