@@ -123,6 +123,9 @@ def judge(layer: Layer, arch: str) -> tuple[float, dict[str, Any]]:
     with Simulator(arch) as simulator:
         ours, stats = backward.run({p.name: arrays[p.name] for p in backward.signature.parameters}, on=simulator), simulator.stats
 
+    shapes = [extent for p in backward.signature.parameters for extent in np.shape(arrays[p.name])]
+    stats["workspace_bytes"] = backward.library.workspace_exact(shapes)
+
     def theirs(dtype: Any) -> list[Any]:
         own = {name: x.to(dtype).requires_grad_() if f"d_{name}" in ours else x for name, x in given.items()}
         return [x.double() for x in torch.autograd.grad(layer.peer(*own.values()), [own[n[2:]] for n in ours], seed.to(dtype))]

@@ -7,7 +7,6 @@ Their gradients need all the terms of an element, and so cannot be found one ite
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.ops import Edge, Kind
@@ -63,6 +62,8 @@ def _apart(f: Formulas, loop: Loop, tensor: Tensor, before: list[Statement], aft
     writers = writers_of(loop, tensor)
     if len({getattr(own, "combiner", own) for own, _ in writers}) > 1 or not any(meets(f, *pair) for pair in writers):
         return loop
+    if getattr(writers[0][0], "combiner", None) is None and not all(map(_is_scatter, writers)):
+        return loop
     changed: dict[Statement, list[Statement]] = {}
     for statement, loops in writers:
         assert isinstance(statement, Assign)
@@ -76,36 +77,33 @@ def _apart(f: Formulas, loop: Loop, tensor: Tensor, before: list[Statement], aft
     return loop.with_blocks(rewritten(loop.body))
 
 
+def _is_scatter(writer: tuple[Statement, object]) -> bool:
+    return isinstance(own := writer[0], Assign) and any(index.has_data for index in own.target.indices)
+
+
 def _stored(
     f: Formulas, statement: Assign, ranges: Sequence[Range], before: list[Statement], after: list[Statement]
 ) -> list[Statement]:
     """A place of -1 marks a point that was not reached."""
-    target, name = f.in_root(statement.target), statement.tensor.name
-    term = box_over(f, f"{name}_term", statement.value, ranges, (), lambda _: False)
-    terms = tensor_of(term)
-    places = [f.shaped_as(terms, f"{name}_place", scalar_type(DType.I64)) for _ in target.indices or [None]]
-    before += [Let(terms), set_to(f, terms, f.constant(0, terms.element))]
-    before += [own for place in places for own in (Let(place), set_to(f, place, f.constant(-1, place.element)))]
-    at = [f.cast(f.element(place), f.constant(0).type) for place in places]
-    value, edges = f.element(terms), [Edge.PAD] * len(target.indices)
-    if not target.indices and statement.combiner is not None:
-        value = f.apply(
-            Kind.SELECT, f.apply(Kind.GE, at[0], f.constant(0)), value, f.identity(statement.combiner, value.type)
-        )
-    gathered = Assign(
-        f.element(tensor_of(target), at[: len(edges)], edges), value, f.ranges_of(terms), combiner=statement.combiner
-    )
-    if not edges and statement.combiner is not None:
-        gathered = replace(gathered, ranges=(), reduced=gathered.ranges, reducer=statement.combiner)
-    after.append(replace(gathered, is_atomic=statement.combiner is None))
-    writes = [
-        (term, statement.value),
-        *(
-            (f.redirected(term, p), f.cast(i, p.element))
-            for p, i in zip(places, target.indices or [f.constant(0)], strict=True)
-        ),
-    ]
-    body: tuple[Statement, ...] = tuple(Assign(element, own) for element, own in writes)
+    target, name, combiner = f.in_root(statement.target), statement.tensor.name, statement.combiner
+    terms = tensor_of(term := box_over(f, f"{name}_term", statement.value, ranges, (), lambda _: False))
+    moving = [index for index in target.indices if index.has_data or index.dimensions & indices_of(ranges)]
+    keys = moving or [f.constant(0)]
+    places = {index: f.shaped_as(terms, f"{name}_place", scalar_type(DType.I64)) for index in keys}
+    for tensor in (terms, *places.values()):
+        before += [Let(tensor), set_to(f, tensor, f.constant(0 if tensor is terms else -1, tensor.element))]
+    found = {index: f.cast(f.element(place), index.type) for index, place in places.items()}
+    at = [found[index] if index in moving else index for index in target.indices]
+    element, value, box = f.element(tensor_of(target), at, [Edge.PAD] * len(at)), f.element(terms), f.ranges_of(terms)
+    is_reached = f.apply(Kind.GE, found[keys[0]], f.constant(0))
+    if moving:
+        after.append(Assign(element, value, box, combiner=combiner, is_atomic=combiner is None))
+    else:
+        assert combiner is not None
+        value = f.apply(Kind.SELECT, is_reached, value, f.identity(combiner, value.type))
+        after.append(Assign(element, value, (), box, combiner, combiner))
+    marks = [Assign(f.redirected(term, place), f.cast(index, place.element)) for index, place in places.items()]
+    body: tuple[Statement, ...] = (Assign(term, statement.value), *marks)
     inside = f.inside(statement.target) if statement.tensor.window else []
     body = (Branch(f.both(inside), body),) if inside else body
     return [Loop(statement.domain, body, is_parallel=True)] if statement.domain else list(body)
