@@ -58,7 +58,9 @@ def _relative(q: Any, k: Any, v: Any, bias: Any) -> Any:
 
 def _packed(q: Any, k: Any, v: Any, start: Any) -> Any:
     slices = [[x[lo:hi].transpose(0, 1) for x in (q, k, v)] for lo, hi in pairwise(start.tolist()) if lo < hi]
-    return functional.pad(torch.cat([_attend(*own, is_causal=True).transpose(0, 1) for own in slices]), (0, 0, 0, 0, 0, 3))
+    return functional.pad(
+        torch.cat([_attend(*own, is_causal=True).transpose(0, 1) for own in slices]), (0, 0, 0, 0, 0, 3)
+    )
 
 
 _PACKED = """import "texpr/nn.texpr"
@@ -74,11 +76,13 @@ _CROSS_ENTROPY = """import "texpr/nn.texpr"
     logits(m, v) +=! x(m, k) * w(v, k)
     return cross_entropy(logits / 4, label)
 }"""
-_CONVOLUTION = """@differentiable(x, w) pub fn f(x: [B, H, W, C], w: [F, 3, 3, C]): [B, cdiv(H, STEP), cdiv(W, STEP), F] {
+_CONVOLUTION = """@differentiable(x, w)
+pub fn f(x: [B, H, W, C], w: [F, 3, 3, C]): [B, cdiv(H, STEP), cdiv(W, STEP), F] {
     y(b, i, j, f) +=! pad(x(b, STEP * i + r - 1, STEP * j + s - 1, c), 0) * w(f, r, s, c)
 }"""
 _NORM = """import "texpr/nn.texpr"
-@differentiable(x, gain, bias) pub fn f(x: [M, N], gain: [N], bias: [N]): [M, N] { return layer_norm(x, gain, bias, 1e-5) }"""
+@differentiable(x, gain, bias)
+pub fn f(x: [M, N], gain: [N], bias: [N]): [M, N] { return layer_norm(x, gain, bias, 1e-5) }"""
 
 
 def _convolution(step: int) -> Layer:
@@ -111,27 +115,42 @@ LAYERS = {
 
 def judge(layer: Layer, arch: str) -> tuple[float, dict[str, Any]]:
     """The largest of our errors over PyTorch's, and the simulator's counts of the way back."""
-    forward, backward = (texpr.compile(layer.source, f"f_{way}", dtype="bf16", arch=arch) for way in ("forward", "backward"))
+    forward, backward = (
+        texpr.compile(layer.source, f"f_{way}", dtype="bf16", arch=arch) for way in ("forward", "backward")
+    )
     torch.manual_seed(0)
     shapes = input_shapes(forward, layer.sizes)
-    given = {n: torch.tensor(layer.data[n]) if n in layer.data else torch.randn(s).bfloat16() for n, s in shapes.items()}
-    arrays = {name: tensor.double().numpy() if tensor.is_floating_point() else tensor.numpy() for name, tensor in given.items()}
+    given = {
+        n: torch.tensor(layer.data[n]) if n in layer.data else torch.randn(s).bfloat16() for n, s in shapes.items()
+    }
+    arrays = {
+        name: tensor.double().numpy() if tensor.is_floating_point() else tensor.numpy()
+        for name, tensor in given.items()
+    }
     with Simulator(arch) as simulator:
         arrays |= forward.run(arrays, on=simulator)
     seed = torch.randn(arrays[result := forward.signature.results[0].name].shape).bfloat16()
     arrays[f"d_{result}"] = seed.double().numpy()
     with Simulator(arch) as simulator:
-        ours, stats = backward.run({p.name: arrays[p.name] for p in backward.signature.parameters}, on=simulator), simulator.stats
+        ours, stats = (
+            backward.run({p.name: arrays[p.name] for p in backward.signature.parameters}, on=simulator),
+            simulator.stats,
+        )
 
     shapes = [extent for p in backward.signature.parameters for extent in np.shape(arrays[p.name])]
     stats["workspace_bytes"] = backward.library.workspace_exact(shapes)
 
     def theirs(dtype: Any) -> list[Any]:
         own = {name: x.to(dtype).requires_grad_() if f"d_{name}" in ours else x for name, x in given.items()}
-        return [x.double() for x in torch.autograd.grad(layer.peer(*own.values()), [own[n[2:]] for n in ours], seed.to(dtype))]
+        return [
+            x.double()
+            for x in torch.autograd.grad(layer.peer(*own.values()), [own[n[2:]] for n in ours], seed.to(dtype))
+        ]
 
     triples = zip(ours.values(), theirs(torch.bfloat16), theirs(torch.float64), strict=True)
-    ratios = [(torch.tensor(own.astype(float)) - right).norm() / (other - right).norm() for own, other, right in triples]
+    ratios = [
+        (torch.tensor(own.astype(float)) - right).norm() / (other - right).norm() for own, other, right in triples
+    ]
     return float(torch.stack(ratios).max()), stats
 
 
@@ -143,7 +162,11 @@ def main() -> int:
     for name in (name for name in LAYERS if any(fnmatchcase(name, pattern) for pattern in flags.patterns)):
         ratio, stats = judge(LAYERS[name], flags.arch)
         counts = ", ".join(f"{stats[key]} {key}" for key in ("launches", "workspace_bytes", "bytes_read"))
-        units = [unit for unit in ("mma", "im2col", "red.", "atom.") if any(unit in own for own in stats["instructions"])]
+        units = [
+            unit
+            for unit in ("mma", "im2col", " red.", " atom.")
+            if any(unit in f" {own}" for own in stats["instructions"])
+        ]
         print(f"{name}: {ratio:.2f} times PyTorch's error; {counts}; {' '.join(units)}", flush=True)
         wrong += not ratio <= _MOST
     return int(wrong > 0)

@@ -38,8 +38,8 @@ fn heads(x: [B, S, D], w: [H, 128, D]): bf16[B, H, S, 128] { y(b, h, s, i) +=! x
 fn linear(x: [B, S, K], w: [N, K]): bf16[B, S, N] { y(b, s, n) +=! x(b, s, k) * w(n, k) }
 pub fn step(x: [B, S, D], d_y: [B, S, D], first: [D], wq: [H, 128, D], wk: [H, 128, D], wv: [H, 128, D],
             wo: [H, 128, D], second: [D], gate: [F, D], up: [F, D], down: [D, F]):
-        (y: [B, S, D], d_x: [B, S, D], d_first: [D], d_wq: [H, 128, D], d_wk: [H, 128, D], d_wv: [H, 128, D], d_wo: [H, 128, D],
-         d_second: [D], d_gate: [F, D], d_up: [F, D], d_down: [D, F]) {
+        (y: [B, S, D], d_x: [B, S, D], d_first: [D], d_wq: [H, 128, D], d_wk: [H, 128, D], d_wv: [H, 128, D],
+         d_wo: [H, 128, D], d_second: [D], d_gate: [F, D], d_up: [F, D], d_down: [D, F]) {
     let a = bf16(rms_norm(x, first, 1e-5))
     let o = bf16(causal_attention(heads(a, wq), heads(a, wk), heads(a, wv)))
     mixed(b, s, d) +=! o(b, h, s, i) * wo(h, i, d)
@@ -72,7 +72,9 @@ def _compiled(function: Callable[..., Any]) -> Any:
 def _attention(q: Any, k: Any, v: Any, *rest: Any, is_causal: bool = False) -> tuple[Any, ...]:
     """One sequence at a time, as `float64` stores the scores. `rest` has a bias, if there is one, and `d_o`."""
     attend, (*bias, d_o) = partial(_torch().nn.functional.scaled_dot_product_attention, is_causal=is_causal), rest
-    parts = list(zip(*(_both_ways(attend, [*own, *bias], seed) for *own, seed in zip(q, k, v, d_o, strict=True)), strict=True))
+    parts = list(
+        zip(*(_both_ways(attend, [*own, *bias], seed) for *own, seed in zip(q, k, v, d_o, strict=True)), strict=True)
+    )
     return *map(_torch().stack, parts[:4]), *map(sum, parts[4:])
 
 
@@ -80,7 +82,9 @@ def _by_backend(backend: str, q: Any, k: Any, v: Any, d_o: Any, *, is_causal: bo
     from torch.nn.attention import SDPBackend, sdpa_kernel
 
     with sdpa_kernel(getattr(SDPBackend, backend)):
-        return _both_ways(partial(_torch().nn.functional.scaled_dot_product_attention, is_causal=is_causal), [q, k, v], d_o)
+        return _both_ways(
+            partial(_torch().nn.functional.scaled_dot_product_attention, is_causal=is_causal), [q, k, v], d_o
+        )
 
 
 def _flex(q: Any, k: Any, v: Any, bias: Any) -> Any:
@@ -117,13 +121,18 @@ def _weights(*shape: int) -> np.ndarray:
 
 
 def _vocabulary(sizes: Mapping[str, int]) -> dict[str, np.ndarray]:
-    return {"w": _weights(sizes["V"], sizes["K"]), "label": np.random.default_rng(0).integers(0, sizes["V"], sizes["M"])}
+    return {
+        "w": _weights(sizes["V"], sizes["K"]),
+        "label": np.random.default_rng(0).integers(0, sizes["V"], sizes["M"]),
+    }
 
 
 def _layer_weights(sizes: Mapping[str, int]) -> dict[str, np.ndarray]:
     width, hidden = sizes["D"], sizes["F"]
     heads, inner = _weights(4, sizes["H"], _HEAD, width), _weights(2, hidden, width)
-    return dict(zip(("wq", "wk", "wv", "wo", "gate", "up", "down"), (*heads, *inner, _weights(width, hidden)), strict=True))
+    return dict(
+        zip(("wq", "wk", "wv", "wo", "gate", "up", "down"), (*heads, *inner, _weights(width, hidden)), strict=True)
+    )
 
 
 _HEADS, _FLOPS = {"B": 4, "H": 16, "S": 4096}, 14 * 4 * 16 * 4096 * 4096 * _HEAD

@@ -57,7 +57,11 @@ class Adjoints:
         buffers = [f.element(self.buffers.pop(tensor))] if tensor in self.buffers else []
         total = f.sum_of([*buffers, *self.terms.get(tensor, ())], working(tensor.element))
         bare = uncast(total)
-        is_simple = bare.kind is Form.READ and not any(bare.detail.edges) and all(self._is_shift(i, tensor) for i in bare.indices)
+        is_simple = (
+            bare.kind is Form.READ
+            and not any(bare.detail.edges)
+            and all(self._is_shift(i, tensor) for i in bare.indices)
+        )
         is_simple = (is_simple or not bare.has_data) and (rounded is None or bare.type == rounded or bare.number == 1)
         if not is_simple:
             total = f.widened(f.element(self.new(tensor, f"d_{tensor.name}", total, rounded)))

@@ -95,7 +95,11 @@ class Families:
         def size_of(tensor: Tensor) -> Poly:
             return math.prod(map(self._f.poly, tensor.extents), start=Poly(1))
 
-        if family.depth <= NARROW and any(end.reducer is Kind.MAX for end in family.ends) and any(map(product_factors, family.ends)):
+        if (
+            family.depth <= NARROW
+            and any(end.reducer is Kind.MAX for end in family.ends)
+            and any(map(product_factors, family.ends))
+        ):
             return True
         has_top = any(not product_factors(end) for end in family.ends)
         if not any(is_long(end.reduced) and (has_top or _is_narrow(end, family.tensors)) for end in family.ends):

@@ -28,7 +28,11 @@ def _with_lets(block: Sequence[Statement], lets: dict[Tensor, Let]) -> list[Stat
 
 def with_maps_early(block: Sequence[Statement]) -> list[Statement]:
     work, lets = _without_lets(block)
-    places, written, touched = dict[Statement, tuple[int, ...]](), dict[Tensor, tuple[int, ...]](), dict[Tensor, tuple[int, ...]]()
+    places, written, touched = (
+        dict[Statement, tuple[int, ...]](),
+        dict[Tensor, tuple[int, ...]](),
+        dict[Tensor, tuple[int, ...]](),
+    )
     for number, statement in enumerate(work):
         place: tuple[int, ...] = (number,)
         if isinstance(statement, Assign) and statement.ranges and not statement.reduced:
@@ -68,7 +72,9 @@ def with_chains_together(f: Formulas, block: Sequence[Statement], seed: Tensor, 
 
     before = [own for own in work[:last] if own not in members and own not in after]
     kept, reads = indices_of(defined[seed].ranges), reads_in([defined[seed].value])
-    sides = {n for n, i in enumerate(defined[seed].target.indices) if any(i.dimensions & kept - r.dimensions for r in reads)}
+    sides = {
+        n for n, i in enumerate(defined[seed].target.indices) if any(i.dimensions & kept - r.dimensions for r in reads)
+    }
     groups: dict[object, list[Statement]] = {}
     for end in ends:
         along = _reduced_axes(end, wide) & sides
@@ -78,7 +84,14 @@ def with_chains_together(f: Formulas, block: Sequence[Statement], seed: Tensor, 
         copies = {tensor: replace(tensor) for tensor in wide} if number else {}
         lets |= {copy: replace(lets[tensor], tensor=copy) for tensor, copy in copies.items()}
         outputs = {tensor for end in own_ends for tensor in end.writes}
-        epilogues = [own for own in after if isinstance(own, Assign) and not own.reduced and own.reads.keys() & written <= outputs and _is_free(own, after)]
+        epilogues = [
+            own
+            for own in after
+            if isinstance(own, Assign)
+            and not own.reduced
+            and own.reads.keys() & written <= outputs
+            and _is_free(own, after)
+        ]
         parts += [*Renaming(f, copies).block([*makers, *own_ends]), *epilogues]
         after = [own for own in after if own not in epilogues]
     return _with_lets([*before, *parts, *after, *work[last:]], lets)

@@ -209,7 +209,9 @@ class Reversal:
         active = [own for own in walk([statement]) if own in found and not own.blocks]
         read = dict.fromkeys(t for own in active for t in activity.inputs(own) if t in activity.varied[own])
         written = [t for own in active for t in activity.outputs(own)]
-        zeros = [tensor for tensor in read if tensor in adjoints.own and tensor not in adjoints and tensor not in written]
+        zeros = [
+            tensor for tensor in read if tensor in adjoints.own and tensor not in adjoints and tensor not in written
+        ]
         for tensor in dict.fromkeys([*read, *written]):
             if tensor in local or tensor not in adjoints.own:
                 continue
@@ -229,12 +231,21 @@ class Reversal:
         for tensor in zeros if slices and isinstance(made, Loop) else ():
             (only, _), *others = writers_of(made, adjoints.buffers[tensor]) or [(made, ())]
             if slices and isinstance(only, Assign) and not others and only in made.blocks[0] and slices.owns(only):
-                made = made.with_blocks([replace(only, combiner=None) if own is only else own for own in made.blocks[0]])
+                made = made.with_blocks(
+                    [replace(only, combiner=None) if own is only else own for own in made.blocks[0]]
+                )
         renaming, notes = Renaming(self._f, {}, renews=True), self._keeping.notes
         adjoints.out += [*(slices.before if slices else ()), renaming.statement(made)]
         notes |= {new: notes[old] for old, new in renaming.tensors.items() if old in notes}
 
-    def _inner(self, block: Sequence[Statement], outer: Adjoints, is_ragged: bool, used: Sequence[Tensor], slices: Slices | None) -> list[Statement]:
+    def _inner(
+        self,
+        block: Sequence[Statement],
+        outer: Adjoints,
+        is_ragged: bool,
+        used: Sequence[Tensor],
+        slices: Slices | None,
+    ) -> list[Statement]:
         adjoints = Adjoints(self._f, own_tensors(block), is_ragged)
         adjoints.buffers = {tensor: outer.buffers[tensor] for tensor in used if tensor in outer.buffers}
         adjoints.terms = {t: list(outer.terms[t]) for t in used if t in outer.terms and t not in outer.buffers}

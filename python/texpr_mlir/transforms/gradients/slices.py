@@ -70,7 +70,9 @@ class Slices:
         found = (_slice_in(f, loop, own) for own in loop.body if getattr(own, "combiner", Kind.ADD) is None)
         return Slices(f, tapes, loop, own) if (own := next(filter(None, found), None)) else None
 
-    def body(self, repeated: Sequence[Statement], backward: Sequence[Statement], added: dict[Statement, list[Statement]]) -> list[Statement]:
+    def body(
+        self, repeated: Sequence[Statement], backward: Sequence[Statement], added: dict[Statement, list[Statement]]
+    ) -> list[Statement]:
         """`added` are among the `repeated` statements, and not yet in the forward pass."""
         local = set(declared_in([*repeated, *backward]))
         backward = pruned(backward, {tensor for own in backward for tensor in own.writes if tensor not in local})
@@ -94,7 +96,9 @@ class Slices:
         """Whether no other iteration writes what this statement does."""
         own = _slice_in(self._f, self._loop, statement)
         mine = self._slice
-        return own is not None and (own.start, own.length) == (mine.start, mine.length) and {*mine.apart} <= {*own.apart}
+        return (
+            own is not None and (own.start, own.length) == (mine.start, mine.length) and {*mine.apart} <= {*own.apart}
+        )
 
     def _axis_of(self, tensor: Tensor) -> int | None:
         ragged = [axis for axis, extent in enumerate(tensor.extents) if extent.has_data or extent.dimensions]
@@ -113,13 +117,17 @@ class Slices:
         readers = [own for own in self._loop.body if tensor in own.reads]
         if len(readers) == 1 and isinstance(copy := readers[0], Assign) and copy in tapes.final and self.owns(copy):
             read = uncast(copy.value)
-            is_copy = read.kind is Form.READ and is_plain(read, copy.ranges) and not copy.reduced and copy.combiner is None
+            is_copy = (
+                read.kind is Form.READ and is_plain(read, copy.ranges) and not copy.reduced and copy.combiner is None
+            )
             if is_copy and copy.tensor.dtype.bits >= 16 and len(writers_of(self._loop, copy.tensor.root)) == 1:
                 places = {index.detail: f.index(axis) for index, axis in zip(read.indices, tensor.axes, strict=True)}
                 self._shared[tensor] = f.at(f.in_root(copy.target), places)
                 return
         whole = tensor_of(element := self._share(tensor, f"{tensor.name}_kept"))
-        tapes.before.setdefault(tapes.original[self._loop], []).extend([Let(whole), set_to(f, whole, f.constant(0, whole.element))])
+        tapes.before.setdefault(tapes.original[self._loop], []).extend(
+            [Let(whole), set_to(f, whole, f.constant(0, whole.element))]
+        )
         tapes.after.setdefault(maker, []).append(Assign(element, f.element(tensor), f.ranges_of(tensor)))
 
     def _reading_shared(self, statement: Statement) -> Statement:
@@ -139,7 +147,9 @@ class Slices:
         f, own, tensor, axis = self._f, self._slice, statement.tensor, self._axis_of(statement.tensor)
         readers = [other for other in block if tensor in other.reads]
         is_direct = all(isinstance(other, Assign) and tensor in other.own_reads for other in readers)
-        is_direct &= not any(any(r.detail.edges) for other in readers for r in reads_in(other.terms) if tensor_of(r) is tensor)
+        is_direct &= not any(
+            any(r.detail.edges) for other in readers for r in reads_in(other.terms) if tensor_of(r) is tensor
+        )
         if axis is None or not is_direct:
             return False
         index = statement.target.indices[axis].detail
@@ -147,9 +157,13 @@ class Slices:
         value = f.at(value, {index: f.minus(f.index(index), own.start)})
         ranges = (*own.apart, *(replace(r, upper=own.limit) if r.index == index else r for r in statement.ranges))
         written = {tensor for other in block for tensor in other.writes} | set(declared_in([self._loop]))
-        is_free = not value.dimensions - indices_of([*ranges, *statement.reduced]) and not any(r.has_data for r in statement.reduced)
+        is_free = not value.dimensions - indices_of([*ranges, *statement.reduced]) and not any(
+            r.has_data for r in statement.reduced
+        )
         reads = [term for term in below([value]) if term.kind is Form.READ]
-        if not is_free or not all(is_plain(read, [*ranges, *statement.reduced]) and tensor_of(read) not in written for read in reads):
+        if not is_free or not all(
+            is_plain(read, [*ranges, *statement.reduced]) and tensor_of(read) not in written for read in reads
+        ):
             return False
         whole = tensor_of(self._share(tensor, tensor.name))
         target = f.element(whole, [*(f.index(range_.index) for range_ in own.apart), *statement.target.indices])
