@@ -5,9 +5,11 @@ python -m tools.bench check --sweep sizes.csv
 
 import argparse
 import sys
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from tools.bench.check import check
+from tools.bench.models import MODELS, describe
 from tools.bench.rows import select
 
 
@@ -19,7 +21,14 @@ def main() -> int:
     checker.add_argument("--arch", default="sm_90a")
     checker.add_argument("--sweep", type=Path, action="append", default=[], help="take the rows from this CSV file")
     checker.add_argument("--rows", default="*", help="names or groups, as shell patterns separated by commas")
+    models = steps.add_parser("models", help="import and build whole models; count their lines and launches")
+    models.add_argument("--arch", default="sm_90a")
+    models.add_argument("--rows", default="*", help="a shell pattern of names, such as bert-*")
     flags = parser.parse_args()
+    if flags.step == "models":
+        for row in (row for row in MODELS if fnmatchcase(row.name, flags.rows)):
+            print(describe(row, flags.arch), flush=True)
+        return 0
     try:
         rows = select(flags.rows.split(","), flags.sweep)
     except (OSError, ValueError) as error:

@@ -21,6 +21,7 @@ int cuStreamIsCapturing(void *stream, int *status) { return (void)stream, *statu
 int cuLibraryLoadData(void **library) { return *library = &launches, 0; }
 int cuLibraryGetKernel(const char **kernel, void *library, const char *name) { return (void)library, *kernel = name, 0; }
 int cuLaunchKernel(const char *kernel) { return launched[launches++ % REMEMBERED] = kernel, 0; }
+int cuLaunchKernelEx(const void *config, const char *kernel) { return (void)config, cuLaunchKernel(kernel); }
 int cuMemcpyDtoHAsync_v2(int64_t *to, uint64_t from, uint64_t bytes) {
   if (bytes == sizeof *to) *to = found_size;
   return (void)from, 0;

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from texpr_mlir.api.models import importer
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.base.errors import CompileError, Diagnostic, LaunchError
 from texpr_mlir.files.cache import cached
@@ -26,6 +27,7 @@ from texpr_mlir.runtime.values import Arrays, convert_arguments, portable, shape
 from texpr_mlir.tuning.building import combinations
 from texpr_mlir.tuning.records import spell
 from tools.bench.check import scaled_down
+from tools.bench.models import ModelRow
 from tools.bench.row import Row
 from tools.gpu import arrays as array_jobs
 from tools.gpu import blobs, reaching
@@ -204,6 +206,17 @@ def rows(named: Mapping[str, Row], candidates: int) -> Built:
 
     described = [[name, row.group, row.sizes, row.target, row.flops] for name, row in named.items()]
     return _cached([*recipe.key, described, candidates], fill)
+
+
+def model(row: ModelRow) -> Built:
+    built = Built()
+    importer()  # It says if PyTorch is missing.
+    key = built.hold(Recipe(row.imported(*row.made()).source).blob())
+    about = {"group": "models", "sizes": {"batch": row.batch}, "target": row.target, "flops": 0}
+    built.jobs.append(
+        {"name": f"rows/{row.name}", "kind": "model", "row": row.name, "programs": {OWN: key}, "about": about}
+    )
+    return built
 
 
 def arrays(libraries: Sequence[str]) -> Built:

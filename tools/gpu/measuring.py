@@ -69,7 +69,7 @@ class _Call:
             return partial(self._launch_allocating, arguments)
         self.outputs, self._workspace = list(outputs), _bytes(self.library.workspace_exact(self._shapes))
         addresses, workspace = [output.data_ptr() for output in outputs], self._workspace.data_ptr()
-        return _captured(lambda: self.library.launch(self._shapes, arguments, addresses, workspace, _stream()))
+        return captured(lambda: self.library.launch(self._shapes, arguments, addresses, workspace, _stream()))
 
     def _launch_allocating(self, arguments: Sequence[int | bytes]) -> None:
         """It waits for the GPU, so no graph can hold it, and its time includes that of Python."""
@@ -107,7 +107,7 @@ def _stream() -> int:
     return torch.cuda.current_stream().cuda_stream
 
 
-def _captured(call: Replay) -> Replay:
+def captured(call: Replay) -> Replay:
     for _ in range(2):  # Loading, compiling and cuBLAS's first allocation must not be captured.
         call()
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=torch.cuda.current_stream()):
@@ -133,7 +133,7 @@ def _compare(output: Any, right: Any, least_scale: float) -> Record:
     return {"error": float(f"{max(worst, overall):.3g}")}
 
 
-def _time_in_turn(replays: Mapping[str, Replay]) -> dict[str, Record]:
+def time_in_turn(replays: Mapping[str, Replay]) -> dict[str, Record]:
     flush, times_us = _bytes(FLUSH_BYTES), {label: list[float]() for label in replays}
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
     enough = time.monotonic() + _TIMING_S
@@ -160,7 +160,7 @@ def _peers_of(row: Row) -> Iterator[tuple[str, Callable[..., Any]]]:
 
 
 @cache
-def _start() -> dict[str, Row]:
+def start_pytorch() -> dict[str, Row]:
     torch.set_grad_enabled(False)
     torch.cuda.set_stream(torch.cuda.Stream())  # The default stream cannot be captured.
     swept = [row for path in sorted((ROOT / SWEEPS).glob("*")) for row in read_sweep(path)]
@@ -168,7 +168,7 @@ def _start() -> dict[str, Row]:
 
 
 def measure(job: Job) -> Record:
-    row, without = _start()[job["row"]], job.get("without", {})
+    row, without = start_pytorch()[job["row"]], job.get("without", {})
     ours = {label: {"failure": without[label]} for label in job["programs"] if label in without}
     peers = {label: {"failure": cause} for label, cause in without.items() if label not in ours}
     if calls := {label: _Call(blobs.load(key), row) for label, key in job["programs"].items() if label not in ours}:
@@ -212,10 +212,10 @@ def _measure(row: Row, calls: Mapping[str, _Call], ours: dict[str, Record], peer
                 peers[label] = {"failure": f"{type(error).__name__}: {error}"[:500]}
             else:
                 call = partial(peer, *inputs)
-                replays[label], peers[label] = call if first.signature.allocates else _captured(call), {}
+                replays[label], peers[label] = call if first.signature.allocates else captured(call), {}
             torch.cuda.synchronize()
 
-    for label, times in _time_in_turn(replays).items():
+    for label, times in time_in_turn(replays).items():
         if label in calls:  # A race may show only in a later replay.
             announce(part(label))
             ours[label] = (again := calls[label].check(replays[label], expected, least_scale)) | (

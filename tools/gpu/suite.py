@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from tools.bench.models import MODELS
 from tools.bench.row import Row
 from tools.bench.rows import ROWS
 from tools.bench.sweeps import read_sweep
@@ -56,6 +57,7 @@ def _rows(settings: Settings) -> Iterator[Unit]:
             programs.setdefault((row.source, row.fn, row.dtype), {})[name] = row
     for rows in programs.values():
         yield Unit(list(rows), partial(building.rows, rows, settings.candidates))
+    yield from (Unit([f"rows/{row.name}"], partial(building.model, row)) for row in MODELS)
 
 
 def _has_plans(row: Row) -> bool:

@@ -63,6 +63,13 @@ def _arrays(job: Job, *, rehearses: bool) -> Record:
     return {"failures": list(arrays.failures_of(library, {name: blobs.load(k) for name, k in job["programs"].items()}))}
 
 
+def _model(job: Job) -> Record:
+    announce("starting PyTorch", _IMPORT_S)
+    from tools.gpu.models import measure
+
+    return measure(job)
+
+
 def _against_its_peer(race: Callable[[Job], Record], job: Job, *, rehearses: bool) -> Record:
     return _NO_PYTORCH if rehearses or not find_spec("torch") else race(job)
 
@@ -70,6 +77,7 @@ def _against_its_peer(race: Callable[[Job], Record], job: Job, *, rehearses: boo
 _KINDS: dict[str, Callable[..., Record]] = {
     "case": _case,
     "row": _row,
+    "model": partial(_against_its_peer, _model),
     "arrays": _arrays,
     "gpt2": gpt2.check,
     "gpt2 against its peer": partial(_against_its_peer, gpt2.race),

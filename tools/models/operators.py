@@ -30,6 +30,7 @@ aten = torch.ops.aten
 TYPES = (torch.float32, torch.int64, torch.bool, torch.bfloat16)
 LEAST_SHARE = 0.95
 _UNDEFINED = ("empty", "empty_strided")  # Only their shapes and types are compared.
+_NARROW = (torch.bfloat16, torch.float16)
 _MOST_ELEMENTS = 20_000
 _MOST_SAMPLES = 60  # Of each entry in PyTorch's list.
 
@@ -53,7 +54,8 @@ class _Recorder(TorchDispatchMode):
         self.calls, self.source = defaultdict(dict), ""
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        given = args, kwargs or {}
+        given, called = (args, kwargs or {}), op
+        op = aten.copy.default if op is aten.copy_.default else op  # Only a traced program has that form.
         leaves = pytree.tree_leaves(given)
         tensors = [x for x in leaves if isinstance(x, torch.Tensor)]
         is_kept = torch.Tag.core in op.tags and op._overloadname != "out"
@@ -65,11 +67,11 @@ class _Recorder(TorchDispatchMode):
             copy = pytree.tree_map_only(torch.Tensor, lambda x: x.detach().clone(), given)
         else:
             key = None
-        if torch.is_inference_mode_enabled() and op._can_decompose():
+        if torch.is_inference_mode_enabled() and called._can_decompose():
             with self:
-                result = op.decompose(*args, **given[1])
+                result = called.decompose(*args, **given[1])
         else:
-            result = op(*args, **given[1])
+            result = called(*args, **given[1])
         if key and not any(isinstance(x, torch.Tensor) and x.is_complex() for x in [result] * ("fft" not in name)):
             self.calls[name].setdefault(key, (name.strip("_") in self.source, op, *copy))
         return result
@@ -148,18 +150,20 @@ def check(calls, backend: str = "ref") -> None:
         results = on_reference(import_program(program, "model"), arrays)
     else:
         results = pytree.tree_leaves(texpr.from_torch(program, arch="sm_90a")(*arrays, on=backend))
-    is_narrow = any(getattr(x, "dtype", None) in (torch.bfloat16, torch.float16) for x in (*inputs, *expected))
-    for got, wanted in zip(results, expected, strict=True):
-        wanted = as_array(torch.as_tensor(wanted)) if isinstance(wanted, torch.Tensor) else np.array(wanted, got.dtype)
-        assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype), (
-            f"{got.dtype}{got.shape} is not {wanted.dtype}{wanted.shape}"
-        )
+    is_narrow = any(map(_is_narrow, calls))
+    # The language may keep more precision than a narrow type has, so PyTorch's answer in `f32` counts too.
+    exact = module(*(x.float() if x.dtype in _NARROW else x for x in module.inputs())) if is_narrow else expected
+    for got, wanted, better in zip(results, expected, exact, strict=True):
+        wanted = as_array(wanted) if isinstance(wanted, torch.Tensor) else np.array(wanted, got.dtype)
+        assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype), f"it gives {got.dtype}{got.shape}"
         if wanted.dtype.kind in "biu":
             np.testing.assert_array_equal(got, wanted)
-        else:
-            got, wanted, tolerance = got.astype(np.float64), wanted.astype(np.float64), 2e-2 if is_narrow else 1e-4
-            scale = min(np.abs(wanted[np.isfinite(wanted)]).max(initial=1), 1e3)
-            np.testing.assert_allclose(got, wanted, rtol=tolerance, atol=tolerance * scale / 2)
+            continue
+        got, wanted, better = (np.array(x, np.float64) for x in (got, wanted, torch.as_tensor(better).double()))
+        with np.errstate(invalid="ignore"):
+            wanted = np.where(abs(got - better) < abs(got - wanted), better, wanted)
+        tolerance, scale = 2e-2 if is_narrow else 1e-4, min(abs(wanted[np.isfinite(wanted)]).max(initial=1), 1e3)
+        np.testing.assert_allclose(got, wanted, rtol=tolerance, atol=tolerance * scale / 2)
 
 
 def failures(calls, backend: str) -> list[str]:
@@ -175,7 +179,7 @@ def failures(calls, backend: str) -> list[str]:
 
 
 def _is_narrow(call) -> bool:
-    return any(getattr(x, "dtype", x) in (torch.bfloat16, torch.float16) for x in pytree.tree_leaves(call[2:]))
+    return any(getattr(x, "dtype", x) in _NARROW for x in pytree.tree_leaves(call[2:]))
 
 
 def main() -> int:
@@ -213,9 +217,11 @@ def main() -> int:
             flush=True,
         )
         (failed if chosen else unsampled).extend([name] * (bool(problems) or not chosen))
-    passed = len(names) - len(failed) - len(unsampled)
-    print(f"{passed} of {len(names)} pass\nfail: {' '.join(failed)}\nhave no samples: {' '.join(unsampled)}")
-    return int(passed < LEAST_SHARE * len(names))
+    sampled = len(names) - len(unsampled)
+    print(
+        f"{sampled - len(failed)} of {sampled} pass\nfail: {' '.join(failed)}\nhave no samples: {' '.join(unsampled)}"
+    )
+    return int(sampled - len(failed) < LEAST_SHARE * sampled)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from safetensors.torch import load_file
 from torch.export import Dim
 from torch.utils._pytree import tree_leaves
 
-from tools.models.networks import BasicBlock, ResNet
+from tools.bench.networks import BasicBlock, ResNet
 
 BATCH, TOKENS = Dim("batch"), Dim("tokens", max=512)
 WORDS = {name: {0: BATCH, 1: TOKENS} for name in ("input_ids", "attention_mask")}

@@ -66,6 +66,7 @@ class Architecture:
     stmatrix: bool = False
     waits_for_phases: bool = False  # PTX ISA, "mbarrier.try_wait".
     register_budgets: bool = False  # PTX ISA, "setmaxnreg".
+    overlaps_launches: bool = False  # PTX ISA, "griddepcontrol".
     mma: WarpProduct = WarpProduct()
     wgmma: WarpgroupProduct | None = None
     tma: CopyEngine | None = None

@@ -20,6 +20,7 @@ from texpr_mlir.dialect.ops import InstructionOp
 from texpr_mlir.dialect.places import place_of
 from texpr_mlir.dialect.traverse import nested
 from texpr_mlir.files.manifest import Bundle, Signature
+from texpr_mlir.files.weights import weights_file, weights_name
 from texpr_mlir.pipelines import compile as pipelines
 from texpr_mlir.pipelines.results import Lowered, Probes
 
@@ -45,13 +46,24 @@ def refuse_settings_for_module(defines: Mapping[str, Any] | None, dtype: DType |
         raise CompileError(Diagnostic(message, help="give defines and the dtype when its source is parsed"))
 
 
+def _has_weights(module: ir.Module) -> bool:
+    from texpr_mlir.transforms.ingest.lift_weights import has_weights  # Most programs start faster without it.
+
+    return has_weights(module.operation)
+
+
 class Compilation:
     """A checked module. `names` are the entry points asked for: `fn`, or else all of them."""
 
     def __init__(self, module: ir.Module, source: Source | None, fn: str | None, passes: str | Sequence[str] = ()):
-        self.source, self._module, self._passes = source, module, passes
-        self._fn = fn
+        self.source, self._passes, self._fn = source, passes, fn
+        self.weights: dict[str, dict[str, Any]] = {}  # The values that came with the module, for each entry point.
         with quoting(source):
+            if (source is None or source.is_mlir) and _has_weights(module):
+                from texpr_mlir.pipelines.lifting import lifted
+
+                module, self.weights = lifted(module)
+            self._module = module
             self.checked = pipelines.check_module(module, passes)
         self._functions: dict[str, func.FuncOp] = {f.name.value: f for f in pipelines.functions_of(self.checked)}
         where = source.file if source else "the module"
@@ -113,9 +125,13 @@ class Compilation:
         return hashlib.sha256(re.sub(r"labels = \[.*?\]", "", text).encode()).hexdigest()[:16]
 
     def as_text(self) -> str | None:
-        """All that its bundles depend on, places in the source included. None if that takes in CUDA C++ or a rule."""
-        if pipelines.has_user_rules() or any(
-            op.callee.value.startswith(EXTERN_PREFIX) for op in nested(self.checked.module.operation, InstructionOp)
+        """All that its bundles depend on, with places in the source. None if it has CUDA C++, a rule or weights."""
+        if (
+            self.weights
+            or pipelines.has_user_rules()
+            or any(
+                op.callee.value.startswith(EXTERN_PREFIX) for op in nested(self.checked.module.operation, InstructionOp)
+            )
         ):
             return None
         modules = [self.checked.module, *(tuned.module for tuned in self.checked.tuned)]
@@ -126,7 +142,9 @@ class Compilation:
         from texpr_mlir.bundle.assemble import assemble_bundle  # Checking a program needs none of it.
 
         with quoting(self.source):
-            return assemble_bundle(lowered, ptxas=ptxas, siblings=self._functions)
+            bundle = assemble_bundle(lowered, ptxas=ptxas, siblings=self._functions)
+        values = self.weights.get(bundle.name)
+        return bundle.with_compiled(weights_name(bundle.name), weights_file(values)) if values else bundle
 
     def eject_mlir(self, archs: Sequence[str] | None, *, bound: bool = False) -> str:
         with quoting(self.source):
@@ -149,7 +167,7 @@ class Compilation:
         """`arguments` have their parameters' types. They are left as they were."""
         from texpr_mlir import reference  # Building needs none of it.
 
-        parameters = self.signature(name).parameters
+        parameters, arguments = self.signature(name).parameters, {**self.weights.get(name, {}), **arguments}
         copies = {p.name: arguments[p.name].copy() if p.is_tensor else arguments[p.name][()] for p in parameters}
         with quoting(self.source):
             try:

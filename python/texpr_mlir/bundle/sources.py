@@ -36,6 +36,7 @@ class _Target:
     code: HostCode | None = None
     cubins: Sequence[Cubin] = ()
     fault_file: str = "NULL"
+    waiting: Collection[str] = ()  # The kernels that wait for the one before them, and so may start early.
 
     @property
     def cubin_numbers(self) -> dict[str, int]:

@@ -7,7 +7,7 @@ from texpr_mlir.api.programs import load
 from texpr_mlir.base.errors import LaunchError
 from texpr_mlir.cli.flags import UsageError
 from texpr_mlir.cli.inputs import read_inputs
-from texpr_mlir.cli.programs import build_program, check_file
+from texpr_mlir.cli.programs import build_program, check_file, unbound
 from texpr_mlir.runtime.gpu import Gpu, why_no_gpu
 from texpr_mlir.runtime.timing import time_program
 
@@ -27,7 +27,7 @@ def execute(flags: Namespace) -> int:
         program = (
             load(flags.file, flags.fn) if flags.file.is_dir() else build_program(check_file(flags), flags, gpu.arch)
         )
-        arguments = read_inputs(program.signature, flags).arguments_for(program)
+        arguments = read_inputs(unbound(program.signature, program.weights, flags), flags).arguments_for(program)
         times_us = time_program(gpu, program, arguments, flags.repeats)
         print(
             f"{program.signature.name} on {gpu.description}: median {statistics.median(times_us):.1f} us,"

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
@@ -15,6 +16,7 @@ from texpr_mlir.cli.flags import UsageError
 
 if TYPE_CHECKING:
     from texpr_mlir.bundle.compilation import Compilation
+    from texpr_mlir.files.manifest import Signature
     from texpr_mlir.runtime.program import Program
 
 SIMULATED = "sm_90a"
@@ -66,6 +68,12 @@ def only_entry_point(compilation: Compilation, flags: Namespace) -> str:
         choices = ", ".join(compilation.names)
         raise UsageError(f"{flags.file} has several entry points\nhelp: choose one with --fn: {choices}")
     return compilation.names[0]
+
+
+def unbound(signature: Signature, bound: Collection[str], flags: Namespace) -> Signature:
+    """Without the weights that came with the program, unless the command line gives them."""
+    left = set() if flags.weights else set(bound).difference(name for name, _ in flags.inputs)
+    return replace(signature, parameters=tuple(p for p in signature.parameters if p.name not in left))
 
 
 def archs_to_run(compilation: Compilation, flags: Namespace, arch: str | None) -> list[str] | None:

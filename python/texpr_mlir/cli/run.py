@@ -12,7 +12,7 @@ from texpr_mlir.base.source import quoting, read_source
 from texpr_mlir.bundle.compilation import Compilation
 from texpr_mlir.cli.flags import UsageError
 from texpr_mlir.cli.inputs import Inputs, read_inputs
-from texpr_mlir.cli.programs import SIMULATED, build_program, check_file, only_entry_point
+from texpr_mlir.cli.programs import SIMULATED, build_program, check_file, only_entry_point, unbound
 from texpr_mlir.files.folders import write_files
 from texpr_mlir.files.manifest import Signature
 from texpr_mlir.runtime.gpu import Gpu
@@ -30,7 +30,7 @@ def execute(flags: Namespace) -> int:
     own, other = _split_defines(flags) if flags.against else (flags, None)
     compilation = check_file(own)
     signature = compilation.signature(only_entry_point(compilation, flags))
-    inputs = read_inputs(signature, flags)
+    inputs = read_inputs(unbound(signature, compilation.weights.get(signature.name, ()), flags), flags)
     run = {"gpu": _on_gpu, "sim": _on_simulator, "ref": _on_reference}[backend]
     with quoting(compilation.source):
         where, arguments, outputs = run(compilation, inputs, flags)

@@ -44,6 +44,13 @@ def address_of(op: ir.OpView) -> int:
     return _unwrap(op.operation).value or 0
 
 
+def raw_data(attribute: ir.DenseElementsAttr, size_bytes: int) -> bytes:
+    """The bindings give no buffer of a narrow float type."""
+    function = _library.mlirDenseElementsAttrGetRawData
+    function.restype = _Pointer
+    return ctypes.string_at(function(_unwrap(attribute)), size_bytes)
+
+
 def _wrap(pointer: int) -> ir.OpView:
     return ir.Operation._CAPICreate(_new_capsule(pointer, _OPERATION_CAPSULE, None)).opview
 

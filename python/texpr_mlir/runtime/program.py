@@ -17,13 +17,15 @@ from texpr_mlir.files.cache import cached
 from texpr_mlir.files.folders import write_bundles
 from texpr_mlir.files.host_compiler import with_library
 from texpr_mlir.files.manifest import Bundle
-from texpr_mlir.runtime.dlpack import is_on_gpu
+from texpr_mlir.files.weights import weights_name
+from texpr_mlir.runtime.dlpack import gpu_of, is_on_gpu
 from texpr_mlir.runtime.gpu import Gpu, why_no_gpu
 from texpr_mlir.runtime.gpu_arrays import call_on_gpu
 from texpr_mlir.runtime.library import Library
 from texpr_mlir.runtime.staging import as_array, staged
 from texpr_mlir.runtime.updates import check_updatable, copy_back
 from texpr_mlir.runtime.values import Arrays, convert_arguments, returned
+from texpr_mlir.runtime.weights import beside, parse_weights
 
 
 def default_backend() -> str:
@@ -42,6 +44,10 @@ class Program:
         self._reference = reference
         # For a `@differentiable` entry point: what gives its forward and its backward program.
         self.passes: Callable[[], tuple[Program, Program]] | None = None
+        # What a call takes for a parameter that it leaves out. A `mut` one keeps its updates where it ran.
+        data = bundle.files.get(file := weights_name(bundle.name))
+        self.weights = {name: x.copy() for name, x in parse_weights(data, file, self.signature).items()} if data else {}
+        self._weights_on: dict[int | None, dict[str, Any]] = {}
         self._library: Library | None = None
         self._lock = threading.Lock()
 
@@ -58,8 +64,11 @@ class Program:
             if name in named:
                 raise LaunchError(f"error: `{name}` is given twice")
         arguments = dict(zip(names, positional, strict=False)) | named
-        if any(map(is_on_gpu, arguments.values())):
-            return self._call_in_place(arguments, on)
+        if (model := next(filter(is_on_gpu, arguments.values()), None)) is not None:
+            if (gpu := gpu_of(model)) not in self._weights_on:
+                self._weights_on[gpu] = {name: beside(model, array) for name, array in self.weights.items()}
+            return self._call_in_place(self._weights_on[gpu] | arguments, on)
+        arguments = self.weights | arguments
         check_updatable(self.signature, arguments)
         outputs = self.run(arguments, on=on)
         copy_back(self.signature, arguments, outputs)
@@ -86,7 +95,7 @@ class Program:
 
         With `misalign`, tensors have only their elements' alignment, which brings the slower variants into play.
         """
-        arrays = convert_arguments(self.signature, arguments)
+        arrays = convert_arguments(self.signature, {**self.weights, **arguments})
         if on == "ref":
             if self._reference is None:
                 raise LaunchError("error: the reference needs the program's source, which a bundle does not hold")

@@ -38,7 +38,7 @@ def random_arguments(program: Program, sizes: Mapping[str, int], seed: int = 0) 
             arguments[parameter.name] = np.asarray(values).astype(numpy_type(dtype))
         except (MemoryError, ValueError):
             raise LaunchError(f"error: `{parameter.name}`, of shape {list(shape)}, does not fit in memory") from None
-    return arguments
+    return arguments | program.weights
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from texpr_mlir.sim.kernel import Kernel
 from texpr_mlir.sim.machine.batch import Batch, Launch
 from texpr_mlir.sim.machine.grid import Grid
 from texpr_mlir.sim.machine.memory import GlobalMemory
+from texpr_mlir.sim.machine.overlap import Overlap
 from texpr_mlir.sim.ptx.program import DYNAMIC_SHARED, STATIC_SHARED
 from texpr_mlir.sim.ptx.spaces import SHARED_START, align
 from texpr_mlir.sim.scheduler import Scheduler
@@ -31,6 +32,8 @@ class Machine:
     memory: GlobalMemory = field(default_factory=GlobalMemory)
     launches: int = 0
     instructions: Counter[str] = field(default_factory=Counter)
+    overlapped: int = 0  # Of the launches.
+    _written: set[int] = field(default_factory=set)
 
     def run(self, kernel: Kernel, grid: Grid, parameters: bytes, variables: Mapping[str, int]) -> None:
         """Raises `Fault`. `variables` holds the addresses of the module's global variables."""
@@ -41,9 +44,14 @@ class Machine:
         symbols = {**variables, STATIC_SHARED: SHARED_START, DYNAMIC_SHARED: SHARED_START + program.static_shared_bytes}
         counts, held = [0] * len(sites), np.frombuffer(parameters, np.uint8).copy()
         device = self.memory, self.gpu.multiprocessors, lambda: self.instructions.total() + sum(counts)
-        launch = Launch(program, sites, kernel.accumulator_count, grid, parameters, symbols, *device)
+        overlap = Overlap(self.memory, self._written if grid.overlaps else None)
+        launch = Launch(program, sites, kernel.accumulator_count, grid, parameters, symbols, *device, overlap)
         blocks, batch_blocks = prod(grid.blocks), self._batch_blocks(launch)
-        self.launches += 1
+        self.launches, self.overlapped, self._written = (
+            self.launches + 1,
+            self.overlapped + grid.overlaps,
+            overlap.written,
+        )
         shape, needs = (grid.block_warps, program.cluster_blocks), (kernel.orders_blocks, kernel.signals_copies)
         checker.call("sim_begin_launch", *shape, *needs, held.ctypes.data, len(held))
         try:
@@ -52,6 +60,7 @@ class Machine:
                     batch = Batch(launch, first, min(batch_blocks, blocks - first))
                     Scheduler(kernel, batch, counts).run()
                     batch.known_lanes.clear()  # They refer back to it, and are too large to leave to the collector.
+            overlap.check_end()
         finally:
             checker.call("sim_end_launch")
             for site, count in zip(sites, counts, strict=True):

@@ -27,6 +27,7 @@ from texpr_mlir.targets.nvvm.control import choose, loop, repeat, when
 from texpr_mlir.targets.nvvm.indices import Int, delinearise
 from texpr_mlir.targets.nvvm.kernel import Kernel, Team
 from texpr_mlir.targets.nvvm.memory import Memory
+from texpr_mlir.targets.nvvm.overlap import starts_early
 from texpr_mlir.targets.nvvm.pointers import Variable
 from texpr_mlir.targets.nvvm.signless import constant, integer, memory_type, register_type
 from texpr_mlir.targets.recorder import Recorder
@@ -118,6 +119,8 @@ class _Emitter:
             self._mailboxes = group_reductions.start(kernel, goes_round=blocks > most_blocks(par))
             if together > 1:
                 kernel.team = replace(kernel.team, scope=Scope.CLUSTER, member=instructions.cluster_rank(together))
+        if starts_early(par):
+            instructions.await_earlier_kernel()
         if blocks <= most_blocks(par):
             has_spare = each > 1 or (par.cluster > together and not Facts(par).is_multiple(iterations, par.cluster))
             with when(first.is_inside(total) if has_spare else None):

@@ -35,9 +35,9 @@ func.func @f(%v: tensor<*xf32>) {
 // -----
 
 func.func @f(%v: tensor<8xi8>) -> tensor<8xi8> {
-  // expected-error @below {{`arith.trunci` gives tensor<8xi4>, which is not supported}}
-  %n = arith.trunci %v : tensor<8xi8> to tensor<8xi4>
-  %r = arith.extsi %n : tensor<8xi4> to tensor<8xi8>
+  // expected-error @below {{`arith.trunci` gives tensor<8xi3>, which is not supported}}
+  %n = arith.trunci %v : tensor<8xi8> to tensor<8xi3>
+  %r = arith.extsi %n : tensor<8xi3> to tensor<8xi8>
   return %r : tensor<8xi8>
 }
 

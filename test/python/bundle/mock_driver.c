@@ -77,6 +77,11 @@ CUresult cuLaunchKernel(CUfunction kernel, unsigned x, unsigned y, unsigned z, u
          if (is_troubled("MOCK_CRASHES", threads)) _exit(9);
          if (is_troubled("MOCK_FAULTS", threads)) result = CUDA_ERROR_ILLEGAL_ADDRESS;
          REQUIRE(x && y * z * ty * tz == 1 && (int)shared_bytes <= mock.opted_in[current]))
+CUresult cuLaunchKernelEx(const CUlaunchConfig *c, CUfunction kernel, void **arguments, void **extra) {
+  if (c->numAttrs != 1 || c->attrs->value.programmaticStreamSerializationAllowed != 1) return CUDA_ERROR_INVALID_VALUE;
+  return cuLaunchKernel(kernel, c->gridDimX, c->gridDimY, c->gridDimZ, c->blockDimX, c->blockDimY, c->blockDimZ,
+                        c->sharedMemBytes, c->hStream, arguments, extra);
+}
 CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuuint32_t rank, void *base,
                                 const cuuint64_t *extents, const cuuint64_t *strides, const cuuint32_t *box,
                                 const cuuint32_t *steps, CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,

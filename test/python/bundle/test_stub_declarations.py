@@ -17,6 +17,7 @@ CHECK = """
 template <class T> struct Plain { using type = std::conditional_t<std::is_enum_v<T>, int, T>; };
 template <class T> struct Plain<T *> { using type = typename Plain<T>::type *; };
 template <> struct Plain<CUtensorMap> { using type = void; };
+template <> struct Plain<const CUlaunchConfig> { using type = const LaunchConfig; };
 template <class R, class... A>
 struct Plain<R(A...)> { using type = typename Plain<R>::type(typename Plain<A>::type...); };
 
@@ -31,6 +32,9 @@ TIMING_FUNCTIONS(SAME_FUNCTION)
 DRIVER_CONSTANTS(SAME_CONSTANT)
 
 static_assert(sizeof(CUtensorMap) == TENSOR_MAP_BYTES && TENSOR_MAP_ALIGNMENT % alignof(CUtensorMap) == 0);
+static_assert(sizeof(LaunchConfig) == sizeof(CUlaunchConfig) && sizeof(LaunchAttribute) == sizeof(CUlaunchAttribute));
+static_assert(offsetof(LaunchConfig, stream) == offsetof(CUlaunchConfig, hStream));
+static_assert(offsetof(LaunchAttribute, value) == offsetof(CUlaunchAttribute, value));
 int main() {}
 """
 

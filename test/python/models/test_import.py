@@ -14,7 +14,7 @@ from texpr_mlir.cli.main import main
 
 torch = pytest.importorskip("torch")
 
-from tools.models.networks import Bert, ResNet  # noqa: E402
+from tools.bench.networks import Bert, ResNet  # noqa: E402
 from tools.models.running import checked, launches, on_reference  # noqa: E402
 from torch import nn  # noqa: E402
 from torch.export import Dim, export  # noqa: E402

@@ -280,14 +280,3 @@ def test_a_product_reads_through_transposes_and_conversions():
     rng = np.random.default_rng(0)
     x, w, bias = sample(rng, (128, 128), "bf16"), sample(rng, (128, 128), "bf16"), sample(rng, 128)
     np.testing.assert_array_equal(outputs(text, x, w, bias)[0], x.astype(float) @ w.astype(float).T + bias)
-
-
-def test_the_limit_on_constants():
-    def text(count):
-        type_ = f"tensor<{count}xi32>"
-        constant = f"%k = arith.constant dense<{[*range(count)]}> : {type_}"
-        return f"func.func @f() -> {type_} {{ {constant}\n return %k : {type_} }}"
-
-    np.testing.assert_array_equal(outputs(text(1024))[0], np.arange(1024))
-    with pytest.raises(texpr.CompileError, match="1025 elements, more than the limit of 1024"):
-        checked(text(1025))

@@ -1,9 +1,19 @@
 """Races are found from happens-before order: in each faulty form here, the simulator's own schedule is harmless."""
 
+import re
+import struct
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
-from sim.harness import Unwritten, fault_of, run, without
+from sim.harness import Unwritten, fault_of, kernel_text, run, without
+from texpr_mlir.sim.faults import Fault
+from texpr_mlir.sim.gpu import Gpu
+from texpr_mlir.sim.kernel import load_kernel
+from texpr_mlir.sim.launch import Machine
+from texpr_mlir.sim.machine.grid import Grid
+from texpr_mlir.sim.ptx.syntax import parse
 
 ZERO = np.zeros(1, np.uint32)
 
@@ -168,3 +178,28 @@ def test_read_only_load_of_what_the_launch_wrote():
     body = "st.global.b32 [%mine0], %t; bar.sync 0; ld.global.nc.b32 %r0, [%buf0];"
     run(without(body, ".nc"), Unwritten(32))
     assert "read-only cache" in fault_of(body, Unwritten(32))
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("WAIT ld.global.b32 %r0, [%buf0]; ld.global.nc.b32 %r0, [%buf1];", None),
+        ("ld.global.b32 %r0, [%buf1]; WAIT", "touches global memory before `griddepcontrol.wait`"),
+        ("setp.eq.u32 %p0, %t, 0; @%p0 WAIT ld.global.b32 %r0, [%buf1];", "before `griddepcontrol.wait`"),
+        ("WAIT ld.global.nc.b32 %r0, [%buf0];", "through the read-only cache what a kernel that it overlaps may write"),
+        ("", "has no `griddepcontrol.wait`"),
+    ],
+)
+def test_a_kernel_that_starts_early_waits_before_it_touches_memory(body, message):
+    machine = Machine(Gpu())
+    addresses = [machine.memory.allocate(128) for _ in range(2)]
+    machine.memory.write(addresses[1], bytes(128))
+
+    def start(body, overlaps):
+        kernel = load_kernel(parse(kernel_text(body.replace("WAIT", "griddepcontrol.wait;"), 2), "k.ptx"), "k")
+        machine.run(kernel, Grid((1, 1, 1), (32, 1, 1), 0, overlaps), struct.pack("2Q", *addresses), {})
+
+    start("st.global.b32 [%mine0], %t;", overlaps=False)
+    with pytest.raises(Fault, match=re.escape(message)) if message else nullcontext():
+        start(body, overlaps=True)
+    start(body, overlaps=False)

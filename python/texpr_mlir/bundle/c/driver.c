@@ -10,6 +10,18 @@ typedef struct CUstream_st *Stream;
 typedef struct CUevent_st *Event;
 typedef unsigned long long DevicePointer;
 
+/* CUlaunchAttribute, with a value that is one `int`, and CUlaunchConfig. */
+typedef struct {
+  int id, unused, value, rest[15];
+} __attribute__((aligned(8))) LaunchAttribute;
+
+typedef struct {
+  unsigned grid[3], block[3], shared_bytes;
+  Stream stream;
+  LaunchAttribute *attributes;
+  unsigned attribute_count;
+} LaunchConfig;
+
 /* Each has the name that libcuda.so.1 exports. All return a status, and enumerations are passed as `int`. */
 #define DRIVER_FUNCTIONS(X)                                                                                        \
   X(cuDriverGetVersion, (int *))                                                                                   \
@@ -23,6 +35,7 @@ typedef unsigned long long DevicePointer;
   X(cuKernelSetAttribute, (int, int, Kernel, int))                                                                 \
   X(cuLaunchKernel,                                                                                                \
     (Function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Stream, void **, void **))    \
+  X(cuLaunchKernelEx, (const LaunchConfig *, Function, void **, void **))                                          \
   X(cuTensorMapEncodeTiled, (void *, int, uint32_t, void *, const uint64_t *, const uint64_t *, const uint32_t *,  \
                              const uint32_t *, int, int, int, int))                                                \
   X(cuTensorMapEncodeIm2col, (void *, int, uint32_t, void *, const uint64_t *, const uint64_t *, const int *,      \
@@ -50,6 +63,7 @@ typedef unsigned long long DevicePointer;
   X(CAPABILITY_MAJOR, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)    \
   X(CAPABILITY_MINOR, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)    \
   X(MAX_DYNAMIC_SHARED, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8) \
+  X(MAY_OVERLAP, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6) \
   X(NOT_CAPTURING, CU_STREAM_CAPTURE_STATUS_NONE, 0)                       \
   X(CAPTURE_RELAXED, CU_STREAM_CAPTURE_MODE_RELAXED, 2)                    \
   X(HOST_MEMORY_MAPPED, CU_MEMHOSTALLOC_DEVICEMAP, 2)                      \

@@ -15,7 +15,7 @@ from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.base.errors import CompileError, Diagnostic
 from texpr_mlir.frontend.models import scalars, terms
-from texpr_mlir.frontend.models.body import Body, ModuleCall
+from texpr_mlir.frontend.models.body import Body
 from texpr_mlir.frontend.models.graph import Constant, Folder, arguments_of, calls_of, decomposed, lookup, path_of
 from texpr_mlir.frontend.models.rules import RULES
 from texpr_mlir.frontend.models.rules.site import Site, operand
@@ -88,7 +88,9 @@ class _Converter:
         except Unsupported as reason:
             if str(reason):
                 what = node.target if node.op == "call_function" else node.name
-                self._problems[f"{_line_of(node)}`{getattr(what, '_name', what)}`: {reason}"] = None
+                self._problems[
+                    f"{_line_of(node)}`{getattr(what, '_name', None) or getattr(what, '__name__', what)}`: {reason}"
+                ] = None
             self._values[node] = _FAILED
 
     def _take(self, node: Node, spec: Any, is_updated: bool) -> Any:
@@ -210,11 +212,18 @@ def _is_worth_storing(node: Node, value: Value) -> bool:
 
 
 def _label_of(node: Node) -> tuple[str, ...]:
-    """A module of `torch.nn` names what it makes. In any other, the operator's name follows the module's."""
-    calls: Sequence[ModuleCall] = calls_of(node)
+    """A layer of `torch.nn` names what it makes. An operator's name follows that of the last layer in its module."""
+    calls = calls_of(node)
     if "label" in node.meta or (calls and calls[-1].is_primitive):
         return node.meta.get("label") or calls[-1].path
-    return (*(calls[-1].path if calls else ()), re.sub(r"^_|_\d+$", "", node.name))
+    source, name = node, re.sub(r"^_|(_with_indices)?(_\d+)?$", "", node.name)
+    while source.all_input_nodes and calls_of(source) == calls:
+        source = max(source.all_input_nodes)
+    inner = calls_of(source)
+    path = (
+        inner[-1].path if inner[:-1] == calls and inner and inner[-1].is_primitive else calls[-1].path if calls else ()
+    )
+    return (*path, name)
 
 
 def _line_of(node: Node) -> str:

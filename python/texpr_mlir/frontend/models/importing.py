@@ -13,8 +13,6 @@ from typing import Any
 
 import ml_dtypes  # noqa: F401  NumPy knows `bfloat16` by its name from here on.
 import numpy as np
-import safetensors
-import safetensors.torch
 import torch
 from torch.export.pt2_archive._package import load_pt2
 from torch.utils._pytree import register_pytree_node
@@ -22,7 +20,7 @@ from torch.utils._pytree import register_pytree_node
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.base.errors import CompileError, Diagnostic
 from texpr_mlir.files.folders import write_files
-from texpr_mlir.files.weights import VERSION, VERSION_KEY
+from texpr_mlir.files.weights import VERSION_KEY, weights_file
 from texpr_mlir.frontend.models.conversion import convert
 from texpr_mlir.frontend.models.printing import print_model
 from texpr_mlir.frontend.models.sizes import dtype_of, torch_type
@@ -41,13 +39,13 @@ class Imported:
 
     def write(self, folder: Path, stem: str) -> None:
         check_replaceable(folder, stem)
-        data = safetensors.torch.save(self.weights, {VERSION_KEY: VERSION})
+        data = weights_file(self.arrays())
         write_files(folder, {f"{stem}.texpr": self.source.encode(), f"{stem}.safetensors": data})
 
 
 def as_array(tensor: torch.Tensor) -> np.ndarray:
-    memory = tensor.detach().contiguous().reshape(-1).view(torch.uint8) if tensor.numel() else torch.empty(0).byte()
-    return memory.numpy().view(dtype_of(tensor.dtype).numpy_name).reshape(tensor.shape)
+    bits = tensor.detach().view(getattr(torch, f"int{8 * tensor.element_size()}"))  # NumPy takes no `bfloat16` from it.
+    return bits.numpy().view(dtype_of(tensor.dtype).numpy_name)
 
 
 def import_program(program: Any, name: str, dtype: DType = DType.F32) -> Imported:

@@ -22,6 +22,10 @@ def identifier(text: str) -> str:
     return name if re.match(r"[A-Za-z_]", name) else f"_{name}"
 
 
+def quoted(name: str) -> str:
+    return name if name == identifier(name) and name not in SPECIAL_WORDS else f"`{name}`"
+
+
 def fresh(text: str, taken: set[str]) -> str:
     """Adds the name to those that are taken."""
     stem = identifier(text)

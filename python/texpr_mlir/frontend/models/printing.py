@@ -8,9 +8,8 @@ from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.frontend.models.blocks import Outliner, Routine
 from texpr_mlir.frontend.models.conversion import Function
 from texpr_mlir.frontend.models.indices import MARKER, SIZE_MARK, atoms_in, spell
-from texpr_mlir.frontend.models.names import fresh, shortened
+from texpr_mlir.frontend.models.names import fresh, quoted, shortened
 from texpr_mlir.frontend.models.terms import Tensor, Term
-from texpr_mlir.frontend.printer.names import quoted
 
 _WIDTH = 120
 _INDICES = "ijklmnpqrs"

@@ -36,6 +36,8 @@ def evaluate(node: Node, given: Sequence[Any], sizes: Sizes) -> Any:
         return None
     if example is None or isinstance(example, bool | float):
         return example
+    if name == "sym_ite":
+        return terms.choose(*(as_value(x).at(()) for x in given))
     if isinstance(example, int | torch.SymInt):
         return sizes.poly(example)
     found = [as_value(x).at(()) for x in given]

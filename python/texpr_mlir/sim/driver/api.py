@@ -220,8 +220,8 @@ class Driver:
         return len(program.parameters), program.parameter_bytes
 
     def do_launch(self, handle: int, *words: int) -> None:
-        blocks_x, blocks_y, blocks_z, threads_x, threads_y, threads_z, shared_bytes, stream_handle = words
-        grid = Grid((blocks_x, blocks_y, blocks_z), (threads_x, threads_y, threads_z), shared_bytes)
+        blocks_x, blocks_y, blocks_z, threads_x, threads_y, threads_z, shared_bytes, stream_handle, overlaps = words
+        grid = Grid((blocks_x, blocks_y, blocks_z), (threads_x, threads_y, threads_z), shared_bytes, bool(overlaps))
         function, stream, parameters = self._handles.get(handle, Function), self._stream(stream_handle), self._data
         context, program = stream.context, function.kernel.program
         if problem := launch_problem(program, grid, function.opted_in_bytes.get(context.device)):

@@ -41,6 +41,12 @@ def _barrier(op: Operation) -> Step:
     return Step(arrive, converged, "the rest of their warp")
 
 
+@instruction("griddepcontrol", sm=90)
+def _grid_dependency(op: Operation) -> Run:
+    waits = op.require("wait", "launch_dependents") == "wait"
+    return (lambda batch, lanes: batch.launch.overlap.wait(lanes.threads)) if waits else _nothing
+
+
 @instruction("bar.warp.sync")
 def _warp_barrier(op: Operation) -> Step:
     members = op.source(0, U32)

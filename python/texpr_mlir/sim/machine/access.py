@@ -9,6 +9,7 @@ from texpr_mlir.sim.faults import Fault, Site
 from texpr_mlir.sim.machine.checker import UNTIL_MBARRIER, Atomic, Kind, Queue, Verdict, until
 from texpr_mlir.sim.machine.grid import Grid
 from texpr_mlir.sim.machine.memory import GlobalMemory
+from texpr_mlir.sim.machine.overlap import Overlap
 from texpr_mlir.sim.ptx.spaces import (
     LOCAL_WINDOW,
     PARAM_WINDOW,
@@ -43,8 +44,17 @@ class Access:
 class MemoryPort:
     """In each call, `threads` and `addresses` (of `uint64`) are contiguous and equally long."""
 
-    def __init__(self, memory: GlobalMemory, sites: Sequence[Site], grid: Grid, shared_bytes: int, cluster_blocks: int):
+    def __init__(
+        self,
+        memory: GlobalMemory,
+        sites: Sequence[Site],
+        grid: Grid,
+        shared_bytes: int,
+        cluster_blocks: int,
+        overlap: Overlap,
+    ):
         self._memory = memory
+        self._overlap = overlap
         self._call = memory.checker.call
         self._sites = sites
         self._grid = grid
@@ -86,6 +96,7 @@ class MemoryPort:
 
     def _run(self, function: str, access: Access, threads: Array, addresses: Array, *rest: int) -> None:
         assert len(threads) == len(addresses) and addresses.itemsize == threads.itemsize == 8
+        self._overlap.check(access.site, access.spaces, access.kind, threads, addresses)
         lanes = len(threads), pointer(threads), pointer(addresses)
         how = access.offset_bytes, access.size_bytes, access.spaces, access.kind, access.site
         if verdict := self._call(function, *lanes, *how, *rest):

@@ -18,6 +18,7 @@ from texpr_mlir.sim.machine.lanes import Lanes
 from texpr_mlir.sim.machine.mbarriers import Mbarriers
 from texpr_mlir.sim.machine.memory import GlobalMemory
 from texpr_mlir.sim.machine.ordering import Ordering
+from texpr_mlir.sim.machine.overlap import Overlap
 from texpr_mlir.sim.machine.registers import Registers
 from texpr_mlir.sim.ptx.program import Program
 from texpr_mlir.sim.ptx.spaces import RANK_SHIFT
@@ -39,6 +40,7 @@ class Launch:
     memory: GlobalMemory
     multiprocessors: int
     elapsed: Callable[[], int]
+    overlap: Overlap
 
     @property
     def shared_bytes(self) -> int:
@@ -60,7 +62,10 @@ class Batch:
         self.everyone = Lanes(threads[threads % grid.block_lanes < prod(grid.threads)], self.known_lanes)
         self.live = self.everyone.present.copy()  # For each warp, the mask of the lanes that have not exited.
         self.registers = Registers(launch.program.register_types, len(threads), self.everyone.count)
-        self.memory = MemoryPort(launch.memory, launch.sites, grid, launch.shared_bytes, self.cluster_blocks)
+        self.memory = MemoryPort(
+            launch.memory, launch.sites, grid, launch.shared_bytes, self.cluster_blocks, launch.overlap
+        )
+        launch.overlap.begin_batch(self.everyone.threads)
         self.ordering = Ordering(checker)
         self.mbarriers = Mbarriers(grid.block_lanes, self.cluster_blocks, self.ordering)
         self.copies = Drain(len(threads), launch.sites, "cp.async.wait_group")

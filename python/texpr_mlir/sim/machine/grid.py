@@ -12,6 +12,7 @@ class Grid:
     blocks: Extents
     threads: Extents
     dynamic_shared_bytes: int = 0
+    overlaps: bool = False  # Whether it may start before the kernel ahead of it in its stream has ended.
 
     @cached_property
     def block_warps(self) -> int:

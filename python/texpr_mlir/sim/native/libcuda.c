@@ -225,9 +225,23 @@ int cuFuncSetAttribute(Word function, int which, int value) {
   return status ? status : cuKernelSetAttribute(which, value, function, device);
 }
 
-int cuLaunchKernel(Word kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,
-                   unsigned block_z, unsigned shared_bytes, Word stream, void **arguments, void **extra) {
+enum { PROGRAMMATIC_STREAM_SERIALIZATION = 6 };
+
+typedef struct {
+  unsigned grid[3], block[3], shared_bytes;
+  Word stream;
+  struct { int id, unused, value, rest[15]; } *attributes;
+  unsigned attribute_count;
+} LaunchConfig;
+
+int cuLaunchKernelEx(const LaunchConfig *config, Word kernel, void **arguments, void **extra) {
+  int overlaps = 0;
+  if (!config || (config->attribute_count && !config->attributes)) return INVALID_VALUE;
   if (extra) return NOT_SUPPORTED;
+  for (unsigned i = 0; i < config->attribute_count; i++) {
+    if (config->attributes[i].id != PROGRAMMATIC_STREAM_SERIALIZATION) return NOT_SUPPORTED;
+    overlaps = config->attributes[i].value != 0;
+  }
   struct {
     struct { uint32_t offset, size_bytes; } layout[MOST_PARAMETER_BYTES];
     char bytes[MOST_PARAMETER_BYTES];
@@ -240,24 +254,17 @@ int cuLaunchKernel(Word kernel, unsigned grid_x, unsigned grid_y, unsigned grid_
     else memcpy(parameters->bytes + parameters->layout[i].offset, arguments[i], parameters->layout[i].size_bytes);
   }
   if (!status)
-    status = EXCHANGE("launch", parameters->bytes, size_bytes, NULL, kernel, grid_x, grid_y, grid_z, block_x, block_y,
-                      block_z, shared_bytes, stream);
+    status = EXCHANGE("launch", parameters->bytes, size_bytes, NULL, kernel, config->grid[0], config->grid[1],
+                      config->grid[2], config->block[0], config->block[1], config->block[2], config->shared_bytes,
+                      config->stream, overlaps);
   free(parameters);
   return status;
 }
 
-typedef struct {
-  unsigned grid[3], block[3], shared_bytes;
-  Word stream;
-  void *attributes;
-  unsigned attribute_count;
-} LaunchConfig;
-
-int cuLaunchKernelEx(const LaunchConfig *config, Word kernel, void **arguments, void **extra) {
-  if (!config) return INVALID_VALUE;
-  if (config->attribute_count) return NOT_SUPPORTED;
-  return cuLaunchKernel(kernel, config->grid[0], config->grid[1], config->grid[2], config->block[0], config->block[1],
-                        config->block[2], config->shared_bytes, config->stream, arguments, extra);
+int cuLaunchKernel(Word kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,
+                   unsigned block_z, unsigned shared_bytes, Word stream, void **arguments, void **extra) {
+  const LaunchConfig config = {{grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes, stream, NULL, 0};
+  return cuLaunchKernelEx(&config, kernel, arguments, extra);
 }
 
 /* `words` starts with the eight that are not arrays. The corners of an im2col map go as the request's data. */

@@ -94,6 +94,12 @@ def cluster_rank(blocks: int) -> Int:
     return Int.holding(nvvm.ClusterId(integer(32)).result, Interval(0, blocks - 1))
 
 
+def await_earlier_kernel() -> None:
+    """The next kernel may start only after the wait, so that no more than two overlap."""
+    inline("griddepcontrol.wait;", None, [])
+    inline("griddepcontrol.launch_dependents;", None, [])
+
+
 def cluster_barrier() -> None:
     """Releases and acquires, for every thread of the cluster."""
     nvvm.ClusterArriveOp()

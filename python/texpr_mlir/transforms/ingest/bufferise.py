@@ -23,6 +23,7 @@ from texpr_mlir.transforms.edits.rewriting import before
 from texpr_mlir.transforms.ingest import linalg_ops, tensor_ops
 from texpr_mlir.transforms.ingest.check_types import check_types
 from texpr_mlir.transforms.ingest.entry_points import EntryPoint, lacks_shape
+from texpr_mlir.transforms.ingest.tidy_exports import tidy_exports
 from texpr_mlir.transforms.ingest.values import Tensor, Values
 
 
@@ -52,6 +53,7 @@ def bufferise(function: func.FuncOp) -> None:
         return
     check_types(function)
     _refuse_unsupported(function)
+    tidy_exports(function)
     finished: list[ir.OpView] = []
 
     def lower(ops: Sequence[ir.OpView]) -> None:
@@ -86,7 +88,9 @@ def _record(values: Values, op: ir.OpView, outcomes: Sequence[Tensor | ir.Value]
 
 def _assertion(_: Values, op: ir.OpView) -> list[Tensor]:
     if not isinstance(op.operation.parent.opview, func.FuncOp) or not is_function_of_sizes(op.operands[0]):
-        raise error_at(op, "`cf.assert` is supported only on sizes, in the function's own block")
+        raise error_at(
+            op, "`cf.assert` is supported only on sizes in the function's own block, and in `linalg.generic`"
+        )
     RequireOp(op.operands[0], op.attributes["msg"])
     return []
 

@@ -19,14 +19,14 @@ class Combination:
     term: ir.Value
 
 
-def _uncast(value: ir.Value) -> ir.Value:
+def uncast(value: ir.Value) -> ir.Value:
     op = defining_op(value)
     return op.operands[0] if isinstance(op, ElemwiseOp) and op.kind is Kind.CAST else value
 
 
-def _origin(value: ir.Value) -> ir.Value:
+def origin(value: ir.Value) -> ir.Value:
     """Before conversions that lose nothing. An unsigned form of a narrow integer takes two."""
-    while (source := _uncast(value)) != value and _keeps(dtype_of(source.type), dtype_of(value.type)):
+    while (source := uncast(value)) != value and _keeps(dtype_of(source.type), dtype_of(value.type)):
         value = source
     return value
 
@@ -38,20 +38,20 @@ def _keeps(source: DType, target: DType) -> bool:
 
 
 def combination_of(old: ir.Value, yielded: ir.Value) -> Combination | None:
-    op = defining_op(_uncast(yielded))
+    op = defining_op(uncast(yielded))
     if not isinstance(op, ElemwiseOp) or op.kind not in COMBINERS:
         return None
     for own, term in (op.operands, reversed(list(op.operands))):
-        if _origin(own) != old:
+        if origin(own) != old:
             continue
-        chain = [yielded, op.result, own, _uncast(own), old]
+        chain = [yielded, op.result, own, uncast(own), old]
         if any(len(users_of(value)) != 1 for value in chain):
             return None
         held = dtype_of(old.type)
-        if op.kind in (Kind.MIN, Kind.MAX) and not held.is_float and _origin(term).type != old.type:
+        if op.kind in (Kind.MIN, Kind.MAX) and not held.is_float and origin(term).type != old.type:
             return None if term.type != old.type else Combination(op.kind, term)  # Each step could wrap.
         # The language may keep more precision in a float temporary, so a term is not rounded to be widened again.
-        unrounded = _uncast(_uncast(term))
-        is_rounded = held.is_float and _uncast(term).type == old.type != term.type == unrounded.type
+        unrounded = uncast(uncast(term))
+        is_rounded = held.is_float and uncast(term).type == old.type != term.type == unrounded.type
         return Combination(op.kind, unrounded if is_rounded else term)
     return None

@@ -1,11 +1,14 @@
 """Make loops of upstream's structured ops, in the form that the front end gives a comprehension."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 from mlir import ir
 
 from texpr_mlir.dialect import build
+from texpr_mlir.dialect.indices import is_literal
 from texpr_mlir.dialect.named import Named, build_named, is_tensor
 from texpr_mlir.dialect.named_terms import arithmetic_type
 from texpr_mlir.dialect.ops import ElemwiseOp, Kind, defining_op, literal_of
@@ -14,6 +17,7 @@ from texpr_mlir.dialect.traverse import erase_unused, users_of
 from texpr_mlir.dialect.types import Index, dtype_of, scalar_type
 from texpr_mlir.transforms.ingest.combinations import Combination, combination_of
 from texpr_mlir.transforms.ingest.maps import dimension_of, evaluate, maps_of
+from texpr_mlir.transforms.ingest.searches import search_in, searched
 from texpr_mlir.transforms.ingest.tensor_ops import run_body
 from texpr_mlir.transforms.ingest.values import Tensor, Values, new_buffer, write
 from texpr_mlir.transforms.named.extents import loop_extents
@@ -36,33 +40,113 @@ class _Generic:
         # The verifier has seen that each dimension stands alone somewhere.
         self._extents = [found[dimension] for dimension in range(len(op.iterator_types))]
 
+        # The loops of each dimension: those of an operand that is stored in several axes, and none for an extent of 1.
+        self._digits = [[] if is_literal(extent, 1) else [extent] for extent in self._extents]
+        for tensor, map_ in zip(self._operands, self._maps, strict=True):
+            for axis, dimension in enumerate(map(dimension_of, map_.results)):
+                if dimension is not None and len(tensor.digits.get(axis, ())) > len(self._digits[dimension]):
+                    self._digits[dimension] = list(tensor.digits[axis])
+
     def lower(self) -> list[Tensor]:
-        orders = [[dimension_of(result) for result in map_.results] for map_ in self._maps[self._count :]]
+        orders = [
+            [
+                dimension_of(result)
+                for result, extent in zip(map_.results, tensor.extents, strict=True)
+                if not _is_unit(result, extent)
+            ]
+            for map_, tensor in zip(self._maps[self._count :], self._operands[self._count :], strict=True)
+        ]
         kept = list(dict.fromkeys(dimension for order in orders for dimension in order if dimension is not None))
         if not all(len(order) == len(kept) and set(order) == set(kept) for order in orders):
             return self._in_order()
-        if (value := self._uniform_value()) is not None:
-            return [Tensor.filled([self._extents[dimension] for dimension in kept], value)]
+        if (value := self._uniform_value(kept)) is not None:
+            return [Tensor.filled(self._extents_of(self._count), value)]
         if (view := self._view(kept)) is not None:
             return [view]
+        reduced = [dimension for dimension in range(len(self._extents)) if dimension not in kept]
+        compute = self._search(kept, reduced) or (self._reduce if reduced else lambda point: self._step(point, None))
+        if not self._on_tensors:
+            with self._points(in_parallel, kept) as point:
+                for position, new in enumerate(compute(point), self._count):
+                    write(self._op.operands[position], self._place(position, point), new)
+            return []
         outputs = [
-            new_buffer([self._extents[d or 0] for d in order], given.type.element_type) if self._on_tensors else given
+            self._new_buffer(order, given.type.element_type)
             for given, order in zip(self._op.outputs, orders, strict=True)
         ]
-        with in_parallel([self._extents[dimension] for dimension in kept]) as made:
-            point = dict(zip(kept, made, strict=True))
-            news = self._reduce(point) if len(kept) < len(self._extents) else self._step(point, None)
-            for output, order, new in zip(outputs, orders, news, strict=True):
-                write(output, [point[dimension or 0] for dimension in order], new)
-        return self._results(outputs)
+        with self._points(in_parallel, kept) as point:
+            for output, order, new in zip(outputs, orders, compute(point), strict=True):
+                write(output, self._subscripts(order, point), new)
+        return [self._seen(self._count + n, output, orders[n]) for n, output in enumerate(outputs)]
+
+    @contextmanager
+    def _points(self, nest: Callable[..., Any], dimensions: Sequence[int]) -> Iterator[dict[int, Index]]:
+        with nest([extent for dimension in dimensions for extent in self._digits[dimension]]) as made:
+            left = iter(made)
+            yield {d: self._values.joined([next(left) for _ in self._digits[d]], self._digits[d]) for d in dimensions}
+
+    def _new_buffer(self, order: Sequence[Any], element: ir.Type) -> ir.Value:
+        return new_buffer([extent for dimension in order for extent in self._digits[dimension]], element)
+
+    def _subscripts(self, order: Sequence[Any], point: Mapping[int, Index]) -> list[Index]:
+        return [index for d in order for index in self._values.split(point[d], self._digits[d])]
+
+    def _extents_of(self, position: int) -> list[Index]:
+        return [1 if d is None else self._extents[d] for d in map(dimension_of, self._maps[position].results)]
+
+    def _tensor(self, position: int, element: ir.Type, read: Callable[[dict[int, Index]], ir.Value]) -> Tensor:
+        """An output, from its element at a point of the loops."""
+        axes = {d: axis for axis, d in enumerate(map(dimension_of, self._maps[position].results)) if d is not None}
+        digits = {axis: self._digits[dimension] for dimension, axis in axes.items()}
+        return Tensor(
+            self._extents_of(position), element, lambda p: read({d: p[axis] for d, axis in axes.items()}), digits=digits
+        )
+
+    def _seen(self, position: int, buffer: ir.Value, order: Sequence[Any]) -> Tensor:
+        element = self._operands[position].element
+        if len(order) == len(self._maps[position].results) and all(len(self._digits[d]) == 1 for d in order):
+            return Tensor.in_buffer(buffer, element)
+        return self._tensor(
+            position, element, lambda p: build.cast(build.read(buffer, self._subscripts(order, p)), element)
+        )
+
+    def _search(
+        self, kept: Sequence[int], reduced: Sequence[int]
+    ) -> Callable[[dict[int, Index]], list[ir.Value]] | None:
+        olds, news = list(self._body.arguments)[self._count :], list(self._end.operands)
+        steps = (1, -1) if len(reduced) == 1 and len(olds) == 2 else ()
+        found = [(search, step) for step in steps if (search := search_in(olds[::step], news[::step], reduced[0]))]
+        if not found:
+            return None
+        [(search, step)] = found
+        self._end.operands[0] = self._end.operands[1] = search.term
+        erase_unused(self._op)
+
+        def reduce(kind: Kind, working: ir.Type, term: Callable[..., ir.Value]) -> Callable[..., ir.Value]:
+            buffer = self._new_buffer(kept, working)
+            with self._points(in_parallel, kept) as row:
+                total = accumulator(build.constant(build.identity(kind, dtype_of(working)), working))
+                with self._points(in_sequence, reduced) as at:
+                    build.bind(total, [], term(row, build.index(at[reduced[0]])), kind)
+                write(buffer, self._subscripts(kept, row), build.read(total))
+            return lambda row: build.read(buffer, self._subscripts(kept, row))
+
+        def term(row: Any, at: ir.Value) -> ir.Value:
+            return self._step({**row, reduced[0]: at}, [None, None])[0]
+
+        results, outputs = (
+            searched(search, reduce, term, self._extents[reduced[0]]),
+            [self._count, self._count + 1][::step],
+        )
+        return lambda row: results(row, *(self._operands[n].read(self._place(n, row)) for n in outputs))[::step]
 
     def _results(self, outputs: Sequence[ir.Value]) -> list[Tensor]:
         pairs = zip(outputs, self._op.results, strict=False)
         return [Tensor.in_buffer(output, result.type.element_type) for output, result in pairs]
 
-    def _uniform_value(self) -> ir.Value | None:
+    def _uniform_value(self, kept: Sequence[int]) -> ir.Value | None:
         """What every element is, if the op only fills a tensor."""
-        if len(self._op.results) != 1 or len(self._maps[-1].results) < len(self._extents):
+        if len(self._op.results) != 1 or len(kept) < len(self._extents):
             return None
         yielded = self._end.operands[0]
         if isinstance(yielded, ir.BlockArgument) and yielded.owner == self._body:
@@ -82,17 +166,16 @@ class _Generic:
             return None
         position, element = source.arg_number, yielded.type
 
-        def read(point: Sequence[Index]) -> ir.Value:
-            place = self._place(position, dict(zip(kept, point, strict=True)))
-            return build.cast(self._operands[position].read(place), element)
-
-        return Tensor([self._extents[dimension] for dimension in kept], element, read)
+        operand = self._operands[position]
+        return self._tensor(
+            self._count, element, lambda point: build.cast(operand.read(self._place(position, point)), element)
+        )
 
     def _place(self, position: int, point: Mapping[int, Index]) -> list[Index]:
         dimensions = [point.get(dimension, 0) for dimension in range(len(self._extents))]
         return [evaluate(result, dimensions) for result in self._maps[position].results]
 
-    def _step(self, point: dict[int, ir.Value], olds: Sequence[ir.Value | None] | None) -> list[ir.Value]:
+    def _step(self, point: dict[int, Index], olds: Sequence[ir.Value | None] | None) -> list[ir.Value]:
         """Run the body once. With no `olds`, the outputs' elements come from the operands too."""
         elements = [
             self._operands[n].read(self._place(n, point)) if users_of(self._body.arguments[n]) else None
@@ -100,7 +183,7 @@ class _Generic:
         ]
         return run_body(self._values, self._body, [*elements, *(olds or ())], [point[d] for d in sorted(point)])
 
-    def _reduce(self, point: dict[int, ir.Value]) -> list[ir.Value]:
+    def _reduce(self, point: dict[int, Index]) -> list[ir.Value]:
         positions = range(self._count, len(self._operands))
         combinations = [combination_of(self._body.arguments[n], self._end.operands[n - self._count]) for n in positions]
         for number, combination in enumerate(combinations):
@@ -109,9 +192,9 @@ class _Generic:
         erase_unused(self._op)
         totals = [accumulator(self._start(n, point, c)) for n, c in zip(positions, combinations, strict=True)]
         reduced = [dimension for dimension in range(len(self._extents)) if dimension not in point]
-        with in_sequence([self._extents[dimension] for dimension in reduced]) as made:
+        with self._points(in_sequence, reduced) as inner:
             olds = [None if c else build.read(total) for total, c in zip(totals, combinations, strict=True)]
-            news = self._step(point | dict(zip(reduced, made, strict=True)), olds)
+            news = self._step(point | inner, olds)
             for total, combination, new in zip(totals, combinations, news, strict=True):
                 build.bind(total, [], new, None if combination is None else combination.kind)
         outcomes = []
@@ -123,7 +206,7 @@ class _Generic:
             outcomes.append(outcome)
         return outcomes
 
-    def _start(self, position: int, point: dict[int, ir.Value], combination: Combination | None) -> ir.Value:
+    def _start(self, position: int, point: dict[int, Index], combination: Combination | None) -> ir.Value:
         """A product's accumulator must start uniform, so what the output holds is combined with it afterwards."""
         initial = self._operands[position]
         if combination is None:
@@ -139,10 +222,15 @@ class _Generic:
             self._operands[self._count :] = [tensor.copied() for tensor in self._operands[self._count :]]
         outputs = [tensor.stored() for tensor in self._operands[self._count :]]
         with in_sequence(self._extents) as made:
-            point = dict(enumerate(made))
+            point = dict[int, Index](enumerate(made))
             for position, (output, new) in enumerate(zip(outputs, self._step(point, None), strict=True), self._count):
                 write(output, self._place(position, point), new)
         return self._results(outputs)
+
+
+def _is_unit(result: ir.AffineExpr, extent: Index) -> bool:
+    """As where a sum keeps its dimension."""
+    return is_literal(extent, 1) and dimension_of(result) is None
 
 
 def _as_type(value: ir.Value, type_: ir.Type) -> ir.Value:

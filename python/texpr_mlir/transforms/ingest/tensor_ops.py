@@ -11,8 +11,8 @@ from texpr_mlir.dialect.ops import Edge, Subscript, join_indices
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.traverse import clone_all, nested, users_of
 from texpr_mlir.dialect.types import Index
-from texpr_mlir.transforms.ingest.constants import dense_constant, flattened, listed
-from texpr_mlir.transforms.ingest.values import Tensor, Values, known, new_buffer, write
+from texpr_mlir.transforms.ingest.constants import dense_constant, listed
+from texpr_mlir.transforms.ingest.values import Tensor, Values, dealt, known, new_buffer, write
 from texpr_mlir.transforms.named.extents import in_shape_of
 
 # Gives what stands for each result: a tensor, or a scalar.
@@ -157,42 +157,34 @@ def _groups(op: ir.OpView) -> list[list[int]]:
     return [[axis.value for axis in group] for group in op.attributes["reassociation"]]
 
 
-def _joined(point: Sequence[Index], extents: Sequence[Index], groups: Sequence[Sequence[int]]) -> list[Index]:
-    """A point of the tensor with more dimensions, as one of that with fewer."""
-    wide = [[axis for axis in group if not indices.is_literal(extents[axis], 1)] for group in groups]
-    return [flattened([point[axis] for axis in group], [extents[axis] for axis in group]) for group in wide]
-
-
-def _only_adds_units(extents: Sequence[Index], groups: Sequence[Sequence[int]]) -> bool:
-    return all(sum(not indices.is_literal(extents[axis], 1) for axis in group) <= 1 for group in groups)
-
-
 def _expand_shape(values: Values, op: ir.OpView) -> list[Tensor]:
     source, groups = values[op.operands[0]], _groups(op)
     extents = values.extents(op, join_indices(op.attributes["static_output_shape"], op.operands[1:]))
-    for group, extent in zip(groups, source.extents, strict=True):
-        values.agree(op, indices.product(extents[axis] for axis in group), extent)
-    view = Tensor(extents, source.element, lambda p: source.read(_joined(p, extents, groups)), uniform=source.uniform)
-    # A product reaches the tensor cores only if it reads its operands at plain indices.
-    return [view if source.uniform is not None or _only_adds_units(extents, groups) else view.copied()]
+    digits: dict[int, Sequence[Index]] = {}
+    for axis, (group, extent) in enumerate(zip(groups, source.extents, strict=True)):
+        values.agree(op, indices.product(extents[n] for n in group), extent)
+        own = source.digits.get(axis, ())
+        digits |= {n: own[part] for n, part in zip(group, dealt(own, [extents[n] for n in group]) or (), strict=False)}
+
+    def read(point: Sequence[Index]) -> ir.Value:
+        return source.read([values.joined([point[n] for n in group], [extents[n] for n in group]) for group in groups])
+
+    return [Tensor(extents, source.element, read, uniform=source.uniform, digits=digits)]
 
 
 def _collapse_shape(values: Values, op: ir.OpView) -> list[Tensor]:
     source, groups = values[op.operands[0]], _groups(op)
-    extents = [indices.product(source.extents[axis] for axis in group) for group in groups]
+    parts = [[source.extents[axis] for axis in group] for group in groups]
+    digits = [[n for axis in group for n in source.digits.get(axis) or [source.extents[axis]]] for group in groups]
 
     def read(point: Sequence[Index]) -> ir.Value:
-        within: list[Index] = [0] * len(source.extents)
-        for group, rest in zip(groups, point, strict=True):
-            wide = [axis for axis in group if not indices.is_literal(source.extents[axis], 1)]
-            for axis in reversed(wide[1:]):
-                within[axis], rest = indices.rem(rest, source.extents[axis]), indices.div(rest, source.extents[axis])
-            if wide:
-                within[wide[0]] = rest
-        return source.read(within)
+        within = [index for whole, own in zip(point, parts, strict=True) for index in values.split(whole, own)]
+        return source.read(within or [0] * len(source.extents))
 
-    view = Tensor(extents, source.element, read, uniform=source.uniform)
-    return [view if source.uniform is not None or _only_adds_units(source.extents, groups) else view.copied()]
+    wide = [[n for n in own if not indices.is_literal(n, 1)] for own in digits if source.uniform is None]
+    return [
+        Tensor(list(map(indices.product, parts)), source.element, read, None, source.uniform, dict(enumerate(wide)))
+    ]
 
 
 def _to_buffer(values: Values, op: ir.OpView) -> list[ir.Value]:

@@ -4,17 +4,20 @@ A buffer that holds a tensor is written once, before it is first read. So a slic
 own: it is a way to read another tensor, at any later point.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from mlir import ir
 
 from texpr_mlir.analysis.expressions import poly_of
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.invariance import is_function_of_sizes
-from texpr_mlir.dialect import build
+from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.describe import describe
+from texpr_mlir.dialect.indices import is_literal
 from texpr_mlir.dialect.named import is_tensor
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import pars_around
@@ -34,6 +37,8 @@ class Tensor:
     read: Callable[[Sequence[Index]], ir.Value]
     buffer: ir.Value | None = None  # One that holds just this tensor.
     uniform: ir.Value | None = None  # What every element is.
+    # For some dimensions, the extents of the axes that they are stored in. Loops then take those, and never divide.
+    digits: Mapping[int, Sequence[Index]] = field(default_factory=dict)
 
     @staticmethod
     def in_buffer(buffer: ir.Value, element: ir.Type) -> "Tensor":
@@ -72,6 +77,21 @@ def known(index: Index) -> Index:
     return index if number is None else number
 
 
+def _product(extents: Sequence[Index]) -> Poly:
+    return math.prod(map(poly_of, extents), start=Poly(1))
+
+
+def dealt(digits: Sequence[Index], extents: Sequence[Index]) -> list[slice] | None:
+    """The run of the digits that makes each extent, if they do."""
+    parts, start = [], 0
+    for extent in extents:
+        end = next((n for n in range(start, len(digits) + 1) if _product(digits[start:n]) == poly_of(extent)), None)
+        if end is None:
+            return None
+        parts.append(slice(start, start := end))
+    return parts if start == len(digits) or _product(extents) == 1 else None
+
+
 class Values:
     """`lower` bufferises the ops that it is given, which rules use on the bodies that they copy."""
 
@@ -79,6 +99,37 @@ class Values:
         self.lower = lower
         self.agreements = Agreements()
         self._tensors: dict[ir.Value, Tensor] = {}
+        self._digits: dict[ir.Value, list[tuple[Index, Index]]] = {}
+
+    def joined(self, point: Sequence[Index], extents: Sequence[Index]) -> Index:
+        """The position in row-major order, which `split` can take apart again at no cost."""
+        pairs = [(index, extent) for index, extent in zip(point, extents, strict=True) if not is_literal(extent, 1)]
+        total: Index = 0
+        for index, extent in pairs:
+            total = indices.add(indices.mul(total, extent), index)
+        if (
+            len(pairs) > 1
+            and isinstance(total, ir.Value)
+            and all(total != index for index, _ in pairs if isinstance(index, ir.Value))
+        ):
+            self._digits[total] = [digit for i, n in pairs for digit in self._digits_of(i, n)]
+        return total
+
+    def _digits_of(self, index: Index, extent: Index) -> list[tuple[Index, Index]]:
+        digits = self._digits.get(index) if isinstance(index, ir.Value) else None
+        return digits if digits and _product([n for _, n in digits]) == poly_of(extent) else [(index, extent)]
+
+    def split(self, index: Index, extents: Sequence[Index]) -> list[Index]:
+        """The point that has this position."""
+        digits = list(self._digits.get(index, ())) if isinstance(index, ir.Value) else []
+        if (parts := dealt([extent for _, extent in digits], extents)) is not None:
+            return [self.joined([i for i, _ in digits[part]], [n for _, n in digits[part]]) for part in parts]
+        point: list[Index] = [0] * len(extents)
+        wide = [axis for axis, extent in enumerate(extents) if not is_literal(extent, 1)]
+        for axis in reversed(wide[1:]):
+            point[axis], index = indices.rem(index, extents[axis]), indices.div(index, extents[axis])
+        point[wide[0]] = index
+        return point
 
     def __getitem__(self, value: ir.Value) -> Tensor:
         """A buffer or a scalar is read as a tensor too."""

@@ -72,7 +72,7 @@ def main_dimension(runs: list[Run]) -> int | None:
     weights: dict[int, int] = {}
     for run in runs:
         if run.rank == max(other.rank for other in runs):
-            weights[run.dimension] = weights.get(run.dimension, 0) + run.step_bytes
+            weights[run.dimension] = weights.get(run.dimension, 0) + dtype_of(run.root.type).size_bytes
     return max(weights, key=weights.__getitem__, default=None)
 
 

@@ -43,7 +43,7 @@ def _clamp(x: Term, lowest: Term | None, highest: Term | None) -> Term:
     return call("max", x, lowest) if lowest else call("min", x, highest) if highest else x
 
 
-def _divide(a: Term, b: Term, rounding: str | None = None) -> Term:
+def quotient(a: Term, b: Term, rounding: str | None = None) -> Term:
     if rounding == "trunc" and not a.dtype.is_float:
         return binary(binary(a, "-", call("fmod", a, b)), "/", b)
     if rounding == "floor" and a.dtype.is_float:
@@ -65,8 +65,8 @@ _FORMULAS: dict[str, Callable[..., Term]] = {
     "add": _scaled("+"),
     "sub": _scaled("-"),
     "mul": _infix("*", "&&"),
-    "div": _divide,
-    "floor_divide": partial(_divide, rounding="floor"),
+    "div": quotient,
+    "floor_divide": partial(quotient, rounding="floor"),
     "remainder": _infix("%"),
     "pow": _power,
     "neg": partial(prefix, "-"),

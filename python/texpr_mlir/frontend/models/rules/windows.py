@@ -2,16 +2,22 @@
 
 import math
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
+
+from torch.nn.functional import pad
 
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.frontend.models import terms
 from texpr_mlir.frontend.models.indices import as_poly, digits, divide, flat, greatest, least, product, remainder
+from texpr_mlir.frontend.models.rules.pointwise import quotient
 from texpr_mlir.frontend.models.rules.reductions import reduced
 from texpr_mlir.frontend.models.rules.site import Site, operand, rule
 from texpr_mlir.frontend.models.terms import Term, binary, choose, compare, widened
 from texpr_mlir.frontend.models.values import Point, Value, of_tensor
+
+_FEW, _DEPTH_STEP = 8, 16  # Channels of 16 bits: 16 bytes for the copy engine, and a step of the tensor cores.
 
 
 @dataclass(frozen=True)
@@ -90,12 +96,47 @@ def _convolve(site: Site, x: Value, w: Value, window: Window, shape: Point, is_t
     return _sum(site, each, rank + 2).moved(-1, 1)
 
 
+def _deepened(site: Site, x: Value, w: Value, window: Window) -> tuple[Value, Value]:
+    """The pixels of each stride become channels, and zeros fill those up, as the copy engine and tensor cores need.
+
+    What is left has a stride of 1 and no padding. The filters grow by zeros to a multiple of the stride.
+    """
+    x, rank, (filters, channels, *size) = site.body.plain(x), window.rank, w.constant.shape
+    taps, depth = (
+        [-(-n // step) for n, step in zip(size, window.stride, strict=True)],
+        channels * math.prod(window.stride),
+    )
+    spare = [gap for n, tap, step in zip(size, taps, window.stride, strict=True) for gap in (tap * step - n, 0)]
+    cut = pad(w.constant, spare[::-1]).reshape(filters, channels, *chain(*zip(taps, window.stride, strict=True)))
+    data = cut.permute(0, *range(2, cut.dim(), 2), *range(1, cut.dim(), 2)).reshape(filters, *taps, depth)
+    data = pad(data, (0, -depth % _DEPTH_STEP))
+    weight = site.body.weight(data, site.body.storage_type(w.dtype), w.label)
+
+    def at(point: Point) -> Term:
+        channel, *within = digits(point[1], list(map(Poly, (channels, *window.stride))))
+        pixel = window.read(x, [point[0], channel], point[2:], within)
+        return choose(compare(point[1], "<", depth), pixel, operand(0, x.dtype))
+
+    places = [extent + tap - 1 for extent, tap in zip(site.shape[2:], taps, strict=True)]
+    image = Value((x.shape[0], Poly(data.shape[-1]), *places), x.dtype, at, (*site.body.label, "input"), True)
+    return image, of_tensor(weight, w.dtype).moved(rank + 1, 1)
+
+
 @rule("convolution")
 def convolution(site: Site, x: Value, w: Value, bias: Value | None, *options: Any) -> Value:
     body, (stride, padding, dilation, is_transposed, _, groups) = site.body, options
     window, dtype = Window.of(x.rank - 2, w.shape[2:], stride, padding, dilation), site.body.storage_type(x.dtype)
-    if bias and window.is_plain and groups == 1 and not is_transposed and x.dtype.is_float:
-        given = [*(body.whole(v.moved(1, -1), dtype) for v in (x, w)), body.whole(bias), stride[0], padding[0]]
+    is_dense = groups == 1 and not is_transposed and x.dtype.is_float
+    if is_dense and dtype.bits == 16 and w.constant is not None and w.constant.shape[1] < _FEW and max(dilation) == 1:
+        x, w = _deepened(site, x, w, window)
+        window = Window.of(window.rank, w.shape[2:], 1, 0)
+    if is_dense and bias and window.is_plain:
+        given = [
+            *(body.whole(v.moved(1, -1), dtype) for v in (x, w)),
+            body.whole(bias),
+            window.stride[0],
+            window.padding[0],
+        ]
         result = body.call(f"conv{window.rank}d", given, (site.shape[0], *site.shape[2:], site.shape[1]), dtype)
         return of_tensor(result, x.dtype, may_narrow=True).moved(-1, 1)
     total = _convolve(site, x, w, window, site.shape, is_transposed, groups)
@@ -162,7 +203,8 @@ def _averaged(y: Value, window: Window, extents: Point, counts_padding: bool, di
         ):
             end = least(start + size, extent + padding * counts_padding)
             count = binary(operand(end - (start if counts_padding else greatest(start, Poly())), y.dtype), "*", count)
-        return binary(y.at(point), "/", operand(divisor, y.dtype) if divisor else count)
+        count = operand(divisor, y.dtype) if divisor else count
+        return quotient(y.at(point), count, None if y.dtype.is_float else "trunc")
 
     return replace(y, at=at, constant=None)
 

@@ -1,0 +1,54 @@
+"""Check an imported model against PyTorch in `f32`, and time it against `torch.compile`, each as one graph.
+
+The archive has no room for weights, so the model is made again from its seed, and imported again for them.
+"""
+
+import copy
+from functools import partial
+from typing import Any
+
+import torch
+
+from texpr_mlir.base.supervisor import announce
+from tools.bench.models import MODELS
+from tools.gpu import blobs
+from tools.gpu.jobs import OWN, Job, part
+from tools.gpu.measuring import DEVICE, captured, start_pytorch, time_in_turn
+from tools.gpu.results import Record
+
+_PYTORCH_S = 400
+_SLACK = 3  # Times the error of PyTorch's own `bf16`.
+
+
+def _error(results: Any, expected: Any) -> float:
+    pairs = zip(*map(torch.utils._pytree.tree_leaves, (results, expected)), strict=True)
+    return max(((got.float() - right).norm() / right.norm()).nan_to_num(1e9).item() for got, right in pairs)
+
+
+def measure(job: Job) -> Record:
+    [row], without = (row for row in MODELS if row.name == job["row"]), job.get("without", {})
+    if OWN in without:
+        return {"failures": [without[OWN]]}
+    announce("importing the model", _PYTORCH_S)
+    start_pytorch()
+    model, inputs = row.made()
+    weights = {name: tensor.to(DEVICE) for name, tensor in row.imported(model, inputs).weights.items()}
+    model, inputs = model.to(DEVICE), [x.to(DEVICE) for x in inputs]
+    expected, narrow = model(*inputs), [x.bfloat16() if x.is_floating_point() else x for x in inputs]
+    peer = copy.deepcopy(model).to(torch.bfloat16, memory_format=torch.channels_last)
+    torch.backends.cudnn.benchmark = True
+    allowed, program, results = _SLACK * _error(peer(*narrow), expected), blobs.load(job["programs"][OWN]), []
+
+    announce(part(OWN))
+    replays = {OWN: captured(lambda: results.append(program(*narrow, **weights)))}
+    peers: dict[str, Record] = {label: {"failure": cause} for label, cause in without.items()}
+    torch.compiler.reset()
+    for label, function in {"eager": peer, "torch.compile": torch.compile(peer, dynamic=False)}.items():
+        if label not in peers:
+            announce(part(label), _PYTORCH_S)
+            replays[label] = captured(partial(function, *narrow))
+    times = time_in_turn(replays)
+    error, own = _error(results[-1], expected), times.pop(OWN)  # Of the last replay.
+    failures = [f"the error is {error:.3g} of the result's norm, and {allowed:.3g} is allowed"] * (error > allowed)
+    own = {"failure": failures[0]} if failures else own | {"error": float(f"{error:.3g}")}
+    return {"failures": failures, "ours": {OWN: own}, "peers": peers | times, "torch": str(torch.__version__)}
