@@ -20,6 +20,7 @@ from texpr_mlir.transforms.normalise.isolate_serial_code import isolate_serial_c
 from texpr_mlir.transforms.normalise.mask_ranges import mask_ranges
 from texpr_mlir.transforms.normalise.merge_loops import merge_loops
 from texpr_mlir.transforms.normalise.order_reductions import order_reductions
+from texpr_mlir.transforms.normalise.own_ranges import own_ranges
 from texpr_mlir.transforms.normalise.parallelise import parallelise
 from texpr_mlir.transforms.normalise.sink_lets import sink_lets
 from texpr_mlir.transforms.normalise.spell_updates import spell_updates
@@ -74,6 +75,7 @@ NORMALISE: tuple[Pass, ...] = (
     parallelise,  # After sink_lets: a variable that iterations share is a dependence.
     merge_loops,
     order_reductions,
+    own_ranges,  # After order_reductions, which would take its first loop for a scatter too.
     carry_prefixes,
     spell_updates,
     spread_scans,  # After order_reductions, which makes a scatter atomic before it joins a scan.

@@ -133,6 +133,23 @@ def test_a_comprehension_over_a_range_from_data_is_tiled():
     assert any(opcode.startswith(TMA) for opcode in stats["instructions"])
 
 
+def test_a_comprehension_that_writes_a_range_from_data_has_atomics_only_where_offsets_fall():
+    source = """pub fn f(x: bf16[180, 64], w: bf16[B, 72, 64], start: i32[B + 1]): (y: bf16[180, 72]) {
+        y(a, n) +=! x(a, k) * w(e, n, k) where e in 0:B, a in start(e):start(e + 1)
+    }"""
+    program = texpr.compile(source, defines={"B": 4}, arch="sm_90a")
+    for start, overlaps in ((START, False), ([20, 90, 80, 100, 100], True), ([150, 160, 9, 30, 7], True)):
+        used = {
+            name.partition(".")[0]
+            for name in assert_right(program, given_for(program, start), "sm_90a")[1]["instructions"]
+            if ".f32" in name
+        }
+        assert "wgmma" in used and used.isdisjoint({"atom", "red"}) != overlaps
+    for start in ([-1, 9, 9, 9, 9], [2, 9, 181, 181, 181]):
+        with pytest.raises(texpr.LaunchError, match="out of bounds"):
+            program.run(given_for(program, start), on="sim")
+
+
 @pytest.mark.parametrize("dtype", ["bf16", "f32"])
 def test_blocks_share_the_keys_of_few_long_sequences(dtype):
     source = f"""{HEAD}pub fn f(q: [2, 1, 64], k: [2, 4200, 64], length: i32[2]): (y: [2, 1, 64]) {{
