@@ -16,7 +16,6 @@ from tools.bench.row import Row
 from tools.bench.rows import select
 
 _ARCH = "sm_90a"
-_UNCOUNTED = "serving"  # The counts cannot follow loops whose lengths come from data.
 _BUSIEST, _LOOP, _EPILOGUE = 1.05, 1.06, 0.1
 _LEAST_MULTIPROCESSORS, _LARGE_BYTES = 120, 16e6
 _CACHE_SHARE = 0.8
@@ -42,6 +41,7 @@ _PEER_MICROSECONDS = {
     "bf16-128x4096x14336": 52,
     "f32-select": 636,
 }
+_MANY_PASSES = ("sort-1x16777216",)  # No sort of so long a row reads it just once, and its peer has no time yet.
 
 
 def counter_for(row: Row) -> Counter:
@@ -53,6 +53,8 @@ def _reference(row: Row, code: Code) -> Code | None:
     """The kernel that does the same arithmetic."""
     if row.group == "attention":
         return _ATTENTION if row.fn in ("full", "causal") else None
+    if row.fn == "packed":
+        return _ATTENTION
     if row.fn == "softmax":
         return _SOFTMAX if row.group == "fusion" else None
     return _PRODUCT if code.loop_terms and row.group != "tiles" and "fp8" not in row.name else None
@@ -82,7 +84,7 @@ def breaches(row: Row, counter: Counter, launches: Sequence[Counts]) -> Iterator
         yield f"at least {_LEAST_MULTIPROCESSORS} multiprocessors must have work"
     # A thread's own loops are not counted as products.
     cycles = main.product_cycles or product_cycles(row.flops / 2, None) / ARCHITECTURES[_ARCH].multiprocessors
-    if (microseconds := own_bytes / _MEMORY_BYTES) > cycles / _CYCLES:
+    if (microseconds := own_bytes / _MEMORY_BYTES) > cycles / _CYCLES and row.name not in _MANY_PASSES:
         most = _CACHE_SHARE * _PEER_MICROSECONDS.get(row.name, microseconds) * _CACHE_BYTES
         if sum(launch.loaded_bytes for launch in launches) > most:
             yield f"the blocks may load {most / 1e6:.0f} MB"
@@ -118,7 +120,7 @@ def main(words: Sequence[str] | None = None) -> int:
     parser.add_argument("--sweep", action="append", default=[], type=Path, metavar="FILE", help="rows from a .csv file")
     flags = parser.parse_args(words)
     programs: dict[tuple[object, ...], list[Row]] = {}
-    for row in (rows := [row for row in select(flags.rows, flags.sweep) if row.group != _UNCOUNTED]):
+    for row in (rows := select(flags.rows, flags.sweep)):
         programs.setdefault((row.source, row.fn, row.dtype), []).append(row)
     if not rows:
         parser.error("no row matches")
@@ -127,7 +129,7 @@ def main(words: Sequence[str] | None = None) -> int:
     for alike in programs.values():
         counter = counter_for(alike[0])
         for row in alike:
-            found = list(breaches(row, counter, launches := counter.at(row.sizes)))
+            found = list(breaches(row, counter, launches := counter.at(row.sizes, row.data(row.sizes))))
             print(_line(row, launches), *(f"\n    OVER: {breach}" for breach in found), flush=True)
             within += not found
     print(f"{within} of {len(rows)} rows are within their budgets")

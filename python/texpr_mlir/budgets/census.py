@@ -12,7 +12,8 @@ from mlir.dialects import func, scf
 from texpr_mlir.analysis.contractions import as_contraction
 from texpr_mlir.analysis.invariance import slice_of
 from texpr_mlir.base.architectures import WARP_THREADS
-from texpr_mlir.budgets.visits import MULTIPROCESSORS, Visits
+from texpr_mlir.budgets.contents import contents_of, follow, is_listing
+from texpr_mlir.budgets.visits import CONTENTS, MULTIPROCESSORS, Visits
 from texpr_mlir.dialect.buffers import extents_of, level_of
 from texpr_mlir.dialect.ops import Edge, Level, MultiprocessorsOp, ParOp, Scope, SeqOp, ViewOp, defining_op
 from texpr_mlir.dialect.scopes import launch_of, outermost_pars, target_of, team_of, threads_of
@@ -38,11 +39,18 @@ class Launch:
     records: np.ndarray
 
 
-def launches_at(function: func.FuncOp, kernels: Sequence[str], sizes: Mapping[str, int]) -> list[Launch]:
+def launches_at(
+    function: func.FuncOp,
+    kernels: Sequence[str],
+    sizes: Mapping[str, int],
+    data: Mapping[str, np.ndarray] | None = None,
+) -> list[Launch]:
     """`kernels` names that of each launch. One in a loop of the host is listed once, as it is the first time."""
     names = dict(zip(outermost_pars(function), kernels, strict=True))
     with room_to_recurse(), np.errstate(all="ignore"):
-        return [_launch(names[par], par, host) for par, host in _host(function.entry_block, _call(function, sizes))]
+        call = _call(function, sizes)
+        call.known[CONTENTS] = contents_of(function, call, data or {})
+        return [_launch(names[par], par, host) for par, host in _host(function.entry_block, call)]
 
 
 def launch_count(function: func.FuncOp, sizes: Mapping[str, int]) -> int:
@@ -114,12 +122,14 @@ def _launch(name: str, par: ParOp, host: Visits) -> Launch:
         visits, [rank] = visits.repeated([par.cluster])
         visits.weights /= par.cluster
         number, count = number[visits.origins] * par.cluster + rank, count * par.cluster
-    visits.known["block"] = number
+    visits.known |= {"block": number, "lists": is_listing(par)}
     return Launch(name, count, np.concatenate([np.zeros(0, RECORD), *_records(body, visits)]))
 
 
 def _records(block: ir.Block, visits: Visits) -> Iterator[np.ndarray]:
     for op in block:
+        if visits["lists"]:
+            follow(op, visits)
         if isinstance(op, GenericOp):
             yield from _statement(Structured.of(op), visits)
         elif isinstance(op, ViewOp) and not op.is_window and level_of(op.base) is Level.GLOBAL:

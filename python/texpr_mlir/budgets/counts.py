@@ -41,10 +41,10 @@ class Counter:
         }
         self.resources = {name: cubin.resources[name] for name, cubin in self._cubins.items()}
 
-    def at(self, sizes: Mapping[str, int]) -> list[Counts]:
-        """For each launch of a call."""
+    def at(self, sizes: Mapping[str, int], data: Mapping[str, np.ndarray] | None = None) -> list[Counts]:
+        """For each launch of a call. `data` has some of its integer tensors, such as offsets."""
         with self._schedule.context:
-            return list(map(self._counts, launches_at(entry_points(self._schedule)[0], self._kernels, sizes)))
+            return list(map(self._counts, launches_at(entry_points(self._schedule)[0], self._kernels, sizes, data)))
 
     def argument_bytes(self, sizes: Mapping[str, int]) -> int:
         return argument_bytes(entry_points(self._schedule)[0], sizes)

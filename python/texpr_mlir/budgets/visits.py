@@ -1,6 +1,6 @@
 """The times that a block of a schedule is reached, side by side in NumPy arrays, with the indices at each.
 
-Tensors are taken to be aligned, and what they hold is unknown: None.
+Tensors are taken to be aligned. What they hold is unknown, which is None, unless `contents.py` has it.
 """
 
 from collections.abc import Sequence
@@ -12,12 +12,13 @@ from mlir import ir
 
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import ops
+from texpr_mlir.dialect.buffers import root_of, windows_over
 from texpr_mlir.dialect.ops import ElemwiseOp, Kind, defining_op, literal_of
 from texpr_mlir.dialect.types import Index, dtype_of
 from texpr_mlir.reference import scalars
 
 _MOST_VISITS = 2**19  # Of a loop's body. Beyond this, a random few of each loop's iterations stand for all.
-MULTIPROCESSORS = "multiprocessors"
+MULTIPROCESSORS, CONTENTS = "multiprocessors", "contents"
 
 
 @dataclass
@@ -58,6 +59,8 @@ class Visits:
         type_ = scalars.numpy_type(dtype_of(value.type))
         if (number := literal_of(value)) is not None:
             return np.asarray(number).astype(type_)[()]
+        if isinstance(op, ops.ViewOp):
+            return self._read(op)
         if not isinstance(op, ElemwiseOp):
             return None
         operands = [self[operand] for operand in op.operands]
@@ -70,6 +73,20 @@ class Visits:
         if op.kind in scalars.FUNCTIONS:
             return scalars.FUNCTIONS[op.kind](*operands)
         return (scalars.cast if op.kind is Kind.CAST else scalars.bitcast)(operands[0], type_)
+
+    def _read(self, read: ops.ViewOp) -> Any:
+        """Beyond its tensor, the nearest element."""
+        table, place = (self[CONTENTS] or {}).get(root_of(read.base)), list[Any]()
+        for view in [read, *windows_over(read.base)]:
+            starts, within = [self[subscript.start] for subscript in view.subscripts], iter(place)
+            if table is None or not table.size or any(start is None for start in starts):
+                return None
+            place = [
+                n + (0 if s.extent is None else next(within)) for n, s in zip(starts, view.subscripts, strict=True)
+            ]
+        assert table is not None
+        found = table[tuple(np.clip(index, 0, n - 1) for index, n in zip(place, table.shape, strict=True))]
+        return found.astype(scalars.numpy_type(dtype_of(read.result.type)))
 
     def where(self, holds: Any) -> "Visits":
         origins = np.flatnonzero(np.broadcast_to(holds, self.weights.shape))

@@ -44,6 +44,16 @@ def test_few_unequal_tiles_are_dealt_evenly():
     assert launch.busiest <= 1.05
 
 
+def test_the_counts_follow_ragged_slices():
+    [row], start = select(["experts-even"]), np.array([0, 0, 1, 300, 300])
+    source = row.source.replace("[T, K]", "[300, 64]").replace("[B, N, K]", "[4, 64, 64]").replace("[B + 1]", "[5]")
+    counter = budgets.counter_for(replace(row, source=source.replace("[T, N]", "[300, 64]").replace("par B", "par 4")))
+    given, even = (budgets.main_launch(counter.at({}, data)) for data in ({"start": start}, {}))
+    # The rows once, the weights for each tile of 64 rows, and a few words that find the tile.
+    for launch, tiles in ((given, 6), (even, 8)):
+        assert launch.loaded_bytes == pytest.approx((300 + 64 * tiles) * 64 * 2, 0.02)
+
+
 def test_a_poor_plan_is_over_its_budgets():
     fixed = SKINNY.source.replace("M, K", "128, 14336").replace("N, K", "N, 14336").replace("M, N", "128, N")
     with planned(SMALL):

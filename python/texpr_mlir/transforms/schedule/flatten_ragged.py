@@ -8,6 +8,9 @@
 The grid and the list have room for the most tiles that the sizes allow, so nothing is read back. An iteration with a
 slice that leaves its tensor is reported, and has no tiles. Where data only decides the length of loops, as in decoding,
 there is no list.
+
+Blocks take the listed tiles in turn, and under a causal mask those of one iteration grow shorter. So that the work
+changes slowly, loops that choose no slice, as over heads, vary fastest, and every other iteration is listed backwards.
 """
 
 from collections.abc import Sequence
@@ -75,6 +78,11 @@ def _give_to_each(let: LetOp) -> None:
         replace(let, build.window(whole, [*(loop.index for loop in loops), *(Subscript(0, n) for n in extents)]))
 
 
+def _entries_in(counter: ir.Value) -> Index:
+    low = build.elemwise(Kind.AND, counter, build.constant(2**63 - 1, counter.type))
+    return indices.maximum(build.cast(low, index_type()), 0)
+
+
 class _Grid:
     def __init__(self, grid: ParOp):
         self._grid, self._loops = grid, ragged_loops(grid)
@@ -85,6 +93,14 @@ class _Grid:
         self._used = [value for op in nested(grid) for value in op.operands]
         used = set(self._needed(self._used))
         self._slices = [each for each in slices_in(self._outer) if each[0] in used and not self._is_inside(*each[1:])]
+        bounds = [
+            *map(self._extents.get, self._ragged),
+            *(x for _, s, n in self._slices for x in (s.start, s.extent, n)),
+        ]
+        behind = {*bounds, *(operand for op in self._needed([x or 0 for x in bounds]) for operand in op.operands)}
+        counts = {loop.index: count for loop, count in zip(self._loops, self._counts, strict=True)}
+        self._listed = {index: count for index, count in counts.items() if index in behind}
+        self._unlisted = {index: count for index, count in counts.items() if index not in behind}
 
     def _is_inside(self, subscript: Subscript, limit: Index) -> bool:
         start, length = (bound_given(own, self._grid, {}) for own in (subscript.start, subscript.extent or 0))
@@ -118,7 +134,7 @@ class _Grid:
         self._list(owners, listed, room)
         for op in slice_of([self._extents[index] for index in self._ragged], is_buffer):
             spelling.assume_unchanged(grid, op)  # The list is made for these tiles.
-        even = {index: extent for index, extent in self._extents.items() if index not in self._ragged}
+        even = self._unlisted | {index: extent for index, extent in self._extents.items() if index not in self._ragged}
         # The tiles of one entry run together, as they share their operands.
         flat = self._like([indices.product([room, *even.values()])], ["tile"])
         with ir.InsertionPoint(flat.body):
@@ -127,8 +143,13 @@ class _Grid:
             once = build.seq(0, indices.minimum(left, 1), name="once")
         with ir.InsertionPoint(once.body):
             number, tile = (self._read(owners, entry, column) for column in range(2))
-            last = indices.sub(indices.product(self._counts), 1)
-            values = self._at(digits_of(indices.minimum(number, last), self._counts), used)
+            counts = list(self._listed.values())
+            number = indices.minimum(number, indices.sub(indices.product(counts), 1))
+            given = dict(zip(even, point, strict=False)) | dict(
+                zip(self._listed, digits_of(number, counts), strict=False)
+            )
+            values = self._at([given[loop.index] for loop in self._loops], used)
+            point = point[: len(even)]
             point += digits_of(tile, [values[self._extents[index]] for index in self._ragged])[: len(self._ragged)]
             clone_all(list(grid.body), values | dict(zip([*even, *self._ragged], map(build.index, point), strict=True)))
 
@@ -144,14 +165,18 @@ class _Grid:
         """Slices that are written along one axis cannot overlap, so each has at most one tile that is not full."""
         limits = limits_of(self._slices)
         most = [bound_given(self._extents[index], self._grid, limits) or 0 for index in self._ragged]
-        iterations = indices.product(self._counts)
+        iterations = indices.product(self._listed.values())
         if len(most) == 1 and (found := exclusive_slice(self._grid, self._extents[self._ragged[0]])):
-            axes = indices.product(n for loop, n in zip(self._loops, self._counts, strict=True) if loop in found[2])
+            axes = indices.product(self._listed.get(loop.index, 1) for loop in found[2])
             return indices.add(indices.mul(indices.maximum(most[0], 0), axes), iterations)
         return indices.product([iterations, *(not_negative(bound, self._facts) for bound in most)])
 
     def _list(self, owners: ir.Value, listed: ir.Value, room: Index) -> None:
-        """For each tile: its iteration, and its number there. Iterations take their entries in any order."""
+        """For each tile: its iteration, and its number there. Iterations take their entries in any order.
+
+        The counter's top bit flips for each that takes some.
+        """
+        counts, any_other = list(self._listed.values()), indices.minimum(indices.product(self._unlisted.values()), 1)
         word, wide = owners.type.element_type, scalar_type(DType.U64)
         with ir.InsertionPoint(build.par([], [], Scope.GRID, _THREADS).body):
             taken = build.let([1], wide, "taken", Level.SHARED)
@@ -160,23 +185,32 @@ class _Grid:
             with when((Kind.EQ, threads.indices[0], 0)):
                 build.bind(taken, [0], build.constant(0, wide))
             BarrierOp(scope_id=Scope.BLOCK)
-            loop = build.seq(threads.indices[0], indices.product(self._counts), _THREADS, "number")
+            loop = build.seq(threads.indices[0], indices.product([*counts, any_other]), _THREADS, "number")
             BarrierOp(scope_id=Scope.BLOCK)
             with when((Kind.EQ, threads.indices[0], 0)):
-                total = indices.minimum(build.cast(build.read(taken, [0]), index_type()), room)
+                total = indices.minimum(_entries_in(build.read(taken, [0])), room)
                 build.bind(listed, [], build.cast(build.index(total), word))
         with ir.InsertionPoint(loop.body):
-            count = build.index(self._tiles_of(digits_of(loop.index, self._counts), owners))
-            add = build_instruction("atomic_add", [build.window(taken, [0]), build.cast(count, wide)], wide, writes=[0])
-            first = indices.maximum(build.cast(add.result, index_type()), 0)
+            count = build.index(self._tiles_of(digits_of(loop.index, counts), owners))
+            flip = build.elemwise(
+                Kind.SHL, build.cast(build.index(indices.minimum(count, 1)), wide), build.constant(63, wide)
+            )
+            claim = build.elemwise(Kind.OR, flip, build.cast(count, wide))
+            add = build_instruction("atomic_add", [build.window(taken, [0]), claim], wide, writes=[0])
+            first = _entries_in(add.result)
+            is_backwards = build.elemwise(Kind.GE, add.result, build.constant(2**63, wide))
             entries = build.seq(first, indices.minimum(indices.add(first, count), room), name="entry")
         with ir.InsertionPoint(entries.body):
-            for column, value in enumerate([loop.index, indices.sub(entries.index, first)]):
+            ahead = build.index(indices.sub(entries.index, first))
+            tile = build.elemwise(
+                Kind.SELECT, is_backwards, build.index(indices.sub(indices.sub(count, 1), ahead)), ahead
+            )
+            for column, value in enumerate([loop.index, tile]):
                 build.bind(owners, [entries.index, column], build.cast(build.index(value), word))
 
     def _tiles_of(self, point: Sequence[Index], owners: ir.Value) -> Index:
         ranges = {tuple(map(poly_of, (s.start, s.extent or 0, n))): (view, s, n) for view, s, n in self._slices[::-1]}
-        given: dict[ir.Value, Index] = {loop.index: index for loop, index in zip(self._loops, point, strict=True)}
+        given: dict[ir.Value, Index] = dict(zip(self._listed, point, strict=False))
 
         def there(value: Index) -> Index:
             return recompute(value, lambda own: not is_defined_in(own, self._outer), given)
