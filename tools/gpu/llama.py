@@ -15,7 +15,7 @@ def check(job: Job, *, rehearses: bool) -> Record:
     prompts = [",".join(str(7 * n + length) for n in range(length)) for length in lengths]
     try:
         program = unpack(job, "llama")
-        announce("comparing with NumPy", SCRIPT_S)
+        announce("comparing with NumPy", SCRIPT_S * (5 if rehearses else 1))
         lines = script(program, "compare.py", program, *prompts, "--count", count, "--random", *SIZES.values(), layers)
     except LaunchError as error:
         return {"failures": [str(error)]}
