@@ -22,6 +22,7 @@ from tools.fuzz.samples import Call, Sample
 from tools.fuzz.softmaxes import softmax
 from tools.fuzz.sorting import add_sorting
 from tools.fuzz.statements import braced
+from tools.fuzz.strides import sometimes_strided
 
 MAKERS: dict[Callable[[Draft], None], int] = {
     comprehensions.add_update: 6,
@@ -77,7 +78,8 @@ def generate(random: Random) -> Sample:
     return _finished(draft, fixed)
 
 
-GENERATORS = {"program": generate, "graph": graph, "slice": ragged}
+_PLAIN = {"program": generate, "graph": graph, "slice": ragged}
+GENERATORS = {kind: partial(sometimes_strided, own) for kind, own in _PLAIN.items()}
 
 
 def _insist(draft: Draft, choose: Callable[[], Callable[[Draft], None]]) -> None:

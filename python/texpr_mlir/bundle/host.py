@@ -27,6 +27,7 @@ from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.buffers import extents_of, root_of
 from texpr_mlir.dialect.ops import Kind, defining_op, literal_of
 from texpr_mlir.dialect.places import place_of
+from texpr_mlir.dialect.signature import strides_of
 from texpr_mlir.dialect.traverse import blocks_of, nested, parent_of, statements
 from texpr_mlir.dialect.types import Index, dtype_of, is_buffer, is_index
 from texpr_mlir.files.manifest import Passing
@@ -64,6 +65,11 @@ def print_shapes(function: func.FuncOp) -> str:
 def print_conditions(function: func.FuncOp) -> str:
     """Test the conditions that depend on sizes alone."""
     printer = _Printer(function, checked=True)
+    for number, (_, value) in enumerate(parameters_of(function)):
+        if strides := strides_of(value):
+            printer.compute(strides)
+            printer.line(f"const int64_t strides_{number}[] = {{{', '.join(map(printer.spell, strides))}}};")
+            printer.line(f"TRY(take_strides(call, {number}, strides_{number}));")
     printer.require([op for op in _requires(function) if _is_of_sizes(op.condition, function)])
     return printer.text
 
@@ -101,7 +107,10 @@ def _needs(op: ir.OpView) -> list[Index]:
     if isinstance(op, ops.WorkspaceOp):
         return [op.offset_bytes]
     if isinstance(op, ops.TensorMapOp):
-        return [root_of(op.base), *extents_of(root_of(op.base)), *extents_of(op.base), *op.upper]
+        root = root_of(op.base)
+        return [root, *extents_of(root), *strides_of(root), *extents_of(op.base), *op.upper]
+    if isinstance(op, ops.AlignedOp):
+        return [op.base, *strides_of(op.base)]
     if isinstance(op, ops.AliasOp):
         return [*op.operands, *(extent for tensor in op.tensors for extent in extents_of(tensor))]
     return list(op.operands)
@@ -227,7 +236,7 @@ class _Printer:
         elif isinstance(op, ops.FaultWordOp):
             self._names[value] = "call->fault->on_device"
         elif isinstance(op, ops.AlignedOp):
-            self.line(f"uint8_t {self._new_variable(value)} = is_aligned({self.spell(op.base)}, {op.bytes.value});")
+            self.line(f"uint8_t {self._new_variable(value)} = {self._is_aligned(op.base, op.bytes.value)};")
         elif isinstance(op, ops.WorkspaceOp):
             self.line(f"void *{self._new_variable(value)} = in_workspace(call, {self.spell(op.offset_bytes)});")
         elif isinstance(op, ops.AliasOp):
@@ -248,6 +257,13 @@ class _Printer:
                 self.line(f"{type_} {self._computed[key]} = {text};")
             self._names[value] = self._computed[key]
 
+    def _is_aligned(self, root: ir.Value, size_bytes: int) -> str:
+        tests, element_bytes = [f"is_aligned({self.spell(root)}, {size_bytes})"], dtype_of(root.type).size_bytes
+        if (strides := list(map(self.spell, strides_of(root)))) and size_bytes > element_bytes:
+            tests += [f"is_aligned_stride({stride}, {element_bytes}, {size_bytes})" for stride in strides[:-1]]
+            tests.append(f"{strides[-1]} == 1")
+        return " && ".join(tests)
+
     def _alias(self, op: ops.AliasOp) -> None:
         def either(texts: Sequence[str]) -> str:
             return texts[0] if op.diverts is None else f"{self.spell(op.diverts)} ? {texts[1]} : {texts[0]}"
@@ -263,8 +279,12 @@ class _Printer:
     def _encode(self, op: ops.TensorMapOp) -> None:
         name, dtype = self._new_variable(op.result), dtype_of(op.base.type)
         kind = _MAP_TYPES.get(dtype, f"UINT{dtype.size_bytes * 8}")
-        extents = [*extents_of(op.base), *extents_of(root := root_of(op.base))]
-        self.line(f"const int64_t {name}_extents[] = {{{', '.join(map(self.spell, extents))}}};")
+        rooms = list(map(self.spell, extents_of(root := root_of(op.base))))
+        strides = list(map(self.spell, strides_of(root))) or [
+            " * ".join(["INT64_C(1)", *rooms[n + 1 :]]) for n in range(len(rooms))
+        ]
+        extents = [*map(self.spell, extents_of(op.base)), *strides]
+        self.line(f"const int64_t {name}_extents[] = {{{', '.join(extents)}}};")
         self.line(f"const uint32_t {name}_box[] = {{{', '.join(map(str, op.box))}}};")
         self.line(f"TensorMapRoom {name}_room;")
         self.line(f"void *{name} = tensor_map_in(&{name}_room);")

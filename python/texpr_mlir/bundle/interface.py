@@ -11,7 +11,7 @@ from texpr_mlir.dialect import ops
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.describe import describe
 from texpr_mlir.dialect.places import place_at
-from texpr_mlir.dialect.signature import Role, arguments_of
+from texpr_mlir.dialect.signature import Role, arguments_of, strides_of
 from texpr_mlir.dialect.types import Index, dtype_of, is_buffer
 from texpr_mlir.files.manifest import Parameter, Passing, Signature
 
@@ -54,7 +54,8 @@ def parameters_of(function: func.FuncOp) -> list[tuple[Parameter, ir.Value]]:
     for argument, value in arguments_of(function):
         if is_buffer(value):
             shape = tuple(map(_spell, extents_of(value)))
-            found.append((Parameter(argument.name, Passing(argument.role.value), dtype_of(value.type), shape), value))
+            passing, strides = Passing(argument.role.value), tuple(map(_spell, strides_of(value)))
+            found.append((Parameter(argument.name, passing, dtype_of(value.type), shape, strides), value))
         elif argument.role is not Role.EXTENT:
             passing = Passing.SIZE if argument.role is Role.SIZE else Passing.SCALAR
             found.append((Parameter(argument.name, passing, dtype_of(value.type)), value))

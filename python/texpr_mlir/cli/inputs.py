@@ -16,6 +16,7 @@ from texpr_mlir.cli.flags import UsageError
 from texpr_mlir.cli.programs import by_name
 from texpr_mlir.files.manifest import Parameter, Passing, Signature
 from texpr_mlir.runtime.program import Program
+from texpr_mlir.runtime.strides import layout_of, with_strides
 from texpr_mlir.runtime.trial import random_arguments
 from texpr_mlir.runtime.values import Arrays, convert, numpy_type
 from texpr_mlir.runtime.weights import read_weights
@@ -51,6 +52,8 @@ def read_inputs(signature: Signature, flags: Namespace) -> Inputs:
         if absent := [name for name in signature.weights if name not in values]:
             raise LaunchError(f"error: {flags.weights} has no tensor `{absent[0]}`")
 
+    if texts:
+        values = dict(with_strides(signature, values, lambda parameter: layout_of(values[parameter.name])))
     missing = [name for name in parameters if name not in values]
     is_random = not texts or bool(missing and sizes)
     if missing and not is_random:

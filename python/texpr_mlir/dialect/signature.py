@@ -32,6 +32,7 @@ class Argument:
     origin: Origin | None = None
     label: str | None = None  # What the body calls a result that has no name in the header.
     is_weight: bool = False  # Whether the bundle loads it from a file.
+    strides: tuple[int, ...] = ()  # Unless it is dense. Each is a literal, or `-1 - n` for argument number `n`.
 
 
 def set_arguments(function: func.FuncOp, arguments: Sequence[Argument]) -> None:
@@ -43,6 +44,8 @@ def set_arguments(function: func.FuncOp, arguments: Sequence[Argument]) -> None:
             items["texpr.label"] = ir.StringAttr.get(argument.label)
         if argument.is_weight:
             items["texpr.weight"] = ir.UnitAttr.get()
+        if argument.strides:
+            items["texpr.strides"] = ir.DenseI64ArrayAttr.get(list(argument.strides))
         return ir.DictAttr.get(items)
 
     function.attributes["arg_attrs"] = ir.ArrayAttr.get([attributes(argument) for argument in arguments])
@@ -55,7 +58,9 @@ def argument_at(function: func.FuncOp, position: int) -> Argument:
     origin = Origin(*attributes["texpr.from"]) if "texpr.from" in attributes else None
     if "texpr.role" in attributes:
         label = attributes["texpr.label"].value if "texpr.label" in attributes else None
-        return Argument(name, Role(attributes["texpr.role"].value), origin, label, "texpr.weight" in attributes)
+        strides = tuple(attributes["texpr.strides"]) if "texpr.strides" in attributes else ()
+        role = Role(attributes["texpr.role"].value)
+        return Argument(name, role, origin, label, "texpr.weight" in attributes, strides)
     roles = {ir.MemRefType: Role.MUT, ir.IndexType: Role.SIZE}
     return Argument(name, roles.get(type(function.arguments[position].type), Role.IN))
 
@@ -69,6 +74,20 @@ def as_argument(value: ir.Value) -> Argument | None:
     if isinstance(value, ir.BlockArgument) and isinstance(owner := value.owner.owner.opview, func.FuncOp):
         return argument_at(owner, value.arg_number)
     return None
+
+
+def strides_of(root: ir.Value) -> list[ir.Value | int]:
+    """In elements. Empty for a tensor that is dense, as all are but some parameters.
+
+    Nothing may alias one that has strides. It is aligned beyond its element only if its rows are dense and all aligned.
+    """
+    argument = as_argument(root)
+    return [n if n >= 0 else root.owner.arguments[-1 - n] for n in (argument.strides if argument else ())]
+
+
+def spelt_strides(strides: Sequence[ir.Value | int]) -> tuple[int, ...]:
+    """As an `Argument` has them."""
+    return tuple(n if isinstance(n, int) else -1 - ir.BlockArgument(n).arg_number for n in strides)
 
 
 def entry_points(module: ir.Module | ir.OpView) -> list[func.FuncOp]:

@@ -32,6 +32,7 @@ class Parameter:
     passing: Passing
     dtype: DType
     shape: tuple[int | str, ...] = ()
+    strides: tuple[int | str, ...] = ()  # In elements, unless it is dense: each a number, or the name of a size.
 
     @property
     def is_tensor(self) -> bool:
@@ -50,7 +51,8 @@ class Parameter:
         if not self.is_tensor:
             return f"{self.name}: {'size' if self.passing is Passing.SIZE else self.dtype}"
         prefix = "mut " if self.passing is Passing.MUT else ""
-        return f"{prefix}{self.name}: {self.dtype}[{', '.join(map(str, self.shape))}]"
+        layout = f" {{layout = strided({', '.join(map(str, self.strides))})}}" if self.strides else ""
+        return f"{prefix}{self.name}: {self.dtype}[{', '.join(map(str, self.shape))}]{layout}"
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,12 @@ class Bundle:
     def signature(self) -> Signature:
         recorded = self.manifest["signature"]
         parameters, results = (
-            tuple(Parameter(p["name"], Passing(p["passing"]), DType(p["dtype"]), tuple(p["shape"])) for p in group)
+            tuple(
+                Parameter(
+                    p["name"], Passing(p["passing"]), DType(p["dtype"]), tuple(p["shape"]), tuple(p.get("strides", ()))
+                )
+                for p in group
+            )
             for group in (recorded["parameters"], recorded["results"])
         )
         sizes, conditions = tuple(recorded["sizes"]), tuple(self.manifest["conditions"])

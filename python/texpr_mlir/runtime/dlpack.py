@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from texpr_mlir.base.dtypes import DType
+from texpr_mlir.runtime.strides import dense_strides
 
 _GPU_DEVICES = (2, 13)  # kDLCUDA and kDLCUDAManaged.
 _LEGACY_STREAM = 1  # The protocol has no 0.
@@ -51,19 +52,14 @@ class View:
     address: int
     type_name: str  # As the language spells it, if it has that type.
     shape: tuple[int, ...]
-    strides: tuple[int, ...] | None
+    strides: tuple[int, ...]
     is_read_only: bool
     capsule: object
 
-    @property
-    def is_dense(self) -> bool:
-        """And row-major. An extent of 1 may have any stride."""
-        expected = 1
-        for extent, stride in zip(self.shape[::-1], (self.strides or ())[::-1], strict=False):
-            if extent > 1 and stride != expected and 0 not in self.shape:
-                return False
-            expected *= extent
-        return True
+    def lies_by(self, strides: tuple[int, ...]) -> bool:
+        """An extent of 1 may have any stride."""
+        axes = zip(self.shape, self.strides, strides, strict=True)
+        return 0 in self.shape or all(extent == 1 or own == other for extent, own, other in axes)
 
 
 def gpu_of(value: Any) -> int | None:
@@ -100,8 +96,6 @@ def view_of(array: Any, stream: int) -> View:
     type_name = _NAMED.get((tensor.code, tensor.bits), f"{family}{tensor.bits}") + f"x{tensor.lanes}" * (
         tensor.lanes > 1
     )
-    shape, strides = (
-        tuple(tensor.shape[: tensor.ndim]),
-        tuple(tensor.strides[: tensor.ndim]) if tensor.strides else None,
-    )
+    shape = tuple(tensor.shape[: tensor.ndim])
+    strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else dense_strides(shape)
     return View(tensor.data + tensor.byte_offset, type_name, shape, strides, bool(flags & _READ_ONLY), capsule)

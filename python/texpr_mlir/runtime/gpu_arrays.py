@@ -14,6 +14,7 @@ from texpr_mlir.runtime.dlpack import View, gpu_of, view_of
 from texpr_mlir.runtime.gpu import Gpu
 from texpr_mlir.runtime.library import Library
 from texpr_mlir.runtime.staging import split_shapes
+from texpr_mlir.runtime.strides import dense_strides, stride_names, strides_in, with_strides
 from texpr_mlir.runtime.values import check_names, convert, numpy_type, refuse
 
 
@@ -81,8 +82,7 @@ def _libraries_of(array: Any) -> set[str]:
 
 def call_on_gpu(library: Library, signature: Signature, arguments: Mapping[str, Any]) -> tuple[Any, ...]:
     """The results are of the kind of the first tensor, whose library also gives the stream and the workspace."""
-    check_names(signature, arguments)
-    values = {p.name: convert(p, _on_host(p, arguments[p.name])) for p in signature.parameters if not p.is_tensor}
+    check_names(signature, {**dict.fromkeys(stride_names(signature)), **arguments})
     tensors = [parameter for parameter in signature.parameters if parameter.is_tensor]
     first = next(p for p in tensors if gpu_of(arguments[p.name]) is not None)
     model, ordinal = arguments[first.name], gpu_of(arguments[first.name]) or 0
@@ -95,6 +95,8 @@ def call_on_gpu(library: Library, signature: Signature, arguments: Mapping[str, 
     with owner.current(), Gpu(ordinal):
         stream = owner.stream()
         views = {p.name: _view(p, owner.exported(arguments[p.name]), stream) for p in tensors}
+        given = with_strides(signature, arguments, lambda p: (views[p.name].shape, views[p.name].strides))
+        values = {p.name: convert(p, _on_host(p, given[p.name])) for p in signature.parameters if not p.is_tensor}
         shapes = [
             extent
             for p in signature.parameters
@@ -102,6 +104,10 @@ def call_on_gpu(library: Library, signature: Signature, arguments: Mapping[str, 
                 views[p.name].shape if p.is_tensor else [int(values[p.name]) for _ in range(p.shape_entries)]
             )
         ]
+        for name, strides in strides_in(signature, shapes).items():
+            if not views[name].lies_by(strides):
+                problem = f"must have strides {list(strides)}, but has {list(views[name].strides)}"
+                raise refuse(next(p for p in tensors if p.name == name), problem)
         inputs = [views[p.name].address if p.is_tensor else values[p.name].tobytes() for p in signature.inputs]
         if signature.allocates:
             updated = [views[p.name].address for p in signature.outputs if p.passing is Passing.MUT]
@@ -154,10 +160,10 @@ def _view(parameter: Parameter, array: Any, stream: int) -> View:
         raise refuse(parameter, f"must hold {names[0]}, not {view.type_name}; an array on a GPU is never converted")
     if len(view.shape) != len(parameter.shape):
         raise refuse(parameter, f"must have rank {len(parameter.shape)}, but has shape {list(view.shape)}")
-    if not view.is_dense:
+    if not parameter.strides and not view.lies_by(dense_strides(view.shape)):
         raise refuse(
             parameter,
-            f"must be dense and row-major, but has shape {list(view.shape)} and strides {list(view.strides or ())}",
+            f"must be dense and row-major, but has shape {list(view.shape)} and strides {list(view.strides)}",
         )
     if parameter.passing is Passing.MUT and (view.is_read_only or _libraries_of(array) & {"jax", "jaxlib"}):
         raise refuse(parameter, "is updated in place, so it must be a writable array")

@@ -11,6 +11,7 @@ from texpr_mlir.base.errors import LaunchError
 from texpr_mlir.device import Device
 from texpr_mlir.files.manifest import Parameter, Signature
 from texpr_mlir.runtime.library import Library
+from texpr_mlir.runtime.strides import laid_out, seen_in, span_of, strides_in
 from texpr_mlir.runtime.values import Arrays, as_bytes, from_bytes, shapes_of
 
 Shape = tuple[int, ...]
@@ -25,10 +26,17 @@ class Staged:
     outputs: list[int]
     workspace: int
     written: list[tuple[Parameter, Shape]]
+    strides: dict[str, Shape]  # Of the tensors that have their own.
 
     def fetch(self, device: Device) -> Arrays:
+        def read(parameter: Parameter, shape: Shape, address: int) -> np.ndarray:
+            strides = self.strides.get(parameter.name)
+            held = shape if strides is None else (span_of(shape, strides),)
+            array = as_array(parameter, held, device.read(address, _size_bytes(parameter, held)))
+            return array if strides is None else seen_in(array, shape, strides).copy()
+
         return {
-            parameter.name: as_array(parameter, shape, device.read(address, _size_bytes(parameter, shape)))
+            parameter.name: read(parameter, shape, address)
             for (parameter, shape), address in zip(self.written, self.outputs, strict=True)
         }
 
@@ -58,6 +66,7 @@ def staged(
         out_shapes = library.output_shapes(shapes, sum(result.shape_entries for result in signature.results))
         shape_of |= split_shapes(signature.results, out_shapes)
     outputs = [output for output in signature.outputs if output.name in shape_of]
+    strides = strides_in(signature, shapes)
     with ExitStack() as allocations:
 
         def allocate(size_bytes: int) -> int:
@@ -67,9 +76,11 @@ def staged(
 
         def place(tensor: Parameter) -> int:
             offset_bytes = tensor.dtype.size_bytes if misalign else 0
-            address = allocate(offset_bytes + _size_bytes(tensor, shape_of[tensor.name])) + offset_bytes
-            if tensor in signature.parameters:
-                device.write(address, as_bytes(arrays[tensor.name], tensor.dtype))
+            if tensor not in signature.parameters:
+                return allocate(offset_bytes + _size_bytes(tensor, shape_of[tensor.name])) + offset_bytes
+            array = arrays[tensor.name]
+            data = as_bytes(laid_out(tensor, array, strides[tensor.name]) if tensor.strides else array, tensor.dtype)
+            device.write(address := allocate(offset_bytes + len(data)) + offset_bytes, data)
             return address
 
         yield Staged(
@@ -78,6 +89,7 @@ def staged(
             [place(output) for output in outputs],
             0 if signature.allocates else allocate(library.workspace_exact(shapes)),
             [(output, shape_of[output.name]) for output in outputs],
+            strides,
         )
 
 

@@ -2,7 +2,7 @@
 
 import ast
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -11,6 +11,7 @@ from texpr_mlir.base.dtypes import DType
 from texpr_mlir.base.errors import LaunchError
 from texpr_mlir.files.manifest import Parameter, Passing, Signature
 from texpr_mlir.runtime.staging import split_shapes
+from texpr_mlir.runtime.strides import with_strides, without_strides
 from texpr_mlir.runtime.torch_gradients import refuse_gradients, with_autograd
 from texpr_mlir.runtime.values import numpy_type, returned
 
@@ -47,10 +48,10 @@ def register(program: "Program", name: str) -> Any:
     )
     return with_autograd(
         name,
-        _schema(program.signature),
+        _schema(without_strides(program.signature)),
         _operator(program, f"{name}_inference"),
         *ops,
-        (program.signature, forward.signature, backward.signature),
+        [without_strides(each.signature) for each in (program, forward, backward)],
     )
 
 
@@ -61,20 +62,21 @@ def _without_gradient(op: Any, signature: Signature, why: str) -> Any:
 
 
 def _operator(program: "Program", name: str) -> Any:
-    signature = program.signature
+    signature = without_strides(program.signature)
+
+    def completed(given: Iterable[Any]) -> tuple[Any, ...]:
+        named = dict(zip((p.name for p in signature.parameters), given, strict=True))
+        every = with_strides(program.signature, named, lambda p: (named[p.name].shape, named[p.name].stride()))
+        return tuple(every[parameter.name] for parameter in program.signature.parameters)
 
     def run(*given: Any) -> Any:
-        arguments = tuple(each.detach() if isinstance(each, torch.Tensor) else each for each in given)
-        tensors = [each for each in arguments if isinstance(each, torch.Tensor)]
-        if not any(tensor.is_cuda for tensor in tensors):
-            return _run_on_host(program, arguments)
-        # The compiler may give an input any strides. One that is updated in place cannot be copied.
-        pairs = zip(signature.parameters, arguments, strict=True)
-        return program(*(value.contiguous() if p.passing is Passing.IN else value for p, value in pairs))
+        arguments = completed(_as_taken(*pair) for pair in zip(signature.parameters, given, strict=True))
+        is_on_gpu = any(each.is_cuda for each in arguments if isinstance(each, torch.Tensor))
+        return program(*arguments) if is_on_gpu else _run_on_host(program, arguments)
 
     def describe(*arguments: Any) -> Any:
         model = next(each for each in arguments if isinstance(each, torch.Tensor))
-        shapes = _result_shapes(program, arguments)
+        shapes = _result_shapes(program, completed(arguments))
         return returned([model.new_empty(shapes[p.name], dtype=_torch_type(p.dtype)) for p in signature.results])
 
     if not any(parameter.is_tensor for parameter in signature.parameters):
@@ -85,6 +87,17 @@ def _operator(program: "Program", name: str) -> Any:
     custom = torch.library.custom_op(name, run, mutates_args=updated, schema=_schema(signature))
     custom.register_fake(describe)
     return custom
+
+
+def _as_taken(parameter: Parameter, value: Any) -> Any:
+    """The compiler may give an input any strides. One that is updated in place cannot be copied."""
+    if not parameter.is_tensor:
+        return value
+    fixed = [
+        own == given for own, given in zip(parameter.strides, value.stride(), strict=False) if isinstance(own, int)
+    ]
+    fits = parameter.passing is Passing.MUT or (parameter.strides and all(fixed))
+    return value.detach() if fits else value.detach().contiguous()
 
 
 def _schema(signature: Signature) -> str:

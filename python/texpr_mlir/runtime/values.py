@@ -9,6 +9,7 @@ from texpr_mlir.base.dtypes import DType
 from texpr_mlir.base.errors import LaunchError
 from texpr_mlir.base.narrow_floats import saturated
 from texpr_mlir.files.manifest import Parameter, Passing, Signature
+from texpr_mlir.runtime.strides import layout_of, with_strides
 
 Arrays = dict[str, np.ndarray]
 
@@ -39,6 +40,7 @@ def portable(array: np.ndarray) -> np.ndarray:
 
 def convert_arguments(signature: Signature, arguments: Mapping[str, Any]) -> Arrays:
     """Dense row-major arrays, in the parameters' order. Scalars and sizes have rank 0."""
+    arguments = with_strides(signature, arguments, lambda parameter: layout_of(arguments[parameter.name]))
     check_names(signature, arguments)
     return {parameter.name: convert(parameter, arguments[parameter.name]) for parameter in signature.parameters}
 

@@ -55,7 +55,7 @@ WHOLE = {
     "pub fn f(mut x: f32[8]) { @grid @threads(512) @resident(5) §par 1 { x = 0 } }": "from 1 to 4 blocks",
     "pub fn f(n: i32[1], mut x: f32[8]) { @grid @threads(32) §par n[0] { cuda.sync() } }": "cannot depend on data",
     "pub fn f(x: f32[M, N] {layout = §swizzled}) { }": "a parameter cannot have this layout",
-    "pub fn f(x: f32[L, M, N] {layout = strided(§a, b, 1)}) { }": "not evidently a multiple",
+    "pub fn f(x: f32[L, M, N] {layout = strided(§a * c, b, 1)}) { }": "not evidently a multiple",
     'extern fn §g(x: f32): f32 from "none.cu"\npub fn f(mut x: f32[8]) { x = g(x) }': "there is no file",
     "pub fn f(a: f16[N, N]): [N, N] { @tile(48, 64, 32) §c(i, j) +=! a(i, k) * a(k, j) }": "a power of two from",
 }

@@ -121,6 +121,13 @@ with gpu.Gpu(0):
             learn()
         assert gather(x, good).tolist() == [2]
 
+sliced = floats(2, 3)
+sliced.seen = sliced.host[:, :2]
+assert texpr.load(".", "s")(sliced).tolist() == [[0, 1], [3, 4]]
+sliced.seen = sliced.host[:, ::2]
+with pytest.raises(texpr.LaunchError, match=r"must have strides \[3, 1\], but has \[3, 2\]"):
+    texpr.load(".", "s")(sliced)
+
 frozen = floats(2)
 frozen.seen = np.broadcast_to(frozen.host, 2)
 for arguments, message in [

@@ -18,6 +18,7 @@ SOURCE = """pub fn f(x: [M, N], alpha: f32, mut seen: [M]): (y: [M, N], total: [
 def test_arrays_on_a_gpu_are_used_where_they_lie(tmp_path, monkeypatch, capfd):
     texpr.compile(SOURCE, arch="sm_90a").save(tmp_path)
     texpr.compile("pub fn g(x: [N, 2], n: i32[]): [?, 2] { return x[0:n, :] }", arch="sm_90a").save(tmp_path)
+    texpr.compile("pub fn s(x: [2, N] {layout = strided(ld, 1)}): [2, N] { return x }", arch="sm_90a").save(tmp_path)
     texpr.compile("pub fn h(x: [N], at: i32[M]): [M] { y(i) = x(at(i)) }", arch="sm_90a").save(tmp_path)
     monkeypatch.chdir(tmp_path)
     status = run_command(tmp_path, [sys.executable, str(Path(__file__).with_name("gpu_array_calls.py"))], devices=2)

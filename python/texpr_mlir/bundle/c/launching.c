@@ -23,13 +23,44 @@ OPTIONAL void *tensor_map_in(TensorMapRoom *room) {
   return room->bytes + (0 - (uintptr_t)room->bytes) % TENSOR_MAP_ALIGNMENT;
 }
 
+/* A tensor map takes strides below 2^40 bytes. */
+OPTIONAL int is_aligned_stride(int64_t stride, int element_bytes, int bytes) {
+  return stride < (INT64_C(1) << 40) / element_bytes && stride * element_bytes % bytes == 0;
+}
+
+/* Such a tensor takes the bytes from its first element to its last. In one that is written, each stride must step over
+ * all that the shorter ones reach. */
+OPTIONAL texpr_status take_strides(Call *call, int number, const int64_t *strides) {
+  const Argument *tensor = &call->program->arguments[number];
+  const int64_t *extents = call->extents + tensor->first;
+  int64_t last = 0;
+  if (!call->tensor_bytes[number]) return TEXPR_OK;
+  for (int i = 0; i < tensor->count; i++)
+    last = checked_add(last, checked_mul(extents[i] - 1, strides[i], &call->overflow), &call->overflow);
+  call->tensor_bytes[number] = checked_mul(checked_add(last, 1, &call->overflow), tensor->element_bytes, &call->overflow);
+  if (call->overflow) return refuse_overflow(call, "the span of a tensor");
+  for (int i = 0; i < tensor->count && is_written(tensor); i++) {
+    int64_t reached = 0;
+    for (int j = 0; j < tensor->count; j++) reached += j != i && strides[j] <= strides[i] ? (extents[j] - 1) * strides[j] : 0;
+    if (extents[i] > 1 && strides[i] <= reached)
+      return with_sizes(call, fail(TEXPR_INVALID_ARGUMENT, tensor->place,
+                                   "`%s` is updated in place, and its strides may make elements overlap", tensor->name));
+  }
+  return TEXPR_OK;
+}
+
 /* How an im2col load walks along one axis of an image. */
 typedef struct {
   int64_t step, lower, upper;
 } Traversal;
 
+/* In bytes, of the axis before this one. */
+OPTIONAL uint64_t stride_above(const int64_t *extents, int rank, int axis, int element_bytes) {
+  return axis ? (uint64_t)extents[rank + axis - 1] * (uint64_t)element_bytes : 0;
+}
+
 /* The arrays go outermost first; the driver takes them innermost first. With `axes`, `box` is pixels and channels.
- * `extents` has those of the map, and then those of the dense tensor of which it is a corner. */
+ * `extents` has those of the map, and then its strides in elements. */
 OPTIONAL texpr_status encode_tensor_map(const Call *call, void *map, void *base, int type, int element_bytes, int rank,
                                         const int64_t *extents, const uint32_t *box, int swizzle,
                                         const Traversal *axes) {
@@ -38,7 +69,7 @@ OPTIONAL texpr_status encode_tensor_map(const Call *call, void *map, void *base,
   int lower[TENSOR_MAP_MAX_RANK], upper[TENSOR_MAP_MAX_RANK];
   for (int i = 0; i < rank && i < TENSOR_MAP_MAX_RANK; i++) {
     inner_extents[i] = (uint64_t)extents[rank - 1 - i];
-    strides_bytes[i] = (uint64_t)extents[2 * rank - 1 - i] * (i ? strides_bytes[i - 1] : (uint64_t)element_bytes);
+    strides_bytes[i] = stride_above(extents, rank, rank - 1 - i, element_bytes);
     steps[i] = 1;
     if (!axes) {
       inner_box[i] = box[rank - 1 - i];
@@ -63,14 +94,13 @@ OPTIONAL texpr_status encode_tensor_map(const Call *call, void *map, void *base,
  * box at `r + n` in the one and at `rows - n` in the other, and the rest of the box is outside the map. */
 OPTIONAL texpr_status encode_sliced_map(const Call *call, void *map, void *base, int type, int element_bytes, int rank,
                                         const int64_t *extents, const uint32_t *box, int swizzle, int sliced) {
-  uint64_t inner_extents[TENSOR_MAP_MAX_RANK], strides_bytes[TENSOR_MAP_MAX_RANK], row_bytes = 0;
+  uint64_t inner_extents[TENSOR_MAP_MAX_RANK], strides_bytes[TENSOR_MAP_MAX_RANK];
+  const uint64_t row_bytes = stride_above(extents, rank, sliced + 1, element_bytes);
   uint32_t inner_box[TENSOR_MAP_MAX_RANK], steps[TENSOR_MAP_MAX_RANK];
   for (int i = 0; i < rank && i < TENSOR_MAP_MAX_RANK - 1; i++) {
     int axis = rank - 1 - i;
-    uint64_t stride_bytes = i ? strides_bytes[i - 1] : (uint64_t)element_bytes;
-    row_bytes = axis == sliced ? stride_bytes : row_bytes;
     inner_extents[i] = axis == sliced ? box[axis] : (uint64_t)extents[axis];
-    strides_bytes[i] = (uint64_t)extents[axis] * stride_bytes;
+    strides_bytes[i] = stride_above(extents, rank, axis, element_bytes);
     inner_box[i] = box[axis];
     steps[i] = 1;
   }

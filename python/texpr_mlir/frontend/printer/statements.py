@@ -16,7 +16,7 @@ from texpr_mlir.dialect.indices import is_literal
 from texpr_mlir.dialect.instructions import BARRIERS, EXTERN_PREFIX
 from texpr_mlir.dialect.ops import Kind, Scope, defining_op, labels_of, literal_of
 from texpr_mlir.dialect.places import error_at
-from texpr_mlir.dialect.signature import Role, arguments_of
+from texpr_mlir.dialect.signature import Role, arguments_of, strides_of
 from texpr_mlir.dialect.structured import GenericOp, IndexOp, Structured
 from texpr_mlir.dialect.traverse import blocks_of, nested, users_of
 from texpr_mlir.dialect.types import Index, dtype_of, is_buffer, is_index
@@ -88,6 +88,8 @@ class _Printer:
         for argument, value in self._arguments:
             name = self._names.of[value]
             text = f"{name}: {'size' if argument.role is Role.SIZE else self._argument_type(value)}"
+            if strides := [str(n) if isinstance(n, int) else self._names.of[n] for n in strides_of(value)]:
+                text += f" {{layout = strided({', '.join(strides)})}}"
             if argument.role is Role.OUT:
                 results.append(text if name == quoted(argument.name) else f"{text} {{as = {quoted(argument.name)}}}")
             elif argument.role is not Role.EXTENT:

@@ -10,8 +10,8 @@ from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.base.errors import CompileError, Diagnostic, Place
 from texpr_mlir.dialect import build
-from texpr_mlir.dialect.signature import Argument, Origin, Role
-from texpr_mlir.dialect.types import index_type, scalar_type
+from texpr_mlir.dialect.signature import Argument, Origin, Role, spelt_strides
+from texpr_mlir.dialect.types import dtype_of, index_type, scalar_type
 from texpr_mlir.frontend import limits
 from texpr_mlir.frontend.builder import tensors
 from texpr_mlir.frontend.builder.emitter import Emitter
@@ -137,7 +137,7 @@ def _header(f: Frame, function: tree.Function) -> list[ir.Value]:
     parameters.check_names(function)
     weights = {p.name for p in function.parameters if any(map(_is_weight, p.marks))}
     unmarked = (replace(p, marks=tuple(filterfalse(_is_weight, p.marks))) for p in function.parameters)
-    function = replace(function, parameters=tuple(unmarked))
+    function, own_strides = strides.with_own_strides(f, replace(function, parameters=tuple(unmarked)))
     laid_out = {parameter: storage for parameter in function.parameters if (storage := strides.storage_of(parameter))}
     function = replace(
         function, parameters=tuple(laid_out[p].holder if p in laid_out else p for p in function.parameters)
@@ -168,6 +168,8 @@ def _header(f: Frame, function: tree.Function) -> list[ir.Value]:
     for parameter, buffer in buffers.items():
         with f.recovering([parameter.name]), b.at(parameter.place):
             _tensor_parameter(f, parameter, buffer)
+            if parameter.name in own_strides:
+                _give_strides(f, buffer, own_strides[parameter.name])
     for parameter, storage in laid_out.items() if f.build.failures == failures else ():
         with f.recovering([parameter.name]), b.at(parameter.place):
             _check_sizes_known(f, parameter)
@@ -181,6 +183,13 @@ def _header(f: Frame, function: tree.Function) -> list[ir.Value]:
         origin = Origin(ir.BlockArgument(buffers[found.parameter]).arg_number, found.dimension, found.offset)
         b.set_argument(position, Argument(name, Role.EXTENT, origin))
     return [_result_argument(f, function, result) for result in function.results]
+
+
+def _give_strides(f: Frame, buffer: ir.Value, nodes: Sequence[tree.Node]) -> None:
+    argument = f.b.arguments[position := ir.BlockArgument(buffer).arg_number]
+    if argument.is_weight or dtype_of(buffer.type).is_packed:
+        raise f.b.error("neither a weight nor a tensor of four bits can have strides of its own")
+    f.b.set_argument(position, replace(argument, strides=spelt_strides([strides.value_of(f, n) for n in nodes])))
 
 
 def _is_weight(mark: tree.Mark) -> bool:

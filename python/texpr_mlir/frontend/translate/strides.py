@@ -1,4 +1,6 @@
-"""Parameters with a layout. The caller passes the dense array that holds such a tensor, and the body sees the tensor.
+"""Parameters with a layout. One whose strides are sizes of their own is passed as it is, with those.
+
+Of any other, the caller passes the dense array that holds it, and the body sees the tensor.
 
 a: f32[M, K] {layout = column_major}      is passed as f32[K, M]
 a: f32[M, K] {layout = strided(lda, 1)}   is passed as f32[M, lda]
@@ -9,7 +11,10 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.base.errors import CompileError
+from texpr_mlir.dialect.types import Index
 from texpr_mlir.frontend.builder import tensors
+from texpr_mlir.frontend.builder.symbols import Source, lone_symbol
 from texpr_mlir.frontend.builder.tensors import Span, Tensor
 from texpr_mlir.frontend.syntax import tree
 from texpr_mlir.frontend.translate import expressions
@@ -21,6 +26,52 @@ from texpr_mlir.frontend.wording import error
 class Storage:
     holder: tree.Parameter  # With the dimensions of the dense array.
     order: tuple[int, ...]  # The tensor's dimension for each of those. The array may have one more.
+
+
+def _plain_strides(parameter: tree.Parameter) -> tuple[tree.Node, ...]:
+    """If its layout is a literal or a name for each dimension."""
+    match parameter.marks:
+        case [tree.Mark(name="layout", arguments=[tree.Call(name="strided", arguments=own)])]:
+            are_plain = all(isinstance(stride, tree.Name | tree.Number) for stride in own)
+            return tuple(own) if are_plain and len(own) == len(parameter.dimensions or ()) else ()
+    return ()
+
+
+def with_own_strides(f: Frame, function: tree.Function) -> tuple[tree.Function, dict[str, tuple[tree.Node, ...]]]:
+    """Takes the layouts off such parameters, and adds a `size` parameter for each stride that is no size yet.
+
+    Dense arrays are passed only where no stride is such a parameter, all strides nest, and their shapes give all sizes.
+    """
+    found = {p.name: own for p in function.parameters if (own := _plain_strides(p))}
+    names = {node.text: node for own in found.values() for node in own if isinstance(node, tree.Name)}
+    sizes, declared = f.program.size_names(function.parameters), {p.name for p in function.parameters}
+    if not found or not (function.has_mark("schedule") or names.keys() & declared or _lacks_arrays(f, function)):
+        return function, {}
+    added = [
+        tree.Parameter(node.place, name, tree.Type(node.place, tree.Name(node.place, "size"), None))
+        for name, node in names.items()
+        if name not in (*sizes, *declared, *f.program.settings)
+    ]
+    bare = [replace(p, marks=()) if p.name in found else p for p in function.parameters]
+    return replace(function, parameters=(*bare, *added)), found
+
+
+def _lacks_arrays(f: Frame, function: tree.Function) -> bool:
+    try:
+        holders = [storage.holder if (storage := storage_of(p)) else p for p in function.parameters]
+    except CompileError:
+        return True
+    return not f.program.size_names(function.parameters).keys() <= f.program.size_names(holders).keys()
+
+
+def value_of(f: Frame, stride: tree.Node) -> Index:
+    poly = expressions.extent(f, stride)
+    symbol = lone_symbol(poly)
+    if symbol is not None and symbol.value is not None and symbol.kind is None and symbol.sources == {Source.SIZE}:
+        return symbol.value
+    if poly.constant is None or poly.constant < 0:
+        raise error(stride.place, "a stride is a size, or a literal that is not negative")
+    return poly.constant
 
 
 def storage_of(parameter: tree.Parameter) -> Storage | None:
@@ -66,7 +117,7 @@ def _nest(
         left, place = Counter(map(tree.spell, names)), strides[outer].place
         left.subtract(map(tree.spell, fewer))
         if number % divisor or min(left.values(), default=0) < 0:
-            hint = "write it as a product, as in `strided(rows * lda, lda, 1)`"
+            hint = "write it as a product, as in `strided(rows * lda, lda, 1)`, or give each stride a name of its own"
             raise error(place, "this stride is not evidently a multiple of the next smaller one", help=hint)
         by_text = {tree.spell(name): name for name in names}
         parts = [by_text[text] for text in left.elements()]

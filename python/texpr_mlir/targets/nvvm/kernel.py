@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -25,6 +25,7 @@ from texpr_mlir.dialect.indices import FOLDS, TESTS
 from texpr_mlir.dialect.layouts import layout_of
 from texpr_mlir.dialect.ops import Kind, Level, Scope, defining_op, literal_of
 from texpr_mlir.dialect.scopes import is_batch_invariant
+from texpr_mlir.dialect.signature import strides_of
 from texpr_mlir.dialect.types import Index, dtype_of, is_buffer, is_index
 from texpr_mlir.targets.nvvm import activations, functions, instructions, memory
 from texpr_mlir.targets.nvvm.atomics import store_for_host
@@ -195,7 +196,12 @@ class Kernel:
     def memory(self, root: ir.Value, level: Level, pointer: ir.Value) -> Memory:
         collides = level is not Level.REG and root in self._narrow_atomics
         aligned_bytes = self._facts.alignment_bytes(root) if level is Level.GLOBAL else VECTOR_BYTES
-        return Memory(level, pointer, dtype_of(root.type), self.extents(root), layout_of(root), collides, aligned_bytes)
+        dtype, strides = dtype_of(root.type), [self[stride] for stride in strides_of(root)]
+        if strides and (multiple := aligned_bytes // dtype.size_bytes) > 1:
+            strides = [*(n if n.stem is None else replace(n, modulus=multiple) for n in strides[:-1]), Int.of(1)]
+        return Memory(
+            level, pointer, dtype, self.extents(root), layout_of(root), collides, aligned_bytes, tuple(strides)
+        )
 
     def allocate(self, type_: ir.Type, count: int = 1) -> ir.Value:
         with self.prologue():
@@ -284,7 +290,7 @@ def _is_aligned_run(base: ir.Value, subscripts: Sequence[ops.Subscript]) -> bool
     if len(subscripts) < 2 or any(s.extent is not None for s in subscripts[:-1]) or level_of(base) is not Level.GLOBAL:
         return False
     length = subscripts[-1].extent
-    if not isinstance(length, int) or length < 2 or base != root_of(base) or layout_of(base) is not None:
+    if not isinstance(length, int) or length < 2 or base != root_of(base) or layout_of(base) or strides_of(base):
         return False
     known, offset = dict[ir.Value, Poly](), Poly()
     for subscript, extent in zip(subscripts, extents_of(base), strict=True):

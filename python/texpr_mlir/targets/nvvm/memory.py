@@ -32,6 +32,7 @@ class Memory:
     # An atomic update of a narrow element swaps its whole word, so it collides with any access to a neighbour.
     has_narrow_atomics: bool = False
     alignment_bytes: int = 1  # Of the pointer, where more is known than that its elements are aligned.
+    strides: tuple[Int, ...] = ()  # Of a parameter that has its own.
 
     @property
     def unit_bytes(self) -> int:
@@ -39,6 +40,8 @@ class Memory:
         return 1 if self.layout is not None and self.layout.swizzle_bytes else self.dtype.size_bytes
 
     def offset(self, element: Sequence[Int]) -> Int:
+        if self.strides:
+            return sum((index * stride for index, stride in zip(element, self.strides, strict=True)), Int.of(0))
         if self.layout is None:
             axes = zip(element, self.extents, strict=True)
             return reduce(lambda total, axis: total * axis[1] + axis[0], axes, Int.of(0))
@@ -137,7 +140,8 @@ class Place:
         From the start of its row, a column of 32 bits takes one instruction, and a sum of 64-bit offsets takes six.
         """
         home, offset = self.memory, self.offset
-        if home.layout is not None or offset.bits < 64 or len(self.point) < 2:
+        is_spaced = bool(home.strides) and home.strides[-1].constant != 1
+        if home.layout is not None or is_spaced or offset.bits < 64 or len(self.point) < 2:
             return self.address
         *outer, column = self.point
         if column.bits > 32 or column.constant is not None:

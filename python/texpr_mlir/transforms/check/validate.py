@@ -11,7 +11,7 @@ from texpr_mlir.dialect.buffers import extents_of, root_of, shape_op_of, tensors
 from texpr_mlir.dialect.describe import buffer_name, describe
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import launch_of, pars_around, team_of
-from texpr_mlir.dialect.signature import Role, arguments_of
+from texpr_mlir.dialect.signature import Role, arguments_of, strides_of
 from texpr_mlir.dialect.structured import GenericOp, Structured
 from texpr_mlir.dialect.traverse import nested, parent_of, statements
 from texpr_mlir.dialect.types import DYNAMIC, dtype_of, is_buffer, is_index
@@ -82,6 +82,10 @@ def _validate_signature(function: func.FuncOp) -> None:
         has_source = origin and source is not None and is_buffer(source) and 0 <= origin.dimension < source.type.rank
         if argument.role is Role.EXTENT and not has_source:
             raise error_at(function, f"`{argument.name}` needs a `texpr.from` that names a dimension of a tensor")
+        sizes = {-1 - n for n, (_, own) in enumerate(arguments) if is_index(own)}
+        fits = dense and argument.role is not Role.OUT and len(argument.strides) == type_.rank
+        if argument.strides and not (fits and all(stride >= 0 or stride in sizes for stride in argument.strides)):
+            raise error_at(function, f"`{argument.name}` has a wrong `texpr.strides`")
         if dense and DYNAMIC in type_.shape and shape_op_of(value) is None:
             raise error_at(function, f"`{argument.name}` has dynamic extents, and no `texpr.shape` gives them")
     for argument, value in arguments:
@@ -95,6 +99,8 @@ def _validate_alias(op: ops.AliasOp) -> None:
     """The passes take different roots for different memory."""
     if any(tensor != root_of(tensor) for tensor in op.tensors):
         raise error_at(op, "an alias needs a whole tensor, not a slice")
+    if any(map(strides_of, op.tensors)):
+        raise error_at(op, "an alias needs a dense tensor, not one with strides of its own")
     tensors = set(tensors_behind(op.result))
     for launch in dict.fromkeys(_kernel_of(access.op) for access in accesses_to(op.result)):
         if not isinstance(launch, ops.KernelOp) and getattr(launch, "scope", None) is None:

@@ -27,7 +27,7 @@ from texpr_mlir.dialect.describe import name_of
 from texpr_mlir.dialect.ops import Edge, Kind, defining_op
 from texpr_mlir.dialect.places import place_of
 from texpr_mlir.dialect.scopes import ARCH_ATTRIBUTE, function_of, target_of
-from texpr_mlir.dialect.signature import Argument, Role, as_argument, entry_points, set_arguments
+from texpr_mlir.dialect.signature import Argument, Role, as_argument, entry_points, set_arguments, strides_of
 from texpr_mlir.dialect.traverse import blocks_of, clone_all, nested
 from texpr_mlir.dialect.types import index_type, is_buffer, is_index, scalar_type
 from texpr_mlir.targets.nvvm.vectors import VECTOR_BYTES
@@ -85,7 +85,7 @@ def close(launch: ops.ParOp) -> Closed:
         for name, attribute in dict(outer.attributes).items():
             if name.startswith("texpr."):
                 function.attributes[name] = attribute
-        set_arguments(function, [Argument(name_of(x) or "a temporary", _role_of(x)) for x in operands])
+        set_arguments(function, [_argument_for(x, operands) for x in operands])
         with ir.InsertionPoint(function.add_entry_block()):
             given = zip(operands, function.arguments, strict=True)
             mapping = {x: build.cast(own, index_type()) if own.type != x.type else own for x, own in given}
@@ -98,6 +98,11 @@ def close(launch: ops.ParOp) -> Closed:
             clone_all([launch], mapping)
             func.ReturnOp([])
     return Closed(module, operands)
+
+
+def _argument_for(value: ir.Value, operands: list[ir.Value]) -> Argument:
+    strides = tuple(n if isinstance(n, int) else -1 - operands.index(n) for n in strides_of(value))
+    return Argument(name_of(value) or "a temporary", _role_of(value), strides=strides)
 
 
 def _role_of(value: ir.Value) -> Role:
@@ -139,7 +144,7 @@ def _needs(values: Iterable[ir.Value]) -> tuple[dict[ir.Value, None], list[ir.Op
     while True:
         computing = slice_of(values, _is_leaf)
         leaves = dict.fromkeys(filter(_is_leaf, [*values, *(x for op in computing for x in op.operands)]))
-        extents = (extent for leaf in leaves if is_buffer(leaf) for extent in extents_of(leaf))
+        extents = (extent for leaf in leaves if is_buffer(leaf) for extent in (*extents_of(leaf), *strides_of(leaf)))
         if not (more := [extent for extent in extents if not isinstance(extent, int) and extent not in values]):
             return leaves, computing
         values += more

@@ -19,6 +19,7 @@ from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import extents_of, root_of
 from texpr_mlir.dialect.ops import BindOp, Edge, ElemwiseOp, Kind, ParOp, SeqOp, Subscript, ViewOp, literal_of
+from texpr_mlir.dialect.signature import strides_of
 from texpr_mlir.dialect.traverse import ancestors, erase_unused, is_defined_in, nested, replace, users_of
 from texpr_mlir.dialect.types import Index, is_index
 from texpr_mlir.transforms.edits.rewriting import before, hoisted, index_names, take_body
@@ -75,6 +76,7 @@ def _grouped(par: ParOp) -> Iterator[_Grouped]:
     for access in nested(par, (ViewOp, BindOp)):
         if (
             root_of(access.base) != access.base
+            or strides_of(access.base)
             or is_defined_in(access.base, par)
             or getattr(access, "is_window", False)
         ):

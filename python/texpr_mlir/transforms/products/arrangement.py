@@ -15,7 +15,7 @@ from texpr_mlir.analysis.ragged import ragged_loops
 from texpr_mlir.base.architectures import CopyEngine
 from texpr_mlir.dialect.buffers import extents_of, tensors_behind, windows_over
 from texpr_mlir.dialect.ops import Edge, Kind
-from texpr_mlir.dialect.signature import as_argument
+from texpr_mlir.dialect.signature import as_argument, strides_of
 from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.targets.rules import im2col, wgmma
 from texpr_mlir.targets.rules.rule import Declined
@@ -236,6 +236,7 @@ def needs_of(products: Products, form: Arrangement) -> Needs | Declined:
     # A window, or a gather with its own edges, would find other things beyond the end of a padded row.
     images = {factor for product, factor, _ in factors if factor.indices[-1] is region.terms.index(product.depth)}
     partly = {r.root for r in reads if r.root != r.detail.buffer or (place_of(r) is None and r not in images)}
+    partly |= set(filter(strides_of, roots))
     pads = first.unit(region.op) is not Unit.SCALAR  # Which does nearly as well with rows as they are.
     pads &= not ragged_loops(region.op) and not form.widens
     return Needs(roots, frozenset(roots if pads else ()) - partly, tuple(limits))

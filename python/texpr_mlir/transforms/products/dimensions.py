@@ -15,6 +15,7 @@ from texpr_mlir.analysis.placement import whole_axes
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import extents_of, root_of, windows_over
 from texpr_mlir.dialect.ops import Edge, Kind, Subscript
+from texpr_mlir.dialect.signature import strides_of
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.transforms.edits.bodies import Place
 from texpr_mlir.transforms.products.factors import takes_whole
@@ -25,12 +26,16 @@ from texpr_mlir.transforms.terms.reading import Store
 Run = tuple[int, ...]  # Dimensions, the slowest first.
 
 
+def _can_alias(buffer: ir.Value) -> bool:
+    return len(windows_over(buffer)) < 2 and not strides_of(root_of(buffer))
+
+
 def is_run_of(place: Place, run: Run) -> bool:
     """Whether the dimensions index neighbouring axes of the tensor, in this order, and each takes all of its axis."""
     buffer, map_ = place
     if len(run) < 2 or not set(run) & set(map_):
         return True
-    if not set(run) <= set(map_) or len(windows_over(buffer)) > 1:
+    if not set(run) <= set(map_) or not _can_alias(buffer):
         return False
     whole = whole_axes(buffer)
     axes = [whole[map_.index(dimension)] for dimension in run]
@@ -73,7 +78,7 @@ def divisor_of(terms: Terms, roots: Iterable[Term], dimension: int) -> int | Non
 def can_split(region: Region, dimension: int) -> bool:
     def can_alias(store: Store) -> bool:
         axis = store.dimensions.index(dimension)
-        return len(windows_over(store.target)) < 2 and takes_whole(store.target, axis, region.extents[dimension])
+        return _can_alias(store.target) and takes_whole(store.target, axis, region.extents[dimension])
 
     return all(can_alias(store) for store in region.stores if dimension in store.dimensions)
 
@@ -133,7 +138,7 @@ class _Regrouping:
     def _axis_of_run(self, read: Term) -> int | None:
         region, buffer, run = self._region, read.detail.buffer, tuple(map(self._region.terms.index, self._old))
         axis = read.indices.index(run[0]) if run[0] in read.indices else None
-        if axis is None or read.indices[axis : axis + len(run)] != run or len(windows_over(buffer)) > 1:
+        if axis is None or read.indices[axis : axis + len(run)] != run or not _can_alias(buffer):
             return None
         map_ = tuple(index.detail if index in run else -1 for index in read.indices)
         are_whole = all(takes_whole(buffer, axis + n, region.extents[d]) for n, d in enumerate(self._old))

@@ -23,6 +23,7 @@ from texpr_mlir.dialect import indices
 from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.ops import KernelOp
 from texpr_mlir.dialect.scopes import is_batch_invariant, target_of
+from texpr_mlir.dialect.signature import strides_of
 from texpr_mlir.dialect.traverse import erase_unused
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.targets.nvvm.vectors import VECTOR_BYTES
@@ -146,7 +147,7 @@ def _shifted(flow: Flow, runs: list[Run], most_elements: int, kernel: KernelOp) 
     if len(flow.inner) > 1 or not flow.outer or {run.dimension for run in large} != {along} or is_in_place:
         return []
     vector = min(most_elements, VECTOR_BYTES // max(run.step_bytes for run in large))
-    if vector < 2 or vector.bit_count() > 1:
+    if vector < 2 or vector.bit_count() > 1 or any(strides_of(run.root) for run in large):
         return []
     chunks = _held_chunks(flow, along, vector, most_elements)
     # What all rows share is then read element by element, for which a cluster's blocks lack the registers.

@@ -9,6 +9,7 @@ from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import extents_of, root_of
 from texpr_mlir.dialect.ops import Edge, Kind, ParOp, Scope, Subscript
+from texpr_mlir.dialect.signature import strides_of
 from texpr_mlir.transforms.edits.guards import Guard
 from texpr_mlir.transforms.terms.algebra import Form, Source, Term, below, reads_in
 from texpr_mlir.transforms.terms.reading import Flow, Store, can_fault
@@ -31,7 +32,7 @@ def flattened(flow: Flow) -> Flow:
     reads = [term for term in found if term.kind is Form.READ and term.dimensions]
 
     def is_whole(buffer: ir.Value, subscripts: Sequence[Term]) -> bool:
-        fits = buffer == root_of(buffer) and list(subscripts) == point
+        fits = buffer == root_of(buffer) and not strides_of(buffer) and list(subscripts) == point
         return fits and all(map(same, extents_of(buffer), flow.extents))
 
     if len(point) < 2 or any(term.kind is Form.INDEX for term in found) or any(r.condition.dimensions for r in reads):

@@ -12,6 +12,7 @@ from mlir import ir
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import extents_of, root_of, windows_over
 from texpr_mlir.dialect.ops import Edge, Kind, Scope, Subscript
+from texpr_mlir.dialect.signature import strides_of
 from texpr_mlir.dialect.structured import build_copy, build_structured
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.targets.nvvm.vectors import VECTOR_BYTES
@@ -32,7 +33,7 @@ def is_copy_of_rows(flow: Flow) -> bool:
     buffers = read.detail.buffer, store.target
     is_in_place = all(place_in_root(buffer, point, terms)[1] == tuple(map(terms.poly, point)) for buffer in buffers)
     may_drop = any(s.edge is not Edge.INSIDE for view in windows_over(store.target) for s in view.subscripts)
-    is_whole = all(len(list(windows_over(buffer))) <= 1 for buffer in buffers)
+    is_whole = all(len(list(windows_over(buffer))) <= 1 and not strides_of(root_of(buffer)) for buffer in buffers)
     return is_in_place and is_whole and not may_drop and read.root != root_of(store.target)
 
 

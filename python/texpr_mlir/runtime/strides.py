@@ -1,0 +1,91 @@
+"""Parameters with strides of their own: take those from the arrays, and lay a host's array out by them."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from texpr_mlir.base.errors import LaunchError
+from texpr_mlir.files.manifest import Parameter, Passing, Signature
+
+Shape = tuple[int, ...]
+_MOST_SPARE_BYTES = 2**32  # In the gaps of an array that is laid out on the host.
+
+
+def dense_strides(shape: Sequence[int]) -> Shape:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def stride_names(signature: Signature) -> list[str]:
+    """The `size` parameters that a call may leave out."""
+    used = {stride for parameter in signature.parameters for stride in parameter.strides}
+    return [p.name for p in signature.parameters if p.passing is Passing.SIZE and p.name in used]
+
+
+def without_strides(signature: Signature) -> Signature:
+    names = stride_names(signature)
+    return replace(signature, parameters=tuple(p for p in signature.parameters if p.name not in names))
+
+
+def layout_of(value: Any) -> tuple[Shape, Shape]:
+    """The shape and the strides of a host's array. What has none that a size can hold counts as dense."""
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError):
+        return (), ()  # Its conversion will say why.
+    is_plain = array.itemsize and all(stride >= 0 and stride % array.itemsize == 0 for stride in array.strides)
+    return array.shape, tuple(n // array.itemsize for n in array.strides) if is_plain else dense_strides(array.shape)
+
+
+def with_strides(
+    signature: Signature, arguments: Mapping[str, Any], layout: Callable[[Parameter], tuple[Shape, Shape]]
+) -> Mapping[str, Any]:
+    """With each stride that is left out, from an array that has it. That of an extent of 1 means little."""
+    wanted, found = stride_names(signature), list[tuple[bool, str, int]]()
+    for parameter in (p for p in signature.parameters if p.strides and p.name in arguments):
+        shape, strides = layout(parameter)
+        if len(shape) != len(parameter.strides):
+            shape = strides = (0,) * len(parameter.strides)
+        axes = zip(parameter.strides, shape, strides, strict=True)
+        found += [(extent > 1, str(name), stride) for name, extent, stride in axes if name in wanted]
+    return (
+        {name: stride for _, name, stride in sorted(found, key=lambda each: each[0])} | dict(arguments)
+        if found
+        else arguments
+    )
+
+
+def strides_in(signature: Signature, shapes: Sequence[int]) -> dict[str, Shape]:
+    """Of the parameters that have their own, from the stub's `shapes`."""
+    entries = [n for p in signature.parameters for n in ([p.name] if p.passing is Passing.SIZE else p.shape)]
+    sizes = {name: n for name, n in zip(entries[::-1], shapes[::-1], strict=True) if isinstance(name, str)}
+    for name, n in list(sizes.items()):  # A size may also appear only plus a constant.
+        if (parts := name.split(" + "))[-1].isdecimal() and len(parts) == 2:
+            sizes.setdefault(parts[0], n - int(parts[1]))
+    return {
+        p.name: tuple(n if isinstance(n, int) else sizes[n] for n in p.strides)
+        for p in signature.parameters
+        if p.strides
+    }
+
+
+def span_of(shape: Shape, strides: Shape) -> int:
+    return 0 if 0 in shape else 1 + sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True))
+
+
+def seen_in(memory: np.ndarray, shape: Shape, strides: Shape) -> np.ndarray:
+    return np.ndarray(shape, memory.dtype, memory.view(np.uint8), 0, [n * memory.itemsize for n in strides])
+
+
+def laid_out(parameter: Parameter, array: np.ndarray, strides: Shape) -> np.ndarray:
+    """From its first element to its last. The gaps have all bits set, which makes a float NaN."""
+    size_bytes, spelt = span_of(array.shape, strides) * array.itemsize, f"the strides {list(strides)}"
+    if min(strides) < 0 or size_bytes - array.nbytes > _MOST_SPARE_BYTES:
+        raise LaunchError(f"error: {spelt} of `{parameter.name}` are negative, or leave gaps of over 4 GiB")
+    memory = np.full(size_bytes, 255, np.uint8).view(array.dtype)
+    (seen := seen_in(memory, array.shape, strides))[...] = array
+    if seen.tobytes() != array.tobytes():
+        raise LaunchError(f"error: with {spelt}, elements of `{parameter.name}` that differ lie in one place")
+    return memory
