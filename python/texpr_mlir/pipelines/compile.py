@@ -136,7 +136,7 @@ def compile_entry_point(
 
     lowered = []
     with checked.module.context:
-        for arch, module, record in _scheduled(checked, name, archs, schedule):
+        for arch, module, record in _scheduled(checked, name, archs, schedule, keeps_twins=True):
             with journal.recording(record):
                 for written in functions_of(checked) if schedule and not _schedules(checked.module) else ():
                     if written.sym_name.value == name:
@@ -233,9 +233,12 @@ def _schedules(module: ir.Module) -> dict[str, ir.OpView]:
 
 
 def _scheduled(
-    checked: Checked, name: str | None, archs: Sequence[str] | None, schedule: bool
+    checked: Checked, name: str | None, archs: Sequence[str] | None, schedule: bool, *, keeps_twins: bool = False
 ) -> list[tuple[str, ir.Module, journal.Journal]]:
-    """For each architecture: a scheduled copy of the named entry point, or of all, and the scheduler's notes."""
+    """For each architecture: a scheduled copy of the named entry point, or of all, and the scheduler's notes.
+
+    With `keeps_twins`, kernels that are alike may stay one until they have been specialised.
+    """
     from texpr_mlir.pipelines.canonical import CANONICAL  # `texpr check` starts faster without these.
     from texpr_mlir.pipelines.completing import COMPLETE, PREPARE_KERNELS
     from texpr_mlir.transforms.explicit.hide_kernels import HiddenKernels, is_incomplete, says_how
@@ -264,6 +267,7 @@ def _scheduled(
             results.append((arch, module, own))
         return results
     from texpr_mlir.pipelines.scheduling import NORMALISE, SCHEDULE
+    from texpr_mlir.transforms.schedule.twins import restore_twins
 
     normal = _copy(top, chosen(checked.module))
     with journal.recording(journal.Journal(notes=list(checked.notes.get(name or "", ())))) as common:
@@ -275,6 +279,7 @@ def _scheduled(
         module = _copy(top, list(normal.body), arch)
         with journal.recording() as own:
             run(module, SCHEDULE)
+            run(module, () if keeps_twins and not checked.tuned and not hidden.any else [restore_twins])
             hidden.restore(module)
             run(module, COMPLETE if hidden.any else ())
             _add_tuned(module, [tuned for tuned in checked.tuned if tuned.arch == arch], own.notes)
@@ -286,6 +291,7 @@ def _scheduled(
 def _specialised(arch: str, module: ir.Module, earlier: journal.Journal) -> tuple[str, ir.Module, journal.Journal]:
     from texpr_mlir.pipelines.canonical import CANONICAL
     from texpr_mlir.pipelines.scheduling import SPECIALISE
+    from texpr_mlir.transforms.schedule.twins import restore_twins
 
     with journal.recording(earlier):
         launches = nested(module.operation, (ParOp, KernelOp))
@@ -293,6 +299,7 @@ def _specialised(arch: str, module: ir.Module, earlier: journal.Journal) -> tupl
         run(module, SPECIALISE if is_open else ())
         _apply_rules(module)
         run(module, CANONICAL if is_open or has_user_rules() else ())
+        run(module, [restore_twins])
     return arch, module, earlier
 
 

@@ -47,6 +47,7 @@ from texpr_mlir.transforms.schedule.tile_products import tile_products
 from texpr_mlir.transforms.schedule.tile_reductions import tile_reductions
 from texpr_mlir.transforms.schedule.tile_stencils import tile_stencils
 from texpr_mlir.transforms.schedule.tile_transposes import tile_transposes
+from texpr_mlir.transforms.schedule.twins import set_twins_aside
 from texpr_mlir.transforms.schedule.write_in_place import write_in_place
 from texpr_mlir.transforms.specialise.assign_roles import assign_roles
 from texpr_mlir.transforms.specialise.coalesce_stores import coalesce_stores
@@ -112,6 +113,7 @@ SCHEDULE: tuple[Pass, ...] = (
     tile_transposes,
     tile_maps,  # After the two before it, which take the maps that need shared memory.
     expand_to_loops,  # Whatever no faster way has taken.
+    set_twins_aside,  # Whoever runs this list restores them.
     tile_products,  # After those, so that its copies and sums of parts stay as statements.
     flatten_ragged,
     expand_statements,

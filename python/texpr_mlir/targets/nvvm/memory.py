@@ -19,6 +19,7 @@ from texpr_mlir.targets.nvvm.pointers import advance
 from texpr_mlir.targets.nvvm.sharing import shared
 from texpr_mlir.targets.nvvm.signless import compare, constant, integer, memory_type, register_type
 
+_CHUNK_BYTES = 16
 _Side = Callable[[], list[ir.Value]]
 
 
@@ -45,6 +46,11 @@ class Memory:
         if self.layout is None:
             axes = zip(element, self.extents, strict=True)
             return reduce(lambda total, axis: total * axis[1] + axis[0], axes, Int.of(0))
+        if self.layout.swizzle_bytes and self.dtype.size_bytes == 1 and element[-1].constant is None:
+            # A swizzle moves whole chunks. If the chunk is known, the bytes in it share one address.
+            first, last = (end - end % _CHUNK_BYTES for end in (element[-1].interval.low, element[-1].interval.high))
+            if first == last:
+                return self.offset([*element[:-1], Int.of(first)]) + (element[-1] - first)
         plain = [index if index.constant is None else index.constant for index in element]  # Integers are quicker.
         offset = Int.of(self.layout.position(plain, Axis.REGISTER if self.level is Level.REG else Axis.MEMORY))
         return self.layout.swizzle(offset * self.dtype.size_bytes) if self.layout.swizzle_bytes else offset

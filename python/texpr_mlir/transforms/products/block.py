@@ -12,7 +12,7 @@ from texpr_mlir.analysis.expressions import Dimension, leaves, poly_of
 from texpr_mlir.analysis.liveness import is_always_written
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect import build, indices, spelling
-from texpr_mlir.dialect.buffers import extents_of, tensors_behind
+from texpr_mlir.dialect.buffers import tensors_behind
 from texpr_mlir.dialect.ops import Edge, Kind, LetOp, Level, ParOp, Subscript, source_of
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.transforms.edits.bodies import Place
@@ -30,7 +30,8 @@ from texpr_mlir.transforms.products.factors import (
 from texpr_mlir.transforms.products.laws import zero_unless
 from texpr_mlir.transforms.products.ranges import Ranges, Span
 from texpr_mlir.transforms.products.regions import Region, safely
-from texpr_mlir.transforms.terms.algebra import Form, Source, Term, Terms, below, reads_in
+from texpr_mlir.transforms.products.widening import widened
+from texpr_mlir.transforms.terms.algebra import Form, Term, Terms, below
 from texpr_mlir.transforms.terms.reading import can_fault
 from texpr_mlir.transforms.terms.running import base_of
 from texpr_mlir.transforms.terms.writing import Part
@@ -56,13 +57,6 @@ def bound(terms: Terms, roots: Sequence[Term], point: Mapping[int, Index], held:
         )
 
     return terms.rewritten(roots, change, lambda term: term not in held)
-
-
-def _is_proved(read: Term) -> bool:
-    """Whether it is always inside a whole tensor that has all its values."""
-    is_plain = read.condition.number == 1 and set(read.detail.edges) <= {Edge.INSIDE}
-    is_plain &= read.root == read.detail.buffer and not any(index.has_data for index in read.indices)
-    return is_plain and is_always_written(tensors_behind(read.root)[0])
 
 
 class Block:
@@ -310,7 +304,7 @@ class Block:
                 self._operands[factor] = self.held[variable], tuple(axes)
             return self._operands[factor]
         if self.schedule.widens and (sources := narrow_sources(terms, factor, axes[0], depth)):
-            return self._widened(factor, sources, axes[0], depth), tuple(axes)
+            return widened(self, factor, sources, axes[0], depth), tuple(axes)
         last = contiguous(terms, factor) if takes_either_order(product.unit(self.region.op), factor.dtype) else depth
         last = last if last in axes else depth
         axes.sort(key=lambda dimension: dimension == last)
@@ -350,43 +344,6 @@ class Block:
         source_of(tile := part.let_for(total), LetOp).level = Level.SHARED
         part.hold(total, tile, self.terms.identity(total.detail.combiner, total.type))
         part.accumulate(total, tile, gathered)
-
-    def _widened(self, factor: Term, sources: Mapping[Term, tuple[Term, int]], across: int, depth: int) -> ir.Value:
-        """Copy the sources to shared tiles as they are, and compute the factor from those."""
-        terms, given = self.terms, {}
-        for read, (plain, count) in sources.items():
-            cut, first = self.cuts[depth], Part(terms, self.cuts, {}).scalar(self.local(plain.indices[-1]))
-            own = Subscript(indices.div(first, count), indices.div(cut.extent or 1, count), cut.edge)
-            stored = terms.read(read.detail, [*read.indices[:-1], terms.index(depth)], read.pad, read.condition)
-            with factor.location, self.scope():
-                self.cuts[depth], name = own, f"{name_of_factor(terms, read)}_tile"
-                tile = build.let([self.cuts[d].extent or 1 for d in (across, depth)], read.type, name, Level.SHARED)
-                self.part.assign((tile, (across, depth)), self.local(stored))
-            row, column = (
-                terms.apply(Kind.SUB, terms.index(d), terms.value(self.cuts[d].start)) for d in (across, depth)
-            )
-            column = terms.apply(Kind.DIV, column, terms.constant(count))
-            given[read] = terms.read(Source(tile, (Edge.INSIDE,) * 2), [row, column])
-        widened = terms.variable(factor, terms.names.get(factor, "weights"))
-        for read in (read for read in reads_in([factor]) if read not in given and _is_proved(read)):
-            # What overhangs is dropped, and loads with no guard can be shared.
-            ends = [terms.value(indices.sub(extent, 1)) for extent in extents_of(read.root)]
-            inside = [
-                terms.apply(Kind.MAX, terms.apply(Kind.MIN, self.local(index), end), terms.constant(0))
-                for index, end in zip(read.indices, ends, strict=True)
-            ]
-            given[read] = terms.read(read.detail, inside)
-        # These reads cannot overhang, so they are kept from `local`.
-        hidden = {read: terms.variable(read, "source") for read in given}
-        value = terms.substituted(self.local(terms.substituted(factor, hidden)), {hidden[x]: given[x] for x in given})
-        tile, cut, inside = self.new_tile(widened), self.cuts[depth], self.inside(depth)
-        if inside.number is None:  # A mask afterwards would take the pairs of elements apart in every step.
-            overhangs = build.elemwise(Kind.GT, indices.add(cut.start, cut.extent or 1), self.region.extents[depth])
-            with build.inside((branch := build.branch(overhangs, has_else=True)).then_block):
-                self.part.hold(widened, tile, terms.apply(Kind.SELECT, inside, value, terms.constant(0, value.type)))
-        with build.inside(branch.else_block) if inside.number is None else nullcontext():
-            self.part.hold(widened, tile, value)
-        return self.held.pop(widened)
 
     def multiply(self, total: Term, term: Term, product: Product, masked: Sequence[Term]) -> None:
         terms = self.terms

@@ -108,8 +108,9 @@ def _widening(traits: Traits) -> Iterator[Plan]:
     for other, own, depth in _WIDENING_TILES if traits.narrow_side is not None and not traits.least_columns else ():
         if other * own * traits.products <= (_MAX_SUMS if traits.unit is Unit.WGMMA else _MAX_SUMS // 4):
             tile = TileShape(*((other, own) if is_right else (own, other)), depth // traits.products)
-            for split in (1, _MAX_SPLIT) if other < own else (1,):
-                yield Plan(traits.unit, tile, threads, engine=True, split=split, transposed=is_right, widens=True)
+            yield (plan := Plan(traits.unit, tile, threads, engine=True, transposed=is_right, widens=True))
+            if other < own:  # The addresses of a part take registers too.
+                yield replace(plan, tile=replace(tile, depth=min(tile.depth, ROW_BYTES)), split=_MAX_SPLIT)
 
 
 def _in_blocks(plans: Iterator[Plan], traits: Traits) -> Iterator[Plan]:

@@ -1,0 +1,94 @@
+"""Schedule once the products that differ only in their tensors, as those of a model's equal layers do.
+
+    texpr.kernel { y = x * v }            texpr.seq 0 to 1 { texpr.kernel { y = x * v } } {twin = "0"}
+    texpr.kernel { z = y * w }     =>     texpr.par grid () { texpr.instruction "twin" (y, w, z, x, v, y) }
+
+Once the loop's body is scheduled, `restore_twins` copies it to each stand-in, with the tensors that this names.
+"""
+
+from collections.abc import Hashable
+
+from mlir import ir
+from mlir.dialects import func
+
+from texpr_mlir.analysis.accesses import accesses_in
+from texpr_mlir.analysis.expressions import poly_of
+from texpr_mlir.analysis.facts import Facts
+from texpr_mlir.analysis.invariance import slice_of
+from texpr_mlir.analysis.liveness import is_always_written
+from texpr_mlir.base.architectures import WARP_THREADS
+from texpr_mlir.dialect import build
+from texpr_mlir.dialect.attributes import choice_of
+from texpr_mlir.dialect.buffers import extents_of, tensors_behind
+from texpr_mlir.dialect.instructions import build_instruction
+from texpr_mlir.dialect.ops import InstructionOp, KernelOp, Scope, defining_op
+from texpr_mlir.dialect.signature import as_argument
+from texpr_mlir.dialect.traverse import blocks_of, clone_all, is_pure, move, nested, parent_of
+from texpr_mlir.dialect.types import is_buffer
+from texpr_mlir.transforms.choices import steering
+from texpr_mlir.transforms.edits.rewriting import before
+
+_NAME = "twin"
+
+
+def set_twins_aside(function: func.FuncOp) -> None:
+    kernels = [op for op in function.entry_block if isinstance(op, KernelOp) and choice_of(op, "tiled")]
+    classes: dict[Hashable, list[tuple[KernelOp, list[ir.Value]]]] = {}
+    for kernel in kernels if len(kernels) > 1 and not steering.is_steered() else ():
+        key, tensors = _form_of(kernel)
+        classes.setdefault(key, []).append((kernel, tensors))
+    for number, ((first, given), *twins) in enumerate(own for own in classes.values() if len(own) > 1):
+        with before(first):
+            holder = build.seq(0, 1)
+        holder.attributes[_NAME] = ir.StringAttr.get(str(number))
+        move([first], holder.body)
+        for twin, tensors in twins:
+            written = {each for a in accesses_in(twin) if a.writes for each in tensors_behind(a.root)}
+            writes = [at for at, tensor in enumerate(tensors) if tensor in written]
+            with before(twin), ir.InsertionPoint(build.par([], (), Scope.GRID, WARP_THREADS).body):
+                build_instruction(_NAME, [*tensors, *given], text=str(number), writes=writes)
+            twin.erase()
+
+
+def restore_twins(function: func.FuncOp) -> None:
+    holders = {op.attributes[_NAME].value: op for op in function.entry_block if _NAME in op.attributes}
+    needs = {number: _computed_for(holder) for number, holder in holders.items()}
+    for op in [op for op in nested(function, InstructionOp) if op.callee.value == _NAME] if holders else ():
+        tensors, stand_in, number = list(op.inputs), parent_of(op), op.text.value
+        with ir.InsertionPoint(stand_in):
+            mapping = dict(zip(tensors[len(tensors) // 2 :], tensors, strict=False))
+            clone_all([*needs[number], *holders[number].body], mapping)
+        stand_in.erase()
+    for holder in holders.values():
+        for op in list(holder.body):
+            op.move_before(holder)
+        holder.erase()
+
+
+def _computed_for(holder: ir.OpView) -> list[ir.OpView]:
+    """The pure ops outside it whose results it uses."""
+    inside = nested(holder)
+    made = {result for op in inside for result in op.results}
+    used = dict.fromkeys(value for op in inside for value in op.operands if value not in made)
+    return slice_of(used, lambda value: (op := defining_op(value)) is None or not is_pure(op))
+
+
+def _form_of(kernel: KernelOp) -> tuple[Hashable, list[ir.Value]]:
+    """All that its schedule depends on, its places in the source included, and the tensors that it leaves open."""
+    numbers, tensors, facts = dict[ir.Value, Hashable](), list[ir.Value](), Facts(kernel)
+
+    def number_of(value: ir.Value) -> Hashable:
+        if value not in numbers and is_buffer(value):
+            known = facts.alignment_bytes(value), as_argument(value) is None, is_always_written(value)
+            numbers[value] = len(numbers), value.type, *map(poly_of, extents_of(value)), *known
+            tensors.append(value)
+        return numbers.get(value, value)
+
+    form: list[Hashable] = []
+    for op in (*_computed_for(kernel), *(inside := nested(kernel))):
+        attributes = tuple(dict(op.attributes).values()), tuple(dict(op.attributes))
+        form.append((op.operation.name, *attributes, *map(number_of, op.operands), *(x.type for x in op.results)))
+        for value in (*op.results, *(argument for block in blocks_of(op) for argument in block.arguments)):
+            numbers[value] = len(numbers)
+    sizes = [len(block.operations) for op in inside for block in blocks_of(op)]
+    return (*form, *sizes, *(str(op.location) for op in inside if not is_pure(op))), tensors
