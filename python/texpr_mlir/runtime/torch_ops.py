@@ -2,7 +2,7 @@
 
 import ast
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -13,7 +13,7 @@ from texpr_mlir.files.manifest import Parameter, Passing, Signature
 from texpr_mlir.runtime.staging import split_shapes
 from texpr_mlir.runtime.strides import with_strides, without_strides
 from texpr_mlir.runtime.torch_gradients import refuse_gradients, with_autograd
-from texpr_mlir.runtime.values import numpy_type, returned
+from texpr_mlir.runtime.values import as_bytes, from_bytes, returned
 
 if TYPE_CHECKING:
     from texpr_mlir.runtime.program import Program
@@ -77,7 +77,7 @@ def _operator(program: "Program", name: str) -> Any:
     def describe(*arguments: Any) -> Any:
         model = next(each for each in arguments if isinstance(each, torch.Tensor))
         shapes = _result_shapes(program, completed(arguments))
-        return returned([model.new_empty(shapes[p.name], dtype=_torch_type(p.dtype)) for p in signature.results])
+        return returned([_empty(model, result, shapes[result.name]) for result in signature.results])
 
     if not any(parameter.is_tensor for parameter in signature.parameters):
         raise LaunchError(
@@ -114,7 +114,16 @@ def _schema(signature: Signature) -> str:
 
 
 def _torch_type(dtype: DType) -> Any:
-    return getattr(torch, dtype.numpy_name)
+    return torch.uint8 if dtype.is_packed else getattr(torch, dtype.numpy_name)
+
+
+def _empty(model: Any, parameter: Parameter, shape: Sequence[Any]) -> Any:
+    return model.new_empty(parameter.as_stored(shape)[0], dtype=_torch_type(parameter.dtype))
+
+
+def _shape_of(parameter: Parameter, value: Any) -> tuple[Any, ...]:
+    """In elements, of which a byte may hold two."""
+    return (*value.shape[:-1], 2 * value.shape[-1]) if parameter.dtype.is_packed and value.dim() else value.shape
 
 
 def _run_on_host(program: "Program", arguments: tuple[Any, ...]) -> Any:
@@ -124,12 +133,13 @@ def _run_on_host(program: "Program", arguments: tuple[Any, ...]) -> Any:
         if parameter.is_tensor and value.dtype != _torch_type(parameter.dtype):
             raise LaunchError(f"error: `{parameter.name}` must hold {parameter.dtype}, not {value.dtype}")
         bits = value.detach().contiguous().view(-1).view(torch.uint8).numpy() if parameter.is_tensor else None
-        given[parameter.name] = value if bits is None else bits.view(numpy_type(parameter.dtype)).reshape(value.shape)
+        flat = None if bits is None else from_bytes(bits.tobytes(), parameter.dtype)
+        given[parameter.name] = value if flat is None else flat.reshape(_shape_of(parameter, value))
     arrays, outputs = program.run(given), {}
     for parameter in signature.outputs:
         array = arrays[parameter.name]
-        outputs[parameter.name] = tensor = torch.empty(array.shape, dtype=_torch_type(parameter.dtype))
-        tensor.view(-1).view(torch.uint8).numpy()[:] = array.reshape(-1).view("u1")
+        outputs[parameter.name] = tensor = _empty(torch.empty(0), parameter, array.shape)
+        tensor.view(-1).view(torch.uint8).numpy()[:] = memoryview(as_bytes(array, parameter.dtype))
     for parameter, value in zip(signature.parameters, arguments, strict=True):
         if parameter.passing is Passing.MUT:
             value.copy_(outputs[parameter.name])
@@ -142,7 +152,7 @@ def _result_shapes(program: "Program", arguments: tuple[Any, ...]) -> Mapping[st
     for parameter, value in zip(signature.parameters, arguments, strict=True):
         if parameter.is_tensor and value.dim() != len(parameter.shape):
             raise LaunchError(f"error: `{parameter.name}` must have rank {len(parameter.shape)}, not {value.dim()}")
-        entries += zip(parameter.shape, value.shape, strict=True) if parameter.is_tensor else []
+        entries += zip(parameter.shape, _shape_of(parameter, value), strict=True) if parameter.is_tensor else []
         entries += [(parameter.name, value)] * (parameter.passing is Passing.SIZE)
     if not all(isinstance(value, int) for _, value in entries):
         try:

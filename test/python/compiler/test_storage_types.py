@@ -117,3 +117,11 @@ def test_weights_are_loaded_as_they_lie_and_widened_in_registers(arch, tokens, t
         np.testing.assert_array_equal(program(x, w, s, on=simulator), x @ (w * s.repeat(32, 1)).T)
         ran = " ".join(simulator.stats["instructions"])
     assert "cp.async" in ran and "mma" in ran and "st.shared" not in ran
+
+
+def test_pytorch_passes_their_bytes():
+    torch = pytest.importorskip("torch")
+    operator = t.compile("pub fn f(w: u4[N]): u4[N] { y(i) = w(i) + 1 }", arch="sm_80").as_torch_op("tests::nibbles")
+    pairs = torch.tensor([0x21, 0xF3], dtype=torch.uint8)
+    assert operator(pairs).tolist() == [0x32, 0x04]
+    torch.library.opcheck(operator, (pairs,), test_utils="test_faketensor")
