@@ -124,3 +124,13 @@ def test_a_total_of_a_factor_with_few_rows_shares_the_products_loop(total, sizes
         got = program.run(given := random_arguments(program, {}), on=simulator)
         assert simulator.stats["launches"] == launches
     np.testing.assert_allclose(got["out"], program.run(given, on="ref")["out"], 1e-4, 1e-5)
+
+
+def test_heads_that_a_subscript_joins_are_one_depth_for_the_copy_engine():
+    source = """pub fn f(x: bf16[9, 3, 24], w: bf16[2, 40, 72]): f32[9, 40] {
+        y(m, n) +=! x(m, h, d) * w(1, n, h * 24 + d) where h in 0:3, d in 0:24
+    }"""
+    program = texpr.compile(source, arch="sm_90a")
+    got, stats = counted(program, given := random_arguments(program, {}))
+    np.testing.assert_allclose(got["out"], program.run(given, on="ref")["out"], 1e-4, 1e-4)
+    assert stats["launches"] == 1 and "gathered" not in notes_of(source)

@@ -3,15 +3,19 @@
     t(b, s, n) += x(b, s, k) * w(n, k)      =>    t(m, n) += xs(m, k) * w(n, k)
     y(b, s, n) = t(b, s, n) + p(s, n)             ys(m, n) = t(m, n) + p(m % S, n)
 
-`xs` and `ys` are aliases, which are built at the insertion point. A read that can have none becomes a gather.
+`xs` and `ys` are aliases, which are built at the insertion point. A read that can have none becomes a gather,
+unless its subscript is `b * S + s`.
 """
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import reduce
 
 from mlir import ir
 
+from texpr_mlir.analysis.expressions import Dimension, poly_of
 from texpr_mlir.analysis.placement import whole_axes
+from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import extents_of, root_of, windows_over
 from texpr_mlir.dialect.ops import Edge, Kind, Subscript
@@ -65,7 +69,9 @@ def merged(region: Region, run: Run) -> Region:
         extent = terms.value(region.extents[dimension])
         digits[terms.index(dimension)], rest = terms.apply(Kind.REM, rest, extent), terms.apply(Kind.DIV, rest, extent)
     length = indices.product(region.extents[dimension] for dimension in run)
-    return _Regrouping(region, run, {max(run): length}, digits | {terms.index(run[0]): rest}).region()
+    flat = reduce(lambda total, d: total * poly_of(region.extents[d]) + Poly.atom(Dimension(d)), run, Poly())
+    spelt = {term: terms.index(max(run)) for term in below(region.roots) if term.is_index and terms.poly(term) == flat}
+    return _Regrouping(region, run, {max(run): length}, digits | {terms.index(run[0]): rest} | spelt).region()
 
 
 def divisor_of(terms: Terms, roots: Iterable[Term], dimension: int) -> int | None:
