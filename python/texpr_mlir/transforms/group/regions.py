@@ -225,6 +225,8 @@ class _Grouper:
             joined = members | steps.with_start(position)
             if (reason := self._decline(joined)) is None:
                 members = joined
+            elif is_sibling and (maps := self._maps_after(position, joined)) and self._decline(joined | maps) is None:
+                members = joined | maps
             elif statement.reduced and position > last:
                 if reason:
                     op = steps.ops[position]
@@ -233,6 +235,16 @@ class _Grouper:
                     )
                 break
         return members
+
+    def _maps_after(self, position: int, members: set[int]) -> set[int]:
+        """Those that follow at once and need only their own elements. They may be what joins two products."""
+        steps, found = self._steps, set[int]()
+        for following in range(position + 1, min(len(steps.ops), position + _MAX_EPILOGUE_STATEMENTS)):
+            is_map = steps.is_free(following) and not steps[following].reduced
+            if not is_map or len(self._own_dimensions(following, members | found)) < steps[following].rank:
+                break
+            found.add(following)
+        return found
 
     def _with_sides(self, members: set[int]) -> set[int]:
         """With the totals of the product's operands that only the members need, as a norm's are, and maps of those."""

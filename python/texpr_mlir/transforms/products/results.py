@@ -24,6 +24,7 @@ from texpr_mlir.transforms.tiles.units import Unit
 
 _MAX_PRODUCTS = 2  # Their accumulators share the registers.
 _LEAST_GROUP = 16  # Of rows or columns that share the other factor.
+_SHALLOW = 256  # Up to this depth, storing one product for the other costs more than the smaller tiles of both.
 _FEW_ROWS = 128  # Up to here memory sets the pace.
 
 
@@ -123,6 +124,7 @@ def read_products(region: Region) -> Products:
     if count > _MAX_PRODUCTS:
         raise Unfit("the registers hold the sums of two products at most")
     is_joint = all(set(totals_in([root])) >= {product.total for product in products.products} for root in region.roots)
+    is_joint &= region.facts.interval(region.extents[first.depth]).high <= _SHALLOW
     if not is_joint and any(set(first.factors.both).isdisjoint(product.factors.both) for product in products.products):
         raise Unfit("it shares no operand with the product before it")
     ranges = {(total.detail.dimensions, total.dimensions) for total in products.sums}

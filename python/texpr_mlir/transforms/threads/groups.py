@@ -54,7 +54,7 @@ class Sharing:
 def build_rows(flow: Flow, sharing: Sharing, parts: Parts | None, kernel: ir.OpView) -> None:
     if sharing.most_members is None and parts is None:
         flow = _with_running_sums(flow, kernel)
-    _Rows(flow, sharing, parts, is_invariant=is_batch_invariant(kernel)).build()
+    Rows(flow, sharing, parts, is_invariant=is_batch_invariant(kernel)).build()
 
 
 def _with_running_sums(flow: Flow, kernel: ir.OpView) -> Flow:
@@ -117,13 +117,13 @@ def reduce_over_group(total: Term, buffer: ir.Value, members: Index, stride: Ind
 
 
 @contextmanager
-def _each_slot(count: int) -> Iterator[Index]:
+def each_slot(count: int) -> Iterator[Index]:
     loop = build.seq(0, count, name="chunk", unroll=True)
     with ir.InsertionPoint(loop.body):
         yield loop.index
 
 
-class _Rows:
+class Rows:
     def __init__(self, flow: Flow, sharing: Sharing, parts: Parts | None, *, is_invariant: bool):
         self._is_invariant = is_invariant
         self._flow, self._terms, self._sharing, self._slices = flow, flow.terms, sharing, parts
@@ -178,14 +178,16 @@ class _Rows:
             high, low = indices.div(thread, apart), indices.rem(thread, apart)
             group, self._member = (high, low) if self._is_row else (low, high)
             self._slice = grid.indices[0] if slices else 0
-            row = indices.add(indices.mul(grid.indices[-1], self._groups), group)
-            # A needless branch would let LLVM put each load off until its value is used.
-            is_even = isinstance(self._rows, int) and isinstance(self._groups, int) and self._rows % self._groups == 0
-            self._has_row = (Kind.LT, 0 if is_even else row, self._rows)
-            self._row = Part(self._terms, self._cuts(row, self._flow.outer, Edge.INSIDE), {})
-            self._load_for_finish()
-            self._run_passes()
-            self._finish()
+            self._take(indices.add(indices.mul(grid.indices[-1], self._groups), group))
+
+    def _take(self, row: Index) -> None:
+        # A needless branch would let LLVM put each load off until its value is used.
+        is_even = isinstance(self._rows, int) and isinstance(self._groups, int) and self._rows % self._groups == 0
+        self._has_row = (Kind.LT, 0 if is_even else row, self._rows)
+        self._row = Part(self._terms, self._cuts(row, self._flow.outer, Edge.INSIDE), {})
+        self._load_for_finish()
+        self._run_passes()
+        self._finish()
 
     def _cuts(self, number: Index, dimensions: range, edge: Edge) -> dict[int, Subscript]:
         """Of the row or chunk with this number. Only the slowest dimension runs over if there is no such one."""
@@ -223,7 +225,7 @@ class _Rows:
     def _load(self, reads: Sequence[Term], step: Index, chunks: Chunks, most: int | None = None) -> None:
         """With no branches between them, so that all are in flight together."""
         if buffers := {read: self._let_for(read, chunks) for read in reads}:
-            with _each_slot(min(chunks.count, most or chunks.count)) as slot:
+            with each_slot(min(chunks.count, most or chunks.count)) as slot:
                 self._load_slot(buffers, step, slot, chunks)
 
     def _load_slot(self, buffers: dict[Term, ir.Value], step: Index, slot: Index, chunks: Chunks) -> None:
@@ -284,19 +286,22 @@ class _Rows:
         """The reads `ahead` have been loaded for the first chunks. Each chunk then loads them for a later one."""
         buffers = {term: self._let_for(term, chunks) for term in terms}
         chunks.held.update({term: buffer for term, buffer in self._row.held.items() if term not in chunks.held})
-        with _each_slot(chunks.count) as slot:
+        with each_slot(chunks.count) as slot:
             is_inside, part = self._part(step, slot, chunks)
             with when(self._has_row, is_inside):
                 for term, buffer in buffers.items():
                     part.hold(term, buffer)
                 for total in totals:
                     part.accumulate(total, self._totals[total], total.operands[0])
-                for store in stores:
-                    part.store(store)
+                self._store(part, stores)
             if ahead and chunks.count > CHUNKS_AHEAD:
                 with when((Kind.LT, slot, chunks.count - CHUNKS_AHEAD)):
                     later = indices.minimum(indices.add(slot, CHUNKS_AHEAD), chunks.count - 1)
                     self._load_slot({read: chunks.held.pop(read) for read in ahead}, step, later, chunks)
+
+    def _store(self, part: Part, stores: Sequence[Store]) -> None:
+        for store in stores:
+            part.store(store)
 
     def _stream(self, totals: Sequence[Term], stores: Sequence[Store]) -> None:
         flow, [chunks] = self._flow, self._own_chunks()
