@@ -1,0 +1,47 @@
+"""What the derived programs cost, as the simulator counts it."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import texpr_mlir as texpr
+from round_trip import compilation_of
+from texpr_mlir.runtime.values import convert_arguments
+from texpr_mlir.sim import Simulator
+
+NORM = """import "texpr/nn.texpr"
+pub fn f(x: bf16[M, N], gain: bf16[N], bias: bf16[N], d_y: bf16[M, N]): (d_x: bf16[M, N], d_gain: [N], d_bias: [N]) {
+    require N % 8 == 0 && N <= 4096
+    let y = layer_norm(x, gain, bias, 1e-5)
+    loss() +=! y(m, n) * d_y(m, n)
+    return grad(loss, x, gain, bias)
+}"""
+
+
+def simulated(program, source, **shapes):
+    """The counts, once the results agree with the reference's."""
+    random = np.random.default_rng(0)
+    inputs = {name: random.standard_normal(shape).astype(ml_dtypes.bfloat16) for name, shape in shapes.items()}
+    expected = compilation_of(source).run_reference("f", convert_arguments(program.signature, inputs))
+    with Simulator("sm_90a") as simulator:
+        found = program.run(inputs, on=simulator)
+        for name, array in expected.items():
+            room = (2**-7 if array.itemsize == 2 else 1e-4) * float(np.abs(array).max())
+            np.testing.assert_allclose(np.float32(found[name]), np.float32(array), atol=room, rtol=0)
+        return simulator.stats
+
+
+@pytest.fixture(scope="module")
+def norm():
+    return texpr.compile(NORM, arch="sm_90a")
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(131, 520), (1030, 24)])
+def test_a_norm_takes_all_its_gradients_in_one_pass_over_the_rows(norm, rows, columns):
+    stats = simulated(norm, NORM, x=(rows, columns), gain=columns, bias=columns, d_y=(rows, columns))
+    assert stats["launches"] == 2
+    assert stats["bytes_read"] < 3.6 * 2 * rows * columns  # `x`, `d_y`, the gain for each row, and the parts.
+
+
+def test_a_norm_of_few_rows_takes_its_columns_apart(norm):
+    simulated(norm, NORM, x=(5, 72), gain=72, bias=72, d_y=(5, 72))
