@@ -27,7 +27,7 @@ _REFUSALS = re.compile("cannot take a gradient through (a `while`|a loop with|ex
 _STEPS = (1e-5, 1e-6)
 _TOLERANCE = 1e-5
 _MAX_LOSS = 1e12
-_MAX_ELEMENTS = 20_000
+_MAX_ELEMENTS, _MAX_SORTED = 4000, 64  # The reference runs each call up to eight times, and is slow to sort.
 
 Arrays = dict[str, np.ndarray]
 
@@ -85,7 +85,8 @@ def _problem(random: Random) -> Problem | None:
     inputs = [p for p in signature.parameters if p.dtype.is_float]
     outputs = [p for p in signature.outputs if p.dtype.is_float]
     calls = []
-    for call in (call for call in sample.calls if sum(a.size for a in call.inputs.values()) < _MAX_ELEMENTS):
+    most = _MAX_SORTED if re.search(r"sort\(|topk\(", text) else _MAX_ELEMENTS
+    for call in (call for call in sample.calls if sum(a.size for a in call.inputs.values()) <= most):
         given = call.inputs | {p.name: data.standard_normal(call.inputs[p.name].shape) for p in inputs}
         given |= {f"u_{p.name}": data.standard_normal(given[p.name].shape) for p in inputs}
         calls.append(given | {f"w_{p.name}": data.standard_normal(call.expected[p.name].shape) for p in outputs})

@@ -39,7 +39,7 @@ class _Call:
     """One build of a row, with its shapes. Its `outputs` are those of the last launch."""
 
     def __init__(self, program: Program, row: Row):
-        self.signature, self.library = program.signature, program.library
+        self.signature, self.library, self._roundings = program.signature, program.library, row.roundings
         parameters, results = self.signature.parameters, self.signature.results
         assert all(parameter.passing is not Passing.MUT for parameter in parameters), "replays must not change inputs"
         sizes = [row.sizes[name] for name in self.signature.sizes]
@@ -91,7 +91,7 @@ class _Call:
             output.view(-1).view(torch.uint8).fill_(0xFF)  # NaNs, to show what is never written.
         replay()
         self.library.fault(_stream())
-        found = [_compare(*pair, least_scale) for pair in zip(self.outputs, expected, strict=True)]
+        found = [_compare(*pair, least_scale, self._roundings) for pair in zip(self.outputs, expected, strict=True)]
         return next((each for each in found if "failure" in each), None) or max(found, key=lambda each: each["error"])
 
 
@@ -115,11 +115,11 @@ def captured(call: Replay) -> Replay:
     return graph.replay
 
 
-def _compare(output: Any, right: Any, least_scale: float) -> Record:
+def _compare(output: Any, right: Any, least_scale: float, roundings: int = 1) -> Record:
     """Both the worst error and the norm of the errors count: a softmax's largest value says little of the rest."""
     if output.shape != right.shape:
         return {"failure": f"the shape is {list(output.shape)}, not {list(right.shape)}"}
-    allowed = max(_F32_TOLERANCE, torch.finfo(output.dtype).eps) if output.is_floating_point() else 0
+    allowed = max(_F32_TOLERANCE, roundings * torch.finfo(output.dtype).eps) if output.is_floating_point() else 0
     errors = (output.double() - right).abs_()
     largest, norm = (max(value.item(), least_scale) for value in (right.abs().max(), torch.linalg.vector_norm(right)))
     worst, overall = errors.max().item() / largest, torch.linalg.vector_norm(errors).item() / norm
