@@ -57,7 +57,7 @@ def _reference(row: Row, code: Code) -> Code | None:
         return _ATTENTION
     if row.fn == "softmax":
         return _SOFTMAX if row.group == "fusion" else None
-    return _PRODUCT if code.loop_terms and row.group != "tiles" and "fp8" not in row.name else None
+    return _PRODUCT if code.loop_terms and row.group not in ("tiles", "gradients") and "fp8" not in row.name else None
 
 
 def _most_instructions(code: Code, reference: Code) -> float:

@@ -111,7 +111,7 @@ def _problem(random: Random) -> Problem | None:
     weights = [*(_typed(f"w_{p.name}", p) for p in outputs), *(_typed(f"u_{p.name}", p) for p in inputs)]
     parameters, lines = ", ".join([header[1].replace("mut ", ""), *weights]), "".join(f"    {line}\n" for line in body)
     slopes = ", ".join(_typed(f"d_{p.name}", p) + "[]" * (not p.is_tensor) for p in inputs)
-    text = text.replace(f"pub fn {name}(", f"fn {name}(")
+    text = re.sub(" {layout = [^}]*}", "", text).replace(f"pub fn {name}(", f"fn {name}(")
     text += f"pub fn value({parameters}): f64[] {{\n{lines}    return {loss}\n}}\n"
     text += f"pub fn slope({parameters}): ({slopes}) {{\n{lines}    return grad({loss}, {names})\n}}\n"
     return Problem(text, sample.defines, calls, [p.name for p in inputs])

@@ -36,6 +36,7 @@ from texpr_mlir.transforms.schedule.expand_to_loops import expand_statements, ex
 from texpr_mlir.transforms.schedule.flatten_ragged import flatten_ragged
 from texpr_mlir.transforms.schedule.fold_windows import fold_windows
 from texpr_mlir.transforms.schedule.give_blocks_to_reductions import give_blocks_to_reductions
+from texpr_mlir.transforms.schedule.join_columns import join_columns
 from texpr_mlir.transforms.schedule.narrow_indices import narrow_indices
 from texpr_mlir.transforms.schedule.place_buffers import place_buffers
 from texpr_mlir.transforms.schedule.privatise_scatters import privatise_scatters
@@ -108,6 +109,7 @@ SCHEDULE: tuple[Pass, ...] = (
     "cse",
     promote,
     copy_sums,
+    join_columns,  # Before share_reductions, which takes each kernel alone.
     share_reductions,
     tile_stencils,
     tile_transposes,

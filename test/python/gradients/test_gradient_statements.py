@@ -35,6 +35,14 @@ def test_a_tensor_that_is_passed_twice_is_two_parameters():
     assert gradient("return first(x, x)", items=first) == [1, 4, 9]
 
 
+def test_a_parameter_with_a_layout_has_the_gradient_of_the_tensor_that_the_body_sees():
+    header, w = "x: [N], w: [2, N] {layout = column_major}", np.arange(6.0).reshape(3, 2)
+    body = "a() +=! w(i, j) * w(i, j) * x(j); return grad(a, w)"
+    assert gradient(body, header, "[2, N]", w=w) == (2 * w.T * X).tolist()
+    with pytest.raises(texpr.CompileError, match="`w` has strides"):
+        checked(f"@differentiable(w) pub fn f({header}): [] {{ a() +=! w(i, j) * x(j) }}")
+
+
 def test_a_gradient_may_stand_in_a_branch_or_a_while():
     assert gradient("a() +=! x(i) * x(i); let y [N]; if a > 0 { y = grad(a, x) }\nreturn y") == [2, 4, 6]
     body = "let y = x; let n = 0; while n < 2 { a() +=! y(i) * y(i); y -= grad(a, y) / 4; n += 1 }\nreturn y"

@@ -14,29 +14,23 @@ from texpr_mlir.dialect.indices import is_literal
 from texpr_mlir.dialect.ops import Edge, Kind, Subscript, defining_op, labels_of, literal_of
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.traverse import nested, parent_of, users_of
-from texpr_mlir.dialect.types import Index, dtype_of, is_index
+from texpr_mlir.dialect.types import Index, dtype_of, is_buffer, is_index
 from texpr_mlir.frontend.printer.expressions import ATOM, BITS, Expressions, Text
 from texpr_mlir.frontend.printer.lines import Item, lines_of, on_one_line
 from texpr_mlir.frontend.printer.names import Names
-from texpr_mlir.frontend.printer.statements import _extern
-from texpr_mlir.frontend.printer.statements import _operator as operator_of
-from texpr_mlir.frontend.printer.statements import _Printer as Printer
-from texpr_mlir.frontend.printer.statements import _unclamped as unclamped
-from texpr_mlir.frontend.printer.values import Uses, gives_value, is_constant, is_window
+from texpr_mlir.frontend.printer.statements import Printer, externs_of, operator_of, unclamped
+from texpr_mlir.frontend.printer.values import Uses, gives_value, is_constant
 
 _REPEATED = 60  # Characters.
 
 
 def print_program(functions: Sequence[func.FuncOp]) -> str:
-    calls = [op for function in functions for op in nested(function, ops.InstructionOp)]
-    externs = {op.callee.value.partition(".")[2]: op for op in calls if op.callee.value.startswith("extern.")}
-    given = {*externs, *(function.sym_name.value for function in functions)}
-    parts = [[_extern(name, op) for name, op in externs.items()]] if externs else []
+    given, parts = externs_of(functions)
     for function in functions:
         if choice_of(function, "staged"):
             raise error_at(function, "a function with shapes that depend on data can be ejected only as a schedule")
-        marks = [f"@{name}" for name in ("tf32", "fast_accum") if choice_of(function, name)]
-        parts.append(lines_of([*marks, _Program(function, given).function("")[-1][-1]]))
+        program = _Program(function, given)
+        parts += (lines_of([*program.invariance(), *part]) for part in program.function(None))
     return "\n\n".join("\n".join(lines) for lines in parts) + "\n"
 
 
@@ -143,6 +137,15 @@ class _Program(Printer):
         super().__init__(function, given, Names(given), bound=False)
         self._values = self._round = _RoundBrackets(self._names)
 
+    def invariance(self) -> list[Item]:
+        """The mark with its sizes, of which `-D` may have left none."""
+        rows = choice_of(self._function, "rows")
+        pairs = zip(rows[::2], rows[1::2], strict=True) if isinstance(rows, tuple) else ()
+        given = [(self._function.arguments[number], axis) for number, axis in pairs if axis >= 0]
+        sizes = [unclamped(extents_of(value)[axis]) if is_buffer(value) else value for value, axis in given]
+        names = [self._names.of[size] for size in sizes if size in self._names.of]
+        return [f"@invariant({', '.join(dict.fromkeys(names))})"] if names else []
+
     def _items(self, block: ir.Block, skipped: ir.OpView | None = None) -> list[Item]:
         if self._round.is_on:
             return [item for op in block if gives_value(op) for item in self._inner_value(op)]
@@ -165,15 +168,6 @@ class _Program(Printer):
             else:
                 items += self._statement(op)
         return items
-
-    def _value(self, op: ir.OpView, uses: Uses) -> list[Item]:
-        if is_constant(op) or uses.is_unused(op):
-            return []
-        text = self._choice(op) if isinstance(op, scf.IfOp) else self._values.spell(op)
-        if not is_window(op) and not uses.can_inline(op, text):
-            return [self._named(op, text)]
-        self._values.texts[op.result] = text
-        return []
 
     def _inner_value(self, op: ir.OpView) -> list[Item]:
         """In a comprehension, only what is long and is used several times has a name."""

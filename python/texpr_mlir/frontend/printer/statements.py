@@ -42,16 +42,21 @@ _INDICES = tuple("ijklmpq")
 def print_schedules(schedules: Mapping[str, Sequence[func.FuncOp]], *, bound: bool) -> str:
     """The entry points, for each architecture."""
     functions = [(function, arch) for arch, own in schedules.items() for function in own]
-    calls = [op for function, _ in functions for op in nested(function, ops.InstructionOp)]
+    given, parts = externs_of([function for function, _ in functions])
+    file = Names({*given, *(argument.name for function, _ in functions for argument, _ in arguments_of(function))})
+    for function, arch in functions:
+        parts += map(lines_of, Printer(function, given, file, bound=bound).function(arch))
+    return "\n\n".join("\n".join(lines) for lines in parts) + "\n"
+
+
+def externs_of(functions: Sequence[func.FuncOp]) -> tuple[set[str], list[list[str]]]:
+    """The names of the file's functions, and the lines that declare those that are `extern`."""
+    calls = [op for function in functions for op in nested(function, ops.InstructionOp)]
     externs = {
         op.callee.value.removeprefix(EXTERN_PREFIX): op for op in calls if op.callee.value.startswith(EXTERN_PREFIX)
     }
-    given = {*externs, *(function.sym_name.value for function, _ in functions)}
-    parts = [[_extern(name, op) for name, op in externs.items()]] if externs else []
-    file = Names({*given, *(argument.name for function, _ in functions for argument, _ in arguments_of(function))})
-    for function, arch in functions:
-        parts += map(lines_of, _Printer(function, given, file, bound=bound).function(arch))
-    return "\n\n".join("\n".join(lines) for lines in parts) + "\n"
+    given = {*externs, *(function.sym_name.value for function in functions)}
+    return given, [[_extern(name, op) for name, op in externs.items()]] if externs else []
 
 
 def _extern(name: str, op: ops.InstructionOp) -> str:
@@ -63,7 +68,7 @@ def _extern(name: str, op: ops.InstructionOp) -> str:
     return f"extern fn {quoted(name)}({', '.join(parameters)}){result} from {string(op.text.value)}"
 
 
-class _Printer:
+class Printer:
     def __init__(self, function: func.FuncOp, given: set[str], file: Names, *, bound: bool):
         """`file` names what stands outside every function. A `bound` schedule has each statement on a line."""
         self._function, self._arguments, self._given, self._file, self._bound = (
@@ -78,7 +83,7 @@ class _Printer:
         self._values = Expressions(self._names)
         self._indices: list[str] = []  # Of the tile statement that is being printed.
 
-    def function(self, arch: str) -> list[list[Item]]:
+    def function(self, arch: str | None) -> list[list[Item]]:
         """The constants of its tile kernels, the functions that their variants share, and then itself."""
         parts = self._shared_parts()
         for argument, value in self._arguments:
@@ -96,8 +101,9 @@ class _Printer:
                 parameters.append("mut " * (argument.role is Role.MUT) + text + " {weight}" * argument.is_weight)
         head = f"pub fn {quoted(self._function.sym_name.value)}({', '.join(parameters)})"
         head += f": ({', '.join(results)})" if results else ""
-        mark = f"@schedule({arch}) {self._marks(self._function)}".rstrip()
-        return [*parts, [mark, (head, self._block(self._function.entry_block))]]
+        marks = self._marks(self._function, but=() if arch else ("differentiable", "invariant", "rows"))
+        mark = (f"@schedule({arch}) " * bool(arch) + marks).rstrip()
+        return [*parts, [*[mark] * bool(mark), (head, self._block(self._function.entry_block))]]
 
     def _shared_parts(self) -> list[list[Item]]:
         alike: dict[object, list[ops.ParOp]] = {}
@@ -122,7 +128,7 @@ class _Printer:
 
     def _apart(self, kernel: ops.ParOp, name: str, marks: Mapping[str, str]) -> Item:
         """As a function, with parameters for its constants and these marks. With no name, it is only to compare."""
-        own = _Printer(self._function, self._given, Names(self._given), bound=False)
+        own = Printer(self._function, self._given, Names(self._given), bound=False)
         own._names = own._values.names = Names(self._given)
         constants = dict.fromkeys(filter(None, [*spelling.constants_of(kernel), *marks.values()]))
         own._values.constants = {constant: own._names.new(constant) for constant in constants}
@@ -156,7 +162,7 @@ class _Printer:
         if not is_buffer(value):
             return str(dtype_of(value.type))
         header = Expressions(self._names)
-        extents = list(map(_unclamped, extents_of(value)))
+        extents = list(map(unclamped, extents_of(value)))
         for op in slice_of([extent for extent in extents if not isinstance(extent, int)], lambda _: False):
             if not is_constant(op):
                 header.texts[op.result] = header.spell(op)
@@ -195,13 +201,19 @@ class _Printer:
                 if not self._bound and isinstance(op, GenericOp) and declared and _only_sets(op, declared[0]):
                     self._join(items, declared[1], self._names.of[declared[0].result])
                 declared = (op, len(items) - 1) if isinstance(op, ops.LetOp) else None
-            elif not is_constant(op) and not uses.is_unused(op) and (self._bound or not needs_constants(op)):
-                text = self._choice(op) if isinstance(op, scf.IfOp) else self._values.spell(op)
-                if is_window(op) or uses.can_inline(op, text):
-                    self._values.texts[op.result] = text
-                else:
-                    items.append(self._named(op, text))
+            else:
+                items += self._value(op, uses)
         return items
+
+    def _value(self, op: ir.OpView, uses: Uses) -> list[Item]:
+        """Its `let`, unless it is to be written out where it is used."""
+        if is_constant(op) or uses.is_unused(op) or (not self._bound and needs_constants(op)):
+            return []
+        text = self._choice(op) if isinstance(op, scf.IfOp) else self._values.spell(op)
+        if not is_window(op) and not uses.can_inline(op, text):
+            return [self._named(op, text)]
+        self._values.texts[op.result] = text
+        return []
 
     def _join(self, items: list[Item], position: int, name: str) -> None:
         """Give a `let` the value that the last statement sets."""
@@ -333,7 +345,7 @@ class _Printer:
         target, dtype = self._values.access(op.base, op.subscripts).text, dtype_of(op.value.type)
         adapts = op.combiner is None or dtype in (DType.BOOL, widened(dtype_of(op.base.type)))
         value = self._values.plain(op.value) if adapts else self._values.of(op.value)
-        return f"{'@atomic ' * bool(op.atomic)}{target} {_operator(op.combiner, dtype)} {value.text}"
+        return f"{'@atomic ' * bool(op.atomic)}{target} {operator_of(op.combiner, dtype)} {value.text}"
 
     def _tile_statement(self, statement: Structured) -> str:
         values, arguments, maps = self._values, list(statement.body.arguments), statement.maps
@@ -351,7 +363,7 @@ class _Printer:
         value = self._block_value(
             statement.body, term, plain=True, skipped=defining_op(statement.yielded) if combines else None
         )
-        text = f"{values.texts[arguments[-1]].text} {_operator(combiner, dtype_of(term.type))} {value.text}"
+        text = f"{values.texts[arguments[-1]].text} {operator_of(combiner, dtype_of(term.type))} {value.text}"
         if unused := [values.texts[argument].text for argument in arguments[:-1] if not users_of(argument)]:
             text += " where " + ", ".join(f"exists {operand}" for operand in unused)
         # Without `@over`, the indices take the order of their first mention, which a `let` in the body can change.
@@ -366,14 +378,14 @@ def _only_sets(op: GenericOp, let: ops.LetOp) -> bool:
     return let.result.type.rank > 0 and len(uses) == 1 and uses[0].writes and not uses[0].reads
 
 
-def _unclamped(extent: Index) -> Index:
+def unclamped(extent: Index) -> Index:
     """A header takes a negative dimension as 0 by itself."""
     op = None if isinstance(extent, int) else defining_op(extent)
     is_clamp = isinstance(op, ops.ElemwiseOp) and op.kind is Kind.MAX and literal_of(op.operands[1]) == 0
     return op.operands[0] if op is not None and is_clamp else extent
 
 
-def _operator(combiner: Kind | None, dtype: DType) -> str:
+def operator_of(combiner: Kind | None, dtype: DType) -> str:
     symbol = "" if combiner is None else _OPERATORS[combiner]
     return symbol * (2 if dtype is DType.BOOL and combiner in (Kind.AND, Kind.OR) else 1) + "="
 

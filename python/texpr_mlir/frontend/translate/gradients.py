@@ -84,7 +84,9 @@ def stop_grad(f: Frame, node: tree.Call) -> Value:
 
 
 def enter(f: Frame, function: tree.Function) -> None:
-    """Give memory of its own to each parameter that a gradient is taken for: a scalar, or a tensor that came twice."""
+    """Give memory of its own to each parameter that a gradient is taken for: a scalar, or a tensor that came twice
+    or is seen through another array.
+    """
     mark = next((mark for mark in function.marks if mark.name == DIFFERENTIABLE), None)
     is_split = mark is not None and not f.calls and function in f.program.forward_passes
     named = tree.spell_names(mark) if mark and is_split else []
@@ -92,7 +94,11 @@ def enter(f: Frame, function: tree.Function) -> None:
     for parameter in (p for p in function.parameters if p in f.survey.differentiated or p.name in named):
         value = parameters[parameter.name]
         storages = [other.storage for other in parameters.values() if isinstance(other, Tensor)]
-        is_shared = isinstance(value, Tensor) and storages.count(value.storage) > 1 and not parameter.is_mut
+        # The caller of a backward entry point passes that other array, and would take the gradient for its own.
+        is_seen = isinstance(value, Tensor) and value.axes is not None and parameter.name not in named
+        is_shared = (
+            is_seen or (isinstance(value, Tensor) and storages.count(value.storage) > 1)
+        ) and not parameter.is_mut
         if is_shared or (value is not None and not isinstance(value, Tensor | Static | DType) and value.dtype.is_float):
             assert value is not None and not isinstance(value, Static | DType)
             own = elementwise.in_new_tensor(f.b, value, parameter.name)
