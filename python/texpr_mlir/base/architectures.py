@@ -89,6 +89,7 @@ ARCHITECTURES = {
             stmatrix=True,
             waits_for_phases=True,
             register_budgets=True,
+            overlaps_launches=True,
             wgmma=WarpgroupProduct(),
             tma=CopyEngine(),
         ),

@@ -38,7 +38,7 @@ def assemble_bundle(lowered: Sequence[Lowered], *, ptxas: str | None = None, sib
 
         cubins = {arch: jobs[arch].result() if arch in jobs else [] for arch in hosts}
 
-    files = render_sources(hosts, cubins, toolkit_major, siblings)
+    files = render_sources(hosts, cubins, {item.arch: item.ptx for item in lowered}, toolkit_major, siblings)
     files |= {f"{signature.name}.{item.arch}.ptx": item.ptx.encode() for item in lowered}
     manifest = _manifest(signature, lowered, cubins, toolkit_major)
     files[f"{signature.name}.json"] = manifest_bytes(manifest)

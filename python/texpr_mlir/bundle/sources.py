@@ -21,6 +21,7 @@ from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.signature import Origin, argument_at
 from texpr_mlir.files import weights
 from texpr_mlir.files.manifest import Parameter, Passing, Signature
+from texpr_mlir.targets.nvvm.instructions import AWAIT_EARLIER_KERNEL
 
 _HERE = Path(__file__).parent
 _WEIGHT_ALIGNMENT = 256
@@ -54,10 +55,11 @@ class _Target:
 def render_sources(
     hosts: Mapping[str, func.FuncOp],
     cubins: Mapping[str, Sequence[Cubin]],
+    ptx: Mapping[str, str],
     toolkit_major: int,
     siblings: Collection[str],
 ) -> dict[str, bytes]:
-    """`hosts` and `cubins` go by architecture. `siblings` names the other entry points of the source file."""
+    """`hosts`, `cubins` and `ptx` go by architecture. `siblings` names the other entry points of the source file."""
     function = next(iter(hosts.values()))
     signature, whole = signature_of(function), whole_signature_of(function)
     parts = [*_FIXED_PARTS, *["stages.c"] * signature.allocates, *["weights.c"] * bool(signature.weights)]
@@ -81,7 +83,9 @@ def render_sources(
         "extent_texts": ["" if entry.isdecimal() else entry for entry in _entries((*whole.parameters, *whole.results))],
         "shapes_code": print_shapes(function),
         "conditions_code": print_conditions(function),
-        "targets": [_target(arch, hosts[arch], cubins[arch]) if arch in hosts else _Target(arch) for arch in archs],
+        "targets": [
+            _target(arch, hosts[arch], cubins[arch], ptx[arch]) if arch in hosts else _Target(arch) for arch in archs
+        ],
         "fixed_parts": [(_HERE / "c" / part).read_text().rstrip() for part in parts],
     }
     templates = {f"{name}.h": "header.h.j2", f"{name}.hpp": "header.hpp.j2", f"{name}.c": "stub.c.j2"}
@@ -108,9 +112,10 @@ def _words(data: bytes, per_line: int = 6) -> str:
     return "\n".join("".join(words[start : start + per_line]) for start in range(0, count, per_line))
 
 
-def _target(arch: str, function: func.FuncOp, cubins: Sequence[Cubin]) -> _Target:
+def _target(arch: str, function: func.FuncOp, cubins: Sequence[Cubin], ptx: str) -> _Target:
     files = "/".join(fault_files(function))
-    return _Target(arch, print_host_code(function), cubins, spelling.string(files) if files else "NULL")
+    waiting = {text.partition("(")[0].strip() for text in ptx.split(".entry ")[1:] if AWAIT_EARLIER_KERNEL in text}
+    return _Target(arch, print_host_code(function), cubins, spelling.string(files) if files else "NULL", waiting)
 
 
 def _entries(parameters: Collection[Parameter]) -> list[str]:

@@ -43,6 +43,7 @@ class Simulator:
         report = self._machine.memory.checker.report
         return {
             "launches": self._machine.launches,
+            "overlapped_launches": self._machine.overlapped,
             "bytes_read": report.bytes_read,
             "bytes_written": report.bytes_written,
             "instructions": dict(sorted(self._machine.instructions.items())),

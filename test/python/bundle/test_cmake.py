@@ -115,6 +115,24 @@ def test_it_rebuilds_just_what_has_changed(prefix, project):
     assert "other.texpr:1:" in configure(prefix, project).stderr
 
 
+def test_an_imported_model_builds_and_links_only_the_runtimes(prefix, project):
+    pytest.importorskip("torch")
+    shutil.rmtree(project)
+    for name, place in (("model", project), ("app", project.with_name("app"))):
+        shutil.copytree(CHECKOUT / "examples" / name, place)
+    command, built = prefix / "bin/texpr", project / "out put"
+    expected = succeed(prefix / "bin/python", project / "export.py")
+    succeed(command, "import", "classifier.pt2", "-o", ".")
+    assert (done := configure(prefix, project, f"-DMODEL={Path('classifier.texpr').absolute()}")).returncode == 0, (
+        done.stderr
+    )
+    succeed("cmake", "--build", built)
+    assert succeed(command, "sim", built / "texpr" / "model", "--", built / "classify") == expected
+    libraries = re.findall(r"lib([\w+]+)\.so", succeed("ldd", built / "classify"))
+    assert set(libraries) <= {"c", "m", "stdc++", "gcc_s", "dl", "pthread"}
+    assert_all_came_from(prefix, project)
+
+
 def test_a_bundle_that_is_checked_in_needs_no_texpr(project):
     command = Path(sys.executable).with_name("texpr")
     succeed(command, "build", project / "the fill.texpr", "--arch", "sm_80", "-o", project / "kernels")

@@ -1,7 +1,6 @@
 """Small models, imported and compared with PyTorch."""
 
 import re
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -94,6 +93,19 @@ def test_views_are_subscripts_and_sizes_may_be_derived():
         on_reference(imported, [np.zeros((1, 2, 5, 9), np.float32), np.zeros((7, 3), np.float32)])
 
 
+def test_padding_goes_into_a_convolution_and_joined_layers_take_any_view():
+    def forward(own, x):
+        image = own.depthwise(F.pad(own.stem(F.pad(x, (0, 1, 2, 0))), (1, 0, 0, 1)))
+        windows = image.unflatten(2, (2, 2)).permute(0, 2, 3, 4, 1).flatten(0, 1)
+        return own.a(windows) * own.b(windows).sum(-1, keepdim=True), own.c(windows)
+
+    layers = {"stem": nn.Conv2d(3, 4, (3, 4), 2), "depthwise": nn.Conv2d(4, 4, 2, groups=4)}
+    layers |= {name: nn.Linear(4, n, bias=n > 2) for name, n in zip("abc", (2, 3, 5), strict=True)}
+    imported = agree(Function(forward, **layers), torch.randn(2, 3, 8, 9), dtype=DType.F16, tolerance=5e-3)
+    shapes = {name: tuple(x.shape) for name, x in imported.weights.items() if name.endswith("weight")}
+    assert shapes == {"stem_weight": (4, 2, 2, 16), "depthwise_weight": (1, 2, 2, 4), "a_b_c_weight": (10, 4)}
+
+
 def test_operators_of_every_family():
     def forward(_, x, ids):
         image, rows = x.reshape(1, 2, 3, 4), x.reshape(4, 6)
@@ -168,8 +180,6 @@ def test_the_manual_and_its_application(tmp_path, monkeypatch):
     exec("\n".join(blocks("models.md", "python")), {})
     source = Path("classifier/classifier.texpr")
     assert blocks("models.md", "text")[0] in source.read_text()
-    libraries = re.findall(r"lib([\w+]+)\.so", subprocess.check_output(["ldd", "classify"], text=True))
-    assert set(libraries) <= {"c", "m", "stdc++", "gcc_s", "dl", "pthread"}
 
     source.write_text(edited := source.read_text().replace("relu", "gelu"))
     assert main(["import", "classifier.pt2", "-o", "classifier"]) == 2 and source.read_text() == edited

@@ -83,7 +83,7 @@ def test_a_layer_of_attention_fuses():
     y = (shares / shares.sum(3, keepdims=True) @ v).swapaxes(1, 2).reshape(x.shape) @ weights[3].T + bias + x
     expected = (y - y.mean(2, keepdims=True)) / np.sqrt(y.var(2, keepdims=True) + 1e-5)
     np.testing.assert_allclose(outputs(text, *given)[0], expected, atol=1e-4)
-    assert launches(checked(layer(8, 128, 12, 64, "bf16")[0]), {}) <= 7
+    assert launches(checked(layer(8, 128, 12, 64, "bf16")[0]), {}) == 5  # Two for the projections.
 
 
 def test_weights_in_the_module_go_to_a_file_in_the_bundle(tmp_path, monkeypatch):

@@ -122,7 +122,7 @@ OPTIONAL texpr_status check_alias(const Call *call, const char *place, double ne
                                needed, held));
 }
 
-OPTIONAL texpr_status launch_kernel(const Call *call, int number, int64_t blocks, int64_t threads,
+OPTIONAL texpr_status launch_kernel(Call *call, int number, int64_t blocks, int64_t threads,
                                     unsigned shared_bytes, void **arguments) {
   if (blocks > INT32_MAX)
     return with_sizes(call, fail(TEXPR_INVALID_ARGUMENT, call->program->place,
@@ -131,8 +131,18 @@ OPTIONAL texpr_status launch_kernel(const Call *call, int number, int64_t blocks
     *call->rehearsal = (*call->rehearsal ^ (uint64_t)blocks << 24 ^ (uint64_t)number) * UINT64_C(0x100000001b3) + 1;
     return TEXPR_OK;
   }
-  DRIVE(cuLaunchKernel, ((Function)call->image->kernels[number].handle, (unsigned)blocks, 1, 1, (unsigned)threads, 1, 1,
-                         shared_bytes, call->stream, arguments, NULL));
+  const KernelEntry *kernel = &call->image->kernels[number];
+  const Function function = (Function)kernel->handle;
+  /* The first of a call follows the caller's work, which may write what kernels take to be read-only. Before CUDA 12.3,
+   * a graph cannot hold an overlap. */
+  if (call->has_launched && kernel->starts_early && driver_version >= 12030) {
+    LaunchAttribute early = {MAY_OVERLAP, 0, 1, {0}};
+    LaunchConfig config = {{(unsigned)blocks, 1, 1}, {(unsigned)threads, 1, 1}, shared_bytes, call->stream, &early, 1};
+    return check_driver(call, "cuLaunchKernel", driver.cuLaunchKernelEx(&config, function, arguments, NULL));
+  }
+  call->has_launched = 1;
+  DRIVE(cuLaunchKernel,
+        (function, (unsigned)blocks, 1, 1, (unsigned)threads, 1, 1, shared_bytes, call->stream, arguments, NULL));
   return TEXPR_OK;
 }
 

@@ -32,6 +32,7 @@ typedef struct {
 typedef struct {
   const char *name;
   int shared_bytes;
+  int starts_early;  /* Whether it waits for the kernel before it, which it may then overlap. */
   const void *cubin; /* Its own, or else that of all. */
   Library library;
   Kernel handle;
@@ -81,6 +82,7 @@ struct Call {
   Image *image;
   const Fault *fault; /* Null if no kernel checks an index. */
   int device;
+  int has_launched;
   Choice choice;
   uint64_t *rehearsal; /* If not null, kernels are not launched, and this becomes a hash of those that would be. */
 };
@@ -318,6 +320,7 @@ typedef struct {
  * device ready under the lock reads them all without it. A step that fails is tried again by the next call. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static Driver driver;
+static int driver_version;
 static Device devices[MAX_DEVICES];
 static __thread const Device *latest_device;
 
@@ -350,6 +353,7 @@ static texpr_status open_driver(const Call *call) {
                 version / 1000, version % 1000 / 10, program->driver_version / 1000);
   if (missing) return fail(TEXPR_NO_DRIVER, program->name, "the CUDA driver is too old: it has no %s", missing);
   driver = found;
+  driver_version = version;
   return TEXPR_OK;
 }
 

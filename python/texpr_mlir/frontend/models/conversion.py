@@ -221,7 +221,11 @@ def _label_of(node: Node) -> tuple[str, ...]:
         source = max(source.all_input_nodes)
     inner = calls_of(source)
     path = (
-        inner[-1].path if inner[:-1] == calls and inner and inner[-1].is_primitive else calls[-1].path if calls else ()
+        inner[-1].path
+        if inner[:-1] == calls and inner and inner[-1].is_primitive and inner[-1].kind != "Dropout"
+        else calls[-1].path
+        if calls
+        else ()
     )
     return (*path, name)
 

@@ -100,7 +100,7 @@ class Folder:
         self._graph, self._constants = graph, constants
 
     def run(self) -> None:
-        for step in (self._evaluate, self._fold_affine, self._join):
+        for step in (self._evaluate, self._fold_affine, self._fold_padding, self._join):
             for node in list(self._graph.nodes):
                 if node.users and node not in self._constants:
                     step(node)
@@ -164,6 +164,17 @@ class Folder:
         layer.args, layer.kwargs = (layer.args[0], *made, *arguments_of(layer)[3:]), {}
         result.replace_all_uses_with(layer)
 
+    def _fold_padding(self, node: Node) -> None:
+        """Zeros around an image become its convolution's own padding. The result's shape says how many follow it."""
+        if node.target is not aten.convolution.default or node.args[0].target is not aten.constant_pad_nd.default:
+            return
+        (image, widths, outside), given = arguments_of(node.args[0]), arguments_of(node)
+        rank, are_literals = node.meta["val"].dim() - 2, all(isinstance(n, int) and n >= 0 for n in widths)
+        if outside == 0 and are_literals and len(widths) <= 2 * rank and not given[6]:
+            before = [*[0] * (rank - len(widths) // 2), *widths[::2][::-1]]
+            given[4] = [own + more for own, more in zip(given[4] * (rank // len(given[4])), before, strict=True)]
+            node.args, node.kwargs, node.meta["is_uneven"] = (image, *given[1:]), {}, widths[::2] != widths[1::2]
+
     def _join(self, node: Node) -> None:
         """The linear layers of one module that take the same tensor, as a query, a key and a value do."""
         siblings = defaultdict(list)
@@ -178,10 +189,12 @@ class Folder:
                 self._constant(torch.cat([part.data for part in parts]), (*path, name))
                 for parts, name in ((weights, "weight"), (biases, "bias"))
             ]
+            example = layers[0].meta["val"]
+            example = example.new_empty((*example.shape[:-1], sum(len(weight.data) for weight in weights)))
             has_bias = any(arguments_of(layer)[2] is not None for layer in layers)
             with self._graph.inserting_before(layers[0]):
                 joined = self._graph.call_function(aten.linear.default, (node, *made[: 1 + has_bias]))
-            joined.meta, start = layers[0].meta | {"label": path}, 0
+            joined.meta, start = layers[0].meta | {"label": path, "val": example}, 0
             for layer, weight in zip(layers, weights, strict=True):
                 layer.target, layer.kwargs = aten.slice.Tensor, {}
                 layer.args, start = (joined, -1, start, start + len(weight.data)), start + len(weight.data)

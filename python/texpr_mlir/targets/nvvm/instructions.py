@@ -94,10 +94,12 @@ def cluster_rank(blocks: int) -> Int:
     return Int.holding(nvvm.ClusterId(integer(32)).result, Interval(0, blocks - 1))
 
 
+AWAIT_EARLIER_KERNEL = "griddepcontrol.wait; griddepcontrol.launch_dependents;"
+
+
 def await_earlier_kernel() -> None:
     """The next kernel may start only after the wait, so that no more than two overlap."""
-    inline("griddepcontrol.wait;", None, [])
-    inline("griddepcontrol.launch_dependents;", None, [])
+    inline(AWAIT_EARLIER_KERNEL, None, [])
 
 
 def cluster_barrier() -> None:

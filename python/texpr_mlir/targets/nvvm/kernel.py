@@ -33,6 +33,7 @@ from texpr_mlir.targets.nvvm.builtins import emit_instruction
 from texpr_mlir.targets.nvvm.conversions import convert
 from texpr_mlir.targets.nvvm.indices import Int
 from texpr_mlir.targets.nvvm.memory import Buffer, Memory, Window
+from texpr_mlir.targets.nvvm.overlap import written_before
 from texpr_mlir.targets.nvvm.pointers import Space, Variable, advance, pointer_type
 from texpr_mlir.targets.nvvm.sharing import sharing
 from texpr_mlir.targets.nvvm.signless import compare, constant, i32, integer, memory_type, register_type
@@ -93,6 +94,7 @@ class Kernel:
         self._facts = Facts(launch)
         writes = [access for access in accesses_in(launch) if access.writes]
         self._written_by_others = {a.root for a in writes if launch.scope is not Scope.GRID_THREADS or a.is_atomic}
+        self._written_by_others |= written_before(launch)
         updated = {access.root for access in writes if access.is_atomic and access.reads}
         self._is_invariant = is_batch_invariant(launch)
         self._narrow_atomics = {root for root in updated if dtype_of(root.type).size_bytes < 4}

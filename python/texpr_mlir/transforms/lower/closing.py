@@ -106,7 +106,11 @@ def _argument_for(value: ir.Value, operands: list[ir.Value]) -> Argument:
 
 
 def _role_of(value: ir.Value) -> Role:
-    return Role.MUT if is_buffer(value) else Role.SIZE if is_index(value) and as_argument(value) else Role.IN
+    """A tensor is `in` only if no kernel of the program writes it, and only where launches overlap does that count."""
+    own = as_argument(value)
+    if is_buffer(value):
+        return Role.IN if own and own.role is Role.IN and target_of(value.owner.owner).overlaps_launches else Role.MUT
+    return Role.SIZE if is_index(value) and own else Role.IN
 
 
 def _describe(leaf: ir.Value, mapping: dict[ir.Value, ir.Value], facts: Facts) -> list[ir.Value]:

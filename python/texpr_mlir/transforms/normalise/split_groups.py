@@ -49,11 +49,16 @@ def split_groups(function: func.FuncOp) -> None:
     found = {par: list(_grouped(par)) for par in nests()} if lengths else {}
     users = Counter(base for owns in found.values() for base in {own.access.base for own in owns})
     aliases: dict[tuple[ir.Value, int, int], ir.Value] = {}
-    for par in [par for par, owns in found.items() if any(users[own.access.base] > 1 for own in owns)]:
+    for par in [par for par, owns in found.items() if any(_is_worth(own, par, users) for own in owns)]:
         for own in {own.access: own for own in found[par]}.values():
             _alias(own, par, aliases)
     if lengths:
         erase_unused(function)
+
+
+def _is_worth(own: _Grouped, par: ParOp, users: Counter[ir.Value]) -> bool:
+    """Several statements may then share a kernel. A product that sums over both indices may take them as one."""
+    return users[own.access.base] > 1 or own.group not in par.indices
 
 
 def _counts_groups(count: Index, extent: Index, length: int, facts: Facts) -> bool:
@@ -86,9 +91,13 @@ def _grouped(par: ParOp) -> Iterator[_Grouped]:
         for axis, subscript in enumerate(access.subscripts):
             poly, extent = poly_of(subscript.start), extents_of(access.base)[axis]
             for place, length in places.items() if subscript.edge is Edge.INSIDE else ():
-                for group in counts if isinstance(length, int) and length >= _LEAST_GROUP else ():
+                for group in (
+                    (counts if place in counts else places)
+                    if isinstance(length, int) and length >= _LEAST_GROUP
+                    else ()
+                ):
                     is_spelt = poly == Poly.atom(group) * length + Poly.atom(place)
-                    if is_spelt and _counts_groups(counts[group], extent, length, Facts(par)):
+                    if is_spelt and _counts_groups(places[group], extent, length, Facts(par)):
                         yield _Grouped(access, axis, group, place, length)
 
 

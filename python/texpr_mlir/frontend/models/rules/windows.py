@@ -80,10 +80,11 @@ def _sum(site: Site, each: Value, rank: int) -> Value:
 def _convolve(site: Site, x: Value, w: Value, window: Window, shape: Point, is_transposed: bool, groups: int) -> Value:
     rank, filters, channels = window.rank, divide(shape[1], Poly(groups)), divide(x.shape[1], Poly(groups))
     x = _channels_last(site, x)
-    w = _channels_last(site, w.moved(0, 1)).moved(0, 1) if is_transposed else _channels_last(site, w)
+    is_turned = is_transposed or channels == 1  # Its first dimension then goes with the image's channels.
+    w = _channels_last(site, w.moved(0, 1)).moved(0, 1) if is_turned else _channels_last(site, w)
 
     def at(point: Point) -> Term:
-        b, places, f, taps = point[0], point[1 : rank + 1], point[rank + 1], point[rank + 2 : -1]
+        b, places, f, taps = point[0], point[1 : rank + 1], point[rank + 1], point[rank + 2 :][:rank]
         c = Poly() if channels == 1 else point[-1]
         channel = divide(f, filters) * channels + c
         if is_transposed:
@@ -92,7 +93,7 @@ def _convolve(site: Site, x: Value, w: Value, window: Window, shape: Point, is_t
             )
         return binary(window.read(x, [b, channel], places, taps), "*", w.at([f, c, *taps]))
 
-    each = Value((shape[0], *shape[2:], shape[1], *window.size, channels), x.dtype, at)
+    each = Value((shape[0], *shape[2:], shape[1], *window.size, *[channels] * (channels != 1)), x.dtype, at)
     return _sum(site, each, rank + 2).moved(-1, 1)
 
 
@@ -126,11 +127,11 @@ def _deepened(site: Site, x: Value, w: Value, window: Window) -> tuple[Value, Va
 def convolution(site: Site, x: Value, w: Value, bias: Value | None, *options: Any) -> Value:
     body, (stride, padding, dilation, is_transposed, _, groups) = site.body, options
     window, dtype = Window.of(x.rank - 2, w.shape[2:], stride, padding, dilation), site.body.storage_type(x.dtype)
-    is_dense = groups == 1 and not is_transposed and x.dtype.is_float
+    is_dense, is_even = groups == 1 and not is_transposed and x.dtype.is_float, not site.node.meta.get("is_uneven")
     if is_dense and dtype.bits == 16 and w.constant is not None and w.constant.shape[1] < _FEW and max(dilation) == 1:
         x, w = _deepened(site, x, w, window)
-        window = Window.of(window.rank, w.shape[2:], 1, 0)
-    if is_dense and bias and window.is_plain:
+        window, is_even = Window.of(window.rank, w.shape[2:], 1, 0), True
+    if is_dense and is_even and bias and window.is_plain:
         given = [
             *(body.whole(v.moved(1, -1), dtype) for v in (x, w)),
             body.whole(bias),
