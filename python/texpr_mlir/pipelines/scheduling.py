@@ -14,6 +14,7 @@ from texpr_mlir.transforms.group.split_placed_writes import split_placed_writes
 from texpr_mlir.transforms.normalise.carry_prefixes import carry_prefixes
 from texpr_mlir.transforms.normalise.clip_writes import clip_writes
 from texpr_mlir.transforms.normalise.drop_dead_fills import drop_dead_fills
+from texpr_mlir.transforms.normalise.drop_unit_axes import drop_unit_axes
 from texpr_mlir.transforms.normalise.expand_fills import expand_fills
 from texpr_mlir.transforms.normalise.interchange_loops import interchange_loops
 from texpr_mlir.transforms.normalise.isolate_serial_code import isolate_serial_code
@@ -69,6 +70,7 @@ from texpr_mlir.transforms.specialise.take_turns import take_turns
 NORMALISE: tuple[Pass, ...] = (
     "cse",
     unroll_formulas,
+    drop_unit_axes,
     weave_loops,
     drop_dead_fills,  # After weave_loops, which shows that strided writes leave nothing out.
     join_epilogues,  # After drop_dead_fills: it needs a tensor that nothing writes before the kernel.

@@ -86,6 +86,17 @@ def test_a_layer_of_attention_fuses():
     assert launches(checked(layer(8, 128, 12, 64, "bf16")[0]), {}) == 5  # Two for the projections.
 
 
+def test_a_sum_that_keeps_its_dimension_costs_no_launch(tmp_path):
+    source = """pub fn f(x: [R, C]): [R, C] {
+        s(r, u) +=! x(r, c) where u in 0:1
+        t(r, u) = 1 / s(r, u)
+        y(r, c) = x(r, c) * t(r, 0)
+    }"""
+    program, x = texpr.compile(source, arch="sm_80"), np.arange(1.0, 7).reshape(2, 3)
+    np.testing.assert_allclose(program(x, on="sim"), x / x.sum(1, keepdims=True), rtol=1e-6)
+    assert program.library.workspace_bytes([100, 1000]) == 0
+
+
 def test_weights_in_the_module_go_to_a_file_in_the_bundle(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     large, small = np.arange(1100, dtype=np.float32), np.arange(20)
