@@ -8,6 +8,7 @@ A sum that keeps its dimension then shares a kernel with its readers.
 
 from mlir.dialects import func
 
+from texpr_mlir.analysis.expressions import same
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.indices import is_literal
@@ -33,7 +34,7 @@ def _squeeze(let: LetOp) -> None:
         for axis, side in enumerate(sides)
         if is_literal(extents[axis], 1)
         and all(s.edge is Edge.INSIDE for s in side)
-        and any(is_literal(s.start, 0) for s in side)
+        and any(same(s.start, 0) for s in side)
     ]
     if not units:
         return
