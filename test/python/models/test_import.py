@@ -93,6 +93,15 @@ def test_views_are_subscripts_and_sizes_may_be_derived():
         on_reference(imported, [np.zeros((1, 2, 5, 9), np.float32), np.zeros((7, 3), np.float32)])
 
 
+def test_the_branches_that_the_export_took_become_conditions():
+    def forward(_, x, more):
+        return x + more["y"].sum() if x.shape[1] % 2 == 0 and x.shape[0] < more["y"].shape[0] else x
+
+    sizes = [({0: Dim.AUTO, 1: Dim.AUTO}, {"y": {0: Dim.AUTO}})]
+    program = export(Function(forward), (torch.randn(3, 4), {"y": torch.randn(5)}), dynamic_shapes=sizes)
+    assert {"S % 2 == 0", "B < N"} <= set(re.findall("require (.*)", import_program(program, "model").source))
+
+
 def test_padding_goes_into_a_convolution_and_joined_layers_take_any_view():
     def forward(own, x):
         image = own.depthwise(F.pad(own.stem(F.pad(x, (0, 1, 2, 0))), (1, 0, 0, 1)))

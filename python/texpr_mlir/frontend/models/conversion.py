@@ -17,6 +17,7 @@ from texpr_mlir.base.errors import CompileError, Diagnostic
 from texpr_mlir.frontend.models import scalars, terms
 from texpr_mlir.frontend.models.body import Body
 from texpr_mlir.frontend.models.graph import Constant, Folder, arguments_of, calls_of, decomposed, lookup, path_of
+from texpr_mlir.frontend.models.guards import conditions_of
 from texpr_mlir.frontend.models.rules import RULES
 from texpr_mlir.frontend.models.rules.site import Site, operand
 from texpr_mlir.frontend.models.sizes import Sizes, dtype_of
@@ -41,12 +42,13 @@ class Function:
 
 
 def convert(program: Any, narrow: DType) -> Function:
+    guards = list(getattr(program, "_guards_code", ()))
     try:
         program = decomposed(program, RULES)
     except Exception as error:  # It runs PyTorch's tracer, and any decomposition.
         note = f"{type(error).__name__}: {error}".partition("\n")[0]
         raise CompileError(Diagnostic("PyTorch cannot decompose the model's operators", notes=(note,))) from error
-    return _Converter(program, narrow).run()
+    return _Converter(program, narrow).run(guards)
 
 
 class _Converter:
@@ -59,15 +61,21 @@ class _Converter:
         self._problems: dict[str, None] = {}
         self._overwritable: set[Node] = set()
 
-    def run(self) -> Function:
+    def run(self, guards: Sequence[str]) -> Function:
         graph, signature = self._program.graph, self._program.graph_signature
         updated = {spec.target for spec in signature.output_specs if spec.kind in _UPDATES}
         placeholders = dict(zip(graph.find_nodes(op="placeholder"), signature.input_specs, strict=True))
         for node, spec in placeholders.items():
             self._attempt(node, lambda: self._take(node, spec, (spec.target or node.name) in updated))  # noqa: B023
         for symbol, bounds in self._program.range_constraints.items():
-            if symbol in self._sizes.known:
+            if symbol.is_Symbol and symbol in self._sizes.known:
                 self._sizes.require_range(self._sizes.known[symbol], bounds)
+        inputs = {n.name: self._values[n] for n, spec in placeholders.items() if spec.kind is InputKind.USER_INPUT}
+        try:
+            for condition in conditions_of(guards, inputs) if not self._problems else ():
+                self._sizes.require(condition)
+        except Unsupported as reason:
+            self._problems[f"{reason}; export it with that dimension fixed"] = None
         Folder(graph, self._constants).run()
         for node, constant in self._constants.items():
             self._attempt(node, lambda: self._of_constant(constant))  # noqa: B023
