@@ -24,7 +24,10 @@ _ARITHMETIC = {
 _COMPARISONS = {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
 _EXTREMES = {"min": indices.least, "max": indices.greatest}
 # That a size is not 1, or not the end of an open slice, and how an example lay in memory.
-_OF_TRACING = r"^(?!.* (and|or) ).* != (1|9223372036854775807)$|^(1 <|2 <=) L\S*$|^L\S* (> 1|>= 2)$|\.stride\(\)|\.storage_offset\(\)"
+_OF_TRACING = (
+    r"^(?!.* (and|or) ).* != (1|9223372036854775807)$|^(1 <|2 <=) L\S*$|^L\S* (> 1|>= 2)$"
+    r"|\.stride\(\)|\.storage_offset\(\)"
+)
 
 
 def conditions_of(guards: Sequence[str], inputs: Mapping[str, Any]) -> list[Term]:
