@@ -1,10 +1,7 @@
 """Contractions, and products with work around them. As in `product_programs`, every sum is exact."""
 
-import os
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from unittest import mock
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -20,11 +17,9 @@ FEW_ROWS = "wgmma 32x64x128 threads=128 engine=1 transposed=1"
 SMALL = "wgmma 64x64x64 threads=128 engine=1"
 
 
-@contextmanager
 def planned(plan):
-    """Around a build: its first product gets this plan, whatever the sizes. The cache would know nothing of that."""
-    with steered(Steering({}, {"product": plan})), mock.patch.dict(os.environ, TEXPR_CACHE_DIR=""):
-        yield
+    """Around a build: its first product gets this plan, whatever the sizes."""
+    return steered(Steering({}, {"product": plan}))
 
 
 def einsum(name, spec, *sizes, dtype="bf16", result="f32"):

@@ -23,6 +23,7 @@ from texpr_mlir.files.manifest import Bundle, Signature
 from texpr_mlir.files.weights import weights_file, weights_name
 from texpr_mlir.pipelines import compile as pipelines
 from texpr_mlir.pipelines.results import Lowered, Probes
+from texpr_mlir.transforms.choices import steering
 
 
 def parse_module(source: Source, fn: str | None, defines: Mapping[str, Any] | None, dtype: DType | None) -> ir.Module:
@@ -125,14 +126,10 @@ class Compilation:
         return hashlib.sha256(re.sub(r"labels = \[.*?\]", "", text).encode()).hexdigest()[:16]
 
     def as_text(self) -> str | None:
-        """All that its bundles depend on, with places in the source. None if it has CUDA C++, a rule or weights."""
-        if (
-            self.weights
-            or pipelines.has_user_rules()
-            or any(
-                op.callee.value.startswith(EXTERN_PREFIX) for op in nested(self.checked.module.operation, InstructionOp)
-            )
-        ):
+        """All that its bundles depend on, with places in the source. None if that is more than the module."""
+        calls = nested(self.checked.module.operation, InstructionOp)
+        has_externs = any(op.callee.value.startswith(EXTERN_PREFIX) for op in calls)
+        if has_externs or self.weights or pipelines.has_user_rules() or steering.is_steered():
             return None
         modules = [self.checked.module, *(tuned.module for tuned in self.checked.tuned)]
         texts = [module.operation.get_asm(print_generic_op_form=True, enable_debug_info=True) for module in modules]
