@@ -56,6 +56,10 @@ def _relative(q: Any, k: Any, v: Any, bias: Any) -> Any:
     return _attend(q, k, v, bias[:, torch.arange(q.shape[2])[:, None] - torch.arange(k.shape[2]) + k.shape[2]])
 
 
+def _scaled(q: Any, k: Any, v: Any, scale: Any) -> Any:
+    return (q @ k.mT / 8 * scale[:, None, None]).softmax(-1) @ v
+
+
 def _packed(q: Any, k: Any, v: Any, start: Any) -> Any:
     slices = [[x[lo:hi].transpose(0, 1) for x in (q, k, v)] for lo, hi in pairwise(start.tolist()) if lo < hi]
     return functional.pad(
@@ -100,6 +104,7 @@ LAYERS = {
     "bias": _attention("s_ + bias(h, i, j)", _attend, more=", bias: [H, S, T]"),
     "own-bias": _attention("s_ + bias(b, h, i, j)", _attend, more=", bias: [B, H, S, T]"),
     "relative-bias": _attention("s_ + bias(h, i - j + T)", _relative, more=", bias: [H, S + T]"),
+    "scale": _attention("s_ * bias(h)", _scaled, more=", bias: [H]"),
     "packed": Layer(_PACKED, {"T": 303, "H": 2, "B": 4}, _packed, {"start": [0, 1, 1, 140, 300]}),
     "cross-entropy": Layer(
         _CROSS_ENTROPY,

@@ -166,6 +166,22 @@ def test_attention_keeps_its_result_and_one_number_for_each_row():
     assert "computes `score` again" in str(compilation.checked.notes["f_backward"])
 
 
+def test_a_learned_scale_of_the_scores_is_summed_by_rows_first():
+    source = """import "texpr/nn.texpr"
+    pub fn f(q: [S, 2], k: [T, 2], v: [T, 2], c: [1]): [1] {
+        s(i, j) +=! q(i, d) * k(j, d)
+        let p = softmax(s * c[0])
+        o(i, d) +=! p(i, j) * v(j, d)
+        loss() +=! o(i, d)
+        return grad(loss, c)
+    }"""
+    assert re.search(r"d_c_rows\(\w+\) \+=!", ejected(source, "f"))
+    q, k, v = np.random.default_rng(0).standard_normal((3, 5, 2))
+    p = np.exp(s := q @ k.T) / np.exp(s).sum(1, keepdims=True)
+    slope = (p * (s - (p * s).sum(1, keepdims=True)) @ v).sum()
+    np.testing.assert_allclose(run(checked(source), q=q, k=k, v=v, c=np.ones(1))["out"], [slope])
+
+
 def test_a_size_that_nothing_else_gives_is_saved_as_an_empty_tensor():
     compilation = checked("@differentiable(x, c) pub fn f(x: [N], c: f64): [] { y() +=! x(i) + c }")
     saved = run(compilation, "f_forward", x=X, c=1)

@@ -6,8 +6,11 @@ A map goes right after what it reads, where it can be an epilogue. The statement
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from texpr_mlir.dialect.ops import Kind
+from texpr_mlir.transforms.gradients.boxes import is_plain
 from texpr_mlir.transforms.gradients.comprehensions import indices_of
 from texpr_mlir.transforms.gradients.formulas import Formulas, Tensor, tensor_of
+from texpr_mlir.transforms.gradients.pullback import product_factors
 from texpr_mlir.transforms.gradients.statements import Assign, Let, Renaming, Statement, definitions_in, walk
 from texpr_mlir.transforms.terms.algebra import Form, reads_in
 
@@ -53,6 +56,13 @@ def with_chains_together(f: Formulas, block: Sequence[Statement], seed: Tensor, 
     while seed in defined and count < (count := len(wide)):
         for touched in (own for own in map(_touched, maps) if not wide.keys().isdisjoint(own)):
             wide |= dict.fromkeys(t for t in touched if t in lets and t in defined and t.extents == seed.extents)
+    if seed not in defined:
+        return list(block)
+    kept, reads = indices_of(defined[seed].ranges), reads_in([defined[seed].value])
+    sides = {
+        n for n, i in enumerate(defined[seed].target.indices) if any(i.dimensions & kept - r.dimensions for r in reads)
+    }
+    work = [own for statement in work for own in _by_rows(f, statement, wide, sides, lets)]
     ends = [own for own in work if not wide.keys().isdisjoint(own.reads) and wide.keys().isdisjoint(own.writes)]
     makers = [own for own in work if not wide.keys().isdisjoint(own.writes)]
     if not ends or not all(isinstance(end, Assign) for end in ends):
@@ -71,10 +81,6 @@ def with_chains_together(f: Formulas, block: Sequence[Statement], seed: Tensor, 
         return list(block)
 
     before = [own for own in work[:last] if own not in members and own not in after]
-    kept, reads = indices_of(defined[seed].ranges), reads_in([defined[seed].value])
-    sides = {
-        n for n, i in enumerate(defined[seed].target.indices) if any(i.dimensions & kept - r.dimensions for r in reads)
-    }
     groups: dict[object, list[Statement]] = {}
     for end in ends:
         along = _reduced_axes(end, wide) & sides
@@ -97,6 +103,29 @@ def with_chains_together(f: Formulas, block: Sequence[Statement], seed: Tensor, 
     return _with_lets([*before, *parts, *after, *work[last:]], lets)
 
 
+def _by_rows(
+    f: Formulas, end: Statement, wide: Collection[Tensor], sides: set[int], lets: dict[Tensor, Let]
+) -> list[Statement]:
+    """A chain sums along one side. A sum over more, as for a learned scale, takes those sums and adds them up."""
+    if not isinstance(end, Assign) or end.reducer is not Kind.ADD or len(end.reduced) < 2 or product_factors(end):
+        return [end]
+    read = next((read for read in reads_in(end.terms) if tensor_of(read).root in wide), None)
+    if read is None or len(end.domain) != len(read.indices) or not (along := _reduced_axes(end, wide) & sides):
+        return [end]
+    ranges = {range_.index: range_ for range_ in end.domain}
+    key = ranges.pop(read.indices[max(along)].detail)
+    outer = tuple(ranges[index.detail] for index in read.indices if index.detail in ranges)
+    if indices_of(outer) != ranges.keys() or end.value.dtype.bits < 32:
+        return [end]
+    extents = tuple(extent for axis, extent in enumerate(tensor_of(read).extents) if axis != max(along))
+    rows = Tensor(f"{end.tensor.name}_rows", end.value.type, extents, tuple(own.index for own in outer))
+    lets[rows] = Let(rows, location=end.location)
+    return [
+        Assign(f.element(rows), end.value, outer, (key,), Kind.ADD, location=end.location),
+        replace(end, value=f.element(rows), reduced=tuple(own for own in end.reduced if own is not key)),
+    ]
+
+
 def _is_free(statement: Statement, block: list[Statement]) -> bool:
     """Whether it may go before all of a block that it is in."""
     return not any(_conflict(statement, other) for other in block[: block.index(statement)])
@@ -109,5 +138,5 @@ def _conflict(one: Statement, other: Statement) -> bool:
 def _reduced_axes(end: Statement, wide: Collection[Tensor]) -> frozenset[int]:
     assert isinstance(end, Assign)
     read = next(read for read in reads_in(end.terms) if tensor_of(read).root in wide)
-    summed = indices_of(end.reduced)
+    summed = indices_of(end.reduced) if is_plain(read, end.domain) else frozenset()
     return frozenset(n for n, index in enumerate(read.indices) if index.kind is Form.INDEX and index.detail in summed)
