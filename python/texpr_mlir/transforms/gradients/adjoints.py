@@ -16,7 +16,9 @@ from texpr_mlir.transforms.gradients.comprehensions import determines, indices_o
 from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, tensor_of, uncast, working
 from texpr_mlir.transforms.gradients.statements import Assign, Branch, Let, Loop, Statement, set_to, spans
 from texpr_mlir.transforms.gradients.transposing import Solution, solved
-from texpr_mlir.transforms.terms.algebra import Form, Term, factors_of, reads_in
+from texpr_mlir.transforms.terms.algebra import Form, Term, below, factors_of, reads_in
+
+_MAX_SPREAD = 40  # Terms, in a gradient of broadcasts that is written out at each use, and not stored.
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,8 @@ class Adjoints:
             and not any(bare.detail.edges)
             and all(self._is_shift(i, tensor) for i in bare.indices)
         )
+        is_spread = len(tensor.axes) > 1 and not any(r.dimensions >= set(tensor.axes) for r in reads_in([bare]))
+        is_simple |= is_spread and len(below([bare])) <= _MAX_SPREAD
         is_simple = (is_simple or not bare.has_data) and (rounded is None or bare.type == rounded or bare.number == 1)
         if not is_simple:
             total = f.widened(f.element(self.new(tensor, f"d_{tensor.name}", total, rounded)))

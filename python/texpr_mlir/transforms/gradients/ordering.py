@@ -52,7 +52,7 @@ def with_chains_together(f: Formulas, block: Sequence[Statement], seed: Tensor, 
     """What reduces the tensors around `seed` along neither of its sides computes them for itself. So does each side."""
     work, lets = _without_lets(block)
     defined, wide = definitions_in(work), {seed: None}
-    maps, count = [own for own in defined.values() if not own.reduced], 0
+    maps, count = [own for own in defined.values() if not product_factors(own)], 0
     while seed in defined and count < (count := len(wide)):
         for touched in (own for own in map(_touched, maps) if not wide.keys().isdisjoint(own)):
             wide |= dict.fromkeys(t for t in touched if t in lets and t in defined and t.extents == seed.extents)
