@@ -48,13 +48,19 @@ def with_strides(
         shape, strides = layout(parameter)
         if len(shape) != len(parameter.strides):
             shape = strides = (0,) * len(parameter.strides)
-        axes = zip(parameter.strides, shape, strides, strict=True)
+        axes = zip(parameter.strides, shape, _fitting(parameter, shape, strides), strict=True)
         found += [(extent > 1, str(name), stride) for name, extent, stride in axes if name in wanted]
-    return (
-        {name: stride for _, name, stride in sorted(found, key=lambda each: each[0])} | dict(arguments)
-        if found
-        else arguments
-    )
+    return {name: stride for _, name, stride in sorted(found)} | dict(arguments) if found else arguments
+
+
+def _fitting(parameter: Parameter, shape: Shape, strides: Shape) -> Shape:
+    """An array's own, unless they are against the parameter's literals: then the others step over those, densely."""
+    fixed = {axis: stride for axis, stride in enumerate(parameter.strides) if isinstance(stride, int)}
+    if all(shape[axis] < 2 or strides[axis] == stride for axis, stride in fixed.items()):
+        return strides
+    reach = 1 + sum(max(shape[axis] - 1, 0) * stride for axis, stride in fixed.items())
+    free = dense_strides([1 if axis in fixed else extent for axis, extent in enumerate(shape)])
+    return tuple(fixed.get(axis, reach * stride) for axis, stride in enumerate(free))
 
 
 def strides_in(signature: Signature, shapes: Sequence[int]) -> dict[str, Shape]:

@@ -42,6 +42,8 @@ def test_slices_are_updated_where_they_lie():
         before[:, 4:12] += 2 * x
         np.testing.assert_array_equal(y, before)
         assert any(name.startswith("st.global.v4") for name in stats["instructions"]) == vectors
+    program(x := whole(3, 8), y := np.ones((3, 8), np.float32, "F"), on="sim")  # It is laid out anew, by rows.
+    np.testing.assert_array_equal(y, 1 + 2 * x)
     with pytest.raises(texpr.LaunchError, match="elements of `x` that differ lie in one place"):
         program(whole(3, 8), whole(3, 8), xr=0, on="sim")
     with pytest.raises(texpr.LaunchError, match="`y` is updated in place, and its strides may make elements overlap"):

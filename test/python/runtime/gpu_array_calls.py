@@ -125,7 +125,7 @@ sliced = floats(2, 3)
 sliced.seen = sliced.host[:, :2]
 assert texpr.load(".", "s")(sliced).tolist() == [[0, 1], [3, 4]]
 sliced.seen = sliced.host[:, ::2]
-with pytest.raises(texpr.LaunchError, match=r"must have strides \[3, 1\], but has \[3, 2\]"):
+with pytest.raises(texpr.LaunchError, match=r"must have strides \[2, 1\], but has \[3, 2\]"):
     texpr.load(".", "s")(sliced)
 
 frozen = floats(2)
