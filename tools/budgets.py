@@ -57,7 +57,8 @@ def _reference(row: Row, code: Code) -> Code | None:
         return _ATTENTION
     if row.fn == "softmax":
         return _SOFTMAX if row.group == "fusion" else None
-    return _PRODUCT if code.loop_terms and row.group not in ("tiles", "gradients") and "fp8" not in row.name else None
+    is_plain = row.group not in ("tiles", "gradients") and "fp8" not in row.name and "u4" not in row.name
+    return _PRODUCT if code.loop_terms and is_plain else None
 
 
 def _most_instructions(code: Code, reference: Code) -> float:

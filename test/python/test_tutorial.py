@@ -46,7 +46,7 @@ def test_every_example_is_listed_and_has_answers():
 
 
 def test_the_readmes_program_is_one_tuned_kernel_and_its_links_lead_somewhere():
-    [source] = blocks("../README.md", "texpr")
+    source, _ = blocks("../README.md", "texpr")
     x, w = np.ones((8, 16)), np.full((8, 16), 0.25)
     with Simulator() as simulator:
         y = texpr.compile(source, arch="sm_90a")(x, w, np.ones(8), on=simulator)
@@ -57,3 +57,9 @@ def test_the_readmes_program_is_one_tuned_kernel_and_its_links_lead_somewhere():
     for page in [DOCS.parent / "README.md", *DOCS.glob("*.md")]:
         for link in re.findall(r"\]\((?!https?:|#)([\w./-]+\.\w+)", page.read_text()):
             assert (page.parent / link).exists(), f"{page.name}: {link}"
+
+
+def test_the_readmes_step_follows_the_gradient():
+    w = np.zeros(2, np.float32)
+    texpr.compile(blocks("../README.md", "texpr")[1], arch="sm_80")(np.eye(2), [1, 3], w, 0.5, on="ref")
+    assert w.tolist() == [0.5, 1.5]

@@ -20,7 +20,7 @@ MODEL_TYPES = ("f32", "bf16", "f16")
 
 def importer() -> ModuleType:
     if find_spec("torch") is None:
-        raise CompileError(Diagnostic("importing a model needs PyTorch", help="pip install 'texpr-mlir[torch]'"))
+        raise CompileError(Diagnostic("importing a model needs PyTorch", help="pip install torch"))
     return import_module("texpr_mlir.frontend.models.importing")
 
 

@@ -10,12 +10,14 @@ from mlir import ir
 from mlir.dialects import func, scf
 
 from texpr_mlir.analysis.contractions import as_contraction
+from texpr_mlir.analysis.expressions import Apply, Dimension, poly_of
 from texpr_mlir.analysis.invariance import slice_of
+from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.base.architectures import WARP_THREADS
 from texpr_mlir.budgets.contents import contents_of, follow, is_listing
 from texpr_mlir.budgets.visits import CONTENTS, MULTIPROCESSORS, Visits
 from texpr_mlir.dialect.buffers import extents_of, level_of
-from texpr_mlir.dialect.ops import Edge, Level, MultiprocessorsOp, ParOp, Scope, SeqOp, ViewOp, defining_op
+from texpr_mlir.dialect.ops import Edge, Kind, Level, MultiprocessorsOp, ParOp, Scope, SeqOp, ViewOp, defining_op
 from texpr_mlir.dialect.scopes import launch_of, outermost_pars, target_of, team_of, threads_of
 from texpr_mlir.dialect.signature import arguments_of
 from texpr_mlir.dialect.structured import GenericOp, IndexOp, Structured
@@ -152,12 +154,27 @@ def _statement(statement: Structured, visits: Visits) -> Iterator[np.ndarray]:
     for gather in (gather for gather in statement.gathers if level_of(gather.base) is Level.GLOBAL):
         used = {op.dim.value for op in slice_of([gather.result], lambda _: False) if isinstance(op, IndexOp)}
         along = used.union(*statement.maps[:-1]) or range(statement.rank)
-        extents = [visits.each(statement.extents[dimension]) for dimension in along]
+        extents = [-(-visits.each(statement.extents[d]) // _sharing(gather, d)) for d in along]
         sizes.append(dtype_of(gather.result.type).size_bytes * math.prod(extents))
     if sizes:
         yield _record(
             visits, bytes=sum(sizes) / (launch_of(statement.op).cluster if tma.is_multicast(statement.op) else 1)
         )
+
+
+def _sharing(gather: ViewOp, dimension: int) -> int:
+    """How many neighbours along a dimension read one element, as they do in `scale(n, k / 32)`."""
+
+    def divisors(index: Poly) -> Iterator[int]:
+        for atom in index.atoms():
+            if isinstance(atom, Apply) and atom.kind is Kind.DIV and atom.left.coefficient(Dimension(dimension)) == 1:
+                yield atom.right.constant or 1
+            elif isinstance(atom, Apply):
+                yield from (*divisors(atom.left), *divisors(atom.right))
+            elif atom == Dimension(dimension):
+                yield 1
+
+    return min((n for subscript in gather.subscripts for n in divisors(poly_of(subscript.start))), default=1)
 
 
 def _elements(buffer: ir.Value, visits: Visits) -> Any:
