@@ -75,15 +75,16 @@ def test_threads_share_a_maximum_with_its_position(keeps_nan):
     assert launches(compilation, {}) == 1 and b"shfl" in program.bundle.files["f.sm_90a.ptx"]
 
 
-def test_a_layer_of_attention_fuses():
-    text, shapes = layer(2, 5, 3, 4, "f32")
+@pytest.mark.parametrize("batch", [1, 8])
+def test_a_layer_of_attention_fuses(batch):
+    text, shapes = layer(batch, 5, 3, 4, "f32")
     x, mask, bias, *weights = given = [np.random.default_rng(n).standard_normal(s, "f") for n, s in enumerate(shapes)]
-    q, k, v = ((x @ w.T + bias).reshape(2, 5, 3, 4).swapaxes(1, 2) for w in weights[:3])
+    q, k, v = ((x @ w.T + bias).reshape(batch, 5, 3, 4).swapaxes(1, 2) for w in weights[:3])
     shares = np.exp(q @ k.mT / 2 + mask, dtype=float)
     y = (shares / shares.sum(3, keepdims=True) @ v).swapaxes(1, 2).reshape(x.shape) @ weights[3].T + bias + x
     expected = (y - y.mean(2, keepdims=True)) / np.sqrt(y.var(2, keepdims=True) + 1e-5)
     np.testing.assert_allclose(outputs(text, *given)[0], expected, atol=1e-4)
-    assert launches(checked(layer(8, 128, 12, 64, "bf16")[0]), {}) == 5  # Two for the projections.
+    assert launches(checked(layer(batch, 128, 12, 64, "bf16")[0]), {}) == 5  # Two for the projections.
 
 
 def test_a_sum_that_keeps_its_dimension_costs_no_launch(tmp_path):

@@ -240,6 +240,6 @@ def _label_of(node: Node) -> tuple[str, ...]:
 
 def _line_of(node: Node) -> str:
     """The innermost that is not PyTorch's own."""
-    frames = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
+    frames = re.findall(r'File "([^<].*)", line (\d+)', node.meta.get("stack_trace") or "")
     own = [frame for frame in frames if Path(torch.__file__).parent not in Path(frame[0]).parents]
     return "{}:{}: ".format(*(own or frames)[-1]) if frames else ""

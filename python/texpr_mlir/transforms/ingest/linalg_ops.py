@@ -40,8 +40,8 @@ class _Generic:
         # The verifier has seen that each dimension stands alone somewhere.
         self._extents = [found[dimension] for dimension in range(len(op.iterator_types))]
 
-        # The loops of each dimension: those of an operand that is stored in several axes, and none for an extent of 1.
-        self._digits = [[] if is_literal(extent, 1) else [extent] for extent in self._extents]
+        # The loops of each dimension: those of an operand that is stored in several axes.
+        self._digits = [[extent] for extent in self._extents]
         for tensor, map_ in zip(self._operands, self._maps, strict=True):
             for axis, dimension in enumerate(map(dimension_of, map_.results)):
                 if dimension is not None and len(tensor.digits.get(axis, ())) > len(self._digits[dimension]):

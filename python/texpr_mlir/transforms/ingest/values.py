@@ -103,6 +103,8 @@ class Values:
 
     def joined(self, point: Sequence[Index], extents: Sequence[Index]) -> Index:
         """The position in row-major order, which `split` can take apart again at no cost."""
+        if len(point) == 1:
+            return point[0]
         pairs = [(index, extent) for index, extent in zip(point, extents, strict=True) if not is_literal(extent, 1)]
         total: Index = 0
         for index, extent in pairs:
@@ -121,6 +123,8 @@ class Values:
 
     def split(self, index: Index, extents: Sequence[Index]) -> list[Index]:
         """The point that has this position."""
+        if len(extents) == 1:
+            return [index]
         digits = list(self._digits.get(index, ())) if isinstance(index, ir.Value) else []
         if (parts := dealt([extent for _, extent in digits], extents)) is not None:
             return [self.joined([i for i, _ in digits[part]], [n for _, n in digits[part]]) for part in parts]

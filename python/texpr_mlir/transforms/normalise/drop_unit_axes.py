@@ -1,4 +1,4 @@
-"""Take an axis of extent 1 out of a temporary that is broadcast along it, and out of the loops that write it.
+"""Take an axis of extent 1 out of a temporary that is broadcast along it, and out of the loops over it.
 
     s(r, u) +=! x(r, c) where u in 0:1            s(r) +=! x(r, c)
     y(r, c) = x(r, c) / s(r, 0)             =>    y(r, c) = x(r, c) / s(r)
@@ -13,8 +13,8 @@ from texpr_mlir.dialect import build
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.indices import is_literal
 from texpr_mlir.dialect.ops import BindOp, Edge, LetOp, ParOp, ViewOp
-from texpr_mlir.dialect.scopes import pars_around
-from texpr_mlir.dialect.traverse import ancestors, nested, replace, users_of
+from texpr_mlir.dialect.scopes import has_parallel_work, pars_around
+from texpr_mlir.dialect.traverse import nested, replace, users_of
 from texpr_mlir.transforms.edits.rewriting import before, index_names, take_body
 
 
@@ -40,7 +40,7 @@ def _squeeze(let: LetOp) -> None:
         return
     with before(let):
         new = build.let_like(let, [extent for axis, extent in enumerate(extents) if axis not in units])
-    loops = {}
+    loops = {loop: None for op in users for loop in pars_around(op) if loop.scope is None}
     for op in users:
         kept = [subscript for axis, subscript in enumerate(op.subscripts) if axis not in units]
         with before(op):
@@ -48,15 +48,15 @@ def _squeeze(let: LetOp) -> None:
                 replace(op, build.read(new, kept, op.pad))
             else:
                 build.bind(new, kept, op.value, op.combiner).atomic = op.atomic
-                loops |= dict.fromkeys(loop for loop in ancestors(op) if isinstance(loop, ParOp) and loop.scope is None)
                 op.erase()
     let.erase()
     for loop in loops:
-        _shorten(loop)
+        if len(loop.extents) == len(extents) and not has_parallel_work(loop):
+            _shorten(loop, units)
 
 
-def _shorten(loop: ParOp) -> None:
-    wide = [n for n, extent in enumerate(loop.extents) if not is_literal(extent, 1)]
+def _shorten(loop: ParOp, units: list[int]) -> None:
+    wide = [n for n, extent in enumerate(loop.extents) if n not in units or not is_literal(extent, 1)]
     if 0 < len(wide) < len(loop.extents):
         with before(loop):
             new = build.par([loop.extents[n] for n in wide], [index_names(loop)[n] for n in wide])
