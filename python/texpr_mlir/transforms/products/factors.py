@@ -177,7 +177,7 @@ def narrow_sources(terms: Terms, factor: Term, across: int, depth: int) -> dict[
         if {across, depth} <= read.dimensions:
             *others, last = read.indices
             is_shared = last.kind is Kind.DIV and last.operands[1].number in (2, 4, 8)
-            last, count = (last.operands[0], int(last.operands[1].number)) if is_shared else (last, 1)
+            last, count = (last.operands[0], int(last.operands[1].detail)) if is_shared else (last, 1)
             plain = terms.read(read.detail, [*others, last], read.pad, read.condition)
             axes = axes_of(terms, plain, (across, depth))
             if axes and across in axes and axes[-1] == depth and not last.has_data:

@@ -23,7 +23,7 @@ from texpr_mlir.dialect.buffers import extents_of, tensors_behind
 from texpr_mlir.dialect.instructions import build_instruction
 from texpr_mlir.dialect.ops import InstructionOp, KernelOp, Scope, defining_op
 from texpr_mlir.dialect.signature import as_argument
-from texpr_mlir.dialect.traverse import blocks_of, clone_all, is_pure, move, nested, parent_of
+from texpr_mlir.dialect.traverse import blocks_of, clone_all, is_pure, move, nested
 from texpr_mlir.dialect.types import is_buffer
 from texpr_mlir.transforms.choices import steering
 from texpr_mlir.transforms.edits.rewriting import before
@@ -54,7 +54,7 @@ def restore_twins(function: func.FuncOp) -> None:
     holders = {op.attributes[_NAME].value: op for op in function.entry_block if _NAME in op.attributes}
     needs = {number: _computed_for(holder) for number, holder in holders.items()}
     for op in [op for op in nested(function, InstructionOp) if op.callee.value == _NAME] if holders else ():
-        tensors, stand_in, number = list(op.inputs), parent_of(op), op.text.value
+        tensors, stand_in, number = list(op.inputs), op.operation.parent.opview, op.text.value
         with ir.InsertionPoint(stand_in):
             mapping = dict(zip(tensors[len(tensors) // 2 :], tensors, strict=False))
             clone_all([*needs[number], *holders[number].body], mapping)
