@@ -82,6 +82,8 @@ def test_rows_that_depend_on_the_batch_are_refused(body, message):
         "par M/T |i| { let own [T, N] = x[i * T : (i + 1) * T, :]; y[i * T : (i + 1) * T, :] = own * 2 }",
         "par M |m| { let top = -inf; seq N |n| { top max= x[m, n] }; y[m, :] = x[m, :] - top }",
         "y = cumsum(x)",
+        "y = sort(x)",
+        "let t [M, N]; par M |m| { t[m : m + 1, :] = x[m : m + 1, :] * 2 }; y = t",
     ],
 )
 def test_rows_that_keep_apart_are_taken(body):

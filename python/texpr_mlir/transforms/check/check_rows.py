@@ -7,22 +7,27 @@ beyond that row's loop. A subscript from data is taken to find what belongs to t
 """
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from mlir import ir
 from mlir.dialects import func, scf
 
 from texpr_mlir.analysis.accesses import Access, accesses_of
-from texpr_mlir.analysis.expressions import leaves, poly_of
+from texpr_mlir.analysis.expressions import evaluate, leaves, poly_of
+from texpr_mlir.analysis.facts import INTERVAL_RULES, Facts
+from texpr_mlir.analysis.intervals import Interval
 from texpr_mlir.analysis.invariance import is_read_from_memory
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect.attributes import PREFIX, choice_of
 from texpr_mlir.dialect.buffers import let_of, root_of
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.ops import BindOp, ElemwiseOp, Kind, ParOp, SeqOp, ViewOp
-from texpr_mlir.dialect.places import error_at
+from texpr_mlir.dialect.places import error_at, place_of
 from texpr_mlir.dialect.signature import as_argument
 from texpr_mlir.dialect.traverse import ancestors, blocks_of, is_defined_in, is_within, nested
 from texpr_mlir.dialect.types import is_buffer, is_index
+
+_BUILT_INS = Path(__file__).parents[2] / "library" / "builtins"
 
 
 @dataclass(frozen=True)
@@ -42,10 +47,16 @@ def check_rows(function: func.FuncOp) -> None:
     while rows.follow():
         pass
     for tensor in filter(as_argument, rows.axes):
-        if spoilt := next((source for source in rows.held.get(tensor, ()) if isinstance(source, _Spoilt)), None):
+        found = (source for source in rows.held.get(tensor, ()) if isinstance(source, _Spoilt))
+        if spoilt := next((source for source in found if not _is_built_in(source.op)), None):
             message = f"the rows of `{buffer_name(tensor)}` cannot be invariant, because this {spoilt.reason}"
             raise error_at(spoilt.op, message, "the function is marked `@invariant`")
     del function.attributes[PREFIX + "rows"]
+
+
+def _is_built_in(op: ir.OpView) -> bool:
+    """The built-ins that are written in TExpr choose their way by the batch, but their results are exact."""
+    return (place := place_of(op)) is not None and Path(place.file).parent == _BUILT_INS
 
 
 def _has_data(index: Poly) -> bool:
@@ -55,6 +66,7 @@ def _has_data(index: Poly) -> bool:
 class _Rows:
     def __init__(self, function: func.FuncOp, marked: list[tuple[ir.Value, int]]):
         self._ops = nested(function, (ViewOp, BindOp, ElemwiseOp, scf.IfOp))
+        self._facts = Facts(function)
         self._counts = {value for value, _ in marked if is_index(value)}
         tensors = [(value, axis) for value, axis in marked if is_buffer(value)]
         self._unknown = {value for value, axis in tensors if axis < 0}
@@ -102,12 +114,23 @@ class _Rows:
         if access.root not in self.axes:
             return None
         axis, first = self.axes[access.root]
-        if _has_data(row := access.root_indices[axis] + first):
+        if _has_data(row := self._simple(access.root_indices[axis]) + first):
             return None
         self._indices.update(
             leaf for leaf in leaves(row) if isinstance(leaf, ir.BlockArgument) and not as_argument(leaf)
         )
         return row
+
+    def _simple(self, index: Poly) -> Poly:
+        """Without what is always 0, as the index of a slice of one row is."""
+        return index.substitute(lambda atom: Poly() if self._is_zero(atom) else Poly.atom(atom))
+
+    def _is_zero(self, atom: object) -> bool:
+        def apply(kind: Kind, *sides: Interval | int) -> Interval:
+            return INTERVAL_RULES[kind](*(Interval(x, x) if isinstance(x, int) else x for x in sides))
+
+        is_known = all(isinstance(leaf, ir.Value) for leaf in leaves(Poly.atom(atom)))
+        return is_known and evaluate(Poly.atom(atom), self._facts.interval, apply) == Interval(0, 0)
 
     def _read(self, access: Access) -> _Sources:
         found, row = set(self.held.get(access.root, ())), self._row(access)
@@ -134,7 +157,7 @@ class _Rows:
             return any(is_defined_in(value, outer) for value in values for outer in loops)
 
         rows = sorted((source for source in sources if isinstance(source, Poly)), key=str)
-        for axis, index in enumerate(() if op.is_fill else access.root_indices):
+        for axis, index in enumerate(() if op.is_fill else map(self._simple, access.root_indices)):
             if rows and root not in self.axes and outlives(rows[0]) and not outlives(rows[0] - index):
                 self.axes[root] = axis, rows[0] - index
         if (any(map(_has_data, access.root_indices)) and self._row(access) is None) or root in self._unknown:
