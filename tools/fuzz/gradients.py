@@ -23,11 +23,11 @@ from tools.fuzz.judge import Finding, stage
 from tools.fuzz.programs import GENERATORS
 
 _FLOATS = re.compile(r"\b(f4e2m1|f8e8m0|f8e4m3|f8e5m2|bf16|f16|f32)\b")
-_REFUSALS = re.compile("cannot take a gradient through (a `while`|a loop with|explicit)|no size bounds")
+_REFUSALS = re.compile("cannot take a gradient through (a `while`|a loop with|explicit)")
 _STEPS = (1e-5, 1e-6)
 _TOLERANCE = 1e-5
 _MAX_LOSS = 1e12
-_MAX_ELEMENTS, _MAX_SORTED = 4000, 64  # The reference runs each call up to eight times, and is slow to sort.
+_MAX_ELEMENTS, _MAX_SORTED = 20_000, 64  # The reference runs each call up to eight times, and is slow to sort.
 
 Arrays = dict[str, np.ndarray]
 

@@ -135,6 +135,12 @@ PROGRAMS = {
         lambda x, at: torch.cat([x[:1] * 0, x[1:3].softmax(0), x[3:].softmax(0)]),
         {"x": (6,), "at": [1, 3, 6]},
     ),
+    "experts": (
+        "let y [N6, N4]; par 2 |e| { let own = x[at[e]:at[e + 1], :]\n"
+        "o(i, n) +=! own(i, k) * w(e, n, k); y[at[e]:at[e + 1], :] = o }",
+        lambda x, w, at: torch.cat([x[:2] @ w[0].T, x[2:] @ w[1].T]),
+        {"x": (6, 5), "w": (2, 4, 5), "at": [0, 2, 6]},
+    ),
     "norm": ("let y = rms_norm(x, g, 0.5)", lambda x, g: F.rms_norm(x, (4,), g, 0.5), {"x": (3, 4), "g": (4,)}),
     "log softmax": ("let y = log_softmax(x)", lambda x: x.log_softmax(1), {"x": (3, 4)}),
     "maximum that counts": (

@@ -82,7 +82,9 @@ class Slices:
             tapes.after.setdefault(tapes.original[statement], []).extend(statements)
         makers = {own: statement for statement, statements in added.items() for own in statements}
         for tensor in (tensor for tensor in needed if self._axis_of(tensor) is not None):
-            if (maker := makers.get(defined[tensor], defined[tensor])) in tapes.original:
+            source = uncast(defined[tensor].value)
+            is_copy = source.kind is Form.READ and not defined[tensor].reduced and tensor_of(source).root not in local
+            if not is_copy and (maker := makers.get(defined[tensor], defined[tensor])) in tapes.original:
                 self._keep(tensor, tapes.original[maker])
         found, new = list(repeated), definitions_in(backward)
         for statement in backward:
