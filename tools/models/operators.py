@@ -178,6 +178,15 @@ def failures(calls, backend: str) -> list[str]:
     return []
 
 
+def _can_repeat(call) -> bool:
+    """In PyTorch itself. A copy of a view lacks the memory around it, which `as_strided` may reach."""
+    try:
+        (module := _Calls([call]))(*module.inputs())
+    except RuntimeError:
+        return False
+    return True
+
+
 def _is_narrow(call) -> bool:
     return any(getattr(x, "dtype", x) in _NARROW for x in pytree.tree_leaves(call[2:]))
 
@@ -202,7 +211,8 @@ def main() -> int:
     names = [name for name in core_operators() if any(fnmatch.fnmatch(name, p) for p in flags.only.split(","))]
     for name in names:
         generator, own = random.Random(f"{flags.seed} {name}"), calls.get(name, [])
-        chosen = sorted(generator.sample(own, len(own)), key=lambda call: not call[0])[: flags.samples]
+        shuffled = sorted(generator.sample(own, len(own)), key=lambda call: not call[0])
+        chosen = list(itertools.islice(filter(_can_repeat, shuffled), flags.samples))
         groups = [list(group) for _, group in itertools.groupby(sorted(chosen, key=_is_narrow), _is_narrow)]
         problems = [line for group in groups for line in failures(group, "ref")]
         is_simulated = bool(chosen) and not problems and generator.random() < flags.simulate
