@@ -44,14 +44,10 @@ class Machine:
         symbols = {**variables, STATIC_SHARED: SHARED_START, DYNAMIC_SHARED: SHARED_START + program.static_shared_bytes}
         counts, held = [0] * len(sites), np.frombuffer(parameters, np.uint8).copy()
         device = self.memory, self.gpu.multiprocessors, lambda: self.instructions.total() + sum(counts)
-        overlap = Overlap(self.memory, self._written if grid.overlaps else None)
+        overlap = Overlap(self._written if grid.overlaps else None)
         launch = Launch(program, sites, kernel.accumulator_count, grid, parameters, symbols, *device, overlap)
         blocks, batch_blocks = prod(grid.blocks), self._batch_blocks(launch)
-        self.launches, self.overlapped, self._written = (
-            self.launches + 1,
-            self.overlapped + grid.overlaps,
-            overlap.written,
-        )
+        self.launches, self.overlapped = self.launches + 1, self.overlapped + grid.overlaps
         shape, needs = (grid.block_warps, program.cluster_blocks), (kernel.orders_blocks, kernel.signals_copies)
         checker.call("sim_begin_launch", *shape, *needs, held.ctypes.data, len(held))
         try:
@@ -61,6 +57,8 @@ class Machine:
                     Scheduler(kernel, batch, counts).run()
                     batch.known_lanes.clear()  # They refer back to it, and are too large to leave to the collector.
             overlap.check_end()
+            self._written = self._written if grid.overlaps else set()
+            self._written |= overlap.written
         finally:
             checker.call("sim_end_launch")
             for site, count in zip(sites, counts, strict=True):

@@ -96,7 +96,7 @@ class MemoryPort:
 
     def _run(self, function: str, access: Access, threads: Array, addresses: Array, *rest: int) -> None:
         assert len(threads) == len(addresses) and addresses.itemsize == threads.itemsize == 8
-        self._overlap.check(access.site, access.spaces, access.kind, threads, addresses)
+        self._overlap.check(access.site, access.spaces, access.kind, threads, addresses, access.offset_bytes)
         lanes = len(threads), pointer(threads), pointer(addresses)
         how = access.offset_bytes, access.size_bytes, access.spaces, access.kind, access.site
         if verdict := self._call(function, *lanes, *how, *rest):

@@ -97,10 +97,6 @@ class GlobalMemory:
             return f"address {address:#x}, which is in no allocation"
         return f"byte {address - allocation.base} of an allocation of {allocation.size_bytes} bytes"
 
-    def base_of(self, address: int) -> int:
-        """Of its allocation, or 0."""
-        return allocation.base if (allocation := self._nearest(address)) else 0
-
     def _nearest(self, address: int) -> Allocation | None:
         bases = list(self._allocations)
         at = bisect_right(bases, address + _GAP_BYTES // 2) - 1

@@ -7,20 +7,22 @@ import numpy as np
 
 from texpr_mlir.sim.faults import Fault
 from texpr_mlir.sim.machine.checker import Kind
-from texpr_mlir.sim.machine.memory import GlobalMemory
 from texpr_mlir.sim.ptx.spaces import Space, space_of
 from texpr_mlir.sim.ptx.types import Array
 
 
 class Overlap:
-    """For one launch. `earlier` has the allocations that were written since the last launch that did not overlap."""
+    """For one launch. `earlier` has some addresses that were written since the last launch that did not overlap.
 
-    def __init__(self, memory: GlobalMemory, earlier: set[int] | None):
-        self._memory, self._earlier = memory, earlier
-        self.written: set[int] = set(earlier or ())
+    They are those of each instruction's first warp. Allocations would not do: one may hold inputs and results.
+    """
+
+    def __init__(self, earlier: set[int] | None):
+        self._earlier = earlier
+        self.written: set[int] = set()
         self._has_waited = earlier is None
         self._early: Array | None = None  # Which threads of the batch have not waited, if any.
-        self._seen: set[int] = set()  # One instruction has one tensor, so its first address stands for all.
+        self._seen: set[int] = set()
 
     def begin_batch(self, threads: Array) -> None:
         if self._earlier is not None:
@@ -33,7 +35,7 @@ class Overlap:
             self._early[threads] = False
             self._early = self._early if self._early.any() else None
 
-    def check(self, site: int, spaces: int, kind: int, threads: Array, addresses: Array) -> None:
+    def check(self, site: int, spaces: int, kind: int, threads: Array, addresses: Array, offset_bytes: int) -> None:
         if (self._early is None and site in self._seen) or not len(threads):
             return
         self._seen.add(site)
@@ -42,10 +44,10 @@ class Overlap:
         if self._early is not None and (early := threads[self._early[threads]]).size:
             message = "this touches global memory before `griddepcontrol.wait`"
             raise Fault(message, "the kernel before it may still be running", thread=int(early[0]))
-        base = self._memory.base_of(int(addresses[0]))
+        first = {address + offset_bytes for address in addresses[:32].tolist()}
         if kind & Kind.WRITE:
-            self.written.add(base)
-        elif kind & Kind.READ_ONLY and base in (self._earlier or ()):
+            self.written |= first
+        elif kind & Kind.READ_ONLY and not first.isdisjoint(self._earlier or ()):
             message = "this reads through the read-only cache what a kernel that it overlaps may write"
             raise Fault(message, "`griddepcontrol.wait` does not order `ld.global.nc`", thread=int(threads[0]))
 
