@@ -15,7 +15,7 @@ from texpr_mlir.analysis.invariance import is_read_from_memory
 from texpr_mlir.dialect import indices
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.describe import buffer_name
-from texpr_mlir.dialect.ops import Edge, ElemwiseOp, LetOp, ParOp, ViewOp
+from texpr_mlir.dialect.ops import BindOp, Edge, ElemwiseOp, LetOp, ParOp, ViewOp
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import launch_of, pars_around
 from texpr_mlir.dialect.traverse import erase_unused, nested, parent_of, statement_in
@@ -27,7 +27,7 @@ from texpr_mlir.transforms.edits.upper_bounds import has_upper_bound, upper_boun
 def bound_slices(function: func.FuncOp) -> None:
     lets = [let for let in nested(function, LetOp) if pars_around(let) and any(map(is_read_from_memory, let.operands))]
     for let in lets:
-        for view in nested(launch_of(let), ViewOp):
+        for view in (*nested(launch_of(let), ViewOp), *nested(launch_of(let), BindOp)):
             for axis in range(len(view.subscripts)):
                 if (length := _length(view, axis, let)) is not None and not _is_bounded(let):
                     _bound(length, extents_of(view.base)[axis], let)
@@ -43,12 +43,12 @@ def _is_bounded(let: LetOp) -> bool:
         return all(has_upper_bound(extent, let) for extent in let.operands)
 
 
-def _length(view: ViewOp, axis: int, let: LetOp) -> Index | None:
-    """How many neighbours are surely taken along an axis wherever the `let` is: by a window, or by a `par`'s reads."""
+def _length(view: ViewOp | BindOp, axis: int, let: LetOp) -> Index | None:
+    """How many neighbours are surely taken along an axis wherever the `let` is: by a window, or by a `par`."""
     subscript, holder = view.subscripts[axis], parent_of(view)
     if subscript.edge is Edge.PAD:
         return None
-    if view.is_window:
+    if isinstance(view, ViewOp) and view.is_window:
         return None if statement_in(view.operation.block, let) is None else subscript.extent
     if not isinstance(holder, ParOp) or statement_in(holder.operation.block, let) is None:
         return None
