@@ -119,6 +119,19 @@ def test_a_ragged_schedule_survives_ejection(name):
     assert_round_trip(compilation_of(CASES[name].source, defines={"B": 4}), ["sm_90a"])
 
 
+def test_a_slice_that_is_only_written_gives_a_bound():
+    source = """pub fn f(at: i32[B + 1], mut y: [T]) {
+        par B |b| {
+            let lo = index(at[b])
+            let n = max(index(at[b + 1]) - lo, 0)
+            t(i) = f32(i) where i in 0:n
+            par n |i| { y[lo + i] = t[i] }
+        }
+    }"""
+    found = compilation_of(source).run_reference("f", {"at": np.int32([0, 2, 5]), "y": np.zeros(5, np.float32)})
+    assert found["y"].tolist() == [0, 1, 0, 1, 2]
+
+
 def test_an_extent_needs_a_bound():
     with pytest.raises(texpr.CompileError, match="no size bounds it"):
         texpr.compile(Case("(START): (y: [B])", "let t [hi - lo] = 1; y(b) +=! t(i)").source)

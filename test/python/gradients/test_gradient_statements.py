@@ -182,25 +182,27 @@ def test_a_learned_scale_of_the_scores_is_summed_by_rows_first():
     np.testing.assert_allclose(run(checked(source), q=q, k=k, v=v, c=np.ones(1))["out"], [slope])
 
 
-def test_a_ragged_gradient_is_bounded_by_the_slice_that_it_is_written_to():
-    source = """pub fn f(x: [T, 2], w: [2, 2], at: i32[B + 1]): [2, 2] {
+def test_a_second_derivative_goes_through_ragged_slices():
+    source = """fn g(x: [S, 2], w: [2, 2]): [S, 2] {
+        h(i, n) +=! x(i, k) * w(n, k)
+        t(i, n) +=! relu(h(i, k)) * w(n, k)
+        o(i, n) = n <= i ? t(i, n) : 0
+    }
+    pub fn f(x: [T, 2], w: [B, 2, 2], at: i32[B + 1]): [B, 2, 2] {
         let y [T, 2]
         par B |b| {
-            let own = x[at[b]:at[b + 1], :]
-            h(i, n) +=! own(i, k) * w(n, k)
-            t(i, n) +=! h(i, k) * w(n, k)
-            o(i, n) = n <= i ? t(i, n) : 0
+            let o = g(x[at[b]:at[b + 1], :], w[b, :, :])
             y[at[b]:at[b + 1], :] = o
         }
         loss() +=! y(i, n) * x(i, n)
         let d_w = grad(loss, w)
-        size() +=! d_w(n, k) * stop_grad(w(n, k))
+        size() +=! d_w(b, n, k) * stop_grad(w(b, n, k))
         return grad(size, w)
     }"""
     x, w = np.arange(6.0).reshape(3, 2), np.array([[1.0, 2], [3, 5]])
-    g = (x * [[1, 0], [1, 0], [1, 1]]).T @ x
-    found = run(checked(source), x=x, w=w, at=np.array([0, 1, 3]))["out"]
-    np.testing.assert_allclose(found, w.T @ g + g @ w.T)
+    g = (x * [[1, 0], [1, 1], [1, 1]]).T @ x
+    found = run(checked(source), x=x, w=w[None], at=np.array([0, 3]))["out"]
+    np.testing.assert_allclose(found, [w.T @ g + g @ w.T])
 
 
 def test_a_size_that_nothing_else_gives_is_saved_as_an_empty_tensor():
