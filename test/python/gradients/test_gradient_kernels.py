@@ -45,3 +45,20 @@ def test_a_norm_takes_all_its_gradients_in_one_pass_over_the_rows(norm, rows, co
 
 def test_a_norm_of_few_rows_takes_its_columns_apart(norm):
     simulated(norm, NORM, x=(5, 72), gain=72, bias=72, d_y=(5, 72))
+
+
+@pytest.mark.parametrize("masked", ["s(i, j) + bias(i)", "bias(i) < 0 ? bias(i) : s(i, j)"])
+def test_a_row_that_a_huge_bias_covers_shares_its_gradient_evenly(masked):
+    source = f"""pub fn f(q: [S, 8], k: [S, 8], v: [S, 8], bias: [S]): [S, 8] {{
+        s(i, j) +=! q(i, d) * k(j, d)
+        x(i, j) = {masked}
+        m(i) max=! x(i, j)
+        e(i, j) = exp(x(i, j) - m(i))
+        z(i) +=! e(i, j)
+        o(i, d) +=! e(i, j) / z(i) * v(j, d)
+        loss() +=! o(i, d)
+        return grad(loss, v)
+    }}"""
+    x = np.ones((5, 8), np.float32)
+    found = compilation_of(source).run_reference("f", {"q": x, "k": x, "v": x, "bias": np.float32([-1e30] * 5)})
+    np.testing.assert_allclose(found["out"], x, rtol=1e-6)

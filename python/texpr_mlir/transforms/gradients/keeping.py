@@ -35,7 +35,8 @@ from texpr_mlir.transforms.terms.algebra import Form, Term, below, reads_in
 from texpr_mlir.transforms.terms.costs import INSTRUCTIONS_PER_BYTE, work_of
 
 _MAX_WORK = 8 * INSTRUCTIONS_PER_BYTE  # Of one element: what it costs to store it and to load it.
-_MAX_SCORE = 1e4  # Beside a constant this large, one number has no digits left for the log of a sum.
+_MAX_SCORE = 1e4
+_JOINS = (Kind.ADD, Kind.SUB, Kind.SELECT, Kind.MAX, Kind.MIN)
 
 
 class Keeping:
@@ -149,10 +150,7 @@ class Keeping:
             t for t, (change, axes) in effect.changes.items() if change == falls and axes == tuple(range(len(t.axes)))
         ]
         sums = [row for row in rows if row.extents == top.extents and _is_positive(f.element(row), defined)]
-        scores = below(
-            [own.value for tensor, own in defined.items() if tensor in reasons and tensor in defined[top].reads]
-        )
-        is_extreme = any(term.dtype.is_float and _MAX_SCORE < abs(term.number or 0) < math.inf for term in scores)
+        is_extreme = _may_be_extreme(top, defined, reasons)
         others = {
             t: own for t, own in effect.changes.items() if t is not top and (t not in reasons or defined[t].reduced)
         }
@@ -174,6 +172,31 @@ class Keeping:
         for tensor in given:
             reasons.pop(tensor, None)
         return given
+
+
+def _may_be_extreme(top: Tensor, defined: Mapping[Tensor, Assign], wide: Collection[Tensor]) -> bool:
+    """Whether the scores may have a part beside which one number has no digits left for the log of a sum.
+
+    That is a large constant, or anything from data that is added to the product or put in its place, as a mask is.
+    """
+    pending, scores = [top], dict[Tensor, Term]()
+    while pending:
+        if (tensor := pending.pop()) not in scores:
+            scores[tensor] = defined[tensor].value
+            pending += [own for own in defined[tensor].reads if own in wide and own in defined]
+
+    def has_product(term: Term) -> bool:
+        own = (tensor_of(read) for read in reads_in([term]))
+        return any(tensor in scores and (defined[tensor].reduced or has_product(scores[tensor])) for tensor in own)
+
+    terms = [term for term in below(scores.values()) if term.dtype.is_float]
+    parts = (part for term in terms if term.kind in _JOINS for part in term.operands[-2:] if has_product(term))
+    is_large = any(_MAX_SCORE < abs(term.number or 0) < math.inf for term in terms)
+    return is_large or any(not has_product(part) and _is_given(part) for part in parts)
+
+
+def _is_given(term: Term) -> bool:
+    return any(own.kind in (Form.READ, Form.VALUE) and own.dtype.is_float for own in below([term]))
 
 
 def _feeds(top: Tensor, cancelled: Collection[Tensor], readers: Mapping[Tensor, list[Statement]]) -> bool:
