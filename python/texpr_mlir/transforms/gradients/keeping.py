@@ -44,6 +44,7 @@ class Keeping:
         self._f, self._arguments = f, arguments
         self.notes: dict[Tensor, str] = {}  # To be said of those that turn out to be needed.
         self._kept: dict[Tensor, str] = {}
+        self._logs: dict[Tensor, Tensor] = {}  # For a maximum, the log of its sum, if that is subtracted apart.
 
     def settle(
         self, block: Sequence[Statement], adjoints: Adjoints, softmaxes: Softmaxes
@@ -66,6 +67,9 @@ class Keeping:
         def in_place(read: Term, operands: list[Term]) -> Term | None:
             if read.kind is Form.READ and (tensor := tensor_of(read)) in given:
                 return f.cast(f.element_of(given[tensor], tensor, operands[:-2]), read.type)
+            if (top := _subtracted(read)) in self._logs:
+                log = f.element(self._logs[top], operands[1].indices)
+                return f.apply(Kind.SUB, f.like(read, operands), log)
             simplify = {Kind.DIV: f.over, Kind.MUL: f.times}.get(read.kind)
             return simplify(*operands) if simplify and read.dtype.is_float else None
 
@@ -154,16 +158,20 @@ class Keeping:
         others = {
             t: own for t, own in effect.changes.items() if t is not top and (t not in reasons or defined[t].reduced)
         }
-        if not sums or is_extreme or top.dtype.bits < 32 or any(change != falls for change, _ in others.values()):
+        users = below(own.value for own in effect.visited)
+        users = [term for term in users if any(x.kind is Form.READ and tensor_of(x) is top for x in term.operands)]
+        if is_extreme and any(_subtracted(term) is not top for term in users):
+            return {}
+        if not sums or top.dtype.bits < 32 or any(change != falls for change, _ in others.values()):
             return {}
         total = sums[-1]
         log_sum = f.shaped_as(top, f"{top.name}_log_sum")
         with defined[total].location:
-            value = f.plus(
-                f.element(top), f.apply(Kind.LOG, f.cast(f.element(total, f.element(top).indices), top.element))
-            )
+            value = f.apply(Kind.LOG, f.cast(f.element(total, f.element(top).indices), top.element))
+            value = value if is_extreme else f.plus(f.element(top), value)
             after.setdefault(defined[total], []).extend([Let(log_sum), set_to(f, log_sum, value)])
-        given = {top: f.element(log_sum), total: f.constant(1, total.element)}
+        self._logs |= {top: log_sum} if is_extreme else {}
+        given = {top: f.element(top if is_extreme else log_sum), total: f.constant(1, total.element)}
         for tensor, (_, axes) in others.items():
             divisor = f.element(total, [f.index(tensor.axes[axis]) for axis in axes])
             given.setdefault(
@@ -172,6 +180,10 @@ class Keeping:
         for tensor in given:
             reasons.pop(tensor, None)
         return given
+
+
+def _subtracted(term: Term) -> Tensor | None:
+    return tensor_of(term.operands[1]) if term.kind is Kind.SUB and term.operands[1].kind is Form.READ else None
 
 
 def _may_be_extreme(top: Tensor, defined: Mapping[Tensor, Assign], wide: Collection[Tensor]) -> bool:
