@@ -62,3 +62,17 @@ def test_a_row_that_a_huge_bias_covers_shares_its_gradient_evenly(masked):
     x = np.ones((5, 8), np.float32)
     found = compilation_of(source).run_reference("f", {"q": x, "k": x, "v": x, "bias": np.float32([-1e30] * 5)})
     np.testing.assert_allclose(found["out"], x, rtol=1e-6)
+
+
+def test_a_copy_of_the_maximum_does_not_count_the_sum_twice():
+    source = """pub fn f(x: [S, T], v: [T, E]): [S, T] {
+        top(i) max=! x(i, j)
+        m(i) = top(i)
+        w(i, j) = exp(x(i, j) - m(i))
+        z(i) +=! w(i, j)
+        o(i, e) +=! w(i, j) / z(i) * v(j, e)
+        loss() +=! o(i, e)
+        return grad(loss, x)
+    }"""
+    found = compilation_of(source).run_reference("f", {"x": np.zeros((1, 2), "f"), "v": np.float32([[1], [3]])})
+    np.testing.assert_allclose(found["out"], [[-0.5, 0.5]], rtol=1e-6)

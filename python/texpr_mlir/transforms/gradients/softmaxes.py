@@ -103,7 +103,9 @@ class Softmaxes:
         self.free += [] if effect.is_tested else [effect]
         for row in (own.tensor for own in effect.visited if len(own.tensor.axes) == len(top.axes)):
             wide = [n for n in self._readers.get(row, []) if len(getattr(self._block[n], "domain", ())) > len(row.axes)]
-            for change in (Change(scale=Poly(1)), Change(shift=Poly(1))) if row in self.defined else ():
+            # A maximum and a copy of it lead to the same rows, and each has one gradient.
+            is_open = row in self.defined and not any(own is row for _, own in self._stopped)
+            for change in (Change(scale=Poly(1)), Change(shift=Poly(1))) if is_open else ():
                 found = self._follow(row, change, wide, ends_in_sums=True)
                 if found is not None and not found.is_posing and found.sums and all(map(product_factors, found.sums)):
                     self._stopped.update((self._block[position], row) for position in wide)
