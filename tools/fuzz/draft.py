@@ -17,7 +17,7 @@ from tools.fuzz.statements import Index, Statement, declare
 
 T = TypeVar("T")
 _TYPES = [DType.F32] * 10 + [DType.I32] * 4 + [DType.F16, DType.BF16, DType.I64]
-_TYPES += [dtype for dtype in DType if not dtype.is_packed and dtype is not DType.F8E8M0]  # Those only store.
+_TYPES += [dtype for dtype in DType if not dtype.is_for_storage]
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,11 @@ class DType(StrEnum):
         return self.bits == 4
 
     @cached_property
+    def is_for_storage(self) -> bool:
+        """Whether it only converts, and cannot accumulate."""
+        return self.is_packed or self is DType.F8E8M0
+
+    @cached_property
     def size_bytes(self) -> int:
         return max(1, self.bits // 8)
 

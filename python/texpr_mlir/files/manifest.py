@@ -43,6 +43,10 @@ class Parameter:
         """How many places it takes in the stub's `shapes` or `out_shapes`."""
         return 1 if self.passing is Passing.SIZE else len(self.shape)
 
+    def shape_in(self, stored: Sequence[int]) -> tuple[int, ...]:
+        """Its shape, from that of the array that holds it on a GPU."""
+        return (*stored[:-1], 2 * stored[-1]) if self.dtype.is_packed and stored else tuple(stored)
+
     def as_stored(self, shape: Sequence[int]) -> tuple[tuple[int, ...], DType]:
         """The shape and type of an array that holds it on a GPU."""
         return ((*shape[:-1], shape[-1] // 2), DType.U8) if self.dtype.is_packed else (tuple(shape), self.dtype)

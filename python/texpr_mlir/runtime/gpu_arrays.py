@@ -167,4 +167,4 @@ def _view(parameter: Parameter, array: Any, stream: int) -> View:
         )
     if parameter.passing is Passing.MUT and (view.is_read_only or _libraries_of(array) & {"jax", "jaxlib"}):
         raise refuse(parameter, "is updated in place, so it must be a writable array")
-    return replace(view, shape=(*view.shape[:-1], 2 * view.shape[-1])) if parameter.dtype.is_packed else view
+    return replace(view, shape=parameter.shape_in(view.shape))

@@ -121,11 +121,6 @@ def _empty(model: Any, parameter: Parameter, shape: Sequence[Any]) -> Any:
     return model.new_empty(parameter.as_stored(shape)[0], dtype=_torch_type(parameter.dtype))
 
 
-def _shape_of(parameter: Parameter, value: Any) -> tuple[Any, ...]:
-    """In elements, of which a byte may hold two."""
-    return (*value.shape[:-1], 2 * value.shape[-1]) if parameter.dtype.is_packed and value.dim() else value.shape
-
-
 def _run_on_host(program: "Program", arguments: tuple[Any, ...]) -> Any:
     """Tensors in the host's memory go through NumPy, as their bits: it has no narrow floats of its own."""
     signature, given = program.signature, dict[str, Any]()
@@ -134,7 +129,7 @@ def _run_on_host(program: "Program", arguments: tuple[Any, ...]) -> Any:
             raise LaunchError(f"error: `{parameter.name}` must hold {parameter.dtype}, not {value.dtype}")
         bits = value.detach().contiguous().view(-1).view(torch.uint8).numpy() if parameter.is_tensor else None
         flat = None if bits is None else from_bytes(bits.tobytes(), parameter.dtype)
-        given[parameter.name] = value if flat is None else flat.reshape(_shape_of(parameter, value))
+        given[parameter.name] = value if flat is None else flat.reshape(parameter.shape_in(value.shape))
     arrays, outputs = program.run(given), {}
     for parameter in signature.outputs:
         array = arrays[parameter.name]
@@ -152,7 +147,7 @@ def _result_shapes(program: "Program", arguments: tuple[Any, ...]) -> Mapping[st
     for parameter, value in zip(signature.parameters, arguments, strict=True):
         if parameter.is_tensor and value.dim() != len(parameter.shape):
             raise LaunchError(f"error: `{parameter.name}` must have rank {len(parameter.shape)}, not {value.dim()}")
-        entries += zip(parameter.shape, _shape_of(parameter, value), strict=True) if parameter.is_tensor else []
+        entries += zip(parameter.shape, parameter.shape_in(value.shape), strict=True) if parameter.is_tensor else []
         entries += [(parameter.name, value)] * (parameter.passing is Passing.SIZE)
     if not all(isinstance(value, int) for _, value in entries):
         try:

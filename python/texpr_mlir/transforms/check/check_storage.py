@@ -7,7 +7,6 @@ from mlir.dialects import func
 
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.stages import stages_of
-from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.describe import buffer_name, describe
@@ -23,7 +22,7 @@ def check_storage(function: func.FuncOp) -> None:
     for op in nested(function, (BindOp, InstructionOp)):
         operands = op.operands if isinstance(op, InstructionOp) else [op.base] * (op.combiner is not None)
         for dtype in (dtype_of(value.type) for value in (*operands, *op.results)):
-            if dtype.is_packed or dtype is DType.F8E8M0:
+            if dtype.is_for_storage:
                 what = "an instruction cannot take it" if isinstance(op, InstructionOp) else "it cannot accumulate"
                 raise error_at(op, f"`{dtype}` is only for storage, so {what}", help="use a wider type, and convert")
     stages = stages_of(function)

@@ -22,7 +22,7 @@ from texpr_mlir.dialect.buffers import extents_of, windows_over
 from texpr_mlir.dialect.build import cast, elemwise
 from texpr_mlir.dialect.ops import AliasOp, AlignedOp, Edge, ElemwiseOp, Kind, ShapeOp, Subscript, ViewOp
 from texpr_mlir.dialect.signature import Argument, Role, arguments_of
-from texpr_mlir.dialect.traverse import erase_unused, first_statement, nested
+from texpr_mlir.dialect.traverse import erase_unused, first_statement, nested, replace
 from texpr_mlir.dialect.types import Index, dtype_of, is_buffer, scalar_type
 from texpr_mlir.transforms.edits.rewriting import before
 
@@ -33,8 +33,7 @@ def unpack_storage(function: func.FuncOp) -> None:
     for op in nested(function, ElemwiseOp):
         if op.kind is Kind.CAST and DType.F8E8M0 in (dtype_of(op.result.type), dtype_of(op.operands[0].type)):
             with before(op):
-                op.result.replace_all_uses_with(_converted(op.operands[0], op.result.type))
-            op.erase()
+                replace(op, _converted(op.operands[0], op.result.type))
     for argument, tensor in arguments_of(function):
         if is_buffer(tensor) and dtype_of(tensor.type).is_packed and _own_uses(tensor):
             _unpack(function, argument, tensor)
@@ -88,8 +87,7 @@ def _unpack(function: func.FuncOp, argument: Argument, tensor: ir.Value) -> None
     if all(isinstance(access.op, ViewOp) and _is_direct(access.op) for access in accesses):
         for read in (access.op for access in accesses):
             with before(read):
-                read.result.replace_all_uses_with(_read(packed, read))
-            read.erase()
+                replace(read, _read(packed, read))
         return
     with before(top):
         unpacked = build.let(extents, type_, f"{argument.name}_unpacked")

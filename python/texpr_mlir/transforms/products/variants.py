@@ -69,10 +69,9 @@ class _Planner:
         self._is_ragged = bool(ragged_loops(self._kernel))
         if self._is_ragged:
             plans = [plan for plan in plans if plan.cluster == plan.teams == 1]
-        if self._is_ragged or not all(map(is_function_of_sizes, products.region.extents.values())):  # As workspace is.
-            plans = [plan for plan in plans if plan.split == 1 and plan.packing is Packing.NONE]
         self._is_invariant = is_batch_invariant(self._kernel)
-        if self._is_invariant:
+        has_workspace = not self._is_ragged and all(map(is_function_of_sizes, products.region.extents.values()))
+        if self._is_invariant or not has_workspace:  # The workspace depends on the sizes alone.
             plans = [plan for plan in plans if plan.split == 1 and plan.packing is Packing.NONE]
         for form in sorted(dict.fromkeys(map(Arrangement.of, plans)), key=lambda form: form.by_threads):
             self._draft(form)
