@@ -14,11 +14,15 @@ def checked(imported) -> Compilation:
 
 
 def on_reference(imported, inputs) -> list:
+    """The weights that it updates keep their new values."""
     compilation = checked(imported)
     [name] = compilation.names
     signature = compilation.signature(name)
     given = dict(zip((parameter.name for parameter in signature.parameters), inputs, strict=False))
     outputs = compilation.run_reference(name, convert_arguments(signature, imported.arrays() | given))
+    for name, array in imported.arrays().items():
+        if name in outputs:
+            array[...] = outputs[name]
     return [outputs[result.name] for result in signature.results]
 
 

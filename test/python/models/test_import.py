@@ -19,7 +19,7 @@ from torch import nn  # noqa: E402
 from torch.export import Dim, export  # noqa: E402
 from torch.nn import functional as F  # noqa: E402
 
-from texpr_mlir.frontend.models.importing import as_array, import_program  # noqa: E402
+from texpr_mlir.frontend.models.importing import as_array, import_program, load_program  # noqa: E402
 
 
 class Function(nn.Module):
@@ -100,6 +100,28 @@ def test_the_branches_that_the_export_took_become_conditions():
     sizes = [({0: Dim.AUTO, 1: Dim.AUTO}, {"y": {0: Dim.AUTO}})]
     program = export(Function(forward), (torch.randn(3, 4), {"y": torch.randn(5)}), dynamic_shapes=sizes)
     assert {"S % 2 == 0", "B < N"} <= set(re.findall("require (.*)", import_program(program, "model").source))
+
+
+def test_only_the_guards_of_tracing_are_dropped():
+    def forward(own, ids):
+        return own.bag(ids) * 2 if ids.shape[1] % 3 != 1 else own.bag(ids)
+
+    model, sizes = Function(forward, bag=nn.EmbeddingBag(9, 4)), [({0: Dim.AUTO, 1: Dim.AUTO},)]
+    imported = agree(model, torch.randint(9, (2, 5)), dynamic=sizes, others=[(torch.randint(9, (1, 3)),)])
+    assert re.findall("require (.*)", imported.source) == ["S % 3 != 1"]
+
+
+def test_a_file_may_have_derived_dimensions_and_a_weight_one_axis(tmp_path):
+    model = Function(lambda own, x: F.linear(x.unflatten(0, (-1, 2)), own.w) * 3, w=torch.randn(1))
+    torch.export.save(export(model, (torch.randn(6, 1),), dynamic_shapes=[({0: 2 * Dim("n")},)]), tmp_path / "m.pt2")
+    imported, x = import_program(load_program(tmp_path / "m.pt2"), "model"), torch.randn(10, 1)
+    assert_close(on_reference(imported, [x.numpy()]), model(x))
+
+
+def test_pytorchs_own_encoder_layer_gathers_no_rows_at_a_dynamic_batch():
+    model, x = nn.TransformerEncoderLayer(128, 2, 64, batch_first=True), torch.randn(2, 5, 128)
+    imported = agree(model, x, dynamic=[{0: Dim("batch")}], others=[(x[:1],)])
+    assert "% B" not in imported.source
 
 
 def test_padding_goes_into_a_convolution_and_joined_layers_take_any_view():

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch._decomp import decomposition_table
+from torch._export.utils import _get_shape_env_from_gm
 from torch.fx import Graph, Node
 
 from texpr_mlir.frontend.models.body import ModuleCall
@@ -31,6 +32,10 @@ class Constant:
 def decomposed(program: Any, rules: Mapping[str, Any]) -> Any:
     """The operators that have rules stay whole."""
     general = {op: rule for op, rule in decomposition_table.items() if _is_functional(op)}
+    if (shapes := _get_shape_env_from_gm(program.graph_module)) is not None:
+        # A file gives a derived dimension, such as `2 * h`, a range of its own, which PyTorch then fails on.
+        for derived in [size for size in shapes.var_to_range if not size.is_Symbol]:
+            del shapes.var_to_range[derived]
     table = general | torch.export.default_decompositions().materialize()
     return _with_plain_names(program).run_decompositions(
         {op: f for op, f in table.items() if not lookup(rules, op)} | DECOMPOSITIONS
@@ -125,7 +130,8 @@ class Folder:
 
     def _is_layer(self, node: Any, targets: Sequence[Any]) -> bool:
         is_known = isinstance(node, Node) and node.target in targets and node not in self._constants
-        return is_known and all(x is None or x in self._constants for x in arguments_of(node)[1:3])
+        is_known = is_known and all(x is None or x in self._constants for x in arguments_of(node)[1:3])
+        return is_known and self._weights(node)[0].data.dim() > 1
 
     def _weights(self, layer: Node) -> tuple[Constant, Constant]:
         weight, bias = map(self._constants.get, arguments_of(layer)[1:3])
@@ -179,7 +185,7 @@ class Folder:
         """The linear layers of one module that take the same tensor, as a query, a key and a value do."""
         siblings = defaultdict(list)
         for user in sorted(node.users):
-            if self._is_layer(user, [aten.linear.default]) and self._weights(user)[0].data.dim() == 2:
+            if self._is_layer(user, [aten.linear.default]):
                 siblings[calls_of(user)[:-1]].append(user)
         for layers in (layers for layers in siblings.values() if len(layers) >= _LEAST_JOINED):
             weights, biases = zip(*map(self._weights, layers), strict=True)

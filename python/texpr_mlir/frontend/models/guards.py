@@ -11,6 +11,7 @@ from typing import Any
 
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.frontend.models import indices, terms
+from texpr_mlir.frontend.models.sizes import LEAST_TRACED
 from texpr_mlir.frontend.models.terms import Term
 from texpr_mlir.frontend.models.values import Unsupported, Value
 
@@ -23,11 +24,8 @@ _ARITHMETIC = {
 }
 _COMPARISONS = {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
 _EXTREMES = {"min": indices.least, "max": indices.greatest}
-# That a size is not 1, or not the end of an open slice, and how an example lay in memory.
-_OF_TRACING = (
-    r"^(?!.* (and|or) ).* != (1|9223372036854775807)$|^(1 <|2 <=) L\S*$|^L\S* (> 1|>= 2)$"
-    r"|\.stride\(\)|\.storage_offset\(\)"
-)
+_OF_MEMORY = r"\.stride\(\)|\.storage_offset\(\)"  # How an example lay there.
+_OPEN_END = 2**63 - 1  # Of a slice.
 
 
 def conditions_of(guards: Sequence[str], inputs: Mapping[str, Any]) -> list[Term]:
@@ -68,10 +66,27 @@ def conditions_of(guards: Sequence[str], inputs: Mapping[str, Any]) -> list[Term
                 return terms.compare(size(left), _COMPARISONS[type(comparison)], size(right))
         raise LookupError
 
+    def is_of_tracing(node: ast.expr) -> bool:
+        """That an extent is not 1, as every broadcast asks, or what holds wherever all sizes are 2 or more."""
+        match node:
+            case ast.Compare(ast.BinOp(_, ast.Mod())):
+                return False
+            case ast.Compare(_, [ast.NotEq()], [ast.Constant(number)]) if number in (1, _OPEN_END):
+                return True
+            case ast.Compare(left, [comparison], [right]):
+                one, other = (size(side).substitute(_traced) for side in (left, right))
+                return terms.compare(one, _COMPARISONS[type(comparison)], other).number is True
+        return False
+
     def condition(guard: str) -> Term:
         try:
-            return test(ast.parse(guard, mode="eval").body)
+            node = ast.parse(guard, mode="eval").body
+            return terms.all_of([]) if is_of_tracing(node) else test(node)
         except (LookupError, SyntaxError, ValueError):
             raise Unsupported(f"the export holds only if `{guard}`, which is no whole-number test of sizes") from None
 
-    return [condition(guard) for guard in guards if not re.search(_OF_TRACING, guard)]
+    return [condition(guard) for guard in guards if not re.search(_OF_MEMORY, guard)]
+
+
+def _traced(atom: Any) -> Poly:
+    return Poly.atom(atom) + LEAST_TRACED * isinstance(atom, indices.Size)

@@ -159,14 +159,14 @@ def _is_digit(poly: Poly, divisor: Poly) -> bool:
 def divide(poly: Poly, divisor: Poly) -> Poly:
     """Rounds down, for a positive divisor."""
     quotient, rest = _split(poly, divisor)
-    if divisor == 0 or _is_digit(rest, divisor):
-        return quotient
+    if divisor == 0 or rest in (0, -1) or _is_digit(rest, divisor):
+        return quotient - (divisor != 0 and rest == -1)
     return quotient + Poly.atom(Binary("/", rest, divisor))
 
 
 def remainder(poly: Poly, divisor: Poly) -> Poly:
     rest = _split(poly, divisor)[1]
-    if divisor == 0 or _is_digit(rest, divisor):
+    if divisor == 0 or rest == 0 or _is_digit(rest, divisor):
         return rest
     return Poly.atom(Binary("%", rest, divisor))
 

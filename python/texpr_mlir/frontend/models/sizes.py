@@ -17,7 +17,7 @@ _TYPES = {
     getattr(torch, t.numpy_name): t for t in DType if t is DType.BOOL or (t.bits >= 8 and hasattr(torch, t.numpy_name))
 }
 _TORCH_TYPES = {dtype: theirs for theirs, dtype in _TYPES.items()}
-_LEAST_TRACED = 2  # `torch.export` takes every dynamic size to be at least this.
+LEAST_TRACED = 2  # `torch.export` takes every dynamic size to be at least this.
 _FUNCTIONS = {
     "Add": Poly.__add__,
     "Mul": Poly.__mul__,
@@ -93,7 +93,7 @@ class Sizes:
             self.conditions.append(condition)
 
     def require_range(self, size: Poly, bounds: Any) -> None:
-        if bounds.lower.is_Integer and bounds.lower > _LEAST_TRACED:
+        if bounds.lower.is_Integer and bounds.lower > LEAST_TRACED:
             self.require(terms.compare(size, ">=", int(bounds.lower)))
         if bounds.upper.is_Integer and bounds.upper < 2**48:
             self.require(terms.compare(size, "<=", int(bounds.upper)))
