@@ -85,9 +85,11 @@ def _launch_lines(launch: dict[str, Any]) -> Iterator[str]:
 
 
 def _kernel_lines(kernel: dict[str, Any]) -> Iterator[str]:
-    lines = kernel["lines"]
-    origin = f", from line{'' if len(lines) == 1 else 's'} {', '.join(map(str, lines))}" if lines else ""
-    yield f"kernel {kernel['name']}{origin}"
+    files = {"": list(kernel["lines"])}
+    for file, line in kernel["imported_lines"]:
+        files.setdefault(f" of {file}", []).append(line)
+    origins = [f"line{'s' * (len(own) > 1)} {', '.join(map(str, own))}{file}" for file, own in files.items() if own]
+    yield f"kernel {kernel['name']}" + f", from {'; '.join(origins)}" * bool(origins)
     if kernel["guard"]:
         yield f"  when {kernel['guard']}"
     yield "  {threads} threads, {registers} registers each, {shared_bytes} bytes of shared memory".format(**kernel)

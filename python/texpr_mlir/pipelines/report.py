@@ -8,7 +8,7 @@ from texpr_mlir.dialect.buffers import level_of
 from texpr_mlir.dialect.describe import buffer_name, describe
 from texpr_mlir.dialect.layouts import layout_of
 from texpr_mlir.dialect.ops import BindOp, ElemwiseOp, Kind, LetOp, Level, ParOp, defining_op
-from texpr_mlir.dialect.places import place_of
+from texpr_mlir.dialect.places import imported_file, place_of
 from texpr_mlir.dialect.scopes import outermost_pars
 from texpr_mlir.dialect.structured import GenericOp, Structured, structured_in
 from texpr_mlir.dialect.traverse import nested
@@ -32,10 +32,12 @@ def report_kernels(function: func.FuncOp, *, in_detail: bool) -> list[KernelRepo
 
 
 def _kernel(launch: ParOp, in_detail: bool) -> KernelReport:
-    lines = {place.line for op in nested(launch, (BindOp, GenericOp)) if (place := place_of(op))}
+    places = {(imported_file(op), at.line) for op in nested(launch, (BindOp, GenericOp)) if (at := place_of(op))}
+    lines = tuple(sorted(line for file, line in places if file is None))
+    imported = tuple(sorted((file, line) for file, line in places if file is not None))
     buffers = [_buffer(let) for let in nested(launch, LetOp) if in_detail and let.result.type.rank]
     statements = map(_statement, structured_in(launch) if in_detail else ())
-    return KernelReport("", tuple(sorted(lines)), _guard(launch), launch.threads, 0, tuple(buffers), tuple(statements))
+    return KernelReport("", lines, imported, _guard(launch), launch.threads, 0, tuple(buffers), tuple(statements))
 
 
 def _guard(launch: ParOp) -> str | None:

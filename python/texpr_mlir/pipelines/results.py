@@ -71,7 +71,8 @@ class KernelReport:
     """Of one launch. Those that share a kernel have one name. Only a probe fills in the last three fields."""
 
     name: str
-    lines: tuple[int, ...]  # Of the source, whose statements the kernel carries out.
+    lines: tuple[int, ...]  # Of the entry point's file, whose statements the kernel carries out.
+    imported_lines: tuple[tuple[str, int], ...]  # The same of other files, each with the file's name.
     guard: str | None  # When the stub launches it; None for always.
     threads: int
     shared_bytes: int
@@ -99,7 +100,11 @@ class Lowered:
         found: dict[str, KernelReport] = {}
         for kernel in self.kernels:
             first = found.get(kernel.name, kernel)
-            found[kernel.name] = replace(first, lines=tuple(sorted({*first.lines, *kernel.lines})))
+            found[kernel.name] = replace(
+                first,
+                lines=tuple(sorted({*first.lines, *kernel.lines})),
+                imported_lines=tuple(sorted({*first.imported_lines, *kernel.imported_lines})),
+            )
         return list(found.values())
 
 

@@ -229,6 +229,12 @@ def test_explain_gives_the_same_as_text_and_as_json(texpr):
     assert f"{kernel['threads']} threads, {kernel['registers']} registers" in texpr("explain scale.texpr --arch sm_90a")
 
 
+def test_explain_names_the_file_of_an_imported_line(texpr):
+    Path("parts.texpr").write_text("fn total(x: [N, 8]): [N] {\n\n\n    y(i) +=! x(i, j) * x(i, j)\n}")
+    Path("whole.texpr").write_text('import "parts.texpr"\npub fn f(x: [64, 8]): [64] { return total(x) + 1 }')
+    assert "kernel texpr_f_0, from line 2; line 4 of parts.texpr\n" in texpr("explain whole.texpr --arch sm_80")
+
+
 def test_sim_passes_on_the_command_and_its_status(texpr):
     texpr("build scale.texpr -o out --arch sm_80")
     texpr("sim out -- sh -c 'echo $0 > said; exit 7' --arch", 7)

@@ -15,7 +15,7 @@ from texpr_mlir.dialect.buffers import let_of
 from texpr_mlir.dialect.describe import buffer_name, describe
 from texpr_mlir.dialect.instructions import has_effects_by_hand
 from texpr_mlir.dialect.ops import ConsumeOp, InstructionOp, ParOp, ProduceOp
-from texpr_mlir.dialect.places import place_of
+from texpr_mlir.dialect.places import line_of, place_of
 from texpr_mlir.dialect.scopes import ARCH_ATTRIBUTE, pars_around
 from texpr_mlir.dialect.structured import GenericOp
 from texpr_mlir.dialect.traverse import ancestors, nested
@@ -58,8 +58,7 @@ def _refusal(loop: ParOp, race: Collision) -> Diagnostic:
     def iteration(access: Access, copy: int) -> str:
         point = ", ".join(f"{describe(i)} = {values[constraints.variable(i, copy)]}" for i in loop.indices)
         verb = "reads" if not access.writes else "updates" if access.reads else "writes"
-        place = place_of(access.op)
-        return f"iteration {point} {verb} it" + (f" at line {place.line}" if place else "")
+        return f"iteration {point} {verb} it" + (f" at {line}" if (line := line_of(access.op)) else "")
 
     subscript = f"[{', '.join(str(values[variable]) for variable in element)}]" if element else ""
     writer = race.first if race.first.writes else race.second

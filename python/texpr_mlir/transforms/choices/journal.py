@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from mlir import ir
 
 from texpr_mlir.base.errors import Diagnostic, Severity
-from texpr_mlir.dialect.places import place_of
+from texpr_mlir.dialect.places import line_of, place_of
 
 
 @dataclass
@@ -35,7 +35,6 @@ def warn(op: ir.OpView, message: str, *notes: str, help: str | None = None) -> N
 
 def note(op: ir.OpView, text: str) -> None:
     """Add a line to `texpr explain`."""
-    place = place_of(op)
-    line = f"line {place.line}: {text}" if place else text
+    line = f"{place}: {text}" if (place := line_of(op)) else text
     if line not in _current.get().notes[-8:]:
         _current.get().notes.append(line)

@@ -6,7 +6,7 @@ from texpr_mlir.analysis.divergence import Divergence
 from texpr_mlir.base.architectures import WARPGROUP_THREADS
 from texpr_mlir.dialect.instructions import BARRIERS, INSTRUCTIONS, By
 from texpr_mlir.dialect.ops import BarrierOp, ExitOp, InstructionOp, ParOp, Scope
-from texpr_mlir.dialect.places import error_at, place_of
+from texpr_mlir.dialect.places import error_at, line_of
 from texpr_mlir.dialect.scopes import outermost_pars, pars_around, target_of
 from texpr_mlir.dialect.traverse import nested
 
@@ -45,7 +45,7 @@ def _check(op: BarrierOp | InstructionOp, scope: Scope, launch: ParOp, divergenc
     cause, first, second = parting
     what = "`return`" if isinstance(cause, ExitOp) else "condition" if cause.operation.name == "scf.if" else "loop"
     who = f"threads {first} and {second}" if first != second else "two blocks"
-    where = f" at line {place.line}" if (place := place_of(cause)) else ""
+    where = f" at {line}" if (line := line_of(cause)) else ""
     raise error_at(
         op,
         f"only some threads of the {scope} may reach this {name}",

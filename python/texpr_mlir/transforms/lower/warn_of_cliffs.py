@@ -64,9 +64,9 @@ def _factors(value: ir.Value) -> Iterator[ir.Value]:
 
 def _missed_tensor_cores(written: func.FuncOp, scheduled: func.FuncOp) -> None:
     statements = nested(scheduled, GenericOp)
-    served = {place.line for op in statements if (tensor_unit_of(op) or asked_via(op)) and (place := place_of(op))}
+    served = {(at.file, at.line) for op in statements if (tensor_unit_of(op) or asked_via(op)) and (at := place_of(op))}
     for bind in nested(written, BindOp):
-        if bind.combiner is not Kind.ADD or (place := place_of(bind)) is None or place.line in served:
+        if bind.combiner is not Kind.ADD or (place := place_of(bind)) is None or (place.file, place.line) in served:
             continue
         loops = _loops_around(bind)
         kept = _indices_behind(bind.base, loops).union(*(_indices_behind(s.start, loops) for s in bind.subscripts))
