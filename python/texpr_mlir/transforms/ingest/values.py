@@ -22,7 +22,7 @@ from texpr_mlir.dialect.named import is_tensor
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import pars_around
 from texpr_mlir.dialect.types import DYNAMIC, Index, is_buffer
-from texpr_mlir.transforms.edits.rewriting import not_negative
+from texpr_mlir.transforms.edits.rewriting import digits_of, not_negative
 from texpr_mlir.transforms.ingest.types import in_memory
 from texpr_mlir.transforms.named.extents import Agreements
 from texpr_mlir.transforms.named.nests import in_parallel
@@ -128,12 +128,8 @@ class Values:
         digits = list(self._digits.get(index, ())) if isinstance(index, ir.Value) else []
         if (parts := dealt([extent for _, extent in digits], extents)) is not None:
             return [self.joined([i for i, _ in digits[part]], [n for _, n in digits[part]]) for part in parts]
-        point: list[Index] = [0] * len(extents)
-        wide = [axis for axis, extent in enumerate(extents) if not is_literal(extent, 1)]
-        for axis in reversed(wide[1:]):
-            point[axis], index = indices.rem(index, extents[axis]), indices.div(index, extents[axis])
-        point[wide[0]] = index
-        return point
+        wide = iter(digits_of(index, [extent for extent in extents if not is_literal(extent, 1)]))
+        return [0 if is_literal(extent, 1) else next(wide) for extent in extents]
 
     def __getitem__(self, value: ir.Value) -> Tensor:
         """A buffer or a scalar is read as a tensor too."""
