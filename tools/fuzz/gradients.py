@@ -24,6 +24,8 @@ from tools.fuzz.programs import GENERATORS
 
 _FLOATS = re.compile(r"\b(f4e2m1|f8e8m0|f8e4m3|f8e5m2|bf16|f16|f32)\b")
 _REFUSALS = re.compile("cannot take a gradient through (a `while`|a loop with|explicit)")
+# A scale's gradient has such a mask's value times what should be 0: that is NaN, or only rounding, in PyTorch too.
+_SCALED_MASK = re.compile(r"(-inf|-3\.4\d*e\+38)$(?=.* \* c$)", re.DOTALL | re.MULTILINE)
 _STEPS = (1e-5, 1e-6)
 _TOLERANCE = 1e-5
 _MAX_LOSS = 1e12
@@ -34,7 +36,7 @@ Arrays = dict[str, np.ndarray]
 
 @dataclass(frozen=True)
 class Problem:
-    """`value` gives a loss, and `slope` its gradients."""
+    """`value` gives a loss, and the one whose gradient that is made of, or itself. `slope` gives its gradients."""
 
     source: str
     defines: Mapping[str, int]
@@ -45,9 +47,11 @@ class Problem:
         return "".join(f"// -D {name}={value}\n" for name, value in self.defines.items()) + self.source
 
 
-def _checked(text: str, defines: Mapping[str, int] | None, fn: str | None = None) -> Compilation:
-    source = Source("fuzz.texpr", text)
-    return Compilation(parse_module(source, fn, defines, DType.F64), source, fn)
+def _checked(
+    text: str, defines: Mapping[str, int] | None, fn: str | None = None, file: str = "fuzz.texpr"
+) -> Compilation:
+    source = Source(file, text)
+    return Compilation(parse_module(source, fn, defines, None if file.endswith(".mlir") else DType.F64), source, fn)
 
 
 def _run(compilation: Compilation, name: str, arguments: Arrays) -> Arrays:
@@ -77,6 +81,7 @@ def _problem(random: Random) -> Problem | None:
     """None unless the program has floats on both sides."""
     sample = GENERATORS[random.choices(list(GENERATORS), [16, 3, 1])[0]](random)
     text, data = _FLOATS.sub("f64", sample.source), np.random.default_rng(random.randrange(2**32))
+    text = _SCALED_MASK.sub("-1e6", text)
     try:
         plain = _checked(text, sample.defines)
     except CompileError:  # A `bitcast` no longer fits.
@@ -112,7 +117,7 @@ def _problem(random: Random) -> Problem | None:
     parameters, lines = ", ".join([header[1].replace("mut ", ""), *weights]), "".join(f"    {line}\n" for line in body)
     slopes = ", ".join(_typed(f"d_{p.name}", p) + "[]" * (not p.is_tensor) for p in inputs)
     text = re.sub(" {layout = [^}]*}", "", text).replace(f"pub fn {name}(", f"fn {name}(")
-    text += f"pub fn value({parameters}): f64[] {{\n{lines}    return {loss}\n}}\n"
+    text += f"pub fn value({parameters}): (out: f64[], inner: f64[]) {{\n{lines}    return ({loss}, first)\n}}\n"
     text += f"pub fn slope({parameters}): ({slopes}) {{\n{lines}    return grad({loss}, {names})\n}}\n"
     return Problem(text, sample.defines, calls, [p.name for p in inputs])
 
@@ -127,7 +132,9 @@ def judge_gradient(own: Problem, arch: str | None = None) -> str:
                 return "refused"
             raise
     with stage("eject"):
-        printed = _checked(compilation.eject_gradients(), None, "slope")
+        is_staged = any(compilation.signature(name).allocates for name in compilation.names)
+        file = "fuzz.mlir" if is_staged else "fuzz.texpr"
+        printed = _checked(compilation.eject_gradients(as_mlir=is_staged), None, "slope", file)
     with stage("lower"):
         program = arch and Program(compilation.bundle(compilation.lower("slope", [arch])), compilation.source)
     verdicts = []
@@ -167,8 +174,8 @@ def _agrees_with_differences(compilation: Compilation, own: Problem, call: Array
             _run(compilation, "value", call | {name: call[name] + step * d for name, d in directions.items()})["out"]
         )
 
-    if np.isnan(slope) and "inf" in own.source:  # A factor of an infinity has 0 times that as its gradient.
-        return False
+    if np.isnan(slope) and not np.isfinite(_run(compilation, "value", call)["inner"]):
+        return False  # The gradient of an infinite loss means nothing, and nor does that of this gradient.
     found = []
     for step in _STEPS:
         above, below = at(step), at(-step)

@@ -1,5 +1,7 @@
 """Each rule against PyTorch's autograd, and against the language's word at corners."""
 
+from itertools import accumulate
+
 import numpy as np
 import pytest
 
@@ -46,6 +48,10 @@ def recurrence(x, w):
     for row in x:
         rows.append(h := torch.tanh(w @ h + row))
     return torch.stack(rows)
+
+
+def sines(factors):
+    return torch.stack(list(accumulate(factors, lambda h, x: torch.sin(h * x), initial=1))[1:])
 
 
 def scattered(x, at, how, start):
@@ -129,6 +135,54 @@ PROGRAMS = {
         "let y = x; seq 1:N4 |t| { if y[t - 1] > 0 { y[t] *= y[t - 1] } else { y[t] = 1 } }",
         lambda x: torch.stack([x[0], x[0] * x[1], x[0] * x[1] * x[2], x[0] * 0 + 1]),
         {"x": [1.5, 2, -1, 3]},
+    ),
+    "packed state": (
+        "let y [N6]; par 2 |b| { let h: f64 = 1; seq at[b]:at[b + 1] |p| { h = sin(h * x[p]); y[p] = h } }",
+        lambda x, at: torch.cat([x[:1] * 0, sines(x[1:3]), sines(x[3:])]),
+        {"x": (6,), "at": [1, 3, 6]},
+    ),
+    "counts from data": (
+        "let y = x; let n = at; par N3 |i| { seq 2 |r| { seq n[i] |t| { y[i] = sin(y[i]) }; n[i] += 1 } }",
+        lambda x, at: torch.stack([sines([x[i], *[1] * (2 * at[i])])[-1] for i in range(3)]),
+        {"x": (3,), "at": [0, 3, 1]},
+    ),
+    "cuts": (
+        "let a [at[0]]; a(i) = x(i) * x(i); let h: f64 = 1; seq at[2] |t| { h = sin(h * a[0]) }\n"
+        "let b [at[1]]; b(i) = a(i + 1) * h; y() +=! b(i)",
+        lambda x, at: (x[1:3] ** 2).sum() * sines([x[0] ** 2] * 5)[-1],
+        {"x": (4,), "at": [3, 2, 5]},
+    ),
+    "slices in place": (
+        "let y = x; par 2 |b| { y[at[b]:at[b + 1]] = sin(y[at[b]:at[b + 1]]) }",
+        lambda x, at: torch.cat([x[:1], x[1:].sin()]),
+        {"x": (6,), "at": [1, 3, 6]},
+    ),
+    "a gather in slices": (
+        "let y [N6, 2]; par 2 |b| { let lo = at[b]; let o [at[b + 1] - lo, 2]\n"
+        "o(i, k) = x(lo + i, at(k) / 4); y[lo:at[b + 1], :] = o }",
+        lambda x, at: x[:, [0, 0]],
+        {"x": (6, 2), "at": [0, 3, 6]},
+    ),
+    "a maximum of sums": (
+        "let y = z; par N2 |i| { let s: f64 = 0; seq N3 |k| { s += x[i, k] }; y[i] max= s }",
+        lambda x, z: x.sum(1).maximum(z),
+        {"x": (2, 3), "z": (2,)},
+    ),
+    "several meetings": (
+        "let y = z; par N3 |i| { y[0] max= x[i]; y[1] += x[i] * y[2] }",
+        lambda x, z: torch.stack([x.max().maximum(z[0]), z[1] + x.sum() * z[2], z[2]]),
+        {"x": [1.0, 5, 2], "z": (3,)},
+    ),
+    "a while beside": (
+        "let y [N3]; let all = 0; seq N3 |i| { let n = 0; while all < 4 * i { n += 1; all += 2 }; y[i] = n * x[i] }",
+        lambda x: x * torch.tensor([0, 2, 2]),
+        {"x": (3,)},
+    ),
+    "a sum that is read twice": (
+        "m(i) max=! x(i, j); e(i, j) = exp(x(i, j) - m(i)); z(i) +=! e(i, j); p(i, j) = e(i, j) / z(i)\n"
+        "t(i) = p(i, 0) * z(i) / e(i, 1); y(i, d) +=! t(i) * p(i, j) * v(j, d)",
+        lambda x, v: (x[:, :1] - x[:, 1:2]).exp() * x.softmax(1) @ v,
+        {"x": (3, 4), "v": (4, 2)},
     ),
     "ragged": (
         "let y [N6]; par 2 |b| { y[at[b]:at[b + 1]] = softmax(x[at[b]:at[b + 1]]) }",

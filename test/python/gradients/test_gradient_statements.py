@@ -91,7 +91,6 @@ def test_a_kernel_or_an_extern_takes_part_by_its_derivative(tmp_path):
         ("let y [N]\n@grid @thread par N |i| { y[i] = x[i] }\na() +=! y(i)", 3, "explicit control.*@derivative"),
         ('a() +=! ptx("ex2.approx.f32 $0, $1;", f32(x(i))): f32', 2, "through `ptx`"),
         ("a() +=! x(i) * x(i)\nx(i) = 0", 3, "`x` is written here, after `a` has read it"),
-        ("let a = 1.0\nseq i32(x[0]) |t| { a = sin(a * x[1]) }", 3, "no size bounds"),
         ("a(i) = x(i)", 3, r"rank 0, but `a` has shape \[N\]"),
         ("a() +=! i32(x(i))", 3, "a float, but this is `i32`"),
     ],
@@ -112,6 +111,7 @@ def test_what_is_off_the_way_to_the_loss_is_no_fault():
         ("@differentiable(y) pub fn f(x: [N]): [N] { return x }", "takes parameters of `f`"),
         ("@differentiable(x) pub fn f(x: i32[N]): [N] { return x }", "`i32`, which has no gradient"),
         ("@differentiable(x) pub fn f(x: [N], mut y: [N]) { y = x }", "the `mut` parameter `y`"),
+        ("@differentiable(x) pub fn f(x: [], n: i32[]): [] { let y = x; seq n |t| { y *= y } }", "no size bounds"),
         ("@differentiable(x) fn g(x: [N]): [N] { return x }", "stands before a `pub fn`"),
         ("@differentiable(x) pub fn f(x: [N], d_x: [N]): [N] { return x }", "`d_x` is needed"),
         ("@differentiable(x) pub fn f(x: [N]): [N] { return x }\nconst f_backward = 1", "already defines"),
@@ -128,6 +128,24 @@ def test_the_conditions_of_a_statement_that_is_never_computed_still_hold():
     source = "pub fn f(x: [N], w: [M]): [N] { a() +=! x(i) where i in 0:M; return grad(a, x) }"
     with pytest.raises(texpr.LaunchError, match="M"):
         run(checked(source), x=X, w=np.ones(4))
+
+
+def test_a_program_is_cut_only_for_a_tape_that_no_size_bounds():
+    def is_cut(step):
+        body = f"let h = 1.0; seq n[0] |t| {{ {step} }}; return grad(h, x)"
+        return checked(f"pub fn f(x: [N], n: i32[1]): [N] {{ {body} }}").signature("f").allocates
+
+    assert [is_cut(step) for step in ("h = h * 2 + x[0]", "h = sin(h * x[t])", "h = sin(h * x[0])")] == [0, 0, 1]
+
+
+def test_scores_that_are_compared_with_their_maximum_are_not_computed_again():
+    source = """pub fn f(q: [S, 8], k: [T, 8], v: [T]): [T] {
+        s(i, j) +=! q(i, d) * k(j, d)
+        top(i) max=! s(i, j)
+        loss() +=! s(i, j) == top(i) ? v(j) : 0
+        return grad(loss, v)
+    }"""
+    assert ejected(source).count("* k(") == 1
 
 
 def ejected(source, fn=None):

@@ -28,7 +28,9 @@ def print_program(functions: Sequence[func.FuncOp]) -> str:
     given, parts = externs_of(functions)
     for function in functions:
         if choice_of(function, "staged"):
-            raise error_at(function, "a function with shapes that depend on data can be ejected only as a schedule")
+            raise error_at(
+                function, "shapes that depend on data have no spelling before they are scheduled", help="add `--mlir`"
+            )
         program = _Program(function, given)
         parts += (lines_of([*program.invariance(), *part]) for part in program.function(None))
     return "\n\n".join("\n".join(lines) for lines in parts) + "\n"

@@ -31,7 +31,9 @@ def _extreme(f: Formulas, poly: Poly, ranges: Mapping[int, Range], sign: int, is
     if (factor := poly.coefficient(atom)) is None:
         return None
     side, found = sign if factor > 0 else -sign, list[Poly]()
-    if isinstance(atom, Dimension):
+    if isinstance(atom, Apply) and atom.kind is Kind.REM and f.is_never_negative(f.from_poly(atom.right)):
+        found = [atom.right if side > 0 else Poly()]
+    elif isinstance(atom, Dimension):
         found = [f.poly(ranges[atom.number].upper) - 1 if side > 0 else f.poly(ranges[atom.number].lower)]
     elif isinstance(atom, Apply):
         left, right = (_extreme(f, own, ranges, side, is_known) for own in (atom.left, atom.right))
@@ -43,21 +45,28 @@ def _extreme(f: Formulas, poly: Poly, ranges: Mapping[int, Range], sign: int, is
     return _extreme(f, poly + (found[0] - Poly.atom(atom)) * factor, ranges, sign, is_known) if found else None
 
 
+def is_bounded(f: Formulas, range_: Range, domain: Sequence[Range]) -> bool:
+    """Whether its ends show that sizes bound its length."""
+    if not range_.has_data and not range_.dimensions:
+        return True
+    return _extreme(f, f.poly(f.length(range_)), {own.index: own for own in domain}, 1, lambda _: False) is not None
+
+
 def box_over(
     f: Formulas, name: str, model: Term, own: Sequence[Range], around: Sequence[Range], is_known: IsKnown
 ) -> Term:
     """An element of a new tensor, which has one of the model's type for each point of the `own` ranges."""
     ranges = {range_.index: range_ for range_ in (*around, *own)}
-    most = [_extreme(f, f.poly(f.length(r)), ranges, 1, is_known) for r in own]
-    extents = []
-    for range_, poly in zip(own, most, strict=True):
+
+    def extent_of(range_: Range) -> Term | None:
         length = f.length(range_)
-        extents.append(
-            f.constant(0) if poly is None else f.clamped(length if poly == f.poly(length) else f.from_poly(poly))
-        )
-    tensor = f.tensor(name, model.type, extents, [f.labels[range_.index] for range_ in own])
-    if any(poly is None for poly in most):
-        tensor.refusal = unbounded(model)
+        if (poly := _extreme(f, f.poly(length), ranges, 1, is_known)) is None:
+            return range_.most
+        return f.clamped(length if poly == f.poly(length) else f.from_poly(poly))
+
+    extents = list(map(extent_of, own))
+    tensor = f.tensor(name, model.type, [n or f.constant(0) for n in extents], [f.labels[r.index] for r in own])
+    tensor.refusal = None if all(extents) else unbounded(model)
     return f.element(tensor, [f.tidied(f.minus(f.index(range_.index), range_.lower)) for range_ in own])
 
 

@@ -111,6 +111,7 @@ def joined(f: Formulas, block: Sequence[Statement], is_read_once: Container[Tens
             ):
                 is_cast = taker.value.kind is Kind.CAST and taker.combiner is None
                 is_taken = (taker.value.operands[0] if is_cast else taker.value) is total.target
+                is_taken &= taker.combiner in (None, Kind.ADD, total.reducer)
                 if is_taken and total.reduced and taker.tensor is not held and not _is_used_again(held, block, taker):
                     found[-3:] = [replace(taker, value=total.value, reduced=total.reduced, reducer=total.reducer)]
     return found

@@ -7,9 +7,10 @@ from texpr_mlir.transforms.gradients.activity import Activity, error_in
 from texpr_mlir.transforms.gradients.adjoints import Adjoints
 from texpr_mlir.transforms.gradients.formulas import Formulas, Tensor, working
 from texpr_mlir.transforms.gradients.keeping import Keeping
+from texpr_mlir.transforms.gradients.meetings import loops_that_meet
 from texpr_mlir.transforms.gradients.reversal import Reversal, own_tensors
 from texpr_mlir.transforms.gradients.statements import Let, Statement, set_to
-from texpr_mlir.transforms.gradients.tapes import Tapes
+from texpr_mlir.transforms.gradients.tapes import Tapes, in_order
 from texpr_mlir.transforms.terms.algebra import Term
 
 
@@ -20,12 +21,14 @@ class Derived:
     backward: list[Statement]
     before: Mapping[Statement, Sequence[Statement]]
     after: Mapping[Statement, Sequence[Statement]]
+    ordered: Collection[Statement]  # The `par`s that must run in order.
 
     def around(self, block: Sequence[Statement]) -> list[Statement]:
         found: list[Statement] = []
         for statement in block:
-            blocks = [self.around(inner) for inner in statement.blocks]
-            found += [*self.before.get(statement, ()), statement.with_blocks(*blocks), *self.after.get(statement, ())]
+            made = in_order(statement) if statement in self.ordered else statement
+            made = made.with_blocks(*map(self.around, statement.blocks))
+            found += [*self.before.get(statement, ()), made, *self.after.get(statement, ())]
         return found
 
 
@@ -38,9 +41,10 @@ def derive(
     keeping: Keeping,
     *,
     is_ragged: bool = False,
+    ordered: Collection[Statement] = (),
 ) -> Derived:
     """`seeds` are the gradients of some tensors, in their own indices. `wanted` pairs each input with its result."""
-    tapes = Tapes(f, history, is_ragged)
+    tapes = Tapes(f, history, is_ragged, ordered)
     block, activity = tapes.steady, Activity(tapes)
     roots = list(dict.fromkeys(tensor.root for tensor, _ in wanted))
     last_writes = {root: own for own in block for root in own.writes if root in roots}
@@ -50,6 +54,10 @@ def derive(
     for statement in block:
         activity.spread(statement, varied)
         varied.update(root for root in statement.writes if last_writes.get(root) is statement)
+    activity.gather(block, set(seeds), useful := set[Statement]())
+    if loops := loops_that_meet(f, block, lambda own: own in useful and bool(activity.varied[own])):
+        ordered = [tapes.original[loop] for loop in loops]
+        return derive(f, history, seeds, wanted, arguments, keeping, is_ragged=is_ragged, ordered=ordered)
 
     adjoints = Adjoints(f, {*own_tensors(block), *arguments}, is_ragged)
     adjoints.terms = {tensor: [f.cast(seed, working(tensor.element))] for tensor, seed in seeds.items()}
@@ -74,7 +82,7 @@ def derive(
     afters = {own: list(statements) for own, statements in tapes.after.items()}
     for statement, statements in after.items():
         afters.setdefault(tapes.original[statement], []).extend(statements)
-    return Derived(adjoints.out, tapes.before, afters)
+    return Derived(adjoints.out, tapes.before, afters, ordered)
 
 
 def _refuse_stale(

@@ -9,10 +9,12 @@ from collections.abc import Collection, Sequence
 from mlir.dialects import func
 
 from texpr_mlir.dialect.gradients import asks_for_gradients
+from texpr_mlir.transforms.gradients.arguments import add_size
 from texpr_mlir.transforms.gradients.deriving import derive
 from texpr_mlir.transforms.gradients.entry_points import rewrite, split
 from texpr_mlir.transforms.gradients.formulas import Formulas, Tensor
 from texpr_mlir.transforms.gradients.keeping import Keeping
+from texpr_mlir.transforms.gradients.lengths import with_lengths_bounded
 from texpr_mlir.transforms.gradients.meetings import with_meetings_apart
 from texpr_mlir.transforms.gradients.picking import with_picks_apart
 from texpr_mlir.transforms.gradients.pruning import finished, pruned
@@ -29,13 +31,19 @@ def differentiate(function: func.FuncOp) -> None:
     arguments = {reader.tensors[value]: None for value in function.arguments if value in reader.tensors}
     keeping, inputs = Keeping(f, arguments), reader.differentiable or {}
     program = with_picks_apart(f, pruned(program, [*arguments, *inputs.values()]), arguments)
+
+    def prepared(program: Sequence[Statement]) -> list[Statement]:
+        may_cut = reader.differentiable is None
+        bounded = with_lengths_bounded(f, program, lambda: f.value(add_size(function)) if may_cut else None)
+        return with_meetings_apart(f, bounded)
+
     for grad in [statement for statement in walk(program) if isinstance(statement, Grad)]:
         if grad in walk(program):
             with grad.location:
-                program = _written_out(f, with_meetings_apart(f, program), grad, arguments, keeping)
+                program = _written_out(f, prepared(program), grad, arguments, keeping)
             program = pruned(program, [*arguments, *inputs.values()])
     if reader.differentiable is not None:
-        program = split(f, function, reader, with_meetings_apart(f, program), keeping)
+        program = split(f, function, reader, prepared(program), keeping)
     else:
         rewrite(f, function, reader, program := finished(f, program, arguments))
     keeping.explain(function, program)

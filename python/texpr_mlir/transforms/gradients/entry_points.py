@@ -7,6 +7,7 @@ from mlir import ir
 from mlir.dialects import func
 
 from texpr_mlir.analysis.invariance import slice_of
+from texpr_mlir.analysis.stages import stages_of
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.attributes import choice_of, copy_choices
@@ -14,15 +15,16 @@ from texpr_mlir.dialect.gradients import BACKWARD, FORWARD
 from texpr_mlir.dialect.native import address_of
 from texpr_mlir.dialect.ops import RequireOp
 from texpr_mlir.dialect.places import error_at
-from texpr_mlir.dialect.signature import Argument, Origin, Role, arguments_of, set_arguments
+from texpr_mlir.dialect.signature import Argument, Origin, Role, arguments_of
 from texpr_mlir.dialect.traverse import clone_all, erase_unused
 from texpr_mlir.dialect.types import scalar_type
+from texpr_mlir.transforms.gradients.arguments import add_argument, keep_sizes, new_name, set_signature
 from texpr_mlir.transforms.gradients.deriving import derive
 from texpr_mlir.transforms.gradients.formulas import Formulas, Tensor, tensor_of
 from texpr_mlir.transforms.gradients.keeping import Keeping
 from texpr_mlir.transforms.gradients.pruning import finished, plain, pruned
 from texpr_mlir.transforms.gradients.reading import HEADER, Reader
-from texpr_mlir.transforms.gradients.statements import Let, Statement, declared_in, walk
+from texpr_mlir.transforms.gradients.statements import Cut, Let, Statement, declared_in, set_to, walk
 from texpr_mlir.transforms.gradients.writing import Writer
 from texpr_mlir.transforms.terms.algebra import Form, below
 
@@ -35,21 +37,18 @@ def rewrite(
     header = [op for op in old if isinstance(op, HEADER)]
     kept = {address_of(op) for op in (*header, *slice_of([x for op in header for x in op.operands], lambda _: False))}
     buffers = {reader.tensors[value]: value for value in function.arguments if value in reader.tensors}
-    arguments = [argument for argument, _ in arguments_of(function)]
-    added = {tensor: function.entry_block.add_argument(tensor.type, function.location) for tensor in results.values()}
-    _set_signature(function, [*arguments, *(Argument(name, Role.OUT) for name in results)])
+    added = {tensor: add_argument(function, name, Role.OUT, tensor.type) for name, tensor in results.items()}
+    sizes = [own.size.detail for own in program if isinstance(own, Cut)]
+    if stages := stages_of(function):
+        buffers[found := f.tensor("found", stages.found.type.element_type, [])] = stages.found
+        program = [set_to(f, found, own.value) if isinstance(own, Cut) else own for own in program]
     with ir.InsertionPoint(end):
         _write(f, program, buffers | added, {value: value for value in function.arguments}, added)
     for op in reversed(old):
         if address_of(op) not in kept:
             op.erase()
     erase_unused(function)
-
-
-def _set_signature(function: func.FuncOp, arguments: Sequence[Argument]) -> None:
-    type_ = ir.FunctionType.get([value.type for value in function.entry_block.arguments], [])
-    function.attributes["function_type"] = ir.TypeAttr.get(type_)
-    set_arguments(function, arguments)
+    keep_sizes(function, sizes)
 
 
 def _write(
@@ -92,7 +91,7 @@ def split(
     lets, needed = {own.tensor: own for own in forward if isinstance(own, Let)}, dict[Tensor, None]()
     backward = [*_declarations(backward, lets, needed), *backward]
     taken |= {*seeds, *results}
-    saved = {_new_name(f"saved_{tensor.name}", taken): tensor for tensor in needed if tensor in lets}
+    saved = {new_name(f"saved_{tensor.name}", taken): tensor for tensor in needed if tensor in lets}
     for tensor in saved.values():
         if tensor.refusal or any(extent.has_data for extent in tensor.extents):
             raise tensor.refusal or error_at(
@@ -105,7 +104,7 @@ def split(
     scalars = _scalars_in(f, backward, [*parameters.values(), *results.values()])
     found = [value for own, value in arguments if own.role is Role.EXTENT and _origin(f, value, parameters.values())]
     if lost := [f.value(v) for own, v in arguments if own.role is Role.EXTENT and v in scalars and v not in found]:
-        name = _new_name("saved_sizes", taken)
+        name = new_name("saved_sizes", taken)
         saved[name] = f.tensor(name, scalar_type(DType.U8), [f.constant(0), *lost])
         parameters = {own: t for own, t in parameters.items() if own not in seeds} | {name: saved[name]} | seeds
     _write_backward(f, function, backward, parameters, results, scalars)
@@ -136,12 +135,6 @@ def _declarations(
                     let for let in (*_declarations([lets[tensor]], lets, needed), lets[tensor]) if let not in found
                 ]
     return found
-
-
-def _new_name(name: str, taken: set[str]) -> str:
-    unique = next(own for own in (name, *(f"{name}_{n}" for n in range(2, len(taken) + 3))) if own not in taken)
-    taken.add(unique)
-    return unique
 
 
 def _scalars_in(f: Formulas, block: Sequence[Statement], tensors: Sequence[Tensor]) -> set[ir.Value]:
@@ -189,7 +182,7 @@ def _write_backward(
     for position, argument in enumerate(arguments):
         if argument.role is Role.EXTENT and (found := _origin(f, given[argument.name][1], parameters.values())):
             arguments[position] = replace(argument, origin=Origin(buffers[found[0]].arg_number, *found[1:]))
-    _set_signature(function, arguments)
+    set_signature(function, arguments)
     with ir.InsertionPoint(block):
         for require in (op for op in forward.entry_block if isinstance(op, RequireOp)):
             steps = [*slice_of(require.operands, lambda _: False), require]

@@ -8,7 +8,7 @@ from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.transforms.gradients.boxes import is_plain
 from texpr_mlir.transforms.gradients.comprehensions import indices_of
-from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, is_posing, tensor_of
+from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, compared_in, is_posing, tensor_of
 from texpr_mlir.transforms.gradients.pullback import product_factors
 from texpr_mlir.transforms.gradients.statements import Assign, Let, Statement, declared_in
 from texpr_mlir.transforms.terms.algebra import Form, Term, below, reads_in
@@ -58,7 +58,7 @@ class Families:
             family = self._around(statement, with_picks) if tensor not in taken and _is_outer(statement) else None
             if family is None or any(end.reducer is not Kind.ADD and has_gradient(end.tensor) for end in family.ends):
                 continue
-            if self._is_large(family):
+            if self._is_large(family) and not self._is_compared(family):
                 families.append(family)
                 taken.update(family.tensors, (end.tensor for end in family.ends))
         return families
@@ -84,6 +84,15 @@ class Families:
                     elif other is reader.tensor or (other not in self._arguments and count_of(seed.reduced) > NARROW):
                         return None
         return Family(seed, tuple(tensors), tuple(ends))
+
+    def _is_compared(self, family: Family) -> bool:
+        """With a maximum or a minimum of its own, which other bits would not equal."""
+        tops = [end.tensor for end in family.ends if end.reducer is not Kind.ADD]
+        for top in tops:
+            maps = (own.tensor for own in self.readers.get(top, ()) if isinstance(own, Assign) and not own.reduced)
+            tops += [tensor for tensor in maps if tensor not in tops and len(tensor.axes) <= len(top.axes)]
+        terms = (term for tensor in family.tensors for own in self.readers.get(tensor, ()) for term in own.terms)
+        return any(one.intersection(family.tensors) and other.intersection(tops) for one, other in compared_in(terms))
 
     def _is_large(self, family: Family) -> bool:
         """Whether it is reduced over more than its depth, and is cheap to repeat or larger than any argument."""

@@ -15,9 +15,10 @@ from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.base.errors import CompileError
 from texpr_mlir.dialect.gradients import POSING
+from texpr_mlir.dialect.indices import TESTS
 from texpr_mlir.dialect.ops import Edge, Kind
 from texpr_mlir.dialect.types import DYNAMIC, dtype_of, scalar_type
-from texpr_mlir.transforms.terms.algebra import Form, Source, Term, Terms, below
+from texpr_mlir.transforms.terms.algebra import Form, Source, Term, Terms, below, reads_in
 
 
 @dataclass(eq=False)
@@ -50,6 +51,7 @@ class Range:
     index: int
     lower: Term
     upper: Term
+    most: Term | None = field(default=None, compare=False)  # A size that bounds its length, if its ends show none.
 
     @property
     def dimensions(self) -> frozenset[int]:
@@ -80,14 +82,25 @@ def uncast(term: Term) -> Term:
     return term
 
 
-def certain_reads(root: Term) -> set[Term]:
+def certain_reads(root: Term) -> list[Term]:
     """Those that are made whichever way the conditions go."""
     found: dict[Term, frozenset[Term]] = {}
     for term in below([root], lambda term: term.has_data):
         parts = [found[operand] for operand in term.operands] if term.has_data else []
         parts = [parts[0], parts[1] & parts[2]] if parts and term.kind is Kind.SELECT else parts
         found[term] = frozenset([term] if term.kind is Form.READ else ()).union(*parts)
-    return set(found[root])
+    return [term for term in found if term in found[root]]
+
+
+def tensors_in(term: Term) -> list[Tensor]:
+    return list(dict.fromkeys(map(tensor_of, reads_in([term]))))
+
+
+def compared_in(terms: Iterable[Term]) -> list[tuple[set[Tensor], set[Tensor]]]:
+    """What the two sides of each comparison of floats read, both ways round."""
+    tests = [term for term in below(terms) if term.kind in TESTS and term.operands[0].dtype.is_float]
+    sides = [[set(tensors_in(side)) for side in test.operands] for test in tests]
+    return [pair for one, other in sides for pair in ((one, other), (other, one))]
 
 
 class Formulas(Terms):

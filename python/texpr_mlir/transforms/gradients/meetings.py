@@ -6,7 +6,7 @@ par N |i| { ...; top[f(i)] max= v }     =>     par N |i| { ...; top_term[i] = v;
 Their gradients need all the terms of an element, and so cannot be found one iteration at a time.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.ops import Edge, Kind
@@ -28,7 +28,7 @@ from texpr_mlir.transforms.gradients.statements import (
 )
 
 
-def meets(f: Formulas, statement: Statement, loops: Sequence[Loop]) -> bool:
+def _meets(f: Formulas, statement: Statement, loops: Sequence[Loop]) -> bool:
     """Whether iterations of the `par`s around it may give one element terms that do not just add up."""
     if not isinstance(statement, Assign) or not statement.tensor.dtype.is_float:
         return False
@@ -37,6 +37,20 @@ def meets(f: Formulas, statement: Statement, loops: Sequence[Loop]) -> bool:
     return is_shared and not determines(
         f, f.in_root(statement.target).indices, parallel | indices_of(statement.ranges) if parallel else ()
     )
+
+
+def loops_that_meet(f: Formulas, block: Sequence[Statement], is_active: Callable[[Statement], bool]) -> list[Loop]:
+    """Those that this pass could not help, as they also use the tensor in other ways. They must run in order."""
+    return [
+        loop
+        for loop in walk(block)
+        if isinstance(loop, Loop) and loop.is_parallel
+        if any(
+            is_active(own) and _meets(f, own, [loop])
+            for tensor in loop.writes.keys() - declared_in([loop])
+            for own, _ in writers_of(loop, tensor)
+        )
+    ]
 
 
 def with_meetings_apart(f: Formulas, block: Sequence[Statement]) -> list[Statement]:
@@ -60,7 +74,7 @@ def with_meetings_apart(f: Formulas, block: Sequence[Statement]) -> list[Stateme
 
 def _apart(f: Formulas, loop: Loop, tensor: Tensor, before: list[Statement], after: list[Statement]) -> Loop:
     writers = writers_of(loop, tensor)
-    if len({getattr(own, "combiner", own) for own, _ in writers}) > 1 or not any(meets(f, *pair) for pair in writers):
+    if len({getattr(own, "combiner", own) for own, _ in writers}) > 1 or not any(_meets(f, *pair) for pair in writers):
         return loop
     if getattr(writers[0][0], "combiner", None) is None and not all(map(_is_scatter, writers)):
         return loop

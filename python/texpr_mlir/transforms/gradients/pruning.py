@@ -1,13 +1,15 @@
 """Drop what no result needs, and the copies that nothing needs."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.transforms.gradients.formulas import Formulas, Tensor, is_posing, tensor_of
 from texpr_mlir.transforms.gradients.statements import (
     Assign,
     Branch,
+    Cut,
     Derivative,
     Let,
     Opaque,
@@ -17,7 +19,7 @@ from texpr_mlir.transforms.gradients.statements import (
     walk,
     with_terms,
 )
-from texpr_mlir.transforms.terms.algebra import Form, Term
+from texpr_mlir.transforms.terms.algebra import Form, Term, below
 
 
 def pruned(block: Sequence[Statement], results: Collection[Tensor]) -> list[Statement]:
@@ -39,6 +41,9 @@ def _pruned(
             if (inner := _pruned_inside(statement, live, used)) is None:
                 continue
             statement = inner
+        elif isinstance(statement, Cut):
+            if statement.is_optional and statement.size not in below(t for own in walk(kept) for t in own.terms):
+                continue
         elif isinstance(statement, Derivative):
             if live.isdisjoint(statement.outputs):
                 continue
@@ -71,6 +76,23 @@ def plain(f: Formulas, block: Sequence[Statement]) -> list[Statement]:
 
     kept = [statement for statement in block if not isinstance(statement, Derivative)]
     return [with_terms(each, bare).with_blocks(*(plain(f, inner) for inner in each.blocks)) for each in kept]
+
+
+def only_writing(
+    block: Sequence[Statement], local: set[Tensor], again: Mapping[Statement, Sequence[Statement]] = {}
+) -> list[Statement]:
+    """What makes the local tensors, with no effect on any other. `again` does that for statements that write both."""
+    kept: list[Statement] = []
+    for statement in block:
+        if statement.blocks:
+            kept.append(statement.with_blocks(*(only_writing(inner, local, again) for inner in statement.blocks)))
+        elif not local.issuperset(statement.writes):
+            kept += only_writing(again.get(statement, ()), local)
+        elif not isinstance(statement, Opaque):
+            kept.append(statement)
+        elif statement.writes:
+            kept.append(replace(statement, has_effects=False))
+    return kept
 
 
 def without_copies(f: Formulas, block: Sequence[Statement], arguments: Collection[Tensor]) -> list[Statement]:

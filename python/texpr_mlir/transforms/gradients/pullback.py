@@ -11,7 +11,7 @@ from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.transforms.gradients.activity import carriers, carrying
 from texpr_mlir.transforms.gradients.adjoints import Adjoints, Flow
 from texpr_mlir.transforms.gradients.comprehensions import indices_of
-from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, is_posing, tensor_of, uncast, working
+from texpr_mlir.transforms.gradients.formulas import Formulas, Range, is_posing, tensor_of, uncast, working
 from texpr_mlir.transforms.gradients.rules import gradients_of
 from texpr_mlir.transforms.gradients.statements import Assign
 from texpr_mlir.transforms.terms.algebra import Form, Term, factors_of, reads_in
@@ -104,7 +104,3 @@ def rounding_of(statement: Assign) -> ir.Type | None:
     types = [_narrow_type(factor) for factor in product_factors(statement)]
     is_narrow = bool(types) and all(type_ is not None and type_ == types[0] for type_ in types)
     return types[0] if is_narrow and statement.value.dtype is DType.F32 else None
-
-
-def tensors_in(term: Term) -> list[Tensor]:
-    return list(dict.fromkeys(map(tensor_of, reads_in([term]))))

@@ -1,5 +1,6 @@
 """Read a function as statements."""
 
+import itertools
 import re
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from mlir import ir
 from mlir.dialects import func, scf
 
 from texpr_mlir.analysis.accesses import accesses_in
+from texpr_mlir.analysis.stages import stages_of
 from texpr_mlir.dialect import gradients, ops
 from texpr_mlir.dialect.buffers import extents_of, root_of
 from texpr_mlir.dialect.describe import name_of
@@ -22,6 +24,7 @@ from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor
 from texpr_mlir.transforms.gradients.statements import (
     Assign,
     Branch,
+    Cut,
     Derivative,
     Grad,
     Let,
@@ -46,6 +49,7 @@ class Reader:
         self.differentiable: dict[str, Tensor] | None = None  # What `@differentiable` names.
         self._named: set[int] = set()  # The axes that have taken the name of an index.
         self._is_read_once: set[Tensor] = set()
+        self._stages, self._cuts = stages_of(function), itertools.count()
 
     def read(self) -> list[Statement]:
         for argument, value in arguments_of(self._function):
@@ -119,6 +123,8 @@ class Reader:
             found.append(Let(self.tensors.setdefault(op.result, self._declared(op))))
         elif isinstance(op, ops.AliasOp):
             raise error_at(op, "`alias` cannot stand in a function that takes gradients")
+        elif isinstance(op, ops.BindOp) and self._stages and op.base == self._stages.found:
+            found.append(Cut(f.value(self._stages.sizes[next(self._cuts)]), self.term(op.value)))
         elif isinstance(op, ops.BindOp) and op.is_fill:
             found.append(set_to(f, self.tensors[op.base], self.term(op.value), op.combiner))
         elif isinstance(op, ops.BindOp):

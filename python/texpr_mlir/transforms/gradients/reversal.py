@@ -19,7 +19,7 @@ from texpr_mlir.transforms.gradients.boxes import as_box, is_box
 from texpr_mlir.transforms.gradients.comprehensions import determines, indices_of
 from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, tensor_of, working
 from texpr_mlir.transforms.gradients.keeping import Keeping
-from texpr_mlir.transforms.gradients.meetings import meets
+from texpr_mlir.transforms.gradients.pruning import only_writing
 from texpr_mlir.transforms.gradients.pullback import NoRule, pull_back, rounding_of
 from texpr_mlir.transforms.gradients.shares import Shares
 from texpr_mlir.transforms.gradients.slices import Slices
@@ -155,8 +155,6 @@ class Reversal:
             f.constant(0, g.type),
         )
         old, reducer, flows = tapes.old.get(statement), statement.reducer, list[Term]()
-        if kind not in (None, Kind.ADD) and reducer not in (None, kind):
-            raise self._refusal(statement, "this reduction", [tensor])
         if statement in tapes.new:
             g, tie, left = shares.of_winners(tapes.new[statement])
             flows.append(tie)
@@ -219,7 +217,6 @@ class Reversal:
                 adjoints.buffer(tensor)
             elif tensor in adjoints:
                 adjoints.value(tensor)
-        self._refuse_races(statement, found)
         slices = None if self._depth or adjoints.is_ragged else Slices.of(self._f, self._tapes, statement)
         is_ragged = adjoints.is_ragged or (isinstance(statement, Loop) and statement.is_parallel)
         self._depth += 1
@@ -251,7 +248,7 @@ class Reversal:
         adjoints.terms = {t: list(outer.terms[t]) for t in used if t in outer.terms and t not in outer.buffers}
         after = self.block(block, adjoints)
         repeated = [each for statement in block for each in (statement, *after.get(statement, ()))]
-        repeated = _only_writing(repeated, set(declared_in(repeated)))
+        repeated = only_writing(repeated, set(declared_in(repeated)), self._tapes.again)
         return slices.body(repeated, adjoints.out, after) if slices else [*repeated, *adjoints.out]
 
     def _is_steady(self, tensor: Tensor, compound: Statement) -> bool:
@@ -266,41 +263,9 @@ class Reversal:
         every = indices_of([*(range_ for loop in loops for range_ in loop.ranges), *own.ranges])
         return own.combiner is None and (not ordered or determines(self._f, self._f.in_root(own.target).indices, every))
 
-    def _refuse_races(self, compound: Statement, found: Container[Statement]) -> None:
-        is_par = isinstance(compound, Loop) and compound.is_parallel
-        for tensor in compound.writes.keys() - declared_in([compound]) if is_par else ():
-            for own, loops in writers_of(compound, tensor):
-                if own in found and self._activity.varied[own] and meets(self._f, own, loops[:1]):
-                    raise self._refusal(
-                        own, f"a `par` whose iterations meet in `{tensor.name}` in several ways", [tensor]
-                    )
-
 
 def own_tensors(block: Sequence[Statement]) -> set[Tensor]:
     """Those that it declares, but for slices of tensors that it writes."""
     written = {tensor for statement in block for tensor in statement.writes}
     declared = [statement.tensor for statement in block if isinstance(statement, Let)]
     return {tensor for tensor in declared if tensor.window is None or tensor.root not in written}
-
-
-def _only_writing(block: Sequence[Statement], local: set[Tensor]) -> list[Statement]:
-    """What makes a body's own tensors, with no effect on any other."""
-    kept: list[Statement] = []
-    for statement in block:
-        if statement.blocks:
-            kept.append(statement.with_blocks(*(_only_writing(inner, local) for inner in statement.blocks)))
-        elif local.issuperset(statement.writes) and (statement.writes or not isinstance(statement, Opaque)):
-            kept.append(replace(statement, has_effects=False) if isinstance(statement, Opaque) else statement)
-        elif isinstance(statement, Opaque) and (
-            needed := [tensor for tensor in statement.targets if tensor.root in local]
-        ):
-            message = f"the gradient needs `{needed[0].name}` again, but {statement.what} makes it and other tensors"
-            poison = Tensor(
-                "unknown",
-                needed[0].element,
-                (),
-                (),
-                refusal=error_in(statement, message, help="give each its own loop"),
-            )
-            kept += [Let(poison), replace(statement, changed=(*needed, poison), results=(), has_effects=False)]
-    return kept

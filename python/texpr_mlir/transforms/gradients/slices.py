@@ -13,8 +13,8 @@ from dataclasses import dataclass, replace
 
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.transforms.gradients.boxes import is_plain
-from texpr_mlir.transforms.gradients.comprehensions import indices_of
-from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, tensor_of, uncast
+from texpr_mlir.transforms.gradients.comprehensions import determines, indices_of
+from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, compared_in, tensor_of, uncast
 from texpr_mlir.transforms.gradients.pruning import pruned
 from texpr_mlir.transforms.gradients.statements import (
     Assign,
@@ -25,6 +25,7 @@ from texpr_mlir.transforms.gradients.statements import (
     definitions_in,
     set_to,
     spans,
+    walk,
     with_terms,
     writers_of,
 )
@@ -47,6 +48,8 @@ def _slice_in(f: Formulas, loop: Loop, statement: Statement) -> Slice | None:
     target, outer = f.in_root(statement.target), {f.index(range_.index): range_ for range_ in loop.ranges}
     ragged = [range_ for range_ in statement.ranges if range_.has_data]
     moving = [n for n, i in enumerate(target.indices) if i not in outer and i.dimensions & indices_of(loop.ranges)]
+    if not determines(f, target.indices, indices_of(statement.ranges)):
+        return None
     if len(ragged) != 1 or len(moving) != 1 or ragged[0].lower.number != 0:
         return None
     start = f.tidied(f.minus(target.indices[moving[0]], f.index(ragged[0].index)))
@@ -81,7 +84,9 @@ class Slices:
         for statement, statements in added.items():
             tapes.after.setdefault(tapes.original[statement], []).extend(statements)
         makers = {own: statement for statement, statements in added.items() for own in statements}
-        for tensor in (tensor for tensor in needed if self._axis_of(tensor) is not None):
+        pairs = compared_in(term for own in walk(backward) for term in own.terms)
+        compared = {tensor for one, other in pairs if other & local for tensor in one}  # Both need the same bits.
+        for tensor in (tensor for tensor in needed if self._axis_of(tensor) is not None and tensor not in compared):
             source = uncast(defined[tensor].value)
             is_copy = source.kind is Form.READ and not defined[tensor].reduced and tensor_of(source).root not in local
             if not is_copy and (maker := makers.get(defined[tensor], defined[tensor])) in tapes.original:

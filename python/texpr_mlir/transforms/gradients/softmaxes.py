@@ -102,13 +102,14 @@ class Softmaxes:
         self.cancelled.add(top)
         self.free += [] if effect.is_tested else [effect]
         for row in (own.tensor for own in effect.visited if len(own.tensor.axes) == len(top.axes)):
-            wide = [n for n in self._readers.get(row, []) if len(getattr(self._block[n], "domain", ())) > len(row.axes)]
+            readers = {n: self._block[n] for n in self._readers.get(row, [])}
+            wide = [n for n, own in readers.items() if isinstance(own, Assign) and len(own.domain) > len(row.axes)]
             # A maximum and a copy of it lead to the same rows, and each has one gradient.
             is_open = row in self.defined and not any(own is row for _, own in self._stopped)
             for change in (Change(scale=Poly(1)), Change(shift=Poly(1))) if is_open else ():
                 found = self._follow(row, change, wide, ends_in_sums=True)
                 if found is not None and not found.is_posing and found.sums and all(map(product_factors, found.sums)):
-                    self._stopped.update((self._block[position], row) for position in wide)
+                    self._stopped.update((own, row) for own in found.visited)
                     for own in found.sums:
                         self._shortcuts.setdefault(own, []).append((found, self._kept_form(own.tensor)))
                     break

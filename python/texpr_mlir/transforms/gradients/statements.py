@@ -23,7 +23,11 @@ class Statement:
     @property
     def terms(self) -> list[Term]:
         """Those that it evaluates itself."""
-        return []
+        return _bounds(self.domain)
+
+    @property
+    def domain(self) -> tuple[Range, ...]:
+        return ()
 
     @property
     def blocks(self) -> tuple[Block, ...]:
@@ -124,7 +128,7 @@ def spans(upper: Term, extent: Term) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Loop(Statement):
-    """A `par`, or a `seq` of one range."""
+    """A `par`, or a `seq` for each range."""
 
     ranges: tuple[Range, ...]
     body: Block
@@ -133,8 +137,8 @@ class Loop(Statement):
     attributes: Mapping[str, ir.Attribute] = field(default_factory=dict)
 
     @property
-    def terms(self) -> list[Term]:
-        return _bounds(self.ranges)
+    def domain(self) -> tuple[Range, ...]:
+        return self.ranges
 
     @property
     def blocks(self) -> tuple[Block, ...]:
@@ -240,6 +244,19 @@ class Grad(Statement):
         return self.results
 
 
+@dataclass(frozen=True, eq=False)
+class Cut(Statement):
+    """The stub reads `value` back, and it is `size` from here on. One that `is_optional` needs a use of that size."""
+
+    size: Term
+    value: Term
+    is_optional: bool = False
+
+    @property
+    def terms(self) -> list[Term]:
+        return [self.value]
+
+
 def walk(block: Iterable[Statement]) -> Iterator[Statement]:
     for statement in block:
         yield statement
@@ -287,7 +304,7 @@ def with_terms(statement: Statement, change: Callable[[Any], Any]) -> Any:
         if isinstance(item, tuple):
             return tuple(map(changed, item))
         if isinstance(item, Range):
-            return Range(item.index, change(item.lower), change(item.upper))
+            return replace(item, lower=change(item.lower), upper=change(item.upper))
         return change(item) if isinstance(item, Term | Tensor) else item
 
     return replace(statement, **{name: changed(getattr(statement, name)) for name in statement.__dataclass_fields__})

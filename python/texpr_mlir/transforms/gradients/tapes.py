@@ -9,13 +9,13 @@ Every such read gets a tape, and `pruning.py` drops those that no gradient turns
 the tensor that it copies, so one for a loop's own tensor is filled again when the way back repeats an iteration.
 """
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
 
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.transforms.gradients.boxes import box_over, is_plain, unbounded
 from texpr_mlir.transforms.gradients.comprehensions import indices_of
-from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, certain_reads, tensor_of
+from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, certain_reads, tensor_of, tensors_in
 from texpr_mlir.transforms.gradients.statements import (
     Assign,
     Derivative,
@@ -25,6 +25,7 @@ from texpr_mlir.transforms.gradients.statements import (
     Renaming,
     Repeat,
     Statement,
+    declared_in,
     set_to,
     with_terms,
 )
@@ -45,14 +46,17 @@ class _Level:
 class Tapes:
     """`steady` has the statements with their tapes, and reads nothing that changes. The program needs `before` too."""
 
-    def __init__(self, f: Formulas, history: Sequence[Statement], is_ragged: bool):
-        self._f, self._is_ragged = f, is_ragged
+    def __init__(self, f: Formulas, history: Sequence[Statement], is_ragged: bool, in_order: Container[Statement] = ()):
+        """The `par`s that are `in_order` become `seq`s."""
+        self._f, self._is_ragged, self._in_order = f, is_ragged, in_order
+        self._shaping = {own for tensor in declared_in(history) for n in tensor.extents for own in tensors_in(n)}
         self.before: dict[Statement, list[Statement]] = {}
         self.after: dict[Statement, list[Statement]] = {}
         self.origins: dict[Term, Term] = {}  # For a read of a tape, the read that it stands for.
         self.copied: dict[Tensor, Tensor] = {}  # The same for a copy of a whole tensor.
         self.old: dict[Statement, Term] = {}  # For a steady statement that needs it: what its target held before,
         self.new: dict[Statement, Term] = {}  # and afterwards.
+        self.again: dict[Statement, list[Statement]] = {}  # What stands for an op that cannot be repeated.
         self.final: set[Statement] = set()  # Those whose tensor nothing writes after the loops around them.
         self.original: dict[Statement, Statement] = {}
         self._levels: list[_Level] = []
@@ -85,6 +89,8 @@ class Tapes:
             changed = {tensor.root for tensor in statement.targets}
             fleeting = [t for t in statement.sources if t.root not in changed and self._may_change(t.root)]
             statement = Renaming(f, {tensor: self._whole(tensor) for tensor in fleeting}).statement(statement)
+        if statement in self._in_order:
+            statement = in_order(statement)
         own = statement.domain if isinstance(statement, Assign) else ()
         certain = {read for term in statement.terms for read in certain_reads(term)}
 
@@ -95,9 +101,12 @@ class Tapes:
 
         ranges: list[Range] = []
         for range_ in own:
-            ranges.append(Range(range_.index, *f.rewritten([range_.lower, range_.upper], kept)))
+            lower, upper = f.rewritten([range_.lower, range_.upper], kept)
+            ranges.append(replace(range_, lower=lower, upper=upper))
         if not isinstance(statement, Assign):
             made = with_terms(statement, lambda item: f.rewritten([item], kept)[0] if isinstance(item, Term) else item)
+            if isinstance(made, Opaque):
+                self.again[made] = self._results_of(made)
             return made.with_blocks(*(self._block(block, made) for block in statement.blocks))
         value, *place = f.rewritten([statement.value, *statement.target.operands], kept)
         count = len(statement.ranges)
@@ -115,6 +124,15 @@ class Tapes:
         if statement.tensor.dtype.is_float and statement.combiner is None and statement.is_atomic:
             self.new[made] = self._tape(made.target, made.ranges, self.after)
         return made
+
+    def _results_of(self, statement: Opaque) -> list[Statement]:
+        """Read from tapes, for where the way back repeats a block that declares only some of what it writes."""
+        f, outermost = self._f, min(statement.writes, key=lambda root: self._depths.get(root, 0), default=None)
+        return [
+            set_to(f, root, self._tape(f.element(root), f.ranges_of(root), self.after, outermost))
+            for root in statement.writes
+            if outermost and self._depths.get(root, 0) > self._depths.get(outermost, 0)
+        ]
 
     def _levels_of(self, root: Tensor) -> list[_Level]:
         return self._levels[self._depths.get(root, 0) :]
@@ -164,9 +182,11 @@ class Tapes:
         self.copied[copy] = tensor
         return copy
 
-    def _tape(self, read: Term, own: Sequence[Range], fills: dict[Statement, list[Statement]]) -> Term:
+    def _tape(
+        self, read: Term, own: Sequence[Range], fills: dict[Statement, list[Statement]], beside: Tensor | None = None
+    ) -> Term:
         f, root = self._f, tensor_of(read).root
-        home, *inner = self._levels_of(root)
+        home, *inner = self._levels_of(beside or root)
         loops = [level.owner for level in inner if isinstance(level.owner, Loop)]
         around = [range_ for loop in loops for range_ in loop.ranges]
         in_slice = [term.dimensions for t in _slices(tensor_of(read)) for term in Let(t).terms]
@@ -176,7 +196,7 @@ class Tapes:
         for range_ in reversed([*around, *own]):
             needed |= range_.dimensions if range_.index in needed else set()
         own = [range_ for range_ in own if range_.index in needed]
-        depth = self._depths.get(root, 0)
+        depth = self._depths.get(beside or root, 0)
         is_ragged = self._is_ragged or any(
             getattr(level.owner, "is_parallel", False) for level in self._levels[: depth + 1]
         )
@@ -184,6 +204,7 @@ class Tapes:
         def is_known(tensor: Tensor) -> bool:
             return (
                 is_ragged
+                and tensor in self._shaping
                 and self._depths.get(tensor, 0) <= depth
                 and tensor.root not in getattr(home.current, "writes", ())
             )
@@ -198,6 +219,11 @@ class Tapes:
         self.before.setdefault(home.current, []).append(Let(tensor_of(kept)))
         fills.setdefault(self._levels[-1].current, []).append(Assign(kept, read, tuple(own), is_atomic=collides))
         return kept
+
+
+def in_order(loop: Statement) -> Statement:
+    assert isinstance(loop, Loop)
+    return replace(loop, is_parallel=False, attributes={})
 
 
 def _slices(tensor: Tensor) -> list[Tensor]:

@@ -152,8 +152,8 @@ class Writer:
                 if is_parallel:
                     op = build.par([self.index(f.length(range_)) for range_ in ready], names)
                 elif model is not None and model.goes_down:
-                    op, last = build.seq(0, self.index(f.length(ready[0])), 1, f"{names[0]}_back"), ready[0].upper
-                    lowers = [self.index(f.tidied(f.minus(last, f.constant(1))))]
+                    lowers = [self.index(f.tidied(f.minus(ready[0].upper, f.constant(1))))]
+                    op = build.seq(0, self.index(f.length(ready[0])), 1, f"{names[0]}_back")
                 else:
                     op, lowers = build.seq(lowers[0], self.index(ready[0].upper), 1, names[0]), [0]
                 _set_attributes(op, model.attributes if model else {})
@@ -178,7 +178,7 @@ class Writer:
 
     def value(self, root: Term) -> ir.Value:
         if root not in self._known:
-            certain, uses = certain_reads(root), Counter(o for term in below([root]) for o in term.operands)
+            certain, uses = set(certain_reads(root)), Counter(o for term in below([root]) for o in term.operands)
             is_ready: dict[Term, bool] = {}  # Whether evaluating it here reads nothing that it should not.
             for term in below([root], lambda term: term not in self._known):
                 is_safe = term.kind is not Form.READ or term in certain or tensor_of(term).is_value
