@@ -8,14 +8,14 @@ gpu.launch_func @kernels::@fill blocks in (%blocks, ...     if (v0 > 0) {
                                                             }
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePath
 
 from mlir import ir
-from mlir.dialects import arith, func, scf
+from mlir.dialects import arith, func, gpu, scf
 
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.base.errors import Place
@@ -32,7 +32,6 @@ from texpr_mlir.dialect.traverse import blocks_of, nested, parent_of, statements
 from texpr_mlir.dialect.types import Index, dtype_of, is_buffer, is_index
 from texpr_mlir.files.manifest import Passing
 
-_LAUNCH = "gpu.launch_func"
 _MAX_PREFERENCES = 64
 _FAULT_COLUMNS = 4096  # As in faults.c.
 _SWIZZLES = {0: "SWIZZLE_NONE", 32: "SWIZZLE_32B", 64: "SWIZZLE_64B", 128: "SWIZZLE_128B"}
@@ -116,15 +115,15 @@ def _needs(op: ir.OpView) -> list[Index]:
     return list(op.operands)
 
 
-def _slice(roots: Iterable[Index]) -> list[ir.Value]:
-    """The values that `roots` depend on, and the roots, each after its operands."""
+def _slice(roots: Iterable[Index], known: Container[ir.Value] = ()) -> list[ir.Value]:
+    """The values that `roots` depend on, and the roots, each after its operands. It leaves out the `known`."""
     ordered, seen = [], set()
     pending: list[tuple[Index, bool]] = [(root, False) for root in reversed(list(roots))]
     while pending:
         value, is_ready = pending.pop()
         if is_ready:
             ordered.append(value)
-        elif not isinstance(value, int) and value not in seen:
+        elif not isinstance(value, int) and value not in seen and value not in known:
             seen.add(value)
             op = defining_op(value)
             pending += [(value, True), *((need, False) for need in reversed([] if op is None else _needs(op)))]
@@ -163,7 +162,7 @@ class _Printer:
     @cached_property
     def _passed(self) -> set[ir.Value]:
         """What the arguments of the launches depend on."""
-        launches = [op for op in nested(self._function) if op.operation.name == _LAUNCH]
+        launches = nested(self._function, gpu.LaunchFuncOp)
         return set(_slice(operand for op in launches for operand in op.kernelOperands))
 
     @property
@@ -177,9 +176,8 @@ class _Printer:
         return literal(value, DType.I64) if isinstance(value, int) else self._names[value]
 
     def compute(self, values: Iterable[Index]) -> None:
-        for value in _slice(values):
-            if value not in self._names:
-                self._define(value)
+        for value in _slice(values, self._names):
+            self._define(value)
 
     def require(self, requires: Sequence[ops.RequireOp]) -> None:
         for op in requires:
@@ -189,7 +187,7 @@ class _Printer:
 
     def statements(self, block: ir.Block) -> None:
         for op in block:
-            if op.operation.name == _LAUNCH:
+            if isinstance(op, gpu.LaunchFuncOp):
                 self._launch(op)
             elif isinstance(op, scf.IfOp):
                 self._branch(op)
@@ -356,4 +354,4 @@ class _Printer:
 
 
 def _launches(op: ir.OpView) -> bool:
-    return any(inner.operation.name == _LAUNCH for inner in nested(op))
+    return bool(nested(op, gpu.LaunchFuncOp))

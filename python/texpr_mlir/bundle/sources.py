@@ -1,7 +1,7 @@
 """Fill the templates of `NAME.h`, `NAME.hpp` and `NAME.c`."""
 
 import math
-import struct
+from array import array
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
@@ -106,10 +106,12 @@ def _environment() -> jinja2.Environment:
     return environment
 
 
-def _words(data: bytes, per_line: int = 6) -> str:
-    count = len(data) // 8 + 1
-    words = [f"{word:#x}," if word else "0," for word in struct.unpack(f"<{count}Q", data.ljust(count * 8, b"\0"))]
-    return "\n".join("".join(words[start : start + per_line]) for start in range(0, count, per_line))
+def _words(data: bytes, line_bytes: int = 48) -> str:
+    words = array("Q", data.ljust(len(data) // 8 * 8 + 8, b"\0"))
+    words.byteswap()
+    whole = words.tobytes()
+    lines = (whole[start : start + line_bytes].hex(",", 8) for start in range(0, len(whole), line_bytes))
+    return ("0x" + ",\n0x".join(line.replace(",", ",0x") for line in lines)).replace("0x" + "0" * 16, "0")
 
 
 def _target(arch: str, function: func.FuncOp, cubins: Sequence[Cubin], ptx: str) -> _Target:

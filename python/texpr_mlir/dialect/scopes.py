@@ -39,6 +39,11 @@ def pars_around(op: ir.OpView) -> list[ParOp]:
     return [outer for outer in ancestors(op) if isinstance(outer, ParOp)]
 
 
+def par_around(op: ir.OpView) -> ParOp | None:
+    """The innermost."""
+    return next((outer for outer in ancestors(op) if isinstance(outer, ParOp)), None)
+
+
 def pars_here() -> list[ParOp]:
     """Those around the insertion point, innermost first."""
     here = ir.InsertionPoint.current.block.owner.opview
@@ -102,8 +107,8 @@ def is_block_level(op: ir.OpView) -> bool:
 
 def team_of(op: ir.OpView) -> ParOp | None:
     """The loop whose threads carry out `op` together. None in host code and in one thread."""
-    pars = pars_around(op)
-    return pars[0] if pars and pars[0].scope in TEAM_SCOPES else None
+    par = par_around(op)
+    return par if par is not None and par.scope in TEAM_SCOPES else None
 
 
 def team_around(op: ir.OpView) -> ParOp:

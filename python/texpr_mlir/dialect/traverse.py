@@ -88,6 +88,12 @@ def statements(block: ir.Block) -> list[ir.OpView]:
     return [op for op in block if not is_pure(op) and op.operation.name not in ("scf.yield", "func.return")]
 
 
+def unrolled_size(op: ir.OpView) -> int:
+    """The number of ops, once the loops that are marked so have been unrolled."""
+    inner = sum(unrolled_size(child) for block in blocks_of(op) for child in block)
+    return 1 + inner * (len(range(*op.bounds)) if isinstance(op, ops.SeqOp) and op.unroll else 1)
+
+
 def move(moved: Iterable[ir.OpView], block: ir.Block) -> None:
     """Move ops to the end of `block`, but before an `scf.yield` that ends it."""
     count = len(block.operations)

@@ -5,7 +5,7 @@ from texpr_mlir.transforms.canonical.expand_triangles import expand_triangles
 from texpr_mlir.transforms.canonical.lift_arithmetic import lift_arithmetic
 from texpr_mlir.transforms.canonical.mark_unproved import mark_unproved
 from texpr_mlir.transforms.canonical.omit_warps import omit_warps
-from texpr_mlir.transforms.canonical.order_ops import order_ops
+from texpr_mlir.transforms.canonical.order_ops import order_inputs, order_ops
 from texpr_mlir.transforms.canonical.settle_hints import settle_hints
 from texpr_mlir.transforms.canonical.sink_windows import sink_windows
 from texpr_mlir.transforms.canonical.unify_spellings import unify_spellings
@@ -19,7 +19,7 @@ CANONICAL: tuple[Pass, ...] = (
     sink_windows,
     lift_arithmetic,
     "cse",
-    order_ops,  # After cse, so that it sees which inputs of a statement are the same.
+    order_inputs,  # After cse, so that it sees which inputs of a statement are the same.
     "cse",  # Of what those inputs fed.
     order_ops,
 )

@@ -11,10 +11,10 @@ Restore = Callable[[str, int, int], tuple[str, int, int]]
 _CUT = "// ---- A kernel, which is assembled alone.\n"
 _FILES = "// ---- Its sources.\n"
 _HEADER = re.compile(r"(?s).*?^\.address_size 64\n", re.MULTILINE)
-_FILE = re.compile(r'^\s*\.file\s+(\d+) "(.*)"\n|^\s*\.section\s+\.debug_\w+\s*\{\s*\}\n', re.MULTILINE)
-_LOC = re.compile(r"^(\s*\.loc\s+)(\d+) (\d+) (\d+).*", re.MULTILINE)
+_FILE = re.compile(r'\t\.(?:file\t(\d+) "(.*)"|section\t\.debug_\w+\s*\{\s*\})\n')
+_LOC = re.compile(r"(\n\t\.loc\t)(\d+) (\d+) (\d+).*")
 # The tables and functions of libdevice, and the formats of `printf`.
-_PRIVATE = re.compile(r"^\.(?:func(?:\s+\([^)]*\))?|(?:global|const)\b[^=;]*?)\s+([\w$]+)\s*[\[(;=]", re.MULTILINE)
+_PRIVATE = re.compile(r"\n\.(?:func(?:\s+\([^)]*\))?|(?:global|const)\b[^=;]*?)\s+([\w$]+)\s*[\[(;=]")
 
 
 def joined(modules: Sequence[tuple[str, Restore]]) -> str:

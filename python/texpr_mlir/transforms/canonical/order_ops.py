@@ -29,11 +29,15 @@ def order_ops(function: func.FuncOp) -> None:
         if (condition := op.condition) in stated:
             op.erase()
         stated.add(condition)
+    order_inputs(function)
+    _order_block(function.entry_block)
+
+
+def order_inputs(function: func.FuncOp) -> None:
     erase_unused(function)
     for statement in structured_in(function):
         _order_inputs(statement)
     erase_unused(function)
-    _order_block(function.entry_block)
 
 
 def _order_block(block: ir.Block) -> list[ir.Value]:

@@ -34,8 +34,9 @@ def _floats(op: ir.OpView | None) -> bool:
 
 def _anchor(op: ir.OpView, user: ir.OpView) -> ir.OpView:
     """A window that a tile statement's body reads stands before the statement, unless the body chooses it."""
-    statement = next((outer for outer in ancestors(user) if isinstance(outer, GenericOp)), None)
-    return statement if statement is not None and isinstance(op, ViewOp) and _is_outside(op, statement) else user
+    around = ancestors(user) if isinstance(op, ViewOp) else ()
+    statement = next((outer for outer in around if isinstance(outer, GenericOp)), None)
+    return statement if statement is not None and _is_outside(op, statement) else user
 
 
 def _is_outside(op: ir.OpView, statement: GenericOp) -> bool:

@@ -21,7 +21,7 @@ from texpr_mlir.dialect.attributes import set_choice
 from texpr_mlir.dialect.ops import LetOp, ParOp, Scope, SeqOp
 from texpr_mlir.dialect.scopes import has_parallel_work, iterations_of, outermost_pars, team_of
 from texpr_mlir.dialect.structured import GenericOp, structured_in
-from texpr_mlir.dialect.traverse import blocks_of, nested
+from texpr_mlir.dialect.traverse import nested, unrolled_size
 from texpr_mlir.targets.rules import mma, wgmma
 from texpr_mlir.transforms.edits.rewriting import before, index_names, seq_nest, take_body
 from texpr_mlir.transforms.tiles.marks import is_tile_kernel
@@ -81,20 +81,11 @@ def _serialise(par: ParOp) -> None:
 
 def _unroll_over_registers(launch: ParOp) -> None:
     """Registers cannot be indexed, so the short loops whose indices pick from a kernel's own buffers are unrolled."""
-    lets = [let for let in nested(launch, LetOp) if team_of(let) is None and let.result.type.has_static_shape]
+    loops = [loop for loop in reversed(nested(launch, SeqOp)) if not len(loop.operands) and not loop.unroll]
+    lets = [let for let in nested(launch, LetOp) if loops and team_of(let) is None and let.result.type.has_static_shape]
     small = [let.result for let in lets if math.prod(let.result.type.shape) <= _MAX_REGISTERS]
     private = [access for buffer in small for access in accesses_to(buffer)]
     picking = {leaf for access in private for index in access.root_indices for leaf in leaves(index)}
-
-    def size_of(op: ir.OpView) -> int:
-        """Mark the loops in `op`, and give its number of ops once they are unrolled."""
-        inner = 1 + sum(size_of(child) for block in blocks_of(op) for child in block)
-        if not isinstance(op, SeqOp) or len(op.operands):
-            return inner
-        trips = len(range(*op.bounds))
-        if op.index in picking and trips * inner <= _MAX_UNROLLED_OPS:
-            op.unroll = True
-        return trips * inner if op.unroll else inner
-
-    if picking:
-        size_of(launch)
+    for loop in loops:
+        if loop.index in picking and len(range(*loop.bounds)) * unrolled_size(loop) <= _MAX_UNROLLED_OPS:
+            loop.unroll = True

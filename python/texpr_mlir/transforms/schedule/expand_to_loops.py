@@ -18,7 +18,7 @@ from mlir.dialects import func
 
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.ops import Subscript, ViewOp, defining_op
-from texpr_mlir.dialect.scopes import is_block_level, pars_around
+from texpr_mlir.dialect.scopes import is_block_level, par_around
 from texpr_mlir.dialect.structured import Structured, structured_in
 from texpr_mlir.dialect.traverse import erase_unused
 from texpr_mlir.dialect.types import Index
@@ -34,9 +34,9 @@ def expand_to_loops(function: func.FuncOp) -> None:
 
 
 def expand_statements(function: func.FuncOp) -> None:
-    for statement in [s for s in structured_in(function) if pars_around(s.op) and not is_block_level(s.op)]:
-        if pars_around(statement.op)[0].scope is None or decline_size(statement):
-            _expand(statement)
+    found = [(s, par) for s in structured_in(function) if (par := par_around(s.op)) is not None]
+    for statement in [s for s, par in found if (par.scope is None or decline_size(s)) and not is_block_level(s.op)]:
+        _expand(statement)
     erase_unused(function)
 
 

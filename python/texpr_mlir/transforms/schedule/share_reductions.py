@@ -61,15 +61,20 @@ _USUAL_ROWS = 128  # Where the number of rows may not decide.
 
 
 def share_reductions(function: func.FuncOp) -> None:
-    for kernel in row_kernels(function):
+    # All are read first: what an earlier kernel writes is far harder to prove from its schedule.
+    for kernel, flow in [(kernel, _flow_at(kernel)) for kernel in row_kernels(function)]:
+        if flow is None or not flow.inner:
+            continue
         with before(kernel):
-            flow = flow_of(kernel)
-            if flow is None or not flow.inner:
-                continue
             if flow.stores:
                 _schedule(flow.with_roots(approximated(flow.terms, flow.roots)), kernel)
         kernel.erase()
     erase_unused(function)
+
+
+def _flow_at(kernel: KernelOp) -> Flow | None:
+    with before(kernel):
+        return flow_of(kernel)
 
 
 def _schedule(flow: Flow, kernel: KernelOp) -> None:
