@@ -89,6 +89,15 @@ TEXPR_EXPORT void texprEraseUnused(MlirOperation op, intptr_t count, const char 
       found[left]->erase();
 }
 
+// The generic form of `op`, which stays until the thread's next call. The bindings' printer calls Python for each word.
+TEXPR_EXPORT const char *texprPrint(MlirOperation op) {
+  static thread_local std::string text;
+  text.clear();
+  llvm::raw_string_ostream stream(text);
+  unwrap(op)->print(stream, OpPrintingFlags().printGenericOpForm().useLocalScope());
+  return text.c_str();
+}
+
 // Unlike the C API's parser, this takes the name that locations give for the text. Gives null on failure.
 TEXPR_EXPORT MlirModule texprParseModule(MlirContext context, const char *text, size_t length, const char *name) {
   return wrap(parseSourceString<ModuleOp>(StringRef(text, length), unwrap(context), name).release());

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import count
 
 from mlir import ir
 
 from texpr_mlir.analysis.accesses import accesses_to
 from texpr_mlir.dialect.ops import LetOp
-from texpr_mlir.dialect.traverse import nested, statement_in
+from texpr_mlir.dialect.traverse import ancestors, blocks_of, statement_in
 
 
 @dataclass(frozen=True)
@@ -21,16 +22,17 @@ class Lifetime:
 
 def lifetimes(root: ir.OpView, lets: Sequence[LetOp]) -> dict[LetOp, Lifetime]:
     """A buffer lives through the whole of each statement in its `let`'s block that uses it, so loops are covered."""
-    position = {op: number for number, op in enumerate(nested(root))}
-    found = {}
-    for let in lets:
-        users = [statement_in(let.operation.block, access.op) for access in accesses_to(let.result)] or [let]
-        first, last = min(users, key=position.__getitem__), max(users, key=position.__getitem__)
-        found[let] = Lifetime(position[first], position[_last_op_in(last)])
-    return found
+    users = {let: [statement_in(let.operation.block, a.op) for a in accesses_to(let.result)] or [let] for let in lets}
+    starts, ends, clock = dict[ir.OpView, int](), dict[ir.OpView, int](), count()
+    holders = {outer for let in lets for outer in ancestors(let)}
 
+    def visit(op: ir.OpView) -> None:
+        starts[op] = next(clock)
+        for inner in (inner for block in blocks_of(op) for inner in block) if op in holders else ():
+            visit(inner)
+        ends[op] = next(clock)
 
-def _last_op_in(op: ir.OpView) -> ir.OpView:
-    while blocks := [block for region in op.regions for block in region.blocks if len(block.operations)]:
-        op = blocks[-1].operations[len(blocks[-1].operations) - 1]
-    return op
+    visit(root)
+    return {
+        let: Lifetime(min(map(starts.__getitem__, own)), max(map(ends.__getitem__, own))) for let, own in users.items()
+    }

@@ -21,8 +21,9 @@ class Poly:
     __slots__ = ("_hash", "terms")
 
     def __init__(self, terms: Mapping[Monomial, int] | int = 0):
-        items = {_ONE: terms} if isinstance(terms, int) else terms
-        self.terms: dict[Monomial, int] = {monomial: factor for monomial, factor in items.items() if factor}
+        self.terms: dict[Monomial, int] = {_ONE: terms} if isinstance(terms, int) else dict(terms)
+        if 0 in self.terms.values():
+            self.terms = {monomial: factor for monomial, factor in self.terms.items() if factor}
         self._hash: int | None = None
 
     @staticmethod
@@ -66,6 +67,8 @@ class Poly:
         return Poly(terms)
 
     def __mul__(self, other: "Poly | int") -> "Poly":
+        if (number := other if isinstance(other, int) else other.constant) is not None:
+            return Poly({monomial: factor * number for monomial, factor in self.terms.items()})
         terms: dict[Monomial, int] = {}
         for left, left_factor in self.terms.items():
             for right, right_factor in _poly(other).terms.items():

@@ -57,7 +57,7 @@ def _wrap(pointer: int) -> ir.OpView:
 
 _library.texprRegisterDialect(_unwrap(get_dialect_registry()))
 _library.texprClone.restype = _library.texprParseModule.restype = _Pointer
-_library.texprFind.restype = ctypes.c_ssize_t
+_library.texprFind.restype, _library.texprPrint.restype = ctypes.c_ssize_t, ctypes.c_char_p
 
 
 def new_context() -> ir.Context:
@@ -84,6 +84,11 @@ def parse_named(text: str, file: str) -> ir.Module | None:
         _unwrap(ir.Context.current), source, ctypes.c_size_t(len(source)), file.encode(errors="replace")
     )
     return ir.Module._CAPICreate(_new_capsule(pointer, _MODULE_CAPSULE, None)) if pointer else None
+
+
+def generic_text(op: ir.OpView) -> str:
+    """Without locations."""
+    return _library.texprPrint(_unwrap(op.operation)).decode()
 
 
 def find(op: ir.OpView, kinds: tuple[Any, ...]) -> list[ir.OpView]:

@@ -24,6 +24,7 @@ from texpr_mlir.base.errors import Place
 from texpr_mlir.dialect import build, ops
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.describe import name_of
+from texpr_mlir.dialect.native import generic_text
 from texpr_mlir.dialect.ops import Edge, Kind, defining_op
 from texpr_mlir.dialect.places import place_of
 from texpr_mlir.dialect.scopes import ARCH_ATTRIBUTE, function_of, target_of
@@ -49,7 +50,7 @@ class Closed:
     @cached_property
     def text(self) -> str:
         """Without names and places."""
-        text = self.module.operation.get_asm(print_generic_op_form=True, use_local_scope=True)
+        text = generic_text(self.module.operation)
         return _USERS_NAMES.sub("", text).replace(", }", "}").replace(" <{}>", "")
 
     @cached_property

@@ -11,7 +11,6 @@ An outermost loop with too little inside it to occupy a block gives each iterati
 
 import math
 
-from mlir import ir
 from mlir.dialects import func
 
 from texpr_mlir.analysis.accesses import accesses_to

@@ -19,7 +19,7 @@ from texpr_mlir.transforms.terms.algebra import Form, Term, Terms, below, reads_
 from texpr_mlir.transforms.terms.reading import Store
 
 _Operand = tuple[ir.Value, Map]  # With the domain's dimension along each axis.
-_Tidy = Callable[[Index], Index]
+_Tidy = Callable[[Term, Index], Index]
 
 
 @dataclass(frozen=True)
@@ -121,8 +121,9 @@ class Part:
 
         return evaluate(poly, value_of, indices.apply)
 
-    def _tidied(self, index: Index) -> Index:
-        return index if self.order else _tidied(index)  # The tiler's subscripts have nothing that cancels.
+    def _tidied(self, term: Term, index: Index) -> Index:
+        """Only a value from outside can cancel, and in the tiler's subscripts none does."""
+        return index if self.order or not any(t.kind is Form.VALUE for t in below([term])) else _tidied(index)
 
     def _is_window(self, term: Term) -> bool:
         return term in self.given or (term.kind is Form.READ and self.terms.plain_axes(term) is not None)
@@ -135,8 +136,8 @@ class Part:
         axes = self.terms.plain_axes(term) or []
         with term.location:
             subscripts = [
-                Subscript(self._tidied(self.scalar(index)), None if axis is None else self.cuts[axis].extent, edge)
-                for index, axis, edge in zip(term.indices, axes, term.detail.edges, strict=True)
+                Subscript(self._tidied(i, self.scalar(i)), None if axis is None else self.cuts[axis].extent, edge)
+                for i, axis, edge in zip(term.indices, axes, term.detail.edges, strict=True)
             ]
             window = _window(term.detail.buffer, subscripts, _pad_of(term, lambda pad: self.scalar(pad)))
         return window, self._kept(axis for axis in axes if axis is not None)
@@ -194,7 +195,7 @@ def _built(term: Term, value_of: Callable[[Term], Index], index_at: Callable[[in
             return clone_all([term.detail], dict(zip(term.detail.operands, operands, strict=True)))[0].result
         case Form.READ:
             subscripts = [
-                Subscript(tidied(value_of(i)), edge=e) for i, e in zip(term.indices, term.detail.edges, strict=True)
+                Subscript(tidied(i, value_of(i)), edge=e) for i, e in zip(term.indices, term.detail.edges, strict=True)
             ]
             value = build.read(term.detail.buffer, subscripts, _pad_of(term, value_of))
             if term.condition.number == 1:
