@@ -6,6 +6,7 @@
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/Pass.h"
 #include "mlir/Pass/PassRegistry.h"
+#include "llvm/ADT/SetVector.h"
 
 #define TEXPR_EXPORT extern "C" __attribute__((visibility("default")))
 
@@ -78,6 +79,30 @@ TEXPR_EXPORT intptr_t texprFind(MlirOperation op, intptr_t count, const char **n
   });
   *found = matches.data();
   return matches.size();
+}
+
+// Likewise, the ops of `block` that have regions.
+TEXPR_EXPORT intptr_t texprNests(MlirBlock block, Operation ***found) {
+  static thread_local std::vector<Operation *> nests;
+  nests.clear();
+  for (Operation &op : *unwrap(block))
+    if (op.getNumRegions())
+      nests.push_back(&op);
+  *found = nests.data();
+  return nests.size();
+}
+
+// Likewise, the values from outside `op` that it or any op in it uses, in the order of their first use.
+TEXPR_EXPORT intptr_t texprFreeValues(MlirOperation op, const Value **found) {
+  static thread_local llvm::SetVector<Value> values;
+  values.clear();
+  unwrap(op)->walk<WalkOrder::PreOrder>([&](Operation *inner) {
+    for (Value value : inner->getOperands())
+      if (!unwrap(op)->isAncestor(value.getParentBlock()->getParentOp()))
+        values.insert(value);
+  });
+  *found = values.getArrayRef().data();
+  return values.size();
 }
 
 // Erases those of the ops that `texprFind` would find whose results nothing uses, later ones first. Of the

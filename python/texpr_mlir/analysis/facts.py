@@ -14,7 +14,7 @@ from texpr_mlir.dialect import ops
 from texpr_mlir.dialect.ops import ElemwiseOp, Kind, ParOp, SeqOp, defining_op, literal_of
 from texpr_mlir.dialect.scopes import function_of
 from texpr_mlir.dialect.signature import as_argument
-from texpr_mlir.dialect.traverse import first_statement, parent_of
+from texpr_mlir.dialect.traverse import does_work, parent_of
 from texpr_mlir.dialect.types import Index, dtype_of, is_index
 
 WORKSPACE_ALIGNMENT_BYTES = 256
@@ -44,9 +44,8 @@ def branches_around(op: ir.OpView, outermost: ir.OpView | None = None) -> Iterat
 
 
 def requirements_of(op: ir.OpView) -> list[ir.Value]:
-    function = function_of(op)
-    top = first_statement(function)
-    return [r.condition for r in takewhile(lambda r: r != top, function.entry_block) if isinstance(r, ops.RequireOp)]
+    preamble = takewhile(lambda each: not does_work(each), function_of(op).entry_block)
+    return [each.condition for each in preamble if isinstance(each, ops.RequireOp)]
 
 
 class Facts:

@@ -106,7 +106,7 @@ def _environment() -> jinja2.Environment:
     return environment
 
 
-def _words(data: bytes, line_bytes: int = 48) -> str:
+def _words(data: bytes, line_bytes: int = 512) -> str:
     words = array("Q", data.ljust(len(data) // 8 * 8 + 8, b"\0"))
     words.byteswap()
     whole = words.tobytes()

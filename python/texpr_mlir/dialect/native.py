@@ -23,6 +23,7 @@ _new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, _Pointer, ctypes.c_char_p, _P
     ("PyCapsule_New", ctypes.pythonapi)
 )
 _OPERATION_CAPSULE = b"mlir.ir.Operation._CAPIPtr"
+_VALUE_CAPSULE = b"mlir.ir.Value._CAPIPtr"
 _MODULE_CAPSULE = b"mlir.ir.Module._CAPIPtr"
 
 
@@ -57,7 +58,8 @@ def _wrap(pointer: int) -> ir.OpView:
 
 _library.texprRegisterDialect(_unwrap(get_dialect_registry()))
 _library.texprClone.restype = _library.texprParseModule.restype = _Pointer
-_library.texprFind.restype, _library.texprPrint.restype = ctypes.c_ssize_t, ctypes.c_char_p
+_library.texprFind.restype = _library.texprNests.restype = _library.texprFreeValues.restype = ctypes.c_ssize_t
+_library.texprPrint.restype = ctypes.c_char_p
 
 
 def new_context() -> ir.Context:
@@ -93,11 +95,24 @@ def generic_text(op: ir.OpView) -> str:
 
 def find(op: ir.OpView, kinds: tuple[Any, ...]) -> list[ir.OpView]:
     """`op` and the ops inside it that are of these classes, outer ones and earlier ones first."""
+    return list(map(_wrap, _listed(_library.texprFind, op.operation, ctypes.c_ssize_t(len(kinds)), _names_of(kinds))))
+
+
+def nests_in(block: ir.Block) -> list[ir.OpView]:
+    """Its ops that have regions."""
+    return list(map(_wrap, _listed(_library.texprNests, block)))
+
+
+def free_values(op: ir.OpView) -> list[ir.Value]:
+    """Those from outside that it or any op in it uses, in the order of their first use."""
+    pointers = _listed(_library.texprFreeValues, op.operation)
+    return [ir.Value._CAPICreate(_new_capsule(pointer, _VALUE_CAPSULE, None)).maybe_downcast() for pointer in pointers]
+
+
+def _listed(function: Callable[..., int], handle: Any, *more: Any) -> list[int]:
     found = ctypes.POINTER(_Pointer)()
-    count = _library.texprFind(
-        _unwrap(op.operation), ctypes.c_ssize_t(len(kinds)), _names_of(kinds), ctypes.byref(found)
-    )
-    return [_wrap(pointer) for pointer in found[:count]]
+    count = function(_unwrap(handle), *more, ctypes.byref(found))
+    return found[:count]
 
 
 def erase_unused_of(op: ir.OpView, kinds: tuple[Any, ...]) -> None:

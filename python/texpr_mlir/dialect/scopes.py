@@ -14,6 +14,7 @@ from texpr_mlir.base.architectures import (
 )
 from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.buffers import extents_of
+from texpr_mlir.dialect.native import nests_in
 from texpr_mlir.dialect.ops import KernelOp, LetOp, Level, ParOp, Scope
 from texpr_mlir.dialect.structured import GenericOp, Structured
 from texpr_mlir.dialect.traverse import ancestors, blocks_of, nested
@@ -56,13 +57,13 @@ def host_blocks(op: ir.OpView) -> list[ir.Block]:
         return []
     found = []
     for block in blocks_of(op):
-        found += [block, *(inner for child in block if len(child.regions) for inner in host_blocks(child))]
+        found += [block, *(inner for child in nests_in(block) for inner in host_blocks(child))]
     return found
 
 
 def outermost_pars(function: func.FuncOp) -> list[ParOp]:
     """Each of these is one launch."""
-    return [op for block in host_blocks(function) for op in block if isinstance(op, ParOp)]
+    return [op for block in host_blocks(function) for op in nests_in(block) if isinstance(op, ParOp)]
 
 
 def grids(function: func.FuncOp) -> list[ParOp]:

@@ -125,7 +125,11 @@ def erase_unused(root: ir.OpView) -> None:
     erase_unused_of(root, (*_PURE, ops.ViewOp, ops.LetOp, ops.InstructionOp))
 
 
+def does_work(op: ir.OpView) -> bool:
+    return isinstance(op, ops.BindOp) or bool(len(op.regions))
+
+
 def first_statement(function: ir.OpView) -> ir.OpView:
     """The first op of a function that does work. Its shapes and requirements stand before that."""
-    works = (op for op in function.entry_block if len(op.regions) or isinstance(op, ops.BindOp))
+    works = filter(does_work, function.entry_block)
     return next(works, function.entry_block.operations[len(function.entry_block.operations) - 1])

@@ -4,9 +4,10 @@ from mlir import ir
 
 from texpr_mlir.analysis.accesses import accesses_in
 from texpr_mlir.analysis.invariance import slice_of
+from texpr_mlir.dialect import native
 from texpr_mlir.dialect.ops import ParOp, literal_of
 from texpr_mlir.dialect.scopes import pars_around
-from texpr_mlir.dialect.traverse import is_defined_in, is_pure, nested
+from texpr_mlir.dialect.traverse import is_pure
 from texpr_mlir.dialect.types import is_buffer, is_index
 
 
@@ -19,19 +20,15 @@ def needs_constants(op: ir.OpView) -> bool:
     )
 
 
-def _used(kernel: ParOp) -> list[ir.Value]:
-    return [value for op in nested(kernel) for value in op.operands if not is_defined_in(value, kernel)]
-
-
 def counting_ops(kernel: ParOp) -> list[ir.OpView]:
     """Those that are printed with the kernel, as they need its constants."""
-    return slice_of(_used(kernel), lambda value: not needs_constants(value.owner.opview))
+    return slice_of(native.free_values(kernel), lambda value: not needs_constants(value.owner.opview))
 
 
 def free_values(kernel: ParOp) -> list[ir.Value]:
     """What it takes from the code around it: tensors first, each kind in the order of its use."""
     counting = counting_ops(kernel)
-    used = dict.fromkeys([*(value for op in counting for value in op.operands), *_used(kernel)])
+    used = dict.fromkeys([*(value for op in counting for value in op.operands), *native.free_values(kernel)])
     own = [value for value in used if literal_of(value) is None and not any(value in op.results for op in counting)]
     return sorted(own, key=lambda value: not is_buffer(value))
 

@@ -15,10 +15,11 @@ from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.base.architectures import CopyEngine
 from texpr_mlir.dialect.buffers import level_of
 from texpr_mlir.dialect.describe import buffer_name
+from texpr_mlir.dialect.native import free_values
 from texpr_mlir.dialect.ops import Kind, Level, ViewOp, defining_op
 from texpr_mlir.dialect.scopes import launch_of, target_of
 from texpr_mlir.dialect.structured import Structured
-from texpr_mlir.dialect.traverse import is_defined_in, nested
+from texpr_mlir.dialect.traverse import is_defined_in
 from texpr_mlir.dialect.types import Index, dtype_of, is_buffer, is_index
 from texpr_mlir.layout import standard
 from texpr_mlir.targets.nvvm import instructions
@@ -43,7 +44,7 @@ def patches_of(statement: Structured) -> Patches | None:
 
 def _in_values(poly: Poly, statement: Structured) -> Poly:
     """With the values that the kernel has computed already, of which more is known, in place of their expressions."""
-    used = [value for op in nested(statement.op) for value in op.operands if not is_defined_in(value, statement.op)]
+    used = free_values(statement.op)
     values = {poly_of(op.results[0]): op.results[0] for op in slice_of(used, is_buffer) if is_index(op.results[0])}
     return poly.substitute(lambda atom: Poly.atom(values.get(Poly.atom(atom), atom)))
 

@@ -34,7 +34,7 @@ def _floats(op: ir.OpView | None) -> bool:
 
 def _anchor(op: ir.OpView, user: ir.OpView) -> ir.OpView:
     """A window that a tile statement's body reads stands before the statement, unless the body chooses it."""
-    around = ancestors(user) if isinstance(op, ViewOp) else ()
+    around = ancestors(user) if isinstance(op, ViewOp) and not isinstance(user, GenericOp) else ()
     statement = next((outer for outer in around if isinstance(outer, GenericOp)), None)
     return statement if statement is not None and _is_outside(op, statement) else user
 

@@ -1,30 +1,22 @@
 """Keep the scheduler's rewrites away from the kernels whose threads the user directs.
 
-    texpr.par grid (%r) in (%R) threads 128 {          texpr.par grid () in () threads 32 {
-      texpr.par warp (%w) in (4) { ... }         =>      texpr.instruction "hidden" (%R, %x, %y, %C) writes [2]
-    }                                                  }
-
-The stand-in uses all that the kernel does, so the statements around it are grouped and ordered as they should be.
+texpr.par grid (%r) in (%R) threads 128 {          texpr.par grid () in () threads 32 {
+  texpr.par warp (%w) in (4) { ... }         =>      texpr.instruction "hidden" (%R, %x, %y, %C) writes [2]
+}                                                  }
 """
 
 from mlir import ir
 
-from texpr_mlir.analysis.accesses import accesses_in
-from texpr_mlir.base.architectures import WARP_THREADS
-from texpr_mlir.dialect import build
 from texpr_mlir.dialect.attributes import choice_of
-from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.hints import hints_of
-from texpr_mlir.dialect.instructions import build_instruction
-from texpr_mlir.dialect.native import clone
+from texpr_mlir.dialect.native import clone, free_values
 from texpr_mlir.dialect.ops import BindOp, InstructionOp, KernelOp, LetOp, ParOp, Scope
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import launch_of, outermost_pars, pars_around
 from texpr_mlir.dialect.signature import entry_points
 from texpr_mlir.dialect.structured import GenericOp
 from texpr_mlir.dialect.traverse import is_defined_in, nested, parent_of
-from texpr_mlir.dialect.types import is_buffer
-from texpr_mlir.transforms.edits.rewriting import before
+from texpr_mlir.transforms.edits.stand_ins import stand_in_for, stand_ins
 from texpr_mlir.transforms.tiles.marks import is_by_hand, is_tile_kernel
 
 _STAND_IN = "hidden"
@@ -73,25 +65,17 @@ class HiddenKernels:
         return bool(self._kernels)
 
     def _hide(self, launch: ParOp) -> None:
-        used = (value for op in nested(launch) for value in op.operands if not is_defined_in(value, launch))
-        taken = list(dict.fromkeys(used))
-        written = {access.root for access in accesses_in(launch) if access.writes}
-        writes = [at for at, value in enumerate(taken) if is_buffer(value) and root_of(value) in written]
-        with before(launch):
-            with ir.InsertionPoint(build.par([], (), Scope.GRID, WARP_THREADS).body):
-                build_instruction(_STAND_IN, taken, text=str(len(self._kernels)), writes=writes)
-            with ir.InsertionPoint(self._store.body):
-                holder = ir.Operation.create("scf.execute_region", regions=1)
+        taken = free_values(launch)
+        with launch.location, ir.InsertionPoint(self._store.body):
+            holder = ir.Operation.create("scf.execute_region", regions=1)
             block = holder.regions[0].blocks.append(*(value.type for value in taken))
         with ir.InsertionPoint(block):
             self._kernels.append((clone(launch, dict(zip(taken, block.arguments, strict=True))), list(block.arguments)))
-        launch.erase()
+        stand_in_for(launch, _STAND_IN, len(self._kernels) - 1, taken)
 
     def restore(self, module: ir.Module) -> None:
-        for op in nested(module.operation, InstructionOp) if self.any else ():
-            if op.callee.value != _STAND_IN:
-                continue
-            stand_in, (kernel, arguments) = op.operation.parent.opview, self._kernels[int(op.text.value)]
+        for stand_in, number, op in stand_ins(module.operation, _STAND_IN) if self.any else ():
+            kernel, arguments = self._kernels[number]
             with ir.InsertionPoint(stand_in):
                 launch = clone(kernel, dict(zip(arguments, op.inputs, strict=True)))
             _refuse_data_extents(launch, stand_in)

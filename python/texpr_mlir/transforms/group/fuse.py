@@ -18,10 +18,11 @@ from mlir.dialects import func
 from texpr_mlir.analysis.invariance import slice_of
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.attributes import copy_choices
+from texpr_mlir.dialect.native import free_values
 from texpr_mlir.dialect.ops import KernelOp, LetOp, defining_op
 from texpr_mlir.dialect.scopes import host_blocks
 from texpr_mlir.dialect.structured import IndexOp, Structured, build_structured
-from texpr_mlir.dialect.traverse import erase_unused, is_defined_in, move, nested, parent_of, users_of
+from texpr_mlir.dialect.traverse import erase_unused, move, nested, parent_of, users_of
 from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.edits.branches import always
 from texpr_mlir.transforms.edits.rewriting import before
@@ -90,8 +91,7 @@ def _hoist_operands(statement: Structured, kernel: KernelOp) -> None:
         op = defining_op(value)
         return op is None or op.operation.block != kernel.operation.block or op.is_before_in_block(kernel)
 
-    used = [x for op in nested(statement.op) for x in op.operands if not is_defined_in(x, statement.op)]
-    for op in slice_of(used, is_above):
+    for op in slice_of(free_values(statement.op), is_above):
         op.move_before(kernel)
 
 

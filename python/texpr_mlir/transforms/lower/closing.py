@@ -24,12 +24,12 @@ from texpr_mlir.base.errors import Place
 from texpr_mlir.dialect import build, ops
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.describe import name_of
-from texpr_mlir.dialect.native import generic_text
+from texpr_mlir.dialect.native import free_values, generic_text
 from texpr_mlir.dialect.ops import Edge, Kind, defining_op
 from texpr_mlir.dialect.places import place_of
 from texpr_mlir.dialect.scopes import ARCH_ATTRIBUTE, function_of, target_of
 from texpr_mlir.dialect.signature import Argument, Role, as_argument, entry_points, set_arguments, strides_of
-from texpr_mlir.dialect.traverse import blocks_of, clone_all, nested
+from texpr_mlir.dialect.traverse import clone_all, nested
 from texpr_mlir.dialect.types import index_type, is_buffer, is_index, scalar_type
 from texpr_mlir.targets.nvvm.vectors import VECTOR_BYTES
 from texpr_mlir.targets.recorder import TIMELINE
@@ -73,7 +73,7 @@ class Closed:
 def close(launch: ops.ParOp) -> Closed:
     outer, facts = function_of(launch), Facts(launch)
     timeline = list(outer.arguments)[-1:] if TIMELINE in outer.attributes else []
-    leaves, computing = _needs(_free_values(launch))
+    leaves, computing = _needs(free_values(launch))
     known = [fact for fact in facts.sources if not _aligns_a_leaf(fact) and leaves.keys() >= _needs([fact])[0].keys()]
     operands = [*leaves, *timeline]
 
@@ -133,14 +133,6 @@ def _aligns_a_leaf(fact: ir.Value) -> bool:
 
 def _is_leaf(value: ir.Value) -> bool:
     return isinstance(defining_op(value), ops.WorkspaceOp | None)
-
-
-def _free_values(launch: ops.ParOp) -> list[ir.Value]:
-    free, defined = dict[ir.Value, None](), set[ir.Value]()
-    for op in nested(launch):
-        free.update((operand, None) for operand in op.operands if operand not in defined)
-        defined.update(op.results, *(block.arguments for block in blocks_of(op)))
-    return list(free)
 
 
 def _needs(values: Iterable[ir.Value]) -> tuple[dict[ir.Value, None], list[ir.OpView]]:

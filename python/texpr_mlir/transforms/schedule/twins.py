@@ -11,22 +11,21 @@ from collections.abc import Hashable
 from mlir import ir
 from mlir.dialects import func
 
-from texpr_mlir.analysis.accesses import accesses_in
 from texpr_mlir.analysis.expressions import poly_of
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.invariance import slice_of
 from texpr_mlir.analysis.liveness import is_always_written
-from texpr_mlir.base.architectures import WARP_THREADS
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.attributes import choice_of
-from texpr_mlir.dialect.buffers import extents_of, tensors_behind
-from texpr_mlir.dialect.instructions import build_instruction
-from texpr_mlir.dialect.ops import InstructionOp, KernelOp, Scope, defining_op
+from texpr_mlir.dialect.buffers import extents_of
+from texpr_mlir.dialect.native import free_values
+from texpr_mlir.dialect.ops import KernelOp, defining_op
 from texpr_mlir.dialect.signature import as_argument
 from texpr_mlir.dialect.traverse import blocks_of, clone_all, is_pure, move, nested
 from texpr_mlir.dialect.types import is_buffer
 from texpr_mlir.transforms.choices import steering
 from texpr_mlir.transforms.edits.rewriting import before
+from texpr_mlir.transforms.edits.stand_ins import stand_in_for, stand_ins
 
 _NAME = "twin"
 
@@ -43,18 +42,14 @@ def set_twins_aside(function: func.FuncOp) -> None:
         holder.attributes[_NAME] = ir.StringAttr.get(str(number))
         move([first], holder.body)
         for twin, tensors in twins:
-            written = {each for a in accesses_in(twin) if a.writes for each in tensors_behind(a.root)}
-            writes = [at for at, tensor in enumerate(tensors) if tensor in written]
-            with before(twin), ir.InsertionPoint(build.par([], (), Scope.GRID, WARP_THREADS).body):
-                build_instruction(_NAME, [*tensors, *given], text=str(number), writes=writes)
-            twin.erase()
+            stand_in_for(twin, _NAME, number, [*tensors, *given])
 
 
 def restore_twins(function: func.FuncOp) -> None:
-    holders = {op.attributes[_NAME].value: op for op in function.entry_block if _NAME in op.attributes}
+    holders = {int(op.attributes[_NAME].value): op for op in function.entry_block if _NAME in op.attributes}
     needs = {number: _computed_for(holder) for number, holder in holders.items()}
-    for op in [op for op in nested(function, InstructionOp) if op.callee.value == _NAME] if holders else ():
-        tensors, stand_in, number = list(op.inputs), op.operation.parent.opview, op.text.value
+    for stand_in, number, op in stand_ins(function, _NAME) if holders else ():
+        tensors = list(op.inputs)
         with ir.InsertionPoint(stand_in):
             mapping = dict(zip(tensors[len(tensors) // 2 :], tensors, strict=False))
             clone_all([*needs[number], *holders[number].body], mapping)
@@ -67,10 +62,7 @@ def restore_twins(function: func.FuncOp) -> None:
 
 def _computed_for(holder: ir.OpView) -> list[ir.OpView]:
     """The pure ops outside it whose results it uses."""
-    inside = nested(holder)
-    made = {result for op in inside for result in op.results}
-    used = dict.fromkeys(value for op in inside for value in op.operands if value not in made)
-    return slice_of(used, lambda value: (op := defining_op(value)) is None or not is_pure(op))
+    return slice_of(free_values(holder), lambda value: (op := defining_op(value)) is None or not is_pure(op))
 
 
 def _form_of(kernel: KernelOp) -> tuple[Hashable, list[ir.Value]]:

@@ -17,6 +17,7 @@ from texpr_mlir.analysis.invariance import slice_of
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import level_of
 from texpr_mlir.dialect.describe import buffer_name
+from texpr_mlir.dialect.native import free_values
 from texpr_mlir.dialect.ops import ConsumeOp, Kind, LetOp, Level, ProduceOp, SeqOp, ViewOp, source_of
 from texpr_mlir.dialect.traverse import clone_all, erase_unused, is_defined_in, is_pure, nested, parent_of, users_of
 from texpr_mlir.dialect.types import Index
@@ -55,7 +56,7 @@ def _is_once_a_step(consume: ir.OpView, produce: ProduceOp, loop: SeqOp) -> bool
 
 def _inputs(produce: ProduceOp, loop: SeqOp) -> list[ir.OpView] | None:
     """The loop's ops that a `produce` needs, if it touches only its rings and tensors that the loop never writes."""
-    used = [value for op in nested(produce) for value in op.operands if not is_defined_in(value, produce)]
+    used = free_values(produce)
     inputs, rings = slice_of(used, lambda value: not is_defined_in(value, loop)), list(produce.operands)
     if not all(is_pure(op) or isinstance(op, ViewOp) for op in inputs) or any(is_defined_in(r, loop) for r in rings):
         return None
