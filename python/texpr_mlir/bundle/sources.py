@@ -111,7 +111,7 @@ def _words(data: bytes, line_bytes: int = 512) -> str:
     words.byteswap()
     whole = words.tobytes()
     lines = (whole[start : start + line_bytes].hex(",", 8) for start in range(0, len(whole), line_bytes))
-    return ("0x" + ",\n0x".join(line.replace(",", ",0x") for line in lines)).replace("0x" + "0" * 16, "0")
+    return "\n".join(f"0x{line.replace(',', ',0x')}," for line in lines).replace("0x" + "0" * 16, "0")
 
 
 def _target(arch: str, function: func.FuncOp, cubins: Sequence[Cubin], ptx: str) -> _Target:
