@@ -22,7 +22,7 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (DOCS / page).read_text(), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["tutorial.md", "examples.md", "scheduling.md", "explicit.md"])
+@pytest.mark.parametrize("page", ["tutorial.md", "examples.md", "explicit.md", "profiling.md"])
 def test_each_command_prints_what_the_page_shows(page, tmp_path):
     (tmp_path / "examples").symlink_to(EXAMPLES_FOLDER)
     for program in (program for program in blocks(page, "texpr") if program.startswith("// ")):
@@ -45,7 +45,7 @@ def test_every_example_is_listed_and_has_answers():
     assert files - {"linear_algebra.py", "compaction.texpr"} == tested
 
 
-def test_the_readmes_program_is_one_tuned_kernel_and_its_links_lead_somewhere():
+def test_the_readmes_program_is_one_tuned_kernel():
     source, _ = blocks("../README.md", "texpr")
     x, w = np.ones((8, 16)), np.full((8, 16), 0.25)
     with Simulator() as simulator:
@@ -54,9 +54,21 @@ def test_the_readmes_program_is_one_tuned_kernel_and_its_links_lead_somewhere():
     assert y.astype(float).tolist() == [[5.0] * 8] * 8
     assert launches == 1
     assert all(name in executed for name in ("wgmma", "cp.async.bulk.tensor"))
-    for page in [DOCS.parent / "README.md", *DOCS.glob("*.md")]:
-        for link in re.findall(r"\]\((?!https?:|#)([\w./-]+\.\w+)", page.read_text()):
-            assert (page.parent / link).exists(), f"{page.name}: {link}"
+
+
+def test_links_lead_somewhere_and_the_readme_lists_every_page():
+    for page in [*DOCS.parent.glob("*.md"), *DOCS.glob("*.md")]:
+        prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text())
+        for file, anchor in re.findall(r"\]\((?!https?:)([\w./-]*)#?([\w-]*)\)", prose):
+            target = page.parent / (file or page.name)
+            assert target.exists(), f"{page.name}: {file}"
+            titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE) if anchor else [""]
+            assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles], (
+                f"{page.name}: {anchor}"
+            )
+    assert [
+        page.name for page in DOCS.glob("*.md") if f"(docs/{page.name})" not in (DOCS.parent / "README.md").read_text()
+    ] == []
 
 
 def test_the_readmes_step_follows_the_gradient():

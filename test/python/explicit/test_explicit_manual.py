@@ -1,4 +1,4 @@
-"""The programs on the manual's page on explicit control. `test_tutorial.py` follows its commands."""
+"""The programs on the manual's pages on explicit control. `test_tutorial.py` follows their commands."""
 
 import re
 import runpy
@@ -13,18 +13,20 @@ from texpr_mlir.layout.named import NAMED
 from texpr_mlir.pipelines import user_rules
 from texpr_mlir.targets.rules.ranking import RULES
 
-PAGE = (Path(__file__).parents[3] / "docs" / "explicit.md").read_text()
+PAGE = "".join(
+    (Path(__file__).parents[3] / "docs" / f"{name}.md").read_text() for name in ("explicit", "kernels", "strides")
+)
 X = np.random.default_rng(0).integers(-3, 4, (128, 128))
 RUNS = {
     "steered": ((X[:64], X), X[:64] @ X),
     "tiled": ((X[:70, :72] // 2, X[:9, :72] // 2), (X[:70, :72] // 2) @ (X[:9, :72] // 2).T),
     "reversed": ((X[:3],), X[:3, ::-1]),
+    "flipped": ((X[:32, :64],), abs(X[31::-1, :64])),
     "scores": (
         (X[:6].reshape(6, 2, 64).swapaxes(0, 1), X[:9, 64:]),
         X[:6].reshape(6, 2, 64).swapaxes(0, 1) @ X[:9, 64:].T,
     ),
     "blas": ((X[:5, :9], X[:5, :12], 7), X[:5, :9].T @ X[:5, :7]),
-    "flipped": ((X[:32, :64],), abs(X[31::-1, :64])),
 }
 
 

@@ -17,7 +17,7 @@ from texpr_mlir._gen import _ops_gen
 
 ROOT = Path(__file__).parents[3]
 REFERENCE = (ROOT / "docs" / "ops.md").read_text()
-MANUAL = (ROOT / "docs" / "mlir.md").read_text()
+MANUAL = "".join((ROOT / "docs" / page).read_text() for page in ("mlir.md", "passes.md"))
 
 # The values that the examples of the dialect's other ops take for granted.
 CONTEXT = """
