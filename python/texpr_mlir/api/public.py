@@ -27,7 +27,7 @@ from texpr_mlir.frontend.python.functions import (
 from texpr_mlir.frontend.python.gradients import differentiable, grad, stop_grad
 from texpr_mlir.frontend.python.hardware import consume, cuda, drain, extern, padded, produce, ptx
 from texpr_mlir.frontend.python.marks import marked
-from texpr_mlir.frontend.python.script import Script, script
+from texpr_mlir.frontend.python.script import Script, derivative, script
 from texpr_mlir.frontend.python.sizes import size, sizes
 from texpr_mlir.frontend.python.sorting import argsort, sort, topk
 from texpr_mlir.frontend.python.values import ArrayType, ElementType, Value, tensor
@@ -46,6 +46,7 @@ __all__ = [
     "consume",
     "cos",
     "cuda",
+    "derivative",
     "differentiable",
     "drain",
     "einsum",

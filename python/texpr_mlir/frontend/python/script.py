@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from types import CellType, FunctionType
 from typing import Any, Generic, ParamSpec, TypeVar
 
+from texpr_mlir.frontend.limits import ORDERS
+from texpr_mlir.frontend.python.derivatives import call_with_derivative
 from texpr_mlir.frontend.python.headers import is_type
 from texpr_mlir.frontend.python.places import misuse
 from texpr_mlir.frontend.python.sizes import sizes_in_call, substituted
@@ -35,6 +38,7 @@ class Script(Generic[_Parameters, _Result]):
         self._signature = inspect.signature(function)
         self._types: dict[str, Any] = {}  # These two hold what `specialise` has given.
         self._constants: dict[str, Any] = {}
+        self._derivative: Script[..., Any] | None = None
         # An annotation that is kept as a string may name a variable of the scope that defines the function.
         self._defining_scope = _scope_that_defines(function)
 
@@ -44,7 +48,13 @@ class Script(Generic[_Parameters, _Result]):
     def __call__(self, *positional: _Parameters.args, **named: _Parameters.kwargs) -> _Result:
         arguments = {**bound_arguments(self, positional, named), **self._constants}
         sizes = sizes_in_call(types_of(self), arguments)
-        if trace := active():
+        if (trace := active()) and (rule := self._derivative) and trace.derivatives.count(rule) < ORDERS:
+            plain = copy.copy(self)
+            plain._derivative, plain._constants = None, {}
+            given = {name: arguments[name] for name in self._signature.parameters}
+            count = len(rule._signature.parameters)
+            return call_with_derivative(self.__name__, lambda own: plain(**own), given, rule, count)
+        if trace:
             return self._inline(trace, arguments, sizes)
         whole = self._signature.bind_partial()
         whole.arguments.update(arguments)
@@ -59,7 +69,7 @@ class Script(Generic[_Parameters, _Result]):
         given = signature_of(self).bind_partial(*positional, **named).arguments
         other: Script[..., _Result] = Script(self._function)
         other._types, other._constants = dict(self._types), dict(self._constants)
-        other._defining_scope = self._defining_scope
+        other._defining_scope, other._derivative = self._defining_scope, self._derivative
         for name, value in given.items():
             if is_type(value) and self._function.__annotations__.get(name) not in (type, "type"):
                 other._types[name] = value
@@ -86,6 +96,19 @@ class Script(Generic[_Parameters, _Result]):
 def script(function: Callable[_Parameters, _Result]) -> Script[_Parameters, _Result]:
     """Mark a function as written in the subset of Python that compiles."""
     return Script(function)
+
+
+def derivative(rule: Script[..., Any]) -> Callable[[Script[_Parameters, _Result]], Script[_Parameters, _Result]]:
+    """Above `@script`, it names the script by which gradients go back through that one."""
+
+    def marked(own: Script[_Parameters, _Result]) -> Script[_Parameters, _Result]:
+        if not isinstance(own, Script) or not isinstance(rule, Script):
+            raise TypeError("`derivative` takes a script, and stands above `@script`")
+        other = copy.copy(own)
+        other._derivative = rule
+        return other
+
+    return marked
 
 
 def signature_of(script: Script[..., Any]) -> inspect.Signature:

@@ -146,6 +146,7 @@ class Trace:
         self.clock = 0
         self.steps = 0  # Statements of scripts that have been run.
         self.calls = 0  # Of scripts, that have not yet returned.
+        self.derivatives: tuple[object, ...] = ()  # The scripts that are being recorded as such.
         self.thread_loops = 0  # That are open.
         self._counts: dict[str, int] = {}
 

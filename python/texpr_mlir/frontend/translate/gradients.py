@@ -16,13 +16,12 @@ from texpr_mlir.frontend.builder.posing import stopped
 from texpr_mlir.frontend.builder.shapes import make_same_shape
 from texpr_mlir.frontend.builder.symbols import spell_shape
 from texpr_mlir.frontend.builder.tensors import Tensor
+from texpr_mlir.frontend.limits import ORDERS
 from texpr_mlir.frontend.syntax import tree
 from texpr_mlir.frontend.translate import calls, expressions, inlining, names
 from texpr_mlir.frontend.translate.frame import Binding, Frame
 from texpr_mlir.frontend.translate.statics import Static
 from texpr_mlir.frontend.wording import counted, error, suggestion
-
-_ORDERS = 2  # How often a derivative that calls its own function serves. Later gradients go through the body.
 
 
 def results_of(f: Frame, node: tree.Call) -> list[Value]:
@@ -117,7 +116,7 @@ def with_derivative(
     if mark is None:
         return results
     rule = _rule_of(f, item, mark)
-    if not b.inference.differentiates or f.calls.count(_call_of(mark, rule)) >= _ORDERS:
+    if not b.inference.differentiates or f.calls.count(_call_of(mark, rule)) >= ORDERS:
         return results
     given = [
         _in_memory(f, value, p.name) if _is_float(value) else value
