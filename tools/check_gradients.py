@@ -56,6 +56,11 @@ def _relative(q: Any, k: Any, v: Any, bias: Any) -> Any:
     return _attend(q, k, v, bias[:, torch.arange(q.shape[2])[:, None] - torch.arange(k.shape[2]) + k.shape[2]])
 
 
+def _bucketed(q: Any, k: Any, v: Any, bias: Any) -> Any:
+    distances = torch.arange(q.shape[2])[:, None] - torch.arange(k.shape[2])
+    return _attend(q, k, v, bias.T[:, distances.clamp(-64, 63) // 4 + 16])
+
+
 def _scaled(q: Any, k: Any, v: Any, scale: Any) -> Any:
     return (q @ k.mT / 8 * scale[:, None, None]).softmax(-1) @ v
 
@@ -67,6 +72,11 @@ def _packed(q: Any, k: Any, v: Any, start: Any) -> Any:
     )
 
 
+def _experts(x: Any, up: Any, bias: Any, down: Any, start: Any) -> Any:
+    slices = zip(x.tensor_split(start[1:-1].tolist()), up, bias, down, strict=True)
+    return torch.cat([functional.gelu(rows @ first.T / 8 + b) @ second.T for rows, first, b, second in slices])
+
+
 _PACKED = """import "texpr/nn.texpr"
 @differentiable(q, k, v) pub fn f(q: [T, H, 64], k: [T, H, 64], v: [T, H, 64], start: i32[B + 1]): (y: [T, H, 64]) {
     par (B, H) |b, h| {
@@ -74,6 +84,33 @@ _PACKED = """import "texpr/nn.texpr"
         let hi = start[b + 1]
         y[lo:hi, h, :] = causal_attention(q[lo:hi, h, :], k[lo:hi, h, :], v[lo:hi, h, :])
     }
+}"""
+_PACKED_SCALE = """import "texpr/nn.texpr"
+@differentiable(q, k, v, scale)
+pub fn f(q: [T, H, 64], k: [T, H, 64], v: [T, H, 64], scale: [H], start: i32[B + 1]): (y: [T, H, 64]) {
+    par (B, H) |b, h| {
+        let lo = start[b]
+        let hi = start[b + 1]
+        y[lo:hi, h, :] = attend(q[lo:hi, h, :], k[lo:hi, h, :], v[lo:hi, h, :], scale[h])
+    }
+}
+fn attend(q: [S, D], k: [S, D], v: [S, D], scale: f32): [S, D] {
+    s(i, j) +=! q(i, d) * k(j, d)
+    x(i, j) = j <= i ? s(i, j) * (scale / 8) : -inf
+    let p = softmax(x)
+    o(i, d) +=! bf16(p(i, j)) * v(j, d)
+}"""
+_EXPERTS = """@differentiable(up, bias, down)
+pub fn f(x: [T, K], up: [E, F, K], bias: [E, F], down: [E, K, F], start: i32[E + 1]): (y: [T, K]) {
+    par E |e| {
+        let lo = start[e]
+        let hi = start[e + 1]
+        y[lo:hi, :] = expert(x[lo:hi, :], up[e, :, :], bias[e, :], down[e, :, :])
+    }
+}
+fn expert(x: [S, K], up: [F, K], bias: [F], down: [K, F]): [S, K] {
+    h(i, f) +=! x(i, k) * up(f, k)
+    y(i, k) +=! bf16(gelu(h(i, f) / 8 + bias(f))) * down(k, f)
 }"""
 _CROSS_ENTROPY = """import "texpr/nn.texpr"
 @differentiable(x, w) pub fn f(x: [M, K], w: [V, K], label: i32[M]): [M] {
@@ -103,9 +140,17 @@ LAYERS = {
     "grouped": _attention("s_", lambda *given: _attend(*given, enable_gqa=True), head="h / 2", B=1, H=4),
     "bias": _attention("s_ + bias(h, i, j)", _attend, more=", bias: [H, S, T]"),
     "own-bias": _attention("s_ + bias(b, h, i, j)", _attend, more=", bias: [B, H, S, T]"),
-    "relative-bias": _attention("s_ + bias(h, i - j + T)", _relative, more=", bias: [H, S + T]"),
+    "relative-bias": _attention("s_ + bias(h, i - j + T)", _relative, more=", bias: [H, S + T]", T=300),
+    "buckets": _attention("s_ + bias(clamp(i - j, -64, 63) / 4 + 16, h)", _bucketed, more=", bias: [32, H]", T=300),
     "scale": _attention("s_ * bias(h)", _scaled, more=", bias: [H]"),
     "packed": Layer(_PACKED, {"T": 303, "H": 2, "B": 4}, _packed, {"start": [0, 1, 1, 140, 300]}),
+    "packed-scale": Layer(
+        _PACKED_SCALE,
+        {"T": 303, "H": 2, "B": 4},
+        lambda q, k, v, scale, start: _packed(q * scale[:, None], k, v, start),
+        {"start": [0, 1, 1, 140, 300]},
+    ),
+    "experts": Layer(_EXPERTS, {"T": 300, "K": 64, "F": 136, "E": 4}, _experts, {"start": [0, 1, 1, 140, 300]}),
     "cross-entropy": Layer(
         _CROSS_ENTROPY,
         {"M": 24, "K": 16, "V": 8500},
@@ -146,7 +191,7 @@ def judge(layer: Layer, arch: str) -> tuple[float, dict[str, Any]]:
     stats["workspace_bytes"] = backward.library.workspace_exact(shapes)
 
     def theirs(dtype: Any) -> list[Any]:
-        own = {name: x.to(dtype).requires_grad_() if f"d_{name}" in ours else x for name, x in given.items()}
+        own = {name: x.to(dtype).requires_grad_() if x.is_floating_point() else x for name, x in given.items()}
         return [
             x.double()
             for x in torch.autograd.grad(layer.peer(*own.values()), [own[n[2:]] for n in ours], seed.to(dtype))

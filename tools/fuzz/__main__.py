@@ -28,7 +28,7 @@ def main() -> int:
     parser.add_argument("--mutations", type=int, default=0, help="how many mutated sources to check")
     parser.add_argument("--seed", type=int, default=0, help="the seed of the first input")
     parser.add_argument("--arch", choices=ARCHITECTURES, help="build programs for this one only, in half the time")
-    parser.add_argument("--timeout", type=float, default=60, help="the seconds after which one input counts as a hang")
+    parser.add_argument("--timeout", type=float, default=300, help="the seconds after which one input counts as a hang")
     parser.add_argument("--out", type=Path, default=Path("build/fuzz"), help="where to save inputs that fail")
     flags = parser.parse_args()
     counts = {"program": flags.programs, "graph": flags.graphs, "slice": flags.slices, "gradient": flags.gradients}

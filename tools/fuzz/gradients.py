@@ -153,7 +153,7 @@ def judge_gradient(own: Problem, arch: str | None = None) -> str:
             with stage("simulator"), Simulator(arch) as simulator:
                 given = {p.name: call[p.name] for p in program.signature.parameters}
                 _same("simulator", slopes, program.run(given, on=simulator))
-    return "agreed" if any(verdicts) else "not smooth"
+    return ("agreed, on the simulator too" if arch else "agreed") if any(verdicts) else "not smooth"
 
 
 def _same(what: str, expected: Arrays, found: Arrays) -> None:

@@ -54,6 +54,11 @@ def sines(factors):
     return torch.stack(list(accumulate(factors, lambda h, x: torch.sin(h * x), initial=1))[1:])
 
 
+def by_distance(table, rows, columns):
+    i, j = torch.arange(rows)[:, None], torch.arange(columns)
+    return table[i - j + columns].masked_fill(j <= 2 * i, -torch.inf)
+
+
 def scattered(x, at, how, start):
     return torch.full((3,), start, dtype=x.dtype).scatter_reduce(0, at, x, how)
 
@@ -216,6 +221,12 @@ PROGRAMS = {
         "let y = causal_attention(q, k, v)",
         lambda q, k, v: F.scaled_dot_product_attention(q, k, v, is_causal=True),
         {"q": (2, 5, 4), "k": (2, 5, 4), "v": (2, 5, 3)},
+    ),
+    "bias by distance": (
+        "s(i, j) +=! q(i, d) * k(j, d); x(i, j) = j > 2 * i ? s(i, j) + w(at(i - j + N300)) : -inf\n"
+        "let p = softmax(x); y(i, d) +=! p(i, j) * k(j, d)",
+        lambda q, k, w, at: F.scaled_dot_product_attention(q, k, k, by_distance(w[at], 3, 300), scale=1),
+        {"q": (3, 2), "k": (300, 2), "w": (5,), "at": [n % 5 if n < 300 else -1 for n in range(303)]},
     ),
     "again": ("a() +=! pow(x(i), 3) * w(i); let y = grad(a, x)", lambda x, w: 3 * x * x * w, {"x": (3,), "w": (3,)}),
     "in each iteration": (

@@ -244,6 +244,30 @@ def test_the_derived_program_grows_with_the_forward_one():
 N = texpr.size("N")
 
 
+def test_a_script_names_its_own_derivative():
+    @texpr.script
+    def root_back(x, steps, y, count, d_y):
+        return d_y / (2 * root(x, steps)[0])
+
+    @texpr.derivative(root_back)
+    @texpr.script
+    def root(x: texpr.f64[N], steps):
+        y, count = x.copy(), texpr.array((), texpr.i32)
+        for i in range(N):
+            while abs(y[i] * y[i] - x[i]) > 10.0**-steps:
+                y[i] = (y[i] + x[i] / y[i]) / 2
+                count += 1
+        return y, count
+
+    builder = texpr.Builder()
+    with builder.function("f", x=texpr.f64[N]) as x:
+        slope = texpr.grad(root(x, 14)[0] @ x, x)
+        builder.returns(slope, texpr.grad(texpr.einsum("i->", slope), x))
+    first, second = run(Compilation(builder.module(), None, None), x=X).values()
+    np.testing.assert_allclose([first, second], [1.5 * X**0.5, 0.75 * X**-0.5])
+    np.testing.assert_allclose(root(X, 14)[0], X**0.5)
+
+
 def test_scripts_and_the_builder_take_gradients():
     @texpr.script
     def slope(x: texpr.f64[N]):

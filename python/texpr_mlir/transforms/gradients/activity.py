@@ -7,7 +7,7 @@ from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.dialect.places import place_at
 from texpr_mlir.transforms.gradients.formulas import Tensor, is_posing, tensor_of
 from texpr_mlir.transforms.gradients.rules import RULES
-from texpr_mlir.transforms.gradients.statements import Assign, Branch, Derivative, Opaque, Statement
+from texpr_mlir.transforms.gradients.statements import Assign, Branch, Derivative, Opaque, Statement, walk
 from texpr_mlir.transforms.gradients.tapes import Tapes
 from texpr_mlir.transforms.terms.algebra import Form, Term, below
 
@@ -92,17 +92,12 @@ class Activity:
     def path(self, history: Sequence[Statement], start: Iterable[Tensor], losses: Collection[Tensor]) -> str:
         """A way from some tensors to a loss, in words."""
         ways = {tensor: [tensor] for tensor in start}
-        for statement in [*_leaves(history)] * 2:
+        for statement in [own for own in walk(history) if not own.blocks] * 2:
             if sources := [tensor for tensor in ways if tensor in self.inputs(statement)]:
                 ways |= {own: [*ways[sources[0]], own] for own in self.outputs(statement) if own not in ways}
         way = next((ways[loss] for loss in losses if loss in ways), [])
         names = [f"`{name}`" for name in dict.fromkeys(tensor.name for tensor in way)]
         return " -> ".join(names if len(names) <= 12 else [*names[:6], "...", *names[-5:]])
-
-
-def _leaves(block: Iterable[Statement]) -> Iterable[Statement]:
-    for statement in block:
-        yield from _leaves(inner for own in statement.blocks for inner in own) if statement.blocks else [statement]
 
 
 def error_in(statement: Statement, message: str, *notes: str, help: str | None = None) -> CompileError:

@@ -10,8 +10,9 @@ from functools import reduce
 
 from mlir import ir
 
+from texpr_mlir.analysis.expressions import Dimension
 from texpr_mlir.dialect.ops import Edge, Kind
-from texpr_mlir.transforms.gradients.boxes import box_over, is_box, is_plain
+from texpr_mlir.transforms.gradients.boxes import box_over, is_box, is_plain, values_of
 from texpr_mlir.transforms.gradients.comprehensions import determines, indices_of
 from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, tensor_of, uncast, working
 from texpr_mlir.transforms.gradients.statements import Assign, Branch, Let, Loop, Statement, set_to, spans
@@ -31,8 +32,9 @@ class Flow:
 
 
 class Adjoints:
-    def __init__(self, f: Formulas, own: Container[Tensor], is_ragged: bool):
-        self._f, self.own, self.is_ragged = f, own, is_ragged
+    def __init__(self, f: Formulas, own: Container[Tensor], is_ragged: bool, around: Sequence[Range] = ()):
+        """`around` are the ranges of the loops that hold the block."""
+        self._f, self.own, self.is_ragged, self.around = f, own, is_ragged, around
         self.out: list[Statement] = []
         self.terms: dict[Tensor, list[Term]] = {}  # In the tensor's own indices. They read nothing that will change.
         self.buffers: dict[Tensor, Tensor] = {}
@@ -123,10 +125,12 @@ class Adjoints:
         """Summed over the indices along which a term is broadcast, if a tensor can hold that."""
         f, own = self._f, indices_of(flow.domain)
         reads = sorted(reads_in([term]), key=lambda read: -len(read.dimensions))
-        order = [*(n for read in reads for index in read.indices for n in sorted(index.dimensions)), *own]
+        subscripts = [index for read in reads for index in read.indices]
+        is_simple = all(len(index.dimensions & own) < 2 for index in subscripts)
+        order = [n for index in subscripts * is_simple for n in sorted(index.dimensions)]
+        order += [range_.index for range_ in flow.domain]
         kept = sorted((r for r in flow.domain if r.index in term.dimensions), key=lambda r: order.index(r.index))
         reduced = [range_ for range_ in flow.domain if range_ not in kept]
-        is_simple = all(len(index.dimensions & own) < 2 for read in reads_in([term]) for index in read.indices)
         is_simple |= any(read.dimensions >= own for read in reads_in([flow.value]))  # It then makes nothing larger.
         is_guarded = any(guard.dimensions & indices_of(reduced) for guard in flow.guards)
         is_safe = all(is_plain(read, flow.domain) for read in reads_in([term if is_guarded else flow.value]))
@@ -151,7 +155,30 @@ class Adjoints:
             if solution is not None and (not solution.matches or (tensor in self.own and not solution.free)):
                 self._gather(tensor, flow, solution)
                 return
+            if tensor in self.own and (gathered := self._by_sums(read, flow)):
+                read, flow = gathered
         self._scatter(f.element(self.buffer(tensor), read.indices, read.detail.edges), flow)
+
+    def _by_sums(self, read: Term, flow: Flow) -> tuple[Term, Flow] | None:
+        """Where only a sum of indices moves a read, as in `bias(bucket(i - j))`, gather for each such sum first."""
+        f, own = self._f, indices_of(flow.domain)
+        joint = next((term for term in below(read.indices) if len(term.dimensions & own) > 1), None)
+        if joint is None or joint.has_data or not joint.is_index:
+            return None
+        is_even = all(f.poly(joint).coefficient(Dimension(n)) in (1, -1) for n in joint.dimensions & own)
+        if not is_even or (values := values_of(f, joint, flow.domain, self.is_known)) is None:
+            return None
+        along = f.substituted(read, {joint: f.index(values.index)})
+        kept = (*(range_ for range_ in flow.domain if range_.index in along.dimensions), values)
+        if along.dimensions & joint.dimensions & own or not is_box(kept, flow.domain, self.is_known):
+            return None
+        element = box_over(f, f"{tensor_of(read).name}_by_sum", flow.value, kept, (), self.is_known)
+        inner, table = Adjoints(f, [tensor_of(element)], self.is_ragged), tensor_of(element)
+        if (solution := solved(f, f.at(element, {values.index: joint}), flow.domain)) is None:
+            return None
+        inner.out = self.out
+        inner._gather(table, flow, solution)
+        return f.padded(along), Flow(f.element_of(inner.value(table), table, element.indices), (), kept)
 
     def _gather(self, tensor: Tensor, flow: Flow, solution: Solution) -> None:
         f = self._f
@@ -212,7 +239,7 @@ class Adjoints:
     def _scatter(self, target: Term, flow: Flow) -> None:
         f, guards = self._f, flow.guards
         used = set(target.dimensions)
-        is_safe = is_plain(target, flow.domain)
+        is_safe = is_plain(target, [*self.around, *flow.domain])
         used.update(*(guard.dimensions for guard in guards if not is_safe))
         for range_ in reversed(flow.domain):
             used |= range_.dimensions if range_.index in used else set()

@@ -79,6 +79,13 @@ def unbounded(read: Term) -> CompileError:
     )
 
 
+def values_of(f: Formulas, index: Term, domain: Sequence[Range], is_known: IsKnown) -> Range | None:
+    """A new range that holds all that an index is over a domain."""
+    ranges = {range_.index: range_ for range_ in domain}
+    least, most = (_extreme(f, f.poly(index), ranges, sign, is_known) for sign in (-1, 1))
+    return None if least is None or most is None else Range(f.new_index("at"), *map(f.from_poly, (least, most + 1)))
+
+
 def as_box(f: Formulas, domain: Sequence[Range], is_known: IsKnown) -> tuple[tuple[Range, ...], tuple[Term, ...]]:
     """Wider ranges that depend on no others, where there are such, and the conditions that make up for it."""
     ranges, boxed, conditions = {range_.index: range_ for range_ in domain}, list[Range](), list[Term]()

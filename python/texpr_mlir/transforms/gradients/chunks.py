@@ -9,14 +9,16 @@ A chain would repeat the first product for each few hundred columns of `k`. The 
 overhang: it reads zeros there, and its sums leave those terms out.
 """
 
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from texpr_mlir.dialect.ops import Edge, Kind
 from texpr_mlir.transforms.gradients.boxes import is_plain
+from texpr_mlir.transforms.gradients.families import sides_of
 from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, tensor_of
 from texpr_mlir.transforms.gradients.pullback import product_factors
-from texpr_mlir.transforms.gradients.statements import Assign, Let, Loop, Statement, definitions_in, set_to
+from texpr_mlir.transforms.gradients.statements import Assign, Let, Loop, Statement, definitions_in, set_to, spans
 from texpr_mlir.transforms.terms.algebra import Form, Term, reads_in
 
 PART = 8192  # A product this long fills the GPU, and pays for adding its result to the others'.
@@ -63,10 +65,68 @@ def in_parts(
     shared = {t for t in axes if t in outer or any(t in own.reads for own in block if own not in members)}
     lets = [own for own in block if isinstance(own, Let) and own.tensor in shared | sums]
     with defined[seed].location:
-        made = _Parts(f, seed.extents[axis], axes, shared).statements(members)
+        made = _Parts(f, seed.extents[axis], axes, shared, PART).statements(members)
     rest = [[] if own in members or (isinstance(own, Let) and own.tensor in written) else [own] for own in block]
     rest[end] = [*lets, *made]
     return [statement for part in rest for statement in part]
+
+
+def with_diagonals_in_parts(f: Formulas, block: Sequence[Statement], seeds: Collection[Tensor]) -> list[Statement]:
+    """A sum along the diagonals of scores, as for a bias by distance, needs them stored. It takes a narrow part."""
+    defined, found = definitions_in(block), list[Statement]()
+    sides = {tuple(seed.extents[axis] for axis in sides_of(defined[seed])) for seed in seeds if seed in defined}
+    large = {t: own for t, own in defined.items() if any(Counter(side) <= Counter(t.extents) for side in sides)}
+    last_writes = {tensor: position for position, statement in enumerate(block) for tensor in statement.writes}
+    for statement in block:
+        cut = _diagonals_of(statement, large) if isinstance(statement, Assign) else None
+        members, axes = _makers_of(f, statement, cut, large) if cut else ({}, {})
+        places = {own: block.index(own) for own in members}
+        if (
+            not cut
+            or axes.keys().isdisjoint(seeds)
+            or any(last_writes.get(t, -1) > places[s] for s in places for t in s.reads)
+        ):
+            found.append(statement)
+            continue
+        with statement.location:
+            in_order = {own: members[own] for own in sorted(members, key=places.__getitem__)}
+            found += _Parts(f, cut.upper, axes, (), _TILE).statements(in_order)
+    return found
+
+
+def _diagonals_of(total: Assign, large: Collection[Tensor]) -> Range | None:
+    """The range of a sum that runs along one axis of a large tensor, and shifts the subscript of another."""
+    if total.reducer is not Kind.ADD or not total.defines or any(range_.dimensions for range_ in total.domain):
+        return None
+    reads = [read for read in reads_in(total.terms) if tensor_of(read) in large]
+    shifted = [index for read in reads for index in read.indices if len(index.dimensions) > 1]
+    return next(
+        (
+            range_
+            for range_ in total.reduced
+            if range_.lower.number == 0 and (range_.upper.number or _TILE + 1) > _TILE and not range_.has_data
+            if any(range_.index in index.dimensions for index in shifted)
+        ),
+        None,
+    )
+
+
+def _makers_of(
+    f: Formulas, total: Statement, cut: Range, large: Mapping[Tensor, Assign]
+) -> tuple[dict[Statement, int], dict[Tensor, int]]:
+    """With those behind them: the index at which each is cut, and the axis of each tensor. Empty if they clash."""
+    members, axes, pending = {total: cut.index}, dict[Tensor, int](), [total]
+    for statement in pending:
+        index = f.index(members[statement])
+        for read in (read for read in reads_in(statement.terms) if tensor_of(read) in large):
+            tensor, maker = tensor_of(read), large[tensor_of(read)]
+            axis = read.indices.index(index) if index in read.indices else -1
+            axis = axis if spans(cut.upper, tensor.extents[axis]) else -1
+            if axis < 0 or axes.setdefault(tensor, axis) != axis or any(r.dimensions for r in maker.domain):
+                return {}, {}
+            pending += [maker] * (maker not in members)
+            members[maker] = maker.target.indices[axis].detail
+    return members, axes
 
 
 def _index_in(statement: Assign, axes: dict[Tensor, int]) -> int | None:
@@ -79,10 +139,11 @@ def _index_in(statement: Assign, axes: dict[Tensor, int]) -> int | None:
 
 
 class _Parts:
-    def __init__(self, f: Formulas, extent: Term, axes: dict[Tensor, int], shared: Collection[Tensor]):
+    def __init__(self, f: Formulas, extent: Term, axes: dict[Tensor, int], shared: Collection[Tensor], most: int):
         self._f, self._extent, self._axes, self._shared = f, extent, axes, shared
-        count = f.apply(Kind.CDIV, extent, f.constant(PART))
-        self._length = f.times(f.apply(Kind.CDIV, extent, f.times(count, f.constant(_TILE))), f.constant(_TILE))
+        count = f.apply(Kind.CDIV, extent, f.constant(most))
+        tiles = f.apply(Kind.CDIV, extent, f.times(count, f.constant(_TILE))) if most > _TILE else f.constant(1)
+        self._length = f.times(tiles, f.constant(_TILE))
         self._range = Range(f.new_index("part"), f.constant(0), count)
         self._parts = {
             tensor: replace(
@@ -144,7 +205,9 @@ class _Parts:
 
         def moved(term: Term, operands: list[Term]) -> Term | None:
             if term.kind is Form.READ and is_cut and tensor_of(term) in self._parts:
-                return f.redirected(term, self._parts[tensor_of(term)])
+                axis = self._axes[tensor_of(term)]
+                operands[axis] = term.indices[axis]
+                return f.redirected(f.like(term, operands), self._parts[tensor_of(term)])
             if term.kind is Form.READ:
                 edges = [
                     Edge.PAD if index in own.dimensions else edge

@@ -33,6 +33,12 @@ def count_of(ranges: Sequence[Range]) -> float:
     return math.prod(math.inf if range_.upper.number is None else max(range_.upper.number, 1) for range_ in ranges)
 
 
+def sides_of(product: Assign) -> set[int]:
+    """The axes of its result that some factor lacks."""
+    kept, reads = indices_of(product.ranges), reads_in([product.value])
+    return {n for n, i in enumerate(product.target.indices) if any(i.dimensions & kept - r.dimensions for r in reads)}
+
+
 def is_pick(read: Term, statement: Assign) -> bool:
     """Whether data chooses, for each row, one element of it."""
     return any(index.has_data for index in read.indices) and len(statement.domain) < len(read.indices)

@@ -14,7 +14,7 @@ from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.gradients.adjoints import Adjoints
-from texpr_mlir.transforms.gradients.chunks import PART, in_parts
+from texpr_mlir.transforms.gradients.chunks import PART, in_parts, with_diagonals_in_parts
 from texpr_mlir.transforms.gradients.comprehensions import indices_of
 from texpr_mlir.transforms.gradients.families import NARROW, Families, Family
 from texpr_mlir.transforms.gradients.formulas import Formulas, Tensor, tensor_of, uncast
@@ -89,8 +89,11 @@ class Keeping:
         for statement in adjoints.out:
             emit(statement)
         adjoints.out = with_maps_early(out)
-        for family in (family for family in families if family.seed.tensor in copies):
-            seed, is_ragged = copies[family.seed.tensor], any(n.has_data for n in family.seed.tensor.extents)
+        seeds = {copies[family.seed.tensor]: family for family in families if family.seed.tensor in copies}
+        if seeds and not adjoints.is_ragged:
+            adjoints.out = with_diagonals_in_parts(f, adjoints.out, seeds)
+        for seed, family in seeds.items():
+            is_ragged = any(n.has_data for n in family.seed.tensor.extents)
             if family.depth > NARROW and not any(map(product_factors, family.ends)) and not adjoints.is_ragged:
                 self._cut(family, seed, adjoints)
             elif family.seed.reduced:

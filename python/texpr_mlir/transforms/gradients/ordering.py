@@ -9,15 +9,11 @@ from dataclasses import replace
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.transforms.gradients.boxes import is_plain
 from texpr_mlir.transforms.gradients.comprehensions import indices_of
+from texpr_mlir.transforms.gradients.families import sides_of
 from texpr_mlir.transforms.gradients.formulas import Formulas, Tensor, tensor_of
 from texpr_mlir.transforms.gradients.pullback import product_factors
-from texpr_mlir.transforms.gradients.statements import Assign, Let, Renaming, Statement, definitions_in, walk
+from texpr_mlir.transforms.gradients.statements import Assign, Let, Renaming, Statement, definitions_in
 from texpr_mlir.transforms.terms.algebra import Form, reads_in
-
-
-def _touched(statement: Statement) -> list[Tensor]:
-    inner = [own.tensor.root for own in walk([statement]) if isinstance(own, Let)]
-    return [*statement.reads, *statement.writes, *inner]
 
 
 def _without_lets(block: Sequence[Statement]) -> tuple[list[Statement], dict[Tensor, Let]]:
@@ -26,7 +22,7 @@ def _without_lets(block: Sequence[Statement]) -> tuple[list[Statement], dict[Ten
 
 
 def _with_lets(block: Sequence[Statement], lets: dict[Tensor, Let]) -> list[Statement]:
-    return [own for statement in block for own in (*(lets.pop(t) for t in _touched(statement) if t in lets), statement)]
+    return [own for statement in block for own in (*(lets.pop(t) for t in statement.touched if t in lets), statement)]
 
 
 def with_maps_early(block: Sequence[Statement]) -> list[Statement]:
@@ -44,7 +40,7 @@ def with_maps_early(block: Sequence[Statement]) -> list[Statement]:
                 place = (*max([*sources, touched.get(statement.tensor.root, ())]), number)
         places[statement] = place
         written |= dict.fromkeys(statement.writes, place)
-        touched |= {tensor: max(place, touched.get(tensor, ())) for tensor in _touched(statement)}
+        touched |= {tensor: max(place, touched.get(tensor, ())) for tensor in statement.touched}
     return _with_lets(sorted(work, key=places.__getitem__), lets)
 
 
@@ -52,16 +48,16 @@ def with_chains_together(f: Formulas, block: Sequence[Statement], seed: Tensor, 
     """What reduces the tensors around `seed` along neither of its sides computes them for itself. So does each side."""
     work, lets = _without_lets(block)
     defined, wide = definitions_in(work), {seed: None}
-    maps, count = [own for own in defined.values() if not product_factors(own)], 0
-    while seed in defined and count < (count := len(wide)):
-        for touched in (own for own in map(_touched, maps) if not wide.keys().isdisjoint(own)):
-            wide |= dict.fromkeys(t for t in touched if t in lets and t in defined and t.extents == seed.extents)
     if seed not in defined:
         return list(block)
-    kept, reads = indices_of(defined[seed].ranges), reads_in([defined[seed].value])
-    sides = {
-        n for n, i in enumerate(defined[seed].target.indices) if any(i.dimensions & kept - r.dimensions for r in reads)
-    }
+    count = 0
+    while count < (count := len(wide)):
+        for own in defined.values():
+            if not wide.keys().isdisjoint(own.touched) and not product_factors(own):
+                wide |= dict.fromkeys(
+                    t for t in own.touched if t in lets and t in defined and t.extents == seed.extents
+                )
+    sides = sides_of(defined[seed])
     work = [own for statement in work for own in _by_rows(f, statement, wide, sides, lets)]
     ends = [own for own in work if not wide.keys().isdisjoint(own.reads) and wide.keys().isdisjoint(own.writes)]
     makers = [own for own in work if not wide.keys().isdisjoint(own.writes)]
@@ -132,7 +128,7 @@ def _is_free(statement: Statement, block: list[Statement]) -> bool:
 
 
 def _conflict(one: Statement, other: Statement) -> bool:
-    return not (one.writes.keys().isdisjoint(_touched(other)) and other.writes.keys().isdisjoint(_touched(one)))
+    return not (one.writes.keys().isdisjoint(other.touched) and other.writes.keys().isdisjoint(one.touched))
 
 
 def _reduced_axes(end: Statement, wide: Collection[Tensor]) -> frozenset[int]:

@@ -66,9 +66,8 @@ class Reversal:
         visit: Callable[[Statement | None], None] = lambda _: None,
     ) -> dict[Statement, list[Statement]]:
         """Fill `adjoints.out`. Gives what must follow some statements. `visit` comes before each, and at the end."""
-        found: set[Statement] = set()
-        self._activity.gather(block, {*adjoints.terms, *adjoints.buffers}, found)
-        given = {*adjoints.terms, *adjoints.buffers}
+        found, given = set[Statement](), {*adjoints.terms, *adjoints.buffers}
+        self._activity.gather(block, set(given), found)
         defined = {tensor: own for tensor, own in definitions_in(block).items() if own in self._tapes.original}
         softmaxes = Softmaxes(
             self._f, block, defined, found, lambda t: t in observed or t in given or t not in adjoints.own
@@ -218,32 +217,28 @@ class Reversal:
             elif tensor in adjoints:
                 adjoints.value(tensor)
         slices = None if self._depth or adjoints.is_ragged else Slices.of(self._f, self._tapes, statement)
-        is_ragged = adjoints.is_ragged or (isinstance(statement, Loop) and statement.is_parallel)
         self._depth += 1
-        blocks = [self._inner(block, adjoints, is_ragged, [*read, *written], slices) for block in statement.blocks]
+        blocks = [self._inner(statement, block, adjoints, [*read, *written], slices) for block in statement.blocks]
         self._depth -= 1
         made = replace(statement, location=ir.Location.current).with_blocks(*blocks)
         if isinstance(made, Loop):
             made = replace(made, goes_down=not made.is_parallel and not made.goes_down, attributes={})
-        for tensor in zeros if slices and isinstance(made, Loop) else ():
-            (only, _), *others = writers_of(made, adjoints.buffers[tensor]) or [(made, ())]
-            if slices and isinstance(only, Assign) and not others and only in made.blocks[0] and slices.owns(only):
-                made = made.with_blocks(
-                    [replace(only, combiner=None) if own is only else own for own in made.blocks[0]]
-                )
-        renaming, notes = Renaming(self._f, {}, renews=True), self._keeping.notes
-        adjoints.out += [*(slices.before if slices else ()), renaming.statement(made)]
-        notes |= {new: notes[old] for old, new in renaming.tensors.items() if old in notes}
+        empty = [adjoints.buffers[tensor] for tensor in zeros if slices]
+        for own in slices.loops(made, empty) if slices and isinstance(made, Loop) else [made]:
+            renaming, notes = Renaming(self._f, {}, renews=True), self._keeping.notes
+            adjoints.out.append(renaming.statement(own) if own.blocks else own)
+            notes |= {new: notes[old] for old, new in renaming.tensors.items() if old in notes}
 
     def _inner(
         self,
+        owner: Statement,
         block: Sequence[Statement],
         outer: Adjoints,
-        is_ragged: bool,
         used: Sequence[Tensor],
         slices: Slices | None,
     ) -> list[Statement]:
-        adjoints = Adjoints(self._f, own_tensors(block), is_ragged)
+        is_ragged = outer.is_ragged or (isinstance(owner, Loop) and owner.is_parallel)
+        adjoints = Adjoints(self._f, own_tensors(block), is_ragged, (*outer.around, *owner.domain))
         adjoints.buffers = {tensor: outer.buffers[tensor] for tensor in used if tensor in outer.buffers}
         adjoints.terms = {t: list(outer.terms[t]) for t in used if t in outer.terms and t not in outer.buffers}
         after = self.block(block, adjoints)

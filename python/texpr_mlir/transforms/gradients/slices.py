@@ -5,10 +5,11 @@ No two such slices overlap, or the `par` would have a race. So:
 - a tensor as long as the slice, such as attention's number for each row, is kept in one that they all share, and the
   forward pass is not repeated;
 - what treats each place of the slice alike is done once, for the whole axis;
-- a gradient for the same slice of another tensor needs no atomics.
+- a gradient for the same slice of another tensor needs no atomics;
+- what one kernel hands to the next is shared too, and sums that need no product get a loop of their own.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from texpr_mlir.dialect.ops import Kind
@@ -16,6 +17,7 @@ from texpr_mlir.transforms.gradients.boxes import is_plain
 from texpr_mlir.transforms.gradients.comprehensions import determines, indices_of
 from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, compared_in, tensor_of, uncast
 from texpr_mlir.transforms.gradients.pruning import pruned
+from texpr_mlir.transforms.gradients.pullback import product_factors
 from texpr_mlir.transforms.gradients.statements import (
     Assign,
     Let,
@@ -59,6 +61,16 @@ def _slice_in(f: Formulas, loop: Loop, statement: Statement) -> Slice | None:
     return Slice(start, f.clamped(ragged[0].upper), tensor_of(target).extents[moving[0]], apart)
 
 
+def _needs_product(block: Sequence[Statement], tensors: Collection[Tensor]) -> bool:
+    return any(isinstance(own, Assign) and product_factors(own) for own in pruned(block, tensors))
+
+
+def _is_handed_on(tensor: Tensor, earlier: Sequence[Statement], block: Sequence[Statement]) -> bool:
+    """Whether it comes of a product and is then summed along the slice, which takes another kernel."""
+    sums = (own for own in block if tensor in own.reads and isinstance(own, Assign))
+    return any(r.has_data for own in sums for r in own.reduced) and _needs_product(earlier, [tensor])
+
+
 class Slices:
     def __init__(self, f: Formulas, tapes: Tapes, loop: Loop, own: Slice):
         self._f, self._tapes, self._loop, self._slice = f, tapes, loop, own
@@ -77,7 +89,7 @@ class Slices:
         self, repeated: Sequence[Statement], backward: Sequence[Statement], added: dict[Statement, list[Statement]]
     ) -> list[Statement]:
         """`added` are among the `repeated` statements, and not yet in the forward pass."""
-        local = set(declared_in([*repeated, *backward]))
+        f, local = self._f, set(declared_in([*repeated, *backward]))
         backward = pruned(backward, {tensor for own in backward for tensor in own.writes if tensor not in local})
         defined, tapes = definitions_in(repeated), self._tapes
         needed = dict.fromkeys(tensor for own in backward for tensor in own.reads if tensor in defined)
@@ -95,11 +107,49 @@ class Slices:
         for statement in backward:
             own = self._reading_shared(statement)
             is_new = isinstance(own, Assign) and own.tensor in local and new.get(own.tensor) is statement
-            if not (isinstance(own, Assign) and is_new and self._hoist(own, backward)):
-                found.append(own)
+            is_new = is_new and isinstance(own, Assign) and self._can_share(own.tensor, backward)
+            if isinstance(own, Assign) and is_new and self._hoist(own, backward):
+                continue
+            found.append(own)
+            if isinstance(own, Assign) and is_new and _is_handed_on(own.tensor, found, backward):
+                self.before.append(Let(tensor_of(element := self._share(own.tensor, own.tensor.name))))
+                found.append(Assign(element, f.element(own.tensor), f.ranges_of(own.tensor), location=own.location))
         return found
 
-    def owns(self, statement: Statement) -> bool:
+    def loops(self, loop: Loop, zeros: Collection[Tensor]) -> list[Statement]:
+        """The way back's loop, and another for what needs no product. The `zeros` hold nothing before it."""
+        f, body, local = self._f, list(loop.body), set(declared_in([loop]))
+        for tensor in zeros:
+            (only, _), *others = writers_of(loop, tensor) or [(loop, ())]
+            if isinstance(only, Assign) and not others and only in body:
+                is_apart = determines(f, f.in_root(only.target).indices, indices_of([*loop.ranges, *only.ranges]))
+                body[body.index(only)] = replace(only, combiner=None) if is_apart or self._owns(only) else only
+        ends = [own for own in body if not local.issuperset(own.writes)]
+        inner = [own for own in body if own not in ends]
+        read = {tensor for own in body for tensor in own.reads}
+        later = [
+            end
+            for end in ends
+            if read.isdisjoint(end.writes)
+            and all(own is end or own.writes.keys().isdisjoint(end.writes) for own in ends)
+            and not _needs_product([*inner, end], end.writes)
+        ]
+        changed = {tensor for end in ends for tensor in end.writes} - {*map(tensor_of, self._shared.values())}
+        if not any(_needs_product([*inner, end], end.writes) for end in ends) or not later or changed & read:
+            return [*self.before, loop.with_blocks(body)]
+        bodies = [own for own in body if own not in later], [*inner, *later]
+        return [*self.before, *map(loop.with_blocks, bodies)]
+
+    def _can_share(self, tensor: Tensor, block: Sequence[Statement]) -> bool:
+        readers = [own for own in block if tensor in own.reads]
+        reads = (read for own in readers for read in reads_in(own.terms) if tensor_of(read).root is tensor)
+        return (
+            self._axis_of(tensor) is not None
+            and all(isinstance(own, Assign) for own in readers)
+            and all(tensor_of(read) is tensor and not any(read.detail.edges) for read in reads)
+        )
+
+    def _owns(self, statement: Statement) -> bool:
         """Whether no other iteration writes what this statement does."""
         own = _slice_in(self._f, self._loop, statement)
         mine = self._slice
@@ -122,7 +172,7 @@ class Slices:
     def _keep(self, tensor: Tensor, maker: Statement) -> None:
         f, tapes = self._f, self._tapes
         readers = [own for own in self._loop.body if tensor in own.reads]
-        if len(readers) == 1 and isinstance(copy := readers[0], Assign) and copy in tapes.final and self.owns(copy):
+        if len(readers) == 1 and isinstance(copy := readers[0], Assign) and copy in tapes.final and self._owns(copy):
             read = uncast(copy.value)
             is_copy = (
                 read.kind is Form.READ and is_plain(read, copy.ranges) and not copy.reduced and copy.combiner is None
@@ -152,13 +202,7 @@ class Slices:
     def _hoist(self, statement: Assign, block: Sequence[Statement]) -> bool:
         """Beyond the slices it computes what nothing reads."""
         f, own, tensor, axis = self._f, self._slice, statement.tensor, self._axis_of(statement.tensor)
-        readers = [other for other in block if tensor in other.reads]
-        is_direct = all(isinstance(other, Assign) and tensor in other.own_reads for other in readers)
-        is_direct &= not any(
-            any(r.detail.edges) for other in readers for r in reads_in(other.terms) if tensor_of(r) is tensor
-        )
-        if axis is None or not is_direct:
-            return False
+        assert axis is not None
         index = statement.target.indices[axis].detail
         value = f.rewritten([statement.value], lambda term, _: f.in_root(term) if term.kind is Form.READ else None)[0]
         value = f.at(value, {index: f.minus(f.index(index), own.start)})

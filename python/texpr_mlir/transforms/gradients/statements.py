@@ -60,6 +60,11 @@ class Statement:
         inner = (tensor for block in self.blocks for statement in block for tensor in statement.writes)
         return dict.fromkeys([*(tensor.root for tensor in self.targets), *inner])
 
+    @cached_property
+    def touched(self) -> list[Tensor]:
+        """The roots that it reads, writes or declares."""
+        return [*self.reads, *self.writes, *(tensor.root for tensor in declared_in([self]))]
+
 
 def _bounds(ranges: Iterable[Range]) -> list[Term]:
     return [bound for range_ in ranges for bound in (range_.lower, range_.upper)]

@@ -49,9 +49,8 @@ def solved(f: Formulas, read: Term, domain: Sequence[Range]) -> Solution | None:
 class _Solver:
     def __init__(self, f: Formulas, read: Term, domain: Sequence[Range]):
         self._f, self.subscripts = f, list(read.indices)
-        self.found = Solution({range_.index: range_ for range_ in domain})
         renewed = {range_.index: f.new_index(f.labels[range_.index]) for range_ in domain}  # They may be a tensor's.
-        self.found.free = {renewed[r.index]: Range(renewed[r.index], r.lower, r.upper) for r in domain}
+        self.found = Solution({renewed[r.index]: Range(renewed[r.index], r.lower, r.upper) for r in domain})
         self._put({old: f.index(new) for old, new in renewed.items()})
 
     def _put(self, places: dict[int, Term]) -> None:
