@@ -39,7 +39,7 @@ def with_lengths_bounded(f: Formulas, program: Sequence[Statement], new_size: Ne
     found: list[Statement] = []
     for statement in program:
         with statement.location:
-            marked = _marked(f, statement, (), new_size, counters := {})
+            marked = _marked(f, statement, (), new_size, counters := dict[Term, Tensor]())
             rehearsal = _rehearsal(f, marked, found, counters) if counters else []
             if any(isinstance(own, Grad) for own in walk(rehearsal)):
                 marked, rehearsal = _marked(f, statement, (), lambda: None, {}), []
@@ -87,7 +87,7 @@ def _rehearsal(
         found: list[Statement] = []
         for own in block:
             for number, range_ in enumerate(own.domain):
-                if range_.most in counters:
+                if range_.most and range_.most in counters:
                     counter, outer = f.element(counters[range_.most]), own.domain[:number]
                     length = f.cast(f.length(range_), counter.type)
                     found.append(Assign(counter, length, (), outer, Kind.MAX if outer else None, Kind.MAX))

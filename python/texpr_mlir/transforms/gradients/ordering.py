@@ -52,11 +52,10 @@ def with_chains_together(f: Formulas, block: Sequence[Statement], seed: Tensor, 
         return list(block)
     count = 0
     while count < (count := len(wide)):
-        for own in defined.values():
-            if not wide.keys().isdisjoint(own.touched) and not product_factors(own):
-                wide |= dict.fromkeys(
-                    t for t in own.touched if t in lets and t in defined and t.extents == seed.extents
-                )
+        for maker in defined.values():
+            if not wide.keys().isdisjoint(maker.touched) and not product_factors(maker):
+                alike = (tensor for tensor in maker.touched if tensor.extents == seed.extents)
+                wide |= dict.fromkeys(tensor for tensor in alike if tensor in lets and tensor in defined)
     sides = sides_of(defined[seed])
     work = [own for statement in work for own in _by_rows(f, statement, wide, sides, lets)]
     ends = [own for own in work if not wide.keys().isdisjoint(own.reads) and wide.keys().isdisjoint(own.writes)]
