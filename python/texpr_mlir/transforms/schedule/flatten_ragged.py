@@ -9,8 +9,9 @@ The grid and the list have room for the most tiles that the sizes allow, so noth
 slice that leaves its tensor is reported, and has no tiles. Where data only decides the length of loops, as in decoding,
 there is no list.
 
-Blocks take the listed tiles in turn, and under a causal mask those of one iteration grow shorter. So that the work
-changes slowly, loops that choose no slice, as over heads, vary fastest, and every other iteration is listed backwards.
+Blocks take the listed tiles in turn, so the work must change slowly along the list. Where the tiles' loops are ragged,
+iterations are listed in order of size, to within a factor of 2. Under a causal mask the tiles of one iteration grow
+shorter, so every other one is listed backwards, and loops that choose no slice, as over heads, vary fastest.
 """
 
 from collections.abc import Sequence
@@ -27,7 +28,7 @@ from texpr_mlir.dialect import build, indices, spelling
 from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.instructions import build_instruction
-from texpr_mlir.dialect.ops import BarrierOp, Edge, Kind, LetOp, Level, ParOp, Scope, SeqOp, Subscript
+from texpr_mlir.dialect.ops import Edge, Kind, LetOp, Level, ParOp, Scope, SeqOp, Subscript
 from texpr_mlir.dialect.scopes import host_blocks
 from texpr_mlir.dialect.traverse import blocks_of, clone_all, erase_unused, is_defined_in, is_pure, nested, replace
 from texpr_mlir.dialect.types import Index, index_type, is_buffer, scalar_type
@@ -37,6 +38,7 @@ from texpr_mlir.transforms.edits.rewriting import before, digits_of, index_names
 from texpr_mlir.transforms.edits.upper_bounds import bound_given
 
 _THREADS = 256
+_SIZE_BITS = 9  # Iterations with more tiles than these can count are listed in any order.
 
 _Values = dict[ir.Value, ir.Value]
 
@@ -172,26 +174,28 @@ class _Grid:
         return indices.product([iterations, *(not_negative(bound, self._facts) for bound in most)])
 
     def _list(self, owners: ir.Value, listed: ir.Value, room: Index) -> None:
-        """For each tile: its iteration, and its number there. Iterations take their entries in any order.
-
-        The counter's top bit flips for each that takes some.
-        """
+        """For each tile: its iteration, and its number there. The counter's top bit flips for each iteration."""
         counts, any_other = list(self._listed.values()), indices.minimum(indices.product(self._unlisted.values()), 1)
         word, wide = owners.type.element_type, scalar_type(DType.U64)
         with ir.InsertionPoint(build.par([], [], Scope.GRID, _THREADS).body):
             taken = build.let([1], wide, "taken", Level.SHARED)
+            build.bind(taken, [0], build.constant(0, wide))
+            is_even = all(is_invariant(n, self._outer) for loop in nested(self._grid, SeqOp) for n in loop.bounds)
+            sizes = build.seq(0, 1 if is_even else _SIZE_BITS, name="size")
+            total = indices.minimum(_entries_in(build.read(taken, [0])), room)
+            build.bind(listed, [], build.cast(build.index(total), word))
+        with ir.InsertionPoint(sizes.body):
             threads = build.par([_THREADS], ["thread"], Scope.THREAD)
         with ir.InsertionPoint(threads.body):
-            with when((Kind.EQ, threads.indices[0], 0)):
-                build.bind(taken, [0], build.constant(0, wide))
-            BarrierOp(scope_id=Scope.BLOCK)
             loop = build.seq(threads.indices[0], indices.product([*counts, any_other]), _THREADS, "number")
-            BarrierOp(scope_id=Scope.BLOCK)
-            with when((Kind.EQ, threads.indices[0], 0)):
-                total = indices.minimum(_entries_in(build.read(taken, [0])), room)
-                build.bind(listed, [], build.cast(build.index(total), word))
         with ir.InsertionPoint(loop.body):
             count = build.index(self._tiles_of(digits_of(loop.index, counts), owners))
+            if not is_even:
+                zeros = build.elemwise(
+                    Kind.CLZ, build.cast(build.index(indices.minimum(count, 2**_SIZE_BITS - 1)), word)
+                )
+                size = indices.sub(build.cast(zeros, index_type()), 32 - _SIZE_BITS)
+                count = build.select(build.elemwise(Kind.EQ, size, sizes.index), count, build.index(0))
             flip = build.elemwise(
                 Kind.SHL, build.cast(build.index(indices.minimum(count, 1)), wide), build.constant(63, wide)
             )
