@@ -24,7 +24,8 @@ def main() -> int:
     parser.add_argument("--programs", type=int, default=0, help="how many programs to generate and run")
     parser.add_argument("--graphs", type=int, default=0, help="likewise, of graphs of products")
     parser.add_argument("--slices", type=int, default=0, help="likewise, of graphs that are called on ragged slices")
-    parser.add_argument("--gradients", type=int, default=0, help="how many of all those kinds to differentiate")
+    parser.add_argument("--storage", type=int, default=0, help="likewise, of programs on the types for storage")
+    parser.add_argument("--gradients", type=int, default=0, help="how many of the first three kinds to differentiate")
     parser.add_argument("--mutations", type=int, default=0, help="how many mutated sources to check")
     parser.add_argument("--seed", type=int, default=0, help="the seed of the first input")
     parser.add_argument("--arch", choices=ARCHITECTURES, help="build programs for this one only, in half the time")
@@ -32,9 +33,9 @@ def main() -> int:
     parser.add_argument("--out", type=Path, default=Path("build/fuzz"), help="where to save inputs that fail")
     flags = parser.parse_args()
     counts = {"program": flags.programs, "graph": flags.graphs, "slice": flags.slices, "gradient": flags.gradients}
-    counts["mutation"] = flags.mutations
+    counts |= {"storage": flags.storage, "mutation": flags.mutations}
     if not any(counts.values()):
-        parser.error("give --programs, --graphs, --slices, --gradients or --mutations")
+        parser.error("give --programs, --graphs, --slices, --storage, --gradients or --mutations")
     archs = [flags.arch] if flags.arch else list(DEFAULT_ARCHITECTURES)
     jobs = [(kind, flags.seed + number) for kind, count in counts.items() for number in range(count)]
     verdicts: dict[str, Counter[str]] = {kind: Counter() for kind in counts}

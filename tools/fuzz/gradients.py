@@ -79,7 +79,7 @@ def problem(random: Random) -> Problem:
 
 def _problem(random: Random) -> Problem | None:
     """None unless the program has floats on both sides."""
-    sample = GENERATORS[random.choices(list(GENERATORS), [16, 3, 1])[0]](random)
+    sample = GENERATORS[random.choices(["program", "graph", "slice"], [16, 3, 1])[0]](random)
     text, data = _FLOATS.sub("f64", sample.source), np.random.default_rng(random.randrange(2**32))
     text = _SCALED_MASK.sub("-1e6", text)
     try:

@@ -22,6 +22,7 @@ from tools.fuzz.samples import Call, Sample
 from tools.fuzz.softmaxes import softmax
 from tools.fuzz.sorting import add_sorting
 from tools.fuzz.statements import braced
+from tools.fuzz.storage import storage
 from tools.fuzz.strides import sometimes_strided
 
 MAKERS: dict[Callable[[Draft], None], int] = {
@@ -78,7 +79,7 @@ def generate(random: Random) -> Sample:
     return _finished(draft, fixed)
 
 
-_PLAIN = {"program": generate, "graph": graph, "slice": ragged}
+_PLAIN = {"program": generate, "graph": graph, "slice": ragged, "storage": storage}
 GENERATORS = {kind: partial(sometimes_strided, own) for kind, own in _PLAIN.items()}
 
 

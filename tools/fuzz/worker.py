@@ -14,7 +14,7 @@ from tools.fuzz.mutations import mutant
 from tools.fuzz.programs import GENERATORS
 
 # Ejecting builds a program twice more, and building a mutant costs as much as checking dozens.
-_EJECT_EVERY = {"program": 4, "graph": 32, "slice": 8}
+_EJECT_EVERY = {"program": 4, "graph": 32, "slice": 8, "storage": 8}
 _BUILD_EVERY = 25
 _SIMULATE_EVERY = 10
 

@@ -10,6 +10,7 @@ from tools.fuzz.mutations import corpus, mutants
 from tools.fuzz.programs import samples
 from tools.fuzz.ragged import ragged
 from tools.fuzz.reduce import reduce_sample
+from tools.fuzz.storage import storage
 
 SLICE = settings(deadline=None, database=None, suppress_health_check=list(HealthCheck), report_multiple_bugs=False)
 
@@ -25,7 +26,7 @@ def test_generated_programs_give_the_right_answers(sample):
         raise
 
 
-@pytest.mark.parametrize("generate", [graph, ragged])
+@pytest.mark.parametrize("generate", [graph, ragged, storage])
 @pytest.mark.parametrize("number", range(2))
 def test_generated_graphs_give_the_right_answers(generate, number):
     judge_program(generate(Random(number)), "simulator", [["sm_80", "sm_90a"][number % 2]])
