@@ -16,7 +16,6 @@ from texpr_mlir.analysis.expressions import Dimension, poly_of
 from texpr_mlir.analysis.placement import can_fault
 from texpr_mlir.analysis.products import factors_of
 from texpr_mlir.base.dtypes import DType
-from texpr_mlir.dialect.indices import is_literal
 from texpr_mlir.dialect.ops import ElemwiseOp, Kind, ViewOp, defining_op
 from texpr_mlir.dialect.structured import IndexOp, Structured, structured_in
 from texpr_mlir.dialect.traverse import nested
@@ -131,16 +130,6 @@ def _joined_values(statement: Structured, term: ir.Value) -> list[ir.Value]:
         else:
             found.append(value)
     return found
-
-
-def as_matrix_product(statement: Structured) -> Contraction | None:
-    """One with a single row or column reads each element of its matrix once, and gains nothing from tiles."""
-    product = as_contraction(statement)
-    if product is None or statement.parallel != list(range(len(statement.parallel))):
-        return None
-    extents = statement.extents
-    is_vector = any(all(is_literal(extents[d], 1) for d in own) for own in (product.rows, product.columns))
-    return None if is_vector else product
 
 
 def contractions_in(op: ir.OpView) -> list[Contraction]:

@@ -8,6 +8,7 @@ WARP_THREADS = 32
 WARPGROUP_THREADS = 128
 F8_TERMS = 128  # How many the tensor cores may sum in their own precision, which is about 14 bits.
 MAX_BLOCKS = 2**31 - 1  # CUDA C++ Programming Guide, "Technical Specifications per Compute Capability".
+_RESERVED_BYTES = 1024  # Of shared memory, that the system takes for each block.
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,10 @@ class Architecture:
     mma: WarpProduct = WarpProduct()
     wgmma: WarpgroupProduct | None = None
     tma: CopyEngine | None = None
+
+    def shared_bytes_among(self, blocks: int) -> int:
+        """For each of some blocks on one multiprocessor."""
+        return (self.shared_bytes + _RESERVED_BYTES) // blocks - _RESERVED_BYTES
 
 
 _WITH_F8 = WarpProduct((*WarpProduct.families, ((DType.F8E4M3, DType.F8E5M2), DType.F32)))

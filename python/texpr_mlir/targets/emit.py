@@ -53,9 +53,13 @@ def shared_bytes_of(launch: ops.ParOp) -> tuple[int, int]:
 
 
 def entry_registers(launch: ops.ParOp) -> int:
-    """What ptxas gives each thread of a kernel that has a multiprocessor to itself."""
+    """What ptxas gives each thread of a kernel whose `@resident` blocks have a multiprocessor to themselves."""
     target = target_of(launch)
-    return min(target.thread_registers, target.registers // launch.threads) // 8 * 8
+    return min(target.thread_registers, target.registers // launch.threads // resident_blocks(launch)) // 8 * 8
+
+
+def resident_blocks(launch: ops.ParOp) -> int:
+    return count if isinstance(count := choice_of(launch, "resident"), int) and count > 0 else 1
 
 
 def most_blocks(launch: ops.ParOp) -> int:

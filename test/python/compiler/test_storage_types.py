@@ -68,6 +68,25 @@ def test_an_update_keeps_the_other_half_of_its_byte():
     agree(source, {"w": w, "x": [1, 2, 19], "column": 3}, {"w": np.where(np.arange(6) == 3, [[1], [2], [3]], w)})
 
 
+@pytest.mark.parametrize(
+    ("update", "place", "most_bytes"),
+    [
+        ("w(at(i), j) = x(i, j)", np.s_[[5, 1], :], 16),
+        ("w[3:5, p:p + 6] = x[:, 0:6]", np.s_[3:5, 3:9], 12),
+        ("w(2, at(i)) = x(i, 0)", np.s_[2:3, [5, 1]], None),
+    ],
+)
+def test_an_update_writes_only_its_own_bytes_unless_data_picks_its_columns(update, place, most_bytes):
+    source = f"pub fn f(mut w: i4[R, C], x: i32[2, C], at: i32[2], p: i32) {{ {update} }}"
+    w, x = DATA.integers(-8, 8, (40, 16)), DATA.integers(-8, 8, (2, 16))
+    expected = w.copy()
+    expected[place] = x[:, : w[place].shape[1]] if most_bytes else x[:, 0]
+    with Simulator("sm_80") as simulator:
+        got = t.compile(source, arch="sm_80").run({"w": w, "x": x, "at": [5, 1], "p": 3}, on=simulator)["w"]
+        assert most_bytes in (None, simulator.stats["bytes_written"])
+    np.testing.assert_array_equal(portable(got), expected)
+
+
 def test_a_quantiser_sums_widely_and_builds_again_from_its_schedule():
     source = "pub fn f(x: i32[N, 3]): i4[N] { y(i) +=! x(i, k) }"
     x = DATA.integers(-2, 3, (40, 3))
@@ -106,6 +125,7 @@ def test_what_they_cannot_do_is_refused(source, message):
         ("sm_90a", 5, "w: f4e2m1[N, K], s: f8e8m0[N, K / 32]", "x(m, k) * bf16(w(n, k) * s(n, k / 32))"),
         ("sm_80", 5, "w: u4[N, K], s: bf16[N, K / 32]", "bf16(w(n, k) * s(n, k / 32)) * x(m, k)"),
         ("sm_90a", 150, "w: i4[N, K], s: [N, K / 32]", "x(m, k) * w(n, k) * s(n, k / 32)"),
+        ("sm_90a", 1, "w: u4[N, K], s: bf16[N, K / 32]", "x(m, k) * (w(n, k) - 8 + 8) * s(n, k / 32)"),
     ],
 )
 def test_weights_are_loaded_as_they_lie_and_widened_in_registers(arch, tokens, types, term):
@@ -117,6 +137,21 @@ def test_weights_are_loaded_as_they_lie_and_widened_in_registers(arch, tokens, t
         np.testing.assert_array_equal(program(x, w, s, on=simulator), x @ (w * s.repeat(32, 1)).T)
         ran = " ".join(simulator.stats["instructions"])
     assert "cp.async" in ran and "mma" in ran and "st.shared" not in ran
+    assert "bf16x2" in ran and "cvt.rn.f32.s32" not in ran
+
+
+def test_a_vector_by_narrow_weights_is_a_product_with_one_row():
+    source = """pub fn f(x: f16[K], w: i4[N, K], v: f4e2m1[N, K], s: f16[N, K / 32]): [N] {
+        gate(n) +=! x(k) * f16((3 - w(n, k)) * s(n, k / 32) - 1)
+        up(n) +=! x(k) * f16(v(n, k))
+        y(n) = gate(n) - up(n)
+    }"""
+    x, w, s = DATA.integers(-3, 4, 256), DATA.integers(-8, 8, (70, 256)), DATA.integers(1, 4, (70, 8))
+    v = DATA.choice([*LEVELS, *-LEVELS], w.shape)
+    program = t.compile(source, defines={"N": 70, "K": 256}, arch="sm_90a")
+    with Simulator("sm_90a") as simulator:
+        np.testing.assert_array_equal(program(x, w, v, s, on=simulator), ((3 - w) * s.repeat(32, 1) - 1 - v) @ x)
+        assert simulator.stats["launches"] == 1 and "wgmma" in " ".join(simulator.stats["instructions"])
 
 
 def test_pytorch_passes_their_bytes():

@@ -80,10 +80,12 @@ def _swap_word(address: ir.Value, expected: ir.Value, new: ir.Value) -> ir.Value
 
 
 def _as_word(value: ir.Value, element: DType) -> ir.Value:
-    return arith.extui(integer(8), value) if element is DType.BOOL else reinterpret(value, integer(element.bits))
+    return arith.extui(integer(8), value) if element.bits < 8 else reinterpret(value, integer(element.bits))
 
 
 def _from_word(word: ir.Value, element: DType) -> ir.Value:
+    if element.is_packed:
+        return arith.trunci(register_type(element), word)
     return compare(Kind.NE, word, 0) if element is DType.BOOL else reinterpret(word, register_type(element))
 
 

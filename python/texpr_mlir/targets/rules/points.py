@@ -6,13 +6,15 @@ in common, such as a row's reciprocal, is computed once.
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from mlir import ir
 from mlir.dialects import scf
 
 from texpr_mlir.analysis.intervals import Interval
-from texpr_mlir.dialect.ops import ViewOp
+from texpr_mlir.dialect.ops import ElemwiseOp, ViewOp
+from texpr_mlir.dialect.scopes import is_batch_invariant
 from texpr_mlir.dialect.structured import IndexOp, Structured
 from texpr_mlir.dialect.traverse import blocks_of, is_pure, nested
 from texpr_mlir.dialect.types import dtype_of, is_index
@@ -23,6 +25,7 @@ from texpr_mlir.targets.nvvm.kernel import Kernel
 from texpr_mlir.targets.nvvm.memory import Guard, Place
 from texpr_mlir.targets.nvvm.sharing import shared
 from texpr_mlir.targets.nvvm.signless import register_type
+from texpr_mlir.targets.rules.pairs import in_pairs
 
 Point = Sequence[Int]
 # What stands for each value of the body at one point: an `Int` for an index, and otherwise an `ir.Value`.
@@ -47,6 +50,9 @@ class Body:
                 self._waves[depth].append(op)
                 depth += 1
             depths.update(dict.fromkeys(op.results, depth))
+        # A pair rounds a sum once, where single elements round it to `f32` first.
+        pairs = {op.result: pair for op in statement.body if isinstance(op, ElemwiseOp) and (pair := in_pairs(op))}
+        self._pairs = {} if pairs and is_batch_invariant(statement.op) else pairs
 
     def element_at(self, position: int, point: Point) -> list[Int]:
         return [point[dimension] for dimension in self._statement.maps[position]]
@@ -97,7 +103,13 @@ class Body:
             asked = [(op, known) for op in wave for known in knowns]
             for (op, known), value in zip(asked, vectors.read_all([self._place(*item) for item in asked]), strict=True):
                 _learn(known, op.results[0], value)
+        for value, pair in self._pairs.items():
+            for two in zip(knowns[::2], knowns[1::2], strict=False):
+                two[0][value], two[1][value] = pair(partial(self._at_each, two))
         return knowns
+
+    def _at_each(self, knowns: Sequence[_Known], value: ir.Value) -> list[ir.Value]:
+        return [self._scalar(value, known) for known in knowns]
 
     def _place(self, op: ir.OpView, known: _Known) -> Place:
         view, guards = _guarded_read(op) or op, []

@@ -13,7 +13,6 @@ alone. Either way, later statements join one by one while they need only their o
 from mlir import ir
 
 from texpr_mlir.analysis.accesses import accesses_in, accesses_to
-from texpr_mlir.analysis.contractions import as_matrix_product
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.attributes import set_choice
 from texpr_mlir.dialect.buffers import tensors_behind
@@ -29,7 +28,7 @@ from texpr_mlir.transforms.edits.rewriting import before, scratch
 from texpr_mlir.transforms.group.groups import effects_of
 from texpr_mlir.transforms.group.prologues import prologue_of
 from texpr_mlir.transforms.products.kernels import kernels_of
-from texpr_mlir.transforms.products.regions import Unfit, shared_operand
+from texpr_mlir.transforms.products.regions import Unfit, may_be_product, shared_operand
 
 # Past these, a kernel's arguments and live values grow, and LLVM's time grows faster than the program.
 _MAX_STATEMENTS = 64
@@ -38,18 +37,8 @@ _MAX_EPILOGUE_STATEMENTS = 32
 
 def fuse_regions(block: ir.Block) -> None:
     for position in range(len((steps := _Steps(block)).ops)):
-        if steps.is_free(position) and _may_be_product(steps[position]):
+        if steps.is_free(position) and may_be_product(steps[position]):
             _Grouper(steps, position).fuse()
-
-
-def _may_be_product(statement: Structured) -> bool:
-    is_reduction = bool(statement.reduced) and statement.combination is not None and len(statement.parallel) > 1
-    is_shared = any(
-        not set(statement.parallel) <= set(map_) for map_ in statement.maps if set(map_) & {*statement.reduced}
-    )
-    return (
-        is_reduction and len(statement.inputs) + len(statement.gathers) > 1 and (is_shared or bool(statement.gathers))
-    )
 
 
 class _Steps:
@@ -212,9 +201,7 @@ class _Grouper:
                 continue
             statement, own = steps[position], self._own_dimensions(position, members)
             is_sibling = (
-                len(statement.parallel) == len(steps[self._seed].parallel)
-                and as_matrix_product(statement) is not None
-                and not own
+                len(statement.parallel) == len(steps[self._seed].parallel) and may_be_product(statement) and not own
             )
             if len(own) < statement.rank and not is_sibling:
                 if statement.reduced and position > last and not shared_operand(steps[self._seed], statement):

@@ -92,8 +92,8 @@ def _check_unrolling(launch: ParOp) -> None:
 def _check_residents(par: ParOp, launch: ParOp) -> None:
     if (count := choice_of(par, "resident")) is None:
         return
-    if par != launch or nested(launch, ops.RegistersOp):
-        raise error_at(par, "`@resident` stands beside `@grid` or `@cluster`, in a kernel with no budgets of registers")
+    if par != launch:
+        raise error_at(par, "`@resident` stands beside `@grid` or `@cluster`")
     most = target_of(launch).registers // (_LEAST_REGISTERS * launch.threads)
     if count not in range(1, most + 1):
         raise error_at(par, f"`@resident` takes from 1 to {most} blocks of {launch.threads} threads")

@@ -2,31 +2,40 @@
 
     x = w[n, k]           =>    bytes = alias(w, N, K / 2);  x = bitcast(u4(bytes[n, k / 2] >> k % 2 * 4))
 
-A tensor of four bits that the function writes gets a temporary, which is packed at the end, because neighbours that
-share a byte may be written by different threads. `f8e8m0` has no zero, which the later passes take every conversion to
-keep, so its conversions become arithmetic on its bits.
+Neighbours that share a byte must not be written by different threads. So a loop along the rows of a `mut` tensor takes
+two columns in each iteration, and any other tensor that is written gets a temporary, which is packed at the end.
+`f8e8m0` has no zero, which the later passes take every conversion to keep, so its conversions become arithmetic on
+its bits.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import reduce
+from functools import partial, reduce
 
 from mlir import ir
 from mlir.dialects import func
 
-from texpr_mlir.analysis.accesses import accesses_to
+from texpr_mlir.analysis.accesses import Access, accesses_in, accesses_to
+from texpr_mlir.analysis.expressions import build_poly, leaves
+from texpr_mlir.analysis.facts import Facts
+from texpr_mlir.analysis.invariance import is_invariant, slice_of
 from texpr_mlir.analysis.placement import whole_axes
+from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import extents_of, windows_over
 from texpr_mlir.dialect.build import cast, elemwise
-from texpr_mlir.dialect.ops import AliasOp, AlignedOp, Edge, ElemwiseOp, Kind, ShapeOp, Subscript, ViewOp
-from texpr_mlir.dialect.signature import Argument, Role, arguments_of
-from texpr_mlir.dialect.traverse import erase_unused, first_statement, nested, replace
+from texpr_mlir.dialect.ops import AliasOp, AlignedOp, BindOp, Edge, ElemwiseOp, Kind, LetOp, ShapeOp, Subscript, ViewOp
+from texpr_mlir.dialect.scopes import pars_around
+from texpr_mlir.dialect.signature import Argument, Role, arguments_of, as_argument
+from texpr_mlir.dialect.traverse import clone_all, erase_unused, first_statement, nested, parent_of, replace, statements
 from texpr_mlir.dialect.types import Index, dtype_of, is_buffer, scalar_type
-from texpr_mlir.transforms.edits.rewriting import before
+from texpr_mlir.transforms.edits.guards import when
+from texpr_mlir.transforms.edits.rewriting import before, hoisted, index_names
 
 _GUARDED = (Edge.PAD, Edge.CHECK)
+
+_Access = ViewOp | BindOp
 
 
 def unpack_storage(function: func.FuncOp) -> None:
@@ -56,11 +65,11 @@ def _bits_of(value: ir.Value) -> ir.Value:
 def _converted(value: ir.Value, type_: ir.Type) -> ir.Value:
     source = dtype_of(value.type)
     if source is DType.F8E8M0:
-        bits, half = _bits_of(value), _number(2**22)  # That bit makes 2^-127 of 0, and NaN of infinity.
+        bits, half = _bits_of(value), _number(2**6)  # That bit makes 2^-127 of 0, and NaN of infinity.
         following = elemwise(Kind.ADD, bits, _number(1))
         is_special = elemwise(Kind.EQ, elemwise(Kind.AND, following, _number(254)), _number(0))
-        word = elemwise(Kind.OR, elemwise(Kind.SHL, bits, _number(23)), build.select(is_special, half, _number(0)))
-        value = _bits_as(word, scalar_type(DType.F32))
+        word = elemwise(Kind.OR, elemwise(Kind.SHL, bits, _number(7)), build.select(is_special, half, _number(0)))
+        value = _bits_as(cast(word, scalar_type(DType.U16)), scalar_type(DType.BF16))
     if dtype_of(type_) is not DType.F8E8M0:
         return cast(value, type_)
     is_wide = source is DType.F64 or (source.bits >= 32 and not source.is_float)
@@ -84,10 +93,14 @@ def _unpack(function: func.FuncOp, argument: Argument, tensor: ir.Value) -> None
     with before(top):
         halved = [*extents[:-1], indices.div(extents[-1], 2)]
         packed = build.alias(tensor, halved)
-    if all(isinstance(access.op, ViewOp) and _is_direct(access.op) for access in accesses):
-        for read in (access.op for access in accesses):
+    are_direct = all(isinstance(a.op, ViewOp | BindOp) and a.op.subscripts and _is_direct(a.op) for a in accesses)
+    writes = [_as_update(access) for access in accesses if access.writes] if are_direct else []
+    if are_direct and argument.role is not Role.OUT and all(writes):
+        for write in filter(None, writes):
+            write(packed)
+        for read in (access.op for access in accesses_to(tensor) if access.root == tensor):
             with before(read):
-                replace(read, _read(packed, read))
+                replace(read, _nibble(build.read(*_place(packed, read)), _column(read), type_))
         return
     with before(top):
         unpacked = build.let(extents, type_, f"{argument.name}_unpacked")
@@ -99,9 +112,69 @@ def _unpack(function: func.FuncOp, argument: Argument, tensor: ir.Value) -> None
                 build.bind(unpacked, [*row, column], _nibble(byte, column, type_))
     if argument.role is not Role.IN:
         with before(list(function.entry_block)[-1]), tensor.location, _each(halved) as (*row, pair):
-            low, high = (_bits_of(build.read(unpacked, [*row, indices.add(indices.mul(pair, 2), n)])) for n in (0, 1))
-            both = elemwise(Kind.OR, low, elemwise(Kind.SHL, high, _number(4)))
-            build.bind(packed, [*row, pair], cast(both, packed.type.element_type))
+            low, high = (build.read(unpacked, [*row, indices.add(indices.mul(pair, 2), n)]) for n in (0, 1))
+            build.bind(packed, [*row, pair], _byte(low, high))
+
+
+def _byte(low: ir.Value, high: ir.Value) -> ir.Value:
+    return cast(elemwise(Kind.OR, _bits_of(low), elemwise(Kind.SHL, _bits_of(high), _number(4))), scalar_type(DType.U8))
+
+
+def _as_update(access: Access) -> Callable[[ir.Value], None] | None:
+    """What makes a write in the tensor's bytes, if each of those can belong to one iteration."""
+    bind, loops, (*row, column) = access.op, pars_around(access.op), access.root_indices
+    others = [a for loop in loops[-1:] for a in accesses_in(loop) if a.root == access.root and a.op != bind]
+    if any(loop.scope for loop in loops) or any(o.writes or o.root_indices != access.root_indices for o in others):
+        return None
+    if not (moving := _indices_behind([column])):
+        return None if bind.atomic else partial(_update, bind)
+    loop, index = next(((own, i) for own in loops for i in own.indices if column.coefficient(i) == 1), (None, None))
+    if loop is None or index in _indices_behind([*row, rest := column - Poly.atom(index)]) or parent_of(bind) != loop:
+        return None
+    with before(bind):
+        ends = build_poly(rest), loop.extents[loop.indices.index(index)]
+    is_even = all(Facts(bind).is_multiple(end, 2) for end in ends) and statements(loop.body)[-1] == bind
+    if not is_even and (len(moving) > 1 or bind.atomic or not is_invariant(ends[0], loop)):
+        return None
+    return partial(_update_pairs, bind, loop.indices.index(index), 0 if is_even else ends[0], is_even)
+
+
+def _indices_behind(polys: Sequence[Poly]) -> set[ir.Value]:
+    """A variable may hold anything that the loops around it give."""
+    values = [leaf for poly in polys for leaf in leaves(poly)]
+    for op in [inner for outer in slice_of(values, lambda _: False) for inner in nested(outer)]:
+        values += [i for loop in pars_around(op) for i in loop.indices] if isinstance(op, LetOp) else op.operands
+    return {value for value in values if isinstance(value, ir.BlockArgument) and not as_argument(value)}
+
+
+def _update(bind: BindOp, packed: ir.Value) -> None:
+    with before(bind):
+        buffer, subscripts, _ = _place(packed, bind)
+        old, is_even = build.read(buffer, subscripts), elemwise(Kind.EQ, build.index(indices.rem(_column(bind), 2)), 0)
+        low, high = (_nibble(old, half, bind.value.type) for half in range(2))
+        build.bind(buffer, subscripts, build.select(is_even, _byte(bind.value, high), _byte(low, bind.value)))
+    bind.erase()
+
+
+def _update_pairs(bind: BindOp, axis: int, start: Index, is_even: bool, packed: ir.Value) -> None:
+    loop, halves = parent_of(bind), []
+    body, extents = list(loop.body), list(loop.extents)
+    with before(loop):
+        odd, length = indices.rem(hoisted(start, loop), 2), extents[axis]
+        extents[axis] = indices.cdiv(indices.add(length, odd), 2)
+        pairs = build.par(extents, index_names(loop))
+        for half in range(2):
+            with ir.InsertionPoint(pairs.body):
+                index = build.index(indices.sub(indices.add(indices.mul(pairs.indices[axis], 2), half), odd))
+                given = dict(zip(loop.indices, pairs.indices, strict=True)) | {loop.indices[axis]: index}
+                with when(*([] if is_even else [(Kind.GE, index, 0), (Kind.LT, index, length)])):
+                    halves.append(clone_all(body, given)[body.index(bind)])
+    loop.erase()
+    if is_even:
+        with before(halves[1]):
+            build.bind(*_place(packed, halves[0])[:2], _byte(*(x.value for x in halves))).atomic = halves[0].atomic
+    for own in halves:
+        own.erase() if is_even else _update(own, packed)
 
 
 @contextmanager
@@ -116,37 +189,39 @@ def _nibble(byte: ir.Value, column: Index, type_: ir.Type) -> ir.Value:
     return _bits_as(cast(elemwise(Kind.SHR, cast(byte, i32), shift), scalar_type(DType.U4)), type_)
 
 
-def _levels(read: ViewOp) -> list[ViewOp]:
+def _levels(read: _Access) -> list[_Access]:
     """The views from the tensor to the element."""
     return [*reversed(windows_over(read.base)), read]
 
 
-def _along_rows(read: ViewOp) -> list[ViewOp]:
+def _along_rows(read: _Access) -> list[_Access]:
     """Those of the levels whose last subscript is along the tensor's last dimension."""
     levels = _levels(read)
     return levels[: 1 + next(n for n, view in enumerate(levels) if view.subscripts[-1].extent is None)]
 
 
-def _is_direct(read: ViewOp) -> bool:
+def _is_direct(read: _Access) -> bool:
     """Whether nothing but the tensor's own edge guards the column."""
     guarded = [view for view in _along_rows(read) if view.subscripts[-1].edge in _GUARDED]
     return all(whole_axes(view.base)[-1] is not None for view in guarded)
 
 
-def _read(packed: ir.Value, read: ViewOp) -> ir.Value:
-    """Windows keep whole rows of bytes, and the column comes last."""
+def _column(read: _Access) -> Index:
+    return reduce(indices.add, (view.subscripts[-1].start for view in _along_rows(read)))
 
-    def pad_of(view: ViewOp) -> ir.Value | None:
-        both = view.pad and elemwise(Kind.MUL, _bits_of(view.pad), _number(17))
-        return both and cast(both, packed.type.element_type)
+
+def _place(packed: ir.Value, read: _Access) -> tuple[ir.Value, list[Subscript], ir.Value | None]:
+    """Of an element's byte, with its pad. Windows keep whole rows of bytes, and the column comes last."""
+
+    def pad_of(view: _Access) -> ir.Value | None:
+        return _byte(view.pad, view.pad) if isinstance(view, ViewOp) and view.pad else None
 
     along, buffer, row = _along_rows(read), packed, Subscript(0, extents_of(packed)[-1])
-    column = reduce(indices.add, (view.subscripts[-1].start for view in along))
     guard = next((view for view in reversed(along) if view.subscripts[-1].edge in _GUARDED), None)
-    last = Subscript(indices.div(column, 2), None, guard.subscripts[-1].edge if guard else Edge.INSIDE)
+    last = Subscript(indices.div(_column(read), 2), None, guard.subscripts[-1].edge if guard else Edge.INSIDE)
     for view in _levels(read):
         others = view.subscripts[:-1] if view in along else view.subscripts
         if view == read and guard in (None, read):
-            return _nibble(build.read(buffer, [*others, last], pad_of(read)), column, read.result.type)
+            return buffer, [*others, last], pad_of(read)
         buffer = build.window(buffer, [*others, row], pad_of(view))
-    return _nibble(build.read(buffer, [last], guard and pad_of(guard)), column, read.result.type)
+    return buffer, [last], guard and pad_of(guard)

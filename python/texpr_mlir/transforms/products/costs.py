@@ -79,7 +79,7 @@ def product_cycles(terms: Any, factor_bytes: int | None) -> Any:
 
 def _occupancy(plan: Plan) -> int:
     """Blocks whose threads load for them hide each other's loads."""
-    return max(1, _RESIDENT_SUMS // (plan.tile.rows * plan.tile.columns)) if plan.shuns_tma else 1
+    return max(1, _RESIDENT_SUMS // (plan.tile.rows * plan.tile.columns)) if plan.shuns_tma else plan.resident
 
 
 def parts_of(plan: Plan, tiles: Index, steps: Index, passes: Index, target: Architecture) -> Index:
@@ -114,7 +114,7 @@ def _step_cycles(plan: Plan, problem: Problem[Any]) -> int:
     if plan.widens:  # One warpgroup computes its factor while the other's product runs, more or less.
         work = sides[plan.transposed] * (problem.factor_ops[plan.transposed] * 2 + 2) // 3 // _LANES
         unit *= 1 if plan.unit is Unit.WGMMA else 2
-        return max(unit, work) + min(unit, work) // 2 + _STEP_CYCLES
+        return (max(unit, work) + min(unit, work) // 2) * plan.resident + _STEP_CYCLES
     if plan.unit is not Unit.WGMMA:
         return _step_on_warps(plan, traits, terms, sum(sides) * traits.factor_bytes) + loads * (
             not plan.engine or plan.by_threads
@@ -181,9 +181,9 @@ def select(times: Mapping[Plan, Sequence[int]], always: Sequence[Plan], most: in
     chosen = [min(always, key=lambda plan: score([plan]))]
     # Whatever the mean says, the longest products get the plan that is best for them, and so do long epilogues.
     longest = sorted(range(len(times[chosen[0]])), key=times[chosen[0]].__getitem__)[-_LONGEST_SAMPLES:]
-    wanted = [min(times, key=lambda plan: sum(times[plan][n] for n in longest)), *_overlapping(times)]
+    wanted = [min(times, key=lambda plan: sum(times[plan][n] for n in longest)), *_leaders(times)]
     for plan in wanted[:most]:
-        chosen += [plan] * (score(chosen) - score([*chosen, plan]) >= (_LEAST_GAIN if plan.teams == 1 else 1e-9))
+        chosen += [plan] * (score(chosen) - score([*chosen, plan]) >= (1e-9 if _overlaps(plan) else _LEAST_GAIN))
     while 1 < len(chosen) <= most:
         # A plan that splits also has a kernel to add its parts, so there is one at most of each kind.
         taken = {(other.by_threads, other.transposed) for other in chosen if other.split > 1}
@@ -195,8 +195,15 @@ def select(times: Mapping[Plan, Sequence[int]], always: Sequence[Plan], most: in
     return chosen
 
 
-def _overlapping(times: Mapping[Plan, Sequence[int]]) -> list[Plan]:
-    """The plan with teams that leads all plans without by most at some size, if that is a clear lead."""
-    alone = [min(each) for each in zip(*(own for plan, own in times.items() if plan.teams == 1), strict=True)]
-    leads = {plan: max(map(operator.truediv, alone, own)) for plan, own in times.items() if plan.teams > 1}
+def _overlaps(plan: Plan) -> bool:
+    """Whether a multiprocessor works on two tiles at once, which pays at few sizes, but at those that matter."""
+    return plan.teams * plan.resident > 1 and plan.split == 1
+
+
+def _leaders(times: Mapping[Plan, Sequence[int]]) -> list[Plan]:
+    """The one of those that leads all others by most at some size, if that is a clear lead."""
+    alone = [
+        min(each) for each in zip(*(own for plan, own in times.items() if plan.teams * plan.resident == 1), strict=True)
+    ]
+    leads = {plan: max(map(operator.truediv, alone, own)) for plan, own in times.items() if _overlaps(plan)}
     return [plan for plan in sorted(leads, key=leads.__getitem__, reverse=True)[:1] if leads[plan] >= _CLEAR_LEAD]

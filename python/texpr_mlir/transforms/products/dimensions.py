@@ -22,9 +22,9 @@ from texpr_mlir.dialect.ops import Edge, Kind, Subscript
 from texpr_mlir.dialect.signature import strides_of
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.transforms.edits.bodies import Place
-from texpr_mlir.transforms.products.factors import takes_whole
+from texpr_mlir.transforms.products.factors import place_of, takes_whole, unpacks
 from texpr_mlir.transforms.products.regions import Region
-from texpr_mlir.transforms.terms.algebra import Form, Source, Term, Terms, below
+from texpr_mlir.transforms.terms.algebra import Form, Source, Term, Terms, below, reads_in, totals_in
 from texpr_mlir.transforms.terms.reading import Store
 
 Run = tuple[int, ...]  # Dimensions, the slowest first.
@@ -102,6 +102,29 @@ def split(region: Region, dimension: int, length: int) -> tuple[Region, int]:
     is_even = region.facts.is_multiple(extent, length)
     extents = {group: (indices.div if is_even else indices.cdiv)(extent, length), dimension: length}
     return _Regrouping(region, (dimension,), extents, given, is_even).region(), group
+
+
+def with_unit_row(region: Region) -> Region:
+    """A vector by weights of less than a byte is a product with one row, so that the tensor cores can take it."""
+    row, totals = max(region.extents) + 1, totals_in(region.roots)
+    depths = totals[0].detail.dimensions if totals else frozenset()
+    vectors = [read for read in reads_in(totals[:1]) if read.dimensions == depths and place_of(read)]
+    buffers = [*(read.detail.buffer for read in vectors), *(store.target for store in region.stores)]
+    if len(depths) != 1 or not vectors or not unpacks(totals[0]) or not all(map(_can_alias, buffers)):
+        return region
+    if len(totals[0].dimensions) > 1 or any(set(s.dimensions) != totals[0].dimensions for s in region.stores):
+        return region
+
+    def raised(buffer: ir.Value) -> ir.Value:
+        whole = build.alias(root_of(buffer), [1, *extents_of(root_of(buffer))])
+        views = windows_over(buffer)
+        return build.window(whole, [Subscript(0, 1), *views[0].subscripts], views[0].pad) if views else whole
+
+    given = {read: region.element(raised(read.detail.buffer), [row, *depths]) for read in vectors}
+    region = replace(region, extents={**region.extents, row: 1}).substituted(given)
+    return replace(
+        region, stores=[replace(s, target=raised(s.target), dimensions=(row, *s.dimensions)) for s in region.stores]
+    )
 
 
 class _Regrouping:

@@ -23,6 +23,8 @@ from texpr_mlir.transforms.products.regions import Region
 from texpr_mlir.transforms.terms.algebra import Form, Term, Terms, below, reads_in, totals_in
 from texpr_mlir.transforms.tiles.units import Unit, unit_for
 
+_IN_A_BYTE = (2, 4, 8)
+
 
 @dataclass(frozen=True)
 class Factors:
@@ -176,7 +178,7 @@ def narrow_sources(terms: Terms, factor: Term, across: int, depth: int) -> dict[
     for read in reads_in([factor]) if factor.kind is not Form.READ and not totals_in([factor]) else ():
         if {across, depth} <= read.dimensions:
             *others, last = read.indices
-            is_shared = last.kind is Kind.DIV and last.operands[1].number in (2, 4, 8)
+            is_shared = last.kind is Kind.DIV and last.operands[1].number in _IN_A_BYTE
             last, count = (last.operands[0], int(last.operands[1].detail)) if is_shared else (last, 1)
             plain = terms.read(read.detail, [*others, last], read.pad, read.condition)
             axes = axes_of(terms, plain, (across, depth))
@@ -186,6 +188,12 @@ def narrow_sources(terms: Terms, factor: Term, across: int, depth: int) -> dict[
     return found if source_bytes < factor.dtype.size_bytes else {}
 
 
+def unpacks(term: Term) -> bool:
+    """Whether it takes several elements of a matrix from each byte."""
+    lasts = [read.indices[-1] for read in reads_in([term]) if len(read.dimensions) > 1 and read.dtype.size_bytes == 1]
+    return any(last.kind is Kind.DIV and last.operands[1].number in _IN_A_BYTE for last in lasts)
+
+
 def takes_whole(buffer: ir.Value, axis: int, extent: ir.Value | int) -> bool:
     """Whether that many indices from 0 take exactly all of an axis of the tensor behind a buffer."""
     return whole_axes(buffer)[axis] is not None and same(extents_of(buffer)[axis], extent)
@@ -193,6 +201,7 @@ def takes_whole(buffer: ir.Value, axis: int, extent: ir.Value | int) -> bool:
 
 def ends_in_zeros(region: Region, term: Term, depth: int) -> bool:
     """Whether a term gives 0 beyond the end of a dimension, once its axes are padded."""
+    term = term.operands[0] if term.kind is Kind.CAST else term
     if term.kind is not Form.READ or repr(term.pad.number) not in ("0", "0.0"):
         return False
     axes, buffer = list(zip(term.indices, extents_of(term.detail.buffer), strict=True)), term.detail.buffer

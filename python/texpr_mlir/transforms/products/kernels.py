@@ -8,6 +8,7 @@ from mlir import ir
 from texpr_mlir.dialect.structured import Structured
 from texpr_mlir.transforms.products.chain_shapes import choose_schedule
 from texpr_mlir.transforms.products.chains import Chain, keys_of, read_chains
+from texpr_mlir.transforms.products.dimensions import with_unit_row
 from texpr_mlir.transforms.products.laws import with_narrow_products
 from texpr_mlir.transforms.products.regions import Region, Unfit, read_region
 from texpr_mlir.transforms.products.results import Products, read_products
@@ -18,7 +19,7 @@ def kernels_of(
     statements: Sequence[Structured], private: Collection[ir.Value], op: ir.OpView
 ) -> list[Products | Chain | Region]:
     """In order. A `Region` has no product left. It builds what they use at the insertion point. Raises `Unfit`."""
-    region = with_narrow_products(read_region(statements, private, op))
+    region = with_narrow_products(with_unit_row(read_region(statements, private, op)))
     keys = keys_of(region)
     if not region.stores:
         return []

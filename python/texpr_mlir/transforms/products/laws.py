@@ -1,7 +1,7 @@
 """Bring each sum of products to the form that the tensor cores take: two narrow factors, and nothing else.
 
 1. A factor whose every value fits a narrower type is taken in that type: `c ? x : 0` and `relu(x)` as well as `x`.
-   Beside a factor of 16 bits, a narrower one takes that type. No unit takes factors of 4 bits.
+   Beside a factor of 16 bits, a narrower one or a small integer such as `w - 8` takes that type. No unit takes 4 bits.
 2. A scaling that is the same for all terms waits for the sum, if the factors are narrow or all are integers. A sum of
    no terms stays 0, whatever its scaling.
 3. One that is the same over blocks of the depth waits for each block's sum. A depth that it divides is split for that.
@@ -13,6 +13,7 @@ import math
 from collections.abc import Sequence
 from functools import reduce
 
+from texpr_mlir.analysis.intervals import Interval
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import indices
 from texpr_mlir.dialect.ops import Kind
@@ -26,6 +27,8 @@ from texpr_mlir.transforms.terms.running import scaled
 
 _HALVES = (DType.F16, DType.BF16)
 _KEEP_VALUES = (Kind.SELECT, Kind.NEG, Kind.ABS, Kind.MIN, Kind.MAX)
+_EXACT_INTEGERS = 256  # Up to here, in both types of 16 bits.
+_KEEP_INTEGERS = (Kind.CAST, Kind.ADD, Kind.SUB, Kind.SHR)
 _LEAST_BLOCK = 32  # Of the depth: one instruction of 8-bit factors.
 _MOST_INTEGER_TERMS = 2**15  # Of 8-bit factors, whose sum then fits `i32`.
 
@@ -93,16 +96,38 @@ def _narrow(terms: Terms, total: Term, factors: Factors | None = None) -> Term:
     factors = factors or factors_in(total) or _regrouped(terms, total)
     if factors is None or not factors.multiplies:
         return total
-    left, right = (narrowed(terms, factor) for factor in factors.both)
+    left, right = _narrowed_pair(terms, factors.both)
     if {left.dtype.size_bytes, right.dtype.size_bytes} == {1} and (left.dtype.is_packed or right.dtype.is_packed):
         type_ = scalar_type(DType.BF16 if total.dtype.is_float else DType.I8)
         left, right = (terms.apply(Kind.CAST, x, result=type_) if x.dtype.is_packed else x for x in (left, right))
-    if total.dtype is DType.F32 and {left.dtype.size_bytes, right.dtype.size_bytes} == {1, 2}:
-        wide = max(left, right, key=lambda factor: factor.dtype.bits)
-        left, right = (
-            terms.apply(Kind.CAST, x, result=wide.type) if wide.dtype in _HALVES else x for x in (left, right)
-        )
     return terms.like(total, [Factors((left, right), True, factors.mask).summed(terms, total.type)])
+
+
+def _narrowed_pair(terms: Terms, factors: Sequence[Term]) -> list[Term]:
+    both = [narrowed(terms, factor) for factor in factors]
+    half = next((factor.type for factor in both if factor.dtype in _HALVES), None)
+
+    def fits(factor: Term) -> bool:
+        values = _values_of(factor)
+        return factor.dtype.size_bytes == 1 or max(-values.low, values.high) <= _EXACT_INTEGERS
+
+    return [terms.apply(Kind.CAST, factor, result=half) if half and fits(factor) else factor for factor in both]
+
+
+def _values_of(term: Term, depth: int = 4) -> Interval:
+    """Unbounded, unless it is known to be an integer."""
+    if term.number is not None and term.number % 1 == 0:
+        return Interval(int(term.number), int(term.number))
+    if term.dtype.bits <= 8 and not term.dtype.is_float:
+        return Interval(*term.dtype.limits)
+    if term.kind is Kind.AND and (masks := [x.detail for x in term.operands if (x.number or 0) > 0]):
+        return Interval(0, masks[0])
+    if not depth or term.dtype not in (DType.I32, DType.F32) or term.kind not in _KEEP_INTEGERS:
+        return Interval()
+    first, *others = (_values_of(operand, depth - 1) for operand in term.operands)
+    if term.kind in (Kind.ADD, Kind.SUB):
+        return first + others[0] if term.kind is Kind.ADD else first - others[0]
+    return first if term.kind is Kind.CAST else Interval(min(first.low, 0), max(first.high, 0))
 
 
 def _regrouped(terms: Terms, total: Term) -> Factors | None:
@@ -151,7 +176,7 @@ def _pair(terms: Terms, total: Term) -> tuple[Factors, _Scalings] | None:
     pair = next((own for own in pairs if len(own) == 2 and all(found[n][0] is Kind.MUL for n in own)), None)
     if pair is None or len(found) == 2:
         return None
-    left, right = (narrowed(terms, found[n][1]) for n in pair)
+    left, right = _narrowed_pair(terms, [found[n][1] for n in pair])
     scalings = [each for n, each in enumerate(found) if n not in pair]
     sizes = {left.dtype.size_bytes, right.dtype.size_bytes}
     may_move = not total.dtype.is_float or sizes == {1} or left.dtype in _HALVES or right.dtype in _HALVES

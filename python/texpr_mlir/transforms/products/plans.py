@@ -40,6 +40,7 @@ class Plan:
     packing: Packing = Packing.NONE
     transposed: bool = False  # Whether the sums are held so, which puts a few rows along the instruction's columns.
     widens: bool = False  # Whether one factor is computed in registers, from tiles of narrower matrices.
+    resident: int = 1  # Blocks that share a multiprocessor.
 
     @property
     def shuns_tma(self) -> bool:
@@ -81,7 +82,7 @@ _SPLIT_TILES = ((128, 128), (64, 128), (128, 64))
 _FEW_ROWS_TILE = (32, 64)
 _SLIM_TILE = (64, 16)  # With few rows and a small matrix, it gives more multiprocessors a part of that to load.
 # Along the other factor, along the widened one, and the depth.
-_WIDENING_TILES = ((16, 128, 256), (64, 128, 128), (128, 128, 128), (256, 128, 64))
+_WIDENING_TILES = ((16, 64, 256), (64, 128, 128), (128, 128, 128), (256, 128, 64))
 _THREAD_TILES = ((128, 128), (128, 64), (64, 128), (64, 64))
 # Rows, columns, the bytes of a tile's depth, and warps.
 _MMA_TILES = (
@@ -104,11 +105,12 @@ def candidates(traits: Traits, target: Architecture) -> list[Plan]:
 
 def _widening(traits: Traits) -> Iterator[Plan]:
     """The tensor cores take only their left operand from registers, so the sums are transposed if need be."""
-    is_right, threads = traits.narrow_side == 1, 2 * WARPGROUP_THREADS
+    is_right = traits.narrow_side == 1
     for other, own, depth in _WIDENING_TILES if traits.narrow_side is not None and not traits.least_columns else ():
         if other * own * traits.products <= (_MAX_SUMS if traits.unit is Unit.WGMMA else _MAX_SUMS // 4):
             tile = TileShape(*((other, own) if is_right else (own, other)), depth // traits.products)
-            yield (plan := Plan(traits.unit, tile, threads, engine=True, transposed=is_right, widens=True))
+            plan = Plan(traits.unit, tile, own // 64 * WARPGROUP_THREADS, engine=True, transposed=is_right, widens=True)
+            yield (plan := replace(plan, resident=128 // own))  # One warpgroup widens while another multiplies.
             if other < own:  # The addresses of a part take registers too.
                 yield replace(plan, tile=replace(tile, depth=min(tile.depth, ROW_BYTES)), split=_MAX_SPLIT)
 

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from texpr_mlir.analysis.contractions import as_contraction
 from texpr_mlir.analysis.expressions import same
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.buffers import root_of, windows_over
 from texpr_mlir.dialect.ops import Edge, KernelOp, Subscript
 from texpr_mlir.dialect.structured import Map, Structured
-from texpr_mlir.dialect.types import Index
+from texpr_mlir.dialect.types import Index, dtype_of
 from texpr_mlir.transforms.terms.algebra import Form, Source, Term, Terms, totals_in
 from texpr_mlir.transforms.terms.reading import Reader, Step, Store, stores_of
 from texpr_mlir.transforms.terms.writing import Part
@@ -65,7 +64,7 @@ class Labels:
             for operand, map_ in zip(statement.operands, statement.maps, strict=True):
                 if operand in written:
                     self.of = self._tied(*first_use.setdefault(operand, (number, map_)), number, map_)
-        products = [(n, s, s.extents) for n, s in enumerate(statements) if as_contraction(s)]
+        products = [(n, s, s.extents) for n, s in enumerate(statements) if may_be_product(s)]
         for (one, a, extents), (other, b, others) in itertools.combinations(products, 2):
             if a.maps[-1] == b.maps[-1] and a.rank == b.rank and all(map(same, extents, others)):
                 tied = self._tied(one, range(a.rank), other, range(a.rank))
@@ -85,6 +84,16 @@ class Labels:
             kept, dropped = sorted((labels[one][a], labels[other][b]))
             labels = [[kept if label == dropped else label for label in own] for own in labels]
         return labels
+
+
+def may_be_product(statement: Structured) -> bool:
+    """A quick test, before there are terms to classify. Weights that are unpacked from bytes may have one row."""
+    reads_bytes = any(dtype_of(read.result.type).size_bytes == 1 for read in statement.gathers)
+    if not statement.reduced or statement.combination is None or len(statement.parallel) + reads_bytes < 2:
+        return False
+    deep = [set(map_) for map_ in statement.maps if set(map_) & set(statement.reduced)]
+    is_shared = bool(statement.gathers) or any(not map_.issuperset(statement.parallel) for map_ in deep)
+    return is_shared and len(statement.inputs) + len(statement.gathers) > 1
 
 
 def shared_operand(product: Structured, total: Structured) -> tuple[Map, Map] | None:

@@ -16,7 +16,7 @@ from texpr_mlir.analysis.expressions import poly_of
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect import indices
 from texpr_mlir.transforms.products.dimensions import can_split, divisor_of, split
-from texpr_mlir.transforms.products.factors import Product, factors_in, product_of, side_of
+from texpr_mlir.transforms.products.factors import Product, factors_in, product_of, side_of, unpacks
 from texpr_mlir.transforms.products.regions import Region, Unfit
 from texpr_mlir.transforms.terms.algebra import Term, totals_in
 from texpr_mlir.transforms.tiles.shapes import TENSOR_CORE_PRODUCT
@@ -99,12 +99,12 @@ def read_products(region: Region) -> Products:
         products.region,
         [total for total in totals_in(products.region.roots) if not totals_in(total.operands)],
     )
-    if not products.products or any(
-        all(indices.is_literal(region.extents[d], 1) for d in own)
-        for own in (products.first.rows, products.first.columns)
-    ):
-        raise Unfit("")  # A single row or column reads each element of its matrix once, and gains nothing from tiles.
+    if not products.products:
+        raise Unfit("")
     first, count = products.first, len(products.products)
+    is_vector = any(all(indices.is_literal(region.extents[d], 1) for d in own) for own in (first.rows, first.columns))
+    if is_vector and (first.unit(region.op) is Unit.SCALAR or not unpacks(first.total)):
+        raise Unfit("")  # It reads each element of its matrix once, and memory sets the pace.
 
     def form(product: Product) -> tuple[object, ...]:
         types = [term.dtype for term in (*product.factors.both, product.total)]

@@ -78,7 +78,7 @@ def build_kernel(region: Region, schedule: Schedule, parts: Parts | None = None)
     names = [schedule.names.get(d, "batch") if d in results else "part" for d in counts]
     grid = build.par(list(counts.values()), names, Scope.GRID, schedule.threads)
     for name, choice in {"warps": schedule.threads // WARP_THREADS, **schedule.marks}.items():
-        if choice != TILE_MARKS[name]:
+        if choice != TILE_MARKS.get(name):
             set_choice(grid, name, choice)
     for name, dimension in constants.items():
         spelling.named(grid, name, schedule.lengths[dimension])

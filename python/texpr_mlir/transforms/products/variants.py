@@ -256,7 +256,7 @@ def _build_plan(products: Products, plan: Plan, variants: Sequence[Plan]) -> Non
     grid = (*(d for d in products.outer if d not in spanned), *spanned)
     whole = {first.column} if products.reduces_rows else set()
     whole |= {first.depth} if products.block and products.block <= plan.tile.depth else set()
-    marks = {"pipeline": plan.slots, "teams": plan.teams}
+    marks = {"pipeline": plan.slots, "teams": plan.teams} | ({"resident": plan.resident} if plan.resident > 1 else {})
     if plan.slots == 1 or any(other.engine for other in variants):  # Else aligned tensors still want a copy.
         marks["variants"] = 1
     if any(other.cluster > 1 for other in variants):  # All are then written alike.

@@ -1,4 +1,4 @@
-"""Give a grid that the copy engine feeds one block for each multiprocessor, and let each block walk over many tiles.
+"""Give a grid that the copy engine feeds the blocks that the GPU holds at once, and let each walk over many tiles.
 
     texpr.par grid (%i, %j) in (%n, %m) {       texpr.par grid (%block) in (%blocks) {
       %at = texpr.let shared ring 4               %at = texpr.let shared ring 4
@@ -22,6 +22,7 @@ from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.ops import LetOp, MultiprocessorsOp, ParOp, SeqOp
 from texpr_mlir.dialect.traverse import move
 from texpr_mlir.dialect.types import Index, index_type
+from texpr_mlir.targets.emit import resident_blocks
 from texpr_mlir.transforms.edits.rewriting import before, not_negative, take_body
 from texpr_mlir.transforms.terms.tiles import NARROW
 from texpr_mlir.transforms.tiles.marks import tile_kernels, uneven_dimensions
@@ -47,7 +48,7 @@ def _persist(grid: ParOp) -> None:
         is_guarded = facts.most_of_product(extents) <= NARROW
         counts = [indices.product(extents[first:]) for first in range(len(extents))]
         counts = [not_negative(indices.minimum(n, NARROW) if is_guarded else n, facts) for n in counts]
-        room = MultiprocessorsOp(index_type()).result
+        room = indices.mul(MultiprocessorsOp(index_type()).result, resident_blocks(grid))
         walkers = indices.minimum(counts[0], indices.maximum(indices.div(room, together), 1) if together else room)
         par = build.par_like(grid, [indices.mul(walkers, grid.cluster)], ["block"])
         move([op for op in grid.body if isinstance(op, LetOp) and op.ring], par.body)

@@ -28,6 +28,7 @@ from texpr_mlir.dialect.ops import LetOp, Level, ParOp, SeqOp, source_of
 from texpr_mlir.dialect.scopes import target_of
 from texpr_mlir.dialect.structured import Structured, structured_in
 from texpr_mlir.dialect.traverse import ancestors, nested, parent_of
+from texpr_mlir.targets.emit import resident_blocks
 from texpr_mlir.targets.nvvm.shared_memory import SWIZZLE_ALIGNMENT_BYTES, round_up, total_bytes
 from texpr_mlir.targets.rules import cp_async
 from texpr_mlir.targets.rules.rule import Declined
@@ -108,7 +109,9 @@ def _with_engine(grid: ParOp) -> _Plan | None:
         own = None if isinstance(split, Declined) or not has_roles else split[1]
         for stages, least in tries:
             teams = count_of(grid, "teams") if has_roles else 1
-            room_bytes = target_of(grid).shared_bytes - sum(stage.size_bytes(teams) for stage in stages)
+            room_bytes = target_of(grid).shared_bytes_among(resident_blocks(grid)) - sum(
+                stage.size_bytes(teams) for stage in stages
+            )
             slots = _slots(groups, room_bytes - _other_bytes(grid, groups, own), _MAX_SLOTS, least)
             if slots is not None:
                 return _Plan(slots, stages, has_roles)
