@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import texpr_mlir as texpr
@@ -12,6 +13,7 @@ from texpr_mlir.budgets.machine_code import Code
 from texpr_mlir.bundle.compilation import Compilation
 from texpr_mlir.pipelines.results import Probes
 from texpr_mlir.transforms.products.costs import product_cycles
+from tools.bench.models import MODELS
 from tools.bench.row import Row
 from tools.bench.rows import select
 
@@ -91,17 +93,19 @@ def breaches(row: Row, counter: Counter, launches: Sequence[Counts]) -> Iterator
             yield f"the blocks may load {most / 1e6:.0f} MB"
     if (main.epilogue_share or 0) > _EPILOGUE:
         yield f"the epilogue may add {_EPILOGUE:.0%}"
+    if row.most_launches and counter.launch_count(row.sizes) > row.most_launches:
+        yield f"a call may take {row.most_launches} launches"
     for name, used in counter.resources.items():
         if used.spill_store_bytes or used.spill_load_bytes:
             yield f"{name} spills {used.spill_store_bytes} bytes"
         yield from (f"{name}: {warning}" for warning in used.warnings)
 
 
-def _line(row: Row, launches: Sequence[Counts]) -> str:
+def _line(row: Row, counter: Counter, launches: Sequence[Counts]) -> str:
     main, loaded = main_launch(launches), sum(launch.loaded_bytes for launch in launches)
     share = "" if main.epilogue_share is None else f"{main.epilogue_share:.1%}"
     cells = (
-        len(launches),
+        counter.launch_count(row.sizes) if row.most_launches else len(launches),
         main.code.loop,
         f"{main.busiest:.2f}",
         main.busy_multiprocessors,
@@ -117,11 +121,15 @@ def _cells(name: str, cells: Sequence[object]) -> str:
 
 def main(words: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m tools.budgets", description=__doc__)
-    parser.add_argument("--rows", nargs="+", default=["*"], metavar="PATTERN", help="names or groups of rows")
+    parser.add_argument("--rows", nargs="+", default=["*"], metavar="PATTERN", help="names or groups, `models` too")
     parser.add_argument("--sweep", action="append", default=[], type=Path, metavar="FILE", help="rows from a .csv file")
     flags = parser.parse_args(words)
     programs: dict[tuple[object, ...], list[Row]] = {}
-    for row in (rows := select(flags.rows, flags.sweep)):
+    patterns = [pattern for pattern in flags.rows if pattern != "*"]  # They take minutes, and need PyTorch.
+    models = [
+        model for model in MODELS if any(fnmatchcase(word, p) for p in patterns for word in (model.name, "models"))
+    ]
+    for row in (rows := [*select(flags.rows, flags.sweep), *(model.as_row() for model in models)]):
         programs.setdefault((row.source, row.fn, row.dtype), []).append(row)
     if not rows:
         parser.error("no row matches")
@@ -131,7 +139,7 @@ def main(words: Sequence[str] | None = None) -> int:
         counter = counter_for(alike[0])
         for row in alike:
             found = list(breaches(row, counter, launches := counter.at(row.sizes, row.data(row.sizes))))
-            print(_line(row, launches), *(f"\n    OVER: {breach}" for breach in found), flush=True)
+            print(_line(row, counter, launches), *(f"\n    OVER: {breach}" for breach in found), flush=True)
             within += not found
     print(f"{within} of {len(rows)} rows are within their budgets")
     return int(within < len(rows))

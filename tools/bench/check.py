@@ -1,5 +1,6 @@
 """The step that needs neither a GPU nor PyTorch: see what each row launches, and simulate it at smaller sizes."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from math import prod
 
@@ -53,6 +54,8 @@ def _lengths(signature: Signature) -> set[str]:
 
 def _smaller(signature: Signature, name: str, size: int, most: int) -> int:
     most = max(most, _LEAST_IMAGE if name in ("H", "W") else 2)
+    if found := re.search(rf"\b{name} % (\d+) == 0", "\n".join(signature.conditions)):
+        return min(size, -(-most // int(found[1])) * int(found[1]))
     return _reduced(size, most) if name in _lengths(signature) else min(size, most)
 
 

@@ -9,8 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from texpr_mlir.base.dtypes import DType
+from tools.bench.row import Row
 
 TOKENS = 128
+_SMALL_SIDE = 32
+_SMALL: dict[str, dict[str, Any]] = {
+    "ResNet": {"depths": (1, 1), "width": 16},
+    "Bert": {"layers": 2, "width": 128, "heads": 2},
+    "Vit": {"layers": 2, "width": 128, "heads": 2, "side": _SMALL_SIDE},
+}
 
 
 @dataclass(frozen=True)
@@ -18,23 +25,25 @@ class ModelRow:
     network: str  # A class of `networks.py`.
     batch: int
     target: float
+    most_launches: int
 
     @property
     def name(self) -> str:
         return f"{self.network.lower()}-{self.batch}"
 
-    def made(self) -> tuple[Any, tuple[Any, ...]]:
-        """The model in `f32`, and its inputs."""
+    def made(self, *, is_small: bool = False) -> tuple[Any, tuple[Any, ...]]:
+        """The model in `f32`, and its inputs. A small one has the same kinds of layer, for the simulator."""
         import torch
 
         from tools.bench import networks
 
         torch.manual_seed(0)
-        model = getattr(networks, self.network)().eval()
+        model = getattr(networks, self.network)(**_SMALL[self.network] if is_small else {}).eval()
+        batch, side = (min(self.batch, 2), _SMALL_SIDE) if is_small else (self.batch, 224)
         if self.network != "Bert":
-            return model, (torch.randn(self.batch, 3, 224, 224),)
-        lengths = torch.randint(TOKENS // 2, TOKENS + 1, (self.batch, 1))
-        return model, (torch.randint(30522, (self.batch, TOKENS)), (torch.arange(TOKENS) < lengths).long())
+            return model, (torch.randn(batch, 3, side, side),)
+        lengths = torch.randint(TOKENS // 2, TOKENS + 1, (batch, 1))
+        return model, (torch.randint(30522, (batch, TOKENS)), (torch.arange(TOKENS) < lengths).long())
 
     def imported(self, model: Any, inputs: tuple[Any, ...]) -> Any:
         import torch
@@ -43,8 +52,17 @@ class ModelRow:
 
         return import_program(torch.export.export(model, inputs), "model", DType.BF16)
 
+    def as_row(self) -> Row:
+        """To be counted, not measured."""
+        model, inputs = self.made()
+        source = self.imported(model, inputs).source
+        return Row(
+            self.name, "models", source, "model", "bf16", {}, model, self.target, most_launches=self.most_launches
+        )
 
-MODELS = [ModelRow(name, *own) for name in ("ResNet", "Vit", "Bert") for own in ((1, 1.2), (64, 1.0))]
+
+_LAUNCHES = {"ResNet": 60, "Vit": 12 * 7 + 5, "Bert": 12 * 7 + 2}
+MODELS = [ModelRow(name, *own, most) for name, most in _LAUNCHES.items() for own in ((1, 1.2), (64, 1.0))]
 
 
 def describe(row: ModelRow, arch: str) -> str:

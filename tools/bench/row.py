@@ -26,4 +26,5 @@ class Row:
     peers: Mapping[str, Callable[..., Any]] = field(default_factory=dict)  # To time in place of `peer`, by name.
     compiles: bool = False  # Whether `torch.compile` is a peer too. One call of cuBLAS or cuDNN gains nothing by it.
     data: Callable[[Mapping[str, int]], Mapping[str, Any]] = _none  # At some sizes, the inputs that are not normal.
+    most_launches: int = 0  # Of a call, if there is a limit.
     roundings: int = 1  # How many errors of a 16-bit rounding a result may gather, on its way through several products.

@@ -153,6 +153,7 @@ def _drawn(
         if parameter.is_tensor and parameter.dtype in (DType.I32, DType.I64):  # They may be indices.
             usable = usable[usable < min((n for shape in shapes.values() for n in shape), default=np.inf)]
         kept[parameter.name] = generator.choice(usable, _DRAWN_FROM) if usable.size else np.zeros(1, values.dtype)
+    kept |= {name: model[name] for name in run.whole}
     run = replace(run, shapes={name: shapes[name] for name in kept}, points=prod(sizes.values()))
     try:
         is_referred = refers and run.points <= _REFERENCE_POINTS
@@ -187,14 +188,14 @@ def rows(named: Mapping[str, Row], candidates: int) -> Built:
     def fill(built: Built) -> None:
         (key, program), small = built.program(recipe), dict[str, Job]()
         candidate = cache(lambda choices: built.hold(replace(recipe, choices=dict(choices)).blob()))
-        values = {DType.BOOL: np.array([False, True])}
+        values = {DType.BOOL: np.array([False, True]), DType.U4: np.arange(16)}
         model = {p.name: values.get(p.dtype, np.arange(-2, 3)) for p in program.signature.parameters}
         for name, row in named.items():
             if (label := spell(sizes := scaled_down(program.signature, row.sizes))) not in small:
-                own = model | dict(row.data(sizes))
-                run, files = _drawn(Run(label, False), recipe, program, sizes, own, refers=row.group != "explicit")
+                run = Run(label, False, whole=list(data := dict(row.data(sizes))))
+                run, files = _drawn(run, recipe, program, sizes, model | data, refers=row.group != "explicit")
                 small[label] = {"runs": [asdict(run)], "data": [built.hold(blobs.compress(files))]} if files else {}
-            job = {"name": name, "kind": "row", "row": row.name, "programs": {OWN: key}, **small[label]}
+            job = {"name": name, "kind": "row", "row": row.name, "programs": {OWN: key}, "small": sizes, **small[label]}
             job["about"] = {"group": row.group, "sizes": row.sizes, "target": row.target, "flops": row.flops}
             if stage_of(name) == "plans":
                 for choices in islice(combinations(recipe.offered(row.sizes)), candidates):
@@ -211,11 +212,10 @@ def rows(named: Mapping[str, Row], candidates: int) -> Built:
 def model(row: ModelRow) -> Built:
     built = Built()
     importer()  # It says if PyTorch is missing.
-    key = built.hold(Recipe(row.imported(*row.made()).source).blob())
+    key, small = (built.hold(Recipe(row.imported(*row.made(is_small=s)).source).blob()) for s in (False, True))
     about = {"group": "models", "sizes": {"batch": row.batch}, "target": row.target, "flops": 0}
-    built.jobs.append(
-        {"name": f"rows/{row.name}", "kind": "model", "row": row.name, "programs": {OWN: key}, "about": about}
-    )
+    programs = {"programs": {OWN: key}, "small": small}
+    built.jobs.append({"name": f"rows/{row.name}", "kind": "model", "row": row.name, **programs, "about": about})
     return built
 
 

@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from math import prod
 from typing import Any
@@ -35,15 +36,20 @@ _F32_TOLERANCE = 5e-5  # Long sums stay below it, and TF32 does not.
 Replay = Callable[[], object]
 
 
-class _Call:
+class Call:
     """One build of a row, with its shapes. Its `outputs` are those of the last launch."""
 
-    def __init__(self, program: Program, row: Row):
-        self.signature, self.library, self._roundings = program.signature, program.library, row.roundings
+    def __init__(self, program: Program, sizes: Mapping[str, int], roundings: int = 1):
+        self.signature, self.library, self._sizes, self._roundings = (
+            program.signature,
+            program.library,
+            sizes,
+            roundings,
+        )
         parameters, results = self.signature.parameters, self.signature.results
         assert all(parameter.passing is not Passing.MUT for parameter in parameters), "replays must not change inputs"
-        sizes = [row.sizes[name] for name in self.signature.sizes]
-        self._shapes = self.library.input_shapes(sizes, sum(parameter.shape_entries for parameter in parameters))
+        ordered = [sizes[name] for name in self.signature.sizes]
+        self._shapes = self.library.input_shapes(ordered, sum(parameter.shape_entries for parameter in parameters))
         self._shape_of, self.outputs = split_shapes(parameters, self._shapes), list[Any]()
         if not self.signature.allocates:
             made = self.library.output_shapes(self._shapes, sum(result.shape_entries for result in results))
@@ -51,7 +57,7 @@ class _Call:
 
     def random(self, parameter: Parameter, given: Mapping[str, Any]) -> Any:
         if not parameter.is_tensor:
-            return 1
+            return self._sizes.get(parameter.name, 1)
         if parameter.name in given:
             return torch.as_tensor(given[parameter.name], device=DEVICE).to(_type_of(parameter))
         if parameter.dtype.is_packed:
@@ -60,10 +66,11 @@ class _Call:
         return values > 0 if parameter.dtype is DType.BOOL else values.to(_type_of(parameter))
 
     def prepared(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Replay:
-        """All builds write the same `outputs`, so that none has better memory than another."""
+        """`inputs` has one for each parameter. All builds write the same `outputs`, so that none has better memory."""
         arguments = [
             value.data_ptr() if parameter.is_tensor else np.array(value, numpy_type(parameter.dtype)).tobytes()
-            for parameter, value in zip(self.signature.inputs, inputs, strict=True)
+            for parameter, value in zip(self.signature.parameters, inputs, strict=True)
+            if parameter.passing is not Passing.SIZE
         ]
         if self.signature.allocates:
             return partial(self._launch_allocating, arguments)
@@ -120,7 +127,7 @@ def _compare(output: Any, right: Any, least_scale: float, roundings: int = 1) ->
     if output.shape != right.shape:
         return {"failure": f"the shape is {list(output.shape)}, not {list(right.shape)}"}
     allowed = max(_F32_TOLERANCE, roundings * torch.finfo(output.dtype).eps) if output.is_floating_point() else 0
-    errors = (output.double() - right).abs_()
+    errors = (output.double() - (right := right.double())).abs_()
     largest, norm = (max(value.item(), least_scale) for value in (right.abs().max(), torch.linalg.vector_norm(right)))
     worst, overall = errors.max().item() / largest, torch.linalg.vector_norm(errors).item() / norm
     if not worst <= allowed:
@@ -152,7 +159,7 @@ def time_in_turn(replays: Mapping[str, Replay]) -> dict[str, Record]:
     return {label: {k: round(of(t[_WARM_UPS:]), 2) for k, of in figures.items()} for label, t in times_us.items()}
 
 
-def _peers_of(row: Row) -> Iterator[tuple[str, Callable[..., Any]]]:
+def peers_of(row: Row) -> Iterator[tuple[str, Callable[..., Any]]]:
     yield from (row.peers or {"eager": row.peer}).items()
     if row.compiles:
         torch.compiler.reset()
@@ -167,23 +174,25 @@ def start_pytorch() -> dict[str, Row]:
     return {row.name: row for row in (*ROWS, *swept)}
 
 
-def measure(job: Job) -> Record:
+def measure(job: Job, *, is_small: bool = False) -> Record:
     row, without = start_pytorch()[job["row"]], job.get("without", {})
+    row = replace(row, sizes=job["small"]) if is_small else row
     ours = {label: {"failure": without[label]} for label in job["programs"] if label in without}
     peers = {label: {"failure": cause} for label, cause in without.items() if label not in ours}
-    if calls := {label: _Call(blobs.load(key), row) for label, key in job["programs"].items() if label not in ours}:
+    left = {label: key for label, key in job["programs"].items() if label not in ours}
+    if calls := {label: Call(blobs.load(key), row.sizes, row.roundings) for label, key in left.items()}:
         _measure(row, calls, ours, None if stage_of(job["name"]) == "plans" else peers)
     failures = [f"{label}: " * (label != OWN) + each["failure"] for label, each in ours.items() if "failure" in each]
     ranked = {label: ours[label] for label in job["programs"]}  # As the cost model ranks them.
     return {"failures": failures, "ours": ranked, "peers": peers, "torch": str(torch.__version__)}
 
 
-def _measure(row: Row, calls: Mapping[str, _Call], ours: dict[str, Record], peers: dict[str, Record] | None) -> None:
+def _measure(row: Row, calls: Mapping[str, Call], ours: dict[str, Record], peers: dict[str, Record] | None) -> None:
     """It adds to `ours` and `peers`."""
     announce("PyTorch's answer in float64", _PYTORCH_S)
     torch.manual_seed(0)
     first, given = next(iter(calls.values())), row.data(row.sizes)
-    inputs = [first.random(parameter, given) for parameter in first.signature.inputs]
+    inputs = [first.random(parameter, given) for parameter in first.signature.parameters]
     outputs = [] if first.signature.allocates else [first.random(result, {}) for result in first.signature.results]
     torch.backends.cudnn.benchmark = False
     expected = row.peer(*(value.double() if torch.is_tensor(value) else value for value in inputs))
@@ -203,7 +212,7 @@ def _measure(row: Row, calls: Mapping[str, _Call], ours: dict[str, Record], peer
             torch.cuda.synchronize()  # If it was more than a refusal, this ends the worker.
             ours[label] = {"failure": str(error)}
     replays = {label: replay for label, replay in replays.items() if "failure" not in ours[label]}
-    for label, peer in _peers_of(row) if replays and peers is not None else ():
+    for label, peer in peers_of(row) if replays and peers is not None else ():
         if label not in peers:
             announce(part(label), _PYTORCH_S)
             try:

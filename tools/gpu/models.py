@@ -11,9 +11,8 @@ import torch
 
 from texpr_mlir.base.supervisor import announce
 from tools.bench.models import MODELS
-from tools.gpu import blobs
+from tools.gpu import blobs, measuring
 from tools.gpu.jobs import OWN, Job, part
-from tools.gpu.measuring import DEVICE, captured, start_pytorch, time_in_turn
 from tools.gpu.results import Record
 
 _PYTORCH_S = 400
@@ -25,30 +24,35 @@ def _error(results: Any, expected: Any) -> float:
     return max(((got.float() - right).norm() / right.norm()).nan_to_num(1e9).item() for got, right in pairs)
 
 
-def measure(job: Job) -> Record:
+def measure(job: Job, *, is_small: bool = False) -> Record:
     [row], without = (row for row in MODELS if row.name == job["row"]), job.get("without", {})
     if OWN in without:
         return {"failures": [without[OWN]]}
     announce("importing the model", _PYTORCH_S)
-    start_pytorch()
-    model, inputs = row.made()
-    weights = {name: tensor.to(DEVICE) for name, tensor in row.imported(model, inputs).weights.items()}
-    model, inputs = model.to(DEVICE), [x.to(DEVICE) for x in inputs]
+    measuring.start_pytorch()
+    model, inputs = row.made(is_small=is_small)
+    call = measuring.Call(blobs.load(job["small"] if is_small else job["programs"][OWN]), {})
+    weights, wanted = row.imported(model, inputs).weights, call.signature.parameters[len(inputs) :]
+    if {name: x.shape for name, x in weights.items()} != {p.name: tuple(p.shape) for p in wanted}:
+        return {"failures": [f"PyTorch {torch.__version__} gives other weights than the one that packed the archive"]}
+    weights = [weights[parameter.name].to(measuring.DEVICE) for parameter in wanted]
+    model, inputs = model.to(measuring.DEVICE), [x.to(measuring.DEVICE) for x in inputs]
     expected, narrow = model(*inputs), [x.bfloat16() if x.is_floating_point() else x for x in inputs]
     peer = copy.deepcopy(model).to(torch.bfloat16, memory_format=torch.channels_last)
     torch.backends.cudnn.benchmark = True
-    allowed, program, results = _SLACK * _error(peer(*narrow), expected), blobs.load(job["programs"][OWN]), []
+    allowed = _SLACK * _error(peer(*narrow), expected)
 
     announce(part(OWN))
-    replays = {OWN: captured(lambda: results.append(program(*narrow, **weights)))}
+    replays = {OWN: call.prepared([*narrow, *weights], [call.random(result, {}) for result in call.signature.results])}
     peers: dict[str, Record] = {label: {"failure": cause} for label, cause in without.items()}
     torch.compiler.reset()
     for label, function in {"eager": peer, "torch.compile": torch.compile(peer, dynamic=False)}.items():
         if label not in peers:
             announce(part(label), _PYTORCH_S)
-            replays[label] = captured(partial(function, *narrow))
-    times = time_in_turn(replays)
-    error, own = _error(results[-1], expected), times.pop(OWN)  # Of the last replay.
+            replays[label] = measuring.captured(partial(function, *narrow))
+    times = measuring.time_in_turn(replays)
+    call.library.fault()
+    error, own = _error(call.outputs, expected), times.pop(OWN)  # Of the last replay.
     failures = [f"the error is {error:.3g} of the result's norm, and {allowed:.3g} is allowed"] * (error > allowed)
     own = {"failure": failures[0]} if failures else own | {"error": float(f"{error:.3g}")}
     return {"failures": failures, "ours": {OWN: own}, "peers": peers | times, "torch": str(torch.__version__)}

@@ -30,6 +30,7 @@ class Run:
     shapes: Mapping[str, Sequence[int]] | None = None  # Of the inputs, if they are drawn.
     points: int = 0  # The product of its sizes, if so.
     seems_vast: bool = False
+    whole: Sequence[str] = ()  # The inputs that are kept as they are, such as offsets.
 
     @property
     def is_small(self) -> bool:
@@ -52,13 +53,13 @@ class Run:
         if self.shapes is None:
             return kept
         generator, drawn = np.random.RandomState(0), {}  # Its numbers alone are the same in every release of NumPy.
-        for parameter in signature.parameters:
+        for parameter in (parameter for parameter in signature.parameters if parameter.name not in self.whole):
             values, shape = kept[parameter.name], self.shapes[parameter.name]
             places = generator.randint(0, len(values), shape, np.uint8)
             if parameter.shape:  # Converting the few values is far quicker than converting all that are drawn.
                 values = convert(parameter, values.reshape(-1, *[1] * (len(shape) - 1))).reshape(-1)
             drawn[parameter.name] = np.asarray(values[places] if parameter.is_tensor else values[0])
-        return drawn
+        return drawn | {name: kept[name] for name in self.whole}
 
 
 def sample_of(array: np.ndarray) -> np.ndarray:

@@ -73,7 +73,7 @@ def _parse() -> argparse.Namespace:
     add("--resume", type=Path, metavar="FILE", help="start from these results too")
     add("--only", type=patterns, default=["*"], metavar="PATTERNS", help=ONLY_HELP)
     add("--again", action="store_true", help="do the jobs that have results too")
-    add("--rehearse", action="store_true", help="on the simulator, at small sizes, with no peers and no sanitizer")
+    add("--rehearse", action="store_true", help="on the simulator, at small sizes, with any peers on the CPU")
     add("--timeout", type=_positive, metavar="SECONDS", help="after which a kernel counts as hung")
     return parser.parse_args()
 

@@ -3,13 +3,14 @@
 import sys
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from importlib.util import find_spec
 
 from texpr_mlir.base.errors import LaunchError
 from texpr_mlir.base.supervisor import announce, work
 from texpr_mlir.runtime.gpu import Gpu, bindings
 from tools.gpu import arrays, blobs, gpt2, llama
-from tools.gpu.jobs import Job, part, stage_of
+from tools.gpu.jobs import OWN, Job, part, stage_of
 from tools.gpu.results import Record
 from tools.gpu.runs import Run, failures_of
 
@@ -29,15 +30,27 @@ def _case(job: Job, *, rehearses: bool) -> Record:
     return record
 
 
-def _row(job: Job, *, rehearses: bool) -> Record:
-    if rehearses:
-        return _rehearse_row(job)
+def _measured(module: str, job: Job, *, rehearses: bool) -> Record:
     if not find_spec("torch"):
         return _NO_PYTORCH
     announce("starting PyTorch", _IMPORT_S)
-    from tools.gpu.measuring import measure
+    measure = import_module(f"tools.gpu.{module}").measure
+    if not rehearses:
+        return measure(job)
+    with import_module("tools.gpu.standing_in").on_the_cpu():
+        found = measure(job, is_small=True)
+    untried = {label: peer for label, peer in found.get("peers", {}).items() if "failure" in peer}
+    return {"failures": found["failures"], "peers": untried}
 
-    return measure(job)
+
+def _row(job: Job, *, rehearses: bool) -> Record:
+    if not rehearses:
+        return _measured("measuring", job, rehearses=False)
+    own = _rehearse_row(job)
+    if own.get("failures") != [] or stage_of(job["name"]) != "rows" or not find_spec("torch"):
+        return own
+    allocates = blobs.load(job["programs"][OWN]).signature.allocates
+    return own if allocates else own | _measured("measuring", job, rehearses=True)
 
 
 def _rehearse_row(job: Job) -> Record:
@@ -63,13 +76,6 @@ def _arrays(job: Job, *, rehearses: bool) -> Record:
     return {"failures": list(arrays.failures_of(library, {name: blobs.load(k) for name, k in job["programs"].items()}))}
 
 
-def _model(job: Job) -> Record:
-    announce("starting PyTorch", _IMPORT_S)
-    from tools.gpu.models import measure
-
-    return measure(job)
-
-
 def _against_its_peer(race: Callable[[Job], Record], job: Job, *, rehearses: bool) -> Record:
     return _NO_PYTORCH if rehearses or not find_spec("torch") else race(job)
 
@@ -77,7 +83,7 @@ def _against_its_peer(race: Callable[[Job], Record], job: Job, *, rehearses: boo
 _KINDS: dict[str, Callable[..., Record]] = {
     "case": _case,
     "row": _row,
-    "model": partial(_against_its_peer, _model),
+    "model": partial(_measured, "models"),
     "arrays": _arrays,
     "gpt2": gpt2.check,
     "gpt2 against its peer": partial(_against_its_peer, gpt2.race),

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from texpr_mlir.base.architectures import ARCHITECTURES
-from texpr_mlir.budgets.census import Launch, argument_bytes, launches_at
+from texpr_mlir.budgets.census import Launch, argument_bytes, launch_count, launches_at
 from texpr_mlir.budgets.machine_code import Code, count_code, disassemble
 from texpr_mlir.bundle.ptxas import Assembler
 from texpr_mlir.dialect.signature import entry_points
@@ -45,6 +45,10 @@ class Counter:
         """For each launch of a call. `data` has some of its integer tensors, such as offsets."""
         with self._schedule.context:
             return list(map(self._counts, launches_at(entry_points(self._schedule)[0], self._kernels, sizes, data)))
+
+    def launch_count(self, sizes: Mapping[str, int]) -> int:
+        with self._schedule.context:
+            return launch_count(entry_points(self._schedule)[0], sizes)
 
     def argument_bytes(self, sizes: Mapping[str, int]) -> int:
         return argument_bytes(entry_points(self._schedule)[0], sizes)
