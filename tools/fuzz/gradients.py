@@ -122,7 +122,7 @@ def _problem(random: Random) -> Problem | None:
     return Problem(text, sample.defines, calls, [p.name for p in inputs])
 
 
-def judge_gradient(own: Problem, arch: str | None = None) -> str:
+def judge_gradient(own: Problem, arch: str | None = None, *, ejects: bool = True) -> str:
     """Raises a `Finding`. With `arch`, the simulator must also agree with the reference."""
     with stage("check"):
         try:
@@ -132,9 +132,7 @@ def judge_gradient(own: Problem, arch: str | None = None) -> str:
                 return "refused"
             raise
     with stage("eject"):
-        is_staged = any(compilation.signature(name).allocates for name in compilation.names)
-        file = "fuzz.mlir" if is_staged else "fuzz.texpr"
-        printed = _checked(compilation.eject_gradients(as_mlir=is_staged), None, "slope", file)
+        printed = _printed(compilation) if ejects else None
     with stage("lower"):
         program = arch and Program(compilation.bundle(compilation.lower("slope", [arch])), compilation.source)
     verdicts = []
@@ -147,13 +145,19 @@ def judge_gradient(own: Problem, arch: str | None = None) -> str:
         with stage("reference"), np.errstate(all="ignore"):
             slopes = _run(compilation, "slope", call)
             verdicts.append(bool(abs(loss) < _MAX_LOSS) and _agrees_with_differences(compilation, own, call, slopes))
-        with stage("printed"), np.errstate(all="ignore"):
-            _same("printed", slopes, _run(printed, "slope", call))
+        if printed:
+            with stage("printed"), np.errstate(all="ignore"):
+                _same("printed", slopes, _run(printed, "slope", call))
         if program and arch and verdicts[-1]:
             with stage("simulator"), Simulator(arch) as simulator:
                 given = {p.name: call[p.name] for p in program.signature.parameters}
                 _same("simulator", slopes, program.run(given, on=simulator))
     return ("agreed, on the simulator too" if arch else "agreed") if any(verdicts) else "not smooth"
+
+
+def _printed(compilation: Compilation) -> Compilation:
+    is_staged = any(compilation.signature(name).allocates for name in compilation.names)
+    return _checked(compilation.eject_gradients(as_mlir=is_staged), None, "slope", "f.mlir" if is_staged else "f.texpr")
 
 
 def _same(what: str, expected: Arrays, found: Arrays) -> None:

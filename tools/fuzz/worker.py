@@ -14,9 +14,9 @@ from tools.fuzz.mutations import mutant
 from tools.fuzz.programs import GENERATORS
 
 # Ejecting builds a program twice more, and building a mutant costs as much as checking dozens.
-_EJECT_EVERY = {"program": 4, "graph": 32, "slice": 8, "storage": 8}
+_EJECT_EVERY = {"program": 4, "graph": 32, "slice": 8, "storage": 8, "gradient": 4}
 _BUILD_EVERY = 25
-_SIMULATE_EVERY = 10
+_SIMULATE_EVERY = 20
 
 
 def do(archs: list[str], job: tuple[str, int]) -> dict[str, str]:
@@ -28,7 +28,7 @@ def do(archs: list[str], job: tuple[str, int]) -> dict[str, str]:
             arch = None if seed % _SIMULATE_EVERY else archs[seed // _SIMULATE_EVERY % len(archs)]
             with stage("generate"):
                 own = problem(Random(seed))
-            return {"verdict": judge_gradient(own, arch)}
+            return {"verdict": judge_gradient(own, arch, ejects=not seed % _EJECT_EVERY[kind])}
         judge_program(GENERATORS[kind](Random(seed)), "simulator" if seed % _EJECT_EVERY[kind] else "eject", archs)
     except Finding as finding:
         return {"verdict": "failed", "kind": finding.kind, "detail": finding.detail}
