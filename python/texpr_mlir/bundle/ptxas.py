@@ -10,6 +10,7 @@ from functools import cached_property, partial
 from importlib import metadata
 from pathlib import Path
 
+from texpr_mlir.base.architectures import ARCHITECTURES
 from texpr_mlir.base.errors import CompileError, Diagnostic, Place
 from texpr_mlir.base.parallel import cores
 from texpr_mlir.files.cache import cached
@@ -66,9 +67,20 @@ class Assembler:
         return Cubin(files["cubin"], parse_report(files["report"].decode()))
 
     def _assemble(self, ptx: str, arch: str) -> dict[str, bytes]:
+        """Left to itself, ptxas may spill to fit one more block in a multiprocessor. It is then asked for fewer."""
+        files, target = self._assemble_with(ptx, arch), ARCHITECTURES[arch]
+        threads = re.search(r"^\.reqntid (\d+), 1, 1$", ptx, re.MULTILINE)
+        used, *others = parse_report(files["report"].decode()).values() or [None]
+        if others or not used or not used.spill_store_bytes or threads is None or ".minnctapersm" in ptx:
+            return files
+        registers = (used.registers + 7) // 8 * 8 + 8
+        blocks = target.registers // (registers * int(threads[1])) if registers <= target.thread_registers else 0
+        return self._assemble_with(ptx, arch, f"--minnctapersm={blocks}") if blocks else files
+
+    def _assemble_with(self, ptx: str, arch: str, *flags: str) -> dict[str, bytes]:
         with tempfile.TemporaryDirectory(prefix="texpr-") as scratch:
             Path(scratch, "kernels.ptx").write_bytes(ptx.encode())
-            done = self._run(["--verbose", f"--gpu-name={arch}", "kernels.ptx", "-o", "kernels.cubin"], scratch)
+            done = self._run(["--verbose", f"--gpu-name={arch}", *flags, "kernels.ptx", "-o", "kernels.cubin"], scratch)
             report = done.stdout + done.stderr
             if done.returncode or not Path(scratch, "kernels.cubin").is_file():
                 notes = [line for line in report.splitlines() if not line.startswith("ptxas info")]

@@ -137,7 +137,9 @@ def _with_early_reads(flow: Flow, sharing: Sharing) -> Sharing:
     """What all rows share, such as a gain, is on its way before the last total is known, if it has registers."""
     if sharing.along not in flow.inner or sharing.vector == 1:
         return sharing
-    early = tuple(shared_reads(flow))
+    early, has_own_stores = tuple(shared_reads(flow)), any(len(s.dimensions) <= len(flow.outer) for s in flow.stores)
+    if sharing.blocks > 1 and has_own_stores:  # A cluster's blocks have no registers to spare for both.
+        return sharing
     each_bytes = sharing.chunks * last_held_bytes(flow) + min(sharing.chunks, CHUNKS_AHEAD) * bytes_of(early)
     if each_bytes * sharing.vector <= _MAX_HELD_BYTES:
         return replace(sharing, early=early)

@@ -187,7 +187,6 @@ class Rows:
         self._row = Part(self._terms, self._cuts(row, self._flow.outer, Edge.INSIDE), {})
         self._load_for_finish()
         self._run_passes()
-        self._finish()
 
     def _cuts(self, number: Index, dimensions: range, edge: Edge) -> dict[int, Subscript]:
         """Of the row or chunk with this number. Only the slowest dimension runs over if there is no such one."""
@@ -241,6 +240,7 @@ class Rows:
         kept = self._own_chunks() if is_resident else []
         for chunks in kept:
             self._load([term for term in everything if is_loaded_first(flow, term)], 0, chunks)
+        finish = len(passes) - self._can_finish_early(passes)
         for number, (totals, stores) in enumerate(passes):
             if not is_resident:  # Memory must not change while a later pass may still read it.
                 stores = [store for _, own in passes for store in own] if number == len(passes) - 1 else []
@@ -249,6 +249,8 @@ class Rows:
                 self._totals[total] = self._row.hold(
                     total, value=self._terms.identity(total.detail.combiner, total.type)
                 )
+            if number == finish:
+                self._finish()
             self._prepare(roots)
             for chunks in kept:
                 ahead = self._sharing.early if number == len(passes) - 1 else ()
@@ -258,6 +260,15 @@ class Rows:
             if not is_resident:
                 self._stream(totals, stores)
             self._meet(totals)
+        if finish == len(passes):
+            self._finish()
+
+    def _can_finish_early(self, passes: Sequence[tuple[list[Term], list[Store]]]) -> bool:
+        """Before a last pass that takes no totals, for which a row's own results then hold no registers."""
+        written = {root_of(store.target) for store in self._last_stores}
+        used = {read.root for read in reads_in(self._flow.roots)}
+        used |= {root_of(store.target) for _, stores in passes for store in stores}
+        return len(passes) > 1 and not passes[-1][0] and written.isdisjoint(used)
 
     def _prepare(self, roots: Sequence[Term]) -> None:
         """Compute once what is the same for a whole row."""
