@@ -1,11 +1,15 @@
 """What the derived programs cost, as the simulator counts it."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
 
 import texpr_mlir as texpr
+from gradients.autograd import checked
 from round_trip import compilation_of
+from texpr_mlir.bundle.ptxas import Assembler
 from texpr_mlir.runtime.values import convert_arguments
 from texpr_mlir.sim import Simulator
 
@@ -45,6 +49,26 @@ def test_a_norm_takes_all_its_gradients_in_one_pass_over_the_rows(norm, rows, co
 
 def test_a_norm_of_few_rows_takes_its_columns_apart(norm):
     simulated(norm, NORM, x=(5, 72), gain=72, bias=72, d_y=(5, 72))
+
+
+def test_no_kernel_spills_to_fit_another_block():
+    source = "pub fn f(x: bf16[M, K], w: bf16[V, K], label: i32[M]): [M] { y(m) +=! x(m, k) * w(label(m), k) }"
+    [lowered] = compilation_of(source).lower("f", ["sm_90a"])
+    cubins = Assembler().assemble_all(lowered.ptx, "sm_90a")
+    assert {used.spill_store_bytes for cubin in cubins for used in cubin.resources.values()} == {0}
+
+
+def test_experts_share_what_passes_between_their_products():
+    source = """@differentiable(up, down)
+    pub fn f(x: bf16[T, 64], up: bf16[E, 512, 64], down: bf16[E, 64, 512], at: i32[E + 1]): (y: bf16[T, 64]) {
+        par E |e| {
+            let own = x[at[e]:at[e + 1], :]
+            h(i, f) +=! own(i, k) * up(e, f, k)
+            o(i, k) +=! bf16(relu(h(i, f))) * down(e, k, f)
+            y[at[e]:at[e + 1], :] = o
+        }
+    }"""
+    assert re.search(r"let d_h: bf16\[T, 512\].*par E", checked(source, "f_backward").eject_gradients(), re.DOTALL)
 
 
 @pytest.mark.parametrize("masked", ["s(i, j) + bias(i)", "bias(i) < 0 ? bias(i) : s(i, j)"])

@@ -1,6 +1,7 @@
 """The examples of `docs/gradients.md`, a slice of the fuzzer, and one layer of `tools.check_gradients`."""
 
 import re
+import runpy
 from pathlib import Path
 from random import Random
 
@@ -30,8 +31,13 @@ def test_the_programs_print_and_give_what_the_page_says():
 
 def test_the_operator():
     pytest.importorskip("torch")
-    exec(*blocks("python"), scope := {})
+    exec(blocks("python")[0], scope := {})
     assert scope["x"].grad is not None
+
+
+def test_the_script(tmp_path):
+    (file := tmp_path / "page.py").write_text(blocks("python")[1])
+    assert runpy.run_path(file)["quantise"](np.array([0.375])) == 0.25
 
 
 def test_generated_programs_agree_with_central_differences():

@@ -261,6 +261,7 @@ def test_corners():
     assert slopes("x(i) > 0 ? sqrt(x(i)) + log(x(i)) : 0", -1, 0, 1) == [0, 0, 1.5]
     assert slopes("i > 0 ? x(i - 1) * x(i) : 0", 2, 3) == [3, 2]
     assert slopes("f64(i32(x(i))) + f64(x(i) > 0) + stop_grad(x(i)) * x(i) + f64(bf16(x(i)))", 2.5) == [3.5]
+    assert slopes("fmod(x(i), 2)", -3, 0, 1) == [1, 1, 1]
     assert slopes("softplus(x(i)) + 10 * leaky_relu(x(i), 0.25)", 0, dtype="f32") == [3]
 
 

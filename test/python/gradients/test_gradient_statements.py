@@ -8,6 +8,7 @@ import pytest
 import texpr_mlir as texpr
 from gradients.autograd import checked, run
 from texpr_mlir.bundle.compilation import Compilation
+from texpr_mlir.dialect.specs import SPECS
 
 X = np.array([1.0, 2, 3])
 
@@ -184,6 +185,19 @@ def test_attention_keeps_its_result_and_one_number_for_each_row():
     assert "computes `score` again" in str(compilation.checked.notes["f_backward"])
 
 
+def test_a_bias_by_distance_holds_a_part_of_the_keys_and_scatters_only_its_table():
+    source = """import "texpr/nn.texpr"
+    @differentiable(bias) pub fn f(q: [S, 64], k: [T, 64], bias: [32], bucket: i32[S + T]): [S, 64] {
+        s(i, j) +=! q(i, d) * k(j, d)
+        x(i, j) = s(i, j) + bias(bucket(i - j + T))
+        let p = softmax(x)
+        o(i, d) +=! p(i, j) * k(j, d)
+    }"""
+    text = ejected(source, "f_backward")
+    assert text.count("* 256 + j, d), 0) where j in 0:256") == 2 and "k(j, d)" not in text
+    assert re.search(r"par \(?S \+ T \+ -1\)? \|", text)
+
+
 def test_a_learned_scale_of_the_scores_is_summed_by_rows_first():
     source = """import "texpr/nn.texpr"
     pub fn f(q: [S, 2], k: [T, 2], v: [T, 2], c: [1]): [1] {
@@ -242,6 +256,23 @@ def test_the_derived_program_grows_with_the_forward_one():
 
 
 N = texpr.size("N")
+
+
+@pytest.mark.parametrize("name", [name for name, spec in SPECS.items() if not spec.needs_output])
+def test_a_named_op_agrees_with_differences(name):
+    spec, random, op = SPECS[name].expanded(1), np.random.default_rng(0), getattr(texpr, name)
+    shapes = {read.operand: [5 if s.alone is None else 2 for s in read.subscripts] for read in spec.reads}
+    xs, steps = ([random.random(shapes[n]) + 1 for n in range(len(spec.inputs))] for _ in range(2))
+    builder = texpr.Builder()
+    with builder.function("f", **{f"x{n}": texpr.f64[np.shape(x)] for n, x in enumerate(xs)}) as given:
+        given = given if isinstance(given, tuple) else (given,)
+        y = texpr.sin(op(*given))
+        slopes = texpr.grad(texpr.sum_all(y) if y.ndim else y, *given)
+        builder.returns(*(slopes if isinstance(slopes, tuple) else [slopes]))
+    found = run(Compilation(builder.module(), None, None), **{f"x{n}": np.array(x) for n, x in enumerate(xs)})
+    above, below = (np.sin(op(*(x + h * d for x, d in zip(xs, steps, strict=True)))).sum() for h in (1e-7, -1e-7))
+    slope = sum((own * step).sum() for own, step in zip(found.values(), steps, strict=True))
+    np.testing.assert_allclose(slope, (above - below) / 2e-7, rtol=1e-5, atol=1e-5)
 
 
 def test_a_script_names_its_own_derivative():

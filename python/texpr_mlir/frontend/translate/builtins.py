@@ -83,6 +83,11 @@ def _round_half_up(b: Emitter, x: Scalar) -> Scalar:
     return select(b, goes_up, apply(b, Kind.ADD, whole, Literal(1)), whole)
 
 
+def _fmod(b: Emitter, x: Scalar, y: Scalar) -> Scalar:
+    rest = _odd(_plain(Kind.REM).function, 2).function(b, x, y)
+    return posing(b, rest, lambda: select(b, apply(b, Kind.EQ, x, Literal(0)), x, rest))  # `abs` has a corner there.
+
+
 def _fdim(b: Emitter, x: Scalar, y: Scalar) -> Scalar:
     return select(b, apply(b, Kind.LE, x, y), Literal(0.0), apply(b, Kind.SUB, x, y))
 
@@ -118,7 +123,7 @@ _C = {
     "fmin": _ignoring_nan(Kind.MIN),
     "copysign": Builtin(2, _copysign),
     "trunc": _odd(OWN["floor"].function),
-    "fmod": _odd(_plain(Kind.REM).function, 2),
+    "fmod": Builtin(2, _fmod),
     "fdim": Builtin(2, _fdim),
     "hypot": _plain(Kind.HYPOT, 2),
     **{name: _plain(Kind[name.upper()]) for name in _ONLY_IN_C.split()},
