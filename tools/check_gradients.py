@@ -77,6 +77,9 @@ def _experts(x: Any, up: Any, bias: Any, down: Any, start: Any) -> Any:
     return torch.cat([functional.gelu(rows @ first.T / 8 + b) @ second.T for rows, first, b, second in slices])
 
 
+_ANY_HEAD = """import "texpr/nn.texpr"
+@differentiable(q, k, v)
+pub fn f(q: [1, H, S, D], k: [1, H, T, D], v: [1, H, T, D]): [1, H, S, D] { return attention(q, k, v) }"""
 _PACKED = """import "texpr/nn.texpr"
 @differentiable(q, k, v) pub fn f(q: [T, H, 64], k: [T, H, 64], v: [T, H, 64], start: i32[B + 1]): (y: [T, H, 64]) {
     par (B, H) |b, h| {
@@ -143,6 +146,7 @@ LAYERS = {
     "relative-bias": _attention("s_ + bias(h, i - j + T)", _relative, more=", bias: [H, S + T]", T=300),
     "buckets": _attention("s_ + bias(clamp(i - j, -64, 63) / 4 + 16, h)", _bucketed, more=", bias: [32, H]", T=300),
     "scale": _attention("s_ * bias(h)", _scaled, more=", bias: [H]"),
+    "any-head": Layer(_ANY_HEAD, {"H": 2, "S": 72, "T": 600, "D": 40}, _attend),
     "packed": Layer(_PACKED, {"T": 303, "H": 2, "B": 4}, _packed, {"start": [0, 1, 1, 140, 300]}),
     "packed-scale": Layer(
         _PACKED_SCALE,

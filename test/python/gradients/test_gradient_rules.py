@@ -228,6 +228,17 @@ PROGRAMS = {
         lambda q, k, w, at: F.scaled_dot_product_attention(q, k, k, by_distance(w[at], 3, 300), scale=1),
         {"q": (3, 2), "k": (300, 2), "w": (5,), "at": [n % 5 if n < 300 else -1 for n in range(303)]},
     ),
+    "attention in parts": (
+        "let y = causal_attention(q, k, k)",
+        lambda q, k: F.scaled_dot_product_attention(q, k, k, torch.ones(3, 600).tril(597).bool()),
+        {"q": (3, 2), "k": (600, 2)},
+    ),
+    "bias from a table": (
+        "s(i, j) +=! q(i, d) * k(j, d); x(i, j) = s(i, j) + w(at(i, j))\n"
+        "let p = softmax(x); y(i, d) +=! p(i, j) * k(j, d)",
+        lambda q, k, w, at: F.scaled_dot_product_attention(q, k, k, w[at], scale=1),
+        {"q": (3, 2), "k": (300, 2), "w": (7,), "at": np.arange(900).reshape(3, 300) % 7},
+    ),
     "again": ("a() +=! pow(x(i), 3) * w(i); let y = grad(a, x)", lambda x, w: 3 * x * x * w, {"x": (3,), "w": (3,)}),
     "in each iteration": (
         "let y [N3]; par N3 |i| { let v = x[i]; let a = sin(v * w()); y[i] = grad(a, v) }",

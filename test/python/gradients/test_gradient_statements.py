@@ -200,7 +200,7 @@ def test_a_bias_by_distance_holds_a_part_of_the_keys_and_scatters_only_its_table
 
 def test_a_learned_scale_of_the_scores_is_summed_by_rows_first():
     source = """import "texpr/nn.texpr"
-    pub fn f(q: [S, 2], k: [T, 2], v: [T, 2], c: [1]): [1] {
+    pub fn f(q: [S, 2], k: [5, 2], v: [5, 2], c: [1]): [1] {
         s(i, j) +=! q(i, d) * k(j, d)
         let p = softmax(s * c[0])
         o(i, d) +=! p(i, j) * v(j, d)

@@ -1,12 +1,12 @@
-"""Take the way back through a deep product a part at a time, so that all of it is never held.
+"""Take the way back through a large product a part at a time, so that all of it is never held.
 
     s(m, c) +=! x(m, k) * w(c, k)            seq cdiv(C, 8192) |part| {
     d_s(m, c) = f(s(m, c))             =>        ...the same, for one part of `c`...
     d_x(m, k) +=! d_s(m, c) * w(c, k)            d_x(m, k) += d_s(m, j) * w(first + j, k)
     d_w(c, k) +=! d_s(m, c) * x(m, k)        }
 
-A chain would repeat the first product for each few hundred columns of `k`. The parts have one length, so the last may
-overhang: it reads zeros there, and its sums leave those terms out.
+It is for where no chain will do: one would repeat a deep product for each few hundred columns of `k`. The parts have
+one length, so the last may overhang: it reads zeros there, and its sums leave those terms out.
 """
 
 from collections import Counter
@@ -15,26 +15,38 @@ from dataclasses import replace
 
 from texpr_mlir.dialect.ops import Edge, Kind
 from texpr_mlir.transforms.gradients.boxes import is_plain
-from texpr_mlir.transforms.gradients.families import sides_of
-from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, tensor_of
+from texpr_mlir.transforms.gradients.families import alike_around, sides_of
+from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, tensor_of, uncast
 from texpr_mlir.transforms.gradients.pullback import product_factors
-from texpr_mlir.transforms.gradients.statements import Assign, Let, Loop, Statement, definitions_in, set_to, spans
+from texpr_mlir.transforms.gradients.statements import (
+    Assign,
+    Let,
+    Loop,
+    Statement,
+    declared_in,
+    definitions_in,
+    set_to,
+    spans,
+)
 from texpr_mlir.transforms.terms.algebra import Form, Term, reads_in
 
 PART = 8192  # A product this long fills the GPU, and pays for adding its result to the others'.
+KEYS = 512  # Likewise, for the many matrices of attention.
 _TILE = 256
 
 
-def in_parts(
-    f: Formulas, block: Sequence[Statement], seed: Tensor, axis: int, outer: Collection[Tensor]
-) -> list[Statement] | None:
-    """Cut along an axis of `seed`. The `outer` tensors are read after the block. None if it cannot be done."""
-    defined, axes, members = definitions_in(block), {seed: axis}, dict[Statement, int]()
-    if seed not in defined or (seed.extents[axis].number or PART + 1) <= PART:
+def in_parts(f: Formulas, block: Sequence[Statement], seed: Tensor, axis: int, most: int) -> list[Statement] | None:
+    """Cut along an axis of `seed`, into parts of at most this length. None if it cannot be done."""
+    defined, local = definitions_in(block), set(declared_in(block))
+    if seed not in defined or (seed.extents[axis].number or most + 1) <= most:
         return None
-    members[defined[seed]] = defined[seed].target.indices[axis].detail
+    starts = [defined[t] for t in alike_around(seed, defined, local) if t is seed or defined[t].reduced]
+    members = dict[Statement, int]({own: own.target.indices[axis].detail for own in starts})
+    axes, wide = {own.tensor: axis for own in starts}, {own.tensor for own in starts}
+    if any(not wide.isdisjoint(own.reads) or any(r.dimensions for r in own.domain) for own in starts):
+        return None
     last_writes = {tensor: position for position, statement in enumerate(block) for tensor in statement.writes}
-    end, wide = block.index(defined[seed]), {seed}
+    first, end = min(map(block.index, starts)), max(map(block.index, starts))
     for position, statement in enumerate(block):
         if statement in members or axes.keys().isdisjoint(statement.reads):
             continue
@@ -53,32 +65,30 @@ def in_parts(
             if f.index(index) in statement.target.indices:
                 axes[statement.tensor] = statement.target.indices.index(f.index(index))
             wide.update([statement.tensor] if is_needed and not statement.reduced else [])
-    written, first = (
-        {statement.tensor for statement in members if isinstance(statement, Assign)},
-        block.index(defined[seed]),
-    )
+    written = {statement.tensor for statement in members if isinstance(statement, Assign)}
     sums = written - axes.keys()
     if any(not sums.isdisjoint(own.reads) for own in members) or any(
         own not in members and not written.isdisjoint(own.reads) for own in block[first:end]
     ):
         return None
-    shared = {t for t in axes if t in outer or any(t in own.reads for own in block if own not in members)}
+    shared = {t for t in axes if t not in local or any(t in own.reads for own in block if own not in members)}
     lets = [own for own in block if isinstance(own, Let) and own.tensor in shared | sums]
     with defined[seed].location:
-        made = _Parts(f, seed.extents[axis], axes, shared, PART).statements(members)
+        made = _Parts(f, seed.extents[axis], axes, shared, most).statements(members, block)
     rest = [[] if own in members or (isinstance(own, Let) and own.tensor in written) else [own] for own in block]
     rest[end] = [*lets, *made]
     return [statement for part in rest for statement in part]
 
 
-def with_diagonals_in_parts(f: Formulas, block: Sequence[Statement], seeds: Collection[Tensor]) -> list[Statement]:
-    """A sum along the diagonals of scores, as for a bias by distance, needs them stored. It takes a narrow part."""
+def with_lookups_in_parts(f: Formulas, block: Sequence[Statement], seeds: Collection[Tensor]) -> list[Statement]:
+    """The gradient of a bias that is looked up needs that of the scores stored. It takes a narrow part at a time."""
     defined, found = definitions_in(block), list[Statement]()
     sides = {tuple(seed.extents[axis] for axis in sides_of(defined[seed])) for seed in seeds if seed in defined}
+    sides = {side for side in sides if len(side) > 1}
     large = {t: own for t, own in defined.items() if any(Counter(side) <= Counter(t.extents) for side in sides)}
     last_writes = {tensor: position for position, statement in enumerate(block) for tensor in statement.writes}
     for statement in block:
-        cut = _diagonals_of(statement, large) if isinstance(statement, Assign) else None
+        cut = _range_to_cut(statement, large) if isinstance(statement, Assign) else None
         members, axes = _makers_of(f, statement, cut, large) if cut else ({}, {})
         places = {own: block.index(own) for own in members}
         if (
@@ -89,26 +99,22 @@ def with_diagonals_in_parts(f: Formulas, block: Sequence[Statement], seeds: Coll
             found.append(statement)
             continue
         with statement.location:
-            in_order = {own: members[own] for own in sorted(members, key=places.__getitem__)}
-            found += _Parts(f, cut.upper, axes, (), _TILE).statements(in_order)
+            found += _Parts(f, cut.upper, axes, (), _TILE).statements(members, block)
     return found
 
 
-def _diagonals_of(total: Assign, large: Collection[Tensor]) -> Range | None:
-    """The range of a sum that runs along one axis of a large tensor, and shifts the subscript of another."""
-    if total.reducer is not Kind.ADD or not total.defines or any(range_.dimensions for range_ in total.domain):
-        return None
-    reads = [read for read in reads_in(total.terms) if tensor_of(read) in large]
-    shifted = [index for read in reads for index in read.indices if len(index.dimensions) > 1]
-    return next(
-        (
-            range_
-            for range_ in total.reduced
-            if range_.lower.number == 0 and (range_.upper.number or _TILE + 1) > _TILE and not range_.has_data
-            if any(range_.index in index.dimensions for index in shifted)
-        ),
-        None,
-    )
+def _range_to_cut(total: Assign, large: Collection[Tensor]) -> Range | None:
+    """Of a scatter of a large tensor, or of a sum that runs along one of its axes and shifts another."""
+    reads = [read for read in reads_in([total.value]) if tensor_of(read) in large]
+    if total.defines and total.reducer is Kind.ADD:
+        moved = [index for read in reads for index in read.indices if len(index.dimensions) > 1]
+        ranges = total.reduced
+    else:
+        is_scatter = total.combiner is Kind.ADD and bool(reads) and total.tensor not in large
+        moved, ranges = [index for index in total.target.indices if index.has_data] * is_scatter, total.ranges[::-1]
+    long = [r for r in ranges if r.lower.number == 0 and (r.upper.number or _TILE + 1) > _TILE and not r.has_data]
+    found = (range_ for range_ in long if any(range_.index in index.dimensions for index in moved))
+    return None if any(range_.dimensions for range_ in total.domain) else next(found, None)
 
 
 def _makers_of(
@@ -154,7 +160,7 @@ class _Parts:
             for tensor, axis in axes.items()
         }
 
-    def statements(self, members: dict[Statement, int]) -> list[Statement]:
+    def statements(self, members: dict[Statement, int], order: Sequence[Statement]) -> list[Statement]:
         f, starts, body = self._f, list[Statement](), list[Statement]()
         factors = {
             tensor
@@ -162,7 +168,7 @@ class _Parts:
             if isinstance(own, Assign) and own.tensor not in self._axes
             for tensor in own.reads
         }
-        for statement, index in members.items():
+        for statement, index in ((own, members[own]) for own in order if own in members):
             assert isinstance(statement, Assign)
             tensor, place = statement.tensor, f.plus(f.times(f.index(self._range.index), self._length), f.index(index))
             value, is_inside = self._in_part(statement.value, index, place), f.apply(Kind.LT, place, self._extent)
@@ -177,8 +183,8 @@ class _Parts:
             )
             own = replace(statement, value=f.where([is_inside] * is_masked, value), ranges=ranges, reduced=reduced)
             if tensor not in self._axes:
-                starts.append(set_to(f, tensor, f.constant(0, tensor.element)))
-                body.append(replace(own, combiner=Kind.ADD))
+                starts += [set_to(f, tensor, f.constant(0, tensor.element))] * (own.combiner is None)
+                body.append(replace(own, target=self._in_part(own.target, index, place), combiner=Kind.ADD))
                 continue
             body += [
                 Let(self._parts[tensor]),
@@ -198,7 +204,7 @@ class _Parts:
     def _has_zeros(self, total: Assign, members: Collection[Statement]) -> bool:
         """Whether it is a product with a factor that is masked already."""
         maps = {own.tensor for own in members if isinstance(own, Assign) and not own.reduced}
-        return any(tensor_of(read) in maps for read in reads_in(product_factors(total)))
+        return any(own.kind is Form.READ and tensor_of(own) in maps for own in map(uncast, product_factors(total)))
 
     def _in_part(self, root: Term, index: int, place: Term, *, is_cut: bool = True) -> Term:
         f = self._f

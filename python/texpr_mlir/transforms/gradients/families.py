@@ -1,7 +1,7 @@
 """Find the products that a forward pass never stores, such as scores and logits, each with its maps."""
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from dataclasses import dataclass
 
 from texpr_mlir.analysis.poly import Poly
@@ -37,6 +37,17 @@ def sides_of(product: Assign) -> set[int]:
     """The axes of its result that some factor lacks."""
     kept, reads = indices_of(product.ranges), reads_in([product.value])
     return {n for n, i in enumerate(product.target.indices) if any(i.dimensions & kept - r.dimensions for r in reads)}
+
+
+def alike_around(seed: Tensor, defined: Mapping[Tensor, Assign], local: Container[Tensor]) -> dict[Tensor, None]:
+    """The temporaries of its shape that maps join it with."""
+    found, count = {seed: None}, 0
+    while count < (count := len(found)):
+        for maker in defined.values():
+            if not found.keys().isdisjoint(maker.touched) and not product_factors(maker):
+                alike = (tensor for tensor in maker.touched if tensor.extents == seed.extents)
+                found |= dict.fromkeys(tensor for tensor in alike if tensor in local and tensor in defined)
+    return found
 
 
 def is_pick(read: Term, statement: Assign) -> bool:

@@ -14,13 +14,13 @@ from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.gradients.adjoints import Adjoints
-from texpr_mlir.transforms.gradients.chunks import PART, in_parts, with_diagonals_in_parts
+from texpr_mlir.transforms.gradients.chunks import KEYS, PART, in_parts, with_lookups_in_parts
 from texpr_mlir.transforms.gradients.comprehensions import indices_of
 from texpr_mlir.transforms.gradients.families import NARROW, Families, Family
 from texpr_mlir.transforms.gradients.formulas import Formulas, Tensor, tensor_of, uncast
 from texpr_mlir.transforms.gradients.ordering import with_chains_together, with_maps_early
 from texpr_mlir.transforms.gradients.pruning import plain, pruned
-from texpr_mlir.transforms.gradients.pullback import product_factors
+from texpr_mlir.transforms.gradients.pullback import product_factors, rounding_of
 from texpr_mlir.transforms.gradients.softmaxes import Change, Effect, Softmaxes
 from texpr_mlir.transforms.gradients.statements import (
     Assign,
@@ -91,12 +91,10 @@ class Keeping:
         adjoints.out = with_maps_early(out)
         seeds = {copies[family.seed.tensor]: family for family in families if family.seed.tensor in copies}
         if seeds and not adjoints.is_ragged:
-            adjoints.out = with_diagonals_in_parts(f, adjoints.out, seeds)
+            adjoints.out = with_lookups_in_parts(f, adjoints.out, seeds)
         for seed, family in seeds.items():
-            is_ragged = any(n.has_data for n in family.seed.tensor.extents)
-            if family.depth > NARROW and not any(map(product_factors, family.ends)) and not adjoints.is_ragged:
-                self._cut(family, seed, adjoints)
-            elif family.seed.reduced:
+            if (adjoints.is_ragged or not self._cut(family, seed, adjoints)) and family.seed.reduced:
+                is_ragged = any(n.has_data for n in family.seed.tensor.extents)
                 adjoints.out = with_chains_together(f, adjoints.out, seed, by_side=is_ragged)
         return after
 
@@ -112,17 +110,22 @@ class Keeping:
         own = set(declared_in(backward))
         self._kept |= {t: t.name for statement in backward for t in statement.reads if t not in own and t.axes}
 
-    def _cut(self, family: Family, seed: Tensor, adjoints: Adjoints) -> None:
-        """For a deep product that no second one follows in the forward pass. With one, the way back is a chain too."""
-        end, local = family.ends[0], set(declared_in(adjoints.out))
+    def _cut(self, family: Family, seed: Tensor, adjoints: Adjoints) -> bool:
+        """Where the way back would be no chain: the product is deep, or attention's is not for the tensor cores."""
+        has_second = any(map(product_factors, family.ends))
+        is_attention = has_second and any(end.reducer is Kind.MAX for end in family.ends)
+        is_chain = family.depth <= NARROW and not (is_attention and rounding_of(family.seed) is None)
+        if is_chain or not family.seed.reduced or (has_second and not is_attention):
+            return False
+        end, local, most = family.ends[0], set(declared_in(adjoints.out)), KEYS if is_attention else PART
         read = next(read for read in reads_in([end.value]) if tensor_of(read) in family.tensors)
         axes = [axis for axis, index in enumerate(read.indices) if index.detail in indices_of(end.reduced)]
-        outer = {tensor for statement in adjoints.out for tensor in statement.writes} - local
         is_alike = tensor_of(read).extents == seed.extents and axes
-        if parts := in_parts(self._f, adjoints.out, seed, axes[-1], outer) if is_alike else None:
+        if parts := in_parts(self._f, adjoints.out, seed, axes[-1], most) if is_alike else None:
             adjoints.out = parts
             made = next(tensor for tensor in declared_in(parts) if tensor not in local)
-            self.notes[made] = f"the gradient computes `{family.seed.tensor.name}` again, {PART} columns at a time"
+            self.notes[made] = f"the gradient computes `{family.seed.tensor.name}` again, {most} columns at a time"
+        return bool(parts)
 
     def _cheap_maps(
         self, defined: Mapping[Tensor, Assign], readers: Mapping[Tensor, list[Statement]], wide: Collection[Tensor]

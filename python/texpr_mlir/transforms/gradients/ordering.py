@@ -9,7 +9,7 @@ from dataclasses import replace
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.transforms.gradients.boxes import is_plain
 from texpr_mlir.transforms.gradients.comprehensions import indices_of
-from texpr_mlir.transforms.gradients.families import sides_of
+from texpr_mlir.transforms.gradients.families import alike_around, sides_of
 from texpr_mlir.transforms.gradients.formulas import Formulas, Tensor, tensor_of
 from texpr_mlir.transforms.gradients.pullback import product_factors
 from texpr_mlir.transforms.gradients.statements import Assign, Let, Renaming, Statement, definitions_in
@@ -47,16 +47,9 @@ def with_maps_early(block: Sequence[Statement]) -> list[Statement]:
 def with_chains_together(f: Formulas, block: Sequence[Statement], seed: Tensor, *, by_side: bool) -> list[Statement]:
     """What reduces the tensors around `seed` along neither of its sides computes them for itself. So does each side."""
     work, lets = _without_lets(block)
-    defined, wide = definitions_in(work), {seed: None}
-    if seed not in defined:
+    if seed not in (defined := definitions_in(work)):
         return list(block)
-    count = 0
-    while count < (count := len(wide)):
-        for maker in defined.values():
-            if not wide.keys().isdisjoint(maker.touched) and not product_factors(maker):
-                alike = (tensor for tensor in maker.touched if tensor.extents == seed.extents)
-                wide |= dict.fromkeys(tensor for tensor in alike if tensor in lets and tensor in defined)
-    sides = sides_of(defined[seed])
+    wide, sides = alike_around(seed, defined, lets), sides_of(defined[seed])
     work = [own for statement in work for own in _by_rows(f, statement, wide, sides, lets)]
     ends = [own for own in work if not wide.keys().isdisjoint(own.reads) and wide.keys().isdisjoint(own.writes)]
     makers = [own for own in work if not wide.keys().isdisjoint(own.writes)]
