@@ -109,7 +109,8 @@ def _parse(listing: str) -> list[_Instruction]:
             lines.append((guard, opcode, operands))
 
     def followers(at: int, guard: str, opcode: str, operands: str) -> tuple[int, ...]:
-        if not opcode.startswith(("BRA", "BRX", "EXIT", "RET")):
+        leaves_loop = opcode.startswith("CALL") and "(.L" in operands  # ptxas spells some branches so.
+        if not opcode.startswith(("BRA", "BRX", "EXIT", "RET")) and not leaves_loop:
             return (at + 1,)
         targets = [labels[label] for label in re.findall(r"\.L\w+", operands)] + [len(lines)] * (opcode == "EXIT")
         may_go_on = guard or (opcode.startswith("BRA") and "," in operands)

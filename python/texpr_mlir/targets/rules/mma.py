@@ -31,7 +31,7 @@ from texpr_mlir.targets.rules.wgmma import sums_in_parts
 _DEPTH_BYTES = 32
 _HALF = PIECE_ROWS // 2
 _MAX_SUMS = 128  # In one thread.
-_MAX_DEPTH = 512  # The whole of it is unrolled.
+_MAX_DEPTH = 640  # The whole of it is unrolled.
 
 
 def decline_operands(op: ir.OpView, left: DType, right: DType, total: DType) -> Declined | None:

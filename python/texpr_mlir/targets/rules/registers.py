@@ -11,7 +11,7 @@ from mlir.dialects import arith
 from texpr_mlir.analysis.contractions import dimensions_of
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.buffers import level_of
-from texpr_mlir.dialect.ops import ElemwiseOp, Kind, Level, defining_op
+from texpr_mlir.dialect.ops import ElemwiseOp, Kind, Level, defining_op, literal_of
 from texpr_mlir.dialect.structured import Structured
 from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.targets.nvvm import lanes
@@ -48,14 +48,24 @@ def _copies(statement: Structured, elements: int) -> int:
     return math.gcd(depth, 16 if elements > _FEW_ELEMENTS else 4)
 
 
-def _any_changes(statement: Structured, fragment: Fragment) -> ir.Value | None:
-    """For `t(i, j) = c(i) ? ... : t(i, j)`: whether a warp has a row to change. None if it is not worth asking."""
-    choice, tiles = defining_op(statement.yielded), tile_positions(statement)
-    if statement.reduced or not isinstance(choice, ElemwiseOp) or choice.kind is not Kind.SELECT:
+def any_changes(statement: Structured, fragment: Fragment) -> ir.Value | None:
+    """Whether a warp has a row to change. None if it is not worth asking.
+
+    That is for `t(i, j) = c(i) ? ... : t(i, j)`, and for `t(i) max= c(i) ? ... : 0` of unsigned integers.
+    """
+    combiner, value = (statement.reduced and statement.combination) or (None, statement.yielded)
+    choice = defining_op(value)
+    if not isinstance(choice, ElemwiseOp) or choice.kind is not Kind.SELECT:
         return None
     places = dict(zip(statement.body.arguments, zip(statement.operands, statement.maps, strict=True), strict=True))
     test, _, otherwise = choice.operands
-    if places.get(otherwise) != (statement.output, statement.maps[-1]) or len(statement.inputs) not in tiles:
+    if combiner is None:
+        keeps = not statement.reduced and places.get(otherwise) == (statement.output, statement.maps[-1])
+    else:
+        cast = defining_op(otherwise)  # An unsigned literal is one.
+        is_zero = isinstance(cast, ElemwiseOp) and cast.kind is Kind.CAST and literal_of(cast.operands[0]) == 0
+        keeps = combiner is Kind.MAX and dtype_of(value.type) is DType.U32 and is_zero
+    if not keeps or len(statement.inputs) not in tile_positions(statement) or len(fragment.axes) < statement.rank:
         return None
     along = [fragment.axes.index(dimension) for dimension in dimensions_of(statement, test)]
     rows = list({tuple(offset[axis] for axis in along): offset for offset in fragment.offsets}.values())
@@ -84,7 +94,7 @@ def _write_pairs(fragment: Fragment, offsets: Sequence[Offset], values: Sequence
 
 def _emit(statement: Structured, kernel: Kernel) -> None:
     fragment, extents = Fragment(statement, kernel), statement.extents
-    with when(fragment.is_writer()), when(_any_changes(statement, fragment)), ExitStack() as loops:
+    with when(fragment.is_writer()), when(any_changes(statement, fragment)), ExitStack() as loops:
         for dimension in statement.reduced:
             if dimension not in fragment.axes:
                 copies = _copies(statement, len(fragment.offsets)) if dimension == statement.reduced[-1] else 0

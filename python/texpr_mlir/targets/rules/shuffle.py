@@ -27,6 +27,7 @@ from texpr_mlir.targets.nvvm.sharing import sharing
 from texpr_mlir.targets.nvvm.signless import constant, register_type
 from texpr_mlir.targets.rules.fragments import Fragment, Offset, crossing, decline_fragments, tile_positions
 from texpr_mlir.targets.rules.points import Body
+from texpr_mlir.targets.rules.registers import any_changes
 from texpr_mlir.targets.rules.relayout import decline_relayout, emit_relayout, is_relayout
 from texpr_mlir.targets.rules.rule import Declined, Rule, via_of
 
@@ -108,12 +109,16 @@ class _Sums:
 def _emit(statement: Structured, kernel: Kernel) -> None:
     if is_relayout(statement):
         emit_relayout(statement, kernel)
+    elif tile_positions(statement):
+        fragment = Fragment(statement, kernel)
+        with when(None if _far_factors(statement) else any_changes(statement, fragment)):
+            _reduce_tiles(statement, kernel, fragment, _Sums(statement))
     else:
-        (_reduce_tiles if tile_positions(statement) else _reduce_memory)(statement, kernel, _Sums(statement))
+        _reduce_memory(statement, kernel, _Sums(statement))
 
 
-def _reduce_tiles(statement: Structured, kernel: Kernel, sums: _Sums) -> None:
-    fragment, extents = Fragment(statement, kernel), statement.extents
+def _reduce_tiles(statement: Structured, kernel: Kernel, fragment: Fragment, sums: _Sums) -> None:
+    extents = statement.extents
 
     def output_of(offset: Offset) -> Offset:
         return tuple(0 if d in statement.reduced else index for d, index in zip(fragment.axes, offset, strict=True))

@@ -12,7 +12,7 @@ from texpr_mlir.analysis.expressions import Dimension, leaves, poly_of
 from texpr_mlir.analysis.liveness import is_always_written
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect import build, indices, spelling
-from texpr_mlir.dialect.buffers import tensors_behind
+from texpr_mlir.dialect.buffers import extents_of, tensors_behind, windows_over
 from texpr_mlir.dialect.ops import Edge, Kind, LetOp, Level, ParOp, Subscript, source_of
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.transforms.edits.bodies import Place
@@ -32,7 +32,7 @@ from texpr_mlir.transforms.products.ranges import Ranges, Span
 from texpr_mlir.transforms.products.regions import Region, safely
 from texpr_mlir.transforms.products.widening import widened
 from texpr_mlir.transforms.terms.algebra import Form, Term, Terms, below
-from texpr_mlir.transforms.terms.reading import can_fault
+from texpr_mlir.transforms.terms.reading import can_fault, place_in_root
 from texpr_mlir.transforms.terms.running import base_of
 from texpr_mlir.transforms.terms.writing import Part
 from texpr_mlir.transforms.tiles.units import Unit, takes_either_order
@@ -57,6 +57,18 @@ def bound(terms: Terms, roots: Sequence[Term], point: Mapping[int, Index], held:
         )
 
     return terms.rewritten(roots, change, lambda term: term not in held)
+
+
+def _in_root(terms: Terms, term: Term) -> Hashable:
+    """The same for reads that differ only in how many columns of a tensor they may take."""
+    views = windows_over(term.detail.buffer) if term.kind is Form.READ else []
+    if term.kind is not Form.READ or Edge.PAD in (
+        term.detail.edges[-1],
+        *(s.edge for v in views for s in v.subscripts),
+    ):
+        return term
+    root, place = place_in_root(term.detail.buffer, term.indices, terms)
+    return root, *place, *map(poly_of, extents_of(term.detail.buffer)[:-1]), term.detail.edges, term.pad, term.condition
 
 
 class Block:
@@ -303,20 +315,41 @@ class Block:
                 self.hold(variable, value)
                 self._operands[factor] = self.held[variable], tuple(axes)
             return self._operands[factor]
+        if (kept := self._operands.get((factor, depth))) is not None:
+            cuts = [self.cuts[d] if d == depth else Subscript(0, self.cuts[d].extent) for d in kept[1]]
+            return build.window(kept[0], [replace(cut, edge=Edge.INSIDE) for cut in cuts]), kept[1]
         if self.schedule.widens and (sources := narrow_sources(terms, factor, axes[0], depth)):
             return widened(self, factor, sources, axes[0], depth), tuple(axes)
         last = contiguous(terms, factor) if takes_either_order(product.unit(self.region.op), factor.dtype) else depth
         last = last if last in axes else depth
         axes.sort(key=lambda dimension: dimension == last)
         numbered = {terms.index(dimension): terms.index(-1 - axis) for axis, dimension in enumerate(axes)}
-        key = terms.substituted(value, numbered), *((poly_of(self.cuts[d].start), self.cuts[d].extent) for d in axes)
-        if key not in self._operands:
+        shape, spelt = [self.cuts[d].extent or 1 for d in axes], terms.substituted(value, numbered)
+        is_full = self.cuts[last].edge is Edge.INSIDE and last == contiguous(terms, factor)
+        key = (
+            _in_root(terms, spelt) if is_full else (spelt, shape[-1]),
+            *(poly_of(self.cuts[d].start) for d in axes),
+            *shape[:-1],
+        )
+        if key not in self._operands or self._operands[key][0].type.shape[-1] < shape[-1]:
             with factor.location:
-                name = f"{name_of_factor(terms, factor)}_tile"
-                tile = build.let([self.cuts[d].extent or 1 for d in axes], factor.type, name, Level.SHARED)
+                tile = build.let(shape, factor.type, f"{name_of_factor(terms, factor)}_tile", Level.SHARED)
                 self.part.assign((tile, tuple(axes)), self.local(value))
             self._operands[key] = tile, ()
-        return self._operands[key][0], tuple(axes)
+        if (tile := self._operands[key][0]).type.shape != shape:  # As when the values are a part of each key.
+            tile = build.window(tile, [Subscript(0, length) for length in shape])
+        return tile, tuple(axes)
+
+    def keep(self, factor: Term, product: Product) -> None:
+        """Before a loop that would load a factor again in each step, if the schedule has room for all its depth."""
+        depth, length = product.depth, self.schedule.lengths[product.depth]
+        if depth in self.schedule.kept and (factor, depth) not in self._operands:
+            extent = self.region.extents[depth]
+            spelling.assume_multiple(self._grid, extent, length)
+            with self.scope():
+                self.cuts[depth] = Subscript(0, extent)
+                place = self.operand(factor, product)
+            self._operands[factor, depth] = place
 
     # Totals of a factor. Each thread keeps its own terms until the loop has ended.
 

@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from texpr_mlir.base.architectures import WARP_THREADS, WARPGROUP_THREADS
 from texpr_mlir.dialect.ops import Kind
+from texpr_mlir.dialect.scopes import target_of
 from texpr_mlir.transforms.products.chains import Chain
 from texpr_mlir.transforms.products.factors import product_of
 from texpr_mlir.transforms.products.regions import Unfit
 from texpr_mlir.transforms.products.tiler import Schedule
-from texpr_mlir.transforms.terms.algebra import Term, below, totals_in
+from texpr_mlir.transforms.terms.algebra import Term, below, reads_in, totals_in
 from texpr_mlir.transforms.tiles.units import Unit
 
 _STEP_BYTES = 32  # Of every extent of a tile of 16 bits.
@@ -19,6 +20,9 @@ _SCALAR_DEPTH = 32
 _WIDTH = 128  # Likewise.
 _SCALAR_THREADS = 256
 _MMA_WARPS = 4
+_DEEP_STEP, _MAX_SPANNED = 64, 640  # Of a depth or a width beyond `_MAX_EXTENT` that is in one tile.
+_SPANNING_ROWS, _SPANNING_KEYS = 16, 32
+_KEPT_SHARE = 0.64  # Of shared memory, for the rows' factors. The rest holds a tile of values and six of keys.
 _LEAST_PAGE = 64  # Shorter ones are gathered.
 # The depth that takes as long to multiply as to store a score and load it again: on the tensor cores, and without.
 _REPEATED_DEPTH, _REPEATED_SCALAR_DEPTH = 1024, 64
@@ -64,6 +68,10 @@ def choose_schedule(chain: Chain) -> Schedule:
         own = _schedule(chain, unit, tile, dict.fromkeys(known, width), dict.fromkeys(steps, _DEPTH_BYTES // 2))
         return replace(own, grid=(*chain.batch, chain.row), whole=own.whole | {chain.key})
     is_known = all(isinstance(region.extents[d], int) for d in known) and len(chain.sums) == 1
+    sizes = {d: n for d in (*depths, *known) if isinstance(n := region.extents[d], int) and n % _DEEP_STEP == 0}
+    is_literal, rows = len(sizes) == len(depths) + len(known) and size_bytes == 2, region.extents[chain.row]
+    if is_wide and is_known and is_literal and (spanning := _spanning(chain, sizes, is_large)):
+        return spanning
     widths = {d: width or (_MAX_EXTENT if is_known else _WIDTH) for d, width in known.items()}
     held = sum(widths[d] for total in chain.sums for d in widths if d in total.dimensions)
     if held > _MAX_EXTENT:
@@ -76,8 +84,28 @@ def choose_schedule(chain: Chain) -> Schedule:
     keys = min(max(32, keys >> halvings), all_keys or keys)
     pages = [divisor.detail for divisor in _divisors(chain)]
     keys = math.gcd(keys, *pages) if pages and math.gcd(keys, *pages) >= _LEAST_PAGE else keys
-    schedule, rows = _schedule(chain, unit, (128, keys), widths, steps), region.extents[chain.row]
+    schedule = _schedule(chain, unit, (128, keys), widths, steps)
+    if (
+        is_literal
+        and 128 * size_bytes * sum(sizes[d] for d in depths) <= _KEPT_SHARE * target_of(region.op).shared_bytes
+    ):
+        schedule = replace(schedule, kept=frozenset(depths) - schedule.whole)
     return with_few_rows(chain, schedule) if isinstance(rows, int) and rows <= 64 else schedule
+
+
+def _spanning(chain: Chain, sizes: dict[int, int], has_wgmma: bool) -> Schedule | None:
+    """Few rows span a wide result. Each warp takes some keys and then some columns, so each score is computed once."""
+    rows, lengths = chain.region.facts.interval(chain.region.extents[chain.row]).high, dict[object, int]()
+    for read in reads_in(x for factors in chain.factors for x in factors.both if not totals_in([x])):
+        if chain.key in read.dimensions:  # The values may be a part of the keys.
+            lengths[read.root] = max(lengths.get(read.root, 0), *(sizes.get(d, 0) for d in read.dimensions))
+    tile = _SPANNING_ROWS * (1 + (has_wgmma and rows > _SPANNING_ROWS))
+    needed_bytes = 2 * (tile + 2 * _SPANNING_KEYS) * sum(lengths.values())
+    if rows > (tile if has_wgmma else _WIDTH) or max(sizes.values()) > _MAX_SPANNED:
+        return None
+    widths = {dimension: sizes[dimension] for dimension in chain.widths}
+    own = replace(_schedule(chain, Unit.MMA, (tile, _SPANNING_KEYS), widths, sizes), threads=tile // 4 * WARP_THREADS)
+    return own if needed_bytes <= target_of(chain.region.op).shared_bytes else None
 
 
 def _divisors(chain: Chain) -> list[Term]:
@@ -113,7 +141,7 @@ def _with_tile(chain: Chain, schedule: Schedule, rows: int, keys: int) -> Schedu
 def other_schedules(chain: Chain, schedule: Schedule) -> dict[str, Schedule]:
     """What a tuner may take in its place, by rows and keys, the likeliest first."""
     own = schedule.lengths[chain.row], schedule.lengths[chain.key]
-    if schedule.unit is Unit.SCALAR or chain.key in schedule.whole:
+    if schedule.unit is Unit.SCALAR or chain.key in schedule.whole or own[0] <= 2 * _SPANNING_ROWS:
         return {}
     tiles = [tile for tile in _OTHER_TILES if tile != own and tile[1] <= 2 * own[1]]
     return {f"{rows}x{keys}": _with_tile(chain, schedule, rows, keys) for rows, keys in tiles}
@@ -122,4 +150,6 @@ def other_schedules(chain: Chain, schedule: Schedule) -> dict[str, Schedule]:
 def with_few_rows(chain: Chain, schedule: Schedule) -> Schedule:
     """As few as the unit takes. The time then goes into loading the keys, so short tiles keep more in flight."""
     keys = schedule.lengths[chain.key]
-    return _with_tile(chain, schedule, 64, min(keys, 64) if schedule.unit is Unit.WGMMA else keys)
+    return _with_tile(
+        chain, schedule, min(64, schedule.lengths[chain.row]), min(keys, 64) if schedule.unit is Unit.WGMMA else keys
+    )

@@ -7,6 +7,7 @@
 A single row that the tensor cores cannot take has no tiles: see `single_row.py`.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -41,6 +42,7 @@ _MAX_SLICES = 256
 _USUAL_BATCH, _USUAL_KEYS = 128, 4096  # Where the batch, or the longest of its slices, may not decide.
 _THREADS = 256
 _PARTS_IN_FLIGHT = 4
+_WIDE_VECTOR = 4  # Of the parts of a result that is wider than a block.
 
 _Variants = list[tuple[Guard, Callable[[], None]]]
 
@@ -132,7 +134,8 @@ def _slice_count(chain: Chain, schedule: Schedule, narrow: Schedule, multiproces
     rows = 1 if is_batch_invariant(chain.region.op) else rows
 
     def tiles_of(own: Schedule) -> Index:
-        return indices.maximum(indices.product([*batch, indices.cdiv(rows, own.lengths[chain.row])]), 1)
+        across = [indices.cdiv(chain.region.extents[d], own.lengths[d]) for d in chain.widths if d in own.grid]
+        return indices.maximum(indices.product([*batch, *across, indices.cdiv(rows, own.lengths[chain.row])]), 1)
 
     gains = indices.add(indices.div(_FEW_TILES, tiles_of(schedule)), indices.div(_FEW_ROWS, indices.maximum(rows, 1)))
     most = indices.minimum(indices.div(_SLICED_TILES, tiles_of(narrow)), _MAX_SLICES)
@@ -169,6 +172,8 @@ def _sliced(chain: Chain, count: Index, make: Callable[[Parts], None]) -> Callab
             own = {d: extent for d, extent in extents.items() if d not in others}
             flow = parts.combined(stores, own, has_terms=not ragged_loops(region.op))
             along = max((d for d in flow.outer if not indices.is_literal(flow.extents[d], 1)), default=0)
-            build_rows(flow, Sharing(along, 1, _PARTS_IN_FLIGHT, _THREADS), None, region.op)
+            extent = flow.extents[along]
+            vector = math.gcd(extent, _WIDE_VECTOR) if isinstance(extent, int) and extent > _THREADS else 1
+            build_rows(flow, Sharing(along, vector, _PARTS_IN_FLIGHT, _THREADS), None, region.op)
 
     return build_both

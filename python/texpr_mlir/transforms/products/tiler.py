@@ -27,6 +27,7 @@ from texpr_mlir.transforms.products.factors import Product, factors_in, place_of
 from texpr_mlir.transforms.products.laws import zero_unless
 from texpr_mlir.transforms.products.ranges import Ranges, share_of
 from texpr_mlir.transforms.products.regions import Region
+from texpr_mlir.transforms.products.searches import search
 from texpr_mlir.transforms.products.weights import RunningMaximum
 from texpr_mlir.transforms.terms.algebra import Form, Term, below, reads_in, totals_in
 from texpr_mlir.transforms.terms.precision import approximated
@@ -51,6 +52,7 @@ class Schedule:
     threads: int  # That compute a tile.
     marks: Mapping[str, int] = field(default_factory=dict)  # Of the grid.
     widens: bool = False  # Whether a left operand is computed in registers, from tiles of narrower matrices.
+    kept: frozenset[int] = frozenset()  # Depths that tiles divide, of which the rows' factor has all in one tile.
 
 
 def build_kernel(region: Region, schedule: Schedule, parts: Parts | None = None) -> None:
@@ -175,9 +177,13 @@ class _Tiler:
         block = self._block
         for total in (total for total in totals if total not in block.held and not self._are_exact):
             product = product_of(self._terms, total)
-            for factor in product.factors.both if product is not None and product.factors.mask is None else ():
-                if product is not None and factor.dimensions <= block.cuts.keys():
+            if product is None or product.factors.mask is not None:
+                continue
+            for factor in product.factors.both:
+                if not (free := factor.dimensions - block.cuts.keys()):
                     block.operand(factor, product)
+                elif free == {product.depth} and not total.dimensions <= block.cuts.keys():
+                    block.keep(factor, product)
 
     def _reduce(self, totals: list[Term]) -> None:
         block, lengths = self._block, self._schedule.lengths
@@ -275,6 +281,8 @@ class _Tiler:
             for total, term in terms.items()
             if total not in tops and total not in self._sides and not any(m.takes(total) for m in maxima)
         }
+        if key is not None and not point:
+            rest = {total: term for total, term in rest.items() if not search(block, total, term, key)}
         self._hold_shared(list(rest.values()), key)
         operands: dict[Term, list[Term]] = {}
         for total in sorted(rest, key=products.__contains__):

@@ -11,10 +11,12 @@ from contextlib import contextmanager
 
 from mlir import ir
 
+from texpr_mlir.base.architectures import WARP_THREADS
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.ops import Kind, Subscript
 from texpr_mlir.dialect.structured import build_structured
+from texpr_mlir.layout.fragments import PIECE_ROWS
 from texpr_mlir.transforms.products.block import Block
 from texpr_mlir.transforms.products.factors import unmasked
 from texpr_mlir.transforms.products.scores import as_scaled
@@ -51,7 +53,10 @@ class RunningMaximum:
         self._columns = {
             total: terms.variable(weight, f"{block.region.name_of(total)}_columns") for total in maximum.sums
         }
-        self._columns = {t: x for t, x in self._columns.items() if self._is_fast and self.is_weight(t.operands[0])}
+        # Only a warp that holds whole rows has each of a few columns.
+        rows = next(iter(block.schedule.lengths.values()))
+        is_apart = self._is_fast and rows * WARP_THREADS >= PIECE_ROWS * block.schedule.threads
+        self._columns = {t: x for t, x in self._columns.items() if is_apart and self.is_weight(t.operands[0])}
         for columns in self._columns.values():
             with self._few_columns():
                 block.hold(columns, terms.constant(0, weight.type))

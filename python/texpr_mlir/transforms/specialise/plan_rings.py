@@ -44,6 +44,7 @@ from texpr_mlir.transforms.tiles.tile_layouts import shared_layout
 
 _MAX_SLOTS = 8
 _MAX_THREAD_SLOTS = 4
+_LEAST_RING_BYTES = 32 * 1024  # In flight, to hide the latency of the L2 cache.
 _SUM_BYTES = 8
 _BLOCK_BYTES = 80 * 1024  # With no more, two blocks of four warps share a multiprocessor of an A100.
 
@@ -104,7 +105,8 @@ def _with_engine(grid: ParOp) -> _Plan | None:
     groups, split = _groups(loads), split_by_rows(grid, loads)
     if isinstance(split, Declined):
         journal.note(grid, f"no warpgroup is set apart to load ahead, because {split.reason}")
-    tries = [(stages_for(grid), 2), ([], 2), ([], 1)]
+    step_bytes = sum(group.slot_bytes for group in groups if group.depth == max(depths.values()))
+    tries = [(stages_for(grid), min(max(2, _LEAST_RING_BYTES // step_bytes), _MAX_SLOTS)), ([], 2), ([], 1)]
     for has_roles in dict.fromkeys([not isinstance(split, Declined), False]):
         own = None if isinstance(split, Declined) or not has_roles else split[1]
         for stages, least in tries:

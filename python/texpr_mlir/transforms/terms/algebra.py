@@ -167,6 +167,8 @@ class Terms:
         first, last = operands[0], operands[-1]
         if kind is Kind.CAST and first.type == result:
             return first
+        if kind is Kind.CAST and isinstance(first.number, int) and dtype_of(result).value.startswith("u"):
+            return self.constant(first.number % 2 ** dtype_of(result).bits, result)  # As `build.constant` spells it.
         if kind is Kind.SELECT and (first.number is not None or operands[1] is last):
             return operands[1] if first.number else last
         is_guarded_read = kind is Kind.SELECT and operands[1].kind is Form.READ and str(last.number) in ("0", "0.0")

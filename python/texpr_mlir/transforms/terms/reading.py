@@ -255,7 +255,7 @@ def _enter(
         term = terms.total(
             combiner, reader.body(statement, value, point, operand), map(numbers.__getitem__, statement.reduced)
         )
-        if not _is_identity(old := operand(-1), combiner):
+        if (old := operand(-1)).number != build.identity(combiner, old.dtype):
             term = terms.apply(combiner, old, term)
     else:
         term = reader.body(statement, statement.yielded, point, operand)
@@ -272,10 +272,3 @@ def place_in_root(operand: ir.Value, subscripts: Sequence[Term], terms: Terms) -
         within = iter(place)
         place = [poly_of(s.start) + (0 if s.extent is None else next(within)) for s in view.subscripts]
     return root_of(operand), tuple(place)
-
-
-def _is_identity(term: Term, combiner: Kind) -> bool:
-    if term.kind is Kind.CAST and not term.dtype.is_float and term.operands[0].dtype.bits == term.dtype.bits:
-        number = term.operands[0].number  # That is how an unsigned constant is made.
-        return isinstance(number, int) and (number - build.identity(combiner, term.dtype)) % 2**term.dtype.bits == 0
-    return term.number == build.identity(combiner, term.dtype)
