@@ -9,6 +9,9 @@ from pathlib import Path, PurePath
 
 from texpr_mlir.base.errors import CompileError, Diagnostic, LaunchError, Place
 
+LIBRARY = Path(__file__).parents[1] / "library"
+BUILT_INS = LIBRARY / "builtins"
+
 
 @dataclass(frozen=True)
 class Source:

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from texpr_mlir.base.source import read_source
+from texpr_mlir.base.source import BUILT_INS, LIBRARY, read_source
 from texpr_mlir.frontend import limits
 from texpr_mlir.frontend.syntax import tree
 from texpr_mlir.frontend.syntax.parser import parse
 from texpr_mlir.frontend.wording import error, listed
 
-LIBRARY = Path(__file__).parents[2] / "library"
 _IN_LIBRARY = "texpr/"
 
 
@@ -48,7 +47,7 @@ def parse_files(text: str, file: str) -> dict[Path, File]:
 
 @cache
 def builtins_file(name: str) -> File:
-    source = read_source(LIBRARY / "builtins" / f"{name}.texpr")
+    source = read_source(BUILT_INS / f"{name}.texpr")
     [file] = parse_files(source.text, source.file).values()
     return file
 

@@ -18,6 +18,7 @@ from texpr_mlir.analysis.facts import INTERVAL_RULES, Facts
 from texpr_mlir.analysis.intervals import Interval
 from texpr_mlir.analysis.invariance import is_read_from_memory
 from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.base.source import BUILT_INS
 from texpr_mlir.dialect.attributes import PREFIX, choice_of
 from texpr_mlir.dialect.buffers import let_of, root_of
 from texpr_mlir.dialect.describe import buffer_name
@@ -26,8 +27,6 @@ from texpr_mlir.dialect.places import error_at, place_of
 from texpr_mlir.dialect.signature import as_argument
 from texpr_mlir.dialect.traverse import ancestors, blocks_of, is_defined_in, is_within, nested
 from texpr_mlir.dialect.types import is_buffer, is_index
-
-_BUILT_INS = Path(__file__).parents[2] / "library" / "builtins"
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,7 @@ def check_rows(function: func.FuncOp) -> None:
 
 def _is_built_in(op: ir.OpView) -> bool:
     """The built-ins that are written in TExpr choose their way by the batch, but their results are exact."""
-    return (place := place_of(op)) is not None and Path(place.file).parent == _BUILT_INS
+    return (place := place_of(op)) is not None and Path(place.file).parent == BUILT_INS
 
 
 def _has_data(index: Poly) -> bool:
