@@ -72,6 +72,11 @@ class Architecture:
     wgmma: WarpgroupProduct | None = None
     tma: CopyEngine | None = None
 
+    @property
+    def converts_f8(self) -> bool:
+        """PTX ISA, "cvt": its types `e4m3x2` and `e5m2x2`."""
+        return self.capability >= 89
+
     def shared_bytes_among(self, blocks: int) -> int:
         """For each of some blocks on one multiprocessor."""
         return (self.shared_bytes + _RESERVED_BYTES) // blocks - _RESERVED_BYTES

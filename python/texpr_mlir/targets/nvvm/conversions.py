@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from mlir import ir
-from mlir.dialects import arith
+from mlir.dialects import arith, llvm
 
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.ops import Kind
@@ -24,6 +24,7 @@ _FORMATS = {
     DType.F32: _Format(23, 127),
     DType.F64: _Format(52, 1023),
 }
+_PAIRS = {DType.F8E4M3: "e4m3x2", DType.F8E5M2: "e5m2x2"}
 
 
 def convert(value: ir.Value, source: DType, target: DType) -> ir.Value:
@@ -50,6 +51,18 @@ def convert(value: ir.Value, source: DType, target: DType) -> ir.Value:
     if target.bits <= 8:
         return _to_small_float(value, source, target)
     return (arith.extf if target.bits > source.bits else arith.truncf)(type_, value)
+
+
+def convert_f8(value: ir.Value, source: DType, target: DType) -> ir.Value | None:
+    """By the instructions that newer GPUs have, if it is to or from `f8`. They too saturate infinities."""
+    if source != target and source in _PAIRS:
+        halves = ir.VectorType.get([2], ir.F16Type.get())
+        pair = intrinsic(f"llvm.nvvm.{_PAIRS[source]}.to.f16x2.rn", halves, arith.extui(integer(16), value))
+        return convert(llvm.extractelement(pair, constant(0, integer(32))), DType.F16, target)
+    if target not in _PAIRS or source not in (DType.F32, DType.F16, DType.BF16):
+        return None
+    wide = convert(value, source, DType.F32)
+    return arith.trunci(integer(8), intrinsic(f"llvm.nvvm.ff.to.{_PAIRS[target]}.rn", integer(16), wide, wide))
 
 
 def reinterpret(value: ir.Value, type_: ir.Type) -> ir.Value:

@@ -24,13 +24,13 @@ from texpr_mlir.dialect.buffers import extents_of, level_of, root_of
 from texpr_mlir.dialect.indices import FOLDS, TESTS
 from texpr_mlir.dialect.layouts import layout_of
 from texpr_mlir.dialect.ops import Kind, Level, Scope, defining_op, literal_of
-from texpr_mlir.dialect.scopes import is_batch_invariant
+from texpr_mlir.dialect.scopes import is_batch_invariant, target_of
 from texpr_mlir.dialect.signature import strides_of
 from texpr_mlir.dialect.types import Index, dtype_of, is_buffer, is_index
 from texpr_mlir.targets.nvvm import activations, functions, instructions, memory
 from texpr_mlir.targets.nvvm.atomics import store_for_host
 from texpr_mlir.targets.nvvm.builtins import emit_instruction
-from texpr_mlir.targets.nvvm.conversions import convert
+from texpr_mlir.targets.nvvm.conversions import convert, convert_f8
 from texpr_mlir.targets.nvvm.indices import Int
 from texpr_mlir.targets.nvvm.memory import Buffer, Memory, Window
 from texpr_mlir.targets.nvvm.overlap import written_before
@@ -96,7 +96,7 @@ class Kernel:
         self._written_by_others = {a.root for a in writes if launch.scope is not Scope.GRID_THREADS or a.is_atomic}
         self._written_by_others |= written_before(launch)
         updated = {access.root for access in writes if access.is_atomic and access.reads}
-        self._is_invariant = is_batch_invariant(launch)
+        self._is_invariant, self._converts_f8 = is_batch_invariant(launch), target_of(launch).converts_f8
         self._narrow_atomics = {root for root in updated if dtype_of(root.type).size_bytes < 4}
         self.team: Team | None = None
         self.scratch_offset_bytes = 0  # In shared memory, for the reductions whose warps meet there.
@@ -281,6 +281,8 @@ class Kernel:
         else:
             values = [self.scalar(value) for value in inputs]
             lowered = functions.pinned(kind, values) if self._is_invariant and source.is_float else None
+            if kind is Kind.CAST and self._converts_f8:
+                lowered = convert_f8(values[0], source, dtype_of(result.type))
             lowered = lowered or functions.apply(kind, values, source, dtype_of(result.type))
             self.define_scalar(result, lowered)
             if is_index(result) and kind is Kind.CAST and not source.is_float:
