@@ -72,12 +72,13 @@ def halved(c):
     [
         ("y(r, i) +=! x(r, k) where k in 0:i + 1", X.cumsum(1), 100),
         ("y(r, i) max=! x(r, k) where k in 0:i", np.maximum.accumulate(np.insert(X, 0, -np.inf, 1), 1)[:, :-1], 100),
+        ("y(r, i) +=! x(r, k) where k in i + 1:300", X.sum(1, keepdims=True) - X.cumsum(1), 100),
         ("y(r, i) +=! x(k, i) where k in 0:r + 1", X.cumsum(0), 100),
         ("y(r, i) +=! x(r, k) * (i - k) where k in 0:i + 1", X.cumsum(1).cumsum(1) - X.cumsum(1), 10**5),
         (HALVING, halved(9), 400),
         (BY_ROWS, X - X.max(1, keepdims=True), 200),
     ],
-    ids=["prefix", "strict prefix", "down columns", "no prefix", "a loop of reductions", "a loop over rows"],
+    ids=["prefix", "strict prefix", "suffix", "down columns", "no prefix", "a loop of reductions", "a loop over rows"],
 )
 def test_long_rows_are_read_by_many_threads_and_once(body, expected, most_loads):
     source = f"""fn centred(x: [N]): [N] {{ m() max=! x(i); y(i) = x(i) - m }}

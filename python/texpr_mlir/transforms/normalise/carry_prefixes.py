@@ -1,4 +1,4 @@
-"""Take the reductions of all the prefixes of a row as one scan.
+"""Take the reductions of all the prefixes of a row, or of all its suffixes, as one scan.
 
 texpr.par (%i) in (%N) {                               s = 0
   s = 0                                                texpr.seq %i in 0 to %N {
@@ -10,7 +10,7 @@ texpr.par (%i) in (%N) {                               s = 0
 from mlir import ir
 from mlir.dialects import func
 
-from texpr_mlir.analysis.expressions import poly_of
+from texpr_mlir.analysis.expressions import poly_of, same
 from texpr_mlir.analysis.invariance import slice_of
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.analysis.reductions import updates_of
@@ -28,9 +28,11 @@ def carry_prefixes(function: func.FuncOp) -> None:
         loops = nested(par, (ParOp, SeqOp))[1:]
         if par.scope is None and len(loops) == 1 and isinstance(loop := loops[0], SeqOp) and _is_plain(loop, par):
             for axis, index in enumerate(par.indices):
-                reach = (poly_of(loop.bounds[1]) - Poly.atom(index)).constant
-                if reach in (0, 1) and not _uses([*loop.body, *_start_of(loop)], index):
-                    _carry(par, loop, axis, is_inclusive=bool(reach))
+                lower, upper = (poly_of(bound) - Poly.atom(index) for bound in loop.bounds[:2])
+                is_suffix = same(loop.bounds[1], par.extents[axis]) and lower.constant in (0, 1)
+                is_prefix = indices.is_literal(loop.bounds[0], 0) and upper.constant in (0, 1)
+                if (is_prefix or is_suffix) and not _uses([*loop.body, *_start_of(loop)], index):
+                    _carry(par, loop, axis, -1 if is_suffix else 1, lower == 0 if is_suffix else upper == 1)
                     break
 
 
@@ -40,13 +42,13 @@ def _start_of(loop: SeqOp) -> list[ir.OpView]:
 
 def _is_plain(loop: SeqOp, par: ParOp) -> bool:
     """Whether the `par` starts with one reduction into a variable of its own, which it then only reads."""
-    (lower, _, step), updates = loop.bounds, updates_of(loop)
+    step, updates = loop.bounds[2], updates_of(loop)
     if loop.operation.block != par.body or loop.until is not None or len(updates) != 1:
         return False
     work, start = [op for op in statements(loop.body) if not only_reads(op)], _start_of(loop)
     writes = [op for op in users_of(updates[0].base) if isinstance(op, BindOp) and op != updates[0]]
     is_own = len(writes) == 1 and start == [let_of(updates[0].base), *writes] and not updates[0].base.type.rank
-    return is_own and work == updates and indices.is_literal(lower, 0) and indices.is_literal(step, 1)
+    return is_own and work == updates and indices.is_literal(step, 1)
 
 
 def _uses(ops: list[ir.OpView], index: ir.Value) -> bool:
@@ -54,7 +56,7 @@ def _uses(ops: list[ir.OpView], index: ir.Value) -> bool:
     return index in used or any(index in list(op.operands) for op in slice_of(used, lambda _: False))
 
 
-def _carry(par: ParOp, loop: SeqOp, axis: int, *, is_inclusive: bool) -> None:
+def _carry(par: ParOp, loop: SeqOp, axis: int, direction: int, is_inclusive: bool) -> None:
     [update], others, labels = updates_of(loop), [n for n in range(len(par.extents)) if n != axis], labels_of(par)
     earlier = [op for op in par.body if op.is_before_in_block(loop)]
     moving = [op for op in earlier if is_pure(op) and _uses([op], par.indices[axis])]
@@ -65,8 +67,9 @@ def _carry(par: ParOp, loop: SeqOp, axis: int, *, is_inclusive: bool) -> None:
         clone_all([op for op in earlier if op not in moving], values)
         scan = build.seq(0, par.extents[axis], name=labels[axis] if labels else "i")
     with ir.InsertionPoint(scan.body), loop.location:
-        values[par.indices[axis]] = scan.index
-        values[loop.index] = build.index(indices.sub(scan.index, int(not is_inclusive)))
+        place = scan.index if direction > 0 else indices.sub(indices.sub(par.extents[axis], 1), scan.index)
+        values[par.indices[axis]] = build.index(place)
+        values[loop.index] = build.index(indices.sub(place, direction * (not is_inclusive)))
         if is_inclusive:
             term = build_term(update, values)
         else:
