@@ -54,6 +54,10 @@ CASES = {
         "(q: bf16[B, 8, 64], x: bf16[180, 64], START): (y: bf16[B, 8, 64])",
         "let n = min(hi - lo, 160); y[b, :, :] = attention(q[b, :, :], x[2 : 2 + n, :], x[2 : 2 + n, :])",
     ),
+    "rows": Case(PACKED, "y[lo:hi, :] = softmax(x[lo:hi, :] + v[2 : 2 + hi - lo, :])", executes=("ld.global.nc.v4",)),
+    "rows, and then a product": Case(
+        EXPERTS, "let h: bf16[hi - lo, 64] = softmax(x[lo:hi, :]); y[lo:hi, :] = project(h, w[b, :, :])", 5
+    ),
     "no product": Case("(x: [180], START): (y: [180])", "y[lo:hi] = softmax(x[lo:hi])", 2, ()),
     "a sorted copy": Case("(x: [180], START): (y: [180])", "let own = x[lo:hi]; y[lo:hi] = sort(own)", 2, ()),
     "a product that is kept": Case(
@@ -114,7 +118,7 @@ def test_the_workspace_does_not_grow_with_iterations_that_wait():
     assert program.library.workspace_bytes([180, 10**6 + 1]) == program.library.workspace_bytes([180, 1001])
 
 
-@pytest.mark.parametrize("name", ["experts", "attention", "no product"])
+@pytest.mark.parametrize("name", ["experts", "attention", "rows", "no product"])
 def test_a_ragged_schedule_survives_ejection(name):
     assert_round_trip(compilation_of(CASES[name].source, defines={"B": 4}), ["sm_90a"])
 
@@ -130,6 +134,15 @@ def test_a_slice_that_is_only_written_gives_a_bound():
     }"""
     found = compilation_of(source).run_reference("f", {"at": np.int32([0, 2, 5]), "y": np.zeros(5, np.float32)})
     assert found["y"].tolist() == [0, 1, 0, 1, 2]
+
+
+def test_a_short_tensor_that_every_slice_reads_does_not_bound_the_tiles():
+    source = """pub fn f(table: [P, 8], at: i32[B + 1], mut y: [T, 8]) {
+        par B |b| { par (at[b + 1] - at[b], 8) |i, d| { y[at[b] + i, d] = table[i, d] } }
+    }"""
+    table, program = np.arange(2400.0).reshape(300, 8), texpr.compile(source, arch="sm_80")
+    got = program.run({"table": table, "at": np.arange(7) * 300, "y": np.zeros((1800, 8))}, on="sim")["y"]
+    np.testing.assert_array_equal(got, np.tile(table, (6, 1)))
 
 
 def test_an_extent_needs_a_bound():

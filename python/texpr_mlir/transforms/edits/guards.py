@@ -7,13 +7,16 @@ from mlir import ir
 
 from texpr_mlir.analysis.expressions import poly_of
 from texpr_mlir.analysis.facts import Facts
+from texpr_mlir.analysis.invariance import is_invariant
 from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.analysis.ragged import limits_of, ragged_loops, slices_in
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build
-from texpr_mlir.dialect.ops import AlignedOp, Kind
+from texpr_mlir.dialect.ops import AlignedOp, Kind, SeqOp, defining_op
 from texpr_mlir.dialect.signature import as_argument
 from texpr_mlir.dialect.types import Index, is_index, scalar_type
 from texpr_mlir.transforms.edits.branches import Test, chain, compare, conjunction
+from texpr_mlir.transforms.edits.upper_bounds import bound_given
 
 
 class Guard:
@@ -35,10 +38,13 @@ class Guard:
 
     def multiple(self, index: Index, factor: int) -> None:
         if not self._facts.is_multiple(index, factor):
-            self.is_possible &= not self._facts.is_no_multiple(index, factor)
+            self.is_possible &= _ragged_loop(index) is None and not self._facts.is_no_multiple(index, factor)
             self._tests[Kind.REM, poly_of(index), factor] = index
 
     def at_most(self, index: Index, limit: int) -> None:
+        if (loop := _ragged_loop(index)) is not None:
+            bound = bound_given(index, loop, limits_of(slices_in(loop)))
+            index = limit + 1 if bound is None else bound
         self.is_possible &= self._facts.interval(index).low <= limit
         if self._facts.interval(index).high > limit:
             self._tests[Kind.LE, poly_of(index), limit] = index
@@ -46,6 +52,7 @@ class Guard:
     def at_least(self, index: Index, limit: int) -> None:
         self.is_possible &= self._facts.interval(index).high >= limit
         if self._facts.interval(index).low < limit:
+            self.is_possible &= _ragged_loop(index) is None
             self._tests[Kind.GE, poly_of(index), limit] = index
 
     def implies(self, other: "Guard") -> bool:
@@ -59,6 +66,12 @@ class Guard:
             value = build.elemwise(kind, index, number)
             found.append(build.elemwise(Kind.EQ, value, 0) if kind is Kind.REM else value)
         return found
+
+
+def _ragged_loop(index: Index) -> SeqOp | None:
+    """The one whose iterations differ in this value, though they all take one variant."""
+    loops = ragged_loops(op) if not isinstance(index, int) and (op := defining_op(index)) is not None else []
+    return loops[0] if loops and not is_invariant(index, loops[0]) else None
 
 
 def build_variants(variants: Iterable[tuple[Guard, Callable[[], None]]]) -> None:

@@ -1,4 +1,4 @@
-"""Let the body of a `par` with extents from data fuse as host code does, if all of it then goes to the tiler.
+"""Let the body of a `par` with extents from data fuse as host code does, if all of it then takes tiles or rows.
 
     texpr.par (%b) in (%B) {                  texpr.seq %b in 0 to %B {
       %n = (from data)                 =>       %n = (from data)
@@ -117,21 +117,32 @@ def settle_ragged(function: func.FuncOp) -> None:
 
 def _decline(loops: list[SeqOp]) -> str | None:
     work = [op for op in statements(loops[-1].body) if not isinstance(op, ViewOp | LetOp)]
-    if not all(isinstance(op, KernelOp) and choice_of(op, "tiled") for op in work):
-        return "not all of its work fuses with a product"
+    if not all(isinstance(op, KernelOp) and (choice_of(op, "tiled") or _takes_rows(op, loops[0])) for op in work):
+        return "some of its work neither fuses with a product nor takes the rows of a slice one by one"
     for let in (op for op in loops[-1].body if isinstance(op, LetOp) and _place_of(op, loops) is None):
         return f"`{buffer_name(let.result)}` passes between its kernels, and is not as long as a slice that it writes"
     limits = limits_of(slices_in(loops[0]))
     for kernel in work:
         extents = [extent for statement in structured_in(kernel) for extent in statement.extents]
         with scratch(kernel):
-            found = kernels_of(structured_in(kernel), own_buffers(kernel), kernel)
+            is_tiled = choice_of(kernel, "tiled")
+            found = kernels_of(structured_in(kernel), own_buffers(kernel), kernel) if is_tiled else [None]
             if len(found) != 1 or isinstance(found[0], Region) or any(indices.is_literal(n, 0) for n in extents):
                 return "its products need more than one kernel"
             if any(bound_given(extent, kernel, limits) is None for extent in extents):
                 return "no size bounds its extents"
     pads = [view.pad for view in nested(loops[0], ViewOp) if view.is_window and view.pad is not None]
     return None if all(is_invariant(pad, loops[0]) for pad in pads) else "it pads with a value from data"
+
+
+def _takes_rows(kernel: KernelOp, loop: SeqOp) -> bool:
+    """Whether only the first dimension is ragged, and is as long as a slice that it writes, or as a temporary."""
+    main = max(structured_in(kernel), key=lambda statement: statement.rank)
+    ragged = [d for d, extent in enumerate(main.extents) if not is_invariant(extent, loop)]
+    if main.rank < 2 or ragged != [0] or 0 not in main.parallel:
+        return False
+    outputs = {root_of(statement.output) for statement in structured_in(kernel)} - own_buffers(kernel)
+    return any(is_defined_in(x, loop) for x in outputs) or exclusive_slice(kernel, main.extents[0]) is not None
 
 
 def _place_of(let: LetOp, loops: list[SeqOp]) -> tuple[Subscript, Index, list[SeqOp]] | None:

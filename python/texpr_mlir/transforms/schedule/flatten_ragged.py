@@ -28,7 +28,7 @@ from texpr_mlir.dialect import build, indices, spelling
 from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.instructions import build_instruction
-from texpr_mlir.dialect.ops import Edge, Kind, LetOp, Level, ParOp, Scope, SeqOp, Subscript
+from texpr_mlir.dialect.ops import Edge, ElemwiseOp, Kind, LetOp, Level, ParOp, Scope, SeqOp, Subscript
 from texpr_mlir.dialect.scopes import host_blocks
 from texpr_mlir.dialect.traverse import blocks_of, clone_all, erase_unused, is_defined_in, is_pure, nested, replace
 from texpr_mlir.dialect.types import Index, index_type, is_buffer, scalar_type
@@ -36,8 +36,10 @@ from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.edits.guards import when
 from texpr_mlir.transforms.edits.rewriting import before, digits_of, index_names, not_negative, recompute
 from texpr_mlir.transforms.edits.upper_bounds import bound_given
+from texpr_mlir.transforms.tiles.marks import is_tile_kernel
 
 _THREADS = 256
+_RUN = 16  # The tiles of one entry in the list, where they are only a row or two.
 _SIZE_BITS = 9  # Iterations with more tiles than these can count are listed in any order.
 
 _Values = dict[ir.Value, ir.Value]
@@ -92,6 +94,7 @@ class _Grid:
         self._counts = [not_negative(loop.bounds[1], self._facts) for loop in self._loops]
         self._extents = dict(zip(grid.indices, spelling.recalled(grid, grid.extents), strict=True))
         self._ragged = [index for index, extent in self._extents.items() if not is_invariant(extent, self._outer)]
+        self._run = _RUN if self._ragged and not is_tile_kernel(grid) else 1
         self._used = [value for op in nested(grid) for value in op.operands]
         used = set(self._needed(self._used))
         self._slices = [each for each in slices_in(self._outer) if each[0] in used and not self._is_inside(*each[1:])]
@@ -132,15 +135,17 @@ class _Grid:
             return
         journal.note(grid, "the tiles of all iterations are listed on the device, and share one grid")
         room, word = self._room(), scalar_type(DType.I32)
+        if self._run > 1:
+            room = indices.add(indices.cdiv(room, self._run), indices.product(self._listed.values()))
         owners, listed = build.let([room, 2], word, "owners"), build.let([], word, "listed")
         self._list(owners, listed, room)
         for op in slice_of([self._extents[index] for index in self._ragged], is_buffer):
             spelling.assume_unchanged(grid, op)  # The list is made for these tiles.
         even = self._unlisted | {index: extent for index, extent in self._extents.items() if index not in self._ragged}
         # The tiles of one entry run together, as they share their operands.
-        flat = self._like([indices.product([room, *even.values()])], ["tile"])
+        flat = self._like([indices.product([room, self._run, *even.values()])], ["tile"])
         with ir.InsertionPoint(flat.body):
-            entry, *point = digits_of(flat.indices[0], [room, *even.values()])
+            entry, within, *point = digits_of(flat.indices[0], [room, self._run, *even.values()])
             left = indices.sub(build.cast(build.read(listed), index_type()), entry)
             once = build.seq(0, indices.minimum(left, 1), name="once")
         with ir.InsertionPoint(once.body):
@@ -151,9 +156,13 @@ class _Grid:
                 zip(self._listed, digits_of(number, counts), strict=False)
             )
             values = self._at([given[loop.index] for loop in self._loops], used)
-            point = point[: len(even)]
-            point += digits_of(tile, [values[self._extents[index]] for index in self._ragged])[: len(self._ragged)]
-            clone_all(list(grid.body), values | dict(zip([*even, *self._ragged], map(build.index, point), strict=True)))
+            tile, ends = (
+                indices.add(indices.mul(tile, self._run), within),
+                [values[self._extents[i]] for i in self._ragged],
+            )
+            own = dict(zip([*even, *self._ragged], map(build.index, [*point, *digits_of(tile, ends)]), strict=False))
+            with when(*[(Kind.LT, tile, indices.product(ends))] * (self._run > 1)):
+                clone_all(list(grid.body), values | own)
 
     def _read(self, owners: ir.Value, entry: Index, column: int) -> Index:
         return indices.maximum(build.cast(build.read(owners, [entry, column]), index_type()), 0)
@@ -168,9 +177,13 @@ class _Grid:
         limits = limits_of(self._slices)
         most = [bound_given(self._extents[index], self._grid, limits) or 0 for index in self._ragged]
         iterations = indices.product(self._listed.values())
-        if len(most) == 1 and (found := exclusive_slice(self._grid, self._extents[self._ragged[0]])):
-            axes = indices.product(self._listed.get(loop.index, 1) for loop in found[2])
-            return indices.add(indices.mul(indices.maximum(most[0], 0), axes), iterations)
+        if len(most) == 1 and (found := exclusive_slice(self._grid, count := self._extents[self._ragged[0]])):
+            # A bound from a slice that is read, or from a `min`, holds for each iteration but not for their sum.
+            length, axes = poly_of(found[0].extent or 0), [self._listed.get(loop.index, 1) for loop in found[2]]
+            steps = slice_of([count], lambda x: is_invariant(x, self._outer) or poly_of(x) == length)
+            is_capped = any(isinstance(op, ElemwiseOp) and op.kind is Kind.MIN for op in steps)
+            if not is_capped and (total := bound_given(count, self._grid, {length: found[1]})) is not None:
+                return indices.add(indices.product([indices.maximum(total, 0), *axes]), iterations)
         return indices.product([iterations, *(not_negative(bound, self._facts) for bound in most)])
 
     def _list(self, owners: ir.Value, listed: ir.Value, room: Index) -> None:
@@ -180,7 +193,9 @@ class _Grid:
         with ir.InsertionPoint(build.par([], [], Scope.GRID, _THREADS).body):
             taken = build.let([1], wide, "taken", Level.SHARED)
             build.bind(taken, [0], build.constant(0, wide))
-            is_even = all(is_invariant(n, self._outer) for loop in nested(self._grid, SeqOp) for n in loop.bounds)
+            is_even = self._run > 1 or all(
+                is_invariant(n, self._outer) for loop in nested(self._grid, SeqOp) for n in loop.bounds
+            )
             sizes = build.seq(0, 1 if is_even else _SIZE_BITS, name="size")
             total = indices.minimum(_entries_in(build.read(taken, [0])), room)
             build.bind(listed, [], build.cast(build.index(total), word))
@@ -220,6 +235,7 @@ class _Grid:
             return recompute(value, lambda own: not is_defined_in(own, self._outer), given)
 
         count = indices.product(indices.maximum(there(self._extents[index]), 0) for index in self._ragged)
+        count = indices.cdiv(count, self._run)
         for view, subscript, limit in ranges.values():
             start, length, end = map(there, (subscript.start, subscript.extent or 0, limit))
             outside = indices.maximum(indices.sub(0, start), indices.sub(length, indices.sub(end, start)))
