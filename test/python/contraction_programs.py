@@ -281,6 +281,8 @@ PLANNED = [
     Planned(LINEAR, LARGE),
     Planned(LINEAR, IN_TURNS, "multicast"),
     Planned(LINEAR, SQUARE + " split=128", launches=2),
+    Planned(LINEAR, SMALL + " split_cluster=4", "st.async"),
+    Planned(GATED, "wgmma 128x64x64 threads=256 engine=1 split_cluster=2", "st.async"),
     Planned(LINEAR, FEW_ROWS, "m64n32k16"),
     Planned(GATED_BY_COLUMNS, FEW_ROWS.replace("transposed", "split=128 transposed"), "m64n32k16", launches=2),
     Planned(GATED, SQUARE, "m64n256k16"),
@@ -301,6 +303,7 @@ PLANNED = [
     Planned(INTEGERS, "wgmma 64x64x128 threads=128 slots=1", "s32.s8.s8"),
     Planned(INTEGERS, "wgmma 64x64x128 threads=128 engine=1 packing=factors", launches=3),
     Planned(STRIDED, SQUARE + " split=128", "im2col", launches=2),
+    Planned(STRIDED, SMALL + " split_cluster=8", "st.async"),
     Planned(DILATED, SMALL + " packing=all", "im2col", launches=4),
     Planned(
         einsum("f8", "mk,nk->mn", "m=72 n=264 k=400", dtype="f8e4m3"), "wgmma 128x256x128 threads=256 engine=1", "e4m3"

@@ -202,6 +202,43 @@ def totals_over_the_blocks_of_a_cluster(draw):
 
 @program(
     """
+pub fn f(x: i32[B, 4, 32, 32]): (y: i32[B, 32, 32]) {
+    @grid @cluster(4) @threads(64) par (B, 4) |b, rank| {
+        let t: i32[32, 32] {reg, layout = "[32:1@lane] [4:4@reg, 2:1@warp, 4:1@reg]"} = x[b, rank, :, :]
+        cuda.cluster_add(t)
+        y[b, :, rank * 8 +: 8] = t[:, 0 +: 8]
+    }
+}""",
+    **INSTRUCTIONS,
+    **HOPPER,
+)
+def tiles_added_over_a_cluster(draw):
+    x = draw(3, 4, 32, 32)
+    return {"x": x}, {"y": x.sum(1)}
+
+
+@program(
+    """
+pub fn f(x: bf16[M, K], w: bf16[64, K], mut y: f32[M, 64]) {
+    @grid @split(4) par cdiv(M, 64) |row| {
+        let old: f32[64, 64] {reg} = y[row * 64 +: 64 pad, :]
+        let t: f32[64, 64]
+        seq cdiv(K, 64) |k| {
+            let x_tile: bf16[64, 64] {shared} = x[row * 64 +: 64 pad, k * 64 +: 64 pad]
+            let w_tile: bf16[64, 64] {shared} = w[:, k * 64 +: 64 pad]
+            t(i, j) += x_tile(i, l) * w_tile(j, l)
+        }
+        y[row * 64 +: 64 pad, :](i, j) = t(i, j) * old(i, j) + j
+    }
+}"""
+)
+def a_cluster_shares_uneven_steps(draw):
+    x, w, y = draw(70, 296), draw(64, 296), draw(70, 64)
+    return {"x": x, "w": w, "y": y}, {"y": x @ w.T * y + np.arange(64)}
+
+
+@program(
+    """
 pub fn f(x: i32[64]): (up: i32[64], first: i32[64], votes: u32[64], all: bool[64], sums: i32[64]) {
     @grid @threads(64) par 1 {
         @thread par 64 |i| {

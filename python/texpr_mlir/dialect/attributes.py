@@ -50,6 +50,7 @@ ATTRIBUTES = {
     "warps": Attribute(Form.COUNT, "how many warps compute each tile of a tile kernel", only_on="texpr.par"),
     "teams": Attribute(Form.COUNT, "how many sets of those warps take tiles in turn", only_on="texpr.par"),
     "share": Attribute(Form.COUNT, "how many blocks, in neighbouring rows, share their loads", only_on="texpr.par"),
+    "split": Attribute(Form.COUNT, "how many blocks share the steps of each tile", only_on="texpr.par"),
     "variants": Attribute(Form.COUNT, "1 where a tile kernel needs no copy for aligned tensors", only_on="texpr.par"),
     "engine": Attribute(Form.FLAG, "a tile kernel whose rings the copy engine fills", only_on="texpr.par"),
     "roles": Attribute(
@@ -72,7 +73,7 @@ ATTRIBUTES = {
 
 
 # Those of a tile kernel's grid, and what each is if it is left out.
-TILE_MARKS = {"warps": 0, "teams": 1, "share": 1, "pipeline": 0, "variants": 0}
+TILE_MARKS = {"warps": 0, "teams": 1, "share": 1, "split": 1, "pipeline": 0, "variants": 0}
 
 
 def choice_of(op: ir.OpView, name: str) -> Choice | None:

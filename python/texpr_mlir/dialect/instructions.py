@@ -13,6 +13,7 @@ from texpr_mlir.dialect.structured import COMBINERS
 from texpr_mlir.dialect.traverse import nested
 
 PTX, PRINTF, EXTERN_PREFIX = "ptx", "printf", "extern."
+CLUSTER_ADD = "cluster_add"
 APPROXIMATE_RECIPROCAL = "rcp.approx.ftz.f32 $0, $1;"
 
 # None is the team around the barrier.
@@ -36,6 +37,7 @@ class Takes(Enum):
     NEW_MBARRIER = "an element of a `u64` tensor in shared memory that can be written"
     SOURCE = "a slice"
     TARGET = "a slice that can be written"
+    TILE = "a tile in `{reg}` that can be written"
 
     @property
     def is_buffer(self) -> bool:
@@ -43,7 +45,7 @@ class Takes(Enum):
 
     @property
     def is_written(self) -> bool:
-        return self in (Takes.ELEMENT, Takes.NEW_MBARRIER, Takes.TARGET)
+        return self in (Takes.ELEMENT, Takes.NEW_MBARRIER, Takes.TARGET, Takes.TILE)
 
 
 class By(Enum):
@@ -69,6 +71,7 @@ REDUCTIONS = {f"reduce_{kind}": kind for kind in sorted(COMBINERS)}
 
 INSTRUCTIONS = {
     **dict.fromkeys(REDUCTIONS, Instruction((Takes.VALUE, Takes.INDEX, Takes.INDEX), By.BLOCK, Takes.VALUE)),
+    CLUSTER_ADD: Instruction((Takes.TILE,), By.WARP, capability=90),
     **dict.fromkeys(_SHUFFLES, Instruction((Takes.VALUE, Takes.I32), By.WARP, Takes.VALUE)),
     **dict.fromkeys(("vote_all", "vote_any"), Instruction((Takes.BOOL,), By.WARP, DType.BOOL)),
     "ballot": Instruction((Takes.BOOL,), By.WARP, DType.U32),
@@ -120,6 +123,10 @@ def is_for_one_thread(op: InstructionOp) -> bool:
     """Whether a team that reaches it has it carried out once."""
     name = op.callee.value
     return INSTRUCTIONS[name].by is By.ONE if name in INSTRUCTIONS else name != PTX and not op.pure
+
+
+def is_trade(op: ir.OpView) -> bool:
+    return isinstance(op, InstructionOp) and op.callee.value == CLUSTER_ADD
 
 
 def build_instruction(

@@ -64,6 +64,7 @@ from texpr_mlir.transforms.specialise.regroup_kernels import regroup_kernels
 from texpr_mlir.transforms.specialise.run_ahead import run_ahead
 from texpr_mlir.transforms.specialise.share_loads import share_loads
 from texpr_mlir.transforms.specialise.skew_products import skew_products
+from texpr_mlir.transforms.specialise.split_depth import split_depth
 from texpr_mlir.transforms.specialise.take_turns import take_turns
 
 # The same for every architecture.
@@ -142,6 +143,7 @@ SPECIALISE: tuple[Pass, ...] = (
     expand_to_loops,
     bind_scopes,
     place_buffers,
+    split_depth,
     make_variants,
     prefetch_vectors,
     plan_rings,

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 from mlir import ir
 from mlir.dialects import arith, llvm, scf
@@ -12,7 +13,7 @@ from texpr_mlir.base.architectures import MAX_BLOCKS, WARP_THREADS, WARPGROUP_TH
 from texpr_mlir.dialect import ops
 from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.buffers import level_of
-from texpr_mlir.dialect.instructions import is_for_one_thread
+from texpr_mlir.dialect.instructions import is_for_one_thread, is_trade
 from texpr_mlir.dialect.layouts import layout_of
 from texpr_mlir.dialect.ops import Kind, Level, Scope
 from texpr_mlir.dialect.scopes import target_of
@@ -35,6 +36,7 @@ from texpr_mlir.targets.rules import shuffle, tma, wgmma
 from texpr_mlir.targets.rules.ranking import RULES
 from texpr_mlir.targets.rules.rule import via_of
 from texpr_mlir.targets.thread_rings import FilledRing, TeamRing
+from texpr_mlir.targets.tile_trades import trades_in
 
 _MAX_FORGOTTEN = 64  # Elements of a thread's own tensor.
 _IN_A_BLOCK = (Scope.WARPGROUP, Scope.WARP)
@@ -62,9 +64,9 @@ def resident_blocks(launch: ops.ParOp) -> int:
     return count if isinstance(count := choice_of(launch, "resident"), int) and count > 0 else 1
 
 
-def most_blocks(launch: ops.ParOp) -> int:
-    """If a loop has work for more, its kernel goes round."""
-    return MAX_BLOCKS // launch.cluster * launch.cluster
+def most_blocks(launch: ops.ParOp) -> Any:
+    """If a loop has work for more, its kernel goes round. The stub refuses more for one that cannot."""
+    return math.inf if trades_in(launch) else MAX_BLOCKS // launch.cluster * launch.cluster
 
 
 def _has_tile_work(op: ir.OpView) -> bool:
@@ -192,6 +194,9 @@ class _Emitter:
                 kernel.compute(op)
             case ops.InstructionOp() if op.callee.value in group_reductions.REDUCTIONS:
                 group_reductions.emit(op, kernel, self._mailboxes)
+            case ops.InstructionOp() if is_trade(op):
+                assert self._mailboxes is not None
+                self._mailboxes.trade_tile(op)
             case ops.InstructionOp():
                 with when(team.thread.test(Kind.EQ, 0) if team is not None and is_for_one_thread(op) else None):
                     kernel.compute(op)

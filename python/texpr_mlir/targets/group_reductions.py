@@ -19,6 +19,7 @@ from texpr_mlir.dialect.ops import InstructionOp, Kind, Level, ParOp, Scope, Seq
 from texpr_mlir.dialect.scopes import iterations_of, launch_of, team_around
 from texpr_mlir.dialect.traverse import ancestors, is_within, nested
 from texpr_mlir.dialect.types import dtype_of
+from texpr_mlir.targets import tile_trades
 from texpr_mlir.targets.mailboxes import Mailboxes, mailbox_bytes
 from texpr_mlir.targets.nvvm import functions, instructions, lanes, memory
 from texpr_mlir.targets.nvvm.control import choose, loop, when
@@ -55,6 +56,8 @@ def _mailbox_offsets(launch: ParOp) -> tuple[dict[InstructionOp, int], int]:
     offsets, end = {}, sum(map(_slot_bytes, _reductions_in(launch)))
     for op in filter(_may_span_blocks, _reductions_in(launch)):
         offsets[op], end = end, end + mailbox_bytes(launch, dtype_of(op.result.type))
+    for op in tile_trades.trades_in(launch):
+        offsets[op], end = end, end + tile_trades.mailbox_bytes(op)
     return offsets, end
 
 

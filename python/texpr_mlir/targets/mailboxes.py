@@ -12,9 +12,10 @@ from mlir.dialects import arith
 
 from texpr_mlir.base.architectures import WARP_THREADS
 from texpr_mlir.base.dtypes import DType
-from texpr_mlir.dialect.instructions import PTX
+from texpr_mlir.dialect.instructions import PTX, is_trade
 from texpr_mlir.dialect.ops import BarrierOp, InstructionOp, Kind, Level, ParOp, ProduceOp
 from texpr_mlir.dialect.traverse import nested
+from texpr_mlir.targets import tile_trades
 from texpr_mlir.targets.nvvm import instructions, lanes, memory
 from texpr_mlir.targets.nvvm.control import when
 from texpr_mlir.targets.nvvm.conversions import reinterpret
@@ -39,12 +40,13 @@ class Mailboxes:
         self._is_closed = kernel.variable(integer(1))
         self._is_closed.set(constant(1, integer(1)))
         with when(self._thread.test(Kind.EQ, 0)):
-            for offset_bytes in offsets_bytes.values():
-                instructions.mbarrier_init(kernel.shared(offset_bytes), 1)
+            for op, first in offsets_bytes.items():
+                for offset_bytes in tile_trades.mbarrier_offsets(op, first) if is_trade(op) else [first]:
+                    instructions.mbarrier_init(kernel.shared(offset_bytes), 1)
             instructions.mbarrier_init_fence()
         instructions.cluster_arrive_relaxed()
-        has_ptx = any(op.callee.value == PTX for op in nested(kernel.launch, InstructionOp))
-        if goes_round or has_ptx or nested(kernel.launch, (BarrierOp, ProduceOp)):  # These may need the same barrier.
+        is_early = any(op.callee.value == PTX or is_trade(op) for op in nested(kernel.launch, InstructionOp))
+        if goes_round or is_early or nested(kernel.launch, (BarrierOp, ProduceOp)):  # These may need the barrier too.
             self.open()
             return
         # This wait passes at once. Its branch keeps ptxas from putting off the arrival until the first loads end.
@@ -57,6 +59,9 @@ class Mailboxes:
         with when(self._is_closed.get()):
             instructions.cluster_wait()
         self._is_closed.set(constant(0, integer(1)))
+
+    def trade_tile(self, op: InstructionOp) -> None:
+        tile_trades.emit(op, self._kernel, self._offsets_bytes[op])
 
     def trade(self, op: InstructionOp, value: ir.Value, blocks: Int, *, repeats: bool) -> list[tuple[Int, ir.Value]]:
         """Gives this lane's share of the values of the `blocks` in its group, each after the number of its warp.
@@ -76,7 +81,7 @@ class Mailboxes:
                 lanes.in_group(rank, blocks, lane),
             )
             bits = resize(reinterpret(value, integer(value.type.width)), word.bits, signed=False)
-            instructions.store_async(lanes.in_block(slot, receiver), bits, lanes.in_block(mbarrier, receiver))
+            instructions.store_async(lanes.in_block(slot, receiver), [bits], lanes.in_block(mbarrier, receiver))
         instructions.mbarrier_wait(mbarrier, self._parities[op].get(), from_cluster=True)
         slots = Memory(Level.SHARED, self._kernel.shared(first_bytes), word, (Int.of(launch.cluster * warps),))
         shares = []

@@ -19,6 +19,7 @@ IN_A_BLOCK = {
     "§cuda.sync_cluster()": "needs a cluster",
     "§cuda.sync_warpgroup()": "needs whole warpgroups",
     "§cuda.fence_proxy()": "sm_80 has no `cuda.fence_proxy`",
+    SHARED + "§cuda.cluster_add(t)": "must be a tile in `{reg}`",
     "§cuda.synch()": "did you mean `cuda.sync`",
     "§cuda.bar_sync(16, 64)": "barriers 0 to 15",
     "§cuda.registers(100)": "a multiple of 8 from 24 to 256",
@@ -50,6 +51,7 @@ IN_A_BLOCK = {
     "@via(registers) §y[b, :] = p + q": "`q` ([32:1@lane, 2:1@warp]) and `p` ([2:1@warp, 32:1@lane])",
 }
 WHOLE = {
+    "pub fn f(mut x: f32[64, 64]) { @grid @split(3) §par 1 { let t = x; x = t * t } }": "takes 1, 2, 4 or 8 blocks",
     "pub fn f(x: f32[8]) { §cuda.sync() }": "must stand in a loop that is bound to hardware",
     "pub fn f(mut x: f32[8]) { @grid @threads(48) §par 1 { x = 0 } }": "a multiple of 32 threads",
     "pub fn f(mut x: f32[8]) { @grid @threads(512) @resident(5) §par 1 { x = 0 } }": "from 1 to 4 blocks",

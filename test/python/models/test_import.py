@@ -69,6 +69,12 @@ def test_a_transformer_is_one_function_in_a_loop_and_runs_at_a_batch_of_one():
     assert launches(checked(imported), {"B": 64, "S": 128}) == 2 + 3 * 7
 
 
+def test_a_deep_product_of_few_rows_takes_one_launch():
+    model, x = nn.Linear(3072, 768), torch.randn(128, 3072)
+    compilation = checked(import_program(export(model, (x,)), "model", DType.BF16))
+    assert launches(compilation, {}) == 1 and "Split = 8;" in compilation.eject_source(["sm_90a"])
+
+
 def test_a_residual_network_folds_its_norms_and_takes_a_launch_for_each_convolution():
     model = ResNet(depths=(1, 3), width=16, classes=5)
     imported = agree(model, torch.randn(2, 3, 18, 18), dtype=DType.BF16, tolerance=0.03)

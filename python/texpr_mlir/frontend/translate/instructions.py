@@ -98,7 +98,7 @@ def _emit(
 
 def _buffer(f: Frame, node: tree.Node, takes: Takes, taker: str) -> ir.Value:
     tensor = expressions.reference(f, node)
-    is_element = takes not in (Takes.SOURCE, Takes.TARGET)
+    is_element = takes not in (Takes.SOURCE, Takes.TARGET, Takes.TILE)
     if (
         not isinstance(tensor, Tensor)
         or (takes.is_written and not tensor.is_writable)

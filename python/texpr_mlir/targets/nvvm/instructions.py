@@ -117,11 +117,14 @@ def cluster_wait() -> None:
     nvvm.ClusterWaitOp()
 
 
-def store_async(address: ir.Value, word: ir.Value, mbarrier: ir.Value) -> None:
+def store_async(address: ir.Value, words: Sequence[ir.Value], mbarrier: ir.Value) -> None:
     """To a block of the cluster, whose mbarrier counts the bytes."""
     address, mbarrier = (llvm.PtrToIntOp(integer(32), pointer).result for pointer in (address, mbarrier))
-    opcode = f"st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b{word.type.width}"
-    inline(f"{opcode} [$0], $1, [$2];", None, [address, word, mbarrier])
+    vector, values = "", ", ".join(f"${number + 2}" for number in range(len(words)))
+    if len(words) > 1:
+        vector, values = f".v{len(words)}", f"{{{values}}}"
+    opcode = f"st.async.weak.shared::cluster.mbarrier::complete_tx::bytes{vector}.b{words[0].type.width}"
+    inline(f"{opcode} [$0], {values}, [$1];", None, [address, mbarrier, *words])
 
 
 def warp_barrier() -> None:

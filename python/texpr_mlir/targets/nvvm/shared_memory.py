@@ -37,7 +37,7 @@ def slot_bytes(let: LetOp, layout: Layout | None = None) -> int:
     return round_up(elements * dtype_of(let.result.type).size_bytes, alignment_bytes(let, layout))
 
 
-def owners(let: LetOp) -> range:
+def owners(let: LetOp | InstructionOp) -> range:
     """The block's warpgroups or warps that each have their own copy of a `let`. A block's `let` has one copy."""
     team = team_of(let)
     if team is not None and team.scope is Scope.WARP:

@@ -53,20 +53,20 @@ def window_layout(tile: ir.Value) -> Layout:
     return layout.select(placement_of(tile).axes)
 
 
-def _grain(factors: tuple[Factor, ...]) -> int:
+def grain_of(factors: tuple[Factor, ...]) -> int:
     """The shortest run of a dimension of which every thread holds the same registers."""
     first = next((n for n, factor in enumerate(factors) if factor.axis is not Axis.REGISTER), len(factors))
     return math.prod(factor.extent for factor in factors[first:])
 
 
-def _decline_window(tile: ir.Value) -> Declined | None:
+def decline_window(tile: ir.Value) -> Declined | None:
     placement, layout = placement_of(tile), layout_of(tile)
     assert layout is not None
     lengths = dict(zip(placement.axes, tile.type.shape, strict=True))
     for axis, (start, factors) in enumerate(zip(placement.starts, layout.dimensions, strict=True)):
         extent = lengths.get(axis, 1)
         fixed = all(map(is_unrolled_index, leaves(start))) and extent >= 0 and placement.overhang is Overhang.NONE
-        if not fixed or not is_multiple(start, _grain(factors)) or extent % _grain(factors):
+        if not fixed or not is_multiple(start, grain_of(factors)) or extent % grain_of(factors):
             return Declined(f"this window of `{buffer_name(tile)}` is not the same registers in every thread")
     return None
 
@@ -91,7 +91,7 @@ def decline_fragments(statement: Structured) -> Declined | None:
         tile, map_ = statement.operands[position], statement.maps[position]
         if len(set(map_)) < len(map_) or not held.issuperset([*map_, *statement.parallel]):
             return Declined(f"an element of `{buffer_name(tile)}` would be needed by threads that do not hold it")
-        if declined := _decline_window(tile):
+        if declined := decline_window(tile):
             return declined
     for position in disagreeing(statement):
         both = [f"`{buffer_name(tile)}` ({layout_of(tile)})" for tile in (statement.operands[position], leader)]
@@ -109,6 +109,18 @@ def crossing(statement: Structured) -> list[Factor]:
     return [f for d, factors in dimensions if d in statement.reduced for f in factors if f.axis is not Axis.REGISTER]
 
 
+def offsets_of(tile: ir.Value, kernel: Kernel) -> list[Offset]:
+    """The elements of a window that a thread holds, in the order of its registers."""
+    layout, origin, found = window_layout(tile), memory.origin_of(kernel[tile])[1], []
+    start = [origin[axis].residue for axis in placement_of(tile).axes]
+    for register in range(layout.span(Axis.REGISTER)):
+        element = layout.element({Axis.REGISTER: register})
+        offset = tuple(index - first for index, first in zip(element, start, strict=True))
+        if all(0 <= index < extent for index, extent in zip(offset, tile.type.shape, strict=True)):
+            found.append(offset)
+    return found
+
+
 class Fragment:
     """Use it inside `sharing`."""
 
@@ -121,14 +133,7 @@ class Fragment:
         block = team.member if team.scope is Scope.CLUSTER else None
         self.positions = {Axis.LANE: team.lane, Axis.WARP: team.warp, Axis.BLOCK: block or Int.of(0)}
         self._thread_part = [Int.of(index) for index in self.layout.element(self.positions)]
-        origin = memory.origin_of(kernel[tile])[1]
-        start = [origin[axis].residue for axis in placement_of(tile).axes]
-        self.offsets: list[Offset] = []
-        for register in range(self.layout.span(Axis.REGISTER)):
-            element = self.layout.element({Axis.REGISTER: register})
-            offset = tuple(index - first for index, first in zip(element, start, strict=True))
-            if all(0 <= index < extent for index, extent in zip(offset, tile.type.shape, strict=True)):
-                self.offsets.append(offset)
+        self.offsets = offsets_of(tile, kernel)
         self.reduced: dict[int, Int] = {}  # The index along each dimension that the leading tile does not have.
 
     def batches(self) -> list[list[Offset]]:

@@ -8,7 +8,16 @@ from mlir.dialects import func
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.buffers import let_of, level_of
 from texpr_mlir.dialect.describe import buffer_name
-from texpr_mlir.dialect.instructions import EXTERN_PREFIX, INSTRUCTIONS, PRINTF, PTX, By, Takes, stray_operand
+from texpr_mlir.dialect.instructions import (
+    CLUSTER_ADD,
+    EXTERN_PREFIX,
+    INSTRUCTIONS,
+    PRINTF,
+    PTX,
+    By,
+    Takes,
+    stray_operand,
+)
 from texpr_mlir.dialect.ops import BarrierOp, ExitOp, InstructionOp, Level, Scope, literal_of
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import pars_around, team_of
@@ -48,7 +57,7 @@ def _validate(op: InstructionOp, *, is_bound: bool) -> None:
     elif name == PRINTF and (len(op.results) or any(is_buffer(v) or dtype_of(v.type).bits != 64 for v in op.inputs)):
         raise error_at(op, "`printf` takes scalars of 64 bits, and gives nothing")
     for let in filter(None, map(let_of, filter(is_buffer, op.inputs))):
-        if let.level is Level.REG and team_of(let) is not None:
+        if let.level is Level.REG and team_of(let) is not None and name != CLUSTER_ADD:
             raise error_at(op, f"`{buffer_name(let.result)}` is spread over registers, so it has no address")
     if any(map(is_index, op.results)):
         raise error_at(op, "an instruction cannot give an `index`")
@@ -97,6 +106,8 @@ def _suits(value: ir.Value, takes: Takes, typed: list[DType]) -> bool:
             return is_index(value)
         case Takes.VALUE | Takes.ELEMENT:
             return dtype is typed[0] and not (is_buffer(value) and value.type.rank)
+        case Takes.TILE:
+            return level_of(value) is Level.REG
         case Takes.MBARRIER | Takes.NEW_MBARRIER:
             return dtype is DType.U64 and not value.type.rank and level_of(value) is Level.SHARED
     return True

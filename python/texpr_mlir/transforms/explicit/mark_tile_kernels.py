@@ -22,6 +22,7 @@ from texpr_mlir.transforms.tiles.marks import count_of, is_by_hand, is_tile_kern
 
 _MAX_WARPS = 32
 _MAX_TEAMS, _MAX_SHARE = 2, 8
+_SPLITS = (1, 2, 4, 8)
 
 
 def mark_tile_kernels(function: func.FuncOp) -> None:
@@ -55,6 +56,8 @@ def _verify(grid: ParOp) -> None:
     if warps > _MAX_WARPS or not 1 <= teams <= _MAX_TEAMS or not 1 <= share <= _MAX_SHARE:
         limits = f"{_MAX_WARPS} warps, 1 to {_MAX_TEAMS} teams and 1 to {_MAX_SHARE} blocks that share their loads"
         raise error_at(grid, f"a tile kernel has up to {limits}")
+    if (split := count_of(grid, "split")) not in _SPLITS or (split > 1 and teams * share > 1):
+        raise error_at(grid, "`@split` takes 1, 2, 4 or 8 blocks, and goes with neither `@teams` nor `@share`")
     if teams > 1 and (warps * WARP_THREADS != WARPGROUP_THREADS or uneven_dimensions(grid)):
         raise error_at(grid, "`@teams` needs `@warps(4)`, and loops that are as long in every tile")
     if share > 1 and (

@@ -10,7 +10,7 @@ from texpr_mlir.analysis.placement import Overhang, placement_of
 from texpr_mlir.base.architectures import WARP_THREADS, CopyEngine
 from texpr_mlir.dialect.buffers import level_of, root_of
 from texpr_mlir.dialect.describe import buffer_name
-from texpr_mlir.dialect.instructions import EXTERN_PREFIX, INSTRUCTIONS
+from texpr_mlir.dialect.instructions import CLUSTER_ADD, EXTERN_PREFIX, INSTRUCTIONS
 from texpr_mlir.dialect.layouts import is_register_tile, layout_of
 from texpr_mlir.dialect.ops import InstructionOp, Level, literal_of
 from texpr_mlir.dialect.places import error_at
@@ -18,6 +18,7 @@ from texpr_mlir.dialect.scopes import launch_of, target_of
 from texpr_mlir.dialect.traverse import nested
 from texpr_mlir.dialect.types import dtype_of, is_buffer
 from texpr_mlir.layout.standard import row_major
+from texpr_mlir.targets import tile_trades
 from texpr_mlir.targets.rules import cp_async, tma
 
 _BOX_ALIGNMENT_BYTES = 128  # PTX ISA, "cp.async.bulk.tensor".
@@ -33,6 +34,8 @@ def check_instructions(function: func.FuncOp) -> None:
 
 
 def _problem_with(op: InstructionOp, name: str) -> str | None:
+    if name == CLUSTER_ADD:
+        return declined.reason if (declined := tile_trades.decline(op)) else None
     for buffer in filter(is_buffer, op.inputs):
         if level_of(buffer) is Level.REG and (is_register_tile(buffer) or not name.startswith(EXTERN_PREFIX)):
             return f"`{buffer_name(buffer)}` is in registers, so it has no address"

@@ -64,5 +64,5 @@ def _with_tile(plans: list[Plan], tile: TileShape, traits: Traits) -> list[Plan]
     return own + [
         replace(plan, tile=tile, threads=threads)
         for plan in plans
-        if plan.cluster == plan.teams == 1 and not plan.transposed
+        if plan.cluster == plan.split_cluster == plan.teams == 1 and not plan.transposed
     ]

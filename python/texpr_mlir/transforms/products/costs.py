@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, Generic, TypeVar
 
+from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.base.architectures import WARP_THREADS, Architecture
 from texpr_mlir.dialect import indices
 from texpr_mlir.dialect.indices import add, cdiv, div, maximum, minimum, mul
@@ -34,6 +35,8 @@ _LOADING_SHARE = 0.9  # Of the multiprocessors, that it takes to keep memory bus
 _UNHIDDEN = 4  # One part in this of the L2 cache's time adds to memory's.
 _LAUNCH_CYCLES = 4000
 _CLUSTER_CYCLES = 1500  # For its blocks to start together, and to end together.
+_CLUSTERED_SHARE = 0.85  # Of the multiprocessors: those that clusters of over two are sure to fill, in groups of 16.
+_TRADE_BYTES = 32  # Between the blocks of a cluster.
 _STEP_CYCLES = 70
 _LOAD_CYCLES = 1000
 _RESIDENT_SUMS = 128 * 192  # In all the blocks of a multiprocessor, if each also needs registers for its loads.
@@ -85,10 +88,15 @@ def _occupancy(plan: Plan) -> int:
 def parts_of(plan: Plan, tiles: Index, steps: Index, passes: Index, target: Architecture) -> Index:
     """Into how many parts the depth is split. It depends on the sizes alone, and so does the order of every sum."""
     if plan.split == 1:
-        return 1
+        return plan.split_cluster
     idle = div(most_split_tiles(plan, target), maximum(tiles, 1))
     most = div(steps, _LEAST_STEPS) if indices.is_literal(passes, 1) else steps
     return call(maximum(minimum(minimum(idle, most), plan.split), 1), "parts")
+
+
+def suits_clusters(problem: Problem[Poly]) -> bool:
+    """The size of one that splits is fixed at build, so it is worth a variant only if a factor's shape is too."""
+    return problem.depth.constant is not None and (problem.rows.constant, problem.columns.constant) != (None, None)
 
 
 def tiles_of(plan: Plan, problem: Problem[Index]) -> Index:
@@ -148,7 +156,13 @@ def cycles(plan: Plan, problem: Problem[Index], target: Architecture) -> Index:
     loop = mul(mul(problem.passes, cdiv(steps, parts)), _step_cycles(plan, problem))
     # Transposed sums go straight to memory, element by element.
     finish = _TILE_CYCLES + tile.rows * tile.columns * (problem.epilogue_ops + 2 + 8 * plan.transposed) // _LANES
-    waves = cdiv(blocks := mul(tiles, parts), target.multiprocessors * _occupancy(plan))
+    room = target.multiprocessors * _occupancy(plan)
+    if plan.split_cluster > 1:  # Each block starts afresh, receives a tile's worth of sums, and finishes a part.
+        sums_bytes = tile.rows * tile.columns * problem.traits.products * problem.traits.sum_bytes
+        finish = _TILE_CYCLES + (finish - _TILE_CYCLES) // plan.split_cluster
+        finish += _CLUSTER_CYCLES + sums_bytes // _TRADE_BYTES
+        room = int(room * _CLUSTERED_SHARE) if plan.split_cluster > 2 else room
+    waves = cdiv(blocks := mul(tiles, parts), room)
     # A team issues at half the rate of two, and the last epilogue has nothing to hide behind.
     total = add(mul(waves, maximum(loop, finish)), 2 * finish) if plan.teams > 1 else mul(waves, add(loop, finish))
     lines = add(mul(problem.rows, across), indices.product([problem.columns, down, problem.traits.products]))

@@ -35,6 +35,7 @@ class Plan:
     by_threads: bool = False  # Whether threads load them even so, because they gather or compute one.
     slots: int = 0  # Of the ring. 0 is as many as fit, and 1 is no ring.
     split: int = 1  # The most blocks that share the depth of one tile.
+    split_cluster: int = 1  # Blocks of a cluster that do so, and add up their sums themselves.
     cluster: int = 1  # Blocks, one above the other, that share their loads of the right factor.
     teams: int = 1  # Sets of `threads` that take tiles in turn, so that one's epilogue runs beside another's loop.
     packing: Packing = Packing.NONE
@@ -79,6 +80,8 @@ _ENGINE_TILES = ((128, 256), (256, 128), (128, 192), (128, 128), (256, 64), (128
 _SHALLOW_TILES = ((256, 64), (128, 32))
 _SHARED_TILES = ((128, 256), (128, 128))
 _SPLIT_TILES = ((128, 128), (64, 128), (128, 64))
+_CLUSTER_SPLIT_TILES = ((64, 64), (64, 128), (128, 64), (128, 128))
+_CLUSTER_SPLITS = (2, 4, 8)
 _FEW_ROWS_TILE = (32, 64)
 _SLIM_TILE = (64, 16)  # With few rows and a small matrix, it gives more multiprocessors a part of that to load.
 # Along the other factor, along the widened one, and the depth.
@@ -167,3 +170,5 @@ def _on_warpgroups(traits: Traits, target: Architecture) -> Iterator[Plan]:
         fed += [Plan(Unit.WGMMA, few_rows, WARPGROUP_THREADS, split=split, transposed=True) for split in splits]
         fed += plans((_SLIM_TILE,), 2 * ROW_BYTES) * traits.has_few_rows
     yield from (replace(plan, engine=True, packing=packing) for packing in Packing for plan in fed)
+    for plan in plans(_CLUSTER_SPLIT_TILES) if not traits.least_columns else ():
+        yield from (replace(plan, engine=True, split_cluster=blocks) for blocks in _CLUSTER_SPLITS)

@@ -29,7 +29,15 @@ from texpr_mlir.transforms.edits.branches import Test, always, chain, compare, c
 from texpr_mlir.transforms.edits.rewriting import before, hoisted
 from texpr_mlir.transforms.products.arrangement import Arrangement, Needs, arranged, needs_of, problem_of, traits_of
 from texpr_mlir.transforms.products.asked_plans import as_asked
-from texpr_mlir.transforms.products.costs import Problem, cycles, most_split_tiles, parts_of, select, tiles_of
+from texpr_mlir.transforms.products.costs import (
+    Problem,
+    cycles,
+    most_split_tiles,
+    parts_of,
+    select,
+    suits_clusters,
+    tiles_of,
+)
 from texpr_mlir.transforms.products.factors import place_of
 from texpr_mlir.transforms.products.packing import copying
 from texpr_mlir.transforms.products.padding import padded_rows, row_multiple
@@ -73,6 +81,8 @@ class _Planner:
         has_workspace = not self._is_ragged and all(map(is_function_of_sizes, products.region.extents.values()))
         if self._is_invariant or not has_workspace:  # The workspace depends on the sizes alone.
             plans = [plan for plan in plans if plan.split == 1 and plan.packing is Packing.NONE]
+        if self._is_invariant or not has_workspace or products.sides:  # A total of a factor is no sum of tiles.
+            plans = [plan for plan in plans if plan.split_cluster == 1]
         for form in sorted(dict.fromkeys(map(Arrangement.of, plans)), key=lambda form: form.by_threads):
             self._draft(form)
         self._plans = [plan for plan in plans if Arrangement.of(plan) in self._problems]
@@ -119,6 +129,7 @@ class _Planner:
             plan: [cycles(plan, problem, self._target) for problem in sampled[Arrangement.of(plan)]]
             for plan in self._plans
             if plan.packing is Packing.NONE or not widens  # Weights are narrow to save memory.
+            if plan.split_cluster == 1 or suits_clusters(self._problems[Arrangement.of(plan)])
         }
         always = [plan for plan in self._plans if Arrangement.of(plan) == _PLAIN and plan.split == 1]
         return select(times, always, _MAX_VARIANTS[always[0].unit])
@@ -257,6 +268,7 @@ def _build_plan(products: Products, plan: Plan, variants: Sequence[Plan]) -> Non
     whole = {first.column} if products.reduces_rows else set()
     whole |= {first.depth} if products.block and products.block <= plan.tile.depth else set()
     marks = {"pipeline": plan.slots, "teams": plan.teams} | ({"resident": plan.resident} if plan.resident > 1 else {})
+    marks["split"] = plan.split_cluster
     if plan.slots == 1 or any(other.engine for other in variants):  # Else aligned tensors still want a copy.
         marks["variants"] = 1
     if any(other.cluster > 1 for other in variants):  # All are then written alike.

@@ -27,7 +27,7 @@ from texpr_mlir.dialect import build, indices, ops
 from texpr_mlir.dialect.attributes import choice_of, copy_choices
 from texpr_mlir.dialect.buffers import level_of, root_of, windows_over
 from texpr_mlir.dialect.describe import buffer_name
-from texpr_mlir.dialect.instructions import has_effects_by_hand
+from texpr_mlir.dialect.instructions import has_effects_by_hand, is_trade
 from texpr_mlir.dialect.ops import Kind, LetOp, Level, ParOp, ProduceOp, Scope, Subscript, ViewOp, source_of
 from texpr_mlir.dialect.scopes import target_of, team_of
 from texpr_mlir.dialect.structured import GenericOp, Structured, build_part, structured_in
@@ -82,6 +82,7 @@ def split_by_rows(grid: ParOp, loads: list[Structured]) -> tuple[dict[ir.OpView,
         is_free = (
             isinstance(op, _SPLITTABLE)
             or is_pure(op)
+            or is_trade(op)
             or (isinstance(op, ops.ViewOp) and (level_of(op.base) is Level.GLOBAL or not op.base.type.rank))
         )
         if not (is_free or any(isinstance(outer, GenericOp) or outer in loops for outer in (op, *ancestors(op)))):
@@ -218,6 +219,9 @@ def _take_own_rows(dimensions: dict[ir.OpView, int], tiles: list[LetOp], role: i
             given = {operand: share_of(operand) for operand in statement.operands if root_of(operand) in shares}
             copy_choices(op, build_part(statement, {dimension: Subscript(indices.mul(role, rows), rows)}, given).op)
         op.erase()
+    for op in filter(is_trade, nested(parent_of(tiles[0]), ops.InstructionOp)):
+        with before(op):
+            op.operands[0] = share_of(op.operands[0]) if root_of(op.operands[0]) in shares else op.operands[0]
     for old, new in shares.items():
         for use in [use for use in old.uses if not isinstance(use.owner.opview, ops.ViewOp)]:
             use.owner.operands[use.operand_number] = new

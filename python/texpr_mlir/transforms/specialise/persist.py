@@ -23,6 +23,7 @@ from texpr_mlir.dialect.ops import LetOp, MultiprocessorsOp, ParOp, SeqOp
 from texpr_mlir.dialect.traverse import move
 from texpr_mlir.dialect.types import Index, index_type
 from texpr_mlir.targets.emit import resident_blocks
+from texpr_mlir.targets.tile_trades import trades_in
 from texpr_mlir.transforms.edits.rewriting import before, not_negative, take_body
 from texpr_mlir.transforms.terms.tiles import NARROW
 from texpr_mlir.transforms.tiles.marks import tile_kernels, uneven_dimensions
@@ -34,7 +35,7 @@ _BAND_WAVES = 4  # The fewest in a band of unequal tiles. With more, their opera
 def persist(function: func.FuncOp) -> None:
     for grid in tile_kernels(function):
         has_rank = grid.cluster == 1 or (len(grid.extents) > 1 and indices.is_literal(grid.extents[-1], grid.cluster))
-        if choice_of(grid, "engine") and grid.extents and has_rank:
+        if choice_of(grid, "engine") and grid.extents and has_rank and not trades_in(grid):
             _persist(grid)
 
 

@@ -32,6 +32,7 @@ from texpr_mlir.targets.emit import resident_blocks
 from texpr_mlir.targets.nvvm.shared_memory import SWIZZLE_ALIGNMENT_BYTES, round_up, total_bytes
 from texpr_mlir.targets.rules import cp_async
 from texpr_mlir.targets.rules.rule import Declined
+from texpr_mlir.targets.tile_trades import mailbox_bytes, trades_in
 from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.edits.rewriting import hoist
 from texpr_mlir.transforms.explicit.pipeline_loops import make_asked_rings
@@ -147,7 +148,8 @@ def _other_bytes(grid: ParOp, groups: Sequence[_Group], split: Sequence[LetOp] |
         return 1 if split is None else teams * (1 if let in split else grid.threads // WARPGROUP_THREADS)
 
     others = [let for let in nested(grid, LetOp) if let.level is Level.SHARED and let.result not in loaded]
-    return sum(_aligned_bytes(let) * copies(let) for let in others) + SWIZZLE_ALIGNMENT_BYTES
+    traded_bytes = sum(map(mailbox_bytes, trades_in(grid)))
+    return sum(_aligned_bytes(let) * copies(let) for let in others) + traded_bytes + SWIZZLE_ALIGNMENT_BYTES
 
 
 def _slots(groups: Sequence[_Group], room_bytes: int, most: int, least: int) -> dict[_Group, int] | None:

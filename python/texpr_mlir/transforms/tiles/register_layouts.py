@@ -15,6 +15,7 @@ from texpr_mlir.analysis.placement import placement_of
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.base.architectures import WARP_THREADS, WARPGROUP_THREADS
 from texpr_mlir.dialect.buffers import root_of
+from texpr_mlir.dialect.instructions import is_trade
 from texpr_mlir.dialect.layouts import layout_of
 from texpr_mlir.dialect.ops import Edge, LetOp, Level, ParOp, Scope, SeqOp, defining_op
 from texpr_mlir.dialect.scopes import iterations_of, launch_of, pars_around, target_of, team_of, threads_of
@@ -44,7 +45,7 @@ def is_uniform(let: LetOp) -> bool:
     if not type_.has_static_shape or math.prod(type_.shape) > _MAX_UNIFORM_ELEMENTS or let.layout_text is not None:
         return False
     writers = [access.op for access in accesses_to(let.result) if access.writes]
-    return all(team_of(op) == team and not isinstance(op, GenericOp) for op in writers)
+    return all(team_of(op) == team and not isinstance(op, GenericOp) and not is_trade(op) for op in writers)
 
 
 def register_layouts(team: ParOp) -> dict[ir.Value, Layout | Declined]:
@@ -100,7 +101,7 @@ def _survey(let: LetOp, team: ParOp) -> Layout | Declined | None:
     wishes, preferred, loaded, warps = {layout_of(let.result)}, None, None, threads_of(team) // WARP_THREADS
     for access in accesses_to(let.result):
         if not isinstance(access.op, GenericOp):
-            if not type_.rank and team_of(access.op) == team:
+            if (not type_.rank or is_trade(access.op)) and team_of(access.op) == team:
                 continue
             if (wish := _layout_of_threads(access, team)) is None:
                 return Declined("an element of it does not stay with one thread")
