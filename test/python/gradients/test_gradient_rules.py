@@ -136,6 +136,11 @@ PROGRAMS = {
         recurrence,
         {"x": (4, 3), "w": (3, 3)},
     ),
+    "filled from itself": (
+        "let z = x * x; z = z[1]; z += z[0]; let y = z * z",
+        lambda x: (4 * x[1] ** 4).expand(3),
+        {"x": (3,)},
+    ),
     "in place": (
         "let y = x; seq 1:N4 |t| { if y[t - 1] > 0 { y[t] *= y[t - 1] } else { y[t] = 1 } }",
         lambda x: torch.stack([x[0], x[0] * x[1], x[0] * x[1] * x[2], x[0] * 0 + 1]),

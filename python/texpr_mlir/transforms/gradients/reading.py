@@ -245,8 +245,9 @@ def _fleeting_reads(block: ir.Block) -> set[ir.Value]:
     writes: dict[ir.Value, list[float]] = {}
     for position, op in enumerate(listed):
         if not _gives_term(op):
+            is_late = isinstance(op, ops.BindOp) and not (op.is_fill and op.base.type.rank)  # After all its reads.
             for root in {access.root for access in accesses_in(op) if access.writes}:
-                writes.setdefault(root, []).append(position + 0.5 * isinstance(op, ops.BindOp))
+                writes.setdefault(root, []).append(position + 0.5 * is_late)
     last: dict[ir.Value, float] = {}  # Infinite for what a shape depends on, since the way back needs that again.
     fleeting = set()
     for position, op in reversed(list(enumerate(listed))):
