@@ -96,6 +96,19 @@ def test_pad_in_a_callee_covers_the_overhang_of_its_tile():
     assert_array_equal(interpret(source, {"x": X})["out"], [-1, 2])
 
 
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("t() +=! x[2:5](j); y(i) = t()", [0] * 4),
+        ("y(i) +=! x[i +: 3](k)", [6, 4, 0, 5]),
+        ("y(i) = pad(x[2:4](i - 1), 50)", [50, 4, 1, 50]),
+        ("par 4 |i| { y[i] = pad(x[1:4][i], edge) }", [-1, 4, 1, 1]),
+    ],
+)
+def test_slice_that_is_indexed_again_ends_where_it_does(body, expected):
+    assert_array_equal(interpret(f"pub fn f(x: i32[7]): (y: i32[4]) {{ {body} }}", {"x": X})["y"], expected)
+
+
 def test_slice_bounds_its_callee():
     source = "fn peek(t: [K]): i32 { return t[t[0]] }\npub fn f(x: i32[N]): i32[] { return peek(x[:3]) }"
     with pytest.raises(LaunchError, match="1:31: error: index 3 is out of bounds for a slice of `x`"):

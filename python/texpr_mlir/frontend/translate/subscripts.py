@@ -42,9 +42,12 @@ def check_rank(f: Frame, base: Value, count: int) -> None:
 
 
 def select(f: Frame, base: Value, nodes: Sequence[tree.Node], pad: tree.Node | None = None) -> Value:
-    """A slice with marked edges is a window of its own, and so is every slice of a schedule."""
+    """A slice with marked edges is a window of its own, and so is every slice of a schedule.
+
+    So is a part of an axis that is indexed again, so that ranges, pads and bounds end where the part does.
+    """
     b = f.b
-    if isinstance(base, Tensor) and (b.verbatim or any(span.edge for span in base.spans)):
+    if isinstance(base, Tensor) and (b.verbatim or any(span.edge for span in base.spans) or _cuts_an_axis(base)):
         base = tensors.as_window(b, base)
     extents = elementwise.extents_of(base)
     items = expand_dots(f, nodes, len(extents))
@@ -63,6 +66,11 @@ def select(f: Frame, base: Value, nodes: Sequence[tree.Node], pad: tree.Node | N
     if pad is not None:
         part = replace(part, pad=arithmetic.stored(b, expressions.scalar(f, pad, "a pad value"), part.dtype))
     return tensors.as_window(b, part, always=True) if part.extents and (is_marked or b.verbatim) else part
+
+
+def _cuts_an_axis(tensor: Tensor) -> bool:
+    axes = zip(tensor.spans, tensor.buffer_extents, strict=True)
+    return any(span.extent is not None and (span.start, span.extent) != (0, extent) for span, extent in axes)
 
 
 def _span(f: Frame, item: tree.Node | Poly, extent: Poly) -> Span:
