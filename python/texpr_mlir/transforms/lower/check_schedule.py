@@ -14,7 +14,7 @@ from texpr_mlir.dialect.ops import LetOp, Level, ParOp, Scope
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import host_blocks, outermost_pars, pars_around, target_of, team_around, team_of
 from texpr_mlir.dialect.structured import GenericOp
-from texpr_mlir.dialect.traverse import nested, statements
+from texpr_mlir.dialect.traverse import nested, statements, unrolled_size
 from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.targets.emit import entry_registers
 from texpr_mlir.transforms.canonical.expand_triangles import MAX_UNROLLED
@@ -78,15 +78,9 @@ def _check_level(let: LetOp) -> None:
 
 
 def _check_unrolling(launch: ParOp) -> None:
-    def size_of(op: ops.SeqOp) -> int:
-        inner = sum(size_of(child) for region in op.regions for block in region.blocks for child in block)
-        size = 1 + inner * (len(range(*op.bounds)) if isinstance(op, ops.SeqOp) and op.unroll else 1)
-        if isinstance(op, ops.SeqOp) and op.unroll and size > MAX_UNROLLED:
-            raise error_at(op, f"unrolling this loop gives {size} ops, and the limit is {MAX_UNROLLED}")
-        return size
-
-    if any(loop.unroll for loop in nested(launch, ops.SeqOp)):
-        size_of(launch)
+    for loop in reversed(nested(launch, ops.SeqOp)):
+        if loop.unroll and (size := unrolled_size(loop)) > MAX_UNROLLED:
+            raise error_at(loop, f"unrolling this loop gives {size} ops, and the limit is {MAX_UNROLLED}")
 
 
 def _check_residents(par: ParOp, launch: ParOp) -> None:
