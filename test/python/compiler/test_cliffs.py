@@ -29,9 +29,10 @@ def warnings_of(source, fn=None):
             "`s` is stored whole, as `f32[N, N]`",
             "texpr explain",
         ),
+        (SQUARE.format("bf16", "[4096, 4096]", SCORES + " - a(j, k) * b(i, k)"), "tensor cores", "a sum of its own"),
         (RECURRENCE.format("N", "N"), "one thread takes a whole row of `x`", "statements of their own"),
     ],
-    ids=["tensor cores", "temporary", "thread"],
+    ids=["tensor cores", "temporary", "two products", "thread"],
 )
 def test_a_cliff_is_shown_at_its_line(source, message, advice):
     [warning] = warnings_of(source)

@@ -53,6 +53,13 @@ def _indices_behind(value: Index, loops: Mapping[ir.Value, int]) -> set[ir.Value
     return {x for x in (value, *(x for op in ops for inner in nested(op) for x in inner.operands)) if x in loops}
 
 
+def _addends(value: ir.Value) -> list[ir.Value]:
+    def is_addend(own: ir.Value) -> bool:
+        return not isinstance(op := defining_op(own), ElemwiseOp) or op.kind not in (Kind.ADD, Kind.SUB)
+
+    return list(filter(is_addend, [value, *(x for op in slice_of([value], is_addend) for x in op.operands)]))
+
+
 def _factors(value: ir.Value) -> Iterator[ir.Value]:
     """Each before its conversion."""
     op = defining_op(value)
@@ -72,8 +79,8 @@ def _missed_tensor_cores(written: func.FuncOp, scheduled: func.FuncOp) -> None:
         kept = _indices_behind(bind.base, loops).union(*(_indices_behind(s.start, loops) for s in bind.subscripts))
         if (let := defining_op(root_of(bind.base))) is not None:
             kept |= set(_loops_around(let))
-        factors = {factor: _indices_behind(factor, loops) for factor in _factors(bind.value)}
-        for (left, a), (right, b) in itertools.permutations(factors.items(), 2):
+        products = [{x: _indices_behind(x, loops) for x in _factors(addend)} for addend in _addends(bind.value)]
+        for (left, a), (right, b) in (pair for own in products for pair in itertools.permutations(own.items(), 2)):
             sides = [math.prod(map(loops.__getitem__, x)) for x in ((a - b) & kept, (b - a) & kept, (a & b) - kept)]
             narrow, other = dtype_of(left.type), dtype_of(right.type)
             if narrow in _NARROW and min(sides) >= _LEAST_SIDE and math.prod(sides) >= _LEAST_TERMS:
@@ -82,6 +89,8 @@ def _missed_tensor_cores(written: func.FuncOp, scheduled: func.FuncOp) -> None:
                     if other is not narrow
                     else f"sum it in `f32`, not `{dtype_of(bind.value.type)}`"
                     if dtype_of(bind.value.type) is not DType.F32
+                    else "give each product a sum of its own, and add the sums"
+                    if len(products) > 1
                     else "write it as one comprehension whose ranges do not depend on data, or as loops over tiles"
                 )
                 journal.warn(bind, f"this product of `{narrow}` does not run on the tensor cores", help=advice)
