@@ -11,25 +11,35 @@ import math
 
 from mlir.dialects import func
 
-from texpr_mlir.analysis.contractions import Contraction, Factor
+from texpr_mlir.analysis.contractions import Contraction, Factor, contractions_in
+from texpr_mlir.analysis.products import as_product
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.buffers import let_of
-from texpr_mlir.dialect.scopes import pars_around, target_of
+from texpr_mlir.dialect.scopes import is_block_level, pars_around, target_of
 from texpr_mlir.dialect.structured import Map
 from texpr_mlir.transforms.edits.bodies import Place, load_values, name_of_value, store_value
 from texpr_mlir.transforms.edits.rewriting import before
 from texpr_mlir.transforms.tiles.feeds import products_on_tiles
-from texpr_mlir.transforms.tiles.units import takes_either_order, unit_of
+from texpr_mlir.transforms.tiles.units import Unit, takes_either_order, unit_of
 
 _SHARE_OF_MEMORY = 1 / 3  # For one operand.
 
 
 def promote(function: func.FuncOp) -> None:
-    for product in products_on_tiles(function):
+    for product in [*products_on_tiles(function), *filter(_has_computed_factor, contractions_in(function))]:
         factors = sorted((product.left, product.right), key=lambda factor: factor.position or 0)
         orders = {factor: order for factor in factors if (order := _tile_order(product, factor)) is not None}
         if orders:
             load_values(product.statement, {x.value: _fill_tile(product, x, order) for x, order in orders.items()})
+
+
+def _has_computed_factor(product: Contraction) -> bool:
+    """And is for the tensor cores, which need that in a tile."""
+    statement = product.statement
+    is_tile = (
+        is_block_level(statement.op) and statement.rank == 3 and all(isinstance(n, int) for n in statement.extents)
+    )
+    return is_tile and not as_product(statement) and unit_of(product) is not Unit.SCALAR
 
 
 def _tile_order(product: Contraction, factor: Factor) -> Map | None:
