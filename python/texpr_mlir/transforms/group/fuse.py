@@ -29,11 +29,13 @@ from texpr_mlir.transforms.edits.rewriting import before
 from texpr_mlir.transforms.group.groups import Group, Numbering, groups_of
 from texpr_mlir.transforms.group.inline_maps import forward_views, inline_maps
 from texpr_mlir.transforms.group.regions import fuse_regions
+from texpr_mlir.transforms.group.take_picks import take_picks
 
 
 def fuse(function: func.FuncOp) -> None:
     forward_views(function)
     for block in host_blocks(function):
+        take_picks(block)
         fuse_regions(block)
     erase_unused(function)
     inline_maps(function)

@@ -10,7 +10,7 @@ from texpr_mlir.transforms.products.chains import Chain
 from texpr_mlir.transforms.products.factors import product_of
 from texpr_mlir.transforms.products.regions import Unfit
 from texpr_mlir.transforms.products.tiler import Schedule
-from texpr_mlir.transforms.terms.algebra import Term, below, reads_in, totals_in
+from texpr_mlir.transforms.terms.algebra import Form, Term, below, reads_in, totals_in
 from texpr_mlir.transforms.tiles.units import Unit
 
 _STEP_BYTES = 32  # Of every extent of a tile of 16 bits.
@@ -23,6 +23,7 @@ _MMA_WARPS = 4
 _DEEP_STEP, _MAX_SPANNED = 64, 640  # Of a depth or a width beyond `_MAX_EXTENT` that is in one tile.
 _SPANNING_ROWS, _SPANNING_KEYS = 16, 32
 _KEPT_SHARE = 0.64  # Of shared memory, for the rows' factors. The rest holds a tile of values and six of keys.
+_MAX_BURDEN = 3  # Beside the widest tile of scores.
 _LEAST_PAGE = 64  # Shorter ones are gathered.
 # The depth that takes as long to multiply as to store a score and load it again: on the tensor cores, and without.
 _REPEATED_DEPTH, _REPEATED_SCALAR_DEPTH = 1024, 64
@@ -80,7 +81,8 @@ def choose_schedule(chain: Chain) -> Schedule:
     is_light = max(held, deepest) <= _WIDTH
     if not is_large:
         return _schedule(chain, unit, (128 >> (not is_light or halvings > 0), 64 if is_light else 32), widths, steps)
-    keys = _MAX_EXTENT if not held and deepest <= 64 and size_bytes == 2 and chain.runs else 128 if is_light else 64
+    is_bare = not held and deepest <= 64 and size_bytes == 2 and chain.runs and _burden(chain) <= _MAX_BURDEN
+    keys = _MAX_EXTENT if is_bare else 128 if is_light else 64
     keys = min(max(32, keys >> halvings), all_keys or keys)
     pages = [divisor.detail for divisor in _divisors(chain)]
     keys = math.gcd(keys, *pages) if pages and math.gcd(keys, *pages) >= _LEAST_PAGE else keys
@@ -106,6 +108,12 @@ def _spanning(chain: Chain, sizes: dict[int, int], has_wgmma: bool) -> Schedule 
     widths = {dimension: sizes[dimension] for dimension in chain.widths}
     own = replace(_schedule(chain, Unit.MMA, (tile, _SPANNING_KEYS), widths, sizes), threads=tile // 4 * WARP_THREADS)
     return own if needed_bytes <= target_of(chain.region.op).shared_bytes else None
+
+
+def _burden(chain: Chain) -> int:
+    """The totals over the keys, and the tensors that they read along those: each takes registers beside the scores."""
+    terms = below([total.operands[0] for total in chain.totals], lambda term: term not in chain.scores)
+    return len(chain.totals) + sum(term.kind is Form.READ and chain.key in term.dimensions for term in terms)
 
 
 def _divisors(chain: Chain) -> list[Term]:

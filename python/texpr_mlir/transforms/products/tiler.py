@@ -32,7 +32,7 @@ from texpr_mlir.transforms.products.weights import RunningMaximum
 from texpr_mlir.transforms.terms.algebra import Form, Term, below, reads_in, totals_in
 from texpr_mlir.transforms.terms.precision import approximated
 from texpr_mlir.transforms.terms.reading import Store
-from texpr_mlir.transforms.terms.running import maxima_of
+from texpr_mlir.transforms.terms.running import maxima_of, weight_in
 from texpr_mlir.transforms.terms.writing import to_hold
 from texpr_mlir.transforms.threads.parts import Parts
 from texpr_mlir.transforms.tiles.units import Unit
@@ -274,8 +274,6 @@ class _Tiler:
         if point:
             self._hold_vectors(list(terms.values()), runs=True)
         self._prepare(list(terms.values()))
-        for maximum in maxima:
-            maximum.advance(key)
         rest = {
             total: term
             for total, term in terms.items()
@@ -283,6 +281,10 @@ class _Tiler:
         }
         if key is not None and not point:
             rest = {total: term for total, term in rest.items() if not search(block, total, term, key)}
+        for total in [total for total in rest if maxima and total not in products and weight_in(total) is None]:
+            block.accumulate(total, self._counted(total, rest.pop(total), []))  # Before weights take the scores' place.
+        for maximum in maxima:
+            maximum.advance(key)
         self._hold_shared(list(rest.values()), key)
         operands: dict[Term, list[Term]] = {}
         for total in sorted(rest, key=products.__contains__):
