@@ -64,16 +64,17 @@ def _numbers(axes: str) -> tuple[int, ...]:
 
 
 class _Graph:
-    def __init__(self, random: Random, is_fixed: bool):
+    def __init__(self, random: Random, is_fixed: bool, are_alike: bool):
         self.random, self.data = random, np.random.default_rng(random.randrange(2**16))
         self.dtype = random.choice(["bf16", "bf16", "bf16", "f16", "f32"])
         self.batch, self.is_fixed = "b" * self.chance(0.3), self.chance(0.97) and is_fixed
         common = {"B": 2, "D": random.choice([16, 32, 40, 64, 64, 128]), "E": random.choice([8, 16, 64, 72])}
         pairs = [(70, 136), (130, 64), (64, 200), (200, 200), (33, 47), (4, 900), (1, 130), (300, 9), (1, 1)]
-        chosen = random.sample(pairs, 1 if self.is_fixed else 2)
+        chosen = random.sample(pairs, 1 if self.is_fixed or are_alike else 2) * (1 + are_alike)
         self.worlds: list[World] = [common | {"S": rows, "T": keys} for rows, keys in chosen]
         self.inputs: list[dict[str, np.ndarray]] = [{} for _ in self.worlds]
         self.parameters, self.lines, self.approximate = list[str](), list[str](), set[str]()
+        self.lets = dict[str, str]()  # For the tensors that would otherwise take their shapes from a range.
         self.made, self.operands, self.results = list[_Term](), list[_Term](), dict[str, tuple[str, str]]()
 
     def chance(self, share: float) -> bool:
@@ -120,25 +121,34 @@ class _Graph:
         both = _joined("", _MASKS[form], _index(a), _index(z))
         return _Term(form.format(a=a, z=z), both.axes, both.value)
 
-    def masked(self, term: _Term, outside: float = 0) -> _Term:
+    def masked(self, term: _Term, outside: float = 0, axes: str = "") -> _Term:
         form = f"({{}} ? {{}} : {outside})"
-        return _joined(form, lambda test, x: np.where(test, x, outside), self.test(term.axes), term)
+        return _joined(form, lambda test, x: np.where(test, x, outside), self.test(axes or term.axes), term)
 
     def matrix(self) -> _Term:
         """Most often, one of the last that were made."""
         wide = [term for term in self.made if len(term.axes.strip("b")) == 2]
         return self.random.choice(wide[-2:] if self.chance(0.7) else wide)
 
-    def define(self, term: _Term, how: str = "", over: str = "", *, ranged: bool = False) -> _Term | None:
+    def range(self, axis: str, other: str, ranges: dict[str, str]) -> _Term:
+        """Let an index's range depend on another index, and say where it runs."""
+        form, size = self.random.choice(list(_RANGES)), _AXES[axis]
+        ranges[axis] = form.format(z=other, n=size)
+        return _Term("", "", lambda w: _RANGES[form](_index(axis).value(w), _index(other).value(w), w[size]))
+
+    def define(
+        self, term: _Term, how: str = "", over: str = "", *, ranged: bool = False, triangular: bool = False
+    ) -> _Term | None:
         """None if its sums would not be exact."""
         name, axes = f"t{len(self.lines)}", "".join(axis for axis in term.axes if axis not in over)
         ranges = {a: f"0:{_AXES[a]}" for a in term.axes if not re.search(rf"\w\((\w, )*{a}(, \w)*\)", term.text)}
         ranges |= {a: f"0:{_AXES[a]}" for a in term.axes if "?" in term.text or re.search(rf"{a} [/%]", term.text)}
-        counts = _Term("", "", lambda _: np.True_)
+        counts = written = _Term("", "", lambda _: np.True_)
         if ranged and axes.strip("b"):
-            form, z, size = self.random.choice(list(_RANGES)), self.random.choice(axes.strip("b")), _AXES[over[-1]]
-            ranges[over[-1]] = form.format(z=z, n=size)
-            counts = _Term("", "", lambda w: _RANGES[form](_index(over[-1]).value(w), _index(z).value(w), w[size]))
+            counts = self.range(over[-1], self.random.choice(axes.strip("b")), ranges)
+        elif triangular and len(axes.strip("b")) == 2:
+            written = self.range(*self.random.sample(axes.strip("b"), 2), ranges)
+            self.lets[name] = f"let {name}: f32[{', '.join(map(_AXES.get, axes))}]"
         for world in self.worlds:
             values = np.broadcast_to(term.value(world), _shape(term.axes, world))
             if how in _POSITIONS:
@@ -148,8 +158,9 @@ class _Graph:
                 if np.abs(values).sum(_numbers(over)).max() > _EXACT and how == "+":
                     return None
                 values = reduce(np.where(counts.value(world), values, identity), _numbers(over), keepdims=True)
-            world[name] = values.astype(np.float32)
-        where = ", ".join(f"{axis} in {ranges[axis]}" for axis in sorted(ranges, key=lambda axis: axis in over))
+            world[name] = np.where(written.value(world), values, 0).astype(np.float32)
+        order = sorted(ranges, key=lambda axis: (axis in over, "(" in ranges[axis]))
+        where = ", ".join(f"{axis} in {ranges[axis]}" for axis in order)
         made = _Term(f"{name}({', '.join(axes)})", axes, lambda world: world[name])
         self.lines.append(f"{made.text} {how}={'!' * bool(how)} {term.text}" + f" where {where}" * bool(where))
         self.results[name] = "i32" if how in _POSITIONS else "f32", axes
@@ -168,7 +179,8 @@ class _Graph:
                 "f32", [(_index(own := self.random.choice([row, column])), _AXES[own]), (group, "4")]
             )
             term = _joined("{} * {}", np.multiply, term, scales)
-        self.keep(self.define(term, "+", depth, ranged=self.chance(0.05)))
+        term = self.masked(term, axes=row + column) if self.chance(0.05) else term
+        self.keep(self.define(term, "+", depth, ranged=self.chance(0.05), triangular=self.chance(0.12)))
 
     def add_second_product(self) -> None:
         left = _joined(f"{self.dtype}(clamp({{}}, -9, 9))", lambda x: np.clip(x, -9, 9), self.matrix())
@@ -190,7 +202,20 @@ class _Graph:
                 other = self.random.choice(fitting[-3:]) if self.chance(0.65) else self.plain(some, "f32")
                 term = _joined(*self.random.choice(list(_BINARY.items())), term, other)
         if all(np.abs(term.value(world)).max() <= _EXACT for world in self.worlds):
-            self.keep(self.define(term))
+            self.keep(self.define(term, triangular=self.chance(0.12)))
+
+    def add_pick(self) -> None:
+        """One element of each row or column."""
+        matrix = self.matrix()
+        axis = matrix.axes[-1] if self.chance(0.75) else matrix.axes[-2]
+        rest, last = matrix.axes.replace(axis, ""), min(world[_AXES[axis]] for world in self.worlds) - 1
+        places = self.plain(rest, "i32", 0, last)
+        text = re.sub(rf"\b{axis}\b", places.text, matrix.text)
+
+        def picked(world: World) -> np.ndarray:
+            return np.take_along_axis(matrix.value(world), places.value(world), _numbers(axis)[0])
+
+        self.keep(self.define(_Term(text, rest, picked)))
 
     def add_reduction(self) -> None:
         term, how = self.random.choice(self.made[-3:]), self.random.choice([*_REDUCTIONS, "+", "max", *_POSITIONS])
@@ -215,16 +240,17 @@ class _Graph:
         self.approximate |= {f"t{number}" for number in range(first, len(self.lines))}
 
 
-def graph(random: Random, *, is_fixed: bool = True) -> Sample:
-    """If it `is_fixed`, its sizes mostly are. Otherwise it has two calls, with other rows and keys."""
-    own = _Graph(random, is_fixed)
+def graph(random: Random, *, is_fixed: bool = True, are_alike: bool = False) -> Sample:
+    """If it `is_fixed`, its sizes mostly are. Otherwise it has two calls, of other sizes unless they `are_alike`."""
+    own = _Graph(random, is_fixed, are_alike)
     while not own.made:
         own.add_product()
-    steps = [own.add_product, own.add_second_product, own.add_map, own.add_reduction, own.add_softmax]
-    for step in random.choices(steps, [2, 4, 4, 4, 1], k=random.choice([1, 2, 2, 3, 3, 4, 5])):
+    steps = [own.add_product, own.add_second_product, own.add_map, own.add_reduction, own.add_softmax, own.add_pick]
+    for step in random.choices(steps, [2, 4, 4, 4, 1, 1], k=random.choice([1, 2, 2, 3, 3, 4, 5])):
         step()
     body = "\n    ".join(own.lines)
     results = {n: x for n, x in own.results.items() if len(re.findall(rf"\b{n}\(", body)) == 1 or own.chance(0.06)}
+    body = "\n    ".join([*(let for name, let in own.lets.items() if name not in results), body])
     declared = [f"{name}: {dtype}[{', '.join(map(_AXES.get, axes))}]" for name, (dtype, axes) in results.items()]
     parameters = {text.partition(":")[0]: text for text in own.parameters if f"{text.partition(':')[0]}(" in body}
     used = [

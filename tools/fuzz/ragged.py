@@ -14,9 +14,10 @@ _ITERATIONS = 2
 
 
 def ragged(random: Random) -> Sample:
-    """Between the slices, floats are NaN."""
+    """Between the slices, floats are NaN. Some are a dense batch instead."""
+    is_dense = random.random() < 0.3
     while True:
-        plain = graph(random, is_fixed=False)
+        plain = graph(random, is_fixed=False, are_alike=is_dense)
         header, _, body = plain.source.partition(" {\n")
         if ": size" not in header and re.search(r"\b[ST]\b", header):
             break
@@ -25,12 +26,14 @@ def ragged(random: Random) -> Sample:
     arrays = [call.inputs | call.expected for call in plain.calls]
     lengths = [{axis: n for name in axes for axis, n in zip(axes[name], x[name].shape, strict=True)} for x in arrays]
     bounds = {axis: _bounds(random, *(own[axis] for own in lengths)) for axis in _RAGGED if axis in lengths[0]}
+    sizes, bounds = (set(bounds), {}) if is_dense else (set(), bounds)
 
     def is_sliced(name: str) -> bool:
         return not bounds.keys().isdisjoint(axes[name])
 
     def declared(name: str, dtype: str, _: str) -> str:
         extents = [str(bounds[axis].max() + 3 if axis in bounds else lengths[0][axis]) for axis in axes[name]]
+        extents = [axis if axis in sizes else extent for axis, extent in zip(axes[name], extents, strict=True)]
         return f"{name}: {dtype}[{', '.join([str(_ITERATIONS)] * (not is_sliced(name)) + extents)}]"
 
     def sliced(name: str) -> str:

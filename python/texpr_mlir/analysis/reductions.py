@@ -1,12 +1,16 @@
 """Recognise a `seq` whose iterations only meet in combining updates, so that any thread may take any of them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import combinations
 
 from mlir import ir
 
 from texpr_mlir.analysis.accesses import accesses_in, by_root
+from texpr_mlir.analysis.expressions import leaves
 from texpr_mlir.analysis.invariance import is_invariant
+from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect.ops import BindOp, Edge, Kind, ParOp, SeqOp
+from texpr_mlir.dialect.scopes import pars_around
 from texpr_mlir.dialect.structured import GenericOp
 from texpr_mlir.dialect.traverse import is_defined_in, nested, statements
 from texpr_mlir.dialect.types import dtype_of
@@ -39,6 +43,14 @@ def can_wait(update: BindOp, loop: ir.OpView, free: Sequence[ir.Value] = ()) -> 
     element, term = dtype_of(update.base.type), dtype_of(update.value.type)
     # A sum into a narrower element is rounded at each step, as written.
     return element == term or (element.is_float and term.is_float and update.combiner in (Kind.MIN, Kind.MAX))
+
+
+def multiplies_matrices(loop: SeqOp, shifted: Callable[[Poly], Poly] = lambda index: index) -> bool:
+    """Whether it reads two tensors along its index, of which each has a parallel index that the other lacks."""
+    parallel = {index for par in pars_around(loop) for index in par.indices}
+    reads = [{x for i in a.root_indices for x in leaves(shifted(i))} for a in accesses_in(loop) if not a.writes]
+    owns = {frozenset(own & parallel) for own in reads if loop.index in own}
+    return any(a - b and b - a for a, b in combinations(owns, 2))
 
 
 def perfect_nest(loop: SeqOp, outer: ir.OpView) -> list[SeqOp]:

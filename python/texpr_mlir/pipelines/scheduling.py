@@ -13,12 +13,14 @@ from texpr_mlir.transforms.group.repeat_totals import repeat_totals
 from texpr_mlir.transforms.group.split_placed_writes import split_placed_writes
 from texpr_mlir.transforms.normalise.carry_prefixes import carry_prefixes
 from texpr_mlir.transforms.normalise.clip_writes import clip_writes
+from texpr_mlir.transforms.normalise.distribute_batches import distribute_batches
 from texpr_mlir.transforms.normalise.drop_dead_fills import drop_dead_fills
 from texpr_mlir.transforms.normalise.drop_unit_axes import drop_unit_axes
 from texpr_mlir.transforms.normalise.expand_fills import expand_fills
 from texpr_mlir.transforms.normalise.interchange_loops import interchange_loops
 from texpr_mlir.transforms.normalise.isolate_serial_code import isolate_serial_code
 from texpr_mlir.transforms.normalise.mask_ranges import mask_ranges
+from texpr_mlir.transforms.normalise.mask_results import mask_results
 from texpr_mlir.transforms.normalise.merge_loops import merge_loops
 from texpr_mlir.transforms.normalise.order_reductions import order_reductions
 from texpr_mlir.transforms.normalise.own_ranges import own_ranges
@@ -78,7 +80,10 @@ NORMALISE: tuple[Pass, ...] = (
     sink_lets,  # After drop_dead_fills: a fill keeps its `let` where it is.
     interchange_loops,
     parallelise,  # After sink_lets: a variable that iterations share is a dependence.
+    distribute_batches,
     merge_loops,
+    mask_results,  # After merge_loops: only a loop that cannot merge is a triangle.
+    drop_dead_fills,  # Of what is now written whole.
     order_reductions,
     own_ranges,  # After order_reductions, which would take its first loop for a scatter too.
     carry_prefixes,

@@ -42,9 +42,9 @@ def scores(results, body, dtype="bf16"):
     return f"pub fn f(x: {dtype}[M, K], c: {dtype}[N, K]): {results} {{ s(i, j) +=! x(i, k) * c(j, k); {body} }}"
 
 
-def ranged(bounds):
+def ranged(bounds, scored="0:S"):
     return f"""pub fn f(q: bf16[S, 64], k: bf16[S, 64], v: bf16[S, 64]): bf16[S, 64] {{
-        s(i, j) +=! q(i, d) * k(j, d)
+        s(i, j) +=! q(i, d) * k(j, d) where j in {scored}
         m(i) max=! s(i, j) / 8 where j in {bounds}
         z(i) +=! exp(s(i, j) / 8 - m(i)) where j in {bounds}
         o(i, d) +=! bf16(exp(s(i, j) / 8 - m(i)) / z(i)) * v(j, d) where j in {bounds}
@@ -73,6 +73,10 @@ def product(term, more=""):
     return f"pub fn f(x: bf16[M, K], w: bf16[N, K]{more}): f32[M, N] {{ y(m, n) +=! {term} }}"
 
 
+def loops(body):
+    return f"pub fn f(x: bf16[M, K], w: bf16[N, K]): (y: f32[M, N]) {{ par (M, N) |m, n| {{ {body} }} }}"
+
+
 def lengths(*values):
     return lambda given: given.update(len=np.array(values, np.int32))
 
@@ -84,6 +88,33 @@ def spoil(name, place):
     return change
 
 
+def targets(given):
+    given["t"] = np.arange(len(given["t"]), dtype=np.int32) * 2
+    given["t"][::7] = -100
+
+
+CROSS_ENTROPY = """pub fn f(x: bf16[M, K], w: bf16[N, K], bias: [N], t: i32[M]): f32[M] {
+    s(i, j) +=! x(i, k) * w(j, k)
+    u(i, j) = s(i, j) + bias(j)
+    m(i) max=! u(i, j)
+    z(i) +=! exp(u(i, j) - m(i))
+    logp(i, j) = u(i, j) - m(i) - log(z(i))
+    loss(i) = t(i) == -100 ? 0 : -logp(i, t(i))
+}"""
+ZERO_WEIGHTS = """pub fn f(q: bf16[S, 64], k: bf16[S, 64], v: bf16[S, 64]): bf16[S, 64] {
+    s(i, j) +=! q(i, d) * k(j, d)
+    m(i) max=! s(i, j) / 8 where j in 0:i
+    let p: f32[S, S]
+    p(i, j) = exp(s(i, j) / 8 - m(i)) where j in 0:i
+    o(i, d) +=! bf16(p(i, j)) * v(j, d)
+}"""
+CALLED = (
+    ranged("0:i + 1").replace("pub fn f", "fn g")
+    + """
+pub fn f(q: bf16[B, S, H, 64], k: bf16[B, S, H, 64], v: bf16[B, S, 64]): (o: bf16[B, S, H, 64]) {
+    par (B, H) |b, h| { o[b, :, h, :] = g(q[b, :, h, :], k[b, :, h, :], v[b, :, :]) }
+}"""
+)
 TWO_INDICES = """pub fn f(q: bf16[B, S, 64], kc: bf16[NB, 64, 64], vc: bf16[NB, 64, 64],
         table: i32[B, MP]): bf16[B, S, 64] {
     s(b, i, p, l) +=! q(b, i, d) * kc(table(b, p), l, d)
@@ -124,6 +155,7 @@ BY_HAND = """pub fn f(x: bf16[A, 128], w: bf16[E, 128, 128], ends: i32[B], mut y
     }}
 }}"""
 STAGED = "let xt: bf16[128, 64] {shared} = x[lo +: 128 pad, g * 64 +: 64]; acc(m, n) += xt(m, k) * wt(n, k)"
+COMPUTED = "acc(m, n) += bf16(2 * x[lo +: 128 pad, g * 64 +: 64](m, k) + 1) * wt(n, k)"
 STORE = "y[lo +: 128 pad, :] = acc"
 
 HEADS, WIDE, SMALL = {"H": 1, "S": 200, "D": 64}, {"M": 130, "N": 300, "K": 64}, {"M": 70, "N": 72, "K": 80}
@@ -141,6 +173,17 @@ CASES = {
     "sum of maxima": Case(LATE_INTERACTION, {"Q": 3, "E": 2, "N": 300, "K": 64}, launches=2),
     "latent attention": Case(LATENT, {"H": 128, "T": 100}),
     "triangle": Case(ranged("0:i + 1"), {"S": 200}),
+    "triangle of scores": Case(ranged("0:i + 1", "0:i + 1"), {"S": 200}),
+    "scores that are read beyond their band": Case(ranged("0:i + 1", "max(i - 50, 0):i + 1"), {"S": 200}),
+    "triangular result": Case(product("x(m, k) * w(n, k) where n in m:N"), SMALL, data=spoil("w", (3, 5))),
+    "masked result": Case(product("on(m, n) ? x(m, k) * w(n, k) : 0", ", on: bool[M, N]"), SMALL | {"N": 80}),
+    "picked logit": Case(CROSS_ENTROPY, WIDE, launches=2, data=targets),
+    "diagonal": Case(scores("f32[M]", "z(i) +=! exp(s(i, j) / 64); y(i) = log(z(i)) - s(i, i)"), WIDE),
+    "triangle of weights": Case(ZERO_WEIGHTS, {"S": 200}),
+    "conditional sum": Case(loops("if n <= m { seq K |k| { y[m, n] += x[m, k] * w[n, k] } }"), SMALL),
+    "conditional term": Case(loops("seq K |k| { if k <= m { y[m, n] += x[m, k] * w[n, k] } }"), SMALL, loads=COPIES),
+    "sum of an outer product": Case(product("t(m, n, k)").replace("{ ", "{ t(m, n, k) = x(m, k) * w(n, k); "), SMALL),
+    "call on each slice": Case(CALLED, {"B": 2, "S": 190, "H": 2}),
     "triangle before a NaN": Case(ranged("0:i + 1"), {"S": 150}, data=spoil("v", 140)),
     "empty first range": Case(ranged("max(0, i - 40):i"), {"S": 200}),
     "triangular product": Case(TRIANGLE, {"M": 200, "N": 64}, loads=COPIES, data=spoil("b", (150, 3))),
@@ -180,6 +223,7 @@ CASES = {
     "padded slice by hand": Case(
         BY_HAND.format("acc(m, n) += x[lo +: 128 pad, g * 64 +: 64](m, k) * wt(n, k)", STORE), HAND
     ),
+    "computed factor by hand": Case(BY_HAND.format(COMPUTED, STORE), HAND, loads=COPIES),
     "added into memory by hand": Case(BY_HAND.format(STAGED, "y[ends[b] +: 128 pad, :] += acc"), HAND),
 }
 
@@ -202,6 +246,18 @@ def test_program_takes_the_tensor_cores(name, arch):
     for opcode in ("wgmma", case.loads) if arch == "sm_90a" else ("mma.sync", COPIES):
         assert any(name.startswith(opcode) for name in stats["instructions"]), opcode
     assert not any(kernel["spill_store_bytes"] for kernel in program.bundle.manifest["kernels"])
+
+
+def test_a_picked_element_has_the_bits_of_its_row_and_is_checked():
+    body = "top(i) max=! s(i, j); y(i) = s(i, t(i)) == top(i)"
+    program = texpr.compile(scores("bool[M]", body).replace("c: ", "t: i32[M], c: "), defines=WIDE, arch="sm_90a")
+    given = random_arguments(program, WIDE)
+    given["t"] = (given["x"].astype(np.float32) @ given["c"].astype(np.float32).T).argmax(1).astype(np.int32)
+    with Simulator("sm_90a") as simulator:
+        assert program.run(given, on=simulator)["out"].all()
+        given["t"][5] = WIDE["N"]
+        with pytest.raises(texpr.LaunchError, match="out of bounds"):
+            program.run(given, on=simulator)
 
 
 @pytest.mark.parametrize(("lda", "ldb", "launches"), [(96, 80, 1), (97, 80, 3)])

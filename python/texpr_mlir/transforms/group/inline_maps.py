@@ -26,6 +26,7 @@ from texpr_mlir.dialect.structured import GenericOp, Structured
 from texpr_mlir.dialect.traverse import erase_unused
 from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.transforms.choices import journal
+from texpr_mlir.transforms.edits.bodies import places_of
 from texpr_mlir.transforms.edits.rewriting import before
 from texpr_mlir.transforms.group.groups import Group, groups_of
 from texpr_mlir.transforms.terms.algebra import Form, Term, Terms, reads_in
@@ -39,6 +40,7 @@ _MAX_READER_WORK = 1024
 # What may be repeated for each element of a reader that has arithmetic of its own to do, and in a stencil.
 _SPARE_WORK = 4
 _SPARE_STENCIL_WORK = 24
+_MAX_OUTER_MAPS = 4
 _LAUNCH_BYTES = 1  # For each element: what tips the scales where a kernel can go.
 
 
@@ -52,10 +54,13 @@ def inline_maps(function: func.FuncOp) -> None:
 
 
 def forward_views(function: func.FuncOp) -> None:
-    """Let products read what a copy only rearranges, as `q(i, h, d) = qkv(i, h * 64 + d)` does, where it lies."""
+    """Let products read what a copy only rearranges, as `q(i, h, d) = qkv(i, h * 64 + d)` does, where it lies.
+
+    A sum of `t(i, j, k) = a(i, k) * b(j, k)` becomes a product in the same way.
+    """
     for block in host_blocks(function):
         steps = [op for op in block if isinstance(op, GenericOp)]
-        if any(_only_moves(Structured.of(op)) for op in steps):
+        if any(_only_moves(own := Structured.of(op)) or _is_outer(own) for op in steps):
             with function.location:
                 _Forwarder(block, [Group(op, [(Structured.of(op), {})]) for op in steps]).run()
     erase_unused(function)
@@ -64,6 +69,18 @@ def forward_views(function: func.FuncOp) -> None:
 def _only_moves(statement: Structured) -> bool:
     is_read = isinstance(statement.yielded, ir.BlockArgument) or defining_op(statement.yielded) in statement.gathers
     return is_read and not statement.reduced and let_of(statement.output) is not None
+
+
+def _is_outer(statement: Structured, depth: int = _MAX_OUTER_MAPS) -> bool:
+    """Whether it is a map, of three dimensions or more, that comes from smaller tensors alone."""
+    if statement.reduced or statement.rank < 3 or let_of(statement.output) is None or not depth:
+        return False
+    wide = [x for x, map_ in places_of(statement)[:-1] if len(map_) == statement.rank]
+    if not wide:
+        return sum(len(map_) > 1 for map_ in statement.maps[:-1]) > 1
+    writers = [access.op for access in accesses_to(wide[0]) if access.writes]
+    is_made = len(set(wide)) == len(writers) == 1 and isinstance(writers[0], GenericOp)
+    return is_made and _is_outer(Structured.of(writers[0]), depth - 1)
 
 
 class _Inliner:
@@ -231,7 +248,7 @@ class _Forwarder(_Inliner):
     """Each statement is a group of its own."""
 
     def _consider(self, position: int, statement: Structured) -> None:
-        if _only_moves(statement):
+        if _only_moves(statement) or _is_outer(statement):
             with journal.recording():  # `inline_maps` says why a copy stays.
                 super()._consider(position, statement)
 
@@ -239,6 +256,8 @@ class _Forwarder(_Inliner):
         """Unless a subscript comes from data, or rows would no longer be runs in memory."""
         readers = [Structured.of(self._steps[reader]) for reader in uses]
         is_plain = all(tensor in reader.inputs for reader in readers)
+        if value.kind is not Form.READ and len(readers) == 1:
+            return is_plain and bool(readers[0].reduced) and readers[0].rank == tensor.type.rank
         if value.kind is not Form.READ or len(reads_in([value])) > 1 or not is_plain:
             return False
         last = self._reader.terms.poly(value.indices[-1]) if value.indices else Poly()

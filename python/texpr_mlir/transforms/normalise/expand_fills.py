@@ -17,16 +17,20 @@ from texpr_mlir.transforms.edits.rewriting import at_end_of, before, seq_nest
 
 def expand_fills(function: func.FuncOp) -> None:
     fills = [(op, not pars_around(op) or is_block_level(op)) for op in nested(function, BindOp) if op.is_fill]
-    for op, parallel in fills:
-        extents = extents_of(op.base)
-        with before(op):
-            if all(indices.is_literal(extent, 1) for extent in extents):
-                block, element = None, [0] * len(extents)
-            elif parallel:
-                par = build.par(extents)
-                block, element = par.body, par.indices
-            else:
-                block, element = seq_nest(extents)
-            with at_end_of(block):
-                build.bind(op.base, element, op.value, op.combiner).atomic = op.atomic
-        op.erase()
+    for op, is_parallel in fills:
+        expand_fill(op, is_parallel=is_parallel)
+
+
+def expand_fill(op: BindOp, *, is_parallel: bool) -> None:
+    extents = extents_of(op.base)
+    with before(op):
+        if all(indices.is_literal(extent, 1) for extent in extents):
+            block, element = None, [0] * len(extents)
+        elif is_parallel:
+            par = build.par(extents)
+            block, element = par.body, par.indices
+        else:
+            block, element = seq_nest(extents)
+        with at_end_of(block):
+            build.bind(op.base, element, op.value, op.combiner).atomic = op.atomic
+    op.erase()

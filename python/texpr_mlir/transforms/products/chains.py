@@ -224,16 +224,21 @@ def _as_running(chain: Chain, total: Term, tops: list[Term], is_guarded: bool | 
     is_rounded = written.kind is Kind.CAST and written.dtype.is_float and written.dtype.bits == 16
     value = written.operands[0] if is_rounded else written
     has_terms: Term | None = terms.apply(Kind.GT, terms.value(extent), terms.constant(0))
-    if mask is not None:  # Where the term counts, a score is what it is with the same mask.
+    counts = mask
+    if mask is None and factors is not None and unmasked(value, 0)[1].kind is Kind.EXP:  # The weight is 0 there too.
+        counts, value = unmasked(value, 0)
+    if counts is not None:  # Where the term counts, a score is what it is with the same mask.
         scores = {
-            x: top.operands[0] for top in tops for own, x in [unmasked(top.operands[0], -math.inf)] if own is mask
+            x: top.operands[0] for top in tops for own, x in [unmasked(top.operands[0], -math.inf)] if own is counts
         }
         value = terms.rewritten(
             [value], lambda term, _: scores.get(term), lambda term: term.kind is not Form.TOTAL or term in scores
         )[0]
-        has_terms = Ranges(terms, key, []).holds_somewhere(mask, extent)
+        has_terms = Ranges(terms, key, []).holds_somewhere(counts, extent)
     running = as_running(terms, value, frozenset([key]), tops)
     if isinstance(running, str) or has_terms is None or (factors is not None and not factors.multiplies):
+        return None
+    if counts is not mask and unmasked(running.top.operands[0], -math.inf)[0] is not counts:
         return None
     running = running if is_guarded is None else replace(running, is_guarded=is_guarded)
     if (fitting := _within_f16(terms, running, key) if written.dtype is DType.F16 else running) is None:

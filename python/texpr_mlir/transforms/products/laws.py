@@ -3,7 +3,7 @@
 1. A factor whose every value fits a narrower type is taken in that type: `c ? x : 0` and `relu(x)` as well as `x`.
    Beside a factor of 16 bits, a narrower one or a small integer such as `w - 8` takes that type. No unit takes 4 bits.
 2. A scaling that is the same for all terms waits for the sum, if the factors are narrow or all are integers. A sum of
-   no terms stays 0, whatever its scaling.
+   no terms stays 0, whatever its scaling. A mask that is the same for all terms waits too.
 3. One that is the same over blocks of the depth waits for each block's sum. A depth that it divides is split for that.
 
     y(m, n) +=! a(m, k) * s(m, k / 128) * b(n, k)     =>     y(m, n) +=! s(m, g) * (the sum over l of a(m, g, l) * ...)
@@ -11,7 +11,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 
 from texpr_mlir.analysis.intervals import Interval
 from texpr_mlir.base.dtypes import DType
@@ -37,6 +37,7 @@ _Scalings = list[tuple[Kind, Term]]
 
 def with_narrow_products(region: Region) -> Region:
     """It builds aliases and windows, at the insertion point."""
+    region = region.rewritten(partial(_without_mask, region.terms))
     for number in range(len(totals_in(region.roots))):
         region = _in_blocks(region, totals_in(region.roots)[number])
     inner = set(totals_in(total.operands[0] for total in totals_in(region.roots)))
@@ -48,6 +49,16 @@ def with_narrow_products(region: Region) -> Region:
         return _without_scalings(region, total, is_result=term not in inner) or _narrow(region.terms, total)
 
     return region.rewritten(change)
+
+
+def _without_mask(terms: Terms, total: Term, operands: list[Term]) -> Term | None:
+    if total.kind is not Form.TOTAL or total.detail.combiner is not Kind.ADD or totals_in(operands):
+        return None
+    mask, term = unmasked(operands[0], 0)
+    if mask is None or mask.dimensions & total.detail.dimensions or not product_of(terms, total, term):
+        return None
+    bare = terms.like(total, [term])
+    return terms.apply(Kind.SELECT, mask, bare, terms.constant(0, total.type))
 
 
 def narrowed(terms: Terms, root: Term) -> Term:

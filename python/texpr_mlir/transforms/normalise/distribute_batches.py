@@ -1,0 +1,137 @@
+"""Give each statement of a `par` a `par` of its own, if an iteration is too large for one block to hold.
+
+    texpr.par (%b) in (%B) {                         %t = texpr.let (%B, %N, %N)
+      %t = texpr.let (%N, %N)                  =>    texpr.par (%b) in (%B) { t[%b, i, j] = x[%b, i, k] * x[%b, j, k] }
+      t = f(x[%b]); y[%b] = g(t)                     texpr.par (%b) in (%B) { y[%b] = g(t[%b]) }
+    }
+
+A function that is called on each slice of a batch is then scheduled as if its statements had the batch's indices.
+"""
+
+import math
+
+from mlir import ir
+from mlir.dialects import func
+
+from texpr_mlir.analysis.accesses import accesses_in
+from texpr_mlir.analysis.facts import Facts
+from texpr_mlir.analysis.invariance import is_invariant, is_read_from_memory
+from texpr_mlir.analysis.reductions import multiplies_matrices, updates_of
+from texpr_mlir.dialect import build
+from texpr_mlir.dialect.buffers import extents_of, tensors_behind
+from texpr_mlir.dialect.hints import hints_of
+from texpr_mlir.dialect.instructions import has_effects_by_hand
+from texpr_mlir.dialect.native import free_values
+from texpr_mlir.dialect.ops import BindOp, Edge, LetOp, ParOp, SeqOp, Subscript, ViewOp, defining_op
+from texpr_mlir.dialect.scopes import outermost_pars, pars_around
+from texpr_mlir.dialect.structured import GenericOp
+from texpr_mlir.dialect.traverse import clone_all, erase_unused, is_defined_in, nested, only_reads, replace, statements
+from texpr_mlir.transforms.choices import journal
+from texpr_mlir.transforms.edits.rewriting import before, hoisted, index_names, not_negative
+from texpr_mlir.transforms.edits.windows import composed, passes_down
+from texpr_mlir.transforms.normalise.expand_fills import expand_fill
+
+_MAX_TILE = 128 * 256  # The most sums that one block holds. Up to this, the loop is the user's own tiling.
+
+
+def distribute_batches(function: func.FuncOp) -> None:
+    for par in outermost_pars(function):
+        if (_has_large_product(par) or _has_large_temporary(par)) and _is_plain(par) and _reads_can_wait(par):
+            journal.note(par, "each statement of this loop runs for all iterations at once")
+            _distribute(par)
+            erase_unused(function)
+
+
+def _has_large_product(par: ParOp) -> bool:
+    def is_large(loop: SeqOp) -> bool:
+        inner, facts = pars_around(loop)[:-1], Facts(loop)
+        is_outermost = bool(inner) and inner[-1].operation.block == par.body
+        return is_outermost and math.prod(facts.interval(n).high for own in inner for n in own.extents) > _MAX_TILE
+
+    return len(nested(par, ParOp)) > 1 and any(is_large(op) and multiplies_matrices(op) for op in nested(par, SeqOp))
+
+
+def _has_large_temporary(par: ParOp) -> bool:
+    """Between statements that are all maps and reductions."""
+    work, facts = [op for op in statements(par.body) if not only_reads(op)], Facts(par)
+    lets = [op for op in work if isinstance(op, LetOp)]
+    is_large = any(math.prod(facts.interval(n).high for n in extents_of(let.result)) > _MAX_TILE for let in lets)
+    steps = [op for op in work if not isinstance(op, LetOp | BindOp)]
+    return is_large and all(isinstance(op, ParOp) or (isinstance(op, SeqOp) and updates_of(op)) for op in steps)
+
+
+def _is_plain(par: ParOp) -> bool:
+    """Loops whose extents come from data have a way of their own."""
+    return (
+        all(op.scope is None for op in nested(par, ParOp))
+        and not (has_effects_by_hand(par) or nested(par, GenericOp) or any(map(hints_of, nested(par, BindOp))))
+        and not any(is_read_from_memory(bound) for loop in nested(par, (ParOp, SeqOp)) for bound in loop.operands)
+        and all(op.level is None and all(is_invariant(n, par) for n in op.operands) for op in nested(par, LetOp))
+        and all(op.until is None for op in nested(par, SeqOp))
+    )
+
+
+def _steps_of(par: ParOp) -> list[list[ir.OpView]]:
+    """Each statement, after the ops of the body whose values it needs."""
+    needs: dict[ir.Value, set[int]] = {}
+    ops, steps = list(par.body), []
+    for number, op in enumerate(ops):
+        own = {number}.union(*(needs.get(value, ()) for value in free_values(op)))
+        needs |= dict.fromkeys(op.results, own)
+        if not len(op.results):
+            steps.append([ops[n] for n in sorted(own)])
+    return steps
+
+
+def _reads_can_wait(par: ParOp) -> bool:
+    """Whether each element that is read between the statements can be read just before those that need it."""
+
+    def touched(op: ir.OpView, *, writes: bool) -> set[ir.Value]:
+        return {tensor for a in accesses_in(op) if a.writes or not writes for tensor in tensors_behind(a.root)}
+
+    written = {op: touched(op, writes=True) for op in par.body if len(op.regions) or isinstance(op, BindOp)}
+    return not any(written[op] for op in written if len(op.results)) and not any(
+        source.is_before_in_block(other) and other.is_before_in_block(last) and read & written[other]
+        for *sources, last in _steps_of(par)
+        for source in sources
+        if (read := touched(source, writes=False))
+        for other in written
+    )
+
+
+def _distribute(par: ParOp) -> None:
+    for fill in [op for op in par.body if isinstance(op, BindOp) and op.is_fill]:
+        expand_fill(fill, is_parallel=True)
+    for let in [op for op in par.body if isinstance(op, LetOp)]:
+        own = extents_of(let.result)
+        with before(par), let.location:
+            whole = build.let_like(
+                let, [*(not_negative(n, Facts(par)) for n in par.extents), *(hoisted(n, par) for n in own)]
+            )
+        with before(let):
+            replace(let, build.window(whole, [*par.indices, *(Subscript(0, n) for n in own)]))
+    for access in nested(par, (ViewOp, BindOp)):
+        _look_through(access, par)
+    for step in _steps_of(par):
+        with before(par), step[-1].location:
+            own_loop = build.par(par.extents, index_names(par))
+        with ir.InsertionPoint(own_loop.body):
+            clone_all(step, dict(zip(par.indices, own_loop.indices, strict=True)))
+    par.erase()
+
+
+def _look_through(access: ViewOp | BindOp, par: ParOp) -> None:
+    """Outer windows come first, so each lies on a buffer that is as far down as it can be."""
+    under = defining_op(access.base)
+    is_whole = isinstance(access, BindOp) and access.is_fill
+    if not isinstance(under, ViewOp) or not is_defined_in(access.base, par) or is_whole:
+        return
+    checked = [s for s in under.subscripts if s.edge is not Edge.INSIDE]
+    if all(s.edge is Edge.CHECK and s.extent is None for s in checked) and passes_down(access.subscripts, under):
+        with before(access), (under if checked else access).location:
+            subscripts = composed(access.subscripts, under)
+            if isinstance(access, ViewOp):
+                replace(access, (build.window if access.is_window else build.read)(under.base, subscripts, access.pad))
+            else:
+                build.bind(under.base, subscripts, access.value, access.combiner).atomic = access.atomic
+                access.erase()
