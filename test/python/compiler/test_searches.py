@@ -1,4 +1,4 @@
-"""The position of a product's best result, and results too wide for one warpgroup's rows."""
+"""Products whose results are searched, triangular, or too wide for a warp's rows."""
 
 import numpy as np
 import pytest
@@ -24,6 +24,20 @@ def test_the_first_best_position_wins_in_any_tile(arch):
         assert any(name.startswith("vote") for name in simulator.stats["instructions"])
     np.testing.assert_array_equal(got["most"], x.argmax(1))
     np.testing.assert_array_equal(got["least"], [9 + x[i, 9 : 6 * i].argmin() if i > 1 else -1 for i in range(70)])
+
+
+@pytest.mark.parametrize(
+    ("update", "span", "kept"), [("+=", "i:100", np.triu), ("+=!", "0:i", lambda x: np.tril(x, -1))]
+)
+def test_a_triangle_of_results_takes_the_tensor_cores(update, span, kept):
+    source = f"""pub fn f(a: bf16[100, 64], mut c: [100, 100]) {{
+        c(i, j) {update} a(i, k) * a(j, k) where j in {span}
+    }}"""
+    a, c = DATA.integers(-2, 3, (100, 64)), DATA.integers(-9, 9, (100, 100))
+    with Simulator("sm_80") as simulator:
+        got = texpr.compile(source, arch="sm_80").run({"a": a, "c": c}, on=simulator)["c"]
+        assert any(name.startswith("mma") for name in simulator.stats["instructions"])
+    np.testing.assert_array_equal(got, c * (update == "+=") + kept(a @ a.T))
 
 
 @pytest.mark.parametrize(("arch", "heads"), [("sm_90a", 24), ("sm_80", 16)])
