@@ -140,6 +140,16 @@ def test_weights_are_loaded_as_they_lie_and_widened_in_registers(arch, tokens, t
     assert "bf16x2" in ran and "cvt.rn.f32.s32" not in ran
 
 
+def test_weights_may_have_an_axis_for_their_groups():
+    source = """pub fn f(x: bf16[3, 256], w: u4[70, 4, 64], s: bf16[70, 4]): [3, 70] {
+        y(m, n) +=! x(m, g * 64 + l) * bf16((w(n, g, l) - 8) * s(n, g))
+    }"""
+    x, w, s = DATA.integers(-3, 4, (3, 256)), DATA.integers(0, 16, (70, 4, 64)), DATA.integers(1, 4, (70, 4))
+    assert any("widens=1" in note for note in compilation_of(source).lower("f", ["sm_90a"])[0].notes)
+    got = t.compile(source, arch="sm_90a")(x, w, s, on="sim")
+    np.testing.assert_array_equal(got, x @ ((w - 8) * s[..., None]).reshape(70, -1).T)
+
+
 def test_a_vector_by_narrow_weights_is_a_product_with_one_row():
     source = """pub fn f(x: f16[K], w: i4[N, K], v: f4e2m1[N, K], s: f16[N, K / 32]): [N] {
         gate(n) +=! x(k) * f16((3 - w(n, k)) * s(n, k / 32) - 1)

@@ -71,7 +71,26 @@ def merged(region: Region, run: Run) -> Region:
     length = indices.product(region.extents[dimension] for dimension in run)
     flat = reduce(lambda total, d: total * poly_of(region.extents[d]) + Poly.atom(Dimension(d)), run, Poly())
     spelt = {term: terms.index(max(run)) for term in below(region.roots) if term.is_index and terms.poly(term) == flat}
+    for read in reads_in(region.roots):
+        if count := _elements_in_a_byte(region, read, run):
+            source = build.alias(read.root, [*extents_of(read.root)[: -len(run)], indices.div(length, count)])
+            place = [*read.indices[: -len(run)], terms.apply(Kind.DIV, terms.index(max(run)), terms.constant(count))]
+            spelt[read] = terms.read(Source(source, read.detail.edges[: len(place)]), place)
     return _Regrouping(region, run, {max(run): length}, digits | {terms.index(run[0]): rest} | spelt).region()
+
+
+def _elements_in_a_byte(region: Region, read: Term, run: Run) -> int | None:
+    """For a read such as `w(n, g, l / 2)`, which takes all of its last axes along the run."""
+    if not unpacks(read) or len(read.indices) < len(run) or read.root != read.detail.buffer or strides_of(read.root):
+        return None
+    *own, last = read.indices[-len(run) :]
+    *ends, end = map(poly_of, extents_of(read.root)[-len(run) :])
+    is_plain = set(read.detail.edges) == {Edge.INSIDE} and read.condition.number == 1 and last.kind is Kind.DIV
+    if not is_plain or any(index.dimensions.intersection(run) for index in read.indices[: -len(run)]):
+        return None
+    count = last.operands[1].number or 0
+    spans = list(zip([*own, last.operands[0]], [*ends, end * count], strict=True))
+    return int(count) if spans == [(region.terms.index(d), poly_of(region.extents[d])) for d in run] else None
 
 
 def divisor_of(terms: Terms, roots: Iterable[Term], dimension: int) -> int | None:
@@ -152,7 +171,7 @@ class _Regrouping:
         terms = self._region.terms
         if term.kind is Form.TOTAL and self._old[0] in (over := term.detail.dimensions):
             return terms.total(term.detail.combiner, operands[0], over.difference(self._old).union(self._extents))
-        if term.kind is not Form.READ or term.dimensions.isdisjoint(self._old):
+        if term.kind is not Form.READ or term in self._given or term.dimensions.isdisjoint(self._old):
             return self._given.get(term)
         *subscripts, pad, condition = operands
         buffer, edges = term.detail.buffer, list(term.detail.edges)
