@@ -229,6 +229,7 @@ def needs_of(products: Products, form: Arrangement) -> Needs | Declined:
             return found
         limits += found
     reads = [*reads_in(region.roots), *(region.element(*place) for place in written_places(region))]
+    reads = [] if form.widens and _narrow_side(products) == 1 else reads  # Transposed sums go straight to memory.
     boxes = [
         read for read in reads if place_of(read) and _is_box(region, read, [first.row, first.column], first.column)
     ]
