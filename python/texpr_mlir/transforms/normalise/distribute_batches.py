@@ -36,6 +36,8 @@ _MAX_TILE = 128 * 256  # The most sums that one block holds. Up to this, the loo
 
 def distribute_batches(function: func.FuncOp) -> None:
     for par in outermost_pars(function):
+        if len(statements(par.body)) < 2 and not any(isinstance(op, ViewOp) for op in par.body):
+            continue
         if (_has_large_product(par) or _has_large_temporary(par)) and _is_plain(par) and _reads_can_wait(par):
             journal.note(par, "each statement of this loop runs for all iterations at once")
             _distribute(par)
