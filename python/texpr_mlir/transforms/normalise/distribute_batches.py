@@ -9,6 +9,7 @@ A function that is called on each slice of a batch is then scheduled as if its s
 """
 
 import math
+from collections.abc import Iterable
 
 from mlir import ir
 from mlir.dialects import func
@@ -26,6 +27,7 @@ from texpr_mlir.dialect.ops import BindOp, Edge, LetOp, ParOp, SeqOp, Subscript,
 from texpr_mlir.dialect.scopes import outermost_pars, pars_around
 from texpr_mlir.dialect.structured import GenericOp
 from texpr_mlir.dialect.traverse import clone_all, erase_unused, is_defined_in, nested, only_reads, replace, statements
+from texpr_mlir.dialect.types import Index
 from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.edits.rewriting import before, hoisted, index_names, not_negative
 from texpr_mlir.transforms.edits.windows import composed, passes_down
@@ -36,39 +38,36 @@ _MAX_TILE = 128 * 256  # The most sums that one block holds. Up to this, the loo
 
 def distribute_batches(function: func.FuncOp) -> None:
     for par in outermost_pars(function):
-        if len(statements(par.body)) < 2 and not any(isinstance(op, ViewOp) for op in par.body):
-            continue
-        if (_has_large_product(par) or _has_large_temporary(par)) and _is_plain(par) and _reads_can_wait(par):
+        has_parts = len(statements(par.body)) > 1 or any(isinstance(op, ViewOp) for op in par.body)
+        if has_parts and _is_too_large(par) and _is_plain(par) and _reads_can_wait(par):
             journal.note(par, "each statement of this loop runs for all iterations at once")
             _distribute(par)
             erase_unused(function)
 
 
-def _has_large_product(par: ParOp) -> bool:
-    def is_large(loop: SeqOp) -> bool:
-        inner, facts = pars_around(loop)[:-1], Facts(loop)
-        is_outermost = bool(inner) and inner[-1].operation.block == par.body
-        return is_outermost and math.prod(facts.interval(n).high for own in inner for n in own.extents) > _MAX_TILE
+def _is_too_large(par: ParOp) -> bool:
+    """By its products or, if it has only maps and other reductions, by its temporaries."""
 
-    return len(nested(par, ParOp)) > 1 and any(is_large(op) and multiplies_matrices(op) for op in nested(par, SeqOp))
+    def is_large(extents: Iterable[Index]) -> bool:
+        return math.prod(Facts(par).interval(extent).high for extent in extents) > _MAX_TILE
 
-
-def _has_large_temporary(par: ParOp) -> bool:
-    """Between statements that are all maps and reductions."""
-    work, facts = [op for op in statements(par.body) if not only_reads(op)], Facts(par)
-    lets = [op for op in work if isinstance(op, LetOp)]
-    is_large = any(math.prod(facts.interval(n).high for n in extents_of(let.result)) > _MAX_TILE for let in lets)
-    steps = [op for op in work if not isinstance(op, LetOp | BindOp)]
-    return is_large and all(isinstance(op, ParOp) or (isinstance(op, SeqOp) and updates_of(op)) for op in steps)
+    products = [pars_around(loop)[:-1] for loop in nested(par, SeqOp) if multiplies_matrices(loop)]
+    if products:
+        nests = [loops for loops in products if loops and loops[-1].operation.block == par.body]
+        return any(is_large(extent for loop in loops for extent in loop.extents) for loops in nests)
+    steps = [op for op in statements(par.body) if len(op.regions) and not only_reads(op)]
+    are_parallel = all(isinstance(op, ParOp) or (isinstance(op, SeqOp) and updates_of(op)) for op in steps)
+    return are_parallel and any(is_large(extents_of(op.result)) for op in par.body if isinstance(op, LetOp))
 
 
 def _is_plain(par: ParOp) -> bool:
-    """Loops whose extents come from data have a way of their own."""
+    """Loops whose extents come from data have a way of their own, and one with padded windows is over tiles."""
     return (
         all(op.scope is None for op in nested(par, ParOp))
         and not (has_effects_by_hand(par) or nested(par, GenericOp) or any(map(hints_of, nested(par, BindOp))))
         and not any(is_read_from_memory(bound) for loop in nested(par, (ParOp, SeqOp)) for bound in loop.operands)
         and all(op.level is None and all(is_invariant(n, par) for n in op.operands) for op in nested(par, LetOp))
+        and all(s.edge is not Edge.PAD for op in nested(par, ViewOp) if op.is_window for s in op.subscripts)
         and all(op.until is None for op in nested(par, SeqOp))
     )
 
@@ -107,9 +106,8 @@ def _distribute(par: ParOp) -> None:
     for let in [op for op in par.body if isinstance(op, LetOp)]:
         own = extents_of(let.result)
         with before(par), let.location:
-            whole = build.let_like(
-                let, [*(not_negative(n, Facts(par)) for n in par.extents), *(hoisted(n, par) for n in own)]
-            )
+            counts = [not_negative(extent, Facts(par)) for extent in par.extents]
+            whole = build.let_like(let, [*counts, *(hoisted(extent, par) for extent in own)])
         with before(let):
             replace(let, build.window(whole, [*par.indices, *(Subscript(0, n) for n in own)]))
     for access in nested(par, (ViewOp, BindOp)):
