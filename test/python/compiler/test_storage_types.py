@@ -140,6 +140,17 @@ def test_weights_are_loaded_as_they_lie_and_widened_in_registers(arch, tokens, t
     assert "bf16x2" in ran and "cvt.rn.f32.s32" not in ran
 
 
+def test_scales_of_groups_wait_for_their_sums_at_any_depth():
+    source = """pub fn f(x: i8[5, K], w: i4[70, K], s: [70, cdiv(K, 64)]): [5, 70] {
+        y(m, n) +=! x(m, k) * w(n, k) * s(n, k / 64)
+    }"""
+    x, w, s = DATA.integers(-9, 9, (5, 150)), DATA.integers(-8, 8, (70, 150)), DATA.integers(1, 4, (70, 3))
+    with Simulator("sm_80") as simulator:
+        got = t.compile(source, arch="sm_80")(x, w, s, on=simulator)
+        assert "mma" in " ".join(simulator.stats["instructions"])
+    np.testing.assert_array_equal(got, x @ (w * s.repeat(64, 1)[:, :150]).T)
+
+
 def test_weights_may_have_an_axis_for_their_groups():
     source = """pub fn f(x: bf16[3, 256], w: u4[70, 4, 64], s: bf16[70, 4]): [3, 70] {
         y(m, n) +=! x(m, g * 64 + l) * bf16((w(n, g, l) - 8) * s(n, g))

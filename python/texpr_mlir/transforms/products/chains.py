@@ -123,10 +123,12 @@ def _cut(region: Region, keys: list[frozenset[int]]) -> list[Region]:
     first = [total for total in outer if all(t in scores or t.detail.dimensions == key for t in totals_in([total]))]
     now = [store for store in region.stores if set(totals_in([store.term])) <= {*first, *scores}]
     later = [store for store in region.stores if store not in now]
-    kept = {}
+    kept, keyed = {}, [read for read in reads_in(scores) if key & read.dimensions]
     for total in below((store.term for store in later), lambda term: term not in first):
         if total in first:
-            store, kept[total] = region.temporary(total, sorted(total.dimensions), region.name_of(total))
+            # Its rows come last and together, so that a tile can span several of their dimensions.
+            order = sorted(total.dimensions, key=lambda d: (not any(d in x.dimensions for x in keyed), d))
+            store, kept[total] = region.temporary(total, order, region.name_of(total))
             now.append(store)
     return [replace(region, stores=now), *([replace(region, stores=later).substituted(kept)] if later else [])]
 

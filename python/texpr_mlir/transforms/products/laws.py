@@ -161,7 +161,9 @@ def _spread(terms: Terms, term: Term, over: frozenset[int]) -> _Scalings:
             return terms.apply(Kind.MUL, operands[0], terms.constant(-1, own.type))
         if own.kind is Kind.CAST and own.dtype is DType.F32 and operands[0].kind is Kind.MUL:
             bytes_ = [narrowed(terms, factor) for factor in operands[0].operands]
-            if all(factor.dtype in (DType.I8, DType.U8) for factor in bytes_):  # Their product is exact either way.
+            if all(
+                factor.dtype in (DType.I8, DType.U8, DType.I4, DType.U4) for factor in bytes_
+            ):  # Their product is exact either way.
                 return Factors(bytes_).summed(terms, own.type)
         return None
 
@@ -208,10 +210,16 @@ def _in_blocks(region: Region, total: Term) -> Region:
         if length is None or length % _LEAST_BLOCK or not product_of(terms, total, pair[0].summed(terms, total.type)):
             continue
         is_alone = sum(depth in other.detail.dimensions for other in totals_in(region.roots)) == 1
-        are_zeros = is_alone and all(ends_in_zeros(region, factor, depth) for factor in pair[0].both)
+        others = [factor for factor in pair[0].both if not ends_in_zeros(region, factor, depth)]
+        are_zeros = is_alone and len(others) < 2 and all(map(_is_finite, others))
         if region.facts.is_multiple(region.extents[depth], length) or are_zeros:
             return split(region, depth, length)[0]
     return region
+
+
+def _is_finite(factor: Term) -> bool:
+    source = factor.operands[0] if factor.kind is Kind.CAST else factor
+    return factor.dtype.is_packed or source.dtype.is_packed or _values_of(source).fits(16)
 
 
 def _without_scalings(region: Region, total: Term, *, is_result: bool) -> Term | None:

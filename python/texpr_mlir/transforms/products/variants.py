@@ -210,7 +210,8 @@ class _Planner:
         # A plan that needs workspace comes first, so that its own guard says at which sizes it does.
         for plan in sorted([*others, last_resort], key=lambda plan: plan.split == 1):
             groups.setdefault(Arrangement.of(plan), []).append(plan)
-        costs = {form: self._least_cycles(plans) for form, plans in groups.items()}
+        # Under `@invariant` no size decides. Its plans neither split nor pack.
+        costs = {form: self._least_cycles(plans) for form, plans in groups.items() if not self._is_invariant}
         # With plain operands as they lie, the last resort never does better than a plan for aligned rows.
         is_plain = not self._traits.gathers and last_resort.unit is not Unit.SCALAR
         for form, plans in sorted(groups.items(), key=lambda item: item[0] == _PLAIN):
@@ -219,7 +220,7 @@ class _Planner:
                 continue
             beaten = {form, *[_PLAIN] * (form.by_threads or (is_plain and form.packing is Packing.NONE))}
             wins = [compare(Kind.LE, costs[form], cost) for other, cost in costs.items() if other not in beaten]
-            wins = [] if self._is_invariant else [*wins, self._may_split(plans[-1])]
+            wins.append(self._may_split(plans[-1]))
             branches.append((plans, conjunction([*self._can_run(form, pads_always=self._is_invariant), *wins])))
         return branches
 
