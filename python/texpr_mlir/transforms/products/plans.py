@@ -124,7 +124,9 @@ def _in_blocks(plans: Iterator[Plan], traits: Traits) -> Iterator[Plan]:
         tile, step = plan.tile, _LEAST_DEPTH_BYTES // traits.factor_bytes
         depth = min(tile.depth, -(-(traits.block or tile.depth) // step) * step)
         if 2 * tile.rows * tile.columns * traits.products <= _SUM_REGISTERS * plan.threads and tile.columns <= 128:
-            yield replace(plan, tile=replace(tile, depth=depth))
+            # With no ring, the elements of both products' factors pass through registers too.
+            is_tight = plan.slots == 1 and traits.products > 1 and not traits.least_columns
+            yield replace(plan, tile=replace(tile, depth=depth, columns=tile.columns // (1 + is_tight)))
 
 
 def _on_warps(traits: Traits) -> Iterator[Plan]:
