@@ -132,11 +132,12 @@ def test_the_conditions_of_a_statement_that_is_never_computed_still_hold():
 
 
 def test_a_program_is_cut_only_for_a_tape_that_no_size_bounds():
-    def is_cut(step):
-        body = f"let h = 1.0; seq n[0] |t| {{ {step} }}; return grad(h, x)"
-        return checked(f"pub fn f(x: [N], n: i32[1]): [N] {{ {body} }}").signature("f").allocates
+    def is_cut(step, count="n[0]"):
+        body = f"let h = 1.0; seq {count} |t| {{ {step} }}; return grad(h, x)"
+        return checked(f"pub fn f(x: [N], n: i32[1], c: i32): [N] {{ {body} }}").signature("f").allocates
 
     assert [is_cut(step) for step in ("h = h * 2 + x[0]", "h = sin(h * x[t])", "h = sin(h * x[0])")] == [0, 0, 1]
+    assert is_cut("h = sin(h * x[0])", "c") and not is_cut("h = sin(h * x[0])", "min(c, N)")
 
 
 def test_scores_that_are_compared_with_their_maximum_are_not_computed_again():

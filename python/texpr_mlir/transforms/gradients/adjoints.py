@@ -43,7 +43,7 @@ class Adjoints:
     def __contains__(self, tensor: object) -> bool:
         return tensor in self.terms or tensor in self.buffers
 
-    def is_known(self, _: Tensor) -> bool:
+    def is_known(self, _: object) -> bool:
         return self.is_ragged
 
     def drop(self, tensor: Tensor) -> None:

@@ -6,14 +6,21 @@ from mlir import ir
 
 from texpr_mlir.analysis.expressions import Apply, Dimension, leaves
 from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.base.dtypes import DType
 from texpr_mlir.base.errors import CompileError, Diagnostic
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.dialect.places import place_at
 from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, tensor_of
 from texpr_mlir.transforms.gradients.statements import spans
-from texpr_mlir.transforms.terms.algebra import Form, Term, reads_in
+from texpr_mlir.transforms.terms.algebra import Form, Term, below
 
-IsKnown = Callable[[Tensor], bool]  # Whether a shape may depend on what a tensor holds.
+IsKnown = Callable[[Tensor | Term], bool]  # Whether a shape may depend on what a tensor or a scalar parameter holds.
+
+
+def data_in(terms: Sequence[Term]) -> list[Tensor | Term]:
+    """The tensors and the scalar parameters behind some terms."""
+    found = [term for term in below(terms) if term.kind is Form.READ or (term.kind is Form.VALUE and not term.is_index)]
+    return [tensor_of(term) if term.kind is Form.READ else term for term in found]
 
 
 def _extreme(f: Formulas, poly: Poly, ranges: Mapping[int, Range], sign: int, is_known: IsKnown) -> Poly | None:
@@ -21,7 +28,7 @@ def _extreme(f: Formulas, poly: Poly, ranges: Mapping[int, Range], sign: int, is
 
     def varies(leaf: object) -> bool:
         if isinstance(leaf, Term):
-            return bool(leaf.dimensions & ranges.keys()) or not all(is_known(tensor_of(r)) for r in reads_in([leaf]))
+            return bool(leaf.dimensions & ranges.keys()) or not all(map(is_known, data_in([leaf])))
         return isinstance(leaf, Dimension) and leaf.number in ranges
 
     atoms = [atom for atom in poly.atoms() if any(map(varies, leaves(Poly.atom(atom))))]
@@ -42,12 +49,17 @@ def _extreme(f: Formulas, poly: Poly, ranges: Mapping[int, Range], sign: int, is
             found = [f.poly(f.apply(atom.kind, f.from_poly(left), f.from_poly(right)))]
         elif atom.kind is (Kind.MIN if side > 0 else Kind.MAX):
             found = [own for own in (left, right) if own is not None]
+    elif isinstance(atom, Term) and atom.kind is Kind.CAST and atom.operands[0].dtype in (DType.I32, DType.I64):
+        ends = atom.operands[0].operands if atom.operands[0].kind is (Kind.MIN if side > 0 else Kind.MAX) else ()
+        sizes = [end.operands[0] for end in ends if end.kind is Kind.CAST and end.dtype is DType.I64]
+        found = [Poly(int(end.number)) for end in ends if end.number is not None]
+        found += [f.poly(size) for size in sizes if size.is_index]
     return _extreme(f, poly + (found[0] - Poly.atom(atom)) * factor, ranges, sign, is_known) if found else None
 
 
 def is_bounded(f: Formulas, range_: Range, domain: Sequence[Range]) -> bool:
     """Whether its ends show that sizes bound its length."""
-    if not range_.has_data and not range_.dimensions:
+    if not range_.dimensions and not data_in([range_.lower, range_.upper]):
         return True
     return _extreme(f, f.poly(f.length(range_)), {own.index: own for own in domain}, 1, lambda _: False) is not None
 
@@ -73,7 +85,7 @@ def box_over(
 def unbounded(read: Term) -> CompileError:
     what = f"`{tensor_of(read).name}`" if read.kind is Form.READ else "this"
     message = f"the gradient needs each value that {what} takes here, and no size bounds their number"
-    hint = "loop as far as a size, with an `if` inside, or name a derivative with `@derivative`"
+    hint = "take a `min` with a size as its length, or name a derivative with `@derivative`"
     return CompileError(
         Diagnostic(message, place_at(ir.Location.current), ("the range of a loop comes from data",), hint)
     )
@@ -102,7 +114,7 @@ def as_box(f: Formulas, domain: Sequence[Range], is_known: IsKnown) -> tuple[tup
 def is_box(ranges: Sequence[Range], domain: Sequence[Range], is_known: IsKnown) -> bool:
     """Whether these ranges of a domain could be the shape of a tensor."""
     own, ends = {range_.index for range_ in domain}, [end for r in ranges for end in (r.lower, r.upper)]
-    return not any(end.dimensions & own for end in ends) and all(is_known(tensor_of(read)) for read in reads_in(ends))
+    return not any(end.dimensions & own for end in ends) and all(map(is_known, data_in(ends)))
 
 
 def is_plain(read: Term, domain: Sequence[Range]) -> bool:

@@ -13,9 +13,9 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
 
 from texpr_mlir.dialect.ops import Kind
-from texpr_mlir.transforms.gradients.boxes import box_over, is_plain, unbounded
+from texpr_mlir.transforms.gradients.boxes import box_over, data_in, is_plain, unbounded
 from texpr_mlir.transforms.gradients.comprehensions import indices_of
-from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, certain_reads, tensor_of, tensors_in
+from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, certain_reads, tensor_of
 from texpr_mlir.transforms.gradients.statements import (
     Assign,
     Derivative,
@@ -49,7 +49,7 @@ class Tapes:
     def __init__(self, f: Formulas, history: Sequence[Statement], is_ragged: bool, in_order: Container[Statement] = ()):
         """The `par`s that are `in_order` become `seq`s."""
         self._f, self._is_ragged, self._in_order = f, is_ragged, in_order
-        self._shaping = {own for tensor in declared_in(history) for n in tensor.extents for own in tensors_in(n)}
+        self._shaping = set(data_in([n for tensor in declared_in(history) for n in tensor.extents]))
         self.before: dict[Statement, list[Statement]] = {}
         self.after: dict[Statement, list[Statement]] = {}
         self.origins: dict[Term, Term] = {}  # For a read of a tape, the read that it stands for.
@@ -201,13 +201,11 @@ class Tapes:
             getattr(level.owner, "is_parallel", False) for level in self._levels[: depth + 1]
         )
 
-        def is_known(tensor: Tensor) -> bool:
-            return (
-                is_ragged
-                and tensor in self._shaping
-                and self._depths.get(tensor, 0) <= depth
-                and tensor.root not in getattr(home.current, "writes", ())
+        def is_known(data: Tensor | Term) -> bool:
+            is_steady = isinstance(data, Term) or (
+                self._depths.get(data, 0) <= depth and data.root not in getattr(home.current, "writes", ())
             )
+            return is_ragged and is_steady and data in self._shaping
 
         box = [*(range_ for range_ in around if range_.index in needed), *own]
         assert home.current is not None and self._levels[-1].current is not None
