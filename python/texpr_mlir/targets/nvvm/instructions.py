@@ -51,6 +51,11 @@ def opaque(value: ir.Value) -> ir.Value:
     return llvm.BitcastOp(type_, moved).result
 
 
+def masked_xor(word: ir.Value, mask: int, bits: ir.Value) -> ir.Value:
+    """`word & mask ^ bits`, of which ptxas makes two instructions if it sees two constants. PTX ISA, "lop3"."""
+    return inline(f"lop3.b32 $0, $1, {mask}, $2, 0x6a;", word.type, [word, bits], pure=True)
+
+
 def clock(register: str = "clock64") -> ir.Value:
     """This multiprocessor's cycles or, from `globaltimer`, the device's nanoseconds."""
     return inline(f"mov.u64 $0, %{register};", integer(64), [])

@@ -17,6 +17,7 @@ from mlir.dialects import arith, llvm
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.ops import ElemwiseOp, Kind, defining_op, literal_of
 from texpr_mlir.dialect.types import dtype_of, is_index
+from texpr_mlir.targets.nvvm import instructions
 from texpr_mlir.targets.nvvm.signless import as_vector, constant, i32, integer, intrinsic, register_type, resize
 
 Both = Callable[[ir.Value], list[ir.Value]]  # What stands for a value of a statement's body, at two points.
@@ -46,9 +47,11 @@ def _operands(value: ir.Value, kind: Kind) -> list[ir.Value]:
     return list(op.operands) if isinstance(op, ElemwiseOp) and op.kind is kind and not is_index(value) else []
 
 
-def _word(values: list[ir.Value], mask: int) -> ir.Value:
-    low, high = (arith.andi(resize(value, 32, signed=False), i32(mask)) for value in values)
-    return arith.ori(low, arith.shli(high, i32(16)))
+def _word(values: list[ir.Value]) -> ir.Value:
+    """With one field at the bottom of each half, and anything above those."""
+    wide = [op.operands[0] if isinstance(op := defining_op(x), arith.TruncIOp) else x for x in values]
+    low, high = (resize(value, 32, signed=False) for value in wide)
+    return arith.ori(arith.andi(low, i32(0xFFFF)), arith.shli(high, i32(16)))
 
 
 class _Reader:
@@ -114,7 +117,7 @@ class _Reader:
             terms = []
             for n, (own, sign, mask, flip) in enumerate(fields):
                 bits = arith.xori(llvm.bitcast(integer(32), self._number(unit)), i32(flip * _HALVES))
-                raised = self._from_word(arith.xori(_word(both(own), mask), bits))
+                raised = self._from_word(instructions.masked_xor(_word(both(own)), mask * _HALVES, bits))
                 start = self._number(offset * (n == 0) - sign * (unit + flip))
                 terms.append(arith.addf(start, raised) if sign > 0 else arith.subf(start, raised))
             return reduce(arith.addf, terms)
@@ -124,7 +127,7 @@ class _Reader:
     def _from_e2m1(self, values: list[ir.Value]) -> ir.Value:
         """With its sign and its other bits in their places, it is scaled down by a power of two, subnormals too."""
         shift = self._mantissa_bits - 1
-        word, exponent_bits = _word(values, 15), 15 - self._mantissa_bits
+        word, exponent_bits = arith.andi(_word(values), i32(15 * _HALVES)), 15 - self._mantissa_bits
         # Two copies, one for the sign and one for the rest. In `f16` they meet, in a bit that neither needs.
         copies = arith.ori(arith.shli(word, i32(shift)), arith.shli(word, i32(12)))
         both = arith.andi(copies, i32((7 << shift | 8 << 12) * _HALVES))
