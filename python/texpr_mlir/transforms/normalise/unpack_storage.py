@@ -157,7 +157,7 @@ def _update(bind: BindOp, packed: ir.Value) -> None:
 
 
 def _update_pairs(bind: BindOp, axis: int, start: Index, is_even: bool, packed: ir.Value) -> None:
-    loop, halves = parent_of(bind), []
+    loop, halves = pars_around(bind)[0], []
     body, extents = list(loop.body), list(loop.extents)
     with before(loop):
         odd, length = indices.rem(hoisted(start, loop), 2), extents[axis]

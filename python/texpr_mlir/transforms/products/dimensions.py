@@ -88,9 +88,9 @@ def _elements_in_a_byte(region: Region, read: Term, run: Run) -> int | None:
     is_plain = set(read.detail.edges) == {Edge.INSIDE} and read.condition.number == 1 and last.kind is Kind.DIV
     if not is_plain or any(index.dimensions.intersection(run) for index in read.indices[: -len(run)]):
         return None
-    count = last.operands[1].number or 0
+    count = int(last.operands[1].detail)
     spans = list(zip([*own, last.operands[0]], [*ends, end * count], strict=True))
-    return int(count) if spans == [(region.terms.index(d), poly_of(region.extents[d])) for d in run] else None
+    return count if spans == [(region.terms.index(d), poly_of(region.extents[d])) for d in run] else None
 
 
 def divisor_of(terms: Terms, roots: Iterable[Term], dimension: int) -> int | None:
