@@ -156,6 +156,11 @@ PROGRAMS = {
         lambda x, at: torch.stack([sines([x[i], *[1] * (2 * at[i])])[-1] for i in range(3)]),
         {"x": (3,), "at": [0, 3, 1]},
     ),
+    "steps from data": (
+        "let y = x; par N2 |i| { seq at[i]:at[i + 1]:2 |j| { y[i, j] = z[i] * z[i] } }",
+        lambda x, z, at: torch.where(torch.tensor([[1, 0, 0, 0], [0, 1, 0, 1]]) > 0, z[:, None] ** 2, x),
+        {"x": (2, 4), "z": (2,), "at": [0, 1, 4]},
+    ),
     "cuts": (
         "let a [at[0]]; a(i) = x(i) * x(i); let h: f64 = 1; seq at[2] |t| { h = sin(h * a[0]) }\n"
         "let b [at[1]]; b(i) = a(i + 1) * h; y() +=! b(i)",

@@ -12,7 +12,7 @@ from mlir import ir
 
 from texpr_mlir.analysis.expressions import Dimension
 from texpr_mlir.dialect.ops import Edge, Kind
-from texpr_mlir.transforms.gradients.boxes import box_over, is_box, is_plain, values_of
+from texpr_mlir.transforms.gradients.boxes import box_over, data_in, is_box, is_plain, values_of
 from texpr_mlir.transforms.gradients.comprehensions import determines, indices_of
 from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, tensor_of, uncast, working
 from texpr_mlir.transforms.gradients.statements import Assign, Branch, Let, Loop, Statement, set_to, spans
@@ -35,6 +35,7 @@ class Adjoints:
     def __init__(self, f: Formulas, own: Container[Tensor], is_ragged: bool, around: Sequence[Range] = ()):
         """`around` are the ranges of the loops that hold the block."""
         self._f, self.own, self.is_ragged, self.around = f, own, is_ragged, around
+        self.shaping: set[Tensor | Term] = set()  # The data behind the program's own ragged extents.
         self.out: list[Statement] = []
         self.terms: dict[Tensor, list[Term]] = {}  # In the tensor's own indices. They read nothing that will change.
         self.buffers: dict[Tensor, Tensor] = {}
@@ -92,7 +93,8 @@ class Adjoints:
         self, name: str, value: Term, ranges: Sequence[Range], reduced: Sequence[Range] = (), reducer: Kind = Kind.ADD
     ) -> Term:
         """A read of a new tensor that holds a value, or its total over the reduced ranges, at each point."""
-        element = box_over(self._f, name, value, ranges, (), self.is_known)
+        loose = set(data_in([end for r in ranges if r.most for end in (r.lower, r.upper)])) - self.shaping
+        element = box_over(self._f, name, value, ranges, (), lambda data: self.is_ragged and data not in loose)
         assign = Assign(element, value, tuple(ranges), tuple(reduced), reducer if reduced else None)
         self.out += [Let(tensor_of(element)), assign]
         return element

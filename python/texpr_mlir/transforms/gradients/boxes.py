@@ -107,7 +107,7 @@ def as_box(f: Formulas, domain: Sequence[Range], is_known: IsKnown) -> tuple[tup
             far = _extreme(f, f.poly(end), ranges, sign, is_known) if end.dimensions & ranges.keys() else None
             ends.append(end if far is None else f.from_poly(far))
             conditions += [] if far is None else [f.apply(test, f.index(range_.index), end)]
-        boxed.append(Range(range_.index, *ends))
+        boxed.append(range_ if ends == [range_.lower, range_.upper] else Range(range_.index, *ends))
     return tuple(boxed), tuple(conditions)
 
 

@@ -66,6 +66,7 @@ class Reversal:
         visit: Callable[[Statement | None], None] = lambda _: None,
     ) -> dict[Statement, list[Statement]]:
         """Fill `adjoints.out`. Gives what must follow some statements. `visit` comes before each, and at the end."""
+        adjoints.shaping = self._tapes.shaping
         found, given = set[Statement](), {*adjoints.terms, *adjoints.buffers}
         self._activity.gather(block, set(given), found)
         defined = {tensor: own for tensor, own in definitions_in(block).items() if own in self._tapes.original}

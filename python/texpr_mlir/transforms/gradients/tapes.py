@@ -49,7 +49,7 @@ class Tapes:
     def __init__(self, f: Formulas, history: Sequence[Statement], is_ragged: bool, in_order: Container[Statement] = ()):
         """The `par`s that are `in_order` become `seq`s."""
         self._f, self._is_ragged, self._in_order = f, is_ragged, in_order
-        self._shaping = set(data_in([n for tensor in declared_in(history) for n in tensor.extents]))
+        self.shaping = set(data_in([n for tensor in declared_in(history) for n in tensor.extents]))
         self.before: dict[Statement, list[Statement]] = {}
         self.after: dict[Statement, list[Statement]] = {}
         self.origins: dict[Term, Term] = {}  # For a read of a tape, the read that it stands for.
@@ -205,7 +205,7 @@ class Tapes:
             is_steady = isinstance(data, Term) or (
                 self._depths.get(data, 0) <= depth and data.root not in getattr(home.current, "writes", ())
             )
-            return is_ragged and is_steady and data in self._shaping
+            return is_ragged and is_steady and data in self.shaping
 
         box = [*(range_ for range_ in around if range_.index in needed), *own]
         assert home.current is not None and self._levels[-1].current is not None
