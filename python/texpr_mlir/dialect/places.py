@@ -39,7 +39,7 @@ def imported_file(op: ir.OpView) -> str | None:
 def line_of(op: ir.OpView) -> str | None:
     """For a message, such as "line 4", or "line 4 of nn.texpr"."""
     place, file = place_of(op), imported_file(op)
-    return place and f"line {place.line}" + f" of {file}" * bool(file)
+    return None if place is None else f"line {place.line}" + f" of {file}" * bool(file)
 
 
 def error_at(op: ir.OpView, message: str, *notes: str, help: str | None = None) -> CompileError:
