@@ -49,7 +49,7 @@ class Script(Generic[_Parameters, _Result]):
         arguments = {**bound_arguments(self, positional, named), **self._constants}
         sizes = sizes_in_call(types_of(self), arguments)
         if (trace := active()) and (rule := self._derivative) and trace.derivatives.count(rule) < ORDERS:
-            plain = copy.copy(self)
+            plain: Script[..., _Result] = copy.copy(self)
             plain._derivative, plain._constants = None, {}
             given = {name: arguments[name] for name in self._signature.parameters}
             count = len(rule._signature.parameters)
