@@ -141,6 +141,11 @@ PROGRAMS = {
         lambda x: (4 * x[1] ** 4).expand(3),
         {"x": (3,)},
     ),
+    "a product that reads its start": (
+        "let y [N2] = 1; y(i) *= y(i) + x(i, j)",
+        lambda x: (1 + x).prod(1),
+        {"x": (2, 3)},
+    ),
     "in place": (
         "let y = x; seq 1:N4 |t| { if y[t - 1] > 0 { y[t] *= y[t - 1] } else { y[t] = 1 } }",
         lambda x: torch.stack([x[0], x[0] * x[1], x[0] * x[1] * x[2], x[0] * 0 + 1]),

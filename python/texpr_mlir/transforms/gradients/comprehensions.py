@@ -100,6 +100,7 @@ def joined(f: Formulas, block: Sequence[Statement], is_read_once: Container[Tens
                 start.tensor is total.tensor
                 and start.defines
                 and total.is_whole
+                and total.tensor not in total.reads
                 and total.combiner is reducer
                 and total.value.type == total.tensor.element
                 and start.value.number == build.identity(reducer, total.tensor.dtype)
