@@ -23,7 +23,7 @@ def lower(host: str, arch: str) -> Lowered:
     kernels = list(dict.fromkeys(re.findall(r"@kernels::@(\w+)", host)))
     ptx = f".version 8.3\n.target {arch}\n.address_size 64\n"
     ptx += "".join(f".visible .entry {kernel}() {{ ret; }}\n" for kernel in kernels)
-    reports = tuple(KernelReport(kernel, (), None, 128, 0, (), ()) for kernel in kernels)
+    reports = tuple(KernelReport(kernel, (), (), None, 128, 0, (), ()) for kernel in kernels)
     return Lowered(arch, ir.Module.parse(host, new_context()), ptx, reports, ())
 
 
