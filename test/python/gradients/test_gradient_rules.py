@@ -136,6 +136,11 @@ PROGRAMS = {
         recurrence,
         {"x": (4, 3), "w": (3, 3)},
     ),
+    "a while beside the way, in a par": (
+        "let y: f64[3]; par 3 |i| { let n = 0; while n < y[i] + 2 { n += 1 }; y[i] += n * x[i] * x[i] }",
+        lambda x: 2 * x * x,
+        {"x": (3,)},
+    ),
     "filled from itself": (
         "let z = x * x; z = z[1]; z += z[0]; let y = z * z",
         lambda x: (4 * x[1] ** 4).expand(3),

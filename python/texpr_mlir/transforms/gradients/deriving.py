@@ -55,8 +55,9 @@ def derive(
         activity.spread(statement, varied)
         varied.update(root for root in statement.writes if last_writes.get(root) is statement)
     activity.gather(block, set(seeds), useful := set[Statement]())
-    if loops := loops_that_meet(f, block, lambda own: own in useful and bool(activity.varied[own])):
-        ordered = [tapes.original[loop] for loop in loops]
+    meeting = loops_that_meet(f, block, lambda own: own in useful and bool(activity.varied[own]))
+    if meeting or tapes.racing:
+        ordered = [*ordered, *(tapes.original[loop] for loop in meeting), *tapes.racing]
         return derive(f, history, seeds, wanted, arguments, keeping, is_ragged=is_ragged, ordered=ordered)
 
     adjoints = Adjoints(f, {*own_tensors(block), *arguments}, is_ragged)

@@ -11,6 +11,7 @@ the tensor that it copies, so one for a loop's own tensor is filled again when t
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.transforms.gradients.boxes import box_over, data_in, is_plain, unbounded
@@ -59,6 +60,7 @@ class Tapes:
         self.again: dict[Statement, list[Statement]] = {}  # What stands for an op that cannot be repeated.
         self.final: set[Statement] = set()  # Those whose tensor nothing writes after the loops around them.
         self.original: dict[Statement, Statement] = {}
+        self.racing: list[Statement] = []  # The `par`s whose iterations would each copy what all of them write.
         self._levels: list[_Level] = []
         self._depths: dict[Tensor, int] = {}
         self._copies: dict[Tensor, Tensor] = {}  # Of tensors that have not been written since.
@@ -174,6 +176,9 @@ class Tapes:
                 self.before.setdefault(home.current, []).extend([Let(copy), set_to(f, copy, f.element(tensor))])
                 self.copied[copy] = tensor
             return self._copies[tensor]
+        for outer, level in pairwise([home, *inner]) if tensor.window is None else ():
+            if outer.current and getattr(level.owner, "is_parallel", False) and tensor in outer.current.writes:
+                self.racing.append(outer.current)
         kept = self._tape(f.element(tensor), f.ranges_of(tensor), self.before)
         spanned = tuple(bool(index.dimensions & {*tensor.axes}) for index in kept.indices)
         copy = f.shaped_as(tensor, tensor_of(kept).name)
