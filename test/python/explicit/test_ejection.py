@@ -47,7 +47,7 @@ def built(text):
 
 
 EDITS = {
-    "stages": lambda text: text.replace("@pipeline(4)", "@pipeline(2)"),
+    "stages": lambda text: text.replace("Pipeline = 4", "Pipeline = 2"),
     "depth": lambda text: text.replace("Tk = 64", "Tk = 32"),
     "rows": lambda text: text.replace("Trow = 128", "Trow = 64"),
 }

@@ -6,11 +6,10 @@ It applies where the result's type holds each operand exactly, so that the one r
 halves the instructions, and leaves few on the pipe that integers and conversions share.
 """
 
+import math
 from collections.abc import Callable
 from functools import reduce
 
-import ml_dtypes  # noqa: F401  It gives NumPy its `bfloat16`.
-import numpy as np
 from mlir import ir
 from mlir.dialects import arith, llvm
 
@@ -24,6 +23,7 @@ Both = Callable[[ir.Value], list[ir.Value]]  # What stands for a value of a stat
 _Pair = Callable[[Both], ir.Value]
 
 _MANTISSA_BITS = {DType.F16: 10, DType.BF16: 7}
+_NORMAL_EXPONENT = 13  # Up to here, either way, both types have all their bits.
 _HALVES = 0x10001
 
 
@@ -80,8 +80,8 @@ class _Reader:
         if is_index(source):
             return None
         if (number := literal_of(value)) is not None:
-            with np.errstate(over="ignore"):
-                is_exact = float(np.array(float(number)).astype(self._dtype.numpy_name)) == number
+            fraction, exponent = math.frexp(number)
+            is_exact = fraction * 2 ** (self._mantissa_bits + 1) % 1 == 0 and abs(exponent) <= _NORMAL_EXPONENT
             return (lambda _: self._number(number)) if is_exact else None
         if dtype_of(source.type) is self._dtype:
             return lambda both: as_vector(both(source))
