@@ -87,9 +87,8 @@ def breaches(row: Row, counter: Counter, launches: Sequence[Counts]) -> Iterator
         yield f"at least {_LEAST_MULTIPROCESSORS} multiprocessors must have work"
     # A thread's own loops are not counted as products.
     cycles = main.product_cycles or product_cycles(row.flops / 2, None) / ARCHITECTURES[_ARCH].multiprocessors
-    is_one_pass = (
-        row.name not in _MANY_PASSES and row.group != "models"
-    )  # One launch's cycles say nothing of a model's.
+    # One launch's cycles say nothing of a model's.
+    is_one_pass = row.name not in _MANY_PASSES and row.group != "models"
     if (microseconds := own_bytes / _MEMORY_BYTES) > cycles / _CYCLES and is_one_pass:
         most = _CACHE_SHARE * _PEER_MICROSECONDS.get(row.name, microseconds) * _CACHE_BYTES
         if sum(launch.loaded_bytes for launch in launches) > most:

@@ -40,12 +40,8 @@ class Call:
     """One build of a row, with its shapes. Its `outputs` are those of the last launch."""
 
     def __init__(self, program: Program, sizes: Mapping[str, int], roundings: int = 1):
-        self.signature, self.library, self._sizes, self._roundings = (
-            program.signature,
-            program.library,
-            sizes,
-            roundings,
-        )
+        self.signature, self.library = program.signature, program.library
+        self._sizes, self._roundings = sizes, roundings
         parameters, results = self.signature.parameters, self.signature.results
         assert all(parameter.passing is not Passing.MUT for parameter in parameters), "replays must not change inputs"
         ordered = [sizes[name] for name in self.signature.sizes]

@@ -8,6 +8,7 @@ from mlir import ir
 from texpr_mlir.analysis.accesses import accesses_to
 from texpr_mlir.analysis.expressions import poly_of, same
 from texpr_mlir.analysis.invariance import is_invariant, is_read_from_memory
+from texpr_mlir.analysis.liveness import is_always_written
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect.buffers import extents_of, root_of, windows_over
 from texpr_mlir.dialect.ops import Edge, ViewOp, literal_of
@@ -108,6 +109,11 @@ def whole_axes(buffer: ir.Value) -> list[int | None]:
 
 def can_fault(*views: ViewOp) -> bool:
     return any(subscript.edge is Edge.CHECK for view in views for subscript in view.subscripts)
+
+
+def may_read_anywhere(read: ViewOp) -> bool:
+    """Whether making the read where its condition fails can do no harm, once it is padded."""
+    return not can_fault(read, *windows_over(read.base)) and is_always_written(root_of(read.base))
 
 
 def gives_zeros(view: ViewOp, *, but_for_faults: bool = False) -> bool:

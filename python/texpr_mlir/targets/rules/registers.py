@@ -11,7 +11,7 @@ from mlir.dialects import arith
 from texpr_mlir.analysis.contractions import dimensions_of
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.buffers import level_of
-from texpr_mlir.dialect.ops import ElemwiseOp, Kind, Level, defining_op, literal_of
+from texpr_mlir.dialect.ops import ElemwiseOp, Kind, Level, defining_op, unsigned_literal_of
 from texpr_mlir.dialect.structured import Structured
 from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.targets.nvvm import lanes
@@ -62,9 +62,7 @@ def any_changes(statement: Structured, fragment: Fragment) -> ir.Value | None:
     if combiner is None:
         keeps = not statement.reduced and places.get(otherwise) == (statement.output, statement.maps[-1])
     else:
-        cast = defining_op(otherwise)  # An unsigned literal is one.
-        is_zero = isinstance(cast, ElemwiseOp) and cast.kind is Kind.CAST and literal_of(cast.operands[0]) == 0
-        keeps = combiner is Kind.MAX and dtype_of(value.type) is DType.U32 and is_zero
+        keeps = combiner is Kind.MAX and dtype_of(value.type) is DType.U32 and unsigned_literal_of(otherwise) == 0
     if not keeps or len(statement.inputs) not in tile_positions(statement) or len(fragment.axes) < statement.rank:
         return None
     along = [fragment.axes.index(dimension) for dimension in dimensions_of(statement, test)]

@@ -7,7 +7,7 @@ from mlir import ir
 from texpr_mlir.analysis.accesses import accesses_in
 from texpr_mlir.base.architectures import WARP_THREADS
 from texpr_mlir.dialect import build
-from texpr_mlir.dialect.buffers import root_of, tensors_behind
+from texpr_mlir.dialect.buffers import tensors_behind
 from texpr_mlir.dialect.instructions import build_instruction
 from texpr_mlir.dialect.ops import InstructionOp, Scope
 from texpr_mlir.dialect.traverse import nested
@@ -18,7 +18,7 @@ from texpr_mlir.transforms.edits.rewriting import before
 def stand_in_for(launch: ir.OpView, kind: str, number: int, values: Sequence[ir.Value]) -> None:
     """Replace the launch by one that only names these values."""
     written = {tensor for access in accesses_in(launch) if access.writes for tensor in tensors_behind(access.root)}
-    writes = [at for at, x in enumerate(values) if is_buffer(x) and not written.isdisjoint(tensors_behind(root_of(x)))]
+    writes = [at for at, x in enumerate(values) if is_buffer(x) and not written.isdisjoint(tensors_behind(x))]
     with before(launch), ir.InsertionPoint(build.par([], (), Scope.GRID, WARP_THREADS).body):
         build_instruction(kind, values, text=str(number), writes=writes)
     launch.erase()

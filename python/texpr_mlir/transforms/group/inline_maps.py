@@ -19,7 +19,7 @@ from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect.buffers import extents_of, let_of, tensors_behind
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.indices import is_literal
-from texpr_mlir.dialect.native import address_of
+from texpr_mlir.dialect.native import address_of, nests_in
 from texpr_mlir.dialect.ops import Edge, Kind, LetOp, Subscript, defining_op
 from texpr_mlir.dialect.scopes import host_blocks
 from texpr_mlir.dialect.structured import GenericOp, Structured
@@ -86,7 +86,7 @@ def _is_outer(statement: Structured, depth: int = _MAX_OUTER_MAPS) -> bool:
 class _Inliner:
     def __init__(self, block: ir.Block, groups: list[Group]):
         self._reader = Reader(Terms())
-        self._steps = [op for op in block if len(op.regions)]
+        self._steps = nests_in(block)
         self._positions = {address_of(op): position for position, op in enumerate(self._steps)}
         self._groups = {self._positions[address_of(s.op)]: group for group in groups for s, _ in group.members}
         self._values: dict[Hashable, Term | None] = {}

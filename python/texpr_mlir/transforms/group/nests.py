@@ -16,7 +16,7 @@ from texpr_mlir.analysis.expressions import poly_of, same
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.host import is_host_value
 from texpr_mlir.analysis.invariance import is_invariant, is_read_from_memory
-from texpr_mlir.analysis.liveness import is_always_written
+from texpr_mlir.analysis.placement import may_read_anywhere
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.analysis.ragged import ragged_loops
 from texpr_mlir.dialect import build, indices
@@ -123,7 +123,7 @@ class Nest:
     def _classify(self, read: ViewOp, write: _Write) -> bool:
         """Enter a read in the write's lists, and say whether it is a gather."""
         name, root = buffer_name(read.base), root_of(read.base)
-        is_safe = not _is_conditional(read) or root in self._scalars or _may_read_anywhere(read)
+        is_safe = not _is_conditional(read) or root in self._scalars or may_read_anywhere(read)
         aliases = root == root_of(write.bind.base)
         if read in self._stale or (aliases and not (is_safe and _is_same_element(read, write.bind))):
             raise Irregular(f"it reads `{name}` and also changes it")
@@ -279,13 +279,6 @@ def _only_computes(op: ir.OpView) -> bool:
 
 def _is_conditional(op: ir.OpView) -> bool:
     return isinstance(parent_of(op), scf.IfOp)
-
-
-def _may_read_anywhere(read: ViewOp) -> bool:
-    """Whether making the read where its condition fails can do no harm, once it is padded."""
-    views = [read, *windows_over(read.base)]
-    can_fault = any(subscript.edge is Edge.CHECK for view in views for subscript in view.subscripts)
-    return not can_fault and is_always_written(root_of(read.base))
 
 
 def _is_same_extent(a: Index, b: Index) -> bool:

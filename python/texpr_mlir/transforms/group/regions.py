@@ -17,7 +17,7 @@ from texpr_mlir.dialect import build
 from texpr_mlir.dialect.attributes import set_choice
 from texpr_mlir.dialect.buffers import tensors_behind
 from texpr_mlir.dialect.describe import buffer_name
-from texpr_mlir.dialect.native import address_of
+from texpr_mlir.dialect.native import address_of, nests_in
 from texpr_mlir.dialect.ops import KernelOp, LetOp, defining_op
 from texpr_mlir.dialect.structured import GenericOp, Structured, structured_in
 from texpr_mlir.dialect.traverse import move, users_of
@@ -45,7 +45,7 @@ class _Steps:
     """The ops of a block that do work, by their positions."""
 
     def __init__(self, block: ir.Block):
-        self.block, self.ops, self.taken = block, [op for op in block if len(op.regions)], set[int]()
+        self.block, self.ops, self.taken = block, nests_in(block), set[int]()
         self._positions = {address_of(op): n for n, op in enumerate(self.ops) if isinstance(op, GenericOp)}
         self.found: dict[ir.Value, list[int | None]] = {}  # Where each tensor is used, until a statement changes.
 

@@ -26,7 +26,16 @@ from texpr_mlir.dialect.native import free_values
 from texpr_mlir.dialect.ops import BindOp, Edge, LetOp, ParOp, SeqOp, Subscript, ViewOp, defining_op
 from texpr_mlir.dialect.scopes import outermost_pars, pars_around
 from texpr_mlir.dialect.structured import GenericOp
-from texpr_mlir.dialect.traverse import clone_all, erase_unused, is_defined_in, nested, only_reads, replace, statements
+from texpr_mlir.dialect.traverse import (
+    clone_all,
+    does_work,
+    erase_unused,
+    is_defined_in,
+    nested,
+    only_reads,
+    replace,
+    statements,
+)
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.edits.rewriting import before, hoisted, index_names, not_negative
@@ -90,7 +99,7 @@ def _reads_can_wait(par: ParOp) -> bool:
     def touched(op: ir.OpView, *, writes: bool) -> set[ir.Value]:
         return {tensor for a in accesses_in(op) if a.writes or not writes for tensor in tensors_behind(a.root)}
 
-    written = {op: touched(op, writes=True) for op in par.body if len(op.regions) or isinstance(op, BindOp)}
+    written = {op: touched(op, writes=True) for op in par.body if does_work(op)}
     return not any(written[op] for op in written if len(op.results)) and not any(
         source.is_before_in_block(other) and other.is_before_in_block(last) and read & written[other]
         for *sources, last in _steps_of(par)

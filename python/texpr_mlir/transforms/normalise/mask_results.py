@@ -19,11 +19,11 @@ from texpr_mlir.analysis.constraints import Constraints
 from texpr_mlir.analysis.expressions import build_poly, leaves, poly_of, same
 from texpr_mlir.analysis.invariance import is_invariant
 from texpr_mlir.analysis.liveness import in_order, is_always_written
-from texpr_mlir.analysis.placement import can_fault
+from texpr_mlir.analysis.placement import may_read_anywhere
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.analysis.reductions import multiplies_matrices
 from texpr_mlir.dialect import build, indices
-from texpr_mlir.dialect.buffers import extents_of, let_of, root_of, tensors_behind, windows_over
+from texpr_mlir.dialect.buffers import extents_of, let_of, root_of, tensors_behind
 from texpr_mlir.dialect.instructions import has_effects_by_hand
 from texpr_mlir.dialect.ops import BindOp, Edge, Kind, LetOp, ParOp, SeqOp, ViewOp, defining_op
 from texpr_mlir.dialect.scopes import outermost_pars
@@ -79,8 +79,7 @@ def _if_dense(part: _Part) -> _Part | None:
 
 def _may_stray(read: ViewOp, written: set[ir.Value]) -> bool:
     """Whether the read does no harm for any other element, once it is padded."""
-    is_settled = written.isdisjoint(tensors_behind(read.base)) and is_always_written(root_of(read.base))
-    return is_settled and not can_fault(read, *windows_over(read.base))
+    return written.isdisjoint(tensors_behind(read.base)) and may_read_anywhere(read)
 
 
 def _other_axes(par: ParOp, write: BindOp) -> list[int] | None:

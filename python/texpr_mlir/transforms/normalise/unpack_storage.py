@@ -173,8 +173,11 @@ def _update_pairs(bind: BindOp, axis: int, start: Index, is_even: bool, packed: 
     if is_even:
         with before(halves[1]):
             build.bind(*_place(packed, halves[0])[:2], _byte(*(x.value for x in halves))).atomic = halves[0].atomic
-    for own in halves:
-        own.erase() if is_even else _update(own, packed)
+        for own in halves:
+            own.erase()
+    else:
+        for own in halves:
+            _update(own, packed)
 
 
 @contextmanager

@@ -161,9 +161,8 @@ def _spread(terms: Terms, term: Term, over: frozenset[int]) -> _Scalings:
             return terms.apply(Kind.MUL, operands[0], terms.constant(-1, own.type))
         if own.kind is Kind.CAST and own.dtype is DType.F32 and operands[0].kind is Kind.MUL:
             bytes_ = [narrowed(terms, factor) for factor in operands[0].operands]
-            if all(
-                factor.dtype in (DType.I8, DType.U8, DType.I4, DType.U4) for factor in bytes_
-            ):  # Their product is exact either way.
+            # Their product is exact either way.
+            if all(factor.dtype in (DType.I8, DType.U8, DType.I4, DType.U4) for factor in bytes_):
                 return Factors(bytes_).summed(terms, own.type)
         return None
 

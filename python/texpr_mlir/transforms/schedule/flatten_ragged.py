@@ -28,6 +28,7 @@ from texpr_mlir.dialect import build, indices, spelling
 from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.instructions import build_instruction
+from texpr_mlir.dialect.native import free_values
 from texpr_mlir.dialect.ops import Edge, ElemwiseOp, Kind, LetOp, Level, ParOp, Scope, SeqOp, Subscript
 from texpr_mlir.dialect.scopes import host_blocks
 from texpr_mlir.dialect.traverse import blocks_of, clone_all, erase_unused, is_defined_in, is_pure, nested, replace
@@ -95,7 +96,7 @@ class _Grid:
         self._extents = dict(zip(grid.indices, spelling.recalled(grid, grid.extents), strict=True))
         self._ragged = [index for index, extent in self._extents.items() if not is_invariant(extent, self._outer)]
         self._run = _RUN if self._ragged and not is_tile_kernel(grid) else 1
-        self._used = [value for op in nested(grid) for value in op.operands]
+        self._used = free_values(grid)
         used = set(self._needed(self._used))
         self._slices = [each for each in slices_in(self._outer) if each[0] in used and not self._is_inside(*each[1:])]
         bounds = [

@@ -23,6 +23,7 @@ from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import extents_of, root_of
 from texpr_mlir.dialect.describe import buffer_name
+from texpr_mlir.dialect.native import nests_in
 from texpr_mlir.dialect.ops import Edge, KernelOp, Kind, LetOp, Level, Scope, Subscript, defining_op
 from texpr_mlir.dialect.scopes import host_blocks
 from texpr_mlir.dialect.traverse import erase_unused, is_within
@@ -57,7 +58,7 @@ class _Stage:
 
 def tile_stencils(function: func.FuncOp) -> None:
     for block in host_blocks(function):
-        steps = [op for op in block if len(op.regions)]
+        steps = nests_in(block)
         while steps:
             if (last := steps.pop()) in row_kernels(last) and steps and isinstance(steps[-1], KernelOp):
                 with before(last):
