@@ -16,7 +16,7 @@ SLICE = settings(deadline=None, database=None, suppress_health_check=list(Health
 
 
 @seed(1)
-@settings(SLICE, max_examples=6, phases=[Phase.generate])  # Shrinking takes minutes; `reduce_sample` takes seconds.
+@settings(SLICE, max_examples=9, phases=[Phase.generate])  # Shrinking takes minutes; `reduce_sample` takes seconds.
 @given(samples())
 def test_generated_programs_give_the_right_answers(sample):
     try:
