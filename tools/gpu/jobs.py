@@ -15,6 +15,7 @@ INDEX, BLOBS, SWEEPS = "index.json", "blobs", "sweeps"
 # The most valuable first.
 STAGES = ("first", "rows", "sweeps", "kernels", "arrays", "gpt2", "llama", "memcheck", "plans", "racecheck", "extras")
 SANITIZED = ("memcheck", "racecheck")  # Each repeats the stage `kernels` under that tool of compute-sanitizer.
+PROFILES = "TEXPR_GPU_PROFILES"  # Set for a worker that is to record the launches of what it times.
 OWN = "TExpr"  # Among a row's programs, the one that the compiler makes if left to itself.
 ONLY_HELP = f"jobs, as shell patterns of STAGE or STAGE/NAME, with commas between. The stages: {', '.join(STAGES)}"
 

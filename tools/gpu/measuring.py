@@ -1,8 +1,10 @@
 """Check a row's builds against `float64`, and time them and its peers in turn."""
 
+import os
 import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
 from math import prod
@@ -21,8 +23,8 @@ from texpr_mlir.runtime.values import numpy_type
 from tools.bench.row import Row
 from tools.bench.rows import ROWS
 from tools.bench.sweeps import read_sweep
-from tools.gpu import blobs
-from tools.gpu.jobs import OWN, ROOT, SWEEPS, Job, part, stage_of
+from tools.gpu import blobs, sharing
+from tools.gpu.jobs import OWN, PROFILES, ROOT, SWEEPS, Job, part, stage_of
 from tools.gpu.results import Record
 
 DEVICE = "cuda"
@@ -30,7 +32,8 @@ DEVICE = "cuda"
 FLUSH_BYTES = 512 * 2**20
 _WARM_UPS, _LEAST_REPEATS, _REPEATS = 3, 9, 45
 _TIMING_S = 0.5  # After which the least repeats will do.
-_PYTORCH_S = 240  # For whatever PyTorch does first, which may be to compile.
+_PYTORCH_S = 400  # For whatever PyTorch does first, which may be to compile.
+_LEAST_FLUSH_US, _NAME_LENGTH = 100, 100
 _F32_TOLERANCE = 5e-5  # Long sums stay below it, and TF32 does not.
 
 Replay = Callable[[], object]
@@ -152,13 +155,35 @@ def time_in_turn(replays: Mapping[str, Replay]) -> dict[str, Record]:
             end.synchronize()
             times_us[label].append(1000 * start.elapsed_time(end))
     figures = {"median_us": statistics.median, "min_us": min, "max_us": max}
-    return {label: {k: round(of(t[_WARM_UPS:]), 2) for k, of in figures.items()} for label, t in times_us.items()}
+    found = {label: {k: round(of(t[_WARM_UPS:]), 2) for k, of in figures.items()} for label, t in times_us.items()}
+    for label, launches in _launches(replays, flush).items() if os.environ.get(PROFILES) else ():
+        found[label]["launches"] = launches
+    return found
+
+
+def _launches(replays: Mapping[str, Replay], flush: Any) -> dict[str, list[tuple[str, float, float]]]:
+    """The name, start and length in µs of each kernel of one replay. The flushes mark where one replay ends."""
+    announce("profiling", _PYTORCH_S)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        for replay in replays.values():
+            flush.bitwise_not_()
+            replay()
+            torch.cuda.synchronize()
+    events = (event for event in profile.events() if event.device_type == torch.autograd.DeviceType.CUDA)
+    groups, origin = list[list[tuple[str, float, float]]](), 0.0
+    for event in sorted(events, key=lambda event: event.time_range.start):
+        if "bitwise_not_kernel" in event.name and event.time_range.elapsed_us() > _LEAST_FLUSH_US:
+            groups.append([])
+        elif groups:
+            origin = origin if groups[-1] else event.time_range.start
+            times = event.time_range.start - origin, event.time_range.elapsed_us()
+            groups[-1].append((event.name[:_NAME_LENGTH], round(times[0], 1), round(times[1], 1)))
+    return dict(zip(replays, groups, strict=False))
 
 
 def peers_of(row: Row) -> Iterator[tuple[str, Callable[..., Any]]]:
     yield from (row.peers or {"eager": row.peer}).items()
     if row.compiles:
-        torch.compiler.reset()
         yield "torch.compile", torch.compile(row.peer, dynamic=False)
 
 
@@ -166,8 +191,30 @@ def peers_of(row: Row) -> Iterator[tuple[str, Callable[..., Any]]]:
 def start_pytorch() -> dict[str, Row]:
     torch.set_grad_enabled(False)
     torch.cuda.set_stream(torch.cuda.Stream())  # The default stream cannot be captured.
+    # The libraries take seconds to load, which no other worker should wait for.
+    for dtype in (torch.float64, torch.bfloat16):
+        image = torch.ones(1, 8, 8, 8, dtype=dtype, device=DEVICE)
+        torch.nn.functional.conv2d(image @ image, image)
+    torch.compiler.reset()
     swept = [row for path in sorted((ROOT / SWEEPS).glob("*")) for row in read_sweep(path)]
     return {row.name: row for row in (*ROWS, *swept)}
+
+
+@contextmanager
+def alone_but_to_compile() -> Iterator[None]:
+    """Others have the GPU while `torch.compile` compiles. It tunes its kernels later, in their first call."""
+
+    def leave(_: object = None) -> None:
+        torch.cuda.synchronize()
+        torch.cuda.empty_cache()
+        sharing.leave()
+
+    torch.compiler.reset()
+    torch._dynamo.on_compile_start(leave)
+    torch._dynamo.on_compile_end(lambda _: sharing.take())
+    with sharing.the_gpu(alone=True):
+        yield
+        leave()
 
 
 def measure(job: Job, *, is_small: bool = False) -> Record:
@@ -177,18 +224,39 @@ def measure(job: Job, *, is_small: bool = False) -> Record:
     peers = {label: {"failure": cause} for label, cause in without.items() if label not in ours}
     left = {label: key for label, key in job["programs"].items() if label not in ours}
     if calls := {label: Call(blobs.load(key), row.sizes, row.roundings) for label, key in left.items()}:
-        _measure(row, calls, ours, None if stage_of(job["name"]) == "plans" else peers)
+        announce("drawing the inputs", _PYTORCH_S)
+        given = row.data(row.sizes)
+        with alone_but_to_compile():
+            _measure(row, given, calls, ours, None if stage_of(job["name"]) == "plans" else peers)
     failures = [f"{label}: " * (label != OWN) + each["failure"] for label, each in ours.items() if "failure" in each]
     ranked = {label: ours[label] for label in job["programs"]}  # As the cost model ranks them.
     return {"failures": failures, "ours": ranked, "peers": peers, "torch": str(torch.__version__)}
 
 
-def _measure(row: Row, calls: Mapping[str, Call], ours: dict[str, Record], peers: dict[str, Record] | None) -> None:
-    """It adds to `ours` and `peers`."""
-    announce("PyTorch's answer in float64", _PYTORCH_S)
+def _measure(
+    row: Row,
+    given: Mapping[str, Any],
+    calls: Mapping[str, Call],
+    ours: dict[str, Record],
+    peers: dict[str, Record] | None,
+) -> None:
+    """It adds to `ours` and `peers`. The peers compile first, while this worker holds the least memory."""
     torch.manual_seed(0)
-    first, given = next(iter(calls.values())), row.data(row.sizes)
+    first, working = next(iter(calls.values())), {}
     inputs = [first.random(parameter, given) for parameter in first.signature.parameters]
+    torch.backends.cudnn.benchmark = True
+    for label, peer in peers_of(row) if peers is not None else ():
+        if label not in peers:
+            announce(part(label), _PYTORCH_S)
+            try:
+                peer(*inputs)
+            except Exception as error:  # Whatever it is, it is not ours.
+                peers[label] = {"failure": f"{type(error).__name__}: {error}"[:500]}
+            else:
+                working[label] = partial(peer, *inputs)
+            torch.cuda.synchronize()
+
+    announce("PyTorch's answer in float64", _PYTORCH_S)
     outputs = [] if first.signature.allocates else [first.random(result, {}) for result in first.signature.results]
     torch.backends.cudnn.benchmark = False
     expected = row.peer(*(value.double() if torch.is_tensor(value) else value for value in inputs))
@@ -208,17 +276,9 @@ def _measure(row: Row, calls: Mapping[str, Call], ours: dict[str, Record], peers
             torch.cuda.synchronize()  # If it was more than a refusal, this ends the worker.
             ours[label] = {"failure": str(error)}
     replays = {label: replay for label, replay in replays.items() if "failure" not in ours[label]}
-    for label, peer in peers_of(row) if replays and peers is not None else ():
-        if label not in peers:
-            announce(part(label), _PYTORCH_S)
-            try:
-                peer(*inputs)
-            except Exception as error:  # Whatever it is, it is not ours.
-                peers[label] = {"failure": f"{type(error).__name__}: {error}"[:500]}
-            else:
-                call = partial(peer, *inputs)
-                replays[label], peers[label] = call if first.signature.allocates else captured(call), {}
-            torch.cuda.synchronize()
+    for label, peer in working.items() if replays else ():
+        announce(part(label), _PYTORCH_S)
+        replays[label] = peer if first.signature.allocates else captured(peer)
 
     for label, times in time_in_turn(replays).items():
         if label in calls:  # A race may show only in a later replay.

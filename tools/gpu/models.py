@@ -35,17 +35,23 @@ def measure(job: Job, *, is_small: bool = False) -> Record:
     weights, wanted = row.imported(model, inputs).weights, call.signature.parameters[len(inputs) :]
     if {name: x.shape for name, x in weights.items()} != {p.name: tuple(p.shape) for p in wanted}:
         return {"failures": [f"PyTorch {torch.__version__} gives other weights than the one that packed the archive"]}
-    weights = [weights[parameter.name].to(measuring.DEVICE) for parameter in wanted]
-    model, inputs = model.to(measuring.DEVICE), [x.to(measuring.DEVICE) for x in inputs]
-    expected, narrow = model(*inputs), [x.bfloat16() if x.is_floating_point() else x for x in inputs]
     peer = copy.deepcopy(model).to(torch.bfloat16, memory_format=torch.channels_last)
+    with measuring.alone_but_to_compile():
+        return _measure(call, model, peer, inputs, [weights[parameter.name] for parameter in wanted], without)
+
+
+def _measure(call: measuring.Call, model: Any, peer: Any, inputs: Any, weights: Any, without: Record) -> Record:
+    announce("PyTorch's answer", _PYTORCH_S)
+    model, peer = model.to(measuring.DEVICE), peer.to(measuring.DEVICE)
+    inputs, weights = ([x.to(measuring.DEVICE) for x in own] for own in (inputs, weights))
+    torch.backends.cudnn.benchmark = False
+    expected, narrow = model(*inputs), [x.bfloat16() if x.is_floating_point() else x for x in inputs]
     torch.backends.cudnn.benchmark = True
     allowed = _SLACK * _error(peer(*narrow), expected)
 
     announce(part(OWN))
     replays = {OWN: call.prepared([*narrow, *weights], [call.random(result, {}) for result in call.signature.results])}
     peers: dict[str, Record] = {label: {"failure": cause} for label, cause in without.items()}
-    torch.compiler.reset()
     for label, function in {"eager": peer, "torch.compile": torch.compile(peer, dynamic=False)}.items():
         if label not in peers:
             announce(part(label), _PYTORCH_S)

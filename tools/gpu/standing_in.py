@@ -49,7 +49,9 @@ def on_the_cpu() -> Iterator[None]:
     with ExitStack() as stack:
         for own in (
             patch.multiple(measuring, captured=lambda call: call, _stream=int, **changes),
-            patch.multiple(torch.cuda, Event=event, Stream=MagicMock(), set_stream=id, synchronize=int),
+            patch.multiple(
+                torch.cuda, Event=event, Stream=MagicMock(), set_stream=id, synchronize=int, empty_cache=int
+            ),
             patch.object(torch, "compile", partial(torch.compile, backend="eager")),
             patch.object(torch.Tensor, "data_ptr", address),
             patch.object(Library, "launch", launch),

@@ -8,18 +8,22 @@ import argparse
 import hashlib
 import json
 import math
+import os
 import shutil
 import sys
+import threading
 import time
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
+from queue import SimpleQueue
 
-from texpr_mlir.base.supervisor import CannotStartError
+from texpr_mlir.base.supervisor import CannotStartError, Deadline
 from tools.gpu.blobs import IMAGES
-from tools.gpu.jobs import INDEX, ONLY_HELP, ROOT, SANITIZED, STAGES, Job, is_chosen, patterns, stage_of
+from tools.gpu.jobs import INDEX, ONLY_HELP, PROFILES, ROOT, SANITIZED, STAGES, Job, is_chosen, patterns, stage_of
 from tools.gpu.results import Record, Results, Verdict, fastest, loss_of, ratio_of
 from tools.gpu.watching import Watcher
 
@@ -42,14 +46,15 @@ def visit(started: float) -> int:
         IMAGES.mkdir()
     deadline, pending = started + 60 * flags.minutes, [job for job in jobs if not _is_done(job, results)]
     print(f"{len(pending)} of {len(jobs)} jobs to do", flush=True)
-    status, last = 0, time.monotonic()
+    status = 0
     try:
-        for job, found in _findings(pending, flags, deadline):
-            stamp = {"revision": index["revision"], "date": str(datetime.now(UTC).date()), "digest": job["digest"]}
-            record = _judged(job, found) | stamp | {"seconds": round(time.monotonic() - last, 1)}
-            results.records[job["name"]], last = record, time.monotonic()
-            results.write(path)
-            print(_line(job["name"], record), flush=True)
+        with closing(_findings(pending, flags, deadline)) as findings:
+            for job, found in findings:
+                stamp = {"revision": index["revision"], "date": str(datetime.now(UTC).date()), "digest": job["digest"]}
+                record = _judged(job, found) | stamp | {"done_at_s": round(time.monotonic() - started, 1)}
+                results.records[job["name"]] = record
+                results.write(path)
+                print(_line(job["name"], record), flush=True)
     except TimeoutError:
         print("the time is up")
     except KeyboardInterrupt:
@@ -75,6 +80,9 @@ def _parse() -> argparse.Namespace:
     add("--again", action="store_true", help="do the jobs that have results too")
     add("--rehearse", action="store_true", help="on the simulator, at small sizes, with any peers on the CPU")
     add("--timeout", type=_positive, metavar="SECONDS", help="after which a kernel counts as hung")
+    add("--profile", action="store_true", help="record the kernels of what is timed, and the time of each")
+    workers = max(1, len(os.sched_getaffinity(0)) * 3 // 4)
+    add("--jobs", type=lambda text: math.ceil(_positive(text)), default=workers, metavar="N", help="workers")
     return parser.parse_args()
 
 
@@ -114,31 +122,61 @@ def _is_done(job: Job, results: Results) -> bool:
     return _has_record(job, results) and record["verdict"] != Verdict.SKIPPED and not record.get("is_stale")
 
 
-def _findings(jobs: list[Job], flags: argparse.Namespace, deadline: float) -> Iterator[tuple[Job, Record]]:
+def _findings(jobs: list[Job], flags: argparse.Namespace, deadline: float) -> Generator[tuple[Job, Record], None, None]:
     yield from ((job, {"failures": [f"it was not built: {job['failure']}"]}) for job in jobs if "failure" in job)
     jobs = [job for job in jobs if "failure" not in job]
-    turns = deque((stage, own) for stage in STAGES if (own := [j for j in jobs if stage_of(j["name"]) == stage]))
-    while turns:
-        stage, own = turns.popleft()
-        is_slowed = flags.rehearse or stage in SANITIZED
-        timeout_s, deaths = flags.timeout or (_SLOWED_TIMEOUT_S if is_slowed else _TIMEOUT_S), 0
-        watcher = Watcher(_command(stage, rehearses=flags.rehearse), timeout_s, deadline)
+    lanes: deque[list[Job]] = deque()
+    for stage in STAGES:
+        own = sorted((job for job in jobs if stage_of(job["name"]) == stage), key=lambda job: job["kind"] != "model")
+        lanes += filter(None, (own[start :: flags.jobs] for start in range(flags.jobs)))
+    found: SimpleQueue[tuple[Job, Record] | None] = SimpleQueue()
+    stopped = threading.Event()
+
+    def follow() -> None:
         try:
-            with closing((watcher.sanitized if stage in SANITIZED else watcher.plainly)(list(own))) as findings:
-                for job, found in findings:
-                    job, deaths = own.pop(0), deaths + 1 if found.pop("died", 0) and found.get("failures") else 0
-                    yield job, found
-                    if deaths == _PATIENCE and turns and own:
-                        print(f"the rest of the stage `{stage}` is put off", flush=True)
-                        turns.append((stage, own))
-                        break
-        except CannotStartError as error:
-            # Only the first has a record, and that is not final, as the fault may be the machine's.
-            yield own[0], {"failures": [f"the stage `{stage}` cannot start:\n{error}"], "is_stale": True}
+            while lanes:
+                for finding in _lane(lanes, flags, lambda: 0 if stopped.is_set() else deadline):
+                    found.put(finding)
+        finally:
+            found.put(None)
+
+    with ThreadPoolExecutor(flags.jobs) as pool:
+        try:
+            followers = [pool.submit(follow) for _ in range(flags.jobs)]
+            for _ in followers:
+                yield from iter(found.get, None)
+        finally:
+            stopped.set()
+    for follower in followers:
+        follower.result()
 
 
-def _command(stage: str, *, rehearses: bool) -> list[str]:
-    command = [sys.executable, "-P", "-m", "tools.gpu.worker", *["rehearse"] * rehearses]
+def _lane(lanes: deque[list[Job]], flags: argparse.Namespace, deadline: Deadline) -> Iterator[tuple[Job, Record]]:
+    """Does the first of `lanes`: some jobs of one stage, which one worker takes in order."""
+    try:
+        own = lanes.popleft()
+    except IndexError:
+        return
+    stage = stage_of(own[0]["name"])
+    is_slowed = flags.rehearse or stage in SANITIZED
+    timeout_s, deaths = flags.timeout or (_SLOWED_TIMEOUT_S if is_slowed else _TIMEOUT_S), 0
+    watcher = Watcher(_command(stage, flags), timeout_s, deadline)
+    try:
+        with closing((watcher.sanitized if stage in SANITIZED else watcher.plainly)(list(own))) as findings:
+            for job, found in findings:
+                job, deaths = own.pop(0), deaths + 1 if found.pop("died", 0) and found.get("failures") else 0
+                yield job, found
+                if deaths == _PATIENCE and lanes and own:
+                    print(f"the rest of the stage `{stage}` is put off", flush=True)
+                    lanes.append(own)
+                    break
+    except CannotStartError as error:
+        # Only the first has a record, and that is not final, as the fault may be the machine's.
+        yield own[0], {"failures": [f"the stage `{stage}` cannot start:\n{error}"], "is_stale": True}
+
+
+def _command(stage: str, flags: argparse.Namespace) -> list[str]:
+    command = [sys.executable, "-P", "-m", "tools.gpu.worker", *["rehearse"] * flags.rehearse]
     if stage in SANITIZED:
         sanitizer = shutil.which("compute-sanitizer") or "/usr/local/cuda/bin/compute-sanitizer"
         # cuda-python asks for every function of the driver, and those that are absent would count as errors.
@@ -150,7 +188,8 @@ def _command(stage: str, *, rehearses: bool) -> list[str]:
             *["--padding", "256"] * (stage == "memcheck"),
         ]
         command = [sanitizer, "--tool", stage, "--error-exitcode", "99", "--print-limit", "20", *options, *command]
-    settings = ["CUDA_DISABLE_PTX_JIT=1"] * (stage in _NO_JIT)
+    settings = ["CUDA_DISABLE_PTX_JIT=1"] * (stage in _NO_JIT) + [f"{PROFILES}=1"] * flags.profile
+    settings += ["OMP_NUM_THREADS=2", "TORCHINDUCTOR_COMPILE_THREADS=1"] * (flags.jobs > 1)
     return ["env", "XLA_PYTHON_CLIENT_PREALLOCATE=false", *settings, *command]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
-from texpr_mlir.base.supervisor import Outcome, supervise
+from texpr_mlir.base.supervisor import Deadline, Outcome, supervise
 from tools.gpu.jobs import Job, label_of
 from tools.gpu.results import Record
 
@@ -21,7 +21,7 @@ class Watcher:
 
     command: Sequence[str]
     timeout_s: float
-    deadline: float
+    deadline: Deadline
 
     def plainly(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Record]]:
         """If a worker dies in one part of a job, the next does the job again. `without` tells it what to leave out."""

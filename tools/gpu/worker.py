@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -9,7 +10,7 @@ from importlib.util import find_spec
 from texpr_mlir.base.errors import LaunchError
 from texpr_mlir.base.supervisor import announce, work
 from texpr_mlir.runtime.gpu import Gpu, bindings
-from tools.gpu import arrays, blobs, gpt2, llama
+from tools.gpu import arrays, blobs, gpt2, llama, sharing
 from tools.gpu.jobs import OWN, Job, part, stage_of
 from tools.gpu.results import Record
 from tools.gpu.runs import Run, failures_of
@@ -98,7 +99,10 @@ class _Worker:
 
     def do(self, job: Job) -> Record:
         self._is_spent = job["kind"] == "arrays"  # Each library has a process to itself, as it would for a user.
-        return _KINDS[job["kind"]](job, rehearses=self._rehearses) | {"gpu": self._gpu}
+        is_shared = job["kind"] in ("case", "arrays", "llama")
+        takes_its_own = self._rehearses or job["kind"] in ("row", "model")
+        with nullcontext() if takes_its_own else sharing.the_gpu(alone=not is_shared):
+            return _KINDS[job["kind"]](job, rehearses=self._rehearses) | {"gpu": self._gpu}
 
     def is_healthy(self) -> bool:
         return not self._is_spent and not int(bindings().cuCtxSynchronize()[0])

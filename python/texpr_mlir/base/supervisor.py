@@ -21,6 +21,9 @@ from typing import IO, Any
 
 _MARK = "@@supervisor "
 _START_S = 120  # A first import of PyTorch on a cold machine is slow.
+_POLL_S = 0.5
+
+Deadline = Callable[[], float]  # It is asked again and again, so another thread can bring it forward.
 
 
 @dataclass
@@ -59,11 +62,11 @@ def _tell(kind: str, value: Any) -> None:
 
 
 def supervise(
-    command: Sequence[str], jobs: Sequence[Any], timeout_s: float, deadline: float = math.inf
+    command: Sequence[str], jobs: Sequence[Any], timeout_s: float, deadline: Deadline = lambda: math.inf
 ) -> Iterator[Outcome]:
     """An outcome for each job, in order. `command` calls `work`, and has `timeout_s` for each job or stage.
 
-    When `time.monotonic()` reaches `deadline` it ends the worker, blames no job, and raises `TimeoutError`.
+    When `time.monotonic()` reaches `deadline()` it ends the worker, blames no job, and raises `TimeoutError`.
     """
     remaining = list(jobs)
     while remaining:
@@ -81,19 +84,15 @@ def supervise(
 
 
 def _follow(
-    worker: subprocess.Popen[str], remaining: list[Any], timeout_s: float, deadline: float
+    worker: subprocess.Popen[str], remaining: list[Any], timeout_s: float, deadline: Deadline
 ) -> Iterator[Outcome]:
     lines: queue.Queue[str | None] = queue.Queue()
     threading.Thread(target=_pump, args=(worker.stdout, lines), daemon=True).start()
     is_ready, current, allowed_s = False, Outcome(None), float(_START_S)
     while True:
-        if (left_s := deadline - time.monotonic()) <= 0:
-            raise TimeoutError
         try:
-            line = lines.get(timeout=min(allowed_s, left_s))
+            line = _next(lines, allowed_s, deadline)
         except queue.Empty:
-            if left_s < allowed_s:
-                raise TimeoutError from None
             current.failure = "timed out"
             break
         if line is None:
@@ -118,6 +117,17 @@ def _follow(
     if current.failure:
         current.job = remaining.pop(0) if remaining else None
         yield current
+
+
+def _next(lines: queue.Queue[str | None], allowed_s: float, deadline: Deadline) -> str | None:
+    """Raises `queue.Empty` after `allowed_s`."""
+    limit = time.monotonic() + allowed_s
+    while (now := time.monotonic()) < deadline():
+        if now >= limit:
+            raise queue.Empty
+        with suppress(queue.Empty):
+            return lines.get(timeout=min(_POLL_S, limit - now))
+    raise TimeoutError
 
 
 def _pump(stream: IO[str], lines: queue.Queue[str | None]) -> None:

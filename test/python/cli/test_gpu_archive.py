@@ -71,7 +71,7 @@ def visit(tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
 
     def run(*words):
-        command = [tmp_path / "bare" / "bin" / "python", "gpu.pyz", "--rehearse", *words]
+        command = [tmp_path / "bare" / "bin" / "python", "gpu.pyz", "--rehearse", "--jobs", "1", *words]
         environment = {"PYTHONPATH": str(site), "PATH": os.environ["PATH"]}
         return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
 
@@ -107,6 +107,15 @@ def test_a_visit_names_what_fails_carries_on_and_resumes(tmp_path, visit):
     assert second.returncode == 1 and second.stdout.startswith("1 of 4 jobs to do\nright kernels/sum")
     assert len(Results.read(tmp_path / "two" / "results.json").records) == 4
 
+    together = visit("--out", "four", "--jobs", "3")
+    verdicts = {
+        name: record["verdict"] for name, record in Results.read(tmp_path / "four" / "results.json").records.items()
+    }
+    assert together.returncode == 1 and verdicts == {
+        f"kernels/{name}": "right" if name in ("right", "sum") else "failed"
+        for name in ("wrong", "faults", "right", "sum")
+    }
+
     late = visit("--out", "three", "--minutes", "0.0001")
     assert late.returncode == 0 and "the time is up" in late.stdout and "4 left, for --resume" in late.stdout
     (tmp_path / "other.json").write_text("[]")
@@ -120,7 +129,8 @@ def test_packing_keeps_a_file_that_is_not_an_archive(tmp_path):
 
 
 def watcher(timeout_s):
-    return Watcher(["env", f"PYTHONPATH={ROOT}", sys.executable, "-c", WORKER], timeout_s, time.monotonic() + 600)
+    deadline = time.monotonic() + 600
+    return Watcher(["env", f"PYTHONPATH={ROOT}", sys.executable, "-c", WORKER], timeout_s, lambda: deadline)
 
 
 def test_a_part_that_crashes_or_hangs_costs_only_itself():
