@@ -195,7 +195,8 @@ def start_pytorch() -> dict[str, Row]:
     for dtype in (torch.float64, torch.bfloat16):
         image = torch.ones(1, 8, 8, 8, dtype=dtype, device=DEVICE)
         torch.nn.functional.conv2d(image @ image, image)
-    torch.compiler.reset()
+    if os.environ.get(PROFILES):
+        _launches({}, None)
     swept = [row for path in sorted((ROOT / SWEEPS).glob("*")) for row in read_sweep(path)]
     return {row.name: row for row in (*ROWS, *swept)}
 
