@@ -12,12 +12,11 @@ from texpr_mlir.runtime.program import Program
 from tools.gpu.jobs import BLOBS, ROOT
 
 IMAGES = ROOT / "images"  # Only in a rehearsal: where the stand-in driver looks for the PTX of a cubin.
-_PRESET = 2  # Higher ones take several times as long, to save a tenth.
 
 
 def compress(files: Mapping[str, bytes]) -> bytes:
     listing = json.dumps({name: len(data) for name, data in files.items()}).encode()
-    return lzma.compress(b"".join([listing, b"\n", *files.values()]), preset=_PRESET)
+    return lzma.compress(b"".join([listing, b"\n", *files.values()]))
 
 
 def expand(blob: bytes) -> dict[str, bytes]:

@@ -61,7 +61,7 @@ def _rows(settings: Settings) -> Iterator[Unit]:
 
 
 def _has_plans(row: Row) -> bool:
-    return row.group == "attention" or (row.flops > 0 and row.group != "explicit")
+    return row.group == "attention" or (row.flops > 0 and row.group not in ("explicit", "gradients"))
 
 
 def _cases(file: Path) -> Iterator[Unit]:
