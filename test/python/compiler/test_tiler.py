@@ -272,3 +272,20 @@ def test_aligned_strides_go_into_the_tensor_map(lda, ldb, launches):
     np.testing.assert_array_equal(got["out"], a[:, :75] @ b[:, :72])
     assert stats["launches"] <= launches
     assert launches > 1 or any(name.startswith(TMA) for name in stats["instructions"])
+
+
+@pytest.mark.parametrize(
+    "writes",
+    [
+        "y(i, j) = relu(s(i, j)) where j in min(i, 0):64",
+        "y(i, j) = s(i, j) where j in 0:i; y(i, j) = -s(i, j) where j in i:64",
+        "y(i, j) = 1 where i in 0:40, j in 0:1; y(i, j) = s(i, j) where j in min(i, 1):64",
+    ],
+)
+def test_a_masked_write_reads_nothing_unwritten_where_parts_cover_the_result(writes):
+    source = (
+        f"pub fn f(x: bf16[40, 32], w: bf16[64, 32]): (y: f32[40, 64]) {{ s(i, j) +=! x(i, k) * w(j, k); {writes} }}"
+    )
+    program = texpr.compile(source, arch="sm_90a")
+    given = random_arguments(program, {})
+    assert compare(program.signature, program.run(given, on="sim")["y"], program.run(given, on="ref")["y"]).is_rounding

@@ -27,6 +27,7 @@ from texpr_mlir.dialect.buffers import extents_of, let_of, root_of, tensors_behi
 from texpr_mlir.dialect.instructions import has_effects_by_hand
 from texpr_mlir.dialect.ops import BindOp, Edge, Kind, LetOp, ParOp, SeqOp, ViewOp, defining_op
 from texpr_mlir.dialect.scopes import outermost_pars
+from texpr_mlir.dialect.signature import Role, as_argument
 from texpr_mlir.dialect.structured import GenericOp
 from texpr_mlir.dialect.traverse import blocks_of, erase_unused, is_defined_in, is_within, nested, statements
 from texpr_mlir.dialect.types import dtype_of
@@ -147,6 +148,8 @@ def _is_read_elsewhere(part: _Part) -> bool:
 def _drop_branch(part: _Part, *, is_masked: bool) -> None:
     branch, write, reads = part.holder, part.write, nested(part.holder, ViewOp)
     element, value, combiner = write.subscripts, write.value, write.combiner
+    if is_masked:
+        _fill_first(write.base, write.location)
     with before(write):
         if combiner is not None and any(is_within(write, loop) for loop in nested(part.par, SeqOp)):
             rest = build.constant(build.identity(combiner, dtype_of(value.type)), value.type)
@@ -164,6 +167,14 @@ def _drop_branch(part: _Part, *, is_masked: bool) -> None:
         axes = zip(read.subscripts, extents_of(read.base), strict=True)
         edges = [s.edge if bounds_of(read, s, n) == Bounds(Verdict.PROVED) else Edge.PAD for s, n in axes]
         read.attributes["edge_ids"] = ir.DenseI32ArrayAttr.get(list(map(int, edges)))
+
+
+def _fill_first(tensor: ir.Value, location: ir.Location) -> None:
+    """The mask reads elements that nothing read before, so their fill may be gone. If this one is dead, it goes too."""
+    let, argument = defining_op(tensor), as_argument(tensor)
+    if isinstance(let, LetOp) or (argument is not None and argument.role is Role.OUT):
+        with ir.InsertionPoint.at_block_begin(tensor.owner) if let is None else ir.InsertionPoint.after(let), location:
+            build.bind(tensor, [], build.constant(0, tensor.type.element_type))
 
 
 def _filled_with(part: _Part) -> ir.Value | None:
