@@ -32,6 +32,7 @@ from texpr_mlir.transforms.products.ranges import Ranges, Span
 from texpr_mlir.transforms.products.regions import Region, safely
 from texpr_mlir.transforms.products.widening import widened
 from texpr_mlir.transforms.terms.algebra import Form, Term, Terms, below
+from texpr_mlir.transforms.terms.precision import fast_exp
 from texpr_mlir.transforms.terms.reading import can_fault, place_in_root
 from texpr_mlir.transforms.terms.running import base_of
 from texpr_mlir.transforms.terms.writing import Part
@@ -77,6 +78,7 @@ class Block:
         self.region, self.schedule, self.terms, self.facts = region, schedule, region.terms, region.facts
         self.cuts: dict[int, Subscript] = {}
         self.held: dict[Term, ir.Value] = {}
+        self.inexact: set[Term] = set()  # Those that may take a faster form.
         self._operands: dict[Hashable, Place] = {}
 
     @property
@@ -253,6 +255,8 @@ class Block:
         def change(term: Term, operands: list[Term]) -> Term | None:
             if term.kind is Form.BASE:  # Of a maximum that is known by now.
                 return base_of(terms, operands[0], is_guarded=term.detail)
+            if term.kind is Kind.EXP and term in self.inexact:
+                return fast_exp(terms, operands[0])
             if term.kind is Form.READ:
                 return self._read(terms.like(term, operands))
             if term.kind in (Kind.DIV, Kind.REM) and operands[0].kind is Form.INDEX and (size := operands[1].number):

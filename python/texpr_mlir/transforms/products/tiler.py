@@ -30,7 +30,7 @@ from texpr_mlir.transforms.products.regions import Region
 from texpr_mlir.transforms.products.searches import search
 from texpr_mlir.transforms.products.weights import RunningMaximum
 from texpr_mlir.transforms.terms.algebra import Form, Term, below, reads_in, totals_in
-from texpr_mlir.transforms.terms.precision import approximated
+from texpr_mlir.transforms.terms.precision import approximated, inexact_in
 from texpr_mlir.transforms.terms.reading import Store
 from texpr_mlir.transforms.terms.running import maxima_of, weight_in
 from texpr_mlir.transforms.terms.writing import to_hold
@@ -271,6 +271,7 @@ class _Tiler:
         summed = [total.operands[0] for total in totals]
         terms = dict(zip(totals, summed if maxima or not point else block.bind(summed, point), strict=True))
         products = {total: product for total, term in terms.items() if (product := self._product(total, term))}
+        block.inexact |= inexact_in([*terms.values(), *self._roots])
         if point:
             self._hold_vectors(list(terms.values()), runs=True)
         self._prepare(list(terms.values()))

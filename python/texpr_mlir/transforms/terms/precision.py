@@ -14,15 +14,21 @@ from texpr_mlir.transforms.terms.algebra import Form, Term, Terms, below
 _KEEP_RELATIVE_ERROR = frozenset({Kind.MUL, Kind.DIV, Kind.NEG, Kind.ABS, Kind.SQRT, Kind.RSQRT, Kind.SELECT})
 
 
-def approximated(terms: Terms, roots: list[Term]) -> list[Term]:
-    exact = set(roots)
-    for term in reversed(below(roots)):
+def inexact_in(roots: list[Term]) -> set[Term]:
+    """The terms of `f32` whose small relative errors vanish in a rounding."""
+    exact, order = set(roots), below(roots)
+    for term in reversed(order):
         rounds = term.kind is Kind.CAST and term.dtype.is_float and term.dtype.bits <= 16
         if not rounds and (term in exact or not _passes_on(term)):
             exact.update(term.operands)
+    return {term for term in order if term not in exact and term.dtype is DType.F32}
+
+
+def approximated(terms: Terms, roots: list[Term]) -> list[Term]:
+    inexact = inexact_in(roots)
 
     def faster(term: Term, operands: list[Term]) -> Term | None:
-        if term in exact or term.dtype is not DType.F32:
+        if term not in inexact:
             return None
         if term.kind is Kind.EXP:
             return fast_exp(terms, operands[0])
