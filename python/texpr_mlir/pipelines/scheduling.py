@@ -67,6 +67,7 @@ from texpr_mlir.transforms.specialise.run_ahead import run_ahead
 from texpr_mlir.transforms.specialise.share_loads import share_loads
 from texpr_mlir.transforms.specialise.skew_products import skew_products
 from texpr_mlir.transforms.specialise.split_depth import split_depth
+from texpr_mlir.transforms.specialise.stage_matrices import stage_matrices
 from texpr_mlir.transforms.specialise.take_turns import take_turns
 
 # The same for every architecture.
@@ -150,6 +151,7 @@ SPECIALISE: tuple[Pass, ...] = (
     place_buffers,
     split_depth,
     make_variants,
+    stage_matrices,  # After make_variants: it is for the kernels whose factors the copy engine loads.
     prefetch_vectors,
     plan_rings,
     coalesce_stores,  # After plan_rings: it is for the kernels that have none.

@@ -60,11 +60,15 @@ _FIRST_TURN_BARRIER = 14  # And the next. A block has 16, and its warpgroups hav
 
 def skew_products(function: func.FuncOp) -> None:
     for loop in [loop for grid in tile_kernels(function) for loop in nested(grid, SeqOp)]:
-        team, consumes = team_of(loop), [op for op in loop.body if isinstance(op, ConsumeOp)]
+        team, consumes = team_of(loop), [op for op in loop.body if isinstance(op, ConsumeOp) and _multiplies(op)]
         if team is not None and team.scope is Scope.WARPGROUP and len(consumes) == 2 and _can_skew(loop, *consumes):
             journal.note(loop, "the second product runs a step behind, beside the work on the first one's result")
             _skew(loop, consumes[0], consumes[1], team)
     erase_unused(function)
+
+
+def _multiplies(op: ir.OpView) -> bool:
+    return any(suits_tensor_cores(statement.op) for statement in structured_in(op))
 
 
 def _tiles_of(op: ir.OpView) -> set[ir.Value]:
@@ -75,6 +79,7 @@ def _can_skew(loop: SeqOp, first: ConsumeOp, second: ConsumeOp) -> bool:
     if loop.until is not None or loop.unroll or has_effects_by_hand(loop) or statements(loop.body)[-1] != second:
         return False
     holders = [op for op in nested(loop, (ConsumeOp, ProduceOp, SeqOp, ParOp)) if not getattr(op, "unroll", False)]
+    holders = [op for op in holders if not isinstance(op, ConsumeOp) or _multiplies(op)]
     if len(holders) > 3 or any(op.overlap for op in (first, second)):
         return False
     products = [op for consume in (first, second) for op in statements(consume.body)]

@@ -12,8 +12,8 @@ from texpr_mlir.analysis.products import as_product
 from texpr_mlir.dialect.buffers import level_of, root_of
 from texpr_mlir.dialect.ops import LetOp, Level, ParOp, SeqOp, defining_op, source_of
 from texpr_mlir.dialect.scopes import is_block_level, team_of
-from texpr_mlir.dialect.structured import Structured, structured_in
-from texpr_mlir.dialect.traverse import ancestors, is_within, parent_of
+from texpr_mlir.dialect.structured import GenericOp, Structured, structured_in
+from texpr_mlir.dialect.traverse import ancestors, is_within, nested, parent_of
 from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.targets.rules import cp_async, tma
 from texpr_mlir.targets.rules.rule import Declined
@@ -68,15 +68,29 @@ def decline_ahead(load: Structured, grid: ParOp) -> Declined | None:
 
 
 def loads_of(grid: ParOp) -> list[Structured]:
-    """The statements that move elements of global memory into whole shared tiles that the tensor cores read."""
+    """The statements that move elements of global memory into whole shared tiles that the tensor cores read, or
+    that a step of a loop reads beside their result."""
+
+    def is_read_in_step(fill: Structured) -> bool:
+        readers = [a.op for a in accesses_to(fill.output) if not a.writes and isinstance(a.op, GenericOp)]
+        is_step = isinstance(loop := parent_of(fill.op), SeqOp) and any(
+            map(suits_tensor_cores, nested(loop, GenericOp))
+        )
+        return is_step and fill.output.type.rank == 2 and any(meets_registers(Structured.of(op)) for op in readers)
+
     return [
         statement
         for statement in structured_in(grid)
         if isinstance(let := defining_op(statement.output), LetOp)
         and (let.level, let.ring) == (Level.SHARED, None)
         and tma.tensor_loaded(statement) is not None
-        and feeds_tensor_cores(statement.output)
+        and (feeds_tensor_cores(statement.output) or is_read_in_step(statement))
     ]
+
+
+def meets_registers(statement: Structured) -> bool:
+    """Whether it is a map of a matrix in registers."""
+    return not statement.reduced and any(level_of(x) is Level.REG and x.type.rank == 2 for x in statement.inputs)
 
 
 def feeds_tensor_cores(tile: ir.Value) -> bool:
