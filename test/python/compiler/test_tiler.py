@@ -122,6 +122,13 @@ TWO_INDICES = """pub fn f(q: bf16[B, S, 64], kc: bf16[NB, 64, 64], vc: bf16[NB, 
     z(b, i) +=! exp(s(b, i, p, l) - m(b, i))
     o(b, i, d) +=! bf16(exp(s(b, i, p, l) - m(b, i)) / z(b, i)) * vc(table(b, p), l, d)
 }"""
+BIASED = """pub fn f(q: bf16[S, 64], k: bf16[T, 64], v: bf16[T, 64], bias: {}): bf16[S, 64] {{
+    s(i, j) +=! q(i, d) * k(j, d)
+    x(i, j) = {}
+    m(i) max=! x(i, j)
+    z(i) +=! exp(x(i, j) - m(i))
+    o(i, d) +=! bf16(exp(x(i, j) - m(i)) / z(i)) * v(j, d)
+}}"""
 LATENT = """pub fn f(q: bf16[H, 576], kv: bf16[T, 576]): bf16[H, 512] {
     s(h, j) +=! q(h, d) * kv(j, d)
     m(h) max=! s(h, j) / 24
@@ -158,6 +165,15 @@ STAGED = "let xt: bf16[128, 64] {shared} = x[lo +: 128 pad, g * 64 +: 64]; acc(m
 COMPUTED = "acc(m, n) += bf16(2 * x[lo +: 128 pad, g * 64 +: 64](m, k) + 1) * wt(n, k)"
 STORE = "y[lo +: 128 pad, :] = acc"
 
+SLICED = "pub fn f(x: bf16[{}], w: bf16[{}]): f32[{}] {{ y({}) +=! {} }}"
+
+
+def gated(weights, product, halves="silu(t(m, n)) * t(m, n + N) where n in 0:N"):
+    return f"pub fn f(x: bf16[M, K], {weights}, N: size): bf16[M, N] {{ {product}; y(m, n) = {halves} }}"
+
+
+BOTH = "t(m, n) +=! x(m, k) * w(n, k)"
+GATES = {"M": 70, "N": 72, "K": 128}
 HEADS, WIDE, SMALL = {"H": 1, "S": 200, "D": 64}, {"M": 130, "N": 300, "K": 64}, {"M": 70, "N": 72, "K": 80}
 PAGES, BLOCKS, HAND = {"B": 2, "NB": 5, "MP": 3}, {"M": 130, "N": 128, "K": 256, "G": 2}, {"A": 200, "E": 3, "B": 2}
 CASES = {
@@ -210,6 +226,30 @@ CASES = {
         ),
         BLOCKS,
     ),
+    "slice of rows": Case(
+        SLICED.format("70, 80", "150, 80", "70, 72", "m, n", "x(m, k) * w(n + 9, k)"), {}, data=spoil("w", 90)
+    ),
+    "slice of columns": Case(SLICED.format("70, 80", "80, 160", "70, 72", "m, n", "x(m, k) * w(k, n + 8)"), {}),
+    "slice of the depth": Case(
+        SLICED.format("70, 200", "72, 128", "70, 72", "m, n", "x(m, k + 8) * w(n, k)"), {}, data=spoil("x", (3, 140))
+    ),
+    "slice of each batch": Case(
+        SLICED.format("2, 71, 80", "72, 80", "2, 70, 72", "b, m, n", "x(b, m + 1, k) * w(n, k)"), {}
+    ),
+    "gate in one matrix": Case(gated("w: bf16[2 * N, K]", BOTH), GATES),
+    "gate along an axis": Case(
+        gated("w: bf16[2, N, K]", "t(m, g, n) +=! x(m, k) * w(g, n, k)", "silu(t(m, 0, n)) * t(m, 1, n)"), GATES
+    ),
+    "gate in columns, with a bias": Case(
+        gated("w: bf16[K, 2 * N], b: [2 * N]", "s(m, n) +=! x(m, k) * w(k, n); t(m, n) = bf16(s(m, n) + b(n))"), GATES
+    ),
+    "gate in narrow weights": Case(
+        gated("q: i8[2 * N, K], s: bf16[2 * N]", f"w(n, k) = bf16(q(n, k) * s(n)); {BOTH}"), GATES
+    ),
+    "gate in four bits": Case(
+        gated("q: u4[2 * N, K], s: bf16[2 * N, 1]", f"w(n, k) = bf16((q(n, k) - 8) * s(n, k / 128)); {BOTH}"), GATES
+    ),
+    "bias of an odd length": Case(BIASED.format("bf16[S, T]", "s(i, j) / 8 + bias(i, j)"), {"S": 70, "T": 131}),
     "groups of channels": Case(GROUPED, {}, loads=COPIES),
     "relu": Case(product("relu(x(m, k)) * w(n, k)"), SMALL, loads=COPIES),
     "choice": Case(product("(keep(m) ? x(m, k) : 0) * w(n, k)", ", keep: bool[M]"), SMALL, loads=COPIES),
@@ -289,3 +329,20 @@ def test_a_masked_write_reads_nothing_unwritten_where_parts_cover_the_result(wri
     program = texpr.compile(source, arch="sm_90a")
     given = random_arguments(program, {})
     assert compare(program.signature, program.run(given, on="sim")["y"], program.run(given, on="ref")["y"]).is_rounding
+
+
+@pytest.mark.parametrize(
+    ("bias", "score"),
+    [
+        ("bf16[S, T]", "s(i, j) / 8 + bias(i, j)"),
+        ("f32[T, S]", "s(i, j) / 8 + bias(j, i)"),
+        ("bool[S, T]", "bias(i, j) ? s(i, j) / 8 : -inf"),
+    ],
+)
+def test_a_matrix_beside_the_scores_comes_by_the_copy_engine(bias, score):
+    program = texpr.compile(BIASED.format(bias, score), defines={"S": 200, "T": 272}, arch="sm_90a")
+    given = random_arguments(program, {})
+    with Simulator("sm_90a") as simulator:
+        got, stats = program.run(given, on=simulator), simulator.stats
+    assert compare(program.signature, got["out"], program.run(given, on="ref")["out"]).is_rounding
+    assert not any(name.startswith("ld.global") for name in stats["instructions"])

@@ -29,6 +29,7 @@ from texpr_mlir.transforms.edits.rewriting import before
 from texpr_mlir.transforms.group.groups import Group, Numbering, groups_of
 from texpr_mlir.transforms.group.inline_maps import forward_views, inline_maps
 from texpr_mlir.transforms.group.regions import fuse_regions
+from texpr_mlir.transforms.group.slice_products import slice_products
 from texpr_mlir.transforms.group.take_picks import take_picks
 
 
@@ -36,6 +37,7 @@ def fuse(function: func.FuncOp) -> None:
     forward_views(function)
     for block in host_blocks(function):
         take_picks(block)
+        slice_products(block)
         fuse_regions(block)
     erase_unused(function)
     inline_maps(function)

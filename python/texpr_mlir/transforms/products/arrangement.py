@@ -8,6 +8,7 @@ from typing import NamedTuple
 from mlir import ir
 
 from texpr_mlir.analysis.expressions import Dimension, is_multiple, poly_of
+from texpr_mlir.analysis.liveness import is_always_written
 from texpr_mlir.analysis.patches import as_patches
 from texpr_mlir.analysis.placement import corner_of, whole_axes
 from texpr_mlir.analysis.poly import Poly
@@ -36,7 +37,7 @@ from texpr_mlir.transforms.products.plans import ROW_BYTES, Packing, Plan, Trait
 from texpr_mlir.transforms.products.regions import Region
 from texpr_mlir.transforms.products.results import Products
 from texpr_mlir.transforms.terms.algebra import Form, Term, Terms, below, reads_in
-from texpr_mlir.transforms.terms.reading import Store, can_fault
+from texpr_mlir.transforms.terms.reading import Reader, Store, can_fault
 from texpr_mlir.transforms.tiles.units import Unit, takes_either_order
 
 # Instructions, roughly, for the kinds that take more than one.
@@ -114,6 +115,31 @@ def arranged(products: Products, form: Arrangement) -> Packed:
     for run in [longest_run(anchor, among, [*written_places(region), *plain]) for anchor, among in kinds]:
         region = merged(region, run)
     return replace(packed, products=Products(region))
+
+
+def with_open_slices(products: Products) -> Products:
+    """Read a slice of a factor in the tensor behind it, where only that makes its tiles boxes.
+
+    A tile that overhangs then has the slice's neighbours, in rows or columns that are dropped.
+    """
+    region, given = products.region, dict[Term, Term]()
+    written = {tensor for store in region.stores for tensor in tensors_behind(store.target)}
+
+    def may_open(read: Term) -> bool:
+        views, tensors = windows_over(read.detail.buffer), tensors_behind(read.root)
+        is_slice = len(views) == 1 and all(s.edge is Edge.INSIDE for s in views[0].subscripts) and place_of(read)
+        return bool(is_slice) and written.isdisjoint(tensors) and all(map(is_always_written, tensors))
+
+    for product in products.products if not ragged_loops(region.op) else ():
+        for factor, across in product.sides:
+            for read in filter(may_open, reads_in([factor])):
+                opened, spanned = (
+                    Reader(region.terms).element(read.detail.buffer, read.indices),
+                    [across, product.depth],
+                )
+                was_box, is_box = (any(_is_box(region, x, spanned, last) for last in spanned) for x in (read, opened))
+                given |= {read: opened} if is_box and not was_box else {}
+    return Products(region.substituted(given)) if given else products
 
 
 def _takes_either_order(products: Products) -> bool:

@@ -27,7 +27,15 @@ from texpr_mlir.targets.rules.rule import Declined
 from texpr_mlir.transforms.choices import journal, steering
 from texpr_mlir.transforms.edits.branches import Test, always, chain, compare, conjunction, either
 from texpr_mlir.transforms.edits.rewriting import before, hoisted
-from texpr_mlir.transforms.products.arrangement import Arrangement, Needs, arranged, needs_of, problem_of, traits_of
+from texpr_mlir.transforms.products.arrangement import (
+    Arrangement,
+    Needs,
+    arranged,
+    needs_of,
+    problem_of,
+    traits_of,
+    with_open_slices,
+)
 from texpr_mlir.transforms.products.asked_plans import as_asked
 from texpr_mlir.transforms.products.costs import (
     Problem,
@@ -94,7 +102,7 @@ class _Planner:
         """Arrange the region, only to look at it."""
         with build.inside(self._drafts.then_block):
             draft = arranged(self._products, form)
-        problem, needs = problem_of(draft), needs_of(draft.products, form) if form.engine else None
+        problem, needs = problem_of(draft), needs_of(with_open_slices(draft.products), form) if form.engine else None
         if self._is_ragged:
             with before(self._drafts):
                 problem = typical(problem, draft.products.region)
@@ -251,7 +259,8 @@ class _Planner:
 
     def _build_arranged(self, plans: Sequence[Plan], picks: Mapping[Plan, Test]) -> None:
         form = Arrangement.of(plans[0])
-        with copying(arranged(self._products, form)) as products:
+        with copying(arranged(self._products, form)) as packed:
+            products = with_open_slices(packed) if form.engine else packed
             needs = needs_of(products, form) if form.engine else None
             roots = [root for root in needs.tensors if root in needs.whole] if isinstance(needs, Needs) else []
             with padded_rows(products.region, roots) as region:
