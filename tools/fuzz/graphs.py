@@ -6,6 +6,7 @@ Values are whole numbers whose sums are exact in any order. Only a softmax, whic
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from random import Random
 
 import numpy as np
@@ -55,6 +56,10 @@ def _shape(axes: str, world: World) -> list[int]:
     return [world[size] if axis in axes else 1 for axis, size in _AXES.items()]
 
 
+def _extent(text: str, world: World) -> int:
+    return sum(world.get(addend) or int(addend) for addend in text.split(" + "))
+
+
 def _index(axis: str) -> _Term:
     return _Term(axis, axis, lambda world: np.arange(world[_AXES[axis]]).reshape(_shape(axis, world)))
 
@@ -83,9 +88,10 @@ class _Graph:
     def parameter(self, dtype: str, subscripts: Sequence[tuple[_Term, str]], low: int = -2, high: int = 2) -> _Term:
         """Each subscript comes with the extent of its axis."""
         name = f"x{len(self.parameters)}"
-        self.parameters.append(f"{name}: {dtype}[{', '.join(extent for _, extent in subscripts)}]")
+        extents = [str(_extent(n, self.worlds[0])) if "+" in n else n for _, n in subscripts]
+        self.parameters.append(f"{name}: {dtype}[{', '.join(extents)}]")
         for world, inputs in zip(self.worlds, self.inputs, strict=True):
-            values = self.data.integers(low, high + 1, [world.get(n) or int(n) for _, n in subscripts])
+            values = self.data.integers(low, high + 1, [_extent(n, world) for _, n in subscripts])
             world[name] = inputs[name] = values.astype(np.int32 if dtype == "i32" else np.float32)
         read = _joined(f"{name}({', '.join(['{}'] * len(subscripts))})", lambda *at: at, *(x for x, _ in subscripts))
         return _Term(read.text, read.axes, lambda world: world[name][read.value(world)])
@@ -107,7 +113,11 @@ class _Graph:
             page = _joined(f"{{}} / {size}", lambda x: x // size, row)
             table = self.parameter("i32", [*rows[:-1], (page, "64")], 0, _PAGES - 1)
             rows = [(table, str(_PAGES)), (_joined(f"{{}} % {size}", lambda x: x % size, row), str(size))]
-        self.operands.append(read := self.parameter(self.dtype, [*rows, (_index(last), _AXES[last])]))
+        places = [*rows, (_index(last), _AXES[last])]
+        axis, start = self.random.choice([-1, -2]), self.random.choice([0, 3, 8, 16])
+        if kind > 0.85 and (self.is_fixed or places[axis][1] in "DE"):  # A slice of a larger tensor.
+            places[axis] = _joined(f"{{}} + {start}", lambda x: x + start, places[axis][0]), f"{places[axis][1]} + 16"
+        self.operands.append(read := self.parameter(self.dtype, places))
         if self.chance(0.06):
             return _joined("relu({})", lambda x: np.maximum(x, 0), read)
         return self.masked(read) if self.chance(0.08) else read
@@ -142,7 +152,7 @@ class _Graph:
         """None if its sums would not be exact."""
         name, axes = f"t{len(self.lines)}", "".join(axis for axis in term.axes if axis not in over)
         ranges = {a: f"0:{_AXES[a]}" for a in term.axes if not re.search(rf"\w\((\w, )*{a}(, \w)*\)", term.text)}
-        ranges |= {a: f"0:{_AXES[a]}" for a in term.axes if "?" in term.text or re.search(rf"{a} [/%]", term.text)}
+        ranges |= {a: f"0:{_AXES[a]}" for a in term.axes if "?" in term.text or re.search(rf"{a} [/%+]", term.text)}
         counts = written = _Term("", "", lambda _: np.True_)
         if ranged and axes.strip("b"):
             counts = self.range(over[-1], self.random.choice(axes.strip("b")), ranges)
@@ -181,6 +191,28 @@ class _Graph:
             term = _joined("{} * {}", np.multiply, term, scales)
         term = self.masked(term, axes=row + column) if self.chance(0.05) else term
         self.keep(self.define(term, "+", depth, ranged=self.chance(0.05), triangular=self.chance(0.12)))
+
+    def add_gate(self) -> None:
+        """A map of the two halves of a product."""
+        column, name = self.random.choice("je" if self.is_fixed else "e"), f"t{len(self.lines)}"
+        size, left = _AXES[column], self.operand("i", "d")
+        places = [(_index(column), f"{size} + {size}"), (_index("d"), "D")][:: self.random.choice([1, 1, -1])]
+        right = self.parameter(self.dtype, places)
+        element = ", ".join([*left.axes.replace("d", ""), "{}"])
+        ranges = ", ".join(f"{axis} in 0:{_AXES[axis]}" for axis in left.axes)
+        self.lines.append(f"{name}({element.format(column)}) +=! f32({left.text}) * {right.text} where {ranges}")
+
+        def half(world: World, number: int) -> np.ndarray:
+            source, along = right.text.partition("(")[0], [extent for _, extent in places].index(f"{size} + {size}")
+            own = world | {source: np.split(world[source], 2, along)[number]}
+            return (left.value(world) * right.value(own)).sum(_numbers("d"), keepdims=True)
+
+        axes = _joined("", np.add, left, right).axes.replace("d", "")
+        first, second = (
+            _Term(f"{name}({element.format(at)})", axes, partial(half, number=number))
+            for number, at in enumerate([column, f"{column} + {size}"])
+        )
+        self.keep(self.define(_joined("relu({}) - {}", lambda a, b: np.maximum(a, 0) - b, first, second)))
 
     def add_second_product(self) -> None:
         left = _joined(f"{self.dtype}(clamp({{}}, -9, 9))", lambda x: np.clip(x, -9, 9), self.matrix())
@@ -246,7 +278,7 @@ def graph(random: Random, *, is_fixed: bool = True, are_alike: bool = False) -> 
     while not own.made:
         own.add_product()
     steps = [own.add_product, own.add_second_product, own.add_map, own.add_reduction, own.add_softmax, own.add_pick]
-    for step in random.choices(steps, [2, 4, 4, 4, 1, 1], k=random.choice([1, 2, 2, 3, 3, 4, 5])):
+    for step in random.choices([*steps, own.add_gate], [2, 4, 4, 4, 1, 1, 1], k=random.choice([1, 2, 2, 3, 3, 4, 5])):
         step()
     body = "\n    ".join(own.lines)
     results = {n: x for n, x in own.results.items() if len(re.findall(rf"\b{n}\(", body)) == 1 or own.chance(0.06)}
