@@ -198,3 +198,23 @@ def test_heads_in_the_loop_have_room_for_all_their_tiles():
     }}"""
     program = texpr.compile(source, arch="sm_90a")
     assert_right(program, given_for(program, [2, 3, 133, 170]), "sm_90a")
+
+
+def test_a_kernel_that_no_longer_fits_once_its_temporary_is_a_slice_still_builds():
+    source = """fn g(x: bf16[S, 64], at: i32[16]): (t: f32[S, 16], y: f32[16]) {
+        s(i, j) +=! x(i, d) * x(j, d) where d in 0:min(i + 1, 64)
+        t(i, e) +=! bf16(s(i, j)) * x(j, e) where e in 0:16
+        u(d, e) +=! bf16(t(i, e)) * x(i, d)
+        y(e) = u(at(e) % 64, e)
+    }
+    pub fn f(x: bf16[180, 64], at: i32[16], start: i32[B + 1]): (t: f32[180, 16], y: f32[B, 16]) {
+        par B |b| {
+            let lo = start[b]; let hi = start[b + 1]
+            let (own_t, own_y) = g(x[lo:hi, :], at)
+            t[lo:hi, :] = own_t; y[b, :] = own_y
+        }
+    }"""
+    program = texpr.compile(source, defines={"B": 4}, arch="sm_90a")
+    given = given_for(program, START)
+    got, expected = (program.run(given, on=where) for where in ("sim", "ref"))
+    assert all(compare(program.signature, got[name], expected[name]).is_rounding for name in expected)

@@ -41,7 +41,7 @@ from texpr_mlir.transforms.edits.rewriting import (
 )
 from texpr_mlir.transforms.edits.upper_bounds import bound_given
 from texpr_mlir.transforms.products.kernels import kernels_of
-from texpr_mlir.transforms.products.regions import Region
+from texpr_mlir.transforms.products.regions import Region, Unfit
 
 
 def open_ragged(function: func.FuncOp) -> None:
@@ -103,13 +103,17 @@ def settle_ragged(function: func.FuncOp) -> None:
     for par in list(filter(_number_of, outermost_pars(function))):
         loops = [loop for loop in nested(function, SeqOp) if _number_of(loop) == _number_of(par)]
         del par.attributes[PREFIX + "ragged"]
-        if (reason := _decline(loops)) is not None:
+        if (reason := _decline(loops)) is None:
+            for let in [op for op in loops[-1].body if isinstance(op, LetOp)]:
+                _lay_end_to_end(let, loops)
+            # Only now, as a temporary that has become a slice has fewer aliases.
+            reason = next(filter(None, map(_decline_tiles, nested(loops[-1], KernelOp))), None)
+        if reason is not None:
             journal.note(par, f"its iterations do not share their tiles, because {reason}")
             loops[0].erase()
+            erase_unused(function)
             continue
         par.erase()
-        for let in [op for op in loops[-1].body if isinstance(op, LetOp)]:
-            _lay_end_to_end(let, loops)
         for view in dict.fromkeys(view for view, _, _ in slices_in(loops[0])):
             _trust(view)
         erase_unused(function)
@@ -124,15 +128,24 @@ def _decline(loops: list[SeqOp]) -> str | None:
     limits = limits_of(slices_in(loops[0]))
     for kernel in work:
         extents = [extent for statement in structured_in(kernel) for extent in statement.extents]
+        if any(indices.is_literal(n, 0) for n in extents):
+            return "one of its extents is 0"
         with scratch(kernel):
-            is_tiled = choice_of(kernel, "tiled")
-            found = kernels_of(structured_in(kernel), own_buffers(kernel), kernel) if is_tiled else [None]
-            if len(found) != 1 or isinstance(found[0], Region) or any(indices.is_literal(n, 0) for n in extents):
-                return "its products need more than one kernel"
             if any(bound_given(extent, kernel, limits) is None for extent in extents):
                 return "no size bounds its extents"
     pads = [view.pad for view in nested(loops[0], ViewOp) if view.is_window and view.pad is not None]
     return None if all(is_invariant(pad, loops[0]) for pad in pads) else "it pads with a value from data"
+
+
+def _decline_tiles(kernel: KernelOp) -> str | None:
+    if not choice_of(kernel, "tiled"):
+        return None
+    try:
+        with scratch(kernel):
+            found = kernels_of(structured_in(kernel), own_buffers(kernel), kernel)
+    except Unfit as reason:
+        return f"a product of its slices cannot be tiled{f': {reason}' * bool(str(reason))}"
+    return "its products need more than one kernel" if len(found) != 1 or isinstance(found[0], Region) else None
 
 
 def _takes_rows(kernel: KernelOp, loop: SeqOp) -> bool:
