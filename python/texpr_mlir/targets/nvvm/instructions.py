@@ -182,6 +182,10 @@ def mbarrier_wait(address: ir.Value, parity: ir.Value, *, from_cluster: bool = F
     llvm.InlineAsmOp(None, operands, text, "r,r,~{memory}", has_side_effects=True)
 
 
+def prefetch_map(tensor_map: ir.Value) -> None:
+    inline("prefetch.tensormap [$0];", None, [llvm.PtrToIntOp(integer(64), tensor_map).result])
+
+
 def tensor_load(
     target: ir.Value,
     tensor_map: ir.Value,

@@ -30,6 +30,7 @@ from texpr_mlir.dialect.types import Index, dtype_of, is_buffer, is_index
 from texpr_mlir.targets.nvvm import activations, functions, instructions, memory
 from texpr_mlir.targets.nvvm.atomics import store_for_host
 from texpr_mlir.targets.nvvm.builtins import emit_instruction
+from texpr_mlir.targets.nvvm.control import when
 from texpr_mlir.targets.nvvm.conversions import convert, convert_f8
 from texpr_mlir.targets.nvvm.indices import Int
 from texpr_mlir.targets.nvvm.memory import Buffer, Memory, Window
@@ -110,6 +111,10 @@ class Kernel:
             yield
 
     def finish(self) -> None:
+        if self._tensor_maps:  # They arrive while the block starts, or waits for the kernel before it.
+            with self.prologue(), when(instructions.thread_index(self.launch.threads).test(Kind.EQ, 0)):
+                for tensor_map in self._tensor_maps.values():
+                    instructions.prefetch_map(tensor_map)
         types = ", ".join(str(argument.type) for argument in self._entry.arguments)
         attributes = self.function.attributes
         attributes["function_type"] = ir.TypeAttr.get(ir.Type.parse(f"!llvm.func<void ({types})>"))
