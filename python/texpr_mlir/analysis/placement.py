@@ -56,14 +56,13 @@ def slice_around(buffer: ir.Value) -> int | None:
     """
     views, axis, is_clipped = windows_over(buffer), 0, False
     for number, view in enumerate(views):
-        axis = [n for n, subscript in enumerate(view.subscripts) if subscript.extent is not None][axis]
+        place, axis = axis, [n for n, subscript in enumerate(view.subscripts) if subscript.extent is not None][axis]
         own, limit = view.subscripts[axis], extents_of(view.base)[axis]
         if is_clipped and not (same(own.start, 0) and same(own.extent or 0, limit)):
-            below, others = placement_of(view.result), whole_axes(view.result)[1:]
-            is_first = all(subscript.extent is None for subscript in view.subscripts[:axis])
+            below, others = placement_of(view.result), whole_axes(view.result)[place + 1 :]
             is_plain = all(s.edge is Edge.INSIDE or s.extent is None for v in views[number:] for s in v.subscripts)
             above = all(gives_zeros(outer, but_for_faults=True) for outer in views[:number])
-            is_alone = is_first and None not in others and _cuts_once(views[:number])
+            is_alone = None not in others and _cuts_once(views[:number])
             return number if is_plain and above and is_alone and below.overhang is not Overhang.OTHER else None
         is_clipped |= own.edge is not Edge.INSIDE
     return None

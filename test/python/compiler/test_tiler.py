@@ -346,3 +346,23 @@ def test_a_matrix_beside_the_scores_comes_by_the_copy_engine(bias, score):
         got, stats = program.run(given, on=simulator), simulator.stats
     assert compare(program.signature, got["out"], program.run(given, on="ref")["out"]).is_rounding
     assert not any(name.startswith("ld.global") for name in stats["instructions"])
+
+
+@pytest.mark.parametrize(
+    ("parameters", "body"),
+    [
+        ("mut y: bf16[2, 70, 768]", "t(b, m, n) +=! x(b, m, k) * w(n, k); y[:, :, 256:512] = bf16(t)"),
+        ("mut y: bf16[2, 99, 256]", "t(b, m, n) +=! x(b, m, k) * w(n, k); y[:, 9:79, :] += bf16(t)"),
+        ("kv: bf16[2, 300, 64], mut y: bf16[2, 70, 64]", "y = attention(x, kv[:, 9:150, :], kv[:, 9:150, :])"),
+    ],
+)
+def test_the_copy_engine_moves_slices_and_leaves_their_neighbours(parameters, body):
+    source = f'import "texpr/nn.texpr"\npub fn f(x: bf16[2, 70, 64], w: bf16[256, 64], {parameters}) {{ {body} }}'
+    program = texpr.compile(source, arch="sm_90a")
+    given = random_arguments(program, {})
+    for keys in (given[name] for name in given.keys() & {"kv"}):
+        keys[:, :9] = keys[:, 150:] = np.nan
+    with Simulator("sm_90a") as simulator:
+        got, stats = program.run(given, on=simulator), simulator.stats
+    assert compare(program.signature, got["y"], program.run(given, on="ref")["y"]).is_rounding
+    assert not any(name.startswith(("ld.global", "st.global", "cp.async.c")) for name in stats["instructions"])

@@ -179,9 +179,9 @@ def _end_of_slice(window: ir.Value, kernel: Kernel) -> Int:
     """As an index of its root."""
     found = slice_around(window)
     assert found is not None
-    around = kernel[windows_over(window)[found].result]
-    _, end = memory.locate(around, [around.extents[0], *[Int.of(0)] * (len(around.extents) - 1)])
-    return end[placement_of(window).axes[0]]
+    around, axis = windows_over(window)[found].result, placement_of(window).axes[0]
+    ends = zip(placement_of(around).axes, kernel[around].extents, strict=True)
+    return memory.locate(kernel[around], [extent if own == axis else Int.of(0) for own, extent in ends])[1][axis]
 
 
 def _emit(statement: Structured, kernel: Kernel) -> None:

@@ -37,7 +37,7 @@ from texpr_mlir.transforms.products.plans import ROW_BYTES, Packing, Plan, Trait
 from texpr_mlir.transforms.products.regions import Region
 from texpr_mlir.transforms.products.results import Products
 from texpr_mlir.transforms.terms.algebra import Form, Term, Terms, below, reads_in
-from texpr_mlir.transforms.terms.reading import Reader, Store, can_fault
+from texpr_mlir.transforms.terms.reading import Store, can_fault, read_behind
 from texpr_mlir.transforms.tiles.units import Unit, takes_either_order
 
 # Instructions, roughly, for the kinds that take more than one.
@@ -125,21 +125,22 @@ def with_open_slices(products: Products) -> Products:
     region, given = products.region, dict[Term, Term]()
     written = {tensor for store in region.stores for tensor in tensors_behind(store.target)}
 
-    def may_open(read: Term) -> bool:
-        views, tensors = windows_over(read.detail.buffer), tensors_behind(read.root)
-        is_slice = len(views) == 1 and all(s.edge is Edge.INSIDE for s in views[0].subscripts) and place_of(read)
-        return bool(is_slice) and written.isdisjoint(tensors) and all(map(is_always_written, tensors))
+    def opens(read: Term, spanned: list[int]) -> bool:
+        tensors, opened = tensors_behind(read.root), _opened(region.terms, read)
+        was_box, is_box = (any(_is_box(region, x, spanned, last) for last in spanned) for x in (read, opened))
+        return is_box and not was_box and written.isdisjoint(tensors) and all(map(is_always_written, tensors))
 
     for product in products.products if not ragged_loops(region.op) else ():
         for factor, across in product.sides:
-            for read in filter(may_open, reads_in([factor])):
-                opened, spanned = (
-                    Reader(region.terms).element(read.detail.buffer, read.indices),
-                    [across, product.depth],
-                )
-                was_box, is_box = (any(_is_box(region, x, spanned, last) for last in spanned) for x in (read, opened))
-                given |= {read: opened} if is_box and not was_box else {}
+            given |= {x: _opened(region.terms, x) for x in reads_in([factor]) if opens(x, [across, product.depth])}
     return Products(region.substituted(given)) if given else products
+
+
+def _opened(terms: Terms, read: Term) -> Term:
+    """An element of a slice, as one of its tensor. Any other read stays."""
+    views = windows_over(read.detail.buffer)
+    is_slice = len(views) == 1 and all(s.edge is Edge.INSIDE for s in views[0].subscripts) and place_of(read)
+    return read_behind(terms, views[0], read.indices) if is_slice else read
 
 
 def _takes_either_order(products: Products) -> bool:
@@ -187,7 +188,7 @@ def _address_ops(terms: Terms, product: Product, own: Sequence[Term]) -> int:
 
 def _store_ops(products: Products, store: Store) -> int:
     spanned = (products.first.row, products.first.column)
-    if _is_box(products.region, products.region.element(store.target, store.dimensions), spanned, spanned[1]):
+    if _may_be_box(products.region, products.region.element(store.target, store.dimensions), products.first):
         return 0
     return _SHORT_RUN_OPS if store.dimensions[-1] in spanned else _SCATTERED_OPS
 
@@ -256,9 +257,7 @@ def needs_of(products: Products, form: Arrangement) -> Needs | Declined:
         limits += found
     reads = [*reads_in(region.roots), *(region.element(*place) for place in written_places(region))]
     reads = [] if form.widens and _narrow_side(products) == 1 else reads  # Transposed sums go straight to memory.
-    boxes = [
-        read for read in reads if place_of(read) and _is_box(region, read, [first.row, first.column], first.column)
-    ]
+    boxes = [read for read in reads if place_of(read) and _may_be_box(region, read, first)]
     roots = tuple(dict.fromkeys(read.root for read in (*(factor for _, factor, _ in factors), *sources, *boxes)))
     # A window, or a gather with its own edges, would find other things beyond the end of a padded row.
     images = {factor for product, factor, _ in factors if factor.indices[-1] is region.terms.index(product.depth)}
@@ -267,6 +266,13 @@ def needs_of(products: Products, form: Arrangement) -> Needs | Declined:
     pads = first.unit(region.op) is not Unit.SCALAR  # Which does nearly as well with rows as they are.
     pads &= not ragged_loops(region.op) and not form.widens
     return Needs(roots, frozenset(roots if pads else ()) - partly, tuple(limits))
+
+
+def _may_be_box(region: Region, read: Term, product: Product) -> bool:
+    """For a matrix of the epilogue. The tiles of a slice are boxes too, unless they overhang it along its rows."""
+    spanned, last = [product.row, product.column], extents_of(read.root)[-1:]
+    is_even = all(region.facts.is_multiple(extent, row_multiple(read.root)) for extent in last)
+    return any(_is_box(region, x, spanned, product.column) for x in (read, *[_opened(region.terms, read)] * is_even))
 
 
 def _factor_needs(

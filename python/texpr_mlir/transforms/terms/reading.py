@@ -25,6 +25,18 @@ def can_fault(read: Term) -> bool:
     return Edge.CHECK in edges
 
 
+def read_behind(terms: Terms, view: ViewOp, subscripts: Sequence[Term]) -> Term:
+    """An element of a window, as one of the buffer behind it."""
+    within, starts = iter(subscripts), [terms.value(s.start) for s in view.subscripts]
+    moved = [
+        start if s.extent is None else terms.apply(Kind.ADD, next(within), start)
+        for s, start in zip(view.subscripts, starts, strict=True)
+    ]
+    with view.location:
+        source = Source(view.base, tuple(s.edge for s in view.subscripts))
+        return terms.read(source, moved, view.pad and terms.value(view.pad))
+
+
 class Reader:
     def __init__(self, terms: Terms, *, looks_through: bool = True):
         self.terms, self._looks_through = terms, looks_through
@@ -39,14 +51,7 @@ class Reader:
         terms, view = self.terms, defining_op(operand)
         if not isinstance(view, ViewOp) or not self._looks_through or not self._may_overreach(view.base):
             return terms.read(Source(operand, (Edge.INSIDE,) * len(subscripts)), subscripts)
-        within, starts = iter(subscripts), [terms.value(s.start) for s in view.subscripts]
-        moved = [
-            start if s.extent is None else terms.apply(Kind.ADD, next(within), start)
-            for s, start in zip(view.subscripts, starts, strict=True)
-        ]
-        with view.location:
-            source = Source(view.base, tuple(s.edge for s in view.subscripts))
-            return terms.read(source, moved, view.pad and terms.value(view.pad))
+        return read_behind(terms, view, subscripts)
 
     def keep_windows(self, roots: Iterable[ir.Value]) -> None:
         """Beside a window onto one of these, other threads may be writing."""
