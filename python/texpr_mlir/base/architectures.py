@@ -6,6 +6,7 @@ from texpr_mlir.base.dtypes import DType
 
 WARP_THREADS = 32
 WARPGROUP_THREADS = 128
+SCHEDULERS = 4  # Of a multiprocessor. Each has a share of the registers, and issues one instruction in a cycle.
 F8_TERMS = 128  # How many the tensor cores may sum in their own precision, which is about 14 bits.
 MAX_BLOCKS = 2**31 - 1  # CUDA C++ Programming Guide, "Technical Specifications per Compute Capability".
 _RESERVED_BYTES = 1024  # Of shared memory, that the system takes for each block.

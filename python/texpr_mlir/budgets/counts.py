@@ -6,14 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from texpr_mlir.base.architectures import ARCHITECTURES
+from texpr_mlir.base.architectures import ARCHITECTURES, SCHEDULERS
 from texpr_mlir.budgets.census import Launch, argument_bytes, launch_count, launches_at
 from texpr_mlir.budgets.machine_code import Code, count_code, disassemble
 from texpr_mlir.bundle.ptxas import Assembler
 from texpr_mlir.dialect.signature import entry_points
 from texpr_mlir.pipelines.results import Lowered
 
-_SCHEDULERS = 4  # Of a multiprocessor. Each issues one warp's instruction in a cycle.
 _LOADED_BYTES = 39  # In a cycle of one multiprocessor: 9 TB/s over 132 of them at 1.755 GHz.
 
 
@@ -88,7 +87,7 @@ def _epilogue_share(records: np.ndarray, tiles: np.ndarray, loops: np.ndarray, i
     multiplies = records["warps"] > 0
     products, roles = records[multiplies], np.unique(records["role"][multiplies])
     sharing = len(np.unique(products["role"][tiles[multiplies] == tiles[multiplies][0]]))
-    cycles = instructions * sharing * products["warps"][0] / _SCHEDULERS
+    cycles = instructions * sharing * products["warps"][0] / SCHEDULERS
     if sharing == len(roles):
         return float(cycles / loops.mean())
     last = len(np.unique(products["block"])) / len(loops)

@@ -10,7 +10,7 @@ from functools import cached_property, partial
 from importlib import metadata
 from pathlib import Path
 
-from texpr_mlir.base.architectures import ARCHITECTURES
+from texpr_mlir.base.architectures import ARCHITECTURES, SCHEDULERS, WARP_THREADS
 from texpr_mlir.base.errors import CompileError, Diagnostic, Place
 from texpr_mlir.base.parallel import cores
 from texpr_mlir.files.cache import cached
@@ -74,7 +74,8 @@ class Assembler:
         if others or not used or not used.spill_store_bytes or threads is None or ".minnctapersm" in ptx:
             return files
         registers = (used.registers + 7) // 8 * 8 + 8
-        blocks = target.registers // (registers * int(threads[1])) if registers <= target.thread_registers else 0
+        warps = target.registers // (SCHEDULERS * registers * WARP_THREADS) * SCHEDULERS
+        blocks = warps * WARP_THREADS // int(threads[1]) if registers <= target.thread_registers else 0
         return self._assemble_with(ptx, arch, f"--minnctapersm={blocks}") if blocks else files
 
     def _assemble_with(self, ptx: str, arch: str, *flags: str) -> dict[str, bytes]:
