@@ -1,6 +1,7 @@
 """Let several workers use one GPU. Answers may be checked side by side, but whoever takes a time has it alone."""
 
 import fcntl
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,8 +16,8 @@ _WAIT_S = 3600  # Whoever holds it has a limit of its own.
 
 @cache
 def _lock() -> IO[str]:
-    """One for the machine, so that two runs leave each other alone too. A worker that dies lets go."""
-    return Path(tempfile.gettempdir(), "texpr-gpu.lock").open("a")
+    """One for each user, so that two runs leave each other alone too. A worker that dies lets go."""
+    return Path(tempfile.gettempdir(), f"texpr-gpu-{os.getuid()}.lock").open("a")
 
 
 def take(*, alone: bool = True) -> None:

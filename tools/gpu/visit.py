@@ -46,13 +46,14 @@ def visit(started: float) -> int:
         IMAGES.mkdir()
     deadline, pending = started + 60 * flags.minutes, [job for job in jobs if not _is_done(job, results)]
     print(f"{len(pending)} of {len(jobs)} jobs to do", flush=True)
-    status = 0
+    status, places = 0, {job["name"]: place for place, job in enumerate(index["jobs"])}
     try:
         with closing(_findings(pending, flags, deadline)) as findings:
             for job, found in findings:
                 stamp = {"revision": index["revision"], "date": str(datetime.now(UTC).date()), "digest": job["digest"]}
                 record = _judged(job, found) | stamp | {"done_at_s": round(time.monotonic() - started, 1)}
-                results.records[job["name"]] = record
+                records = results.records | {job["name"]: record}
+                results.records = dict(sorted(records.items(), key=lambda item: places.get(item[0], math.inf)))
                 results.write(path)
                 print(_line(job["name"], record), flush=True)
     except TimeoutError:

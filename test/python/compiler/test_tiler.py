@@ -366,3 +366,19 @@ def test_the_copy_engine_moves_slices_and_leaves_their_neighbours(parameters, bo
         got, stats = program.run(given, on=simulator), simulator.stats
     assert compare(program.signature, got["y"], program.run(given, on="ref")["y"]).is_rounding
     assert not any(name.startswith(("ld.global", "st.global", "cp.async.c")) for name in stats["instructions"])
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "u(m, g, n) = t(m, g, n) - t(m, 0, n); y(m, n) = u(m, 0, n) + 3 * u(m, 1, n)",
+        "t(m, g, n) += x(m, k + 1) * w(g, n, k) where k in 0:9; y(m, n) = relu(t(m, 1, n)) - t(m, 0, n)",
+        "y(m, n) = t(m, 0, n) - t(m, 1, n); t(m, g, n) = 1 + t(m, g, n); z(m, n) = t(m, 1, n) - 2 * t(m, 0, n)",
+    ],
+)
+def test_a_product_whose_halves_are_joined_keeps_its_other_uses(rest):
+    head = "pub fn f(x: bf16[40, 32], w: bf16[2, 32, 32]): (y: f32[40, 32], z: f32[40, 32])"
+    program = texpr.compile(f"{head} {{ z = 0; t(m, g, n) +=! x(m, k) * w(g, n, k); {rest} }}", arch="sm_80")
+    given = random_arguments(program, {})
+    got, expected = (program.run(given, on=where) for where in ("sim", "ref"))
+    assert all(compare(program.signature, got[name], expected[name]).is_rounding for name in expected)

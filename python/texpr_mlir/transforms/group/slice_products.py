@@ -78,6 +78,8 @@ def _writers(tensor: ir.Value, reader: ir.OpView | None = None) -> list[Structur
     let, accesses = defining_op(tensor), accesses_to(tensor)
     if not isinstance(let, LetOp) or let.level is not None:
         return []
+    if not all(isinstance(user, ViewOp | GenericOp) for user in users_of(tensor)):
+        return []
     steps, writing = nests_in(let.operation.block), {a.op for a in accesses if a.writes and isinstance(a.op, GenericOp)}
     own = [op for op in steps if op in writing]
     if not own or steps[steps.index(own[0]) :][: len(own)] != own:
@@ -106,22 +108,23 @@ def _gains(tensor: ir.Value, slices: Sequence[_Slice], maps: int, reader: ir.OpV
 def _slice(tensor: ir.Value) -> None:
     """And then the temporaries that it is made of, where it can."""
     slices, writers = _halves(tensor), _writers(tensor)
-    if not slices or not writers or not hoist([x for views in slices for x in views[0].operands], writers[0].op):
+    if not slices or not writers or not hoist([x for views in slices for x in views[0].operands], writers[-1].op):
         return
     for views in slices:
         subscripts = views[0].subscripts
-        with before(writers[0].op):
+        with before(writers[-1].op):
             extents = [s.extent for s in subscripts if s.extent is not None]
             part = build.let(extents, tensor.type.element_type, buffer_name(tensor))
         for writer in writers:
             axes = zip(writer.maps[-1], subscripts, extents_of(tensor), strict=True)
             cuts = {dimension: s for dimension, s, extent in axes if not _is_whole(s, s, extent)}
-            with before(writers[0].op), writer.op.location:
+            with before(writers[-1].op), writer.op.location:
                 copy_choices(writer.op, build_part(writer, cuts, {tensor: part}).op)
         for view in views:
             view.result.replace_all_uses_with(part)
             view.erase()
+    sources = dict.fromkeys(x for x in writers[-1].inputs if isinstance(defining_op(x), LetOp))
     for writer in writers:
         writer.op.erase()
-    for source in dict.fromkeys(writers[-1].inputs):
+    for source in sources:
         _slice(source)
