@@ -10,7 +10,7 @@ from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect.buffers import extents_of, root_of, windows_over
 from texpr_mlir.dialect.ops import AliasOp, BindOp, InstructionOp, Kind, SeqOp, ViewOp
 from texpr_mlir.dialect.structured import GenericOp, Structured, statement_around
-from texpr_mlir.dialect.traverse import nested, users_of
+from texpr_mlir.dialect.traverse import is_within, nested, users_of
 from texpr_mlir.dialect.types import is_buffer
 
 _ACCESSING = (ViewOp, BindOp, SeqOp, GenericOp, InstructionOp)
@@ -108,3 +108,8 @@ def by_root(accesses: Sequence[Access]) -> dict[ir.Value, list[Access]]:
     for access in accesses:
         groups.setdefault(access.root, []).append(access)
     return groups
+
+
+def is_written_in(op: ir.OpView, buffer: ir.Value) -> bool:
+    """Whether the op writes any element of the buffer's root."""
+    return any(access.writes and is_within(access.op, op) for access in accesses_to(root_of(buffer)))

@@ -1,5 +1,6 @@
 """Convert between the language's element types and MLIR's."""
 
+import math
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -58,3 +59,8 @@ def is_buffer(value: ir.Value) -> bool:
 
 def is_index(value: ir.Value) -> bool:
     return isinstance(value.type, ir.IndexType)
+
+
+def bytes_of(buffer: ir.Value) -> int:
+    """Of one with literal extents."""
+    return math.prod(buffer.type.shape) * dtype_of(buffer.type).size_bytes

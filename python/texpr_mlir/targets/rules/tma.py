@@ -21,7 +21,7 @@ from texpr_mlir.dialect.scopes import launch_of, target_of
 from texpr_mlir.dialect.signature import as_argument
 from texpr_mlir.dialect.structured import Structured
 from texpr_mlir.dialect.traverse import parent_of
-from texpr_mlir.dialect.types import dtype_of, scalar_type
+from texpr_mlir.dialect.types import bytes_of, dtype_of, scalar_type
 from texpr_mlir.layout import standard
 from texpr_mlir.targets.nvvm import instructions, memory
 from texpr_mlir.targets.nvvm.indices import Int
@@ -172,7 +172,7 @@ def _decline(statement: Structured) -> Declined | None:
 
 
 def bytes_moved(statement: Structured) -> int:
-    return math.prod(statement.output.type.shape) * dtype_of(statement.output.type).size_bytes
+    return bytes_of(statement.output)
 
 
 def _end_of_slice(window: ir.Value, kernel: Kernel) -> Int:

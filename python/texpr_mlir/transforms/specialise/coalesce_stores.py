@@ -7,8 +7,6 @@
 The tensor cores leave a warp with short pieces of eight rows. From the tile it stores one long piece, in a short loop.
 """
 
-import math
-
 from mlir.dialects import func
 
 from texpr_mlir.dialect import build
@@ -17,7 +15,7 @@ from texpr_mlir.dialect.ops import LetOp, Level
 from texpr_mlir.dialect.scopes import target_of
 from texpr_mlir.dialect.structured import GenericOp, build_copy
 from texpr_mlir.dialect.traverse import nested
-from texpr_mlir.dialect.types import dtype_of
+from texpr_mlir.dialect.types import bytes_of
 from texpr_mlir.targets.nvvm.shared_memory import SWIZZLE_ALIGNMENT_BYTES, total_bytes
 from texpr_mlir.transforms.edits.rewriting import before
 from texpr_mlir.transforms.tiles.feeds import results_of, suits_tensor_cores
@@ -34,8 +32,7 @@ def coalesce_stores(function: func.FuncOp) -> None:
         used_bytes = sum(total_bytes(let, shared_layout(let)) + SWIZZLE_ALIGNMENT_BYTES for let in shared)
         for result in (result for result in results_of(grid) if not result.reads_output):
             type_ = result.output.type
-            size_bytes = math.prod(type_.shape) * dtype_of(type_).size_bytes
-            if used_bytes + size_bytes + SWIZZLE_ALIGNMENT_BYTES <= target_of(grid).shared_bytes:
+            if used_bytes + bytes_of(result.output) + SWIZZLE_ALIGNMENT_BYTES <= target_of(grid).shared_bytes:
                 with before(result.op):
                     stage = build.let(
                         type_.shape, type_.element_type, f"{buffer_name(result.output)}_stage", Level.SHARED

@@ -9,19 +9,17 @@ A thread has few rows of a tile and many columns. So a vector along the rows sta
 columns is spread over the threads meanwhile, and goes through shared memory.
 """
 
-import math
-
 from mlir import ir
 from mlir.dialects import func
 
-from texpr_mlir.analysis.accesses import accesses_to
+from texpr_mlir.analysis.accesses import is_written_in
 from texpr_mlir.dialect import build
-from texpr_mlir.dialect.buffers import level_of, root_of
+from texpr_mlir.dialect.buffers import level_of
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.ops import Level, ParOp, SeqOp
 from texpr_mlir.dialect.structured import GenericOp, Structured, build_copy
-from texpr_mlir.dialect.traverse import is_within, nested
-from texpr_mlir.dialect.types import dtype_of
+from texpr_mlir.dialect.traverse import nested
+from texpr_mlir.dialect.types import bytes_of
 from texpr_mlir.transforms.edits.rewriting import before, hoist
 from texpr_mlir.transforms.tiles.feeds import suits_tensor_cores
 from texpr_mlir.transforms.tiles.marks import count_of, tile_kernels
@@ -49,10 +47,9 @@ def _prefetch(grid: ParOp, loop: SeqOp) -> None:
             if statement.rank != 2 or len(map_) != 1 or level_of(vector) is not Level.GLOBAL:
                 continue
             key, is_column = (vector, map_[0]), map_[0] == _column_of(statement)
-            size_bytes = math.prod(vector.type.shape) * dtype_of(vector.type).size_bytes * is_column
-            changes = any(access.writes and is_within(access.op, grid) for access in accesses_to(root_of(vector)))
+            size_bytes = bytes_of(vector) * is_column
             fits = size_bytes <= free_bytes and len(copies) < _MAX_VECTORS
-            if key not in copies and fits and not changes and hoist([vector], loop):
+            if key not in copies and fits and not is_written_in(grid, vector) and hoist([vector], loop):
                 copies[key] = _copied(vector, Level.REG, "held", loop)
                 copies[key] = _copied(copies[key], Level.SHARED, "near", statement.op) if is_column else copies[key]
                 free_bytes -= size_bytes

@@ -10,12 +10,10 @@ The tile then goes round a ring like the factors. If its tensor needs a guard, t
 keep the engine where only that guard fails.
 """
 
-import math
-
 from mlir import ir
 from mlir.dialects import func
 
-from texpr_mlir.analysis.accesses import accesses_to
+from texpr_mlir.analysis.accesses import is_written_in
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.buffers import level_of, root_of
 from texpr_mlir.dialect.describe import buffer_name
@@ -23,7 +21,7 @@ from texpr_mlir.dialect.ops import LetOp, Level, ParOp, SeqOp, defining_op
 from texpr_mlir.dialect.scopes import target_of
 from texpr_mlir.dialect.structured import GenericOp, Structured, build_copy
 from texpr_mlir.dialect.traverse import is_defined_in, is_within, nested, parent_of
-from texpr_mlir.dialect.types import dtype_of
+from texpr_mlir.dialect.types import bytes_of
 from texpr_mlir.targets.nvvm.shared_memory import SWIZZLE_ALIGNMENT_BYTES
 from texpr_mlir.targets.rules import tma
 from texpr_mlir.transforms.edits.rewriting import before, variant_of
@@ -63,15 +61,7 @@ def _windows(grid: ParOp) -> dict[ir.Value, list[Structured]]:
                 if level_of(window) is Level.GLOBAL and window.type.rank == 2 and is_defined_in(window, loop):
                     found.setdefault(window, []).append(statement)
     tiles = [*found, *(let.result for let in nested(grid, LetOp) if let.level is Level.SHARED)]
-    needed_bytes = sum(_bytes(x) * (_LEAST_SLOTS if any(is_defined_in(x, n) for n in loops) else 1) for x in tiles)
+    needed_bytes = sum(bytes_of(x) * (_LEAST_SLOTS if any(is_defined_in(x, n) for n in loops) else 1) for x in tiles)
     fits = needed_bytes + SWIZZLE_ALIGNMENT_BYTES <= target_of(grid).shared_bytes
-    return found if fits and all(_can_load(window, grid) for window in found) else {}
-
-
-def _bytes(tile: ir.Value) -> int:
-    return math.prod(tile.type.shape) * dtype_of(tile.type).size_bytes
-
-
-def _can_load(window: ir.Value, grid: ParOp) -> bool:
-    changes = any(access.writes and is_within(access.op, grid) for access in accesses_to(root_of(window)))
-    return not changes and not tma.decline_window(window, defining_op(window))
+    can_load = not any(is_written_in(grid, x) or tma.decline_window(x, defining_op(x)) for x in found)
+    return found if fits and can_load else {}

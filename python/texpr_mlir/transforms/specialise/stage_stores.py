@@ -19,13 +19,12 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from texpr_mlir.analysis.accesses import accesses_to
+from texpr_mlir.analysis.accesses import is_written_in
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import level_of, root_of
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.ops import ConsumeOp, LetOp, Level, ParOp, ProduceOp, Subscript, source_of
 from texpr_mlir.dialect.structured import Structured, build_copy, build_part, build_structured
-from texpr_mlir.dialect.traverse import is_within
 from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.layout import standard
 from texpr_mlir.targets.rules import tma
@@ -91,10 +90,9 @@ def _can_load(store: Structured, position: int, grid: ParOp) -> bool:
     window = store.operands[position]
     if level_of(window) is not Level.GLOBAL or store.maps[position] != store.maps[-1]:
         return False
-    changes = any(access.writes and is_within(access.op, grid) for access in accesses_to(root_of(window)))
     is_wide = standard.swizzled((8, _panel_width(store.output)), dtype_of(window.type).size_bytes) is not None
     declined = tma.decline_window(window, store.op) or tma.decline_facts(root_of(window), store.op)
-    return is_wide and not declined and (not changes or window == store.output)
+    return is_wide and not declined and (window == store.output or not is_written_in(grid, window))
 
 
 def _ring(grid: ParOp, shape: list[int], like: ir.Value, suffix: str, slots: int) -> ir.Value:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from mlir import ir
 from mlir.dialects import scf
 
-from texpr_mlir.analysis.accesses import accesses_of, accesses_to
+from texpr_mlir.analysis.accesses import accesses_of, accesses_to, is_written_in
 from texpr_mlir.analysis.contractions import Contraction, contractions_in
 from texpr_mlir.analysis.liveness import in_order
 from texpr_mlir.analysis.products import as_product
@@ -62,7 +62,7 @@ def decline_ahead(load: Structured, grid: ParOp) -> Declined | None:
     if len(writes) > 1 or not (readers := readers_of(load)) or not load.op.is_before_in_block(readers[0]):
         return Declined("something else also writes the tile")
     sources = {access.root for access in accesses_of(load.op) if not access.writes}
-    if any(access.writes and is_within(access.op, grid) for source in sources for access in accesses_to(source)):
+    if any(is_written_in(grid, source) for source in sources):
         return Declined("the kernel also writes the tensor that it copies")
     return None
 
