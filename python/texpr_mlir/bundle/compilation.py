@@ -122,7 +122,7 @@ class Compilation:
 
     def fingerprint(self, name: str) -> str:
         """It changes with what the entry point computes, its types and its defines, but not with its layout as text."""
-        text = self._functions[name].operation.get_asm(print_generic_op_form=True, use_local_scope=True)
+        text = pipelines.text_without_hints(self._functions[name])
         return hashlib.sha256(re.sub(r"labels = \[.*?\]", "", text).encode()).hexdigest()[:16]
 
     def as_text(self) -> str | None:

@@ -78,9 +78,10 @@ TILE_MARKS = {"warps": 0, "teams": 1, "share": 1, "split": 1, "pipeline": 0, "va
 
 def choice_of(op: ir.OpView, name: str) -> Choice | None:
     assert name in ATTRIBUTES
-    if PREFIX + name not in op.attributes:
-        return None
-    attribute = op.attributes[PREFIX + name]
+    return choice_in(op.attributes[PREFIX + name]) if PREFIX + name in op.attributes else None
+
+
+def choice_in(attribute: ir.Attribute) -> Choice:
     if isinstance(attribute, ir.DenseI64ArrayAttr):
         return tuple(attribute)
     return True if isinstance(attribute, ir.UnitAttr) else attribute.value
@@ -88,13 +89,15 @@ def choice_of(op: ir.OpView, name: str) -> Choice | None:
 
 def set_choice(op: ir.OpView, name: str, choice: Choice = True) -> None:
     assert name in ATTRIBUTES
+    op.attributes[PREFIX + name] = attribute_for(choice)
+
+
+def attribute_for(choice: Choice) -> ir.Attribute:
     if choice is True:
-        attribute = ir.UnitAttr.get()
-    elif isinstance(choice, int):
-        attribute = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), choice)
-    else:
-        attribute = ir.StringAttr.get(choice) if isinstance(choice, str) else ir.DenseI64ArrayAttr.get(list(choice))
-    op.attributes[PREFIX + name] = attribute
+        return ir.UnitAttr.get()
+    if isinstance(choice, int):
+        return ir.IntegerAttr.get(ir.IntegerType.get_signless(64), choice)
+    return ir.StringAttr.get(choice) if isinstance(choice, str) else ir.DenseI64ArrayAttr.get(list(choice))
 
 
 def copy_choices(source: ir.OpView, target: ir.OpView) -> None:

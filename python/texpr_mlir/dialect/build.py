@@ -1,4 +1,4 @@
-"""Builders for the dialect's ops, at the current insertion point and location. They check nothing."""
+"""Builders for the dialect's ops, at the current insertion point and origin. They check nothing."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -9,6 +9,7 @@ from mlir.dialects import arith, scf
 
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import ops, spelling
+from texpr_mlir.dialect.hints import hinted
 from texpr_mlir.dialect.ops import Kind, Level, Scope, Subscript, split_indices
 from texpr_mlir.dialect.types import Index, buffer_type, dtype_of, index_type, scalar_type
 
@@ -120,7 +121,8 @@ def bind(
     """With no indices, writes every element."""
     subscripts = _subscripts(indices)
     static_starts, starts = split_indices([s.start for s in subscripts])
-    return ops.BindOp(base, value, starts, static_starts, [int(s.edge) for s in subscripts], combiner_id=combiner)
+    edges = [int(s.edge) for s in subscripts]
+    return hinted(ops.BindOp(base, value, starts, static_starts, edges, combiner_id=combiner))
 
 
 def _labels(names: Sequence[str]) -> ir.ArrayAttr | None:
@@ -141,7 +143,7 @@ def par(
     )
     op.regions[0].blocks.append(*[index_type()] * len(extents))
     spelling.keep(op, extents)
-    return op
+    return hinted(op)
 
 
 def par_like(model: ops.ParOp, extents: Sequence[Index], names: Sequence[str] | None = None) -> ops.ParOp:
@@ -167,13 +169,13 @@ def seq(
     op = ops.SeqOp(values, literals, until=until, unroll=unroll, labels=_labels([name] if name else []))
     op.regions[0].blocks.append(index_type())
     spelling.keep(op, [lower, upper, step])
-    return op
+    return hinted(op)
 
 
 def with_body(op: ir.OpView) -> ir.OpView:
     """Give a new `kernel`, `produce` or `consume` its empty block."""
     op.regions[0].blocks.append()
-    return op
+    return hinted(op)
 
 
 def branch(condition: ir.Value, *, has_else: bool = False) -> scf.IfOp:
@@ -182,7 +184,7 @@ def branch(condition: ir.Value, *, has_else: bool = False) -> scf.IfOp:
     for region in op.regions:
         for block in region.blocks:
             scf.YieldOp([], ip=ir.InsertionPoint(block))
-    return op
+    return hinted(op)
 
 
 @contextmanager

@@ -1,20 +1,23 @@
 """What the user asks of a statement that is still to be scheduled: `@via`, `@pipeline`, `@tile` and the like.
 
-A hint rides on the location of each op that the statement becomes. Passes keep locations, so it outlasts every rewrite
-that builds those ops anew.
+    texpr.bind %c[%i, %j] add %p {texpr.asked = {via = {choice = "mma", statement = 1}}}
+
+Each loop, write and instruction that the statement becomes has the attribute. A pass builds under the `Origin` of what
+it replaces, so the builders hand the attribute on.
 """
 
-import functools
-import json
 from collections.abc import Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from mlir import ir
 
-from texpr_mlir.dialect.attributes import Choice
+from texpr_mlir.dialect.attributes import PREFIX, attribute_for, choice_in
 
-_PREFIX = "texpr.hints "
+ASKED = PREFIX + "asked"
+_Op = TypeVar("_Op", bound=ir.OpView)
+_entered: ContextVar[tuple[ir.Attribute | None, ...]] = ContextVar("entered", default=(None,))
 
 
 @dataclass(frozen=True)
@@ -23,26 +26,50 @@ class Hint:
     statement: int  # Tells the marked statement from all others in its function.
 
 
-def with_hints(location: ir.Location, hints: Mapping[str, Hint]) -> ir.Location:
-    if not hints:
-        return location
-    text = json.dumps({name: [hint.choice, hint.statement] for name, hint in hints.items()})
-    return ir.Location.name(_PREFIX + text, location)
+@dataclass(frozen=True)
+class Origin:
+    """A statement's place in the source, and what was asked of it. What is built `with` it is a part of that."""
+
+    location: ir.Location
+    asked: ir.Attribute | None = None
+
+    @staticmethod
+    def current() -> "Origin":
+        return Origin(ir.Location.current, _entered.get()[-1])
+
+    def __enter__(self) -> None:
+        self.location.__enter__()
+        _entered.set((*_entered.get(), self.asked))
+
+    def __exit__(self, *_: object) -> None:
+        _entered.set(_entered.get()[:-1])
+        self.location.__exit__(None, None, None)
 
 
-@functools.lru_cache(maxsize=256)
-def _parse(text: str) -> dict[str, Hint]:
-    def choice(item: Any) -> Choice:
-        return tuple(item) if isinstance(item, list) else item
+def origin_of(op: ir.OpView) -> Origin:
+    attributes = op.attributes
+    return Origin(op.location, attributes[ASKED] if ASKED in attributes else None)  # noqa: SIM401
 
-    return {name: Hint(choice(item), statement) for name, (item, statement) in json.loads(text).items()}
+
+def hinted(op: _Op) -> _Op:
+    """Give a new statement the hints of the current origin."""
+    if (asked := _entered.get()[-1]) is not None:
+        op.attributes[ASKED] = asked
+    return op
+
+
+def asking(hints: Mapping[str, Hint]) -> ir.Attribute | None:
+    entries = {
+        name: ir.DictAttr.get({field: attribute_for(item) for field, item in vars(hint).items()})
+        for name, hint in hints.items()
+    }
+    return ir.DictAttr.get(entries) if hints else None
 
 
 def hints_of(op: ir.OpView) -> Mapping[str, Hint]:
-    location = op.location
-    if not location.is_a_name() or not location.name_str.startswith(_PREFIX):
+    if ASKED not in op.attributes:
         return {}
-    return _parse(location.name_str.removeprefix(_PREFIX))
+    return {e.name: Hint(choice_in(e.attr["choice"]), e.attr["statement"].value) for e in op.attributes[ASKED]}
 
 
 def hint_of(op: ir.OpView, name: str) -> Any:

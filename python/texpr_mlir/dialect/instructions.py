@@ -8,6 +8,7 @@ from enum import Enum, auto
 from mlir import ir
 
 from texpr_mlir.base.dtypes import DType
+from texpr_mlir.dialect.hints import hinted
 from texpr_mlir.dialect.ops import BarrierOp, ExitOp, InstructionOp, Scope
 from texpr_mlir.dialect.structured import COMBINERS
 from texpr_mlir.dialect.traverse import nested
@@ -138,7 +139,8 @@ def build_instruction(
     pure: bool = False,
     writes: Sequence[int] = (),
 ) -> InstructionOp:
-    return InstructionOp(result, name, inputs, text=text, pure=pure, writes=list(writes) or None)
+    op = InstructionOp(result, name, inputs, text=text, pure=pure, writes=list(writes) or None)
+    return op if pure else hinted(op)
 
 
 def has_effects_by_hand(op: ir.OpView) -> bool:

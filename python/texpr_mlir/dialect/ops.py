@@ -26,6 +26,7 @@ from texpr_mlir._gen._ops_gen import (
     TileOp,
     WorkspaceOp,
 )
+from texpr_mlir.dialect.hints import origin_of
 from texpr_mlir.dialect.native import address_of
 from texpr_mlir.dialect.types import DYNAMIC, Index, is_buffer
 
@@ -151,7 +152,7 @@ def _only_block(op: ir.OpView) -> ir.Block:
 
 @_extends_generated
 class ParOp(generated.ParOp):
-    body = property(_only_block)
+    body, origin = property(_only_block), property(origin_of)
 
     @property
     def extents(self) -> list[Index]:
@@ -185,7 +186,7 @@ class ParOp(generated.ParOp):
 
 @_extends_generated
 class SeqOp(generated.SeqOp):
-    body = property(_only_block)
+    body, origin = property(_only_block), property(origin_of)
 
     @property
     def bounds(self) -> list[Index]:
@@ -250,6 +251,8 @@ class ViewOp(generated.ViewOp):
 
 @_extends_generated
 class BindOp(generated.BindOp):
+    origin = property(origin_of)
+
     @property
     def subscripts(self) -> list[Subscript]:
         starts = join_indices(_numbers(self, "static_starts"), self.operands[2:])
@@ -285,17 +288,17 @@ class AliasOp(generated.AliasOp):
 
 @_extends_generated
 class KernelOp(generated.KernelOp):
-    body = property(_only_block)
+    body, origin = property(_only_block), property(origin_of)
 
 
 @_extends_generated
 class ProduceOp(generated.ProduceOp):
-    body = property(_only_block)
+    body, origin = property(_only_block), property(origin_of)
 
 
 @_extends_generated
 class ConsumeOp(generated.ConsumeOp):
-    body = property(_only_block)
+    body, origin = property(_only_block), property(origin_of)
 
 
 @_extends_generated

@@ -7,6 +7,8 @@ from enum import StrEnum
 from mlir import ir
 from mlir.dialects import func
 
+BY_HAND = "texpr.by_hand"  # Marks a private function that holds one kernel, whose threads the user directs.
+
 
 class Role(StrEnum):
     EXTENT = "extent"
@@ -88,6 +90,10 @@ def strides_of(root: ir.Value) -> list[ir.Value | int]:
 def spelt_strides(strides: Sequence[ir.Value | int]) -> tuple[int, ...]:
     """As an `Argument` has them."""
     return tuple(n if isinstance(n, int) else -1 - ir.BlockArgument(n).arg_number for n in strides)
+
+
+def is_closed_kernel(function: func.FuncOp) -> bool:
+    return BY_HAND in function.attributes and "sym_visibility" in function.attributes
 
 
 def entry_points(module: ir.Module | ir.OpView) -> list[func.FuncOp]:

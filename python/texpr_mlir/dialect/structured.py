@@ -15,6 +15,7 @@ from mlir.dialects._linalg_ops_gen import GenericOp, IndexOp, YieldOp
 
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import extents_of
+from texpr_mlir.dialect.hints import Origin, hinted, origin_of
 from texpr_mlir.dialect.ops import Edge, ElemwiseOp, Kind, Subscript, ViewOp, defining_op
 from texpr_mlir.dialect.traverse import clone_all, nested, parent_of, users_of
 from texpr_mlir.dialect.types import Index
@@ -41,6 +42,10 @@ class Structured:
     @staticmethod
     def of(op: GenericOp) -> "Structured":
         return Structured(op, tuple(op.operands), *_maps_in(op.attributes["indexing_maps"]))
+
+    @property
+    def origin(self) -> Origin:
+        return origin_of(self.op)
 
     @property
     def inputs(self) -> tuple[ir.Value, ...]:
@@ -128,7 +133,7 @@ def build_structured(
     affine_maps = [ir.AffineMap.get(rank, 0, [ir.AffineDimExpr.get(dimension) for dimension in m]) for m in maps]
     kinds = ["parallel" if dimension in maps[-1] else "reduction" for dimension in range(rank)]
     iterators = ir.ArrayAttr.get([ir.Attribute.parse(f"#linalg.iterator_type<{kind}>") for kind in kinds])
-    op = GenericOp([], operands[:-1], operands[-1:], affine_maps, iterators)
+    op = hinted(GenericOp([], operands[:-1], operands[-1:], affine_maps, iterators))
     block = op.regions[0].blocks.append(*[operand.type.element_type for operand in operands])
     with ir.InsertionPoint(block):
         YieldOp([body(list(block.arguments))])

@@ -2,6 +2,7 @@
 
 from texpr_mlir.pipelines.driver import Pass
 from texpr_mlir.transforms.canonical.expand_triangles import expand_triangles
+from texpr_mlir.transforms.canonical.forget_hints import forget_hints
 from texpr_mlir.transforms.canonical.lift_arithmetic import lift_arithmetic
 from texpr_mlir.transforms.canonical.mark_unproved import mark_unproved
 from texpr_mlir.transforms.canonical.omit_warps import omit_warps
@@ -25,5 +26,5 @@ CANONICAL: tuple[Pass, ...] = (
 )
 
 # A proof depends on where its window stands, and in source each stands where it is used.
-EJECT_SOURCE: tuple[Pass, ...] = (sink_windows, mark_unproved, omit_warps)
-EJECT_MLIR: tuple[Pass, ...] = (mark_unproved,)
+EJECT_SOURCE: tuple[Pass, ...] = (forget_hints, sink_windows, mark_unproved, omit_warps)
+EJECT_MLIR: tuple[Pass, ...] = (forget_hints, mark_unproved)

@@ -21,7 +21,7 @@ from texpr_mlir.dialect.ops import InstructionOp, KernelOp, ParOp
 from texpr_mlir.dialect.parsing import diagnostics_of, parse_module
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import ARCH_ATTRIBUTE
-from texpr_mlir.dialect.signature import entry_points
+from texpr_mlir.dialect.signature import entry_points, is_closed_kernel
 from texpr_mlir.dialect.specs import SPECS
 from texpr_mlir.dialect.spelling import naming_tiles
 from texpr_mlir.dialect.traverse import nested
@@ -29,6 +29,7 @@ from texpr_mlir.dialect.types import is_buffer
 from texpr_mlir.pipelines.checking import CHECK
 from texpr_mlir.pipelines.driver import Pass, room_to_recurse, run
 from texpr_mlir.pipelines.results import Checked, Lowered, Probes, Tuned
+from texpr_mlir.transforms.canonical.forget_hints import forget_hints
 from texpr_mlir.transforms.check.bound_slices import bound_slices
 from texpr_mlir.transforms.check.choose_tiles import choose_tiles
 from texpr_mlir.transforms.choices import journal
@@ -83,7 +84,7 @@ def eject_gradients(module: ir.Module, passes: str | Sequence[str], name: str | 
 
     with module.context, module.operation.location, journal.recording(), room_to_recurse():
         copy, _ = _prepared(module, passes)
-        run(copy, [choose_tiles, bound_slices])
+        run(copy, [choose_tiles, bound_slices, forget_hints])
         if _schedules(copy):
             raise error_at(copy.operation, "a schedule has no `grad` to write out", help="leave `--gradients` out")
         functions = [own for own in entry_points(copy) if name in (None, own.sym_name.value)]
@@ -123,6 +124,13 @@ def _is_entry_point(function: func.FuncOp) -> bool:
 def functions_of(checked: Checked) -> list[func.FuncOp]:
     """The entry points. Those of a scheduled module have the same signatures for every architecture."""
     return entry_points(next(iter(_schedules(checked.module).values()), checked.module))
+
+
+def text_without_hints(function: func.FuncOp) -> str:
+    with function.context:
+        [bare] = entry_points(module := _copy(function, [function]))
+        run(module, [forget_hints])
+        return bare.operation.get_asm(print_generic_op_form=True, use_local_scope=True)
 
 
 def scheduled_archs(checked: Checked) -> list[str]:
@@ -240,8 +248,8 @@ def _scheduled(
     With `keeps_twins`, kernels that are alike may stay one until they have been specialised.
     """
     from texpr_mlir.pipelines.canonical import CANONICAL  # `texpr check` starts faster without these.
-    from texpr_mlir.pipelines.completing import COMPLETE, PREPARE_KERNELS
-    from texpr_mlir.transforms.explicit.hide_kernels import HiddenKernels, is_incomplete, says_how
+    from texpr_mlir.pipelines.completing import COMPLETE, PREPARE_KERNELS, is_incomplete, says_how
+    from texpr_mlir.transforms.explicit.close_kernels import open_kernels
     from texpr_mlir.transforms.explicit.mark_tile_kernels import mark_tile_kernels
     from texpr_mlir.transforms.lower.check_schedule import refuse_loose_work
     from texpr_mlir.transforms.normalise.unpack_storage import unpack_storage
@@ -273,15 +281,14 @@ def _scheduled(
     with journal.recording(journal.Journal(notes=list(checked.notes.get(name or "", ())))) as common:
         run(normal, [unpack_storage])
         run(normal, PREPARE_KERNELS if says_how(normal) else ())
-        hidden = HiddenKernels(normal)
         run(normal, NORMALISE)
+    by_hand = any(map(is_closed_kernel, entry_points(normal)))
     for arch in archs:
         module = _copy(top, list(normal.body), arch)
         with journal.recording() as own:
             run(module, SCHEDULE)
-            run(module, () if keeps_twins and not checked.tuned and not hidden.any else [restore_twins])
-            hidden.restore(module)
-            run(module, COMPLETE if hidden.any else ())
+            run(module, () if keeps_twins and not checked.tuned and not by_hand else [restore_twins])
+            run(module, [open_kernels, *COMPLETE] if by_hand else ())
             _add_tuned(module, [tuned for tuned in checked.tuned if tuned.arch == arch], own.notes)
             run(module, CANONICAL)
         results.append((arch, module, journal.Journal(common.warnings + own.warnings, common.notes + own.notes)))
@@ -309,9 +316,8 @@ def has_user_rules() -> bool:
 
 
 def _apply_rules(module: ir.Module) -> None:
-    from texpr_mlir.pipelines.completing import COMPLETE
+    from texpr_mlir.pipelines.completing import COMPLETE, is_incomplete
     from texpr_mlir.transforms.canonical.settle_hints import settle_hints
-    from texpr_mlir.transforms.explicit.hide_kernels import is_incomplete
 
     if has_user_rules():
         from texpr_mlir.pipelines.user_rules import apply_rules
@@ -346,7 +352,7 @@ def _lower(arch: str, module: ir.Module, record: journal.Journal, probes: Probes
         schedule = _copy(module.operation, list(module.body), arch) if probes.schedule else None
         externs = cuda_cpp.functions_called(nested(module.operation, InstructionOp))
         regions = mark_regions(function, probes.timeline) if probes.timeline else ()
-        run(module, [plan_workspace])
+        run(module, [forget_hints, plan_workspace])
         with room_to_recurse():
             ptx, launched = compile_kernels(function, () if is_probed else INFER, traffic=probes.traffic)
     kernels = tuple(replace(report, **vars(own)) for report, own in zip(reports, launched, strict=True))

@@ -1,5 +1,13 @@
 """The passes for kernels that are written by hand. They infer what is left out, and change nothing that is written."""
 
+from mlir import ir
+
+from texpr_mlir.dialect.attributes import choice_of
+from texpr_mlir.dialect.hints import hints_of
+from texpr_mlir.dialect.ops import BindOp, InstructionOp, KernelOp, LetOp, ParOp, Scope
+from texpr_mlir.dialect.scopes import launch_of, pars_around
+from texpr_mlir.dialect.structured import GenericOp
+from texpr_mlir.dialect.traverse import nested, parent_of
 from texpr_mlir.pipelines.driver import Pass
 from texpr_mlir.transforms.explicit.bind_launches import bind_launches
 from texpr_mlir.transforms.explicit.hoist_divisions import hoist_divisions
@@ -22,8 +30,9 @@ from texpr_mlir.transforms.schedule.place_buffers import place_buffers
 from texpr_mlir.transforms.schedule.promote import promote
 from texpr_mlir.transforms.specialise.overlap_products import overlap_products
 from texpr_mlir.transforms.specialise.run_ahead import run_ahead
+from texpr_mlir.transforms.tiles.marks import is_tile_kernel
 
-# What must see inside such kernels before they are hidden from the scheduler.
+# What must see inside such kernels before they are closed.
 PREPARE_KERNELS: tuple[Pass, ...] = (drop_dead_fills, join_epilogues, share_updates, require_alignment)
 
 COMPLETE: tuple[Pass, ...] = (
@@ -48,3 +57,31 @@ COMPLETE: tuple[Pass, ...] = (
     overlap_products,
     hoist_divisions,
 )
+
+
+def says_how(module: ir.Module) -> bool:
+    """Whether a program says anything of how it is to run."""
+    return any(
+        hints_of(op)
+        or isinstance(op, InstructionOp)
+        or (isinstance(op, ParOp) and op.scope is not None)
+        or choice_of(op, "vectorize")
+        for op in nested(module.operation, (ParOp, BindOp, InstructionOp))
+    )
+
+
+def is_incomplete(module: ir.Module) -> bool:
+    """Whether a schedule leaves a scope or a level to be inferred, or asks for a rewrite."""
+    for op in nested(module.operation, (ParOp, LetOp, BindOp, GenericOp)):
+        if isinstance(parent_of(op), KernelOp):
+            continue
+        if isinstance(op, ParOp):
+            has_threads = op.scope in (Scope.GRID, Scope.GRID_THREADS, Scope.CLUSTER) and not is_tile_kernel(op)
+            lacks = op.scope is None or (has_threads and not op.threads)
+        elif isinstance(op, GenericOp):
+            lacks = not pars_around(op) or ("pipeline" in hints_of(op) and not is_tile_kernel(launch_of(op)))
+        else:
+            lacks = op.level is None if isinstance(op, LetOp) else op.is_fill
+        if lacks:
+            return True
+    return False

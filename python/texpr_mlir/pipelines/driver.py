@@ -11,6 +11,7 @@ from mlir.dialects import func
 from mlir.passmanager import PassManager
 
 from texpr_mlir.dialect.native import register_pass
+from texpr_mlir.dialect.signature import is_closed_kernel
 
 # A function is one of our passes; a string is a pipeline of MLIR's own.
 Pass = Callable[[func.FuncOp], None] | str
@@ -47,7 +48,7 @@ def registered(step: Callable[[func.FuncOp], None]) -> str:
 
 def _functions_in(op: ir.OpView) -> list[func.FuncOp]:
     if isinstance(op, func.FuncOp):
-        return [op]
+        return [] if is_closed_kernel(op) else [op]
     is_module = op.operation.name == "builtin.module"
     return [function for child in op.regions[0].blocks[0] for function in _functions_in(child)] if is_module else []
 

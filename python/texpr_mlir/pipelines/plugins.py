@@ -34,13 +34,14 @@ _passes: dict[str, Callable[[func.FuncOp], object]] = {}
 @functools.cache
 def stages() -> dict[str, Sequence[driver.Pass]]:
     from texpr_mlir.pipelines import canonical, checking, completing, lowering, preparing, scheduling
+    from texpr_mlir.transforms.explicit.close_kernels import open_kernels
     from texpr_mlir.transforms.schedule.twins import restore_twins
 
     return {
         "texpr-prepare-stage": preparing.PREPARE,
         "texpr-check-stage": checking.CHECK,
         "texpr-normalise-stage": scheduling.NORMALISE,
-        "texpr-schedule-stage": (*scheduling.SCHEDULE, restore_twins),
+        "texpr-schedule-stage": (*scheduling.SCHEDULE, restore_twins, open_kernels),
         "texpr-complete-stage": completing.COMPLETE,
         "texpr-specialise-stage": scheduling.SPECIALISE,
         "texpr-canonical-stage": canonical.CANONICAL,

@@ -1,6 +1,7 @@
 """The passes from a checked program to a scheduled one."""
 
 from texpr_mlir.pipelines.driver import Pass
+from texpr_mlir.transforms.explicit.close_kernels import close_kernels
 from texpr_mlir.transforms.explicit.join_epilogues import join_epilogues
 from texpr_mlir.transforms.explicit.mark_tile_kernels import mark_tile_kernels
 from texpr_mlir.transforms.group.fuse import fuse
@@ -72,6 +73,7 @@ from texpr_mlir.transforms.specialise.take_turns import take_turns
 
 # The same for every architecture.
 NORMALISE: tuple[Pass, ...] = (
+    close_kernels,  # Whoever runs SCHEDULE opens them.
     "cse",
     unroll_formulas,
     drop_unit_axes,

@@ -11,6 +11,7 @@ from mlir.dialects import scf
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build
+from texpr_mlir.dialect.hints import hinted
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.dialect.scopes import pars_here
 from texpr_mlir.dialect.types import index_type, scalar_type
@@ -81,7 +82,7 @@ def branch(
         if chosen := then if number else otherwise:
             chosen()
         return
-    op = scf.IfOp(arithmetic.emit(b, condition), has_else=otherwise is not None)
+    op = hinted(scf.IfOp(arithmetic.emit(b, condition), has_else=otherwise is not None))
     b.note_memory(changes=False)
     for region, body in zip(op.regions, (then, otherwise), strict=True):
         if body:
@@ -91,7 +92,7 @@ def branch(
 
 
 def repeat(b: Emitter, condition: Callable[[], Scalar], body: Callable[[], None]) -> None:
-    op = scf.WhileOp([], [])
+    op = hinted(scf.WhileOp([], []))
     with _loop_body(b, op.regions[0].blocks.append()):
         scf.ConditionOp(arithmetic.emit(b, arithmetic.truth(b, condition())), [])
     with _loop_body(b, op.regions[1].blocks.append()):

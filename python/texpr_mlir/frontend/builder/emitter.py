@@ -15,7 +15,7 @@ from texpr_mlir.base.dtypes import DType
 from texpr_mlir.base.errors import CompileError, Place
 from texpr_mlir.dialect import build, ops
 from texpr_mlir.dialect.buffers import root_of
-from texpr_mlir.dialect.hints import Hint, with_hints
+from texpr_mlir.dialect.hints import Hint, Origin, asking
 from texpr_mlir.dialect.native import address_of
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.dialect.places import location_of
@@ -86,7 +86,7 @@ class Emitter:
     def at(self, place: Place) -> Iterator[None]:
         outer, self.place = self.place, place
         try:
-            with with_hints(location_of(place), self.hints):
+            with Origin(location_of(place), asking(self.hints)):
                 yield
         finally:
             self.place = outer

@@ -8,6 +8,7 @@ from pathlib import Path
 from mlir import ir
 
 from texpr_mlir.base.dtypes import DType
+from texpr_mlir.dialect.hints import hinted
 from texpr_mlir.dialect.instructions import (
     BARRIERS,
     EXTERN_PREFIX,
@@ -62,7 +63,7 @@ def carry_out(f: Frame, node: tree.Call | tree.InlinePtx, extern: tree.Extern | 
     if name in BARRIERS:
         proxy = [tree.spell(argument) for argument in node.arguments] == ["proxy"]
         calls.check_arity(node, int(proxy))
-        BarrierOp(proxy=proxy, scope_id=BARRIERS[name])
+        hinted(BarrierOp(proxy=proxy, scope_id=BARRIERS[name]))
     elif name == "registers":
         calls.check_arity(node, 1)
         if (count := names.count_of(f, node.arguments[0], "`cuda.registers`")) not in range(24, 257, 8):

@@ -12,6 +12,7 @@ from texpr_mlir.base.architectures import WARP_THREADS
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.attributes import set_choice
+from texpr_mlir.dialect.hints import hinted
 from texpr_mlir.dialect.ops import ConsumeOp, DrainOp, ExitOp, Kind, LetOp, ParOp, ProduceOp, Scope, defining_op
 from texpr_mlir.dialect.scopes import pars_here
 from texpr_mlir.frontend.builder import arithmetic, control, tensors
@@ -186,7 +187,7 @@ def turn(f: Frame, node: tree.Turn, marks: Marks) -> None:
     buffers = [let.result for let in rings]
     f.b.note_memory(changes=True)
     if node.body is None:
-        marks.attach(DrainOp(buffers))
+        marks.attach(hinted(DrainOp(buffers)))
         return
     op = ProduceOp(buffers) if node.keyword == "produce" else ConsumeOp(buffers, overlap=marks.take("overlap"))
     marks.attach(op, f"a `{node.keyword}`")

@@ -1,7 +1,7 @@
 """Turn the hints that lowering must obey into attributes of the tile statements that they are meant for.
 
-    acc = 0                    loc(via = wgmma)          acc = 0
-    acc += a_tile * b_tile     loc(via = wgmma)    =>    acc += a_tile * b_tile    {texpr.via = "wgmma"}
+    acc = 0                  asked: via = wgmma          acc = 0
+    acc += a_tile * b_tile   asked: via = wgmma    =>    acc += a_tile * b_tile    {texpr.via = "wgmma"}
 
 One statement of the source may have become several. The hint is for its reductions or, if it has none, for those that
 write what the last one does. On a `produce`, it is for each statement.

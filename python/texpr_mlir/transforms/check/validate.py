@@ -7,14 +7,17 @@ from texpr_mlir.analysis.accesses import accesses_in, accesses_to
 from texpr_mlir.analysis.expressions import same
 from texpr_mlir.analysis.invariance import is_function_of_sizes
 from texpr_mlir.dialect import ops, structured
+from texpr_mlir.dialect.attributes import ATTRIBUTES, Form
 from texpr_mlir.dialect.buffers import extents_of, root_of, shape_op_of, tensors_behind
 from texpr_mlir.dialect.describe import buffer_name, describe
+from texpr_mlir.dialect.hints import ASKED, hint_of, hints_of
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import launch_of, pars_around, team_of
 from texpr_mlir.dialect.signature import Role, arguments_of, strides_of
 from texpr_mlir.dialect.structured import GenericOp, Structured
 from texpr_mlir.dialect.traverse import nested, parent_of, statements
 from texpr_mlir.dialect.types import DYNAMIC, dtype_of, is_buffer, is_index
+from texpr_mlir.layout.named import check_spelling
 
 _UPSTREAM = (
     *(func.FuncOp, func.ReturnOp, arith.ConstantOp, GenericOp, structured.YieldOp, structured.IndexOp),
@@ -41,6 +44,8 @@ def validate(function: func.FuncOp) -> None:
             raise error_at(op, f"`{name}` must stand in host code")
         if isinstance(op, ops.ShapeOp) and not all(map(is_function_of_sizes, op.dynamic_extents)):
             raise error_at(op, "a shape must depend on the sizes alone")
+        if ASKED in op.attributes and not _has_sound_hints(op):
+            raise error_at(op, f"`{ASKED}` takes marks, as in `{{pipeline = {{choice = 3, statement = 1}}}}`")
         if isinstance(op, ops.AliasOp):
             _validate_alias(op)
         if isinstance(op, ops.ParOp):
@@ -51,6 +56,18 @@ def validate(function: func.FuncOp) -> None:
             strays := [x for x in statements(op.body) if not isinstance(x, GenericOp | ops.LetOp)]
         ):
             raise error_at(strays[0], "a `@kernel` holds only tile statements, and their `let`s")
+
+
+def _has_sound_hints(op: ir.OpView) -> bool:
+    try:
+        marks = [(ATTRIBUTES[name], hint.choice) for name, hint in hints_of(op).items()]
+        for _, layout in (mark for mark in marks if mark[0].form is Form.LAYOUT):
+            check_spelling(layout)
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return False
+    kinds = {Form.COUNT: int, Form.COUNTS: tuple}
+    is_sound = all(mark.is_hint and type(choice) is kinds.get(mark.form, str) for mark, choice in marks)
+    return is_sound and (hint_of(op, "pipeline") or 0) >= 0
 
 
 def _is_scalar(type_: ir.Type) -> bool:

@@ -83,7 +83,7 @@ def load_values(statement: Structured, sources: Mapping[ir.Value, Place]) -> Str
 
 
 def replace_statement(old: Structured, build_new: Callable[[], Structured]) -> Structured:
-    with ir.InsertionPoint(old.op), old.op.location:
+    with ir.InsertionPoint(old.op), old.origin:
         new = build_new()
     copy_choices(old.op, new.op)
     old.op.erase()

@@ -37,7 +37,7 @@ def build_share(kernel: KernelOp, cuts: Sequence[Subscript]) -> list[Structured]
     parts = []
     for statement in structured_in(kernel):
         by_dimension = dict(zip(statement.parallel, cuts, strict=True))
-        with statement.op.location:
+        with statement.origin:
             for operand, map_ in zip(statement.operands, statement.maps, strict=True):
                 if operand in own and operand not in shrunk:
                     extents = [extent for d in map_ if (extent := by_dimension[d].extent) is not None]

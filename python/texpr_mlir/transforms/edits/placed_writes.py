@@ -38,7 +38,7 @@ class PlacedWrite:
     def window_like(self, tensor: ir.Value) -> ir.Value:
         """The box, at the insertion point, with the very extents of a tensor that is as large."""
         origin, extents = dict.fromkeys(self.loop.indices, 0), iter(extents_of(tensor))
-        with self.bind.location:
+        with self.bind.origin:
             subscripts = [
                 Subscript(hoisted(s.start, self.loop, dict(origin)), next(extents) if spans else None, s.edge)
                 for s, spans in zip(self.bind.subscripts, self.spans, strict=True)

@@ -9,6 +9,7 @@ from mlir import ir
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.invariance import slice_of
 from texpr_mlir.dialect import build, indices
+from texpr_mlir.dialect.hints import origin_of
 from texpr_mlir.dialect.native import clone
 from texpr_mlir.dialect.ops import ElemwiseOp, LetOp, ParOp, SeqOp, defining_op, labels_of, literal_of
 from texpr_mlir.dialect.traverse import is_defined_in, is_pure, move
@@ -19,7 +20,7 @@ from texpr_mlir.transforms.edits.branches import always
 @contextmanager
 def before(op: ir.OpView) -> Iterator[None]:
     """Build before `op`, at its place in the source."""
-    with ir.InsertionPoint(op), op.location:
+    with ir.InsertionPoint(op), origin_of(op):
         yield
 
 
@@ -51,7 +52,7 @@ def index_names(loop: ParOp | SeqOp) -> list[str]:
 
 def take_body(old: ParOp | SeqOp, block: ir.Block, new_indices: Sequence[Index]) -> None:
     """Move the body of `old` to the end of `block`, with new values for its indices, and erase it."""
-    with build.inside(block), old.location:
+    with build.inside(block), old.origin:
         for argument, index in zip(old.body.arguments, new_indices, strict=True):
             argument.replace_all_uses_with(build.index(index))
     move(old.body, block)

@@ -15,16 +15,16 @@ from texpr_mlir.dialect.types import is_buffer
 from texpr_mlir.transforms.edits.rewriting import before
 
 
-def stand_in_for(launch: ir.OpView, kind: str, number: int, values: Sequence[ir.Value]) -> None:
+def stand_in_for(launch: ir.OpView, kind: str, name: str, values: Sequence[ir.Value]) -> None:
     """Replace the launch by one that only names these values."""
     written = {tensor for access in accesses_in(launch) if access.writes for tensor in tensors_behind(access.root)}
     writes = [at for at, x in enumerate(values) if is_buffer(x) and not written.isdisjoint(tensors_behind(x))]
     with before(launch), ir.InsertionPoint(build.par([], (), Scope.GRID, WARP_THREADS).body):
-        build_instruction(kind, values, text=str(number), writes=writes)
+        build_instruction(kind, values, text=name, writes=writes)
     launch.erase()
 
 
-def stand_ins(root: ir.OpView, kind: str) -> list[tuple[ir.OpView, int, InstructionOp]]:
-    """Each with its number, and the op in it that names its values."""
+def stand_ins(root: ir.OpView, kind: str) -> list[tuple[ir.OpView, str, InstructionOp]]:
+    """Each with its name, and the op in it that names its values."""
     found = [op for op in nested(root, InstructionOp) if op.callee.value == kind]
-    return [(op.operation.parent.opview, int(op.text.value), op) for op in found]
+    return [(op.operation.parent.opview, op.text.value, op) for op in found]

@@ -20,7 +20,7 @@ from texpr_mlir.analysis.invariance import is_invariant, slice_of
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import extents_of, root_of, windows_over
 from texpr_mlir.dialect.describe import buffer_name
-from texpr_mlir.dialect.hints import hint_of
+from texpr_mlir.dialect.hints import hint_of, origin_of
 from texpr_mlir.dialect.ops import BindOp, ConsumeOp, LetOp, ParOp, ProduceOp, Subscript, ViewOp, defining_op, source_of
 from texpr_mlir.dialect.scopes import host_blocks
 from texpr_mlir.dialect.signature import Role, as_argument
@@ -193,7 +193,7 @@ class _Copier:
             for index, (outer, own) in zip(self._epilogue.indices, self._cuts, strict=True):
                 values[index] = build.index(indices.add(outer.start, own.start) if own else outer.start)
             for op in (op for op in self._epilogue.body if but is None or op != but):
-                with op.location:
+                with origin_of(op):
                     if isinstance(op, BindOp):
                         build.bind(*self._moved(op), values.get(op.value, op.value))
                     elif isinstance(op, ViewOp):

@@ -14,7 +14,7 @@ from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.buffers import extents_of, let_of
 from texpr_mlir.dialect.describe import describe
 from texpr_mlir.dialect.hints import hint_of
-from texpr_mlir.dialect.ops import AlignedOp, InstructionOp, Kind, ParOp, RequireOp
+from texpr_mlir.dialect.ops import AlignedOp, InstructionOp, Kind, ParOp, RequireOp, ViewOp
 from texpr_mlir.dialect.scopes import pars_around
 from texpr_mlir.dialect.traverse import ancestors, clone_all, erase_unused, first_statement
 from texpr_mlir.targets.rules import tma
@@ -46,7 +46,8 @@ def _need_of(access: Access) -> str | None:
     """`tma` for all that the copy engine needs, and `vectors` for rows that start on 16 bytes."""
     op = access.op
     is_vectorised = any(isinstance(outer, ParOp) and choice_of(outer, "vectorize") for outer in ancestors(op))
-    name = op.callee.value if isinstance(op, InstructionOp) else hint_of(op, "via") or ""
+    statement = next(ancestors(op)) if isinstance(op, ViewOp) else op
+    name = op.callee.value if isinstance(op, InstructionOp) else hint_of(statement, "via") or ""
     need = "tma" if name.startswith("tma") else "vectors" if name == "cp_async" or is_vectorised else None
     if need is None or not access.root.type.rank:
         return None

@@ -101,4 +101,4 @@ class Activity:
 
 
 def error_in(statement: Statement, message: str, *notes: str, help: str | None = None) -> CompileError:
-    return CompileError(Diagnostic(message, place_at(statement.location), notes, help))
+    return CompileError(Diagnostic(message, place_at(statement.origin.location), notes, help))

@@ -73,7 +73,7 @@ def in_parts(f: Formulas, block: Sequence[Statement], seed: Tensor, axis: int, m
         return None
     shared = {t for t in axes if t not in local or any(t in own.reads for own in block if own not in members)}
     lets = [own for own in block if isinstance(own, Let) and own.tensor in shared | sums]
-    with defined[seed].location:
+    with defined[seed].origin:
         made = _Parts(f, seed.extents[axis], axes, shared, most).statements(members, block)
     rest = [[] if own in members or (isinstance(own, Let) and own.tensor in written) else [own] for own in block]
     rest[end] = [*lets, *made]
@@ -98,7 +98,7 @@ def with_lookups_in_parts(f: Formulas, block: Sequence[Statement], seeds: Collec
         ):
             found.append(statement)
             continue
-        with statement.location:
+        with statement.origin:
             found += _Parts(f, cut.upper, axes, (), _TILE).statements(members, block)
     return found
 
@@ -196,7 +196,7 @@ class _Parts:
                         self._in_part(f.element(tensor, part.indices), index, place, is_cut=False),
                         part,
                         ranges,
-                        location=own.location,
+                        origin=own.origin,
                     )
                 )
         return [*starts, Loop((self._range,), tuple(body), is_parallel=False)]

@@ -83,7 +83,7 @@ def _distributed(f: Formulas, loop: Loop) -> list[Statement] | None:
     def widened(read: Term, _: list[Term]) -> Term | None:
         return f.element(wide[tensor_of(read)]) if read.kind is Form.READ and tensor_of(read) in wide else None
 
-    found: list[Statement] = [Let(tensor, location=loop.location) for tensor in wide.values()]
+    found: list[Statement] = [Let(tensor, origin=loop.origin) for tensor in wide.values()]
     for assign in assigns:
         own = with_terms(assign, lambda term: f.rewritten([term], widened)[0])
         found.append(_absorbed(f, loop, own) or replace(own, ranges=loop.ranges))

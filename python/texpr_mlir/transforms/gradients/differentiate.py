@@ -9,6 +9,7 @@ from collections.abc import Collection, Sequence
 from mlir.dialects import func
 
 from texpr_mlir.dialect.gradients import asks_for_gradients
+from texpr_mlir.dialect.hints import origin_of
 from texpr_mlir.transforms.gradients.arguments import add_size
 from texpr_mlir.transforms.gradients.deriving import derive
 from texpr_mlir.transforms.gradients.entry_points import rewrite, split
@@ -39,7 +40,7 @@ def differentiate(function: func.FuncOp) -> None:
 
     for grad in [statement for statement in walk(program) if isinstance(statement, Grad)]:
         if grad in walk(program):
-            with grad.location:
+            with grad.origin:
                 program = _written_out(f, prepared(program), grad, arguments, keeping)
             program = pruned(program, [*arguments, *inputs.values()])
     if reader.differentiable is not None:
@@ -82,5 +83,5 @@ def _history(block: Sequence[Statement], grad: Grad) -> tuple[list[Statement], l
         given, changed = (
             tuple(t for t in own if t not in local) for own in (holder.reads | holder.writes, holder.writes)
         )
-        earlier.append(Opaque(None, "the earlier iterations of a loop", (), given, changed, location=holder.location))
+        earlier.append(Opaque(None, "the earlier iterations of a loop", (), given, changed, origin=origin_of(holder)))
     return [*block[:position], *earlier, *inner], [holder, *around]

@@ -81,7 +81,7 @@ class Keeping:
                 copies[tensor] = replace(tensor, name=f"{tensor.name}_again", attributes={})
                 self.notes[copies[tensor]] = f"the gradient computes `{tensor.name}` again, because {reasons[tensor]}"
                 emit(replace(defined[tensor], target=f.redirected(defined[tensor].target, copies[tensor])))
-                out.insert(-1, Let(copies[tensor], location=defined[tensor].location))
+                out.insert(-1, Let(copies[tensor], origin=defined[tensor].origin))
             out.append(
                 Renaming(f, {tensor: copies[tensor] for tensor in used}).statement(statement) if used else statement
             )
@@ -172,7 +172,7 @@ class Keeping:
             return {}
         total = sums[-1]
         log_sum = f.shaped_as(top, f"{top.name}_log_sum")
-        with defined[total].location:
+        with defined[total].origin:
             value = f.apply(Kind.LOG, f.cast(f.element(total, f.element(top).indices), top.element))
             value = value if is_extreme else f.plus(f.element(top), value)
             after.setdefault(defined[total], []).extend([Let(log_sum), set_to(f, log_sum, value)])

@@ -38,7 +38,7 @@ NewSize = Callable[[], Term | None]  # None where the program may not be cut.
 def with_lengths_bounded(f: Formulas, program: Sequence[Statement], new_size: NewSize) -> list[Statement]:
     found: list[Statement] = []
     for statement in program:
-        with statement.location:
+        with statement.origin:
             marked = _marked(f, statement, (), new_size, counters := dict[Term, Tensor]())
             rehearsal = _rehearsal(f, marked, found, counters) if counters else []
             if any(isinstance(own, Grad) for own in walk(rehearsal)):

@@ -81,7 +81,7 @@ def _apart(f: Formulas, loop: Loop, tensor: Tensor, before: list[Statement], aft
     changed: dict[Statement, list[Statement]] = {}
     for statement, loops in writers:
         assert isinstance(statement, Assign)
-        with statement.location:
+        with statement.origin:
             ranges = [*(range_ for own in loops for range_ in own.ranges), *statement.domain]
             changed[statement] = _stored(f, statement, ranges, before, after)
 

@@ -107,9 +107,9 @@ def _by_rows(
         return [end]
     extents = tuple(extent for axis, extent in enumerate(tensor_of(read).extents) if axis != max(along))
     rows = Tensor(f"{end.tensor.name}_rows", end.value.type, extents, tuple(own.index for own in outer))
-    lets[rows] = Let(rows, location=end.location)
+    lets[rows] = Let(rows, origin=end.origin)
     return [
-        Assign(f.element(rows), end.value, outer, (key,), Kind.ADD, location=end.location),
+        Assign(f.element(rows), end.value, outer, (key,), Kind.ADD, origin=end.origin),
         replace(end, value=f.element(rows), reduced=tuple(own for own in end.reduced if own is not key)),
     ]
 

@@ -31,7 +31,7 @@ def with_picks_apart(f: Formulas, block: Sequence[Statement], arguments: Collect
             and not is_stale
             and is_box(statement.domain, statement.domain, lambda _: False)
         ):
-            with statement.location:
+            with statement.origin:
                 found.append(replace(statement, value=_Picker(f, statement, wide, found).apart(statement.value, ())))
         else:
             found.append(statement)

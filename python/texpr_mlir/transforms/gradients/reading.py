@@ -14,6 +14,7 @@ from texpr_mlir.dialect import gradients, ops
 from texpr_mlir.dialect.buffers import extents_of, root_of
 from texpr_mlir.dialect.describe import name_of
 from texpr_mlir.dialect.gradients import asks_for_gradients, is_call
+from texpr_mlir.dialect.hints import ASKED, origin_of
 from texpr_mlir.dialect.ops import Kind, defining_op, literal_of
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.signature import Role, arguments_of, as_argument
@@ -100,7 +101,7 @@ class Reader:
     def _block(self, block: ir.Block) -> list[Statement]:
         found, fleeting = list[Statement](), _fleeting_reads(block)
         for op in block:
-            with op.location:
+            with origin_of(op):
                 if _gives_term(op):
                     self._define(op)
                     if op.results[0] in fleeting:
@@ -217,7 +218,7 @@ def _halves(items: Sequence[Tensor]) -> tuple[tuple[Tensor, ...], tuple[Tensor, 
 
 
 def _attributes(op: ir.OpView) -> dict[str, ir.Attribute]:
-    return {name: op.attributes[name] for name in op.attributes if name not in _IN_OPERANDS}
+    return {name: op.attributes[name] for name in op.attributes if name not in (*_IN_OPERANDS, ASKED)}
 
 
 def _gives_term(op: ir.OpView) -> bool:

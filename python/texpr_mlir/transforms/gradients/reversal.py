@@ -10,9 +10,9 @@ from dataclasses import replace
 from mlir import ir
 
 from texpr_mlir.base.errors import CompileError
+from texpr_mlir.dialect.hints import Origin
 from texpr_mlir.dialect.instructions import EXTERN_PREFIX
 from texpr_mlir.dialect.ops import Kind
-from texpr_mlir.dialect.places import location_of, place_at
 from texpr_mlir.transforms.gradients.activity import Activity, error_in
 from texpr_mlir.transforms.gradients.adjoints import Adjoints, Flow
 from texpr_mlir.transforms.gradients.boxes import as_box, is_box
@@ -46,11 +46,6 @@ from texpr_mlir.transforms.terms.algebra import Term
 _OWN_DERIVATIVE = "put it in a function that names its `@derivative`, or keep the gradient from it with `stop_grad`"
 
 
-def unhinted(location: ir.Location) -> ir.Location:
-    """What was asked of a statement's schedule is not asked of its gradient's."""
-    return location if (place := place_at(location)) is None else location_of(place)
-
-
 class Reversal:
     """`observed` are the tensors whose gradients are given or wanted, and `losses` the former."""
 
@@ -74,7 +69,7 @@ class Reversal:
             self._f, block, defined, found, lambda t: t in observed or t in given or t not in adjoints.own
         )
         for statement in reversed(block):
-            with unhinted(statement.location):
+            with Origin(statement.origin.location):  # What was asked of it is not asked of its gradient.
                 visit(statement)
                 if statement in found or isinstance(statement, Let):
                     self._statement(statement, adjoints, softmaxes)
@@ -221,7 +216,7 @@ class Reversal:
         self._depth += 1
         blocks = [self._inner(statement, block, adjoints, [*read, *written], slices) for block in statement.blocks]
         self._depth -= 1
-        made = replace(statement, location=ir.Location.current).with_blocks(*blocks)
+        made = replace(statement, origin=Origin.current()).with_blocks(*blocks)
         if isinstance(made, Loop):
             made = replace(made, goes_down=not made.is_parallel and not made.goes_down, attributes={})
         empty = [adjoints.buffers[tensor] for tensor in zeros if slices]

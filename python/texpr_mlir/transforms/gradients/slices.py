@@ -113,7 +113,7 @@ class Slices:
             found.append(own)
             if isinstance(own, Assign) and is_new and _is_handed_on(own.tensor, found, backward):
                 self.before.append(Let(tensor_of(element := self._share(own.tensor, own.tensor.name))))
-                found.append(Assign(element, f.element(own.tensor), f.ranges_of(own.tensor), location=own.location))
+                found.append(Assign(element, f.element(own.tensor), f.ranges_of(own.tensor), origin=own.origin))
         return found
 
     def loops(self, loop: Loop, zeros: Collection[Tensor]) -> list[Statement]:

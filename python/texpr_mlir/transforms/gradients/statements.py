@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from mlir import ir
 
+from texpr_mlir.dialect.hints import Origin
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, tensor_of
 from texpr_mlir.transforms.terms.algebra import Form, Term, reads_in
@@ -18,7 +19,7 @@ Block = tuple["Statement", ...]
 class Statement:
     """Its fields hold terms, ranges, tensors, blocks, and tuples of those."""
 
-    location: ir.Location = field(default_factory=lambda: ir.Location.current, kw_only=True)
+    origin: Origin = field(default_factory=Origin.current, kw_only=True)
 
     @property
     def terms(self) -> list[Term]:

@@ -72,7 +72,7 @@ class Tapes:
         steady: list[Statement] = []
         for level.position, level.current in enumerate(block):
             statement = block[level.position]
-            with statement.location:
+            with statement.origin:
                 own = self._steadied(statement)
             self.original[own] = statement
             steady += [*self.before.get(statement, ()), own, *self.after.get(statement, ())]
@@ -214,7 +214,7 @@ class Tapes:
 
         box = [*(range_ for range_ in around if range_.index in needed), *own]
         assert home.current is not None and self._levels[-1].current is not None
-        with self._levels[-1].current.location:
+        with self._levels[-1].current.origin:
             kept = box_over(f, f"{root.name}_kept", read, box, around, is_known)
             if any(isinstance(level.owner, Repeat) for level in inner):
                 tensor_of(kept).refusal = unbounded(read)

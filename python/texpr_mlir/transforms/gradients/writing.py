@@ -37,7 +37,7 @@ class Writer:
 
     def block(self, block: Sequence[Statement]) -> None:
         for statement in block:
-            with statement.location:
+            with statement.origin:
                 if isinstance(statement, Let):
                     self._let(statement.tensor)
                     continue
@@ -224,8 +224,7 @@ class Writer:
         if term.kind is Form.READ:
             if (tensor := tensor_of(term)).is_value:
                 return self._buffers[tensor]
-            is_hinted = term.location.is_a_name() or ir.Location.current.is_a_name()
-            with ir.Location.current if is_hinted else term.location:
+            with term.origin.location:
                 return build.read(self._buffers[tensor], self._subscripts(term), self._pad(term))
         operands = [self._known[operand] for operand in term.operands]
         if term.kind is Form.CALL:

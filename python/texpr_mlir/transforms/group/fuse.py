@@ -70,7 +70,7 @@ def _empty_kernel(group: Group) -> KernelOp:
     main = next((statement for statement in statements if statement.reduced), statements[-1])
     if group.reason:
         journal.note(group.anchor, group.reason)
-    with before(group.anchor), main.op.location:
+    with before(group.anchor), main.origin:
         return build.with_body(KernelOp())
 
 

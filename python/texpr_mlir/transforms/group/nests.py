@@ -169,7 +169,7 @@ class Nest:
             for scalar in self._scalars:
                 self._scalars[scalar] = build.let(extents, scalar.type.element_type, name_of(scalar))
             for write in self._writes:
-                with write.bind.location:
+                with write.bind.origin:
                     self._build(write, extents)
         self._loop.erase()
 

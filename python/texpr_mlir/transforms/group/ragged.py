@@ -83,7 +83,7 @@ def _open(par: ParOp, deciding: list[ir.Value], head: list[ir.OpView]) -> None:
     number = 1 + max(_number_of(loop) for loop in nested(function_of(par), (ParOp, SeqOp)))
     with before(par):
         body, point = seq_nest([extents[index] for index in deciding], [names[index] for index in deciding])
-    with ir.InsertionPoint(body), par.location:
+    with ir.InsertionPoint(body), par.origin:
         clone_all(head, values := dict(zip(deciding, point, strict=True)))
         if others := [index for index in par.indices if index not in deciding]:
             inner = build.par([extents[index] for index in others], [names[index] for index in others])

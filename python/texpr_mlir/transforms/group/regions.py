@@ -17,6 +17,7 @@ from texpr_mlir.dialect import build
 from texpr_mlir.dialect.attributes import set_choice
 from texpr_mlir.dialect.buffers import tensors_behind
 from texpr_mlir.dialect.describe import buffer_name
+from texpr_mlir.dialect.hints import origin_of
 from texpr_mlir.dialect.native import address_of, nests_in
 from texpr_mlir.dialect.ops import KernelOp, LetOp, defining_op
 from texpr_mlir.dialect.structured import GenericOp, Structured, structured_in
@@ -269,7 +270,7 @@ class _Grouper:
 
     def _make_kernel(self, members: set[int]) -> KernelOp:
         steps, private = self._steps, self._private(members)
-        with before(steps.ops[max(members)]), steps.ops[self._seed].location:
+        with before(steps.ops[max(members)]), origin_of(steps.ops[self._seed]):
             kernel = build.with_body(KernelOp())
         set_choice(kernel, "tiled")
         move([*map(defining_op, private), *(steps.ops[position] for position in sorted(members))], kernel.body)

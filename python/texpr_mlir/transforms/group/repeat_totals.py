@@ -36,7 +36,7 @@ def repeat_totals(function: func.FuncOp) -> None:
     for kernel in [op for block in host_blocks(function) for op in block if isinstance(op, KernelOp)]:
         if not _totals_a_short_vector(kernel) or (reader := _only_reader(kernel)) is None:
             continue
-        with kernel.location:
+        with kernel.origin:
             own, flow = flow_of(kernel), flow_of(reader)
             if own is None or flow is None or not _fits(own, flow, reader) or _is_overwritten(kernel, reader):
                 continue
@@ -125,7 +125,7 @@ def _join(kernel: KernelOp, reader: KernelOp, flow: Flow) -> None:
         build_structured(operands, maps, lambda x: statement.evaluate(x, lambda d: IndexOp(d + shift).result))
 
     for statement in moved:
-        with ir.InsertionPoint(readers[0].op), statement.op.location:
+        with ir.InsertionPoint(readers[0].op), statement.origin:
             rebuild(statement, len(rows))
     kernel.erase()
     for statement in readers:

@@ -118,7 +118,7 @@ def _slice(tensor: ir.Value) -> None:
         for writer in writers:
             axes = zip(writer.maps[-1], subscripts, extents_of(tensor), strict=True)
             cuts = {dimension: s for dimension, s, extent in axes if not _is_whole(s, s, extent)}
-            with before(writers[-1].op), writer.op.location:
+            with before(writers[-1].op), writer.origin:
                 copy_choices(writer.op, build_part(writer, cuts, {tensor: part}).op)
         for view in views:
             view.result.replace_all_uses_with(part)

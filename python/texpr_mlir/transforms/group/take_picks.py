@@ -115,7 +115,7 @@ class _Picker:
 
     def _value_of(self, read: Term) -> Term:
         terms, kept = self._terms, self._kept(read)
-        with read.location:
+        with read.origin:
             picked = self._reader.element(self._reduced(read, kept), [read.indices[axis] for axis in kept.values()])
 
         @cache
@@ -132,7 +132,7 @@ class _Picker:
 
             return self._reader.body(maker, maker.yielded, point, operand)
 
-        with read.location:
+        with read.origin:
             value = self._checked(read, element(read.root)) if can_fault(read) else element(read.root)
         return terms.apply(Kind.SELECT, read.condition, value, terms.constant(0, read.type))
 

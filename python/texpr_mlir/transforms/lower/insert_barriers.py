@@ -16,6 +16,7 @@ from mlir.dialects import func, scf
 from texpr_mlir.analysis.accesses import Access, accesses_in, accesses_of
 from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.buffers import let_of, level_of
+from texpr_mlir.dialect.hints import hinted
 from texpr_mlir.dialect.ops import BarrierOp, BindOp, ConsumeOp, InstructionOp, Level, ParOp, ProduceOp, Scope, SeqOp
 from texpr_mlir.dialect.scopes import TEAM_SCOPES, launch_of, team_around, team_launches, team_of
 from texpr_mlir.dialect.structured import GenericOp
@@ -132,8 +133,8 @@ def _walk_loop(loop: ir.OpView, entry: _State) -> _State:
         for inner in blocks_of(loop):
             ends.append(end := _walk(inner, end))
         if flag and _hazard(uses := _uses(flag), end) is not None:
-            with ir.InsertionPoint(loop.body), loop.location:
-                BarrierOp()
+            with ir.InsertionPoint(loop.body), loop.origin:
+                hinted(BarrierOp())
             end = end.after_barrier(proxy=False) | _State(uses)
         if state | end == state:
             return state | ends[0]
@@ -156,6 +157,6 @@ def _order(op: ir.OpView, accesses: list[Access], state: _State) -> _State:
         return state
     if (proxy := _hazard(uses, state)) is not None:
         with before(op):
-            BarrierOp(proxy=proxy)
+            hinted(BarrierOp(proxy=proxy))
         state = state.after_barrier(proxy=proxy)
     return state | _State(uses, frozenset(use for use in uses if isinstance(use.place, range)))

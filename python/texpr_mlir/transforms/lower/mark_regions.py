@@ -15,12 +15,12 @@ from texpr_mlir.analysis.products import kind_of
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.hints import Hint, hints_of
-from texpr_mlir.dialect.ops import ConsumeOp, DrainOp, ProduceOp
+from texpr_mlir.dialect.ops import ConsumeOp, DrainOp, LetOp, ProduceOp
 from texpr_mlir.dialect.places import error_at, place_of
 from texpr_mlir.dialect.scopes import outermost_pars, team_of
 from texpr_mlir.dialect.signature import Argument, Role, arguments_of, set_arguments
 from texpr_mlir.dialect.structured import GenericOp, Structured
-from texpr_mlir.dialect.traverse import blocks_of, statements
+from texpr_mlir.dialect.traverse import blocks_of, only_reads, statements
 from texpr_mlir.dialect.types import scalar_type
 from texpr_mlir.files.timeline import PARAMETER, REGION_BITS, Region, Timeline
 from texpr_mlir.targets.recorder import CLOSES, OPENS, TIMELINE
@@ -58,7 +58,10 @@ def _mark(first: ir.OpView, last: ir.OpView, name: str, regions: list[Region]) -
 
 def _mark_block(block: ir.Block, outer: Hint | None, regions: list[Region], *, in_turn: bool) -> None:
     ops = statements(block)
-    for hint, run in groupby(ops, lambda op: hints_of(op).get("timed")):
+    hints, next_hint = dict[ir.OpView, Hint | None](), None
+    for op in reversed(ops):  # A read or a `let` is a part of the statement after it.
+        next_hint = hints[op] = next_hint if only_reads(op) or isinstance(op, LetOp) else hints_of(op).get("timed")
+    for hint, run in groupby(ops, hints.get):
         if hint is not None and hint != outer:
             marked = list(run)
             _mark(marked[0], marked[-1], hint.choice, regions)
@@ -71,4 +74,4 @@ def _mark_block(block: ir.Block, outer: Hint | None, regions: list[Region], *, i
             statement = Structured.of(op)
             _mark(op, op, f"{kind_of(statement)} into {buffer_name(statement.output)}", regions)
         for inner in () if isinstance(op, GenericOp) else blocks_of(op):
-            _mark_block(inner, hints_of(op).get("timed", outer), regions, in_turn=in_turn or is_turn)
+            _mark_block(inner, hints[op] or outer, regions, in_turn=in_turn or is_turn)

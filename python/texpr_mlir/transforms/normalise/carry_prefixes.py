@@ -62,11 +62,11 @@ def _carry(par: ParOp, loop: SeqOp, axis: int, direction: int, is_inclusive: boo
     moving = [op for op in earlier if is_pure(op) and _uses([op], par.indices[axis])]
     with before(par):
         rows = build.par([par.extents[n] for n in others], [labels[n] for n in others if labels]) if others else None
-    with before(par) if rows is None else ir.InsertionPoint(rows.body), par.location:
+    with before(par) if rows is None else ir.InsertionPoint(rows.body), par.origin:
         values = dict(zip([par.indices[n] for n in others], rows.indices if rows else (), strict=True))
         clone_all([op for op in earlier if op not in moving], values)
         scan = build.seq(0, par.extents[axis], name=labels[axis] if labels else "i")
-    with ir.InsertionPoint(scan.body), loop.location:
+    with ir.InsertionPoint(scan.body), loop.origin:
         place = scan.index if direction > 0 else indices.sub(indices.sub(par.extents[axis], 1), scan.index)
         values[par.indices[axis]] = build.index(place)
         values[loop.index] = build.index(indices.sub(place, direction * (not is_inclusive)))

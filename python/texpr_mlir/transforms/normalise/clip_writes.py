@@ -84,7 +84,7 @@ def _clip(par: ParOp, branch: scf.IfOp, reads: list[ViewOp], write: BindOp) -> N
         for end in (end for own, end in ends if index is not None and own == index):
             extent = indices.maximum(indices.minimum(built(end), extent or 0), 0)
         cuts.append(Subscript(built(first), extent, Edge.PAD if subscript.edge is Edge.INSIDE else subscript.edge))
-    with write.location:
+    with write.origin:
         window = build.window(write.base, cuts)
     for read in reads:
         read.attributes["edge_ids"] = ir.DenseI32ArrayAttr.get([int(Edge.PAD)] * len(read.subscripts))

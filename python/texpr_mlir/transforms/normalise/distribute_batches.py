@@ -20,7 +20,7 @@ from texpr_mlir.analysis.invariance import is_invariant, is_read_from_memory
 from texpr_mlir.analysis.reductions import multiplies_matrices, updates_of
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.buffers import extents_of, tensors_behind
-from texpr_mlir.dialect.hints import hints_of
+from texpr_mlir.dialect.hints import hints_of, origin_of
 from texpr_mlir.dialect.instructions import has_effects_by_hand
 from texpr_mlir.dialect.native import free_values
 from texpr_mlir.dialect.ops import BindOp, Edge, LetOp, ParOp, SeqOp, Subscript, ViewOp, defining_op
@@ -122,7 +122,7 @@ def _distribute(par: ParOp) -> None:
     for access in nested(par, (ViewOp, BindOp)):
         _look_through(access, par)
     for step in _steps_of(par):
-        with before(par), step[-1].location:
+        with before(par), origin_of(step[-1]):
             own_loop = build.par(par.extents, index_names(par))
         with ir.InsertionPoint(own_loop.body):
             clone_all(step, dict(zip(par.indices, own_loop.indices, strict=True)))

@@ -19,6 +19,7 @@ from texpr_mlir.analysis.invariance import slice_of
 from texpr_mlir.dialect import build, ops
 from texpr_mlir.dialect.buffers import level_of, root_of, tensors_behind
 from texpr_mlir.dialect.describe import buffer_name
+from texpr_mlir.dialect.hints import origin_of
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import has_parallel_work
 from texpr_mlir.dialect.signature import Role, as_argument
@@ -115,7 +116,7 @@ def _run_serially(op: ir.OpView, serial: ops.ParOp | None, on_device: set[ir.Val
             result.replace_all_uses_with(reloaded)
             on_device.add(reloaded)
     move([op], kernel.body)
-    with ir.InsertionPoint(kernel.body), op.location:
+    with ir.InsertionPoint(kernel.body), origin_of(op):
         for result, slot in zip(op.results, slots, strict=True):
             build.bind(slot, [], result)
     _recompute_inside(op, None, on_device)

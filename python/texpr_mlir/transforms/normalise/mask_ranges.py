@@ -60,6 +60,6 @@ def _mask(loop: SeqOp, update: BindOp, extent: Index) -> None:
         tests += [build.elemwise(Kind.LT, whole.index, upper)] * (not same(upper, extent))
         term = build_term_if(indices.all_of(tests), update, {loop.index: whole.index})
         element = [replace(s, start=hoisted(s.start, loop)) for s in update.subscripts]
-        with update.location:
+        with update.origin:
             build.bind(update.base, element, term, update.combiner)
     loop.erase()

@@ -93,11 +93,11 @@ def _does_more_than(loop: ParOp, updates: list[BindOp]) -> bool:
 def _defer(update: BindOp, loop: ParOp, serial: set[ir.Value]) -> None:
     """Let each iteration update an element of its own, and combine those after the loop."""
     type_, combiner, facts = update.value.type, update.combiner, Facts(loop)
-    with before(loop), update.location:
+    with before(loop), update.origin:
         terms = build.let([not_negative(extent, facts) for extent in loop.extents], type_, "terms")
-    with before(loop.body.operations[0]), update.location:
+    with before(loop.body.operations[0]), update.origin:
         build.bind(terms, loop.indices, build.constant(build.identity(combiner, dtype_of(type_)), type_))
-    with ir.InsertionPoint.after(loop), update.location:
+    with ir.InsertionPoint.after(loop), update.origin:
         block, point = _ordered_nest(loop, serial)
         with ir.InsertionPoint(block):
             given = dict(zip(loop.indices, point, strict=True))

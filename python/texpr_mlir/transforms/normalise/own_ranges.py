@@ -114,7 +114,7 @@ def _add_part(nest: _Nest, taken: ir.Value, *, is_shared: bool) -> None:
         skipped, count = (0, indices.minimum(length, shared)) if is_shared else (shared, indices.sub(length, shared))
         extents = [indices.maximum(count, 0), *nest.extents(nest.kept)]
         rows = build.par(extents, [*index_names(nest.inner), *nest.names(nest.kept)])
-    with ir.InsertionPoint(rows.body), update.location:
+    with ir.InsertionPoint(rows.body), update.origin:
         values[nest.inner.indices[0]] = build.index(indices.add(rows.indices[0], skipped))
         values |= zip(nest.kept, rows.indices[1:], strict=True)
         total = build.let([], type_, "sum")

@@ -119,7 +119,7 @@ def _split(par: ParOp, lengths: dict[tuple[ir.Value, int], int]) -> None:
                 group, place = new.indices[at : at + 2]
                 for op in digits:
                     replace(op, group if op.kind is Kind.DIV else place)
-                with ir.InsertionPoint(new.body), par.location:
+                with ir.InsertionPoint(new.body), par.origin:
                     whole = indices.add(indices.mul(group, length), place)
                 take_body(par, new.body, [*new.indices[:at], whole, *new.indices[at + 2 :]])
                 return

@@ -60,7 +60,7 @@ def spread_scans(function: func.FuncOp) -> None:
                 continue
             join_neighbours(scan)
             journal.note(scan.loop, "this running sum takes one pass of the whole grid")
-            with before(scan.outer), scan.loop.location:
+            with before(scan.outer), scan.loop.origin:
                 spread, serial = _Grid(scan, length).build, partial(clone, scan.outer, {})
                 build_variants([(narrow, spread), (guard, spread), (Guard(facts), serial)])
             running, is_outside = scan.update.base, not is_defined_in(scan.update.base, scan.outer)

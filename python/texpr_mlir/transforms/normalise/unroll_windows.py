@@ -65,7 +65,7 @@ def _unroll(nest: Sequence[SeqOp], update: BindOp) -> None:
             clone_all([op for op in loop.body if len(op.results)], own)
             yield from copies(inner, own) if inner else [own]
 
-    with before(nest[0]), update.location:
+    with before(nest[0]), update.origin:
         mappings = list(copies(nest, {}))
         terms = [mapping.get(update.value, update.value) for mapping in mappings]
         clone_all([update], mappings[0] | {update.value: reduce(partial(build.elemwise, update.combiner), terms)})

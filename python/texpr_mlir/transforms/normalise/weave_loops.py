@@ -97,7 +97,7 @@ def _weave(strands: list[_Strand]) -> None:
                 own = mapping.get(strand.bind.value, strand.bind.value)
                 is_own = build.elemwise(Kind.EQ, which, strand.start)
                 value = own if value is None else build.elemwise(Kind.SELECT, is_own, own, value)
-            with last.bind.location:
+            with last.bind.origin:
                 build.bind(last.bind.base, [Subscript(index) for index in par.indices], value)
     for strand in strands:
         strand.loop.erase()

@@ -336,7 +336,7 @@ class Block:
             *shape[:-1],
         )
         if key not in self._operands or self._operands[key][0].type.shape[-1] < shape[-1]:
-            with factor.location:
+            with factor.origin:
                 tile = build.let(shape, factor.type, f"{name_of_factor(terms, factor)}_tile", Level.SHARED)
                 self.part.assign((tile, tuple(axes)), self.local(value))
             self._operands[key] = tile, ()
@@ -385,7 +385,7 @@ class Block:
     def multiply(self, total: Term, term: Term, product: Product, masked: Sequence[Term]) -> None:
         terms = self.terms
         given = {terms.variable(factor, "factor"): self.operand(factor, product) for factor in masked}
-        with total.location:
+        with total.origin:
             if product.factors.multiplies:
                 value = Factors(list(given)).summed(terms, total.type)
             else:

@@ -40,9 +40,9 @@ class Region(Step):
 
     def temporary(self, term: Term, dimensions: Sequence[int], name: str) -> tuple[Store, Term]:
         """A new tensor for a term, at the insertion point: the store that fills it, and the read that then gives it."""
-        with term.location:
+        with term.origin:
             tensor = build.let([self.extents[dimension] for dimension in dimensions], term.type, name)
-            return Store(tensor, tuple(dimensions), term, term.location), self.element(tensor, dimensions)
+            return Store(tensor, tuple(dimensions), term, term.origin), self.element(tensor, dimensions)
 
     def element(self, buffer: ir.Value, dimensions: Sequence[int]) -> Term:
         source = Source(buffer, (Edge.INSIDE,) * len(dimensions))
@@ -148,5 +148,5 @@ def write_statements(terms: Terms, extents: Mapping[int, Index], stores: Sequenc
 
 def write_kernel(terms: Terms, extents: Mapping[int, Index], stores: Sequence[Store]) -> None:
     """For stores of one domain, whose dimensions have the first numbers."""
-    with stores[0].location, ir.InsertionPoint(build.with_body(KernelOp()).body):
+    with stores[0].origin, ir.InsertionPoint(build.with_body(KernelOp()).body):
         write_statements(terms, extents, stores)

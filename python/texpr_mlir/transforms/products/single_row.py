@@ -189,7 +189,7 @@ class _Thread:
         with when((Kind.LT, indices.rem(self._thread, WARP_THREADS), writers)):
             warp = indices.div(self._thread, WARP_THREADS)
             own = build.window(table, [warp, *(Subscript(0, self._chain.region.extents[d]) for d in dimensions)])
-            self._row.store(Store(own, dimensions, total, total.location))
+            self._row.store(Store(own, dimensions, total, total.origin))
 
     def _finish(self, tables: dict[Term, ir.Value]) -> None:
         """A thread takes one element of the width."""

@@ -48,7 +48,7 @@ def _copied(block: "Block", read: Term, plain: Term, count: int, axes: tuple[int
     terms, cut = block.terms, block.cuts[axes[1]]
     first = block.part.scalar(block.local(plain.indices[-1]))
     stored = terms.read(read.detail, [*read.indices[:-1], terms.index(axes[1])], read.pad, read.condition)
-    with read.location, block.scope():
+    with read.origin, block.scope():
         block.cuts[axes[1]] = Subscript(indices.div(first, count), indices.div(cut.extent or 1, count), cut.edge)
         name = f"{name_of_factor(terms, read)}_tile"
         tile = build.let([block.cuts[d].extent or 1 for d in axes], read.type, name, Level.SHARED)

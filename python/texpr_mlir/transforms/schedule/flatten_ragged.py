@@ -70,7 +70,7 @@ def _rebuild(block: ir.Block) -> None:
         elif isinstance(op, LetOp):
             _give_to_each(op)
         elif isinstance(op, ParOp):
-            with op.location:
+            with op.origin:
                 _Grid(op).build()
 
 

@@ -114,9 +114,7 @@ def _is_of_rows(flow: Flow) -> bool:
 def _runs_of_terms(flow: Flow, terms: Sequence[Term]) -> list[Run]:
     model = flow.stores[0]
     return runs_of(
-        Flow(
-            flow.reader, [Store(model.target, model.dimensions, t, t.location) for t in terms], flow.extents, flow.outer
-        )
+        Flow(flow.reader, [Store(model.target, model.dimensions, t, t.origin) for t in terms], flow.extents, flow.outer)
     )
 
 

@@ -101,7 +101,7 @@ def _cap_iterations(par: ParOp, *, is_ragged: bool) -> None:
         capped = build.par_like(par, extents)
     block, point = capped.body, list(capped.indices)
     for axis in (axis for axis, cap in enumerate(open_ended) if cap):
-        with ir.InsertionPoint(block), par.location:
+        with ir.InsertionPoint(block), par.origin:
             loop = build.seq(point[axis], par.extents[axis], limit)
         block, point[axis] = loop.body, loop.index
     take_body(par, block, point)

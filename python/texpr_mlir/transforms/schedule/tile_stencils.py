@@ -175,7 +175,7 @@ def _build(stages: list[_Stage]) -> None:
                     Part(terms, cuts, {}).store(store)
                     continue
                 boxes = [cuts[dimension] for dimension in store.dimensions]
-                with store.location:
+                with store.origin:
                     tile = build.let(
                         [b.extent or 1 for b in boxes], store.term.type, buffer_name(store.target), Level.SHARED
                     )

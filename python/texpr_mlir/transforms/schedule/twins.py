@@ -42,11 +42,11 @@ def set_twins_aside(function: func.FuncOp) -> None:
         holder.attributes[_NAME] = ir.StringAttr.get(str(number))
         move([first], holder.body)
         for twin, tensors in twins:
-            stand_in_for(twin, _NAME, number, [*tensors, *given])
+            stand_in_for(twin, _NAME, str(number), [*tensors, *given])
 
 
 def restore_twins(function: func.FuncOp) -> None:
-    holders = {int(op.attributes[_NAME].value): op for op in function.entry_block if _NAME in op.attributes}
+    holders = {op.attributes[_NAME].value: op for op in function.entry_block if _NAME in op.attributes}
     needs = {number: _computed_for(holder) for number, holder in holders.items()}
     for stand_in, number, op in stand_ins(function, _NAME) if holders else ():
         tensors = list(op.inputs)

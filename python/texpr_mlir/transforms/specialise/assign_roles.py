@@ -155,7 +155,7 @@ def _assign(grid: ParOp, loads: list[ProduceOp], dimensions: dict[ir.OpView, int
     count = sharing * count_of(grid, "teams")
     body = [op for op in grid.body if not (isinstance(op, LetOp) and op.result in loaded)]
     grid.bind_to(Scope.GRID, (count + 1) * WARPGROUP_THREADS)
-    with ir.InsertionPoint(grid.body), grid.location:
+    with ir.InsertionPoint(grid.body), grid.origin:
         roles = build.par([count + 1], ["role"], Scope.WARPGROUP)
         with ir.InsertionPoint(roles.body):
             branch = build.branch(build.elemwise(Kind.LT, roles.indices[0], count), has_else=True)

@@ -114,7 +114,7 @@ def _skew(loop: SeqOp, first: ConsumeOp, second: ConsumeOp, team: ParOp) -> None
             source_of(tile, LetOp).move_before(outer)
     with before(outer):
         has_steps = build.elemwise(Kind.LT, hoisted(lower, outer), hoisted(upper, outer))
-    with ir.InsertionPoint.after(outer), second.location, build.inside(build.branch(has_steps).then_block):
+    with ir.InsertionPoint.after(outer), second.origin, build.inside(build.branch(has_steps).then_block):
         clone_all([second], {})
     with before(loop), build.inside(build.branch(has_steps).then_block):
         clone_all([op for op in loop.body if op != second], {loop.index: build.index(lower)})
@@ -123,7 +123,7 @@ def _skew(loop: SeqOp, first: ConsumeOp, second: ConsumeOp, team: ParOp) -> None
     with before(second if touching == second else touching):
         DrainOp(list(second.operands))
     second.move_after(first)
-    with ir.InsertionPoint.after(second), first.location:
+    with ir.InsertionPoint.after(second), first.origin:
         drain = DrainOp(list(first.operands))
     for consume in (first, second):
         set_choice(consume, "detach")
@@ -151,6 +151,6 @@ def _take_turns(team: ParOp, first: ir.OpView, end: ir.OpView) -> None:
     )
     with before(block.operations[0]), build.inside(build.branch(build.elemwise(Kind.EQ, role, 1)).then_block):
         meet("bar_arrive", 0)
-    with build.inside(block), first.location, build.inside(build.branch(build.elemwise(Kind.EQ, role, 0)).then_block):
+    with build.inside(block), first.origin, build.inside(build.branch(build.elemwise(Kind.EQ, role, 0)).then_block):
         meet("bar_sync", 0)
     journal.note(first, "two warpgroups take turns to issue their products")

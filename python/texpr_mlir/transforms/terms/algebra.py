@@ -12,6 +12,7 @@ from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import root_of
+from texpr_mlir.dialect.hints import Origin
 from texpr_mlir.dialect.ops import Edge, Kind, literal_of
 from texpr_mlir.dialect.types import Index, dtype_of, index_type, scalar_type
 
@@ -51,7 +52,7 @@ class Term:
     detail: Any
     dimensions: frozenset[int]  # Along which it varies.
     has_data: bool  # Whether it depends on memory.
-    location: ir.Location
+    origin: Origin
 
     @property
     def dtype(self) -> DType:
@@ -125,7 +126,7 @@ def reads_in(roots: Iterable[Term]) -> list[Term]:
 
 
 class Terms:
-    """Makes terms, at the current location. They are good for as long as the values that they name."""
+    """Makes terms, of the current origin. They are good for as long as the values that they name."""
 
     def __init__(self) -> None:
         self._made: dict[Hashable, Term] = {}
@@ -139,7 +140,7 @@ class Terms:
             dimensions = frozenset([detail] if kind is Form.INDEX else ()).union(*(o.dimensions for o in operands))
             dimensions -= detail.dimensions if kind is Form.TOTAL else frozenset()
             has_data = kind in (Form.READ, Form.TOTAL) or any(operand.has_data for operand in operands)
-            self._made[key] = Term(kind, type_, tuple(operands), detail, dimensions, has_data, ir.Location.current)
+            self._made[key] = Term(kind, type_, tuple(operands), detail, dimensions, has_data, Origin.current())
         return self._made[key]
 
     def constant(self, number: int | float, type_: ir.Type | None = None) -> Term:
@@ -221,7 +222,7 @@ class Terms:
 
     def variable(self, model: Term, name: str, type_: ir.Type | None = None) -> Term:
         """A term of the model's dimensions, and by default its type, whose value is whatever its buffer holds."""
-        made = Term(Form.VARIABLE, type_ or model.type, (), name, model.dimensions, True, model.location)
+        made = Term(Form.VARIABLE, type_ or model.type, (), name, model.dimensions, True, model.origin)
         self.names[made] = name
         return made
 
@@ -232,7 +233,7 @@ class Terms:
         """The same operation on other operands."""
         if tuple(operands) == model.operands:
             return model
-        with model.location:
+        with model.origin:
             if isinstance(model.kind, Kind):
                 made = self.apply(model.kind, *operands, result=model.type)
             else:
@@ -254,7 +255,7 @@ class Terms:
                 new[term] = term
                 continue
             operands = [new[operand] for operand in term.operands]
-            with term.location:
+            with term.origin:
                 new[term] = change(term, operands) or self.like(term, operands)
             if term in self.names:
                 self.names.setdefault(new[term], self.names[term])

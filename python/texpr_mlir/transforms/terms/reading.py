@@ -13,6 +13,7 @@ from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.buffers import root_of, windows_over
 from texpr_mlir.dialect.describe import name_of
+from texpr_mlir.dialect.hints import Origin
 from texpr_mlir.dialect.ops import Edge, ElemwiseOp, KernelOp, Kind, LetOp, ViewOp, defining_op, literal_of
 from texpr_mlir.dialect.structured import IndexOp, Map, Structured, structured_in
 from texpr_mlir.dialect.traverse import blocks_of, is_pure, nested
@@ -107,7 +108,7 @@ class Reader:
             return [at(op.result) if literal_of(op.result) is not None else terms.call(op, list(map(at, op.operands)))]
 
         used = _used_by(result, statement)
-        with statement.op.location:
+        with statement.origin:
             for op in [op for op in statement.body if op in used]:
                 with op.location:
                     known.update(zip(op.results, results_of(op, terms.truth()), strict=True))
@@ -165,7 +166,7 @@ class Store:
     target: ir.Value
     dimensions: Map
     term: Term
-    location: ir.Location
+    origin: Origin
 
 
 @dataclass(frozen=True, eq=False)
@@ -231,7 +232,7 @@ def stores_of(
     written: dict[Hashable, Store] = {}
     reader.keep_windows(root_of(statement.output) for statement in statements)
     for statement, own_numbers in zip(statements, numbers, strict=True):
-        with statement.op.location:
+        with statement.origin:
             _enter(statement, own_numbers, reader, written, own)
     return [store for store in written.values() if store.target not in own]
 
@@ -267,7 +268,7 @@ def _enter(
     if (name := name_of(root_of(statement.output))) is not None:
         terms.names.setdefault(term, name)
     written[places[-1]] = Store(
-        statement.output, tuple(map(numbers.__getitem__, statement.maps[-1])), term, statement.op.location
+        statement.output, tuple(map(numbers.__getitem__, statement.maps[-1])), term, statement.origin
     )
 
 

@@ -173,7 +173,7 @@ def _weight(terms: Terms, factor: Term, over: frozenset[int], tops: list[Term]) 
             return None
         value, subtracted = value.operands[0], [value.operands[1], *subtracted]
     top = by_term[value]
-    with factor.location:
+    with factor.origin:
         weight = terms.substituted(factor, {gap: terms.apply(Kind.SUB, value, top)})
         rest = reduce(lambda total, term: terms.apply(Kind.SUB, total, term), subtracted, top)
         if subtracted == [top]:  # The exponential of 0 or of NaN.

@@ -46,7 +46,7 @@ def flattened(flow: Flow) -> Flow:
     given = {r: terms.read(Source(lines[r.detail.buffer], (Edge.INSIDE,)), point[:1], None, r.condition) for r in reads}
     roots = terms.rewritten(flow.roots, lambda term, _: given.get(term))
     flat = [
-        Store(lines[store.target], (0,), root, store.location) for store, root in zip(flow.stores, roots, strict=True)
+        Store(lines[store.target], (0,), root, store.origin) for store, root in zip(flow.stores, roots, strict=True)
     ]
     return Flow(flow.reader, flat, [total], range(1))
 

@@ -46,7 +46,7 @@ class Part:
         """A new buffer with room for a term, named after it."""
         extents = [*([] if slots is None else [slots]), *(self.cuts[d].extent or 0 for d in self._axes(term))]
         name = self.terms.names.get(term) or (f"{buffer_name(term.root)}_part" if term.kind is Form.READ else "part")
-        with term.location:
+        with term.origin:
             return build.let(extents, term.type, name)
 
     def _holder(self, term: Term, buffer: ir.Value) -> _Operand:
@@ -58,19 +58,19 @@ class Part:
     def hold(self, term: Term, buffer: ir.Value | None = None, value: Term | None = None) -> ir.Value:
         """Compute a term, or a `value` that stands for it, into a buffer that later statements read."""
         buffer = buffer or self.let_for(term)
-        with term.location:
+        with term.origin:
             self.assign(self._holder(term, buffer), value or term)
         self.held[term] = buffer
         return buffer
 
     def store(self, store: Store, value: Term | None = None) -> None:
-        with store.location:
+        with store.origin:
             target = _window(store.target, [self.cuts[dimension] for dimension in store.dimensions])
             self.assign((target, self._kept(store.dimensions)), value or store.term)
 
     def accumulate(self, total: Term, buffer: ir.Value, value: Term) -> None:
         """Combine the elements of `value` in this box into a total's buffer."""
-        with total.location:
+        with total.origin:
             self.assign(self._holder(total, buffer), value, total.detail.combiner, sorted(total.detail.dimensions))
 
     def assign(
@@ -134,7 +134,7 @@ class Part:
         if term in self.given:
             return self.given[term]
         axes = self.terms.plain_axes(term) or []
-        with term.location:
+        with term.origin:
             subscripts = [
                 Subscript(self._tidied(i, self.scalar(i)), None if axis is None else self.cuts[axis].extent, edge)
                 for i, axis, edge in zip(term.indices, axes, term.detail.edges, strict=True)
@@ -172,7 +172,7 @@ def _computed(used: Sequence[Term], known: dict[Term, Index], index_at: Callable
 
     def value_of(term: Term) -> Index:
         if term not in known:
-            with term.location:
+            with term.origin:
                 known[term] = _built(term, value_of, index_at, tidied)
         return known[term]
 

@@ -108,7 +108,7 @@ def reduce_over_group(total: Term, buffer: ir.Value, members: Index, stride: Ind
     """Combine each element of a thread's buffer with those of the others, whose numbers are `stride` apart."""
     if indices.is_literal(members, 1):
         return
-    with total.location:
+    with total.origin:
         loop = build.seq(0, buffer.type.shape[0], name="column", unroll=True) if buffer.type.rank else None
         with at_end_of(loop and loop.body):
             element, name = [loop.index] if loop else [], f"reduce_{total.detail.combiner}"

@@ -40,12 +40,12 @@ class Parts:
             axes = tuple(d for d in extents if d in total.dimensions or are_alike) or tuple(extents)
             name = f"{reader.terms.names.get(total, 'total')}_parts"
             tensor = build.let([kept, *(extents[dimension] for dimension in axes)], total.type, name)
-            self._parts[total] = Store(tensor, axes, total, total.location)
+            self._parts[total] = Store(tensor, axes, total, total.origin)
 
     def stores(self, number: Index) -> list[Store]:
         def own(part: Store) -> Store:
             window = build.window(part.target, [number, *(Subscript(0, n) for n in extents_of(part.target)[1:])])
-            return Store(window, part.dimensions, part.term, part.location)
+            return Store(window, part.dimensions, part.term, part.origin)
 
         return list(map(own, self._parts.values()))
 
@@ -68,7 +68,7 @@ class Parts:
                 value = terms.apply(Kind.MUL, value, maximum.weight_at(part_of(maximum.top), base))
             given[total] = _named(terms, terms.total(total.detail.combiner, value, [over]), total)
         made = [
-            Store(s.target, tuple(map(outer.index, s.dimensions)), terms.substituted(s.term, given), s.location)
+            Store(s.target, tuple(map(outer.index, s.dimensions)), terms.substituted(s.term, given), s.origin)
             for s in stores
         ]
         return Flow(self._reader, made, [*extents.values(), self.count], range(over))

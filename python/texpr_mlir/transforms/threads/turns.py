@@ -26,8 +26,7 @@ class Turns(Rows):
         """For each total of a column, `summands` has its term in the flow's dimensions. Rows stay in registers."""
         nowhere = build.let([], flow.roots[0].type)
         self._sums = {
-            Store(nowhere, tuple(range(len(flow.extents))), own, total.location): total
-            for total, own in summands.items()
+            Store(nowhere, tuple(range(len(flow.extents))), own, total.origin): total for total, own in summands.items()
         }
         super().__init__(replace(flow, stores=[*flow.stores, *self._sums]), sharing, None, is_invariant=False)
         self._held: dict[Term, tuple[Term, ir.Value]] = {}
