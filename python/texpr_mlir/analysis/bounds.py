@@ -7,12 +7,14 @@ from typing import Any
 
 from mlir import ir
 
-from texpr_mlir.analysis.constraints import Constraints, isl, parse_set
+from texpr_mlir.analysis.constraints import MAX_DISJUNCTIONS, Constraints, isl, parse_set
 from texpr_mlir.analysis.expressions import Dimension, leaves, poly_of
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect.ops import ElemwiseOp, Kind, ParOp, SeqOp, Subscript, defining_op
 from texpr_mlir.dialect.types import Index
+
+_FEW_DISJUNCTIONS = 2  # Most proofs need no more, and take milliseconds where all of them would take seconds.
 
 
 class Verdict(Enum):
@@ -32,23 +34,29 @@ class Bounds:
     sizes: dict[str, ir.Value] = field(default_factory=dict)  # What their names stand for.
 
 
-def bounds_of(op: ir.OpView, subscript: Subscript, extent: Index) -> Bounds:
+def bounds_of(op: ir.OpView, subscript: Subscript, extent: Index, *, is_vouched: bool = False) -> Bounds:
+    """A subscript that `is_vouched` for needs no proof, so no long search is made for one."""
     if subscript.extent is None and range_of(subscript.start) == (0, extent):
         return Bounds(Verdict.PROVED)
     index, limit = poly_of(subscript.start), poly_of(extent)
     if _plainly_inside(index, subscript.extent, limit):
         return Bounds(Verdict.PROVED)
-    constraints = Constraints()
-    constraints.enter(op)
-    if subscript.extent is not None:
-        constraints.facts.append(constraints.within(Poly.atom(Dimension(0)), poly_of(subscript.extent)))
-        index += Poly.atom(Dimension(0))
-    at, end = constraints.term(index), constraints.term(limit)
-    outside = f"({at} < 0 or {at} >= {end})"
-    # Intervals see through some of what is not affine, such as a quotient of two counts.
-    only_above = not constraints.exact and Facts(op).interval(subscript.start).low >= 0
-    if not constraints.allows(f"{at} >= {end}" if only_above else outside):
-        return Bounds(Verdict.PROVED)
+    index += 0 if subscript.extent is None else Poly.atom(Dimension(0))
+    for disjunctions in (_FEW_DISJUNCTIONS, MAX_DISJUNCTIONS):
+        constraints = Constraints(disjunctions=disjunctions)
+        constraints.enter(op)
+        if subscript.extent is not None:
+            constraints.facts.append(constraints.within(Poly.atom(Dimension(0)), poly_of(subscript.extent)))
+        at, end = constraints.term(index), constraints.term(limit)
+        outside = f"({at} < 0 or {at} >= {end})"
+        if is_vouched and constraints.is_crowded and disjunctions == MAX_DISJUNCTIONS:
+            return Bounds(Verdict.UNKNOWN)
+        # Intervals see through some of what is not affine, such as a quotient of two counts.
+        only_above = not constraints.exact and Facts(op).interval(subscript.start).low >= 0
+        if not constraints.allows(f"{at} >= {end}" if only_above else outside):
+            return Bounds(Verdict.PROVED)
+        if not constraints.is_crowded:
+            break
 
     roundings = {leaf: rounding for leaf in leaves(index) if (rounding := _rounding(leaf))}
     if roundings:

@@ -27,7 +27,7 @@ _RELATIONS = {Kind.EQ: "=", Kind.NE: "!=", Kind.LT: "<", Kind.LE: "<=", Kind.GT:
 _OPPOSITES = {"=": "!=", "!=": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 TRUE, FALSE = "0 = 0", "0 = 1"
 # isl expands disjunctions into a sum of products, so each one can double its work.
-_MAX_DISJUNCTIONS = 8
+MAX_DISJUNCTIONS = 8
 _MAX_CONDITION_DEPTH = 8
 _MAX_QUOTIENTS = 4  # In one comparison of sizes.
 _MAX_BRANCHES = 16  # Around one op, counted from the innermost.
@@ -36,10 +36,10 @@ _MAX_BRANCHES = 16  # Around one op, counted from the innermost.
 class Constraints:
     """A conjunction. Values that are defined inside `scope` have a variable for each `copy`; others are shared."""
 
-    def __init__(self, scope: ir.OpView | None = None):
+    def __init__(self, scope: ir.OpView | None = None, disjunctions: int = MAX_DISJUNCTIONS):
         self._scope = scope
         self._variables: dict[tuple[Any, int], str] = {}
-        self._disjunctions = 0
+        self._disjunctions = disjunctions  # That it may still take.
         self.inner: list[str] = []  # The variables of values inside the scope.
         self.outer: list[str] = []
         self.sizes: dict[str, ir.Value] = {}
@@ -129,8 +129,13 @@ class Constraints:
         return TRUE
 
     def _may_split(self) -> bool:
-        self._disjunctions += 1
-        return self._disjunctions <= _MAX_DISJUNCTIONS
+        self._disjunctions -= 1
+        return not self.is_crowded
+
+    @property
+    def is_crowded(self) -> bool:
+        """Whether it has had to leave out a disjunction."""
+        return self._disjunctions < 0
 
     def varies(self, poly: Poly) -> bool:
         return any(

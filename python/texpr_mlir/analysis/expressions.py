@@ -5,6 +5,7 @@ An atom is an `ir.Value` that cannot be looked into (a size, a loop's index, dat
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from mlir import ir
@@ -29,6 +30,11 @@ class Apply:
     kind: Kind
     left: Poly
     right: Poly
+
+    @cached_property
+    def leaves(self) -> tuple[Any, ...]:
+        """Kept, as a formula that uses its parts again would be walked as a tree."""
+        return tuple(dict.fromkeys([*leaves(self.left), *leaves(self.right)]))
 
 
 @dataclass(frozen=True)
@@ -65,11 +71,7 @@ def is_always_multiple(poly: Poly, factor: int) -> bool:
 def leaves(poly: Poly) -> Iterator[Any]:
     """The atoms that are no `Apply`, at any depth."""
     for atom in poly.atoms():
-        if isinstance(atom, Apply):
-            yield from leaves(atom.left)
-            yield from leaves(atom.right)
-        else:
-            yield atom
+        yield from atom.leaves if isinstance(atom, Apply) else (atom,)
 
 
 def evaluate(poly: Poly, value_of: Callable[[Any], Any], apply: Callable[[Kind, Any, Any], Any]) -> Any:

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import texpr_mlir as texpr
+from round_trip import compilation_of
+from texpr_mlir.analysis import constraints
 from texpr_mlir.sim import Simulator
 
 
@@ -148,3 +150,16 @@ def test_an_unchecked_subscript_that_is_certain_to_be_outside_is_refused():
     source = "pub fn f(x: [N]): (y: [N]) { @grid @thread par N |i| { y[i + 1 unchecked] = x[i] } }"
     with pytest.raises(texpr.CompileError, match=r"index `i \+ 1` is out of bounds for `y`"):
         texpr.compile(source, arch="sm_80")
+
+
+@pytest.mark.parametrize(("last", "is_proved"), [(63, True), (64, False)])
+def test_an_index_among_many_minima_is_judged_without_their_cases(last, is_proved, monkeypatch):
+    asked, is_empty = [], constraints._is_empty
+    monkeypatch.setattr(constraints, "_is_empty", lambda text: asked.append(text) or is_empty(text))
+    index = "i"
+    for n in range(12):
+        index = f"max(min({index} + {n}, N - {n}), {n})"
+    source = f"pub fn f(x: [64], N: size): (y: [N]) {{ par N |i| {{ y[i] = x[min({index}, {last}) unchecked] }} }}"
+    text = compilation_of(source).eject_source(["sm_80"], bound=True)
+    assert ("unchecked" not in text) == is_proved
+    assert asked and max(text.count(" or ") for text in asked) <= 3

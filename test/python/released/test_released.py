@@ -75,3 +75,9 @@ def test_a_pass_keeps_its_name(name, tmp_path, capsys):
     (file := tmp_path / "f.mlir").write_text("func.func @f() { return }")
     assert opt.main([str(file), f"--texpr-{name}"]) == 0
     assert "func.func" in capsys.readouterr().out
+
+
+def test_marks_that_were_printed_in_locations_apply(capsys):
+    assert main(["eject", str(HERE / "steered.mlir"), "--arch", "sm_80", "--bound"]) == 0
+    text = capsys.readouterr().out
+    assert "[64, 32] {shared, ring = 3}" in text and "[32, 128] {shared, ring = 3}" in text

@@ -17,7 +17,9 @@ from texpr_mlir.dialect.traverse import nested
 def mark_unproved(function: func.FuncOp) -> None:
     for op in nested(function, (ViewOp, BindOp)):
         edges = [
-            Edge.UNCHECKED if s.edge is Edge.INSIDE and bounds_of(op, s, n).verdict is not Verdict.PROVED else s.edge
+            Edge.UNCHECKED
+            if s.edge is Edge.INSIDE and bounds_of(op, s, n, is_vouched=True).verdict is not Verdict.PROVED
+            else s.edge
             for s, n in zip(op.subscripts, extents_of(op.base), strict=False)
         ]
         op.attributes["edge_ids"] = ir.DenseI32ArrayAttr.get([int(edge) for edge in edges])

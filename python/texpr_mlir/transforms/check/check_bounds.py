@@ -60,7 +60,7 @@ def check_bounds(function: func.FuncOp) -> None:
             edges.append(Edge.INSIDE if subscript.edge is Edge.UNCHECKED else subscript.edge)
             if edges[-1] is not Edge.INSIDE or len(errors) == _MAX_ERRORS:
                 continue
-            bounds = bounds_of(op, subscript, extent)
+            bounds = bounds_of(op, subscript, extent, is_vouched=subscript.edge is Edge.UNCHECKED)
             if subscript.edge is Edge.UNCHECKED:  # The user vouches for it, so only a certain fault is refused.
                 if bounds.verdict is Verdict.ALWAYS_OUTSIDE:
                     errors[_refusal(op, dimension, subscript, extent, bounds)] = None
