@@ -37,6 +37,11 @@ class Origin:
     def current() -> "Origin":
         return Origin(ir.Location.current, _entered.get()[-1])
 
+    @property
+    def hints(self) -> Mapping[str, Hint]:
+        entries = () if self.asked is None else self.asked
+        return {e.name: Hint(choice_in(e.attr["choice"]), e.attr["statement"].value) for e in entries}
+
     def __enter__(self) -> None:
         self.location.__enter__()
         _entered.set((*_entered.get(), self.asked))
@@ -67,9 +72,7 @@ def asking(hints: Mapping[str, Hint]) -> ir.Attribute | None:
 
 
 def hints_of(op: ir.OpView) -> Mapping[str, Hint]:
-    if ASKED not in op.attributes:
-        return {}
-    return {e.name: Hint(choice_in(e.attr["choice"]), e.attr["statement"].value) for e in op.attributes[ASKED]}
+    return origin_of(op).hints if ASKED in op.attributes else {}
 
 
 def hint_of(op: ir.OpView, name: str) -> Any:

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import texpr_mlir as texpr
+from agreement import assert_right
 from round_trip import assert_round_trip, compilation_of
-from texpr_mlir.runtime.trial import compare, random_arguments
-from texpr_mlir.sim import Simulator
+from texpr_mlir.runtime.trial import random_arguments
 
 TMA = "cp.async.bulk.tensor"
 START = [2, 9, 9, 150, 170]  # Of 180 rows. Those of no slice hold NaN.
@@ -76,22 +76,14 @@ def given_for(program, start):
     return given
 
 
-def assert_right(program, given, arch):
-    with Simulator(arch) as simulator:
-        got, stats = program.run(given, on=simulator)["y"], simulator.stats
-    difference = compare(program.signature, got, program.run(given, on="ref")["y"])
-    assert difference.is_rounding, difference.text
-    return got, stats
-
-
 @pytest.mark.parametrize(
     ("name", "arch"), [*((name, "sm_90a") for name in CASES), ("experts", "sm_80"), ("attention", "sm_80")]
 )
 def test_slices_give_what_the_reference_does(name, arch):
     case = CASES[name]
     program = texpr.compile(case.source, defines={"B": 4}, arch=arch)
-    got, stats = assert_right(program, given_for(program, START), arch)
-    assert np.isfinite(got.astype(float)).all() and stats["launches"] <= case.launches
+    got, stats = assert_right(program, given_for(program, START))
+    assert np.isfinite(got["y"].astype(float)).all() and stats["launches"] <= case.launches
     for opcode in case.executes if arch == "sm_90a" else ("mma.sync", "cp.async"):
         assert any(each.startswith(opcode) for each in stats["instructions"]), opcode
     assert not any(kernel["spill_store_bytes"] for kernel in program.bundle.manifest["kernels"])
@@ -104,7 +96,7 @@ def packed(request):
 
 @pytest.mark.parametrize("start", [[40, 20, 30, -5], [500, 500], [7], list(range(2, 170, 12))], ids=str)
 def test_offsets_may_fall_and_slices_be_empty(packed, start):
-    assert_right(packed, given_for(packed, start), "sm_90a")
+    assert_right(packed, given_for(packed, start))
 
 
 @pytest.mark.parametrize("start", [[2, 9, 181], [-1, 9], [2, 2**31 - 1], [-(2**31), 2**31 - 1]], ids=str)
@@ -155,7 +147,7 @@ def test_a_comprehension_over_a_range_from_data_is_tiled():
         y(b, k, n) +=! x(a, k) * g(a, n) where a in start(b):start(b + 1)
     }"""
     program = texpr.compile(source, defines={"B": 4}, arch="sm_90a")
-    _, stats = assert_right(program, given_for(program, START), "sm_90a")
+    _, stats = assert_right(program, given_for(program, START))
     assert any(opcode.startswith(TMA) for opcode in stats["instructions"])
 
 
@@ -167,7 +159,7 @@ def test_a_comprehension_that_writes_a_range_from_data_has_atomics_only_where_of
     for start, overlaps in ((START, False), ([20, 90, 80, 100, 100], True), ([150, 160, 9, 30, 7], True)):
         used = {
             name.partition(".")[0]
-            for name in assert_right(program, given_for(program, start), "sm_90a")[1]["instructions"]
+            for name in assert_right(program, given_for(program, start))[1]["instructions"]
             if ".f32" in name
         }
         assert "wgmma" in used and used.isdisjoint({"atom", "red"}) != overlaps
@@ -185,8 +177,8 @@ def test_blocks_share_the_keys_of_few_long_sequences(dtype):
     given = random_arguments(program, {})
     for lengths in ([1500, 0], [3, 9000]):
         given["k"][0, lengths[0] :] = np.nan
-        got, stats = assert_right(program, given | {"length": np.array(lengths, np.int32)}, "sm_90a")
-        assert np.isfinite(got.astype(float)).all() and stats["launches"] == 2
+        got, stats = assert_right(program, given | {"length": np.array(lengths, np.int32)})
+        assert np.isfinite(got["y"].astype(float)).all() and stats["launches"] == 2
 
 
 def test_heads_in_the_loop_have_room_for_all_their_tiles():
@@ -197,7 +189,7 @@ def test_heads_in_the_loop_have_room_for_all_their_tiles():
         }}
     }}"""
     program = texpr.compile(source, arch="sm_90a")
-    assert_right(program, given_for(program, [2, 3, 133, 170]), "sm_90a")
+    assert_right(program, given_for(program, [2, 3, 133, 170]))
 
 
 def test_a_kernel_that_no_longer_fits_once_its_temporary_is_a_slice_still_builds():
@@ -215,6 +207,4 @@ def test_a_kernel_that_no_longer_fits_once_its_temporary_is_a_slice_still_builds
         }
     }"""
     program = texpr.compile(source, defines={"B": 4}, arch="sm_90a")
-    given = given_for(program, START)
-    got, expected = (program.run(given, on=where) for where in ("sim", "ref"))
-    assert all(compare(program.signature, got[name], expected[name]).is_rounding for name in expected)
+    assert_right(program, given_for(program, START))

@@ -7,7 +7,10 @@ import numpy as np
 import pytest
 
 import texpr_mlir as texpr
-from texpr_mlir.runtime.trial import compare, random_arguments
+from agreement import assert_right
+from round_trip import compilation_of
+from texpr_mlir.pipelines.compile import schedule_entry_point
+from texpr_mlir.runtime.trial import random_arguments
 from texpr_mlir.sim import Simulator
 
 TMA, COPIES = "cp.async.bulk.tensor", "cp.async"
@@ -277,11 +280,7 @@ def test_program_takes_the_tensor_cores(name, arch):
     given = random_arguments(program, case.sizes)
     given |= {name: np.asarray(given[name] % 2) for name in ("table", "expert") if name in given}
     case.data(given)
-    with Simulator(arch) as simulator:
-        got, stats = program.run(given, on=simulator), simulator.stats
-    for result, expected in program.run(given, on="ref").items():
-        difference = compare(program.signature, got[result], expected)
-        assert difference.is_rounding, f"{result}: {difference.text}"
+    _, stats = assert_right(program, given)
     assert stats["launches"] <= case.launches
     for opcode in ("wgmma", case.loads) if arch == "sm_90a" else ("mma.sync", COPIES):
         assert any(name.startswith(opcode) for name in stats["instructions"]), opcode
@@ -326,9 +325,7 @@ def test_a_masked_write_reads_nothing_unwritten_where_parts_cover_the_result(wri
     source = (
         f"pub fn f(x: bf16[40, 32], w: bf16[64, 32]): (y: f32[40, 64]) {{ s(i, j) +=! x(i, k) * w(j, k); {writes} }}"
     )
-    program = texpr.compile(source, arch="sm_90a")
-    given = random_arguments(program, {})
-    assert compare(program.signature, program.run(given, on="sim")["y"], program.run(given, on="ref")["y"]).is_rounding
+    assert_right(texpr.compile(source, arch="sm_90a"))
 
 
 @pytest.mark.parametrize(
@@ -341,10 +338,7 @@ def test_a_masked_write_reads_nothing_unwritten_where_parts_cover_the_result(wri
 )
 def test_a_matrix_beside_the_scores_comes_by_the_copy_engine(bias, score):
     program = texpr.compile(BIASED.format(bias, score), defines={"S": 200, "T": 272}, arch="sm_90a")
-    given = random_arguments(program, {})
-    with Simulator("sm_90a") as simulator:
-        got, stats = program.run(given, on=simulator), simulator.stats
-    assert compare(program.signature, got["out"], program.run(given, on="ref")["out"]).is_rounding
+    _, stats = assert_right(program)
     assert not any(name.startswith("ld.global") for name in stats["instructions"])
 
 
@@ -362,9 +356,7 @@ def test_the_copy_engine_moves_slices_and_leaves_their_neighbours(parameters, bo
     given = random_arguments(program, {})
     for keys in (given[name] for name in given.keys() & {"kv"}):
         keys[:, :9] = keys[:, 150:] = np.nan
-    with Simulator("sm_90a") as simulator:
-        got, stats = program.run(given, on=simulator), simulator.stats
-    assert compare(program.signature, got["y"], program.run(given, on="ref")["y"]).is_rounding
+    _, stats = assert_right(program, given)
     assert not any(name.startswith(("ld.global", "st.global", "cp.async.c")) for name in stats["instructions"])
 
 
@@ -379,6 +371,48 @@ def test_the_copy_engine_moves_slices_and_leaves_their_neighbours(parameters, bo
 def test_a_product_whose_halves_are_joined_keeps_its_other_uses(rest):
     head = "pub fn f(x: bf16[40, 32], w: bf16[2, 32, 32]): (y: f32[40, 32], z: f32[40, 32])"
     program = texpr.compile(f"{head} {{ z = 0; t(m, g, n) +=! x(m, k) * w(g, n, k); {rest} }}", arch="sm_80")
-    given = random_arguments(program, {})
-    got, expected = (program.run(given, on=where) for where in ("sim", "ref"))
-    assert all(compare(program.signature, got[name], expected[name]).is_rounding for name in expected)
+    assert_right(program)
+
+
+HEAD_NORM = """pub fn f(x: bf16[M, 64], w: bf16[{0}, {1}, 64], g: [{1}]): (y: bf16[M, {0}, {1}], n: [M, {0}]) {{
+    q(i, h, d) +=! x(i, k) * w(h, d, k)
+    n(i, h) +=! q(i, h, d) * q(i, h, d)
+    y(i, h, d) = q(i, h, d) * rsqrt(n(i, h) + 1) * g(d)
+}}"""
+
+
+@pytest.mark.parametrize(("heads", "width", "arch"), [(9, 120, "sm_90a"), (17, 64, "sm_80")])
+def test_a_norm_of_each_head_is_an_epilogue(heads, width, arch):
+    _, stats = assert_right(texpr.compile(HEAD_NORM.format(heads, width), defines={"M": 999}, arch=arch))
+    assert stats["launches"] == 1
+
+
+@pytest.mark.parametrize(
+    ("source", "reason"),
+    [
+        (HEAD_NORM.format(8, 128), "`n` has a kernel of its own, because the product before it may have few rows"),
+        (
+            scores("[M, N / 2]", "y(i, j) = s(i, 2 * j) * s(i, 2 * j + 1) where j in 0:N / 2"),
+            "`s` is stored, because line 1 indexes it in another way",
+        ),
+        (
+            scores("(y: [M, N], t: [N])", "y(i, j) = s(i, j); t(j) +=! s(i, j)"),
+            "`t` has a kernel of its own, because it does not run along the rows of the product",
+        ),
+        (
+            scores("(y: [2, M, N])", "y[0, :, :] = s; y[1, :, :] = 2 * s"),
+            "`y` is no part of the product's epilogue, because the kernel would write two parts of `y`",
+        ),
+    ],
+    ids=["few rows", "other indices", "columns", "two parts"],
+)
+def test_explain_says_why_a_product_is_stored(source, reason):
+    _, notes = schedule_entry_point(compilation_of(source).checked, "f", "sm_80")
+    assert any(reason in note for note in notes), notes
+
+
+@pytest.mark.parametrize(("weight", "is_short"), [("exp(s(i, j) / 8)", True), ("exp(s(i, j) / 8) - 1", False)])
+def test_a_step_takes_the_short_exponential_only_where_rounding_hides_its_error(weight, is_short):
+    source = scores("bf16[M, K]", f"y(i, k) +=! bf16({weight}) * c(j, k)")
+    text = compilation_of(source, defines=WIDE | {"K": 64}).eject_source(["sm_90a"])
+    assert ("exp2(" in text, "exp(" in text) == (is_short, not is_short)

@@ -5,6 +5,7 @@ import re
 import pytest
 
 import texpr_mlir as texpr
+from agreement import assert_right
 from explicit_programs import JOINED, STEERED
 from round_trip import compilation_of
 from texpr_mlir.cli import opt
@@ -21,7 +22,7 @@ pub fn f(q: bf16[256, 64], k: bf16[256, 64], v: bf16[256, 64]): bf16[256, 64] {
 }"""
 GRADIENT = """
 pub fn f(a: bf16[256, 256], b: bf16[256, 256]): (c: f32[256, 256], da: bf16[256, 256]) {
-    @tile(64, 32, 32) c(i, j) +=! a(i, k) * b(k, j)
+    @tile(64, 96, 32) c(i, j) +=! a(i, k) * b(k, j)
     loss() +=! tanh(c(i, j))
     da = grad(loss, a)
 }"""
@@ -38,7 +39,7 @@ def ejected(path, capsys, *flags):
         (STEERED, "[64, 32] {shared, ring = 3}"),
         (ATTENTION, "@via(mma)"),
         (JOINED, "ring = 3"),
-        (GRADIENT, "f32[64, 32]"),
+        (GRADIENT, "f32[64, 96]"),
     ],
     ids=["product", "attention", "by hand", "gradient"],
 )
@@ -49,7 +50,25 @@ def test_a_module_keeps_its_marks_as_plain_text(source, sign, tmp_path, capsys):
 
 
 def test_a_gradient_is_not_held_to_the_tile_of_its_statement():
-    assert len(re.findall(r"f32\[64, 32\] {reg", compilation_of(GRADIENT).eject_source(["sm_90a"], bound=True))) == 1
+    text = compilation_of(GRADIENT).eject_source(["sm_90a"], bound=True)
+    tiles = {name: set(re.findall(rf"let {name}\d*: f32\[(.*?)\] {{reg", text)) for name in ("c", "d_a")}
+    assert tiles["c"] == {"64, 96"} and tiles["d_a"] and "64, 96" not in tiles["d_a"]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "arch"),
+    [("@tile(64, 32, 64)", "", "sm_90a"), ("", "@tile(64, 64, 32)", "sm_80")],
+)
+def test_attention_takes_the_tile_of_either_product(first, second, arch):
+    source = ATTENTION.replace("@via(mma)", first, 1).replace("@via(mma)", second)
+    assert "let s: f32[64, 32] {reg" in compilation_of(source).eject_source([arch], bound=True)
+    assert assert_right(texpr.compile(source, arch=arch))[1]["launches"] == 1
+
+
+def test_a_tile_that_attention_cannot_take_is_refused_with_those_that_it_can():
+    source = ATTENTION.replace("@via(mma)", "@tile(64, 32, 64)", 1).replace("@via(mma)", "@tile(128, 64, 32)")
+    with pytest.raises(texpr.CompileError, match=r"(?s):7:.*tiles of \[128, 64, 32\].*it takes \[64, 64, 32\]$"):
+        texpr.compile(source, arch="sm_90a")
 
 
 def test_marks_are_no_part_of_what_a_tuning_file_is_for():

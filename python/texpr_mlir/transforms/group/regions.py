@@ -19,7 +19,8 @@ from texpr_mlir.dialect.buffers import tensors_behind
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.hints import origin_of
 from texpr_mlir.dialect.native import address_of, nests_in
-from texpr_mlir.dialect.ops import KernelOp, LetOp, defining_op
+from texpr_mlir.dialect.ops import AliasOp, KernelOp, LetOp, ViewOp, defining_op
+from texpr_mlir.dialect.places import line_of
 from texpr_mlir.dialect.structured import GenericOp, Structured, structured_in
 from texpr_mlir.dialect.traverse import move, users_of
 from texpr_mlir.transforms.choices import journal
@@ -40,6 +41,12 @@ def fuse_regions(block: ir.Block) -> None:
     for position in range(len((steps := _Steps(block)).ops)):
         if steps.is_free(position) and may_be_product(steps[position]):
             _Grouper(steps, position).fuse()
+
+
+def _read_elsewhere(tensor: ir.Value) -> str | None:
+    """A line that slices, gathers or reshapes a tensor."""
+    places = [user for user in users_of(tensor) if isinstance(user, ViewOp | AliasOp)]
+    return line_of(places[-1]) if places else None
 
 
 class _Steps:
@@ -101,6 +108,9 @@ class _Grouper:
             stored = [s.output for s in structured_in(op) if s.output not in own_buffers(op)]
         if reasons and reasons[-1] and stored and stored[0].type.rank == rank:
             journal.note(op, f"`{buffer_name(stored[0])}` is stored, because {reasons[-1]}")
+        for tensor in stored if isinstance(op, KernelOp) else ():
+            if isinstance(defining_op(tensor), LetOp) and (line := _read_elsewhere(tensor)):
+                journal.note(op, f"`{buffer_name(tensor)}` is stored, because {line} indexes it in another way")
 
     def _private(self, members: set[int]) -> list[ir.Value]:
         outputs = dict.fromkeys(self._steps[position].output for position in sorted(members))
@@ -111,6 +121,8 @@ class _Grouper:
         written = {tensor: s.output for s in statements for tensor in tensors_behind(s.output)}
         for access in (access for statement in statements for access in accesses_in(statement.op)):
             for tensor in written.keys() & tensors_behind(access.root):
+                if access.writes and access.buffer != written[tensor]:
+                    return f"the kernel would write two parts of `{buffer_name(tensor)}`"
                 if access.is_gather or access.buffer != written[tensor]:
                     return f"an element needs other elements of `{buffer_name(tensor)}` than its own"
         if self._is_crossed(members):
@@ -215,13 +227,13 @@ class _Grouper:
                 members = joined
             elif is_sibling and (maps := self._maps_after(position, joined)) and self._decline(joined | maps) is None:
                 members = joined | maps
-            elif statement.reduced and position > last:
-                if reason:
-                    op = steps.ops[position]
-                    journal.note(
-                        op, f"`{buffer_name(steps[position].output)}` has a kernel of its own, because {reason}"
-                    )
-                break
+            else:
+                ends = bool(statement.reduced) and position > last
+                if reason and (ends or not statement.reduced):
+                    outcome = "has a kernel of its own" if ends else "is no part of the product's epilogue"
+                    journal.note(statement.op, f"`{buffer_name(statement.output)}` {outcome}, because {reason}")
+                if ends:
+                    break
         return members
 
     def _maps_after(self, position: int, members: set[int]) -> set[int]:

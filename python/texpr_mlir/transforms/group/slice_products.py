@@ -21,7 +21,7 @@ from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.native import nests_in
 from texpr_mlir.dialect.ops import Edge, LetOp, Subscript, ViewOp, defining_op
 from texpr_mlir.dialect.structured import GenericOp, Structured, build_part
-from texpr_mlir.dialect.traverse import users_of
+from texpr_mlir.dialect.traverse import replace, users_of
 from texpr_mlir.transforms.edits.bodies import places_of
 from texpr_mlir.transforms.edits.rewriting import before, hoist
 from texpr_mlir.transforms.products.padding import row_multiple
@@ -121,8 +121,7 @@ def _slice(tensor: ir.Value) -> None:
             with before(writers[-1].op), writer.origin:
                 copy_choices(writer.op, build_part(writer, cuts, {tensor: part}).op)
         for view in views:
-            view.result.replace_all_uses_with(part)
-            view.erase()
+            replace(view, part)
     sources = dict.fromkeys(x for x in writers[-1].inputs if isinstance(defining_op(x), LetOp))
     for writer in writers:
         writer.op.erase()

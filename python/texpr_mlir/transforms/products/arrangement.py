@@ -110,7 +110,7 @@ def arranged(products: Products, form: Arrangement) -> Packed:
     plain = [
         (x.detail.buffer, axes) for own in packed.products.products for x in own.factors.both if (axes := place_of(x))
     ]
-    kinds = [(first.row, first.rows), (first.column, first.columns)]
+    kinds = [(first.row, first.rows), (first.column, () if products.reduces_rows else first.columns)]
     kinds += [(first.depth, first.depths)] * (bool(plain) and not has_taps)
     for run in [longest_run(anchor, among, [*written_places(region), *plain]) for anchor, among in kinds]:
         region = merged(region, run)
@@ -127,6 +127,8 @@ def with_open_slices(products: Products) -> Products:
 
     def opens(read: Term, spanned: list[int]) -> bool:
         tensors, opened = tensors_behind(read.root), _opened(region.terms, read)
+        if opened is read:
+            return False
         was_box, is_box = (any(_is_box(region, x, spanned, last) for last in spanned) for x in (read, opened))
         return is_box and not was_box and written.isdisjoint(tensors) and all(map(is_always_written, tensors))
 

@@ -1,15 +1,20 @@
-"""Narrow a product's plans to those that `@tile` and `@pipeline` ask for."""
+"""Narrow a product's plans, or a chain's schedules, to those that `@tile` and `@pipeline` ask for."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from texpr_mlir.base.architectures import WARPGROUP_THREADS, CopyEngine
+from texpr_mlir.base.errors import CompileError, Diagnostic
 from texpr_mlir.dialect.hints import hint_of
 from texpr_mlir.dialect.ops import KernelOp
-from texpr_mlir.dialect.places import error_at
+from texpr_mlir.dialect.places import error_at, place_at
 from texpr_mlir.dialect.scopes import target_of
 from texpr_mlir.dialect.structured import structured_in
+from texpr_mlir.transforms.products.chain_shapes import other_schedules
+from texpr_mlir.transforms.products.chains import Chain
+from texpr_mlir.transforms.products.factors import product_of
 from texpr_mlir.transforms.products.plans import LEAST_TILE, Plan, Traits
+from texpr_mlir.transforms.products.tiler import Schedule
 from texpr_mlir.transforms.tiles.shapes import TileShape
 from texpr_mlir.transforms.tiles.units import Unit
 
@@ -31,6 +36,24 @@ def as_asked(plans: list[Plan], kernel: KernelOp, traits: Traits) -> list[Plan]:
             plans = fitting if any(not plan.engine and plan.split == 1 for plan in fitting) else plans
             plans = [plan if plan.slots == 1 else replace(plan, slots=slots) for plan in plans]
     return list(dict.fromkeys(plans))
+
+
+def chain_as_asked(chain: Chain, schedule: Schedule) -> Schedule | None:
+    """None if none of its products has a `@tile`."""
+    if not (marked := [total for total in (*chain.scores, *chain.sums) if "tile" in total.origin.hints]):
+        return None
+    schedules = [schedule, *other_schedules(chain, schedule).values()]
+    for total in marked:
+        product, asked = product_of(chain.region.terms, total), total.origin.hints["tile"].choice
+        assert product is not None
+        across = next(dimension for dimension in (product.row, product.column) if dimension != chain.row)
+        tiles = [tuple(own.lengths.get(d, 1) for d in (chain.row, across, product.depth)) for own in schedules]
+        if asked not in tiles:
+            note = f"in a kernel that never stores the scores, it takes {', '.join(str(list(t)) for t in tiles)}"
+            message = f"this product cannot take tiles of {list(asked)}"
+            raise CompileError(Diagnostic(message, place_at(total.origin.location), (note,)))
+        schedules = [own for own, tile in zip(schedules, tiles, strict=True) if tile == asked]
+    return schedules[0]
 
 
 def _step_bytes(plan: Plan, traits: Traits) -> int:

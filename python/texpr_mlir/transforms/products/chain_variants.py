@@ -22,6 +22,7 @@ from texpr_mlir.targets.nvvm.vectors import VECTOR_BYTES
 from texpr_mlir.transforms.choices import journal, steering
 from texpr_mlir.transforms.edits.guards import Guard, build_variants
 from texpr_mlir.transforms.edits.upper_bounds import bound_given
+from texpr_mlir.transforms.products.asked_plans import chain_as_asked
 from texpr_mlir.transforms.products.chain_shapes import choose_schedule, other_schedules, with_few_rows
 from texpr_mlir.transforms.products.chains import Chain
 from texpr_mlir.transforms.products.single_row import Lanes, build_single_rows, choose_lanes
@@ -49,8 +50,9 @@ _Variants = list[tuple[Guard, Callable[[], None]]]
 
 def build_chain(chain: Chain) -> None:
     region, schedule = chain.region, choose_schedule(chain)
-    if not (is_invariant := is_batch_invariant(region.op)):
-        schedule = steering.decide("chain", other_schedules(chain, schedule)) or schedule
+    is_invariant, asked = is_batch_invariant(region.op), chain_as_asked(chain, schedule)
+    if asked is not None or not is_invariant:
+        schedule = asked or steering.decide("chain", other_schedules(chain, schedule)) or schedule
     names = " and ".join(f"`{region.terms.names.get(score, 'the scores')}`" for score in chain.scores)
     how = "; the sums are corrected as their maximum grows" * chain.runs
     how += f"; they are computed in {chain.passes} passes" * (chain.passes > 1)
@@ -68,7 +70,7 @@ def build_chain(chain: Chain) -> None:
     variants: _Variants = [(Guard(region.facts), partial(build_kernel, region, schedule))]
     if may_share and chain.key not in schedule.whole:
         sliced, target = Guard(region.facts), target_of(region.op)
-        narrow = with_few_rows(chain, schedule) if chain.sums else schedule
+        narrow = with_few_rows(chain, schedule) if chain.sums and asked is None else schedule
         sliced.at_least(count := _slice_count(chain, schedule, narrow, target.multiprocessors), 2)
         _require_fast_loads(sliced, chain, engine=bool(target.tma))
         if sliced.is_possible:

@@ -1,7 +1,7 @@
 """Read a region as products whose results are tiled on the grid, or say why it is none.
 
     sum(m, n) = a product of left(m, k) and right(n, k), or the sum over blocks of the depth of such, each scaled
-    total(m)  = a reduction over n of any function of the sums, if one tile can span the row
+    total(m)  = a reduction over n, or its last dimension, of any function of the sums, if one tile can span that
     side(m)   = a reduction over k of any function of left(m, k), if there are few rows; likewise for the columns
 
 Whatever is stored is a function of those.
@@ -25,6 +25,7 @@ from texpr_mlir.transforms.tiles.units import Unit
 _MAX_PRODUCTS = 2  # Their accumulators share the registers.
 _LEAST_GROUP = 16  # Of rows or columns that share the other factor.
 _SHALLOW = 256  # Up to this depth, storing one product for the other costs more than the smaller tiles of both.
+_FILLING_SUMS = 64 * 128 * 128  # With these, most multiprocessors have a tile.
 _FEW_ROWS = 128  # Up to here memory sets the pace.
 
 
@@ -148,17 +149,16 @@ def _check_side(products: Products, side: Term) -> None:
 
 def _check_row_reduction(products: Products, total: Term) -> None:
     first, extents = products.first, products.region.extents
-    if (
-        total.detail.dimensions != set(first.columns)
-        or len(first.columns) > 1
-        or not total.dimensions <= {*products.outer}
-    ):
-        raise Unfit("")
+    if total.detail.dimensions != {first.column} or not total.dimensions <= {*products.outer}:
+        raise Unfit("it does not run along the rows of the product before it")
     columns = extents[first.column]
     if not isinstance(columns, int) or columns > TENSOR_CORE_PRODUCT.columns // len(products.products) // (
         1 + bool(products.blocks)
     ):
         raise Unfit("a tile of the product before it may not span a whole row")
+    least = math.prod(products.region.facts.interval(extents[dimension]).low for dimension in products.outer)
+    if len(first.columns) > 1 and least < _FILLING_SUMS:
+        raise Unfit("the product before it may have few rows, and is then faster with its depth split")
 
 
 def _with_groups(region: Region) -> Region:

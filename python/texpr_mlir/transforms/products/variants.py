@@ -274,8 +274,10 @@ def _build_plan(products: Products, plan: Plan, variants: Sequence[Plan]) -> Non
     spanned = {first.row: plan.tile.rows, first.column: plan.tile.columns}
     order = [*([first.column, first.row] if plan.transposed else spanned), first.depth]
     lengths = {dimension: (spanned | {first.depth: plan.tile.depth})[dimension] for dimension in order}
-    grid = (*(d for d in products.outer if d not in spanned), *spanned)
     whole = {first.column} if products.reduces_rows else set()
+    # Neighbouring blocks share their operands, so a whole row leaves its place to the next dimension of the columns.
+    last = [first.row, max(set(first.columns) - {first.column}, default=first.column) if whole else first.column]
+    grid = (*(d for d in products.outer if d not in (*spanned, *last)), *last)
     whole |= {first.depth} if products.block and products.block <= plan.tile.depth else set()
     marks = {"pipeline": plan.slots, "teams": plan.teams} | ({"resident": plan.resident} if plan.resident > 1 else {})
     marks["split"] = plan.split_cluster
