@@ -179,6 +179,10 @@ BOTH = "t(m, n) +=! x(m, k) * w(n, k)"
 GATES = {"M": 70, "N": 72, "K": 128}
 HEADS, WIDE, SMALL = {"H": 1, "S": 200, "D": 64}, {"M": 130, "N": 300, "K": 64}, {"M": 70, "N": 72, "K": 80}
 PAGES, BLOCKS, HAND = {"B": 2, "NB": 5, "MP": 3}, {"M": 130, "N": 128, "K": 256, "G": 2}, {"A": 200, "E": 3, "B": 2}
+DIVERGENCE = """m(i) max=! s(i, j); z(i) +=! exp(s(i, j) - m(i))
+    r(i, j) = j <= i ? s(i, j) / -2 : -inf; n(i) max=! r(i, j); w(i) +=! exp(r(i, j) - n(i))
+    e(i) +=! exp(r(i, j) - n(i)) * s(i, j); y(i) = e(i) / w(i) + m(i) + log(z(i))"""
+
 CASES = {
     "gradients of keys": Case(gradients(["dk", "dv"]), HEADS),
     "gradients of queries": Case(gradients(["dq"], "exp((j <= i ? s(h, i, j) / 8 : -inf) - lse(h, i))"), HEADS),
@@ -189,6 +193,14 @@ CASES = {
     "both maxima": Case(scores("(a: [M], b: [N])", "a(i) max=! s(i, j); b(j) max=! s(i, j)"), WIDE, launches=2),
     "total": Case(scores("f32[]", "loss() +=! s(i, j) * s(i, j)"), WIDE, launches=2),
     "variance": Case(scores("f32[M]", "m(i) +=! s(i, j) / N; v(i) +=! (s(i, j) - m(i)) * (s(i, j) - m(i))"), WIDE),
+    "divergence": Case(scores("f32[M]", DIVERGENCE), WIDE),
+    "attention by bytes": Case(
+        ranged("0:S")
+        .replace("q: bf16", "q: i8")
+        .replace("k: bf16", "k: i8")
+        .replace("s(i, j) / 8", "f32(s(i, j)) / 64"),
+        {"S": 200},
+    ),
     "sum of maxima": Case(LATE_INTERACTION, {"Q": 3, "E": 2, "N": 300, "K": 64}, launches=2),
     "latent attention": Case(LATENT, {"H": 128, "T": 100}),
     "triangle": Case(ranged("0:i + 1"), {"S": 200}),
@@ -285,6 +297,11 @@ def test_program_takes_the_tensor_cores(name, arch):
     for opcode in ("wgmma", case.loads) if arch == "sm_90a" else ("mma.sync", COPIES):
         assert any(name.startswith(opcode) for name in stats["instructions"]), opcode
     assert not any(kernel["spill_store_bytes"] for kernel in program.bundle.manifest["kernels"])
+
+
+def test_sums_run_with_each_of_two_maxima():
+    _, notes = schedule_entry_point(compilation_of(scores("f32[M]", DIVERGENCE)).checked, "f", "sm_90a")
+    assert any(note.endswith("the sums are corrected as their maximum grows") for note in notes), notes
 
 
 def test_a_picked_element_has_the_bits_of_its_row_and_is_checked():

@@ -73,15 +73,11 @@ def _only_reader(kernel: KernelOp) -> KernelOp | None:
     reader = readers.pop() if len(readers) == 1 else None
     if not isinstance(reader, KernelOp) or not _is_beside(reader, kernel) or reader.is_before_in_block(kernel):
         return None
-    return None if _is_for_tiles(reader) or _carries_values(kernel) else reader
+    return None if choice_of(reader, "tiled") or _carries_values(kernel) else reader
 
 
 def _is_beside(op: ir.OpView, kernel: KernelOp) -> bool:
     return op.operation.block in (kernel.operation.block, kernel.body)
-
-
-def _is_for_tiles(kernel: KernelOp) -> bool:
-    return bool(choice_of(kernel, "tiled"))
 
 
 def _carries_values(kernel: KernelOp) -> bool:

@@ -208,7 +208,7 @@ def _is_box(region: Region, read: Term, spanned: Sequence[int], contiguous: int)
     is_sliced = bool(ragged_loops(region.op)) and read.root.type.rank < CopyEngine.max_rank
     is_whole = all(axis is not None for axis, dimension in zip(whole, axes, strict=True) if dimension is not None)
     is_whole |= is_sliced and all(s.edge is Edge.INSIDE or s.extent is None for view in views for s in view.subscripts)
-    is_aligned = is_multiple(start, row_multiple(read.root)) and repr(read.pad.number) in ("0", "0.0")
+    is_aligned = is_multiple(start, row_multiple(read.root)) and read.pad.is_zero
     is_corner = len(views) == 1 and corner_of(read.detail.buffer) is not None and views[0].subscripts[-1].extent
     fits = bool(is_corner) or (is_whole and whole[-1] == read.root.type.rank - 1)
     return fits and is_aligned and axes[-1] == contiguous
@@ -289,7 +289,7 @@ def _factor_needs(
             return []
         return Declined(f"the tiles of `{name}` are not boxes that the tensor cores can read")
     is_plain = factor.kind is Form.READ and factor.condition.number == 1 and product.factors.mask is None
-    is_plain = is_plain and not can_fault(factor) and repr(factor.pad.number) in ("0", "0.0")
+    is_plain = is_plain and not can_fault(factor) and factor.pad.is_zero
     patches = (
         as_patches(factor.detail.buffer, list(map(region.terms.poly, factor.indices)), *spanned) if is_plain else None
     )

@@ -10,7 +10,7 @@ from texpr_mlir.transforms.products.chains import Chain
 from texpr_mlir.transforms.products.factors import product_of
 from texpr_mlir.transforms.products.regions import Unfit
 from texpr_mlir.transforms.products.tiler import Schedule
-from texpr_mlir.transforms.terms.algebra import Form, Term, below, reads_in, totals_in
+from texpr_mlir.transforms.terms.algebra import Form, Term, below, reads_in
 from texpr_mlir.transforms.tiles.units import Unit
 
 _STEP_BYTES = 32  # Of every extent of a tile of 16 bits.
@@ -43,14 +43,15 @@ def choose_schedule(chain: Chain) -> Schedule:
     if not (found := list(filter(None, products))) or len(found) < len(products):
         raise Unfit("its first reduction is no product of two matrices")
     units, size_bytes = {product.unit(region.op) for product in found}, found[0].factors.left.dtype.size_bytes
-    unit = units.pop() if len(units) == 1 and (size_bytes == 2 or not chain.sums) else Unit.SCALAR
+    are_halves = all(product.factors.left.dtype.bits == 16 for product in found[len(chain.scores) :])
+    unit = units.pop() if len(units) == 1 and are_halves and (size_bytes <= 2 or not chain.sums) else Unit.SCALAR
     depths = {product.depth: _whole(chain, product.depth, size_bytes) for product in found[: len(chain.scores)]}
     known, all_keys = {d: _whole(chain, d) for d in chain.widths}, _whole(chain, chain.key)
     most_depth = _REPEATED_SCALAR_DEPTH if size_bytes > 2 else _REPEATED_DEPTH
     if (chain.passes - 1) * sum(region.facts.interval(region.extents[d]).high for d in depths) > most_depth:
         raise Unfit("a reduction must wait for an earlier one to end, and the product may be too deep to repeat")
     is_wide = None in known.values()
-    if chain.sums and not chain.runs and (unit is Unit.SCALAR or (is_wide and not all_keys)):
+    if chain.sums and not chain.weights and (unit is Unit.SCALAR or (is_wide and not all_keys)):
         raise Unfit("")
     if len(known) > 1 and (is_wide or unit is Unit.SCALAR):
         raise Unfit("its products have different widths, which are no literals up to 256 on the tensor cores")
@@ -63,7 +64,7 @@ def choose_schedule(chain: Chain) -> Schedule:
         for d, depth in depths.items()
     }
     is_large = unit is Unit.WGMMA
-    if is_wide and not chain.runs and all_keys and all_keys * len(chain.scores) <= _MAX_EXTENT:
+    if is_wide and not chain.weights and all_keys and all_keys * len(chain.scores) <= _MAX_EXTENT:
         # With all keys in one tile, the weights serve each tile of sums in turn.
         tile, width = (128 if is_large else 64, all_keys), _WIDTH if is_large else 64
         own = _schedule(chain, unit, tile, dict.fromkeys(known, width), dict.fromkeys(steps, _DEPTH_BYTES // 2))
@@ -77,11 +78,15 @@ def choose_schedule(chain: Chain) -> Schedule:
     held = sum(widths[d] for total in chain.sums for d in widths if d in total.dimensions)
     if held > _MAX_EXTENT:
         raise Unfit("its sums do not fit the registers")
-    deepest, halvings = max(steps.values()) * size_bytes // 2, (len(chain.scores) - 1).bit_length()
+    deepest = max(steps.values()) * size_bytes // 2
+    halvings = (max(len(chain.scores), len(chain.weights)) - 1).bit_length()
     is_light = max(held, deepest) <= _WIDTH
     if not is_large:
-        return _schedule(chain, unit, (128 >> (not is_light or halvings > 0), 64 if is_light else 32), widths, steps)
-    is_bare = not held and deepest <= 64 and size_bytes == 2 and chain.runs and _burden(chain) <= _MAX_BURDEN
+        is_tight = not is_light or halvings > 0 or (bool(held) and not chain.scores[0].dtype.is_float)
+        return _schedule(chain, unit, (128 >> is_tight, 64 if is_light else 32), widths, steps)
+    is_bare = (
+        not held and deepest <= 64 and size_bytes == 2 and len(chain.weights) == 1 and _burden(chain) <= _MAX_BURDEN
+    )
     keys = _MAX_EXTENT if is_bare else 128 if is_light else 64
     keys = min(max(32, keys >> halvings), all_keys or keys)
     pages = [divisor.detail for divisor in _divisors(chain)]
@@ -98,7 +103,7 @@ def choose_schedule(chain: Chain) -> Schedule:
 def _spanning(chain: Chain, sizes: dict[int, int], has_wgmma: bool) -> Schedule | None:
     """Few rows span a wide result. Each warp takes some keys and then some columns, so each score is computed once."""
     rows, lengths = chain.region.facts.interval(chain.region.extents[chain.row]).high, dict[object, int]()
-    for read in reads_in(x for factors in chain.factors for x in factors.both if not totals_in([x])):
+    for read in reads_in(chain.operands):
         if chain.key in read.dimensions:  # The values may be a part of the keys.
             lengths[read.root] = max(lengths.get(read.root, 0), *(sizes.get(d, 0) for d in read.dimensions))
     tile = _SPANNING_ROWS * (1 + (has_wgmma and rows > _SPANNING_ROWS))
@@ -118,11 +123,8 @@ def _burden(chain: Chain) -> int:
 
 def _divisors(chain: Chain) -> list[Term]:
     """The literals by which the subscripts of the factors divide the key, as they do to find its page."""
-    index = chain.region.terms.index(chain.key)
-    operands = [factor for factors in chain.factors for factor in factors.both if not totals_in([factor])]
-    return [
-        t.operands[1] for t in below(operands) if t.kind is Kind.DIV and t.operands[0] is index and t.operands[1].number
-    ]
+    index, quotients = chain.region.terms.index(chain.key), (t for t in below(chain.operands) if t.kind is Kind.DIV)
+    return [t.operands[1] for t in quotients if t.operands[0] is index and t.operands[1].number]
 
 
 def _schedule(

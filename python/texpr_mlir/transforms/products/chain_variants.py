@@ -27,7 +27,7 @@ from texpr_mlir.transforms.products.chain_shapes import choose_schedule, other_s
 from texpr_mlir.transforms.products.chains import Chain
 from texpr_mlir.transforms.products.single_row import Lanes, build_single_rows, choose_lanes
 from texpr_mlir.transforms.products.tiler import Schedule, build_kernel
-from texpr_mlir.transforms.terms.algebra import reads_in, totals_in
+from texpr_mlir.transforms.terms.algebra import reads_in
 from texpr_mlir.transforms.terms.tiles import NARROW
 from texpr_mlir.transforms.threads.groups import Sharing, build_rows
 from texpr_mlir.transforms.threads.parts import Parts, if_several
@@ -54,7 +54,7 @@ def build_chain(chain: Chain) -> None:
     if asked is not None or not is_invariant:
         schedule = asked or steering.decide("chain", other_schedules(chain, schedule)) or schedule
     names = " and ".join(f"`{region.terms.names.get(score, 'the scores')}`" for score in chain.scores)
-    how = "; the sums are corrected as their maximum grows" * chain.runs
+    how = "; the sums are corrected as their maximum grows" * bool(chain.weights)
     how += f"; they are computed in {chain.passes} passes" * (chain.passes > 1)
     may_share = chain.passes == 1 and _usual_keys(chain) is not None
     may_share &= not is_invariant or region.facts.interval(region.extents[chain.row]).high <= _FEW_ROWS
@@ -65,8 +65,7 @@ def build_chain(chain: Chain) -> None:
     tile = f"{schedule.lengths[chain.row]}x{schedule.lengths[chain.key]}"
     journal.note(region.op, f"tiles of {names}, of {tile}, are never stored{how}")
     if schedule.unit is Unit.SCALAR:
-        reason = "the operands of its products are not all of 16 bits"
-        journal.note(region.op, f"the tensor cores are not used, because {reason}")
+        journal.note(region.op, "its tiles are small, because not all its products suit the tensor cores")
     variants: _Variants = [(Guard(region.facts), partial(build_kernel, region, schedule))]
     if may_share and chain.key not in schedule.whole:
         sliced, target = Guard(region.facts), target_of(region.op)
@@ -118,8 +117,7 @@ def _single_rows(chain: Chain, lanes: Lanes, *, may_share: bool) -> _Variants:
 
 def _require_fast_loads(guard: Guard, chain: Chain, *, engine: bool) -> None:
     """The variant then needs no second copy, for tensors that only the threads can load."""
-    operands = [factor for factors in chain.factors for factor in factors.both if not totals_in([factor])]
-    for read in (read for factor in operands for read in reads_in([factor]) if read.dimensions == factor.dimensions):
+    for read in (read for x in chain.operands for read in reads_in([x]) if read.dimensions == x.dimensions):
         extents = extents_of(read.root)
         for tensor in tensors_behind(read.root):
             guard.aligned(tensor, VECTOR_BYTES)

@@ -56,8 +56,14 @@ class Chain:
         return [factors for total in (*self.scores, *self.sums) if (factors := factors_in(total))]
 
     @property
-    def runs(self) -> bool:
-        return any(map(weight_in, self.totals))
+    def operands(self) -> list[Term]:
+        """The factors that need no scores."""
+        return [factor for factors in self.factors for factor in factors.both if not totals_in([factor])]
+
+    @property
+    def weights(self) -> set[Term]:
+        """One for each maximum with which sums run."""
+        return set(filter(None, map(weight_in, self.totals)))
 
     @property
     def passes(self) -> int:
@@ -162,8 +168,7 @@ def _with_rows(chain: Chain) -> Chain:
     a batch dimension that share their right factors: a group of heads `h` with the same `h / G`, or else just one.
     """
     region, terms, key = chain.region, chain.region.terms, chain.key
-    operands = [factor for factors in chain.factors for factor in factors.both if not totals_in([factor])]
-    rights, lefts = ([x for x in operands if (key in x.dimensions) == has_key] for has_key in (True, False))
+    rights, lefts = ([x for x in chain.operands if (key in x.dimensions) == has_key] for has_key in (True, False))
     batch = sorted(chain.scores[0].dimensions - {key})
     own = [d for d in batch if not any(d in right.dimensions for right in rights)]
     if not batch or len(lefts) < len(chain.scores):
@@ -186,17 +191,15 @@ def _with_rows(chain: Chain) -> Chain:
     if group_of(row) > 1:
         return Chain(split(region, row, group_of(row))[0], row, key)
     region = split(region, row, 1)[0]  # In a group of one, only the left factors need have a row.
-    operands = [
-        factor for factors in Chain(region, row, key).factors for factor in factors.both if not totals_in([factor])
-    ]
+    operands = Chain(region, row, key).operands
     given = {x: terms.substituted(x, {terms.index(row): terms.constant(0)}) for x in operands if key in x.dimensions}
     return Chain(region.substituted(given), row, key)
 
 
 def _with_running_sums(chain: Chain) -> Chain:
-    """Sums of one weight run with their maximum. Any other reduction that needs a total takes a pass of its own."""
+    """The sums of one weight run with each maximum. Any other reduction that needs a total takes a pass of its own."""
     region, terms, key = chain.region, chain.region.terms, chain.key
-    tops, weights, found = list[Term](), set[Term](), dict[Term, tuple[Running, Term]]()
+    tops, weights, found = list[Term](), dict[Term, Term](), dict[Term, tuple[Running, Term]]()
 
     def change(term: Term, operands: list[Term], is_guarded: bool | None) -> Term | None:
         if term.kind is not Form.TOTAL or key not in term.detail.dimensions:
@@ -205,9 +208,9 @@ def _with_running_sums(chain: Chain) -> Chain:
         tops.extend([total] if total.detail.combiner is Kind.MAX else [])
         if total.detail.combiner is not Kind.ADD or not any(key in t.detail.dimensions for t in totals_in(operands)):
             return total
-        if (own := _as_running(chain, total, tops, is_guarded)) is None or weights - {own[0].weight}:
+        own = _as_running(chain, total, tops, is_guarded)
+        if own is None or weights.setdefault(own[0].top, own[0].weight) is not own[0].weight:
             return total
-        weights.add(own[0].weight)
         found[term] = own
         return own[1]
 

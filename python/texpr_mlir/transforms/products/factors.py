@@ -13,14 +13,14 @@ from functools import partial
 
 from mlir import ir
 
-from texpr_mlir.analysis.expressions import Dimension, leaves, same
+from texpr_mlir.analysis.expressions import Dimension, same
 from texpr_mlir.analysis.placement import whole_axes
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.ops import Edge, Kind
 from texpr_mlir.transforms.products.regions import Region
-from texpr_mlir.transforms.terms.algebra import Form, Term, Terms, below, reads_in, totals_in
+from texpr_mlir.transforms.terms.algebra import Form, Term, Terms, below, dimensions_in, reads_in, totals_in
 from texpr_mlir.transforms.tiles.units import Unit, unit_for
 
 _IN_A_BYTE = (2, 4, 8)
@@ -158,12 +158,7 @@ def axes_of(terms: Terms, read: Term, spanned: Collection[int]) -> list[int | No
     for index, edge in zip(read.indices, read.detail.edges, strict=True):
         along = min(index.dimensions.intersection(spanned), default=None)
         rest = terms.poly(index) - (0 if along is None else Poly.atom(Dimension(along)))
-        moving = (
-            {leaf.number} if isinstance(leaf, Dimension) else getattr(leaf, "dimensions", ()) for leaf in leaves(rest)
-        )
-        if any(set(own).intersection(spanned) for own in moving):
-            return None
-        if along is not None and (along in axes or edge is Edge.CHECK):
+        if dimensions_in(rest).intersection(spanned) or (along is not None and (along in axes or edge is Edge.CHECK)):
             return None
         axes.append(along)
     return axes
@@ -202,7 +197,7 @@ def takes_whole(buffer: ir.Value, axis: int, extent: ir.Value | int) -> bool:
 def ends_in_zeros(region: Region, term: Term, depth: int) -> bool:
     """Whether a term gives 0 beyond the end of a dimension, once its axes are padded."""
     term = term.operands[0] if term.kind is Kind.CAST else term
-    if term.kind is not Form.READ or repr(term.pad.number) not in ("0", "0.0"):
+    if term.kind is not Form.READ or not term.pad.is_zero:
         return False
     axes, buffer = list(zip(term.indices, extents_of(term.detail.buffer), strict=True)), term.detail.buffer
     if buffer in region.zero_tails and axes[-1][0] is region.terms.index(depth):

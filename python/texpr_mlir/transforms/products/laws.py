@@ -77,11 +77,7 @@ def narrowed(terms: Terms, root: Term) -> Term:
         if term.kind is not Kind.SELECT:
             return terms.apply(Kind.CAST, term, result=type_)
         sides = [value if value.number is None else terms.constant(value.number, type_) for value in values]
-        return (
-            zero_unless(terms, test[0], sides[0])
-            if repr(sides[1].number) == "0.0"
-            else terms.apply(Kind.SELECT, *test, *sides)
-        )
+        return zero_unless(terms, test[0], sides[0]) if sides[1].is_zero else terms.apply(Kind.SELECT, *test, *sides)
 
     def enters(term: Term) -> bool:
         if term.kind is not Kind.CAST:

@@ -5,13 +5,13 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import cache, reduce
 
-from texpr_mlir.analysis.expressions import Dimension, leaves
+from texpr_mlir.analysis.expressions import Dimension
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import indices
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.dialect.types import Index, index_type
-from texpr_mlir.transforms.terms.algebra import Form, Term, Terms, totals_in
+from texpr_mlir.transforms.terms.algebra import Form, Term, Terms, dimensions_in, totals_in
 
 _OPPOSITES = {Kind.LT: Kind.GE, Kind.GE: Kind.LT, Kind.GT: Kind.LE, Kind.LE: Kind.GT}
 _NARROW = 2**32
@@ -188,9 +188,7 @@ class Ranges:
         for dimension in (self._key, *self._rows):
             slopes[dimension] = rest.coefficient(Dimension(dimension)) or 0
             rest -= Poly.atom(Dimension(dimension)) * slopes[dimension]
-        moving = {
-            d for x in leaves(rest) for d in ([x.number] if isinstance(x, Dimension) else getattr(x, "dimensions", ()))
-        }
+        moving = dimensions_in(rest)
         is_plain = not (moving or margin.has_data) if alone else self._key not in moving
         return slopes if slopes[self._key] and is_plain else None
 

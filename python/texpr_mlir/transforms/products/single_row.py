@@ -26,7 +26,7 @@ from texpr_mlir.transforms.edits.rewriting import before
 from texpr_mlir.transforms.products.block import bound
 from texpr_mlir.transforms.products.chains import Chain
 from texpr_mlir.transforms.products.ranges import Ranges, Span, share_of
-from texpr_mlir.transforms.terms.algebra import Form, Term, below, totals_in
+from texpr_mlir.transforms.terms.algebra import Form, Term, below
 from texpr_mlir.transforms.terms.reading import Store
 from texpr_mlir.transforms.terms.running import maxima_of
 from texpr_mlir.transforms.terms.writing import Part
@@ -50,7 +50,7 @@ class Lanes:
 
 def choose_lanes(chain: Chain) -> Lanes | None:
     """None unless there is one row and one pass, and a warp can hold a key."""
-    is_simple = chain.runs and chain.passes == 1 and all(factors.multiplies for factors in chain.factors)
+    is_simple = len(chain.weights) == chain.passes == 1 and all(factors.multiplies for factors in chain.factors)
     if not indices.is_literal(chain.region.extents[chain.row], 1) or not is_simple:
         return None
     if any(len(score.detail.dimensions) > 1 for score in chain.scores):
@@ -72,7 +72,7 @@ def choose_lanes(chain: Chain) -> Lanes | None:
 
 def _rights(chain: Chain) -> list[Term]:
     """The factors that have a row for each key."""
-    return [x for factors in chain.factors for x in factors.both if chain.key in x.dimensions and not totals_in([x])]
+    return [x for x in chain.operands if chain.key in x.dimensions]
 
 
 def build_single_rows(chain: Chain, lanes: Lanes, parts: Parts | None = None) -> None:

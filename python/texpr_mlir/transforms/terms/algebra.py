@@ -63,6 +63,11 @@ class Term:
         return self.detail if self.kind is Form.CONSTANT else None
 
     @property
+    def is_zero(self) -> bool:
+        """Not -0.0."""
+        return repr(self.number) in ("0", "0.0")
+
+    @property
     def is_index(self) -> bool:
         return isinstance(self.type, ir.IndexType)
 
@@ -111,6 +116,11 @@ def factors_of(root: Term, splits: Callable[[Term], bool]) -> list[tuple[Kind, T
         second = kind if term.kind is Kind.MUL else Kind.DIV if kind is Kind.MUL else Kind.MUL
         stack += [(second, term.operands[1]), (kind, term.operands[0])]
     return found
+
+
+def dimensions_in(poly: Poly) -> set[int]:
+    """Those along which what `Terms.poly` gives varies."""
+    return {d for x in leaves(poly) for d in ([x.number] if isinstance(x, Dimension) else getattr(x, "dimensions", ()))}
 
 
 def conjuncts(condition: Term) -> list[Term]:
@@ -172,7 +182,7 @@ class Terms:
             return self.constant(first.number % 2 ** dtype_of(result).bits, result)  # As `build.constant` spells it.
         if kind is Kind.SELECT and (first.number is not None or operands[1] is last):
             return operands[1] if first.number else last
-        is_guarded_read = kind is Kind.SELECT and operands[1].kind is Form.READ and str(last.number) in ("0", "0.0")
+        is_guarded_read = kind is Kind.SELECT and operands[1].kind is Form.READ and last.is_zero
         if is_guarded_read and set(conjuncts(first)) <= set(conjuncts(operands[1].condition)):
             return operands[1]
         if kind is Kind.AND and first.dtype is DType.BOOL and 1 in (first.number, last.number):
@@ -286,8 +296,7 @@ class Terms:
             poly = self.poly(index)
             along = next((d for d in sorted(index.dimensions) if poly.coefficient(Dimension(d)) == 1), None)
             rest = poly if along is None else poly - Poly.atom(Dimension(along))
-            varies = any(isinstance(leaf, Dimension) or getattr(leaf, "dimensions", None) for leaf in leaves(rest))
-            if varies or (along is not None and along in axes):
+            if dimensions_in(rest) or (along is not None and along in axes):
                 return None
             axes.append(along)
         return axes

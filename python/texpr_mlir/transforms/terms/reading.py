@@ -153,8 +153,7 @@ def _used_by(result: ir.Value, statement: Structured) -> set[ir.OpView]:
 
 
 def _chosen(terms: Terms, test: Term, if_true: Term, if_false: Term) -> Term:
-    is_zero = repr(if_false.number) in ("0", "0.0")
-    if is_zero and if_true.kind is Form.READ and if_true.condition is test:
+    if if_false.is_zero and if_true.kind is Form.READ and if_true.condition is test:
         return if_true
     return terms.apply(Kind.SELECT, test, if_true, if_false)
 

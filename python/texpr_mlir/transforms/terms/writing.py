@@ -164,7 +164,7 @@ def _window(buffer: ir.Value, subscripts: list[Subscript], pad: ir.Value | None 
 
 
 def _pad_of(read: Term, value_of: Callable[[Term], Index]) -> ir.Value | None:
-    return None if repr(read.pad.number) in ("0", "0.0") else build.index(value_of(read.pad))
+    return None if read.pad.is_zero else build.index(value_of(read.pad))
 
 
 def _computed(used: Sequence[Term], known: dict[Term, Index], index_at: Callable[[int], Index], tidied: _Tidy) -> Index:
