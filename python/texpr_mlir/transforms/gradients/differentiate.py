@@ -9,7 +9,6 @@ from collections.abc import Collection, Sequence
 from mlir.dialects import func
 
 from texpr_mlir.dialect.gradients import asks_for_gradients
-from texpr_mlir.dialect.hints import origin_of
 from texpr_mlir.transforms.gradients.arguments import add_size
 from texpr_mlir.transforms.gradients.deriving import derive
 from texpr_mlir.transforms.gradients.entry_points import rewrite, split
@@ -83,5 +82,5 @@ def _history(block: Sequence[Statement], grad: Grad) -> tuple[list[Statement], l
         given, changed = (
             tuple(t for t in own if t not in local) for own in (holder.reads | holder.writes, holder.writes)
         )
-        earlier.append(Opaque(None, "the earlier iterations of a loop", (), given, changed, origin=origin_of(holder)))
+        earlier.append(Opaque(None, "the earlier iterations of a loop", (), given, changed, origin=holder.origin))
     return [*block[:position], *earlier, *inner], [holder, *around]
