@@ -98,3 +98,10 @@ def is_closed_kernel(function: func.FuncOp) -> bool:
 
 def entry_points(module: ir.Module | ir.OpView) -> list[func.FuncOp]:
     return [op for op in module.operation.regions[0].blocks[0] if isinstance(op, func.FuncOp)]
+
+
+def set_signature(function: func.FuncOp, arguments: Sequence[Argument], results: Sequence[ir.Type] = ()) -> None:
+    """Its type too, after arguments have been added to its body or taken from it."""
+    type_ = ir.FunctionType.get([value.type for value in function.arguments], list(results))
+    function.attributes["function_type"] = ir.TypeAttr.get(type_)
+    set_arguments(function, arguments)

@@ -19,7 +19,7 @@ from texpr_mlir.dialect.hints import Hint, Origin, asking
 from texpr_mlir.dialect.native import address_of
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.dialect.places import location_of
-from texpr_mlir.dialect.signature import Argument, Role, set_arguments
+from texpr_mlir.dialect.signature import Argument, Role, set_signature
 from texpr_mlir.dialect.traverse import ancestors, clone_all, statement_in
 from texpr_mlir.dialect.types import DYNAMIC, Index, index_type
 from texpr_mlir.frontend import limits
@@ -113,9 +113,7 @@ class Emitter:
         for op in [op for op in reversed(self._scaffolding) if spare.isdisjoint(map(address_of, ancestors(op)))]:
             op.erase()
         func.ReturnOp([], loc=self.function.location, ip=ir.InsertionPoint(self.body))
-        type_ = ir.FunctionType.get([argument.type for argument in self.body.arguments], [])
-        self.function.attributes["function_type"] = ir.TypeAttr.get(type_)
-        set_arguments(self.function, self.arguments)
+        set_signature(self.function, self.arguments)
 
     # Where ops go.
 

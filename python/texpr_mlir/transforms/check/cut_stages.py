@@ -22,7 +22,7 @@ from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.ops import BindOp, Kind, LetOp, RequireOp, ShapeOp, ViewOp, defining_op
 from texpr_mlir.dialect.places import error_at
-from texpr_mlir.dialect.signature import Argument, Role, arguments_of, set_arguments
+from texpr_mlir.dialect.signature import Argument, Role, arguments_of, set_signature
 from texpr_mlir.dialect.traverse import clone_all, erase_unused, is_pure, move, nested, replace, statement_in, users_of
 from texpr_mlir.dialect.types import is_buffer, is_index, scalar_type
 from texpr_mlir.transforms.edits.rewriting import before
@@ -138,5 +138,4 @@ def _share_tensors(function: func.FuncOp, branches: list[ir.OpView]) -> None:
         with ir.InsertionPoint(branches[0]), let.location:
             build.shape(kept, extents)
         replace(let, kept)
-    function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get([a.type for a in entry.arguments], []))
-    set_arguments(function, arguments)
+    set_signature(function, arguments)

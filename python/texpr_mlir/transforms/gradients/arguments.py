@@ -8,14 +8,8 @@ from mlir.dialects import func
 from texpr_mlir.analysis.stages import stages_of
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.attributes import PREFIX, choice_of, set_choice
-from texpr_mlir.dialect.signature import Argument, Role, argument_at, arguments_of, set_arguments
+from texpr_mlir.dialect.signature import Argument, Role, argument_at, arguments_of, set_signature
 from texpr_mlir.dialect.types import buffer_type, index_type, scalar_type
-
-
-def set_signature(function: func.FuncOp, arguments: Sequence[Argument]) -> None:
-    type_ = ir.FunctionType.get([value.type for value in function.entry_block.arguments], [])
-    function.attributes["function_type"] = ir.TypeAttr.get(type_)
-    set_arguments(function, arguments)
 
 
 def new_name(name: str, taken: set[str]) -> str:

@@ -15,10 +15,10 @@ from texpr_mlir.dialect.gradients import BACKWARD, FORWARD
 from texpr_mlir.dialect.native import address_of
 from texpr_mlir.dialect.ops import RequireOp
 from texpr_mlir.dialect.places import error_at
-from texpr_mlir.dialect.signature import Argument, Origin, Role, arguments_of
+from texpr_mlir.dialect.signature import Argument, Origin, Role, arguments_of, set_signature
 from texpr_mlir.dialect.traverse import clone_all, erase_unused
 from texpr_mlir.dialect.types import scalar_type
-from texpr_mlir.transforms.gradients.arguments import add_argument, keep_sizes, new_name, set_signature
+from texpr_mlir.transforms.gradients.arguments import add_argument, keep_sizes, new_name
 from texpr_mlir.transforms.gradients.deriving import derive
 from texpr_mlir.transforms.gradients.formulas import Formulas, Tensor, tensor_of
 from texpr_mlir.transforms.gradients.keeping import Keeping

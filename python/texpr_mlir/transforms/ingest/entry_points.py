@@ -13,7 +13,7 @@ from texpr_mlir.dialect.buffers import shape_op_of
 from texpr_mlir.dialect.named import is_tensor, shape_of
 from texpr_mlir.dialect.ops import LetOp, defining_op
 from texpr_mlir.dialect.places import error_at
-from texpr_mlir.dialect.signature import Argument, Origin, Role, arguments_of, set_arguments
+from texpr_mlir.dialect.signature import Argument, Origin, Role, arguments_of, set_signature
 from texpr_mlir.dialect.types import DYNAMIC, Index, buffer_type, index_type, is_buffer
 from texpr_mlir.transforms.edits.rewriting import before, recompute
 from texpr_mlir.transforms.ingest.types import in_memory
@@ -36,22 +36,18 @@ class EntryPoint:
         self._sizes: list[ir.Value] = []
         self._first_size = len(self._arguments)
         for position, value in enumerate(list(self._block.arguments)):
-            element = value.type.element_type if is_tensor(value) else None
+            argument, element = self._arguments[position], value.type.element_type if is_tensor(value) else None
             if element is not None:
-                if self._arguments[position].role is not Role.IN:
-                    raise error_at(
-                        function, f"`{self._arguments[position].name}` is a tensor, so its role must be `in`"
-                    )
+                if argument.role is not Role.IN:
+                    raise error_at(function, f"`{argument.name}` is a tensor, so its role must be `in`")
                 value.set_type(ir.MemRefType.get(value.type.shape, in_memory(element)))
-            if lacks_shape(value) and self._arguments[position].role is not Role.OUT:
+            if lacks_shape(value):
+                if argument.role is Role.OUT:
+                    raise error_at(function, f"`{argument.name}` has dynamic extents, and no `texpr.shape` gives them")
                 shape = enumerate(shape_of(value))
                 self._declare(value, [self._new_size(position, n) if e == DYNAMIC else e for n, e in shape])
-            elif lacks_shape(value):
-                name = self._arguments[position].name
-                raise error_at(function, f"`{name}` has dynamic extents, and no `texpr.shape` gives them")
             if element is not None:
                 values[value] = Tensor.in_buffer(value, element)
-        self._name_sizes()
         self._commit()
 
     def _add(self, argument: Argument, type_: ir.Type) -> ir.Value:
@@ -66,22 +62,19 @@ class EntryPoint:
         taken = {argument.name for argument in self._arguments}
         return (name for number in count() if (name := f"{stem}{number}") not in taken)
 
-    def _name_sizes(self) -> None:
+    def _commit(self) -> None:
+        """Name the sizes in order, and set the signature."""
         places = range(self._first_size, self._first_size + len(self._sizes))
         for position in places:
             self._arguments[position] = replace(self._arguments[position], name="")
         for position, name in zip(places, self._unused_names("N"), strict=False):
             self._arguments[position] = replace(self._arguments[position], name=name)
+        set_signature(self._function, self._arguments)
 
     def _declare(self, argument: ir.Value, extents: Sequence[Index]) -> None:
         with ir.InsertionPoint.at_block_begin(self._block):
             at_top = [e if isinstance(e, int) else build.index(recompute(e, lambda _: False)) for e in extents]
             build.shape(argument, at_top)
-
-    def _commit(self) -> None:
-        type_ = ir.FunctionType.get([argument.type for argument in self._block.arguments], [])
-        self._function.attributes["function_type"] = ir.TypeAttr.get(type_)
-        set_arguments(self._function, self._arguments)
 
     def _result_names(self, total: int) -> list[str]:
         attributes = self._function.attributes
@@ -125,6 +118,5 @@ class EntryPoint:
         for offset in sorted((self._sizes.index(size) for size in merged), reverse=True):
             del self._arguments[self._first_size + offset], self._sizes[offset]
             self._block.erase_argument(self._first_size + offset)
-        self._name_sizes()
         self._commit()
         agreements.require(self._function)

@@ -18,7 +18,7 @@ from mlir.dialects import arith, func, linalg
 from texpr_mlir.dialect.named import is_tensor
 from texpr_mlir.dialect.native import raw_data
 from texpr_mlir.dialect.places import error_at
-from texpr_mlir.dialect.signature import Argument, Role, arguments_of, set_arguments
+from texpr_mlir.dialect.signature import Argument, Role, arguments_of, set_signature
 from texpr_mlir.dialect.traverse import nested
 from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.transforms.edits.rewriting import before
@@ -75,9 +75,7 @@ def lift_weights(function: func.FuncOp, resources: dict[str, bytes]) -> dict[str
                 arrays[name] = array
         with before(op):
             _replace(op, lifted[key], type_)
-    inputs = [argument.type for argument in function.arguments]
-    function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(inputs, function.type.results))
-    set_arguments(function, arguments)
+    set_signature(function, arguments, function.type.results)
     return arrays
 
 
