@@ -61,19 +61,18 @@ def check_bounds(function: func.FuncOp) -> None:
             if edges[-1] is not Edge.INSIDE or len(errors) == _MAX_ERRORS:
                 continue
             bounds = bounds_of(op, subscript, extent, is_vouched=subscript.edge is Edge.UNCHECKED)
-            if subscript.edge is Edge.UNCHECKED:  # The user vouches for it, so only a certain fault is refused.
-                if bounds.verdict is Verdict.ALWAYS_OUTSIDE:
-                    errors[_refusal(op, dimension, subscript, extent, bounds)] = None
-                continue
-            if bounds.verdict is Verdict.CONDITIONAL and _may_overflow(bounds.condition):
-                edges[-1] = Edge.PAD if bounds.overhangs else Edge.CHECK
-            elif bounds.verdict is Verdict.ALWAYS_OUTSIDE:
+            if bounds.verdict is Verdict.ALWAYS_OUTSIDE:
                 errors[_refusal(op, dimension, subscript, extent, bounds)] = None
-            elif bounds.verdict is Verdict.CONDITIONAL:
+            if subscript.edge is Edge.UNCHECKED:  # The user vouches for it, so only a certain fault is refused.
+                continue
+            is_required = bounds.verdict is Verdict.CONDITIONAL and not _may_overflow(bounds.condition)
+            if is_required:
                 key = bounds.condition.to_C_str(), tuple(bounds.sizes.values())
                 conditions.setdefault(key, (bounds, op, _inside(subscript, extent)))
-            if bounds.verdict is Verdict.UNKNOWN or bounds.overhangs:
-                edges[-1] = Edge.PAD if bounds.overhangs else Edge.CHECK
+            if bounds.overhangs:
+                edges[-1] = Edge.PAD
+            elif bounds.verdict in (Verdict.UNKNOWN, Verdict.CONDITIONAL) and not is_required:
+                edges[-1] = Edge.CHECK
         op.attributes["edge_ids"] = ir.DenseI32ArrayAttr.get([int(edge) for edge in edges])
         if forgiven := [n for n, edge in enumerate(edges) if edge is Edge.PAD and edge is not written[n].edge]:
             op.attributes[FORGIVEN] = ir.DenseI32ArrayAttr.get(forgiven)

@@ -115,7 +115,7 @@ def _own_values(branch: ir.OpView, branches: list[ir.OpView]) -> None:
 
 def _saved(value: ir.Value) -> ir.Value:
     op, type_ = value.owner.opview, scalar_type(DType.I64) if is_index(value) else value.type
-    with before(list(op.operation.block)[list(op.operation.block).index(op) + 1]):
+    with ir.InsertionPoint.after(op), op.location:
         slot = build.let([], type_, "scalar")
         build.bind(slot, [], build.cast(value, type_))
     return slot

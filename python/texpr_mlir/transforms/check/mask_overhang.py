@@ -14,7 +14,7 @@ from typing import Any
 from mlir import ir
 from mlir.dialects import func, scf
 
-from texpr_mlir.analysis.accesses import accesses_in
+from texpr_mlir.analysis.accesses import is_written_in
 from texpr_mlir.analysis.expressions import build_poly, leaves, poly_of
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.analysis.products import factors_of
@@ -119,7 +119,7 @@ def _place_of_copy(read: ViewOp, absences: list[Absence]) -> ir.OpView | None:
     others = (leaf for a in absences for poly in a.polys for leaf in leaves(poly) if leaf not in own)
     is_fixed = all(poly_of(extent).constant is not None for extent in extents_of(read.base))
     is_tile = is_fixed and isinstance(defining_op(read.base), LetOp)
-    changes = any(access.writes and access.root == read.base for access in accesses_in(loop))
+    changes = is_written_in(loop, read.base)
     return loop if is_tile and not changes and not any(is_inside(v, loop) for v in (read.base, *others)) else None
 
 

@@ -16,8 +16,9 @@ from texpr_mlir.dialect.scopes import launch_of, pars_around, team_of
 from texpr_mlir.dialect.signature import Role, arguments_of, strides_of
 from texpr_mlir.dialect.structured import GenericOp, Structured
 from texpr_mlir.dialect.traverse import nested, parent_of, statements
-from texpr_mlir.dialect.types import DYNAMIC, dtype_of, is_buffer, is_index
+from texpr_mlir.dialect.types import DYNAMIC, is_buffer, is_index
 from texpr_mlir.layout.named import check_spelling
+from texpr_mlir.transforms.ingest.types import is_scalar
 
 _UPSTREAM = (
     *(func.FuncOp, func.ReturnOp, arith.ConstantOp, GenericOp, structured.YieldOp, structured.IndexOp),
@@ -34,7 +35,7 @@ def validate(function: func.FuncOp) -> None:
         name = op.operation.name
         if isinstance(op, _LOWERED) or not (name.startswith("texpr.") or isinstance(op, _UPSTREAM)):
             raise error_at(op, f"`{name}` is not supported")
-        if isinstance(op, arith.ConstantOp | scf.IfOp) and not all(_is_scalar(result.type) for result in op.results):
+        if isinstance(op, arith.ConstantOp | scf.IfOp) and not all(is_scalar(result.type) for result in op.results):
             raise error_at(op, f"`{name}` is supported only on the language's scalar types")
         if isinstance(op, scf.WhileOp) and (len(op.operands) or len(op.results)):
             raise error_at(op, "`scf.while` is supported only when it carries no values")
@@ -70,14 +71,6 @@ def _has_sound_hints(op: ir.OpView) -> bool:
     return is_sound and (hint_of(op, "pipeline") or 0) >= 0
 
 
-def _is_scalar(type_: ir.Type) -> bool:
-    try:
-        dtype_of(type_)
-    except (KeyError, ValueError):
-        return False
-    return not isinstance(type_, ir.MemRefType) and not (isinstance(type_, ir.IntegerType) and type_.is_signed)
-
-
 def _validate_signature(function: func.FuncOp) -> None:
     if function.is_external or len(function.body.blocks) != 1 or function.type.results:
         raise error_at(function, "an entry point needs a body of one block, and no results")
@@ -90,7 +83,7 @@ def _validate_signature(function: func.FuncOp) -> None:
     for argument, value in arguments:
         type_, origin = value.type, argument.origin
         dense = is_buffer(value) and type_ == ir.MemRefType.get(type_.shape, type_.element_type)
-        if not _is_scalar(type_.element_type if dense else type_):
+        if not is_scalar(type_.element_type if dense else type_):
             raise error_at(function, f"`{argument.name}` has the type {type_}, which is not supported")
         roles = (Role.EXTENT, Role.SIZE) if is_index(value) else (Role.IN, Role.MUT, Role.OUT) if dense else (Role.IN,)
         if argument.role not in roles:
@@ -150,7 +143,7 @@ def _validate_scope(par: ops.ParOp) -> None:
 def _validate_structured(op: GenericOp) -> None:
     maps = [attribute.value for attribute in op.attributes["indexing_maps"]]
     plain = all(map(is_buffer, op.operands)) and all(map_.is_projected_permutation for map_ in maps)
-    if not plain or len(op.outputs) != 1 or not all(_is_scalar(o.type.element_type) for o in op.operands):
+    if not plain or len(op.outputs) != 1 or not all(is_scalar(o.type.element_type) for o in op.operands):
         raise error_at(
             op, "`linalg.generic` is supported only on buffers, with one output and plain dimensions as maps"
         )

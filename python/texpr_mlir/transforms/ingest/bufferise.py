@@ -27,7 +27,7 @@ from texpr_mlir.transforms.ingest.tidy_exports import tidy_exports
 from texpr_mlir.transforms.ingest.values import Tensor, Values
 
 
-def needs_bufferising(function: func.FuncOp) -> bool:
+def _needs_bufferising(function: func.FuncOp) -> bool:
     if function.is_external:
         return False
     if function.type.results or any(is_tensor(value) or lacks_shape(value) for value in function.arguments):
@@ -49,7 +49,7 @@ def _is_foreign(op: ir.OpView) -> bool:
 
 
 def bufferise(function: func.FuncOp) -> None:
-    if not needs_bufferising(function):
+    if not _needs_bufferising(function):
         return
     check_types(function)
     _refuse_unsupported(function)
@@ -59,14 +59,13 @@ def bufferise(function: func.FuncOp) -> None:
     def lower(ops: Sequence[ir.OpView]) -> None:
         for op in ops:
             # An argument is a buffer by now, so an op is known by its name, not by its operands.
-            rule = None if _is_native(op) else _rule_for(op)
-            if rule is None and not isinstance(op, linalg.GenericOp):
-                for block in blocks_of(op):
-                    lower(list(block))
-            elif rule is not None:
+            if not _is_native(op) and (rule := _rule_for(op)):
                 with before(op):
                     _record(values, op, rule(values, op))
                 finished.append(op)
+            elif not isinstance(op, linalg.GenericOp):
+                for block in blocks_of(op):
+                    lower(list(block))
 
     values = Values(lower)
     entry = EntryPoint(function, values)

@@ -4,18 +4,18 @@ A bundle holds no data besides its kernels, so the elements become a tree of `se
 """
 
 from collections.abc import Callable, Sequence
-from functools import reduce
-from itertools import product
 from math import prod
 
-from mlir import ir, rewrite
-from mlir.dialects import arith, func
+from mlir import ir
+from mlir.dialects import arith
 
-from texpr_mlir.dialect import build, indices
+from texpr_mlir.base.dtypes import DType
+from texpr_mlir.dialect import build
+from texpr_mlir.dialect.native import raw_data
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.types import Index, dtype_of
-from texpr_mlir.transforms.ingest.values import Tensor
+from texpr_mlir.transforms.ingest.values import Tensor, flattened
 
 MAX_ELEMENTS = 1024
 
@@ -32,7 +32,7 @@ def dense_constant(op: ir.OpView) -> Tensor:
     if prod(shape) > MAX_ELEMENTS:
         message = f"`arith.constant` has {prod(shape)} elements, more than the limit of {MAX_ELEMENTS}"
         raise error_at(op, message, "one whose elements are all equal may have any number", help=hint)
-    numbers = _elements(attribute, shape, element)
+    numbers = _elements(attribute, element)
     return listed(shape, element, lambda position: _scalar(numbers[position], element))
 
 
@@ -43,24 +43,14 @@ def _scalar(attribute: ir.Attribute, element: ir.Type) -> ir.Value:
     return build.constant(int(attribute.value), element)
 
 
-def _elements(attribute: ir.Attribute, shape: Sequence[int], element: ir.Type) -> list[ir.Attribute]:
-    """The bindings cannot index a constant of a narrow float type, but MLIR's folders can."""
-    if not dtype_of(element).is_float:
-        numbers = ir.DenseIntElementsAttr(attribute)
-        return [ir.IntegerAttr.get(element, _as_signed(int(numbers[n]))) for n in range(len(numbers))]
-    scratch = ir.Module.create()
-    with ir.InsertionPoint(scratch.body):
-        function = func.FuncOp("elements", ([], [element] * prod(shape)))
-    with ir.InsertionPoint(function.add_entry_block()):
-        whole = arith.ConstantOp(attribute.type, attribute).result
-        reads = ([whole, *map(build.index, point)] for point in product(*map(range, shape)))
-        end = func.ReturnOp([ir.Operation.create("tensor.extract", [element], operands).result for operands in reads])
-    rewrite.apply_patterns_and_fold_greedily(scratch, rewrite.RewritePatternSet().freeze())
-    return [value.owner.attributes["value"] for value in end.operands]
-
-
-def _as_signed(number: int) -> int:
-    return (number + 2**63) % 2**64 - 2**63
+def _elements(attribute: ir.Attribute, element: ir.Type) -> list[ir.Attribute]:
+    """The bindings cannot index a constant of a narrow float type, so each element's bytes make a constant of one."""
+    if dtype_of(element) is DType.BOOL:  # These are packed.
+        return [ir.BoolAttr.get(bool(truth)) for truth in attribute]
+    size_bytes, single = -(-dtype_of(element).bits // 8), ir.RankedTensorType.get([], element)
+    data = raw_data(attribute, len(attribute) * size_bytes)
+    parts = (data[start : start + size_bytes] for start in range(0, len(data), size_bytes))
+    return [ir.DenseElementsAttr.get(part, type=single).get_splat_value() for part in parts]
 
 
 def listed(shape: Sequence[int], element: ir.Type, item: Callable[[int], ir.Value]) -> Tensor:
@@ -74,12 +64,6 @@ def listed(shape: Sequence[int], element: ir.Type, item: Callable[[int], ir.Valu
         return build.elemwise(Kind.SELECT, build.elemwise(Kind.LT, position, middle), lower, upper)
 
     def read(point: Sequence[Index]) -> ir.Value:
-        return choose(flattened(point, shape), 0, prod(shape))
+        return choose(flattened(zip(point, shape, strict=True)), 0, prod(shape))
 
     return Tensor(shape, element, read).copied()
-
-
-def flattened(point: Sequence[Index], extents: Sequence[Index]) -> Index:
-    """A point's position in row-major order."""
-    pairs = zip(point, extents, strict=True)
-    return reduce(lambda total, pair: indices.add(indices.mul(total, pair[1]), pair[0]), pairs, 0)

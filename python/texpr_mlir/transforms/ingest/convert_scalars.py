@@ -12,7 +12,6 @@ from collections.abc import Callable
 from functools import partial, reduce
 
 from mlir import ir
-from mlir.dialects import func
 
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build, indices
@@ -29,11 +28,7 @@ _Function = Callable[..., ir.Value]
 _Rule = Callable[[ir.OpView], ir.Value | None]
 
 
-def convert_scalars(function: func.FuncOp) -> None:
-    convert_scalars_in(function)
-
-
-def convert_scalars_in(root: ir.OpView) -> None:
+def convert_scalars(root: ir.OpView) -> None:
     """An op with no rule stays, for a later pass to name."""
     for op in nested(root):
         rule = _RULES.get(op.operation.name)

@@ -32,20 +32,17 @@ class _Generic:
         self._count = len(op.inputs)
         self._on_tensors = len(op.results) > 0  # Not known from the operands: an argument is a buffer by now.
         self._end = self._body.operations[len(self._body.operations) - 1]
-        found: dict[int | None, Index] = {}
+        found, digits = dict[int, Index](), dict[int, Sequence[Index]]()
         for tensor, map_ in zip(self._operands, self._maps, strict=True):
-            for dimension, extent in zip(map(dimension_of, map_.results), tensor.extents, strict=True):
-                if dimension is not None:
+            for axis, (result, extent) in enumerate(zip(map_.results, tensor.extents, strict=True)):
+                if (dimension := dimension_of(result)) is not None:
                     found[dimension] = values.agree(op, found.get(dimension, extent), extent)
+                    if len(tensor.digits.get(axis, ())) > len(digits.get(dimension, [extent])):
+                        digits[dimension] = tensor.digits[axis]
         # The verifier has seen that each dimension stands alone somewhere.
         self._extents = [found[dimension] for dimension in range(len(op.iterator_types))]
-
         # The loops of each dimension: those of an operand that is stored in several axes.
-        self._digits = [[extent] for extent in self._extents]
-        for tensor, map_ in zip(self._operands, self._maps, strict=True):
-            for axis, dimension in enumerate(map(dimension_of, map_.results)):
-                if dimension is not None and len(tensor.digits.get(axis, ())) > len(self._digits[dimension]):
-                    self._digits[dimension] = list(tensor.digits[axis])
+        self._digits = [digits.get(dimension, [extent]) for dimension, extent in enumerate(self._extents)]
 
     def lower(self) -> list[Tensor]:
         orders = [
@@ -59,11 +56,9 @@ class _Generic:
         kept = list(dict.fromkeys(dimension for order in orders for dimension in order if dimension is not None))
         if not all(len(order) == len(kept) and set(order) == set(kept) for order in orders):
             return self._in_order()
-        if (value := self._uniform_value(kept)) is not None:
-            return [Tensor.filled(self._extents_of(self._count), value)]
-        if (view := self._view(kept)) is not None:
-            return [view]
         reduced = [dimension for dimension in range(len(self._extents)) if dimension not in kept]
+        if len(self._op.results) == 1 and not reduced and (unstored := self._fill() or self._view()):
+            return [unstored]
         compute = self._search(kept, reduced) or (self._reduce if reduced else lambda point: self._step(point, None))
         if not self._on_tensors:
             with self._points(in_parallel, kept) as point:
@@ -134,29 +129,21 @@ class _Generic:
         def term(row: Any, at: ir.Value) -> ir.Value:
             return self._step({**row, reduced[0]: at}, [None, None])[0]
 
-        results, outputs = (
-            searched(search, reduce, term, self._extents[reduced[0]]),
-            [self._count, self._count + 1][::step],
-        )
+        results = searched(search, reduce, term, self._extents[reduced[0]])
+        outputs = [self._count, self._count + 1][::step]
         return lambda row: results(row, *(self._operands[n].read(self._place(n, row)) for n in outputs))[::step]
 
-    def _results(self, outputs: Sequence[ir.Value]) -> list[Tensor]:
-        pairs = zip(outputs, self._op.results, strict=False)
-        return [Tensor.in_buffer(output, result.type.element_type) for output, result in pairs]
-
-    def _uniform_value(self, kept: Sequence[int]) -> ir.Value | None:
-        """What every element is, if the op only fills a tensor."""
-        if len(self._op.results) != 1 or len(kept) < len(self._extents):
+    def _fill(self) -> Tensor | None:
+        """If the op gives every element one value."""
+        value = self._end.operands[0]
+        if isinstance(value, ir.BlockArgument) and value.owner == self._body:
+            value = self._operands[value.arg_number].uniform
+        elif len(self._body.operations) > 1:
             return None
-        yielded = self._end.operands[0]
-        if isinstance(yielded, ir.BlockArgument) and yielded.owner == self._body:
-            return self._operands[yielded.arg_number].uniform
-        return yielded if len(self._body.operations) == 1 else None
+        return None if value is None else Tensor.filled(self._extents_of(self._count), value)
 
-    def _view(self, kept: Sequence[int]) -> Tensor | None:
+    def _view(self) -> Tensor | None:
         """If the op only rearranges or widens an input. A product then reads that input, and may use tensor cores."""
-        if len(self._op.results) != 1 or len(kept) < len(self._extents):
-            return None
         yielded = source = self._end.operands[0]
         if isinstance(cast := defining_op(yielded), ElemwiseOp) and cast.kind is Kind.CAST:
             source = cast.operands[0]
@@ -165,7 +152,6 @@ class _Generic:
         if dtype_of(source.type).bits > dtype_of(yielded.type).bits:
             return None
         position, element = source.arg_number, yielded.type
-
         operand = self._operands[position]
         return self._tensor(
             self._count, element, lambda point: build.cast(operand.read(self._place(position, point)), element)
@@ -225,7 +211,7 @@ class _Generic:
             point = dict[int, Index](enumerate(made))
             for position, (output, new) in enumerate(zip(outputs, self._step(point, None), strict=True), self._count):
                 write(output, self._place(position, point), new)
-        return self._results(outputs)
+        return self._operands[self._count :] if self._on_tensors else []
 
 
 def _is_unit(result: ir.AffineExpr, extent: Index) -> bool:

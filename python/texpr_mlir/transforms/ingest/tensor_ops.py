@@ -76,12 +76,14 @@ def _insert(values: Values, op: ir.OpView) -> list[Tensor]:
     return [copy]
 
 
+def _indices(op: ir.OpView, name: str) -> list[Index]:
+    """A list of which some are operands, and the others stand in an attribute."""
+    return [known(index) for index in join_indices(op.attributes[f"static_{name}"], getattr(op, name))]
+
+
 def _slice_of(values: Values, op: ir.OpView, shape: Sequence[int]) -> tuple[list[Index], Callable[..., list[Index]]]:
     """The extents of a slice whose type has `shape`, and where each of its points lies in the whole."""
-    starts, sizes, strides = (
-        [known(index) for index in join_indices(op.attributes[f"static_{name}"], getattr(op, name))]
-        for name in ("offsets", "sizes", "strides")
-    )
+    starts, sizes, strides = _indices(op, "offsets"), _indices(op, "sizes"), _indices(op, "strides")
     kept: list[int] = []  # The type may drop dimensions of extent 1.
     for axis, size in enumerate(op.attributes["static_sizes"]):
         if len(kept) < len(shape) and size == shape[len(kept)]:
@@ -114,10 +116,7 @@ def _shifted(offsets: Sequence[Index]) -> Callable[[Sequence[Index]], list[Index
 
 def _pad(values: Values, op: ir.OpView) -> list[Tensor]:
     source, body = values[op.operands[0]], op.regions[0].blocks[0]
-    low, high = (
-        [known(index) for index in join_indices(op.attributes[f"static_{name}"], getattr(op, name))]
-        for name in ("low", "high")
-    )
+    low, high = _indices(op, "low"), _indices(op, "high")
     extents = values.extents(
         op, [indices.add(e, indices.add(a, b)) for e, a, b in zip(source.extents, low, high, strict=True)]
     )

@@ -5,7 +5,7 @@ own: it is a way to read another tensor, at any later point.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from mlir import ir
@@ -81,6 +81,14 @@ def _product(extents: Sequence[Index]) -> Poly:
     return math.prod(map(poly_of, extents), start=Poly(1))
 
 
+def flattened(digits: Iterable[tuple[Index, Index]]) -> Index:
+    """The position in row-major order of a point, from each index with its extent."""
+    total: Index = 0
+    for index, extent in digits:
+        total = indices.add(indices.mul(total, extent), index)
+    return total
+
+
 def dealt(digits: Sequence[Index], extents: Sequence[Index]) -> list[slice] | None:
     """The run of the digits that makes each extent, if they do."""
     parts, start = [], 0
@@ -106,14 +114,8 @@ class Values:
         if len(point) == 1:
             return point[0]
         pairs = [(index, extent) for index, extent in zip(point, extents, strict=True) if not is_literal(extent, 1)]
-        total: Index = 0
-        for index, extent in pairs:
-            total = indices.add(indices.mul(total, extent), index)
-        if (
-            len(pairs) > 1
-            and isinstance(total, ir.Value)
-            and all(total != index for index, _ in pairs if isinstance(index, ir.Value))
-        ):
+        total, values = flattened(pairs), [index for index, _ in pairs if isinstance(index, ir.Value)]
+        if len(pairs) > 1 and isinstance(total, ir.Value) and total not in values:
             self._digits[total] = [digit for i, n in pairs for digit in self._digits_of(i, n)]
         return total
 
@@ -152,9 +154,7 @@ class Values:
         extents = [known(extent) for extent in given]
         if not pars_around(op) and not all(map(is_function_of_sizes, extents)):
             raise error_at(op, f"`{op.operation.name}` is not supported with an extent that depends on data")
-        return [
-            not_negative(extent, Facts(op)) if not isinstance(extent, int) else max(extent, 0) for extent in extents
-        ]
+        return [max(n, 0) if isinstance(n, int) else not_negative(n, Facts(op)) for n in extents]
 
     def declared(self, op: ir.OpView, tensor: Tensor, type_: ir.Type) -> Tensor:
         """With the static extents of the type that the op gives it."""

@@ -19,7 +19,7 @@ from texpr_mlir.dialect.traverse import is_defined_in, nested
 from texpr_mlir.dialect.types import DYNAMIC, dtype_of
 from texpr_mlir.transforms.edits.rewriting import before
 from texpr_mlir.transforms.ingest.combinations import combination_of
-from texpr_mlir.transforms.ingest.convert_scalars import convert_scalars_in
+from texpr_mlir.transforms.ingest.convert_scalars import convert_scalars
 from texpr_mlir.transforms.ingest.maps import as_affine, maps_of
 from texpr_mlir.transforms.ingest.types import is_supported
 from texpr_mlir.transforms.named.forms import Access, Form, Match, match
@@ -41,7 +41,7 @@ def generic_to_named(function: func.FuncOp) -> None:
             continue
         with before(op):
             trial = clone(op, {})  # Its body can be converted, and the op still be left as it was.
-            convert_scalars_in(trial)
+            convert_scalars(trial)
             replacement = _raise(trial)
         trial.erase()
         if replacement is not None:

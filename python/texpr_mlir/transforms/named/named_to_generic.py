@@ -15,32 +15,27 @@ from mlir import ir
 from mlir.dialects import func, linalg
 
 from texpr_mlir.dialect import build
-from texpr_mlir.dialect.named import Named, element_dtype, is_tensor, named_in
+from texpr_mlir.dialect.named import Named, element_dtype, is_tensor
 from texpr_mlir.dialect.named_terms import combiner_of, emit, unconverted
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.dialect.specs import Affine
 from texpr_mlir.dialect.traverse import erase_unused
 from texpr_mlir.dialect.types import Index, is_buffer, scalar_type
-from texpr_mlir.transforms.edits.rewriting import before
 from texpr_mlir.transforms.named.extents import empty_tensor, in_shape_of, loop_extents, measure
 from texpr_mlir.transforms.named.memory import reads_what_it_writes
+from texpr_mlir.transforms.named.patterns import apply_once
 
 _Read = tuple[ir.Value, Sequence[Affine]]
 
 
 def named_to_generic(function: func.FuncOp) -> None:
-    for op in [named.op for named in named_in(function)]:
-        named = Named.of(op)  # Afresh, as its operands may have been replaced.
-        assert named is not None
-        with before(op):
-            outcome = _generalise(named)
-        for result in op.results:
-            result.replace_all_uses_with(outcome)
-        op.erase()
+    apply_once(function, [_as_generic])
     erase_unused(function)
 
 
-def _generalise(named: Named) -> ir.Value:
+def _as_generic(op: ir.OpView) -> list[ir.Value] | None:
+    if (named := Named.of(op)) is None:
+        return None
     spec, term, combiner = named.spec, named.term, combiner_of(named.spec)
     rank, on_tensors, element = len(spec.indices), is_tensor(named.target), named.target.type.element_type
     output = named.output
@@ -73,7 +68,8 @@ def _generalise(named: Named) -> ir.Value:
         total = _generic([], total, spec.kept, lambda _: start)
     total = _generic(reads, total, rank, step)
     whole = [Affine.of_index(index, spec.kept) for index in range(spec.kept)]
-    return _generic([(total, whole)], output, spec.kept, finish) if is_staged else total
+    outcome = _generic([(total, whole)], output, spec.kept, finish) if is_staged else total
+    return [outcome] if on_tensors else []
 
 
 def _new(extents: Sequence[Index], element: ir.Type, on_tensors: bool) -> ir.Value:

@@ -20,15 +20,14 @@ from texpr_mlir.dialect.named_terms import combiner_of, emit
 from texpr_mlir.dialect.specs import Affine
 from texpr_mlir.dialect.types import Index, is_buffer, scalar_type
 from texpr_mlir.transforms.edits.rewriting import before
-from texpr_mlir.transforms.ingest.bufferise import bufferise, needs_bufferising
+from texpr_mlir.transforms.ingest.bufferise import bufferise
 from texpr_mlir.transforms.named.extents import Agreements, loop_extents, measure
 from texpr_mlir.transforms.named.memory import reads_what_it_writes
 from texpr_mlir.transforms.named.nests import accumulator, in_parallel, in_sequence
 
 
 def named_to_loops(function: func.FuncOp) -> None:
-    if needs_bufferising(function):
-        bufferise(function)
+    bufferise(function)
     agreements = Agreements()
     for named in named_in(function):
         with before(named.op):
