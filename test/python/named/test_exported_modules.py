@@ -128,3 +128,37 @@ def test_weights_in_the_module_go_to_a_file_in_the_bundle(tmp_path, monkeypatch)
     for count in (5, 10):
         y, bias, calls = program(np.full(1100, 3), on="sim")
         assert (y == 2 * large).all() and (bias == small).all() and calls.tolist() == [count, count]
+
+
+NARROW = """#all = affine_map<(k) -> (k)>
+#one = affine_map<(k) -> ()>
+func.func @f(%x: tensor<4xi8>, %start: tensor<i8>, %none: tensor<i64>) -> (tensor<i8>, tensor<i64>) {{
+  %y:2 = linalg.generic {{indexing_maps = [#all, #one, #one], iterator_types = ["reduction"]}}
+      ins(%x : tensor<4xi8>) outs(%start, %none : tensor<i8>, tensor<i64>) {{
+  ^body(%v: i8, %best: i8, %at: i64):
+    %a = arith.ext{}i %best : i8 to i32
+    %b = arith.ext{}i %v : i8 to i32
+    %top = arith.max{}i %a, %b : i32
+    %new = arith.trunci %top : i32 to i8
+    {}
+    linalg.yield %new, %place : i8, i64
+  }} -> (tensor<i8>, tensor<i64>)
+  return %y#0, %y#1 : tensor<i8>, tensor<i64>
+}}"""
+PLACE = """%k = linalg.index 0 : index
+    %here = arith.index_cast %k : index to i64
+    %wins = arith.cmpi sgt, %b, %a : i32
+    %place = arith.select %wins, %here, %at : i64"""
+
+
+@pytest.mark.parametrize("keeps_place", [False, True])
+@pytest.mark.parametrize("signs", ["sss", "uus", "uss", "sus", "ssu", "uuu"])
+def test_a_maximum_of_narrow_integers_widens_them_as_its_body_does(signs, keeps_place):
+    text = NARROW.format(*signs, PLACE if keeps_place else "%place = arith.addi %at, %at : i64")
+    for x in ([1, 100, 3, 4], [-100, 100, -90, 4]):
+        best, at = -56, 0
+        for k, v in enumerate(x):
+            a, b = (n % 2**8 if sign == "u" else n for n, sign in zip((best, v), signs, strict=False))
+            top = max(a, b, key=lambda n: n % 2**32 if signs[2] == "u" else n)
+            best, at = (top + 128) % 256 - 128, k if keeps_place and b > a else at
+        assert outputs(text, np.int8(x), np.int8(-56), np.int64(0)) == [best, at]

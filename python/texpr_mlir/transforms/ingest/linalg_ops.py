@@ -11,7 +11,7 @@ from texpr_mlir.dialect import build
 from texpr_mlir.dialect.indices import is_literal
 from texpr_mlir.dialect.named import Named, build_named, is_tensor
 from texpr_mlir.dialect.named_terms import arithmetic_type
-from texpr_mlir.dialect.ops import ElemwiseOp, Kind, defining_op, literal_of
+from texpr_mlir.dialect.ops import ElemwiseOp, Kind, defining_op
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.traverse import erase_unused, users_of
 from texpr_mlir.dialect.types import Index, dtype_of, scalar_type
@@ -187,7 +187,7 @@ class _Generic:
         for position, total, combination in zip(positions, totals, combinations, strict=True):
             outcome, initial = build.read(total), self._operands[position]
             if combination is not None and initial.uniform is None:
-                old = _as_type(initial.read(self._place(position, point)), outcome.type)
+                old = combination.converted(initial.read(self._place(position, point)))
                 outcome = build.elemwise(combination.kind, old, outcome)
             outcomes.append(outcome)
         return outcomes
@@ -197,9 +197,9 @@ class _Generic:
         initial = self._operands[position]
         if combination is None:
             return initial.read(self._place(position, point))
-        working = combination.term.type
         if initial.uniform is not None:
-            return _as_type(initial.uniform, working)
+            return combination.converted(initial.uniform)
+        working = combination.term.type
         return build.constant(build.identity(combination.kind, dtype_of(working)), working)
 
     def _in_order(self) -> list[Tensor]:
@@ -217,16 +217,6 @@ class _Generic:
 def _is_unit(result: ir.AffineExpr, extent: Index) -> bool:
     """As where a sum keeps its dimension."""
     return is_literal(extent, 1) and dimension_of(result) is None
-
-
-def _as_type(value: ir.Value, type_: ir.Type) -> ir.Value:
-    """Convert what an output holds to the type of its accumulator, as the body did."""
-    number, source, target = literal_of(value), dtype_of(value.type), dtype_of(type_)
-    if number is not None and (target.is_float or target.is_signed):
-        return build.constant(number, type_)
-    if source.is_signed and not target.is_signed:
-        value = build.cast(value, ir.IntegerType.get_unsigned(source.bits))
-    return build.cast(value, type_)
 
 
 def generic(values: Values, op: ir.OpView) -> list[Tensor]:

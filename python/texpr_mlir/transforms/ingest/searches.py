@@ -17,7 +17,7 @@ from texpr_mlir.dialect.build import elemwise
 from texpr_mlir.dialect.ops import ElemwiseOp, Kind, defining_op
 from texpr_mlir.dialect.traverse import nested
 from texpr_mlir.dialect.types import Index, dtype_of
-from texpr_mlir.transforms.ingest.combinations import origin, uncast
+from texpr_mlir.transforms.ingest.combinations import origin, types_of, uncast
 
 _BEST = {Kind.GT: Kind.MAX, Kind.LT: Kind.MIN}
 Row = Mapping[int, Index]
@@ -49,17 +49,16 @@ def search_in(olds: Sequence[ir.Value], news: Sequence[ir.Value], dimension: int
         return None
     if origin(sides[0]) == olds[0]:
         sides, wins = sides[::-1], Kind.LT if wins is Kind.GT else Kind.GT
-    term, held = origin(sides[0]), dtype_of(olds[0].type)
-    if (
-        origin(sides[1]) != olds[0]
-        or term.type != olds[0].type
-        or not (held.is_float or dtype_of(sides[0].type).is_signed)
-    ):
+    term, held, working = origin(sides[0]), dtype_of(olds[0].type), sides[0].type
+    if origin(sides[1]) != olds[0] or term.type != olds[0].type or not (held.is_float or dtype_of(working).is_signed):
         return None
+    extremes = _operands(uncast(news[0]), _BEST[wins])
+    if any(types_of(value)[1:] not in ([], [working]) for value in (*sides, *extremes)):
+        return None  # Some are taken as unsigned.
     used = {
         x for op in slice_of([term], lambda x: isinstance(x, ir.BlockArgument)) for y in nested(op) for x in y.operands
     }
-    is_extreme = set(map(origin, _operands(uncast(news[0]), _BEST[wins]))) == {term, olds[0]}
+    is_extreme = set(map(origin, extremes)) == {term, olds[0]}
     is_chosen = _operands(news[0], Kind.SELECT) == [choice[0], term, olds[0]]
     if not (is_extreme or is_chosen) or not {term, *used}.isdisjoint(olds):
         return None
