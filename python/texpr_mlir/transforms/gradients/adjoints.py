@@ -13,8 +13,8 @@ from mlir import ir
 from texpr_mlir.analysis.expressions import Dimension
 from texpr_mlir.dialect.ops import Edge, Kind
 from texpr_mlir.transforms.gradients.boxes import box_over, data_in, is_box, is_plain, values_of
-from texpr_mlir.transforms.gradients.comprehensions import determines, indices_of
-from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, tensor_of, uncast, working
+from texpr_mlir.transforms.gradients.comprehensions import determines
+from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, indices_of, tensor_of, uncast, working
 from texpr_mlir.transforms.gradients.statements import Assign, Branch, Let, Loop, Statement, set_to, spans
 from texpr_mlir.transforms.gradients.transposing import Solution, solved
 from texpr_mlir.transforms.terms.algebra import Form, Term, below, factors_of, reads_in
@@ -105,10 +105,9 @@ class Adjoints:
         if not reduced:
             return value
         sign, value = (-1, value.operands[0]) if value.kind is Kind.NEG else (1, value)
+        is_uneven = any(range_.dimensions & indices_of([*ranges, *reduced]) for range_ in reduced)
         for kind, factor in factors_of(value, lambda term: term.kind in (Kind.MUL, Kind.DIV)):
-            varies = factor.dimensions & indices_of(reduced) or any(
-                r.dimensions & indices_of([*ranges, *reduced]) for r in reduced
-            )
+            varies = is_uneven or factor.dimensions & indices_of(reduced)
             (inside if varies else outside).append((kind, factor))
 
         def product(first: Term, factors: Sequence[tuple[Kind, Term]]) -> Term:
@@ -150,7 +149,7 @@ class Adjoints:
         f = self._f
         while (tensor := tensor_of(read)).window is not None and tensor not in self.own:
             flow, read = replace(flow, guards=(*flow.guards, *f.inside(read))), f.in_base(read)
-        moving = {range_.index for range_ in flow.domain if range_.index in read.dimensions}
+        moving = indices_of(flow.domain) & read.dimensions
         if tensor in self.own or not determines(f, read.indices, moving):
             flow = self.narrowed(flow, read, f"d_{tensor.name}")
             solution = solved(f, read, flow.domain)
@@ -197,24 +196,12 @@ class Adjoints:
             value = self._in_one_factor(value, solution.conditions, [*ranges, *free])
         else:
             value = f.where([*solution.conditions, *guards, *solution.matches], value)
-        if tensor in self.own:
+        if tensor in self.own and not (guards and any(at.has_data for at in solution.fixed.values())):
             tests = [f.apply(Kind.EQ, f.index(tensor.axes[axis]), at) for axis, at in solution.fixed.items()]
-            if any(test.has_data for test in tests) and guards:
-                self._place(tensor, solution, value, ranges, free)
-            else:
-                self.terms.setdefault(tensor, []).append(
-                    f.where(tests, self.total(f"d_{tensor.name}", value, ranges, free))
-                )
-        else:
-            self._place(tensor, solution, value, ranges, free)
-
-    def _place(
-        self, tensor: Tensor, solution: Solution, value: Term, ranges: Sequence[Range], free: Sequence[Range]
-    ) -> None:
-        f = self._f
-        at = [
-            f.padded(solution.fixed[n]) if n in solution.fixed else f.index(axis) for n, axis in enumerate(tensor.axes)
-        ]
+            total = self.total(f"d_{tensor.name}", value, ranges, free)
+            self.terms.setdefault(tensor, []).append(f.where(tests, total))
+            return
+        at = [f.padded(solution.fixed.get(n, f.index(axis))) for n, axis in enumerate(tensor.axes)]
         edges = [Edge.PAD if axis in solution.fixed else Edge.INSIDE for axis in range(len(at))]
         target = f.element(self.buffer(tensor), at, edges)
         self.out.append(Assign(target, value, tuple(ranges), tuple(free), Kind.ADD if free else None, Kind.ADD))
@@ -240,9 +227,8 @@ class Adjoints:
 
     def _scatter(self, target: Term, flow: Flow) -> None:
         f, guards = self._f, flow.guards
-        used = set(target.dimensions)
         is_safe = is_plain(target, [*self.around, *flow.domain])
-        used.update(*(guard.dimensions for guard in guards if not is_safe))
+        used = set(target.dimensions).union(*(guard.dimensions for guard in guards if not is_safe))
         for range_ in reversed(flow.domain):
             used |= range_.dimensions if range_.index in used else set()
         kept = tuple(range_ for range_ in flow.domain if range_.index in used)

@@ -10,7 +10,7 @@ from texpr_mlir.base.dtypes import DType
 from texpr_mlir.base.errors import CompileError, Diagnostic
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.dialect.places import place_at
-from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, tensor_of
+from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, indices_of, tensor_of
 from texpr_mlir.transforms.gradients.statements import spans
 from texpr_mlir.transforms.terms.algebra import Form, Term, below
 
@@ -113,7 +113,7 @@ def as_box(f: Formulas, domain: Sequence[Range], is_known: IsKnown) -> tuple[tup
 
 def is_box(ranges: Sequence[Range], domain: Sequence[Range], is_known: IsKnown) -> bool:
     """Whether these ranges of a domain could be the shape of a tensor."""
-    own, ends = {range_.index for range_ in domain}, [end for r in ranges for end in (r.lower, r.upper)]
+    own, ends = indices_of(domain), [end for r in ranges for end in (r.lower, r.upper)]
     return not any(end.dimensions & own for end in ends) and all(map(is_known, data_in(ends)))
 
 

@@ -41,7 +41,7 @@ def in_parts(f: Formulas, block: Sequence[Statement], seed: Tensor, axis: int, m
     if seed not in defined or (seed.extents[axis].number or most + 1) <= most:
         return None
     starts = [defined[t] for t in alike_around(seed, defined, local) if t is seed or defined[t].reduced]
-    members = dict[Statement, int]({own: own.target.indices[axis].detail for own in starts})
+    members = {own: own.target.indices[axis].detail for own in starts}
     axes, wide = {own.tensor: axis for own in starts}, {own.tensor for own in starts}
     if any(not wide.isdisjoint(own.reads) or any(r.dimensions for r in own.domain) for own in starts):
         return None
@@ -50,22 +50,20 @@ def in_parts(f: Formulas, block: Sequence[Statement], seed: Tensor, axis: int, m
     for position, statement in enumerate(block):
         if statement in members or axes.keys().isdisjoint(statement.reads):
             continue
-        index = _index_in(statement, axes) if isinstance(statement, Assign) and statement.defines else None
         is_needed = not wide.isdisjoint(statement.reads)
-        if is_needed and (
-            index is None or not isinstance(statement, Assign) or statement.reducer not in (None, Kind.ADD)
-        ):
-            return None
-        is_ready = all(tensor in axes or last_writes.get(tensor, -1) <= end for tensor in statement.reads)
-        if index is None or not isinstance(statement, Assign) or defined.get(statement.tensor) is not statement:
+        is_definition = isinstance(statement, Assign) and defined.get(statement.tensor) is statement
+        index = _index_in(statement, axes) if is_definition else None
+        if index is None or not isinstance(statement, Assign) or statement.reducer not in (None, Kind.ADD):
             if is_needed:
                 return None
-        elif is_needed or (is_ready and not statement.reduced):
+            continue
+        is_ready = all(tensor in axes or last_writes.get(tensor, -1) <= end for tensor in statement.reads)
+        if is_needed or (is_ready and not statement.reduced):
             members[statement], end = index, position if is_needed else end
             if f.index(index) in statement.target.indices:
                 axes[statement.tensor] = statement.target.indices.index(f.index(index))
             wide.update([statement.tensor] if is_needed and not statement.reduced else [])
-    written = {statement.tensor for statement in members if isinstance(statement, Assign)}
+    written = {statement.tensor for statement in members}
     sums = written - axes.keys()
     if any(not sums.isdisjoint(own.reads) for own in members) or any(
         own not in members and not written.isdisjoint(own.reads) for own in block[first:end]
@@ -88,14 +86,12 @@ def with_lookups_in_parts(f: Formulas, block: Sequence[Statement], seeds: Collec
     large = {t: own for t, own in defined.items() if any(Counter(side) <= Counter(t.extents) for side in sides)}
     last_writes = {tensor: position for position, statement in enumerate(block) for tensor in statement.writes}
     for statement in block:
-        cut = _range_to_cut(statement, large) if isinstance(statement, Assign) else None
-        members, axes = _makers_of(f, statement, cut, large) if cut else ({}, {})
-        places = {own: block.index(own) for own in members}
-        if (
-            not cut
-            or axes.keys().isdisjoint(seeds)
-            or any(last_writes.get(t, -1) > places[s] for s in places for t in s.reads)
-        ):
+        if not isinstance(statement, Assign) or (cut := _range_to_cut(statement, large)) is None:
+            found.append(statement)
+            continue
+        members, axes = _makers_of(f, statement, cut, large)
+        is_stale = any(last_writes.get(tensor, -1) > block.index(own) for own in members for tensor in own.reads)
+        if is_stale or axes.keys().isdisjoint(seeds):
             found.append(statement)
             continue
         with statement.origin:
@@ -118,8 +114,8 @@ def _range_to_cut(total: Assign, large: Collection[Tensor]) -> Range | None:
 
 
 def _makers_of(
-    f: Formulas, total: Statement, cut: Range, large: Mapping[Tensor, Assign]
-) -> tuple[dict[Statement, int], dict[Tensor, int]]:
+    f: Formulas, total: Assign, cut: Range, large: Mapping[Tensor, Assign]
+) -> tuple[dict[Assign, int], dict[Tensor, int]]:
     """With those behind them: the index at which each is cut, and the axis of each tensor. Empty if they clash."""
     members, axes, pending = {total: cut.index}, dict[Tensor, int](), [total]
     for statement in pending:
@@ -135,7 +131,7 @@ def _makers_of(
     return members, axes
 
 
-def _index_in(statement: Assign, axes: dict[Tensor, int]) -> int | None:
+def _index_in(statement: Statement, axes: dict[Tensor, int]) -> int | None:
     """The one index that runs along the cut axis of all that the statement reads."""
     reads = [read for read in reads_in(statement.terms) if tensor_of(read).root in axes]
     if not all(tensor_of(read) in axes and is_plain(read, statement.domain) for read in reads):
@@ -160,17 +156,12 @@ class _Parts:
             for tensor, axis in axes.items()
         }
 
-    def statements(self, members: dict[Statement, int], order: Sequence[Statement]) -> list[Statement]:
+    def statements(self, members: dict[Assign, int], order: Sequence[Statement]) -> list[Statement]:
         f, starts, body = self._f, list[Statement](), list[Statement]()
-        factors = {
-            tensor
-            for own in members
-            if isinstance(own, Assign) and own.tensor not in self._axes
-            for tensor in own.reads
-        }
-        for statement, index in ((own, members[own]) for own in order if own in members):
-            assert isinstance(statement, Assign)
-            tensor, place = statement.tensor, f.plus(f.times(f.index(self._range.index), self._length), f.index(index))
+        factors = {tensor for own in members if own.tensor not in self._axes for tensor in own.reads}
+        for statement in sorted(members, key=order.index):
+            tensor, index = statement.tensor, members[statement]
+            place = f.plus(f.times(f.index(self._range.index), self._length), f.index(index))
             value, is_inside = self._in_part(statement.value, index, place), f.apply(Kind.LT, place, self._extent)
             is_masked = (
                 tensor in factors and not statement.reduced
@@ -186,24 +177,16 @@ class _Parts:
                 starts += [set_to(f, tensor, f.constant(0, tensor.element))] * (own.combiner is None)
                 body.append(replace(own, target=self._in_part(own.target, index, place), combiner=Kind.ADD))
                 continue
-            body += [
-                Let(self._parts[tensor]),
-                replace(own, target=(part := f.redirected(own.target, self._parts[tensor]))),
-            ]
+            part = f.redirected(own.target, self._parts[tensor])
+            body += [Let(self._parts[tensor]), replace(own, target=part)]
             if tensor in self._shared:
-                body.append(
-                    Assign(
-                        self._in_part(f.element(tensor, part.indices), index, place, is_cut=False),
-                        part,
-                        ranges,
-                        origin=own.origin,
-                    )
-                )
+                whole = self._in_part(f.element(tensor, part.indices), index, place, is_cut=False)
+                body.append(Assign(whole, part, ranges, origin=own.origin))
         return [*starts, Loop((self._range,), tuple(body), is_parallel=False)]
 
-    def _has_zeros(self, total: Assign, members: Collection[Statement]) -> bool:
+    def _has_zeros(self, total: Assign, members: Collection[Assign]) -> bool:
         """Whether it is a product with a factor that is masked already."""
-        maps = {own.tensor for own in members if isinstance(own, Assign) and not own.reduced}
+        maps = {own.tensor for own in members if not own.reduced}
         return any(own.kind is Form.READ and tensor_of(own) in maps for own in map(uncast, product_factors(total)))
 
     def _in_part(self, root: Term, index: int, place: Term, *, is_cut: bool = True) -> Term:

@@ -10,12 +10,13 @@ par (N, M) |i, j| {
 from collections.abc import Collection, Container, Sequence
 from dataclasses import replace
 
-from texpr_mlir.analysis.expressions import Dimension, leaves
+from texpr_mlir.analysis.expressions import Dimension
+from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.ops import Kind
-from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, tensor_of
-from texpr_mlir.transforms.gradients.statements import Assign, Branch, Let, Loop, Statement, with_terms
-from texpr_mlir.transforms.terms.algebra import Form, Term, reads_in
+from texpr_mlir.transforms.gradients.formulas import Formulas, Tensor, dimensions_in, indices_of, tensor_of
+from texpr_mlir.transforms.gradients.statements import Assign, Branch, Let, Loop, Statement, with_each
+from texpr_mlir.transforms.terms.algebra import Term, reads_in
 
 
 def determines(f: Formulas, subscripts: Sequence[Term], indices: Collection[int]) -> bool:
@@ -24,8 +25,7 @@ def determines(f: Formulas, subscripts: Sequence[Term], indices: Collection[int]
     for subscript in [*subscripts, *subscripts]:
         if len(own := subscript.dimensions & left) == 1:
             poly, atom = f.poly(subscript), Dimension(min(own))
-            rest = poly - f.poly(f.index(min(own))) * (factor := poly.coefficient(atom) or 0)
-            if factor and not any(leaf == atom or own & getattr(leaf, "dimensions", set()) for leaf in leaves(rest)):
+            if (factor := poly.coefficient(atom)) and own.isdisjoint(dimensions_in(poly - Poly.atom(atom) * factor)):
                 left -= own
     return not left
 
@@ -45,16 +45,14 @@ def _unguarded(f: Formulas, statement: Statement) -> Statement:
         case Branch(condition, (Assign(combiner=Kind() as combiner, ranges=(), reduced=()) as only,), ()):
             is_always_there = not only.target.indices and only.tensor.window is None
             if is_always_there and only.value.type == only.tensor.element and only.tensor.dtype.is_float:
-                return replace(
-                    only, value=f.apply(Kind.SELECT, condition, only.value, f.identity(combiner, only.value.type))
-                )
+                nothing = f.identity(combiner, only.value.type)
+                return replace(only, value=f.apply(Kind.SELECT, condition, only.value, nothing))
     return statement
 
 
 def _absorbed(f: Formulas, loop: Loop, only: Assign) -> Assign | None:
-    own = {range_.index for range_ in loop.ranges}
     root, is_float = only.tensor.root, only.tensor.dtype.is_float
-    is_injective = determines(f, only.target.indices, own | {range_.index for range_ in only.ranges})
+    is_injective = determines(f, only.target.indices, indices_of([*loop.ranges, *only.ranges]))
     rereads = [read for read in reads_in(only.terms) if tensor_of(read).root is root]
     if not loop.is_parallel and rereads and not (is_injective and set(rereads) == {only.target}):
         return None
@@ -80,12 +78,12 @@ def _distributed(f: Formulas, loop: Loop) -> list[Statement] | None:
     extents, axes = tuple(f.clamped(r.upper) for r in loop.ranges), tuple(r.index for r in loop.ranges)
     wide = {tensor: Tensor(tensor.name, tensor.element, extents, axes) for tensor in lets}
 
-    def widened(read: Term, _: list[Term]) -> Term | None:
-        return f.element(wide[tensor_of(read)]) if read.kind is Form.READ and tensor_of(read) in wide else None
+    def widened(read: Term) -> Term | None:
+        return f.element(wide[tensor_of(read)]) if tensor_of(read) in wide else None
 
     found: list[Statement] = [Let(tensor, origin=loop.origin) for tensor in wide.values()]
     for assign in assigns:
-        own = with_terms(assign, lambda term: f.rewritten([term], widened)[0])
+        own = with_each(assign, Term, lambda term: f.with_reads(term, widened))
         found.append(_absorbed(f, loop, own) or replace(own, ranges=loop.ranges))
     return found
 
@@ -120,7 +118,3 @@ def joined(f: Formulas, block: Sequence[Statement], is_read_once: Container[Tens
 
 def _is_used_again(tensor: Tensor, block: Sequence[Statement], after: Statement) -> bool:
     return any(tensor in later.reads or tensor in later.writes for later in block[block.index(after) + 1 :])
-
-
-def indices_of(ranges: Sequence[Range]) -> set[int]:
-    return {range_.index for range_ in ranges}

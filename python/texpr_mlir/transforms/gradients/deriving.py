@@ -9,7 +9,7 @@ from texpr_mlir.transforms.gradients.formulas import Formulas, Tensor, working
 from texpr_mlir.transforms.gradients.keeping import Keeping
 from texpr_mlir.transforms.gradients.meetings import loops_that_meet
 from texpr_mlir.transforms.gradients.reversal import Reversal, own_tensors
-from texpr_mlir.transforms.gradients.statements import Let, Statement, set_to
+from texpr_mlir.transforms.gradients.statements import Let, Statement, rebuilt, set_to
 from texpr_mlir.transforms.gradients.tapes import Tapes, in_order
 from texpr_mlir.transforms.terms.algebra import Term
 
@@ -24,12 +24,10 @@ class Derived:
     ordered: Collection[Statement]  # The `par`s that must run in order.
 
     def around(self, block: Sequence[Statement]) -> list[Statement]:
-        found: list[Statement] = []
-        for statement in block:
-            made = in_order(statement) if statement in self.ordered else statement
-            made = made.with_blocks(*map(self.around, statement.blocks))
-            found += [*self.before.get(statement, ()), made, *self.after.get(statement, ())]
-        return found
+        def surrounded(old: Statement, new: Statement) -> list[Statement]:
+            return [*self.before.get(old, ()), in_order(new) if old in self.ordered else new, *self.after.get(old, ())]
+
+        return rebuilt(block, surrounded)
 
 
 def derive(
@@ -62,28 +60,19 @@ def derive(
 
     adjoints = Adjoints(f, {*own_tensors(block), *arguments}, is_ragged)
     adjoints.terms = {tensor: [f.cast(seed, working(tensor.element))] for tensor, seed in seeds.items()}
-
     starts = {own.tensor: own for own in block if isinstance(own, Let)} | last_writes
 
-    def give(root: Tensor) -> None:
-        total = adjoints.value(root)
-        for tensor, result in (pair for pair in wanted if pair[0].root is root):
-            read = f.in_root(f.element(tensor, f.element(result).indices))
-            adjoints.out.append(set_to(f, result, f.element_of(total, root, read.indices)))
+    def give(statement: Statement | None) -> None:
+        """The gradients that are complete when the way back reaches this statement."""
+        for root in (root for root in roots if starts.get(root) is statement):
+            total = adjoints.value(root)
+            for tensor, result in (pair for pair in wanted if pair[0].root is root):
+                read = f.in_root(f.element(tensor, f.element(result).indices))
+                adjoints.out.append(set_to(f, result, f.element_of(total, root, read.indices)))
 
-    def visit(statement: Statement | None) -> None:
-        for root in (
-            roots if statement is None else [statement.tensor] if isinstance(statement, Let) else statement.writes
-        ):
-            if root in roots and starts.get(root) is statement:
-                give(root)
-
-    after = Reversal(f, tapes, activity, seeds, keeping).block(block, adjoints, roots, visit)
+    tapes.follow(Reversal(f, tapes, activity, seeds, keeping).block(block, adjoints, roots, give))
     keeping.note_kept(adjoints.out, [result for _, result in wanted])
-    afters = {own: list(statements) for own, statements in tapes.after.items()}
-    for statement, statements in after.items():
-        afters.setdefault(tapes.original[statement], []).extend(statements)
-    return Derived(adjoints.out, tapes.before, afters, ordered)
+    return Derived(adjoints.out, tapes.before, tapes.after, ordered)
 
 
 def _refuse_stale(

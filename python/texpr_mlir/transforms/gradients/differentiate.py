@@ -19,7 +19,7 @@ from texpr_mlir.transforms.gradients.meetings import with_meetings_apart
 from texpr_mlir.transforms.gradients.picking import with_picks_apart
 from texpr_mlir.transforms.gradients.pruning import finished, pruned
 from texpr_mlir.transforms.gradients.reading import Reader
-from texpr_mlir.transforms.gradients.statements import Branch, Grad, Loop, Opaque, Statement, declared_in, walk
+from texpr_mlir.transforms.gradients.statements import Branch, Grad, Opaque, Statement, declared_in, rebuilt, walk
 
 
 def differentiate(function: func.FuncOp) -> None:
@@ -52,35 +52,23 @@ def differentiate(function: func.FuncOp) -> None:
 def _written_out(
     f: Formulas, program: Sequence[Statement], grad: Grad, arguments: Collection[Tensor], keeping: Keeping
 ) -> list[Statement]:
-    history, around = _history(program, grad)
-    is_ragged = any(isinstance(loop, Loop) and loop.is_parallel for loop in around)
+    history, is_ragged = _history(program, grad)
     seeds, wanted = {grad.loss: f.constant(1, grad.loss.element)}, list(zip(grad.inputs, grad.results, strict=True))
     derived = derive(f, history, seeds, wanted, arguments, keeping, is_ragged=is_ragged)
-    marked = derived.around(program)
-
-    def replaced(block: Sequence[Statement]) -> list[Statement]:
-        parts = [derived.backward if own is grad else [own.with_blocks(*map(replaced, own.blocks))] for own in block]
-        return [statement for part in parts for statement in part]
-
-    return replaced(marked)
+    return rebuilt(derived.around(program), lambda old, new: derived.backward if old is grad else [new])
 
 
-def _history(block: Sequence[Statement], grad: Grad) -> tuple[list[Statement], list[Statement]]:
-    """What runs before a `grad`, as one block, and the statements around it."""
+def _history(block: Sequence[Statement], grad: Grad) -> tuple[list[Statement], bool]:
+    """What runs before a `grad`, as one block, and whether it stands in a `par`."""
     position = next(n for n, statement in enumerate(block) if grad in walk([statement]))
     if (holder := block[position]) is grad:
-        return list(block[:position]), []
-    inner, around = _history(
-        [own for each in holder.blocks for own in each]
-        if not isinstance(holder, Branch)
-        else next(each for each in holder.blocks if grad in walk(each)),
-        grad,
-    )
-    earlier: list[Statement] = []
-    if not isinstance(holder, Branch) and not getattr(holder, "is_parallel", False):
+        return list(block[:position]), False
+    blocks = [each for each in holder.blocks if not isinstance(holder, Branch) or grad in walk(each)]
+    inner, is_in_par = _history([own for each in blocks for own in each], grad)
+    earlier, is_par = list[Statement](), getattr(holder, "is_parallel", False)
+    if not isinstance(holder, Branch) and not is_par:
         local = set(declared_in([holder]))
-        given, changed = (
-            tuple(t for t in own if t not in local) for own in (holder.reads | holder.writes, holder.writes)
-        )
+        given = tuple(tensor for tensor in holder.reads | holder.writes if tensor not in local)
+        changed = tuple(tensor for tensor in holder.writes if tensor not in local)
         earlier.append(Opaque(None, "the earlier iterations of a loop", (), given, changed, origin=holder.origin))
-    return [*block[:position], *earlier, *inner], [holder, *around]
+    return [*block[:position], *earlier, *inner], is_par or is_in_par

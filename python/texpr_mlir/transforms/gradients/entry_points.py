@@ -22,7 +22,7 @@ from texpr_mlir.transforms.gradients.arguments import add_argument, keep_sizes, 
 from texpr_mlir.transforms.gradients.deriving import derive
 from texpr_mlir.transforms.gradients.formulas import Formulas, Tensor, tensor_of
 from texpr_mlir.transforms.gradients.keeping import Keeping
-from texpr_mlir.transforms.gradients.pruning import finished, plain, pruned
+from texpr_mlir.transforms.gradients.pruning import finished, plain
 from texpr_mlir.transforms.gradients.reading import HEADER, Reader
 from texpr_mlir.transforms.gradients.statements import Cut, Let, Statement, declared_in, set_to, walk
 from texpr_mlir.transforms.gradients.writing import Writer
@@ -108,12 +108,8 @@ def split(
         saved[name] = f.tensor(name, scalar_type(DType.U8), [f.constant(0), *lost])
         parameters = {own: t for own, t in parameters.items() if own not in seeds} | {name: saved[name]} | seeds
     _write_backward(f, function, backward, parameters, results, scalars)
-    forward = [
-        own
-        for own in pruned(forward, [*named.values(), *saved.values()])
-        if getattr(own, "tensor", None) not in saved.values() or not isinstance(own, Let)
-    ]
-    forward = finished(f, forward, [*named.values(), *saved.values()])
+    given_out = {lets[tensor] for tensor in saved.values() if tensor in lets}  # They are results now.
+    forward = finished(f, [own for own in forward if own not in given_out], [*named.values(), *saved.values()])
     rewrite(f, function, reader, forward, saved)
     return [*map(Let, saved.values()), *forward, *backward]
 
@@ -125,15 +121,12 @@ def _declarations(
     own, found = set(declared_in(block)), list[Statement]()
     for statement in walk(block):
         bases = [tensor_of(statement.tensor.window)] if isinstance(statement, Let) and statement.tensor.window else []
-        for tensor in (
-            tensor for tensor in (*statement.own_reads, *bases) if tensor not in own and tensor not in needed
-        ):
+        for tensor in (tensor for tensor in (*statement.own_reads, *bases) if tensor not in own):
             if tensor.window is None:
                 needed[tensor] = None
             else:
-                found += [
-                    let for let in (*_declarations([lets[tensor]], lets, needed), lets[tensor]) if let not in found
-                ]
+                slices = [*_declarations([lets[tensor]], lets, needed), lets[tensor]]
+                found += [let for let in slices if let not in found]
     return found
 
 
@@ -144,17 +137,11 @@ def _scalars_in(f: Formulas, block: Sequence[Statement], tensors: Sequence[Tenso
 
 def _origin(f: Formulas, size: ir.Value, tensors: Collection[Tensor]) -> tuple[Tensor, int, int] | None:
     """A dimension that is the size plus a constant."""
-    places = [
-        (tensor, axis, f.poly(n) - f.poly(f.value(size))) for tensor in tensors for axis, n in enumerate(tensor.extents)
-    ]
-    return next(
-        (
-            (tensor, axis, rest.offset)
-            for tensor, axis, rest in places
-            if rest.constant is not None and rest.offset >= 0
-        ),
-        None,
-    )
+    for tensor in tensors:
+        for axis, extent in enumerate(tensor.extents):
+            if (offset := (f.poly(extent) - f.poly(f.value(size))).constant) is not None and offset >= 0:
+                return tensor, axis, offset
+    return None
 
 
 def _write_backward(

@@ -7,8 +7,15 @@ from dataclasses import dataclass
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.transforms.gradients.boxes import is_plain
-from texpr_mlir.transforms.gradients.comprehensions import indices_of
-from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, compared_in, is_posing, tensor_of
+from texpr_mlir.transforms.gradients.formulas import (
+    Formulas,
+    Range,
+    Tensor,
+    compared_in,
+    indices_of,
+    is_posing,
+    tensor_of,
+)
 from texpr_mlir.transforms.gradients.pullback import product_factors
 from texpr_mlir.transforms.gradients.statements import Assign, Let, Statement, declared_in
 from texpr_mlir.transforms.terms.algebra import Form, Term, below, reads_in
@@ -26,6 +33,11 @@ class Family:
     @property
     def depth(self) -> float:
         return count_of(self.seed.reduced)
+
+    @property
+    def is_attention(self) -> bool:
+        """Whether it ends in a maximum and in a second product."""
+        return any(end.reducer is Kind.MAX for end in self.ends) and any(map(product_factors, self.ends))
 
 
 def count_of(ranges: Sequence[Range]) -> float:
@@ -121,11 +133,7 @@ class Families:
         def size_of(tensor: Tensor) -> Poly:
             return math.prod(map(self._f.poly, tensor.extents), start=Poly(1))
 
-        if (
-            family.depth <= NARROW
-            and any(end.reducer is Kind.MAX for end in family.ends)
-            and any(map(product_factors, family.ends))
-        ):
+        if family.depth <= NARROW and family.is_attention:
             return True
         has_top = any(not product_factors(end) for end in family.ends)
         if not any(is_long(end.reduced) and (has_top or _is_narrow(end, family.tensors)) for end in family.ends):

@@ -3,14 +3,15 @@
 Every index of every loop and comprehension has a number of its own, so a term means the same wherever it stands.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
 from mlir import ir
 
-from texpr_mlir.analysis.expressions import Apply, Dimension
+from texpr_mlir.analysis.expressions import Apply, Dimension, leaves
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.base.errors import CompileError
@@ -60,6 +61,16 @@ class Range:
     @property
     def has_data(self) -> bool:
         return self.lower.has_data or self.upper.has_data
+
+
+def indices_of(ranges: Iterable[Range]) -> set[int]:
+    return {range_.index for range_ in ranges}
+
+
+def dimensions_in(poly: Poly) -> set[int]:
+    """The indices along which it varies."""
+    terms = (leaf.dimensions for leaf in leaves(poly) if isinstance(leaf, Term))
+    return {leaf.number for leaf in leaves(poly) if isinstance(leaf, Dimension)}.union(*terms)
 
 
 def tensor_of(read: Term) -> Tensor:
@@ -154,15 +165,19 @@ class Formulas(Terms):
     def in_root(self, read: Term) -> Term:
         return read if tensor_of(read).window is None else self.in_root(self.in_base(read))
 
+    def with_reads(self, root: Term, change: Callable[[Term], Term | None]) -> Term:
+        """`change` takes each read, after those in its subscripts, and gives what stands for it, or None."""
+
+        def changed(term: Term, operands: list[Term]) -> Term | None:
+            return change(self.like(term, operands)) if term.kind is Form.READ else None
+
+        return self.rewritten([root], changed, lambda term: term.has_data)[0]
+
     def padded(self, root: Term) -> Term:
         """The same where its reads are inside their tensors, and safe to evaluate anywhere."""
-
-        def padded(read: Term, operands: list[Term]) -> Term | None:
-            if read.kind is not Form.READ:
-                return None
-            return self.element(tensor_of(read), operands[:-2], [Edge.PAD] * len(read.indices), operands[-2])
-
-        return self.rewritten([root], padded)[0]
+        return self.with_reads(
+            root, lambda read: self.element(tensor_of(read), read.indices, [Edge.PAD] * len(read.indices), read.pad)
+        )
 
     def at(self, term: Term, places: Mapping[int, Term]) -> Term:
         """With these in place of some indices."""
@@ -262,10 +277,7 @@ class Formulas(Terms):
         return one if other.number == 1 else self.apply(Kind.DIV, one, other)
 
     def sum_of(self, terms: Iterable[Term], type_: ir.Type) -> Term:
-        counts: dict[Term, int] = {}
-        for term in terms:
-            counts[term] = counts.get(term, 0) + 1
-        multiples = [self.times(self.constant(count, type_), term) for term, count in counts.items()]
+        multiples = [self.times(self.constant(count, type_), term) for term, count in Counter(terms).items()]
         return reduce(self.plus, multiples, self.constant(0, type_))
 
     def both(self, conditions: Sequence[Term]) -> Term:

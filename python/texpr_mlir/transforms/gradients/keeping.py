@@ -15,22 +15,13 @@ from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.gradients.adjoints import Adjoints
 from texpr_mlir.transforms.gradients.chunks import KEYS, PART, in_parts, with_lookups_in_parts
-from texpr_mlir.transforms.gradients.comprehensions import indices_of
 from texpr_mlir.transforms.gradients.families import NARROW, Families, Family
-from texpr_mlir.transforms.gradients.formulas import Formulas, Tensor, tensor_of, uncast
+from texpr_mlir.transforms.gradients.formulas import Formulas, Tensor, indices_of, tensor_of, uncast
 from texpr_mlir.transforms.gradients.ordering import with_chains_together, with_maps_early
 from texpr_mlir.transforms.gradients.pruning import plain, pruned
 from texpr_mlir.transforms.gradients.pullback import product_factors, rounding_of
 from texpr_mlir.transforms.gradients.softmaxes import Change, Effect, Softmaxes
-from texpr_mlir.transforms.gradients.statements import (
-    Assign,
-    Let,
-    Renaming,
-    Statement,
-    declared_in,
-    set_to,
-    with_terms,
-)
+from texpr_mlir.transforms.gradients.statements import Assign, Let, Renaming, Statement, declared_in, set_to, with_each
 from texpr_mlir.transforms.terms.algebra import Form, Term, below, reads_in
 from texpr_mlir.transforms.terms.costs import INSTRUCTIONS_PER_BYTE, work_of
 
@@ -43,7 +34,7 @@ class Keeping:
     def __init__(self, f: Formulas, arguments: Collection[Tensor]):
         self._f, self._arguments = f, arguments
         self.notes: dict[Tensor, str] = {}  # To be said of those that turn out to be needed.
-        self._kept: dict[Tensor, str] = {}
+        self._kept: set[Tensor] = set()
         self._logs: dict[Tensor, Tensor] = {}  # For a maximum, the log of its sum, if that is subtracted apart.
 
     def settle(
@@ -51,10 +42,8 @@ class Keeping:
     ) -> dict[Statement, list[Statement]]:
         """Rewrite `adjoints.out`. Gives what must follow some statements of the block."""
         f, survey = self._f, Families(self._f, block, softmaxes.defined, self._arguments)
-        defined, families = (
-            survey.defined,
-            survey.found(lambda top: not _feeds(top, softmaxes.cancelled, survey.readers)),
-        )
+        defined = survey.defined
+        families = survey.found(lambda top: not _feeds(top, softmaxes.cancelled, survey.readers))
         wide = {tensor: "it grows faster than the arguments" for family in families for tensor in family.tensors}
         reasons = self._cheap_maps(defined, survey.readers, wide) | wide
         after, given = dict[Statement, list[Statement]](), dict[Tensor, Term]()
@@ -75,7 +64,7 @@ class Keeping:
 
         def emit(statement: Statement) -> None:
             if not given.keys().isdisjoint(statement.reads):
-                statement = with_terms(statement, lambda x: f.rewritten([x], in_place)[0] if isinstance(x, Term) else x)
+                statement = with_each(statement, Term, lambda term: f.rewritten([term], in_place)[0])
             used = [tensor for tensor in statement.reads if tensor in reasons]
             for tensor in (tensor for tensor in used if tensor not in copies):
                 copies[tensor] = replace(tensor, name=f"{tensor.name}_again", attributes={})
@@ -102,18 +91,17 @@ class Keeping:
         needed = declared_in(program)
         for note in dict.fromkeys(self.notes[tensor] for tensor in needed if tensor in self.notes):
             journal.note(function, note)
-        if kept := dict.fromkeys(f"`{self._kept[tensor]}`" for tensor in needed if tensor in self._kept):
+        if kept := dict.fromkeys(f"`{tensor.name}`" for tensor in needed if tensor in self._kept):
             journal.note(function, f"the gradient keeps {', '.join(kept)} from the forward pass")
 
     def note_kept(self, backward: Sequence[Statement], results: Collection[Tensor]) -> None:
         backward = pruned(plain(self._f, backward), results)
         own = set(declared_in(backward))
-        self._kept |= {t: t.name for statement in backward for t in statement.reads if t not in own and t.axes}
+        self._kept |= {t for statement in backward for t in statement.reads if t not in own and t.axes}
 
     def _cut(self, family: Family, seed: Tensor, adjoints: Adjoints) -> bool:
         """Where the way back would be no chain: the product is deep, or attention's is not for the tensor cores."""
-        has_second = any(map(product_factors, family.ends))
-        is_attention = has_second and any(end.reducer is Kind.MAX for end in family.ends)
+        has_second, is_attention = any(map(product_factors, family.ends)), family.is_attention
         is_chain = family.depth <= NARROW and not (is_attention and rounding_of(family.seed) is None)
         if is_chain or not family.seed.reduced or (has_second and not is_attention):
             return False
@@ -180,9 +168,8 @@ class Keeping:
         given = {top: f.element(top if is_extreme else log_sum), total: f.constant(1, total.element)}
         for tensor, (_, axes) in others.items():
             divisor = f.element(total, [f.index(tensor.axes[axis]) for axis in axes])
-            given.setdefault(
-                tensor, f.over(f.widened(f.element(tensor)), f.cast(divisor, f.widened(f.element(tensor)).type))
-            )
+            value = f.widened(f.element(tensor))
+            given.setdefault(tensor, f.over(value, f.cast(divisor, value.type)))
         for tensor in given:
             reasons.pop(tensor, None)
         return given

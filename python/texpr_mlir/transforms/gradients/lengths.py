@@ -8,7 +8,7 @@ An index that is a subscript goes no further than that dimension. For any other,
 what it writes. `pruning.py` leaves of that what the length needs, and nothing at all unless a tape needs the size.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from texpr_mlir.base.dtypes import DType
@@ -21,14 +21,15 @@ from texpr_mlir.transforms.gradients.pruning import only_writing, plain, pruned
 from texpr_mlir.transforms.gradients.statements import (
     Assign,
     Cut,
-    Grad,
     Let,
     Loop,
     Renaming,
     Statement,
     declared_in,
+    has_grad,
+    rebuilt,
     set_to,
-    walk,
+    with_each,
 )
 from texpr_mlir.transforms.terms.algebra import Term
 
@@ -41,7 +42,7 @@ def with_lengths_bounded(f: Formulas, program: Sequence[Statement], new_size: Ne
         with statement.origin:
             marked = _marked(f, statement, (), new_size, counters := dict[Term, Tensor]())
             rehearsal = _rehearsal(f, marked, found, counters) if counters else []
-            if any(isinstance(own, Grad) for own in walk(rehearsal)):
+            if has_grad(rehearsal):
                 marked, rehearsal = _marked(f, statement, (), lambda: None, {}), []
         found += [*rehearsal, marked]
     return found
@@ -59,13 +60,8 @@ def _marked(
             counters[most] = f.tensor("longest", scalar_type(DType.I64), [])
         return replace(range_, most=most)
 
-    if isinstance(statement, Assign):
-        return replace(
-            statement, ranges=tuple(map(marked, statement.ranges)), reduced=tuple(map(marked, statement.reduced))
-        )
     blocks = [[_marked(f, own, ranges, new_size, counters) for own in block] for block in statement.blocks]
-    made = replace(statement, ranges=tuple(map(marked, statement.ranges))) if isinstance(statement, Loop) else statement
-    return made.with_blocks(*blocks)
+    return (with_each(statement, Range, marked) if statement.domain else statement).with_blocks(*blocks)
 
 
 def _dimension_along(f: Formulas, statement: Statement, range_: Range) -> Term | None:
@@ -83,16 +79,13 @@ def _dimension_along(f: Formulas, statement: Statement, range_: Range) -> Term |
 def _rehearsal(
     f: Formulas, statement: Statement, earlier: Sequence[Statement], counters: Mapping[Term, Tensor]
 ) -> list[Statement]:
-    def counting(block: Sequence[Statement]) -> list[Statement]:
-        found: list[Statement] = []
-        for own in block:
-            for number, range_ in enumerate(own.domain):
-                if range_.most and range_.most in counters:
-                    counter, outer = f.element(counters[range_.most]), own.domain[:number]
-                    length = f.cast(f.length(range_), counter.type)
-                    found.append(Assign(counter, length, (), outer, Kind.MAX if outer else None, Kind.MAX))
-            found.append(own.with_blocks(*map(counting, own.blocks)))
-        return found
+    def counting(_: Statement, own: Statement) -> Iterator[Statement]:
+        for number, range_ in enumerate(own.domain):
+            if range_.most and range_.most in counters:
+                counter, outer = f.element(counters[range_.most]), own.domain[:number]
+                length = f.cast(f.length(range_), counter.type)
+                yield Assign(counter, length, (), outer, Kind.MAX if outer else None, Kind.MAX)
+        yield own
 
     local = set(declared_in([statement]))
     copies = {tensor: replace(tensor) for tensor in statement.writes if tensor not in local}
@@ -101,7 +94,7 @@ def _rehearsal(
     slices = [own for own in earlier if isinstance(own, Let) and own.tensor.window and own.tensor.root in copies]
     block = [
         *(own for tensor, value in starts.items() for own in (Let(tensor), set_to(f, tensor, value))),
-        *Renaming(f, copies, renews=True).block([*slices, *counting(plain(f, [statement]))]),
+        *Renaming(f, copies, renews=True).block([*slices, *rebuilt(plain(f, [statement]), counting)]),
     ]
     cuts = [Cut(size, f.element(counter), is_optional=True) for size, counter in counters.items()]
     return [*pruned(only_writing(block, set(declared_in(block))), counters.values()), *cuts]

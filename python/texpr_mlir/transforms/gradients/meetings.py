@@ -12,16 +12,17 @@ from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.ops import Edge, Kind
 from texpr_mlir.dialect.types import scalar_type
 from texpr_mlir.transforms.gradients.boxes import box_over
-from texpr_mlir.transforms.gradients.comprehensions import determines, indices_of
-from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, tensor_of
+from texpr_mlir.transforms.gradients.comprehensions import determines
+from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, indices_of, tensor_of
 from texpr_mlir.transforms.gradients.statements import (
     Assign,
     Branch,
-    Grad,
     Let,
     Loop,
     Statement,
     declared_in,
+    has_grad,
+    rebuilt,
     set_to,
     walk,
     writers_of,
@@ -57,15 +58,9 @@ def with_meetings_apart(f: Formulas, block: Sequence[Statement]) -> list[Stateme
     found: list[Statement] = []
     for statement in block:
         before, after = list[Statement](), list[Statement]()
-        if (
-            isinstance(statement, Loop)
-            and statement.is_parallel
-            and not any(isinstance(s, Grad) for s in walk([statement]))
-        ):
+        if isinstance(statement, Loop) and statement.is_parallel and not has_grad([statement]):
             local = declared_in([statement])
-            for tensor in (
-                tensor for tensor in statement.writes if tensor not in local and tensor not in statement.reads
-            ):
+            for tensor in [own for own in statement.writes if own not in local and own not in statement.reads]:
                 statement = _apart(f, statement, tensor, before, after)
         blocks = [with_meetings_apart(f, inner) for inner in statement.blocks]
         found += [*before, statement.with_blocks(*blocks), *after]
@@ -84,11 +79,7 @@ def _apart(f: Formulas, loop: Loop, tensor: Tensor, before: list[Statement], aft
         with statement.origin:
             ranges = [*(range_ for own in loops for range_ in own.ranges), *statement.domain]
             changed[statement] = _stored(f, statement, ranges, before, after)
-
-    def rewritten(block: Sequence[Statement]) -> list[Statement]:
-        return [new for own in block for new in changed.get(own) or [own.with_blocks(*map(rewritten, own.blocks))]]
-
-    return loop.with_blocks(rewritten(loop.body))
+    return loop.with_blocks(rebuilt(loop.body, lambda old, new: changed.get(old, [new])))
 
 
 def _is_scatter(writer: tuple[Statement, object]) -> bool:

@@ -8,12 +8,13 @@ from dataclasses import replace
 
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.transforms.gradients.boxes import is_plain
-from texpr_mlir.transforms.gradients.comprehensions import indices_of
 from texpr_mlir.transforms.gradients.families import alike_around, sides_of
-from texpr_mlir.transforms.gradients.formulas import Formulas, Tensor, tensor_of
+from texpr_mlir.transforms.gradients.formulas import Formulas, Tensor, indices_of, tensor_of
 from texpr_mlir.transforms.gradients.pullback import product_factors
 from texpr_mlir.transforms.gradients.statements import Assign, Let, Renaming, Statement, definitions_in
 from texpr_mlir.transforms.terms.algebra import Form, reads_in
+
+_Place = tuple[int, ...]  # What the statements are sorted by.
 
 
 def _without_lets(block: Sequence[Statement]) -> tuple[list[Statement], dict[Tensor, Let]]:
@@ -27,13 +28,9 @@ def _with_lets(block: Sequence[Statement], lets: dict[Tensor, Let]) -> list[Stat
 
 def with_maps_early(block: Sequence[Statement]) -> list[Statement]:
     work, lets = _without_lets(block)
-    places, written, touched = (
-        dict[Statement, tuple[int, ...]](),
-        dict[Tensor, tuple[int, ...]](),
-        dict[Tensor, tuple[int, ...]](),
-    )
+    places, written, touched = dict[Statement, _Place](), dict[Tensor, _Place](), dict[Tensor, _Place]()
     for number, statement in enumerate(work):
-        place: tuple[int, ...] = (number,)
+        place: _Place = (number,)
         if isinstance(statement, Assign) and statement.ranges and not statement.reduced:
             sources = [written[tensor] for tensor in statement.reads if tensor in written]
             if sources and all(tensor.window is None for tensor in (*statement.own_reads, statement.tensor)):

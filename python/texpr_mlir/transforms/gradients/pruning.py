@@ -16,8 +16,9 @@ from texpr_mlir.transforms.gradients.statements import (
     Renaming,
     Statement,
     definitions_in,
+    rebuilt,
     walk,
-    with_terms,
+    with_each,
 )
 from texpr_mlir.transforms.terms.algebra import Form, Term, below
 
@@ -69,13 +70,10 @@ def _pruned_inside(statement: Statement, live: set[Tensor], used: set[Tensor]) -
 def plain(f: Formulas, block: Sequence[Statement]) -> list[Statement]:
     """Without what only says how to differentiate."""
 
-    def bare(item: Term | Tensor) -> Term | Tensor:
-        if isinstance(item, Tensor):
-            return item
-        return f.rewritten([item], lambda term, operands: operands[0] if is_posing(term) else None)[0]
+    def bare(root: Term) -> Term:
+        return f.rewritten([root], lambda term, operands: operands[0] if is_posing(term) else None)[0]
 
-    kept = [statement for statement in block if not isinstance(statement, Derivative)]
-    return [with_terms(each, bare).with_blocks(*(plain(f, inner) for inner in each.blocks)) for each in kept]
+    return rebuilt(block, lambda _, own: [] if isinstance(own, Derivative) else [with_each(own, Term, bare)])
 
 
 def only_writing(

@@ -10,8 +10,7 @@ from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.transforms.gradients.activity import carriers, carrying
 from texpr_mlir.transforms.gradients.adjoints import Adjoints, Flow
-from texpr_mlir.transforms.gradients.comprehensions import indices_of
-from texpr_mlir.transforms.gradients.formulas import Formulas, Range, is_posing, tensor_of, uncast, working
+from texpr_mlir.transforms.gradients.formulas import Formulas, Range, indices_of, is_posing, tensor_of, uncast, working
 from texpr_mlir.transforms.gradients.rules import gradients_of
 from texpr_mlir.transforms.gradients.statements import Assign
 from texpr_mlir.transforms.terms.algebra import Form, Term, factors_of, reads_in

@@ -39,6 +39,7 @@ from texpr_mlir.transforms.terms.algebra import Term
 
 HEADER = (ops.ShapeOp, ops.RequireOp, func.ReturnOp)  # They stay where they are.
 _OF_THE_HOST = (ops.AlignedOp, ops.MultiprocessorsOp)
+_OF_A_DERIVATIVE = (gradients.DERIVATIVE, gradients.SEEDS, gradients.GIVES)  # They are read with its `scf.if`.
 _IN_OPERANDS = ("static_extents", "static_bounds", "operandSegmentSizes", "labels")
 
 
@@ -118,7 +119,7 @@ class Reader:
 
     def _statement(self, op: ir.OpView, found: list[Statement]) -> None:
         f = self._f
-        if isinstance(op, (*HEADER, scf.YieldOp, scf.ConditionOp)) or is_call(op, gradients.DERIVATIVE):
+        if isinstance(op, (*HEADER, scf.YieldOp, scf.ConditionOp)) or is_call(op, *_OF_A_DERIVATIVE):
             return
         if isinstance(op, ops.LetOp | ops.ViewOp):
             found.append(Let(self.tensors.setdefault(op.result, self._declared(op))))
@@ -140,8 +141,6 @@ class Reader:
             )
         elif isinstance(op, scf.IfOp) and is_call(defining_op(op.operands[0]), gradients.DERIVATIVE):
             found.append(self._derivative(op))
-        elif is_call(op, gradients.SEEDS, gradients.GIVES):
-            return
         elif what := _why_opaque(op):
             self._opaque(op, what, found)
         elif isinstance(op, scf.IfOp):

@@ -16,8 +16,8 @@ from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.transforms.gradients.activity import Activity, error_in
 from texpr_mlir.transforms.gradients.adjoints import Adjoints, Flow
 from texpr_mlir.transforms.gradients.boxes import as_box, is_box
-from texpr_mlir.transforms.gradients.comprehensions import determines, indices_of
-from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, tensor_of, working
+from texpr_mlir.transforms.gradients.comprehensions import determines
+from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, indices_of, tensor_of, working
 from texpr_mlir.transforms.gradients.keeping import Keeping
 from texpr_mlir.transforms.gradients.pruning import only_writing
 from texpr_mlir.transforms.gradients.pullback import NoRule, pull_back, rounding_of
@@ -111,10 +111,8 @@ class Reversal:
         adjoints.out += renaming.block([*rule, *statement.rule])
         for tensor, gradient in zip(statement.inputs, map(renaming, statement.gradients), strict=True):
             if self._activity.root_of(tensor) in self._activity.varied[statement]:
-                read, value = (
-                    f.element(self._tapes.copied.get(tensor, tensor)),
-                    f.element(gradient, f.element(tensor).indices),
-                )
+                read = f.element(self._tapes.copied.get(tensor, tensor))
+                value = f.element(gradient, f.element(tensor).indices)
                 adjoints.add(read, Flow(f.cast(value, working(tensor.element)), (), f.ranges_of(tensor)))
 
     # Comprehensions, and writes of one element.
@@ -144,19 +142,14 @@ class Reversal:
             g = self._snapshot(changed, statement.ranges, rounded, adjoints)
         g = f.widened(f.cast(g, rounded)) if rounded else f.cast(g, working(statement.value.type))
 
-        shares, kind, left = (
-            Shares(f, adjoints, statement, f.where(guards, g)),
-            statement.combiner,
-            f.constant(0, g.type),
-        )
-        old, reducer, flows = tapes.old.get(statement), statement.reducer, list[Term]()
+        shares, kind = Shares(f, adjoints, statement, f.where(guards, g)), statement.combiner
+        meeting, old = statement.reducer if kind in (None, Kind.ADD) else kind, tapes.old.get(statement)
         if statement in tapes.new:
             g, tie, left = shares.of_winners(tapes.new[statement])
-            flows.append(tie)
-        elif (own := reducer if kind in (None, Kind.ADD) else kind) not in (None, Kind.ADD):
-            assert own is not None
-            g, tie, left = shares.of_product(old) if own is Kind.MUL else shares.of_extremum(own, old)
-            flows.append(tie)
+        elif meeting is None or meeting is Kind.ADD:
+            tie, left = f.truth(), f.constant(0, g.type)
+        else:
+            g, tie, left = shares.of_product(old) if meeting is Kind.MUL else shares.of_extremum(meeting, old)
         if changed is not None and kind is not Kind.ADD:
             collides = not determines(f, target.indices, indices_of(statement.ranges)) and bool(statement.ranges)
             adjoints.out.append(
@@ -167,15 +160,12 @@ class Reversal:
 
         def source_of(read: Term) -> Term | None:
             source = activity.source_of(read)
-            source = f.redirected(source, tapes.copied.get(tensor_of(source), tensor_of(source)))
-            return (
-                source
-                if tensor_of(source).root in varied and not softmaxes.stops(statement, tensor_of(source))
-                else None
-            )
+            origin = tapes.copied.get(tensor_of(source), tensor_of(source))
+            is_active = origin.root in varied and not softmaxes.stops(statement, origin)
+            return f.redirected(source, origin) if is_active else None
 
         domain, limits = as_box(f, statement.domain, adjoints.is_known)
-        flow = Flow(g, (*limits, *guards, *(tie for tie in flows if tie.number != 1)), domain)
+        flow = Flow(g, (*limits, *guards, *([] if tie.number == 1 else [tie])), domain)
         for row, value in softmaxes.shortcuts(statement, g):
             adjoints.add(row, Flow(value, (), statement.ranges))
         try:

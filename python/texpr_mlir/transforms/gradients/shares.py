@@ -8,8 +8,8 @@ from dataclasses import replace
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.transforms.gradients.adjoints import Adjoints
 from texpr_mlir.transforms.gradients.boxes import is_box
-from texpr_mlir.transforms.gradients.comprehensions import determines, indices_of
-from texpr_mlir.transforms.gradients.formulas import Formulas
+from texpr_mlir.transforms.gradients.comprehensions import determines
+from texpr_mlir.transforms.gradients.formulas import Formulas, indices_of
 from texpr_mlir.transforms.gradients.rules import Number
 from texpr_mlir.transforms.gradients.statements import Assign
 from texpr_mlir.transforms.terms.algebra import Term

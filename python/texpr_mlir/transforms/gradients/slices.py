@@ -14,8 +14,8 @@ from dataclasses import dataclass, replace
 
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.transforms.gradients.boxes import is_plain
-from texpr_mlir.transforms.gradients.comprehensions import determines, indices_of
-from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, compared_in, tensor_of, uncast
+from texpr_mlir.transforms.gradients.comprehensions import determines
+from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, compared_in, indices_of, tensor_of, uncast
 from texpr_mlir.transforms.gradients.pruning import pruned
 from texpr_mlir.transforms.gradients.pullback import product_factors
 from texpr_mlir.transforms.gradients.statements import (
@@ -28,11 +28,11 @@ from texpr_mlir.transforms.gradients.statements import (
     set_to,
     spans,
     walk,
-    with_terms,
+    with_each,
     writers_of,
 )
 from texpr_mlir.transforms.gradients.tapes import Tapes
-from texpr_mlir.transforms.terms.algebra import Form, Term, below, reads_in
+from texpr_mlir.transforms.terms.algebra import Form, Term, reads_in
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,6 @@ def _is_handed_on(tensor: Tensor, earlier: Sequence[Statement], block: Sequence[
 class Slices:
     def __init__(self, f: Formulas, tapes: Tapes, loop: Loop, own: Slice):
         self._f, self._tapes, self._loop, self._slice = f, tapes, loop, own
-        self._outer = indices_of(loop.ranges)
         self._shared: dict[Tensor, Term] = {}  # For a tensor of the body, the element that stands for each of its own.
         self.before: list[Statement] = []  # The way back's loop.
 
@@ -93,8 +92,7 @@ class Slices:
         backward = pruned(backward, {tensor for own in backward for tensor in own.writes if tensor not in local})
         defined, tapes = definitions_in(repeated), self._tapes
         needed = dict.fromkeys(tensor for own in backward for tensor in own.reads if tensor in defined)
-        for statement, statements in added.items():
-            tapes.after.setdefault(tapes.original[statement], []).extend(statements)
+        tapes.follow(added)
         makers = {own: statement for statement, statements in added.items() for own in statements}
         pairs = compared_in(term for own in walk(backward) for term in own.terms)
         compared = {tensor for one, other in pairs if other & local for tensor in one}  # Both need the same bits.
@@ -103,17 +101,17 @@ class Slices:
             is_copy = source.kind is Form.READ and not defined[tensor].reduced and tensor_of(source).root not in local
             if not is_copy and (maker := makers.get(defined[tensor], defined[tensor])) in tapes.original:
                 self._keep(tensor, tapes.original[maker])
-        found, new = list(repeated), definitions_in(backward)
+        found = list(repeated)
+        new = {own for tensor, own in definitions_in(backward).items() if tensor in local}
         for statement in backward:
-            own = self._reading_shared(statement)
-            is_new = isinstance(own, Assign) and own.tensor in local and new.get(own.tensor) is statement
-            is_new = is_new and isinstance(own, Assign) and self._can_share(own.tensor, backward)
-            if isinstance(own, Assign) and is_new and self._hoist(own, backward):
-                continue
-            found.append(own)
-            if isinstance(own, Assign) and is_new and _is_handed_on(own.tensor, found, backward):
-                self.before.append(Let(tensor_of(element := self._share(own.tensor, own.tensor.name))))
-                found.append(Assign(element, f.element(own.tensor), f.ranges_of(own.tensor), origin=own.origin))
+            own = self._reading_shared(statement) if isinstance(statement, Assign) else None
+            if own is None or statement not in new or not self._can_share(own.tensor, backward):
+                found.append(own or statement)
+            elif not self._hoist(own, backward):
+                found.append(own)
+                if _is_handed_on(own.tensor, found, backward):
+                    self.before.append(Let(tensor_of(element := self._share(own.tensor, own.tensor.name))))
+                    found.append(Assign(element, f.element(own.tensor), f.ranges_of(own.tensor), origin=own.origin))
         return found
 
     def loops(self, loop: Loop, zeros: Collection[Tensor]) -> list[Statement]:
@@ -187,34 +185,29 @@ class Slices:
         )
         tapes.after.setdefault(maker, []).append(Assign(element, f.element(tensor), f.ranges_of(tensor)))
 
-    def _reading_shared(self, statement: Statement) -> Statement:
+    def _reading_shared(self, statement: Assign) -> Assign:
         f = self._f
 
-        def shared(read: Term, operands: list[Term]) -> Term | None:
-            if read.kind is not Form.READ or (tensor := tensor_of(read)) not in self._shared or any(read.detail.edges):
+        def shared(read: Term) -> Term | None:
+            if (tensor := tensor_of(read)) not in self._shared or any(read.detail.edges):
                 return None
-            return f.cast(f.element_of(self._shared[tensor], tensor, operands[:-2]), read.type)
+            return f.cast(f.element_of(self._shared[tensor], tensor, read.indices), read.type)
 
-        if not isinstance(statement, Assign) or statement.tensor in self._shared:
+        if statement.tensor in self._shared:
             return statement
-        return with_terms(statement, lambda term: f.rewritten([term], shared)[0])
+        return with_each(statement, Term, lambda term: f.with_reads(term, shared))
 
     def _hoist(self, statement: Assign, block: Sequence[Statement]) -> bool:
         """Beyond the slices it computes what nothing reads."""
         f, own, tensor, axis = self._f, self._slice, statement.tensor, self._axis_of(statement.tensor)
         assert axis is not None
         index = statement.target.indices[axis].detail
-        value = f.rewritten([statement.value], lambda term, _: f.in_root(term) if term.kind is Form.READ else None)[0]
-        value = f.at(value, {index: f.minus(f.index(index), own.start)})
+        value = f.at(f.with_reads(statement.value, f.in_root), {index: f.minus(f.index(index), own.start)})
         ranges = (*own.apart, *(replace(r, upper=own.limit) if r.index == index else r for r in statement.ranges))
         written = {tensor for other in block for tensor in other.writes} | set(declared_in([self._loop]))
-        is_free = not value.dimensions - indices_of([*ranges, *statement.reduced]) and not any(
-            r.has_data for r in statement.reduced
-        )
-        reads = [term for term in below([value]) if term.kind is Form.READ]
-        if not is_free or not all(
-            is_plain(read, [*ranges, *statement.reduced]) and tensor_of(read) not in written for read in reads
-        ):
+        domain = [*ranges, *statement.reduced]
+        is_free = value.dimensions <= indices_of(domain) and not any(r.has_data for r in statement.reduced)
+        if not is_free or not all(is_plain(r, domain) and tensor_of(r) not in written for r in reads_in([value])):
             return False
         whole = tensor_of(self._share(tensor, tensor.name))
         target = f.element(whole, [*(f.index(range_.index) for range_ in own.apart), *statement.target.indices])

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from mlir import ir
 
@@ -13,6 +13,7 @@ from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, te
 from texpr_mlir.transforms.terms.algebra import Form, Term, reads_in
 
 Block = tuple["Statement", ...]
+_Statement = TypeVar("_Statement", bound="Statement")
 
 
 @dataclass(frozen=True, eq=False)
@@ -274,6 +275,10 @@ def declared_in(block: Iterable[Statement]) -> list[Tensor]:
     return [statement.tensor for statement in walk(block) if isinstance(statement, Let)]
 
 
+def has_grad(block: Iterable[Statement]) -> bool:
+    return any(isinstance(statement, Grad) for statement in walk(block))
+
+
 def writers_of(
     statement: Statement, tensor: Tensor, loops: tuple[Loop, ...] = ()
 ) -> list[tuple[Statement, tuple[Loop, ...]]]:
@@ -303,15 +308,23 @@ def definitions_in(block: Sequence[Statement]) -> dict[Tensor, Assign]:
     }
 
 
-def with_terms(statement: Statement, change: Callable[[Any], Any]) -> Any:
-    """`change` takes each term and tensor of its fields, but none of its blocks."""
+def rebuilt(
+    block: Sequence[Statement], change: Callable[[Statement, Statement], Iterable[Statement]]
+) -> list[Statement]:
+    """`change` takes each statement at any depth, and the same with its blocks rebuilt. It gives what stands for it."""
+    pairs = ((old, old.with_blocks(*(rebuilt(inner, change) for inner in old.blocks))) for old in block)
+    return [statement for old, new in pairs for statement in change(old, new)]
+
+
+def with_each(statement: _Statement, kind: Any, change: Callable[[Any], Any]) -> _Statement:
+    """`change` takes each term, range or tensor of this kind in its fields, but none in its blocks."""
 
     def changed(item: Any) -> Any:
-        if isinstance(item, tuple):
-            return tuple(map(changed, item))
+        if isinstance(item, kind):
+            return change(item)
         if isinstance(item, Range):
-            return replace(item, lower=change(item.lower), upper=change(item.upper))
-        return change(item) if isinstance(item, Term | Tensor) else item
+            return replace(item, lower=changed(item.lower), upper=changed(item.upper))
+        return tuple(map(changed, item)) if isinstance(item, tuple) else item
 
     return replace(statement, **{name: changed(getattr(statement, name)) for name in statement.__dataclass_fields__})
 
@@ -326,12 +339,10 @@ class Renaming:
         if isinstance(item, Tensor):
             return self.tensors.get(item, item)
 
-        def renamed(term: Term, operands: list[Term]) -> Term | None:
-            if term.kind is Form.READ and tensor_of(term) in self.tensors:
-                return self._f.redirected(self._f.like(term, operands), self.tensors[tensor_of(term)])
-            return None
+        def renamed(read: Term) -> Term | None:
+            return self._f.redirected(read, self(tensor_of(read))) if tensor_of(read) in self.tensors else None
 
-        return self._f.rewritten([item], renamed, lambda term: term.has_data)[0]
+        return self._f.with_reads(item, renamed)
 
     def block(self, block: Iterable[Statement]) -> list[Statement]:
         return [self.statement(statement) for statement in block]
@@ -345,4 +356,4 @@ class Renaming:
         if isinstance(statement, Derivative):
             statement = replace(statement, rule=tuple(self.block(statement.rule)))
         blocks = [self.block(block) for block in statement.blocks]
-        return with_terms(statement, self).with_blocks(*blocks)
+        return with_each(statement, Term | Tensor, self).with_blocks(*blocks)

@@ -9,14 +9,13 @@ Every such read gets a tape, and `pruning.py` drops those that no gradient turns
 the tensor that it copies, so one for a loop's own tensor is filled again when the way back repeats an iteration.
 """
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.transforms.gradients.boxes import box_over, data_in, is_plain, unbounded
-from texpr_mlir.transforms.gradients.comprehensions import indices_of
-from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, certain_reads, tensor_of
+from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, certain_reads, indices_of, tensor_of
 from texpr_mlir.transforms.gradients.statements import (
     Assign,
     Derivative,
@@ -28,7 +27,7 @@ from texpr_mlir.transforms.gradients.statements import (
     Statement,
     declared_in,
     set_to,
-    with_terms,
+    with_each,
 )
 from texpr_mlir.transforms.terms.algebra import Form, Term
 
@@ -65,6 +64,11 @@ class Tapes:
         self._depths: dict[Tensor, int] = {}
         self._copies: dict[Tensor, Tensor] = {}  # Of tensors that have not been written since.
         self.steady = self._block(history, None)
+
+    def follow(self, added: Mapping[Statement, Sequence[Statement]]) -> None:
+        """Have the program run these too, after some of the steady statements."""
+        for statement, statements in added.items():
+            self.after.setdefault(self.original[statement], []).extend(statements)
 
     def _block(self, block: Sequence[Statement], owner: Statement | None) -> list[Statement]:
         level = _Level(owner, {tensor: n for n, statement in enumerate(block) for tensor in statement.writes})
@@ -106,7 +110,7 @@ class Tapes:
             lower, upper = f.rewritten([range_.lower, range_.upper], kept)
             ranges.append(replace(range_, lower=lower, upper=upper))
         if not isinstance(statement, Assign):
-            made = with_terms(statement, lambda item: f.rewritten([item], kept)[0] if isinstance(item, Term) else item)
+            made = with_each(statement, Term, lambda term: f.rewritten([term], kept)[0])
             if isinstance(made, Opaque):
                 self.again[made] = self._results_of(made)
             return made.with_blocks(*(self._block(block, made) for block in statement.blocks))

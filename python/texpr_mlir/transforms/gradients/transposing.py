@@ -8,10 +8,10 @@ The gradient of `x(a)` is then a sum over what is left free, and no two threads 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from texpr_mlir.analysis.expressions import Apply, Dimension, leaves
+from texpr_mlir.analysis.expressions import Dimension
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect.ops import Kind
-from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, tensor_of
+from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, dimensions_in, indices_of, tensor_of
 from texpr_mlir.transforms.gradients.statements import spans
 from texpr_mlir.transforms.terms.algebra import Form, Term, below
 
@@ -33,7 +33,7 @@ def solved(f: Formulas, read: Term, domain: Sequence[Range]) -> Solution | None:
     found, pending = solver.found, list(range(len(read.indices)))
     solver.split_quotients()
     for axis in list(pending):
-        if not read.indices[axis].dimensions & {range_.index for range_ in domain}:
+        if not read.indices[axis].dimensions & indices_of(domain):
             found.fixed[axis] = read.indices[axis]
             pending.remove(axis)
     while axes := [axis for axis in pending if solver.unknowns(axis)]:
@@ -92,7 +92,7 @@ class _Solver:
         """The free indices for which a subscript can be solved, with their factors. Empty unless it is linear."""
         f, free, factors = self._f, self.found.free, dict[int, Poly]()
         for monomial, factor in f.poly(self.subscripts[axis]).terms.items():
-            own = [(atom, power) for atom, power in monomial if self._moves(atom)]
+            own = [(atom, power) for atom, power in monomial if dimensions_in(Poly.atom(atom)) & free.keys()]
             if own and (len(own) > 1 or own[0][1] > 1 or not isinstance(own[0][0], Dimension)):
                 return {}
             for atom, _ in own:
@@ -100,13 +100,6 @@ class _Solver:
         is_awkward = any(free[index].has_data and free[index].dimensions & free.keys() for index in factors)
         is_literal = all(factor.constant is not None for factor in factors.values())
         return factors if not is_awkward and (is_literal or self._digits(factors)) else {}
-
-    def _moves(self, atom: object) -> bool:
-        found = [
-            {leaf.number} if isinstance(leaf, Dimension) else getattr(leaf, "dimensions", set())
-            for leaf in leaves(Poly.atom(atom))
-        ]
-        return any(own & self.found.free.keys() for own in found) and isinstance(atom, Apply | Dimension | Term)
 
     def _digits(self, factors: dict[int, Poly]) -> list[int] | None:
         """The indices, lowest first, if each counts in units of all those below it, as in `b * 128 + c`."""
@@ -131,13 +124,8 @@ class _Solver:
         if not (value is own and last.lower.number == 0):
             found.conditions.append(f.apply(Kind.GE, value, f.tidied(f.times(last.lower, f.constant(abs(stride))))))
         end = f.from_poly(f.poly(last.upper) * (factors[chosen[-1]] if digits else abs(stride)))
-        if not (
-            value is own
-            and (
-                (spans(last.upper, tensor.extents[axis]) and stride == 1 and not digits)
-                or f.same(end, tensor.extents[axis])
-            )
-        ):
+        is_whole = spans(last.upper, tensor.extents[axis]) and stride == 1 and not digits
+        if not (value is own and (is_whole or f.same(end, tensor.extents[axis]))):
             found.conditions.append(f.apply(Kind.LT, value, end))
         if abs(stride) > 1:
             found.conditions.append(f.apply(Kind.EQ, f.apply(Kind.REM, value, f.constant(abs(stride))), f.constant(0)))

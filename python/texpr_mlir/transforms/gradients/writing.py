@@ -14,7 +14,7 @@ from texpr_mlir.dialect.native import clone
 from texpr_mlir.dialect.ops import InstructionOp, Kind, Subscript, defining_op
 from texpr_mlir.dialect.traverse import clone_all, nested, replace
 from texpr_mlir.dialect.types import Index
-from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, certain_reads, tensor_of
+from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, certain_reads, indices_of, tensor_of
 from texpr_mlir.transforms.gradients.statements import Assign, Branch, Let, Loop, Opaque, Repeat, Statement
 from texpr_mlir.transforms.terms.algebra import Form, Term, below, reads_in
 
@@ -119,7 +119,7 @@ class Writer:
 
     def _assign(self, statement: Assign) -> None:
         tensor, value, combiner = statement.tensor, statement.value, statement.combiner
-        own = {range_.index for range_ in statement.ranges}
+        own = indices_of(statement.ranges)
         if statement.defines and own and not statement.reduced and not value.has_data and not own & value.dimensions:
             build.bind(self._buffers[tensor], [], self.value(self._f.cast(value, tensor.element)))
             return
@@ -145,7 +145,7 @@ class Writer:
         with ExitStack() as stack:
             is_first = model is not None
             while pending or is_first:
-                waiting, is_first = {range_.index for range_ in pending}, False
+                waiting, is_first = indices_of(pending), False
                 ready = [range_ for range_ in pending if not range_.dimensions & waiting][: None if is_parallel else 1]
                 names = [f.labels[range_.index] for range_ in ready]
                 lowers = [self.index(range_.lower) for range_ in ready]
