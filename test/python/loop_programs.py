@@ -266,6 +266,13 @@ LOOPS = [
         _runs(_vectors(70), lambda x: {"sums": np.zeros(4, np.int32), "bits": np.zeros(4, np.int64)}),
     ),
     Case(
+        "short-loop-over-a-narrow-variable",
+        """pub fn f(x: [N]): (y: [N]) {
+            par N |i| { let h: bf16 = 256; let v = abs(x[i]) / 8; seq 3 { h += v }; y[i] = h + x[i] }
+        }""",
+        _runs(_vectors(9), lambda x: {"y": 256 + x}),  # Each term is lost in rounding.
+    ),
+    Case(
         "break",
         """pub fn f(x: [R, C]): i32[R] {
             let at: i32[R] = -1

@@ -200,3 +200,8 @@ def shape(argument: ir.Value, extents: Sequence[Index]) -> None:
     """Declare the extents of a tensor argument. Those that are Python integers are already in its type."""
     if values := split_indices(extents)[1]:
         ops.ShapeOp(argument, values)
+
+
+def combined(combiner: Kind, old: ir.Value, term: ir.Value) -> ir.Value:
+    """What an update leaves in an element. It works in the type of the term, which may be the wider one."""
+    return cast(elemwise(combiner, cast(old, term.type), term), old.type)

@@ -127,3 +127,8 @@ def threads_of(team: ParOp) -> int:
 def is_batch_invariant(op: ir.OpView) -> bool:
     """Whether the order of a row's sums may depend only on the lengths of those sums."""
     return bool(choice_of(function_of(op), "invariant"))
+
+
+def is_flat(op: ir.OpView) -> bool:
+    """Whether it is a `par` that is not bound to hardware yet, and has no other inside it."""
+    return isinstance(op, ParOp) and op.scope is None and len(nested(op, ParOp)) == 1

@@ -1,5 +1,6 @@
 """Groups that are spelt by arithmetic, as in `x(b * 128 + c)` and `s(c / 128)`, fuse like a dimension."""
 
+import numpy as np
 import pytest
 
 import texpr_mlir as texpr
@@ -46,3 +47,19 @@ def test_groups_give_the_right_answer(name):
         difference = compare(program.signature, got[result], expected)
         assert difference.is_rounding, f"{result}: {difference.text}"
     assert name in APART or stats["launches"] == 1
+
+
+def test_a_scatter_into_groups_stays_atomic():
+    source = """pub fn f(x: [50, 8], to: i32[50]): (y: [2, 8], top: [50, 2]) {
+        top(n, b) max=! x(n, b * 4 + c) where c in 0:4
+        par (50, 2, 4) |n, b, c| { y[to[n], b * 4 + c] += x[n, b * 4 + c] }
+    }"""
+    x = np.arange(400, dtype=np.float32).reshape(50, 8)
+    got = texpr.compile(source, arch="sm_80").run({"x": x, "to": np.arange(50, dtype=np.int32) % 2}, on="sim")
+    np.testing.assert_array_equal(got["y"], [x[::2].sum(0), x[1::2].sum(0)])
+
+
+def test_a_loop_over_groups_sees_its_own_writes():
+    source = "pub fn f(mut y: [5, 8]) { par 5 |r| { seq 2 |b| { seq 4 |c| { y[r, 7] += y[r, b * 4 + c] } } } }"
+    got = texpr.compile(source, arch="sm_80").run({"y": np.ones((5, 8), np.float32)}, on="sim")
+    np.testing.assert_array_equal(got["y"], [[1] * 7 + [16]] * 5)

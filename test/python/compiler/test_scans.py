@@ -88,3 +88,15 @@ def test_long_rows_are_read_by_many_threads_and_once(body, expected, most_loads)
     np.testing.assert_allclose(got, expected, rtol=1e-6)
     assert sum(count for opcode, count in stats["instructions"].items() if opcode.startswith("ld.global")) <= most_loads
     assert stats["launches"] <= 2
+
+
+def test_a_scan_stays_ahead_of_a_read_of_one_of_its_results():
+    source = """pub fn f(x: [300]): (y: [300], u: [300]) {
+        let t: [300]
+        let s = 0.0
+        seq 300 |i| { s += x[i]; t[i] = s; u[i] = s }
+        let last = u[299]
+        par 300 |i| { y[i] = t[i] + last }
+    }"""
+    got = texpr.compile(source, arch="sm_80").run({"x": X[0]}, on="sim")
+    np.testing.assert_array_equal(got["y"], X[0].cumsum() + X[0].sum())

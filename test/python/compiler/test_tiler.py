@@ -331,6 +331,15 @@ def test_a_masked_write_reads_nothing_unwritten_where_parts_cover_the_result(wri
     assert compare(program.signature, program.run(given, on="sim")["y"], program.run(given, on="ref")["y"]).is_rounding
 
 
+@pytest.mark.parametrize(("update", "added"), [("=", 0), ("+=", -1)])
+def test_a_masked_write_keeps_what_its_own_loop_wrote_before(update, added):
+    product = f"let s = 0.0; seq K |k| {{ s += x[m, k] * w[n, k] }}; y[m, n] {update} s"
+    program = texpr.compile(loops(f"y[m, n] = -1; if n <= m {{ {product} }}"), defines=SMALL, arch="sm_80")
+    x, w = (np.ones((SMALL[rows], SMALL["K"])) for rows in "MN")
+    expected = np.where(np.tri(len(x), len(w)), x @ w.T + added, -1)
+    np.testing.assert_array_equal(program(x, w, on="sim"), expected)
+
+
 @pytest.mark.parametrize(
     ("bias", "score"),
     [

@@ -156,7 +156,7 @@ def _drop_branch(part: _Part, *, is_masked: bool) -> None:
         else:
             rest = _filled_with(part) or build.read(write.base, element)
             if combiner is not None:
-                value = build.cast(build.elemwise(combiner, build.cast(rest, value.type), value), rest.type)
+                value = build.combined(combiner, rest, value)
             combiner = None
         build.bind(write.base, element, build.select(branch.condition, value, rest) if is_masked else value, combiner)
     write.erase()
@@ -178,9 +178,10 @@ def _fill_first(tensor: ir.Value, location: ir.Location) -> None:
 
 
 def _filled_with(part: _Part) -> ir.Value | None:
-    """The value of every element, if a fill is the last thing to touch the result."""
+    """The value of every element, if a fill is the last thing to touch the result before the write."""
     tensor, par = part.write.base, part.par
-    earlier = [op for op, _ in in_order(par.operation.block, accesses_to(tensor)) if op.is_before_in_block(par)]
+    others = [access for access in accesses_to(tensor) if access.op != part.write]
+    earlier = [op for op, _ in in_order(par.operation.block, others) if not par.is_before_in_block(op)]
     last = earlier[-1] if earlier and tensors_behind(tensor) == [tensor] else None
     is_fill = isinstance(last, BindOp) and last.is_fill and last.base == tensor and last.combiner is None
     return last.value if last is not None and is_fill else None

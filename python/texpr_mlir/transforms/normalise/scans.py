@@ -1,7 +1,6 @@
 """Recognise a loop whose only recurrence is a running sum or the like, and bring its neighbours into it."""
 
 from dataclasses import dataclass
-from itertools import takewhile
 
 from mlir import ir
 
@@ -14,17 +13,10 @@ from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import indices
 from texpr_mlir.dialect.instructions import has_effects_by_hand
 from texpr_mlir.dialect.ops import BindOp, Edge, ElemwiseOp, Kind, LetOp, ParOp, SeqOp, ViewOp, defining_op, literal_of
-from texpr_mlir.dialect.traverse import (
-    clone_all,
-    is_pure,
-    is_within,
-    nested,
-    parent_of,
-    replace,
-    statements,
-)
+from texpr_mlir.dialect.scopes import is_flat
+from texpr_mlir.dialect.traverse import clone_all, is_pure, is_within, nested, parent_of, replace, statements
 from texpr_mlir.dialect.types import Index, dtype_of
-from texpr_mlir.transforms.edits.rewriting import before, take_body
+from texpr_mlir.transforms.edits.rewriting import before, ops_from, take_body
 
 _LINEAR = (Kind.MUL, Kind.ADD)
 
@@ -113,16 +105,12 @@ def as_scan(outer: ir.OpView) -> Scan | None:
     if not (indices.is_literal(lower, 0) and indices.is_literal(step, 1) and all(map(is_function_of_sizes, sizes))):
         return None
     updates = [op for op in loop.body if isinstance(op, BindOp) and op.combiner is not None and not op.base.type.rank]
-    is_linear = [(op.combiner, op.base) for op in updates] == [
-        (kind, op.base) for op in updates[:1] for kind in _LINEAR
-    ]
+    is_linear = tuple(op.combiner for op in updates) == _LINEAR and updates[0].base == updates[1].base
     if not updates or not (len(updates) == 1 or (is_linear and dtype_of(updates[0].value.type) is DType.F32)):
         return None
     if (start := _start_of(update := updates[-1], updates, loop)) is None:
         return None
-    own = (
-        [op for op in statements(outer.body) if op != loop and op != defining_op(update.base)] if outer != loop else []
-    )
+    own = [] if outer == loop else [op for op in statements(outer.body) if op not in (loop, defining_op(update.base))]
     if not all(isinstance(op, BindOp) and op.base == update.base for op in own):
         return None
     scan = Scan(outer, loop, update, updates[0] if is_linear else None, start)
@@ -157,47 +145,49 @@ def join_neighbours(scan: Scan) -> None:
     steps = [op for op in scan.outer.operation.block if len(op.regions) or isinstance(op, BindOp)]
     steps = [op for op in steps if not (isinstance(op, BindOp) and op.base == scan.update.base)]
     position = steps.index(scan.outer)
-    if (
-        position
-        and _fits(maker := steps[position - 1], scan)
-        and (passed := _passed(maker, scan.outer, maker.indices, scan.indices))
-    ):
-        write, reads = passed
-        if [access.op for access in accesses_in(maker) if access.writes] == [write]:
-            values = dict(zip(maker.indices, scan.indices, strict=True))
-            with before(scan.loop.body.operations[0]):
-                clone_all([op for op in maker.body if op != write], values)
-            for read in reads:
-                replace(read, values.get(write.value, write.value))
-            maker.erase()
-    fills = list(takewhile(lambda op: isinstance(op, BindOp), steps[position + 1 :]))
-    touched = {access.root for access in accesses_in(scan.outer)}
-    for user in steps[position + 1 + len(fills) :][:1]:
-        is_free = (
-            not scan.may_overflow
-            and _fits(user, scan)
-            and touched.isdisjoint(access.root for op in fills for access in accesses_in(op))
-        )
-        if is_free and (passed := _passed(scan.outer, user, scan.indices, user.indices)):
-            write, reads = passed
-            scan.outer.move_before(user)
-            for read in reads:
-                replace(read, write.value)
-            write.erase()
-            take_body(user, scan.loop.body, scan.indices)
+    if position and _fits(maker := steps[position - 1], scan):
+        _take_maker(maker, scan)
+    user = next((op for op in steps[position + 1 :] if not isinstance(op, BindOp)), None)
+    if user is not None and _fits(user, scan) and not scan.may_overflow and _can_wait_for(user, scan):
+        _take_user(user, scan)
 
 
 def _fits(op: ir.OpView, scan: Scan) -> bool:
-    if (
-        not isinstance(op, ParOp)
-        or op.scope is not None
-        or len(nested(op, (ParOp, SeqOp))) > 1
-        or has_effects_by_hand(op)
-    ):
+    if not is_flat(op) or nested(op, SeqOp) or has_effects_by_hand(op):
         return False
     extents = [*scan.rows, scan.loop.bounds[1]]
     is_scalar = not any(let.result.type.rank for let in nested(op, LetOp))
     return is_scalar and len(op.extents) == len(extents) and all(map(same, op.extents, extents))
+
+
+def _can_wait_for(user: ParOp, scan: Scan) -> bool:
+    """Whether the fills and the reads of single elements that stand between the two may come before the scan."""
+    touched, written = {access.root for access in accesses_in(scan.outer)}, scan.written
+    between = [access for op in ops_from(scan.outer, user)[1:] for access in accesses_in(op)]
+    return not any(access.root in (touched if access.writes else written) for access in between)
+
+
+def _take_maker(maker: ParOp, scan: Scan) -> None:
+    passed = _passed(maker, scan.outer, maker.indices, scan.indices)
+    if passed is None or sum(access.writes for access in accesses_in(maker)) > 1:
+        return
+    (write, reads), values = passed, dict(zip(maker.indices, scan.indices, strict=True))
+    with before(scan.loop.body.operations[0]):
+        clone_all([op for op in maker.body if op != write], values)
+    for read in reads:
+        replace(read, values.get(write.value, write.value))
+    maker.erase()
+
+
+def _take_user(user: ParOp, scan: Scan) -> None:
+    if (passed := _passed(scan.outer, user, scan.indices, user.indices)) is None:
+        return
+    write, reads = passed
+    scan.outer.move_before(user)
+    for read in reads:
+        replace(read, write.value)
+    write.erase()
+    take_body(user, scan.loop.body, scan.indices)
 
 
 def _passed(
@@ -205,12 +195,8 @@ def _passed(
 ) -> tuple[BindOp, list[ViewOp]] | None:
     """The write and the reads of a temporary that only the two loops use, if they have nothing else to wait for."""
     accesses = [accesses_in(first), accesses_in(second)]
-    written = {
-        a.root
-        for own, other in (accesses, accesses[::-1])
-        for a in own
-        if a.writes and a.root in {b.root for b in other}
-    }
+    shared = set.intersection(*({access.root for access in own} for own in accesses))
+    written = {access.root for own in accesses for access in own if access.writes} & shared
     if len(written) != 1 or not isinstance(defining_op(tensor := written.pop()), LetOp):
         return None
     writes, reads = ([access for access in own if access.root == tensor] for own in accesses)

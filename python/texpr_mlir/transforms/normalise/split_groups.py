@@ -13,15 +13,18 @@ from typing import Any, NamedTuple
 from mlir import ir
 from mlir.dialects import func
 
+from texpr_mlir.analysis.accesses import accesses_in, by_root
 from texpr_mlir.analysis.expressions import combine, evaluate, leaves, poly_of, same
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import extents_of, root_of
 from texpr_mlir.dialect.ops import BindOp, Edge, ElemwiseOp, Kind, ParOp, SeqOp, Subscript, ViewOp, literal_of
+from texpr_mlir.dialect.scopes import is_flat
 from texpr_mlir.dialect.signature import strides_of
 from texpr_mlir.dialect.traverse import ancestors, erase_unused, is_defined_in, nested, replace, users_of
 from texpr_mlir.dialect.types import Index, is_index
+from texpr_mlir.transforms.edits.redirects import redirect
 from texpr_mlir.transforms.edits.rewriting import before, hoisted, index_names, take_body
 
 _LEAST_GROUP = 4
@@ -40,13 +43,12 @@ class _Grouped(NamedTuple):
 
 def split_groups(function: func.FuncOp) -> None:
     def nests() -> list[ParOp]:
-        pars = [op for op in function.entry_block if isinstance(op, ParOp) and op.scope is None]
-        return [par for par in pars if len(nested(par, ParOp)) == 1]
+        return list(filter(is_flat, function.entry_block))
 
     lengths = {(own.access.base, own.axis): own.length for par in nests() for own in _grouped(par)}
     for par in nests() if lengths else ():
         _split(par, lengths)
-    found = {par: list(_grouped(par)) for par in nests()} if lengths else {}
+    found = {par: _to_alias(par) for par in nests()} if lengths else {}
     users = Counter(base for owns in found.values() for base in {own.access.base for own in owns})
     aliases: dict[tuple[ir.Value, int, int], ir.Value] = {}
     for par in [par for par, owns in found.items() if any(_is_worth(own, par, users) for own in owns)]:
@@ -54,6 +56,14 @@ def split_groups(function: func.FuncOp) -> None:
             _alias(own, par, aliases)
     if lengths:
         erase_unused(function)
+
+
+def _to_alias(par: ParOp) -> list[_Grouped]:
+    """An alias counts as another tensor within a loop, so one that the loop writes must have a single name there."""
+    owns = list(_grouped(par))
+    forms = {own.access: (own.axis, own.length) for own in owns}
+    written = {root: found for root, found in by_root(accesses_in(par)).items() if any(a.writes for a in found)}
+    return [own for own in owns if len({forms.get(a.op) for a in written.get(own.access.base, ())}) <= 1]
 
 
 def _is_worth(own: _Grouped, par: ParOp, users: Counter[ir.Value]) -> bool:
@@ -79,23 +89,16 @@ def _counts_groups(count: Index, extent: Index, length: int, facts: Facts) -> bo
 def _grouped(par: ParOp) -> Iterator[_Grouped]:
     counts = dict(zip(par.indices, par.extents, strict=True))
     for access in nested(par, (ViewOp, BindOp)):
-        if (
-            root_of(access.base) != access.base
-            or strides_of(access.base)
-            or is_defined_in(access.base, par)
-            or getattr(access, "is_window", False)
-        ):
+        base, is_window = access.base, isinstance(access, ViewOp) and access.is_window
+        if is_window or root_of(base) != base or strides_of(base) or is_defined_in(base, par):
             continue
         loops = (loop for loop in ancestors(access) if isinstance(loop, SeqOp))
         places = counts | {loop.index: loop.bounds[1] for loop in loops if loop.bounds[::2] == [0, 1]}
+        lengths = {place: n for place, n in places.items() if isinstance(n, int) and n >= _LEAST_GROUP}
         for axis, subscript in enumerate(access.subscripts):
-            poly, extent = poly_of(subscript.start), extents_of(access.base)[axis]
-            for place, length in places.items() if subscript.edge is Edge.INSIDE else ():
-                for group in (
-                    (counts if place in counts else places)
-                    if isinstance(length, int) and length >= _LEAST_GROUP
-                    else ()
-                ):
+            poly, extent = poly_of(subscript.start), extents_of(base)[axis]
+            for place, length in lengths.items() if subscript.edge is Edge.INSIDE else ():
+                for group in counts if place in counts else places:
                     is_spelt = poly == Poly.atom(group) * length + Poly.atom(place)
                     if is_spelt and _counts_groups(places[group], extent, length, Facts(par)):
                         yield _Grouped(access, axis, group, place, length)
@@ -136,11 +139,7 @@ def _alias(own: _Grouped, par: ParOp, aliases: dict[tuple[ir.Value, int, int], i
     subscripts = access.subscripts
     subscripts[own.axis : own.axis + 1] = Subscript(own.group), Subscript(own.place)
     with before(access):
-        if isinstance(access, ViewOp):
-            replace(access, build.read(aliases[key], subscripts, access.pad))
-        else:
-            build.bind(aliases[key], subscripts, access.value, access.combiner)
-            access.erase()
+        redirect(access, aliases[key], subscripts)
 
 
 def _unify(count: Index, extent: Index, length: int, par: ParOp) -> None:

@@ -61,6 +61,6 @@ def _forward(let: LetOp) -> None:
             replace(user, value)
             continue
         with before(user):
-            value = user.value if user.combiner is None else build.elemwise(user.combiner, value, user.value)
+            value = user.value if user.combiner is None else build.combined(user.combiner, value, user.value)
         user.erase()
     let.erase()

@@ -1,0 +1,22 @@
+"""Send a read, a window or a write to other memory, or change what it does at an edge."""
+
+from collections.abc import Sequence
+
+from mlir import ir
+
+from texpr_mlir.dialect import build
+from texpr_mlir.dialect.attributes import copy_choices
+from texpr_mlir.dialect.ops import BindOp, Subscript, ViewOp
+from texpr_mlir.dialect.traverse import replace
+from texpr_mlir.dialect.types import Index
+
+
+def redirect(access: ViewOp | BindOp, base: ir.Value, subscripts: Sequence[Subscript | Index]) -> None:
+    """Replace it by one at the insertion point. That has its pad, or its operator and marks, and is atomic if it is."""
+    if isinstance(access, ViewOp):
+        replace(access, (build.window if access.is_window else build.read)(base, subscripts, access.pad))
+        return
+    bind = build.bind(base, subscripts, access.value, access.combiner)
+    bind.atomic = access.atomic
+    copy_choices(access, bind)
+    access.erase()
