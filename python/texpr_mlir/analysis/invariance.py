@@ -47,3 +47,9 @@ def is_read_from_memory(index: Index) -> bool:
 def is_function_of_sizes(index: Index) -> bool:
     arguments = _arguments_behind(index, lambda _: False)
     return arguments is not None and all(is_index(value) and as_argument(value) for value in arguments)
+
+
+def values_behind(values: Iterable[Index], is_leaf: Callable[[ir.Value], bool] = lambda _: False) -> set[ir.Value]:
+    """The values, and all that they are computed from, as far as the leaves."""
+    given = [value for value in values if not isinstance(value, int)]
+    return {*given, *(operand for op in slice_of(given, is_leaf) for operand in op.operands)}

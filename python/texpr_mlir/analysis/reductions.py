@@ -12,7 +12,7 @@ from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect.ops import BindOp, Edge, Kind, ParOp, SeqOp
 from texpr_mlir.dialect.scopes import pars_around
 from texpr_mlir.dialect.structured import GenericOp
-from texpr_mlir.dialect.traverse import is_defined_in, nested, statements
+from texpr_mlir.dialect.traverse import is_defined_in, nested, only_reads, statements
 from texpr_mlir.dialect.types import dtype_of
 
 
@@ -63,3 +63,9 @@ def perfect_nest(loop: SeqOp, outer: ir.OpView) -> list[SeqOp]:
         nest.append(inner)
         body = statements(inner.body)
     return nest
+
+
+def only_update(nest: Sequence[SeqOp]) -> BindOp | None:
+    """If a perfect nest is a reduction that only reads, and then makes one update: that."""
+    work = [op for op in statements(nest[-1].body) if not only_reads(op)]
+    return work[0] if len(work) == 1 and updates_of(nest[0]) == work else None

@@ -205,3 +205,7 @@ def shape(argument: ir.Value, extents: Sequence[Index]) -> None:
 def combined(combiner: Kind, old: ir.Value, term: ir.Value) -> ir.Value:
     """What an update leaves in an element. It works in the type of the term, which may be the wider one."""
     return cast(elemwise(combiner, cast(old, term.type), term), old.type)
+
+
+def identity_constant(combiner: Kind, type_: ir.Type) -> ir.Value:
+    return constant(identity(combiner, dtype_of(type_)), type_)

@@ -115,3 +115,8 @@ def terms_of(condition: ir.Value) -> list[ir.Value]:
 
 def is_preference(condition: ir.Value) -> bool:
     return isinstance(op := defining_op(condition), ElemwiseOp) and op.kind is Kind.PREFER
+
+
+def power_below(number: int) -> int:
+    """The greatest power of two that is at most `number`, or else 1."""
+    return 2 ** (max(1, number).bit_length() - 1)

@@ -13,7 +13,7 @@ from texpr_mlir.base.architectures import (
     Architecture,
 )
 from texpr_mlir.dialect.attributes import choice_of
-from texpr_mlir.dialect.buffers import extents_of
+from texpr_mlir.dialect.buffers import extents_of, let_of
 from texpr_mlir.dialect.native import nests_in
 from texpr_mlir.dialect.ops import KernelOp, LetOp, Level, ParOp, Scope
 from texpr_mlir.dialect.structured import GenericOp, Structured
@@ -132,3 +132,8 @@ def is_batch_invariant(op: ir.OpView) -> bool:
 def is_flat(op: ir.OpView) -> bool:
     """Whether it is a `par` that is not bound to hardware yet, and has no other inside it."""
     return isinstance(op, ParOp) and op.scope is None and len(nested(op, ParOp)) == 1
+
+
+def is_kernels_own(buffer: ir.Value) -> bool:
+    """Whether it is, or is a window onto, a buffer that is declared inside a `par`."""
+    return (let := let_of(buffer)) is not None and par_around(let) is not None

@@ -7,13 +7,12 @@
 
 from mlir.dialects import func
 
-from texpr_mlir.analysis.invariance import slice_of
-from texpr_mlir.dialect import build
+from texpr_mlir.analysis.invariance import values_behind
 from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.ops import SeqOp
 from texpr_mlir.dialect.places import error_at
-from texpr_mlir.dialect.traverse import ancestors, clone_all, nested
-from texpr_mlir.transforms.edits.rewriting import before
+from texpr_mlir.dialect.traverse import ancestors, nested
+from texpr_mlir.transforms.edits.nesting import write_out
 from texpr_mlir.transforms.normalise.fold_constants import fold_constants
 
 MAX_UNROLLED = 2**16  # Ops.
@@ -27,10 +26,7 @@ def expand_triangles(function: func.FuncOp) -> None:
             size += len(range(*loop.bounds)) * len(nested(loop))
             if size > MAX_UNROLLED:
                 raise error_at(loop, f"unrolled, this loop has more than {MAX_UNROLLED} operations")
-            with before(loop):
-                for index in range(*loop.bounds):
-                    clone_all(list(loop.body), {loop.index: build.index(index)})
-            loop.erase()
+            write_out(loop)
         fold_constants(function)
 
 
@@ -39,5 +35,5 @@ def _decider(loop: SeqOp) -> SeqOp | None:
     if not choice_of(loop, "unroll"):
         return None
     around = [op for op in ancestors(loop) if isinstance(op, SeqOp) and (op.unroll or choice_of(op, "unroll"))]
-    sources = [*loop.operands, *(value for op in slice_of(loop.operands, lambda _: False) for value in op.operands)]
+    sources = values_behind(loop.operands)
     return next((op for op in reversed(around) if op.index in sources and not len(op.operands)), None)

@@ -5,13 +5,13 @@
 The proof was made before the loops were rewritten. Unmarked, a schedule that is read back would gain a check here.
 """
 
-from mlir import ir
 from mlir.dialects import func
 
 from texpr_mlir.analysis.bounds import Verdict, bounds_of
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.ops import BindOp, Edge, ViewOp
 from texpr_mlir.dialect.traverse import nested
+from texpr_mlir.transforms.edits.redirects import set_edges
 
 
 def mark_unproved(function: func.FuncOp) -> None:
@@ -22,4 +22,4 @@ def mark_unproved(function: func.FuncOp) -> None:
             else s.edge
             for s, n in zip(op.subscripts, extents_of(op.base), strict=False)
         ]
-        op.attributes["edge_ids"] = ir.DenseI32ArrayAttr.get([int(edge) for edge in edges])
+        set_edges(op, edges)

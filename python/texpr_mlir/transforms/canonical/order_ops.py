@@ -14,13 +14,10 @@ from collections.abc import Iterable
 from mlir import ir
 from mlir.dialects import func
 
-from texpr_mlir.dialect.attributes import copy_choices
 from texpr_mlir.dialect.ops import RequireOp
-from texpr_mlir.dialect.structured import IndexOp, Map, Structured, build_structured, structured_in
+from texpr_mlir.dialect.structured import IndexOp, Structured, build_structured, structured_in
 from texpr_mlir.dialect.traverse import blocks_of, erase_unused, is_pure, move, only_reads
-from texpr_mlir.transforms.edits.rewriting import before
-
-_Operand = tuple[ir.Value, Map]
+from texpr_mlir.transforms.edits.bodies import Place, places_of, replace_statement
 
 
 def order_ops(function: func.FuncOp) -> None:
@@ -93,9 +90,9 @@ def _behind(
 
 def _order_inputs(statement: Structured) -> None:
     arguments = list(statement.body.arguments)
-    own = dict(zip(arguments, zip(statement.operands, statement.maps, strict=True), strict=True))
+    own = dict(zip(arguments, places_of(statement), strict=True))
     output = own[arguments[-1]]
-    inputs: dict[_Operand, None] = dict.fromkeys(own[value] for value in _order_block(statement.body) if value in own)
+    inputs: dict[Place, None] = dict.fromkeys(own[value] for value in _order_block(statement.body) if value in own)
     inputs.pop(output, None)
     for operand in own.values():  # One that the body ignores may still give a dimension its extent.
         if not set(operand[1]) <= {dimension for _, map_ in (*inputs, output) for dimension in map_}:
@@ -112,7 +109,5 @@ def _order_inputs(statement: Structured) -> None:
         move(work, ir.InsertionPoint.current.block)
         return end.operands[0]
 
-    with before(statement.op):
-        rebuilt = build_structured([buffer for buffer, _ in operands], [map_ for _, map_ in operands], body)
-    copy_choices(statement.op, rebuilt.op)
-    statement.op.erase()
+    buffers, maps = zip(*operands, strict=True)
+    replace_statement(statement, lambda: build_structured(buffers, maps, body))

@@ -1,14 +1,16 @@
 """Send a read, a window or a write to other memory, or change what it does at an edge."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from mlir import ir
 
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.attributes import copy_choices
-from texpr_mlir.dialect.ops import BindOp, Subscript, ViewOp
+from texpr_mlir.dialect.buffers import extents_of
+from texpr_mlir.dialect.ops import BindOp, Edge, LetOp, Subscript, ViewOp
 from texpr_mlir.dialect.traverse import replace
 from texpr_mlir.dialect.types import Index
+from texpr_mlir.transforms.edits.rewriting import before
 
 
 def redirect(access: ViewOp | BindOp, base: ir.Value, subscripts: Sequence[Subscript | Index]) -> None:
@@ -20,3 +22,13 @@ def redirect(access: ViewOp | BindOp, base: ir.Value, subscripts: Sequence[Subsc
     bind.atomic = access.atomic
     copy_choices(access, bind)
     access.erase()
+
+
+def set_edges(access: ViewOp | BindOp, edges: Iterable[Edge]) -> None:
+    access.attributes["edge_ids"] = ir.DenseI32ArrayAttr.get([int(edge) for edge in edges])
+
+
+def replace_by_slice(let: LetOp, whole: ir.Value, point: Sequence[Index]) -> None:
+    """The first axes of `whole` count the iterations of the loops around the `let`, whose indices are `point`."""
+    with before(let):
+        replace(let, build.window(whole, [*point, *(Subscript(0, extent) for extent in extents_of(let.result))]))

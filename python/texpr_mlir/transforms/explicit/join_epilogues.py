@@ -37,7 +37,7 @@ from texpr_mlir.dialect.traverse import (
     statements,
 )
 from texpr_mlir.transforms.choices import journal
-from texpr_mlir.transforms.edits.rewriting import before
+from texpr_mlir.transforms.edits.rewriting import before, ops_from
 
 
 def join_epilogues(function: func.FuncOp) -> None:
@@ -81,11 +81,8 @@ def _is_elementwise(op: ir.OpView) -> bool:
 
 
 def _axis_of(subscript: Subscript, loop: ParOp) -> int | None:
-    return (
-        None
-        if isinstance(subscript.start, int) or subscript.start not in loop.indices
-        else loop.indices.index(subscript.start)
-    )
+    is_index = not isinstance(subscript.start, int) and subscript.start in loop.indices
+    return loop.indices.index(subscript.start) if is_index else None
 
 
 def _store_for(epilogue: ParOp, kernel: ParOp) -> BindOp | None:
@@ -153,9 +150,7 @@ def _can_join(epilogue: ParOp, store: BindOp) -> bool:
 
 
 def _join(epilogue: ParOp, kernel: ParOp, store: BindOp) -> None:
-    for op in [
-        op for op in kernel.operation.block if kernel.is_before_in_block(op) and op.is_before_in_block(epilogue)
-    ]:
+    for op in ops_from(kernel, epilogue)[1:]:
         op.move_before(kernel)
     tensor, window = root_of(store.base), next(iter(windows_over(store.base)), None)
     journal.note(epilogue, f"this joins the kernel that writes `{buffer_name(tensor)}`")

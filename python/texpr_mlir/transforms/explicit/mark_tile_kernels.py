@@ -10,12 +10,17 @@ from mlir.dialects import func
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.base.architectures import WARP_THREADS, WARPGROUP_THREADS
 from texpr_mlir.dialect.attributes import TILE_MARKS, choice_of, set_choice
-from texpr_mlir.dialect.buffers import let_of
 from texpr_mlir.dialect.hints import hint_of
 from texpr_mlir.dialect.instructions import has_effects_by_hand
 from texpr_mlir.dialect.ops import LetOp, ParOp, Scope, SeqOp
 from texpr_mlir.dialect.places import error_at
-from texpr_mlir.dialect.scopes import TEAM_SCOPES, has_parallel_work, is_block_level, outermost_pars, pars_around
+from texpr_mlir.dialect.scopes import (
+    TEAM_SCOPES,
+    has_parallel_work,
+    is_block_level,
+    is_kernels_own,
+    outermost_pars,
+)
 from texpr_mlir.dialect.structured import structured_in
 from texpr_mlir.dialect.traverse import nested, parent_of
 from texpr_mlir.transforms.tiles.marks import count_of, is_by_hand, is_tile_kernel, uneven_dimensions
@@ -76,6 +81,6 @@ def _settle_pipelines(grid: ParOp) -> None:
     for statement in structured_in(grid):
         if (slots := hint_of(statement.op, "pipeline")) == 0:
             raise error_at(statement.op, "`@pipeline` needs at least one stage")
-        is_load = bool(statement.inputs) and not any(let_of(x) and pars_around(let_of(x)) for x in statement.inputs)
+        is_load = bool(statement.inputs) and not any(map(is_kernels_own, statement.inputs))
         if slots and is_load and isinstance(loop := parent_of(statement.op), SeqOp):
             set_choice(loop, "pipeline", slots)

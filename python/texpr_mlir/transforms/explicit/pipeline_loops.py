@@ -24,8 +24,6 @@ from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import outermost_pars, team_of
 from texpr_mlir.dialect.structured import GenericOp, Structured
 from texpr_mlir.dialect.traverse import (
-    is_defined_in,
-    is_pure,
     move,
     nested,
     parent_of,
@@ -33,6 +31,7 @@ from texpr_mlir.dialect.traverse import (
     statements,
     users_of,
 )
+from texpr_mlir.transforms.edits.nesting import lift_out
 from texpr_mlir.transforms.edits.rewriting import before
 from texpr_mlir.transforms.tiles.marks import is_tile_kernel
 from texpr_mlir.transforms.tiles.rings import as_ring, make_ring
@@ -115,15 +114,7 @@ def _ring_for_store(store: Structured) -> None:
     move(filling, produce.body)
     for op in filling:  # What later statements need stays outside.
         escapes = any(statement_in(produce.body, user) is None for result in op.results for user in users_of(result))
-        if escapes and not _hoist(op, produce):
+        if escapes and not lift_out(op.results, produce):
             raise error_at(op, f"`{buffer_name(tile)}` is filled for TMA, so what it defines here cannot be used later")
     with before(store.op):
         move([store.op], build.with_body(ConsumeOp([tile])).body)
-
-
-def _hoist(op: ir.OpView, produce: ProduceOp) -> bool:
-    needed = [defining_op(value) for value in op.operands if is_defined_in(value, produce)]
-    if not (is_pure(op) or isinstance(op, LetOp)) or not all(_hoist(other, produce) for other in needed):
-        return False
-    op.move_before(produce)
-    return True

@@ -3,14 +3,14 @@
 texpr.seq %j in 0 to 64 { most max= t[%j] }   =>   linalg.generic  most() max= t(j)
 """
 
+from contextlib import suppress
+
 from mlir.dialects import func
 
-from texpr_mlir.dialect import build
 from texpr_mlir.dialect.ops import BindOp, ParOp, SeqOp
 from texpr_mlir.dialect.scopes import team_of
 from texpr_mlir.dialect.structured import GenericOp
-from texpr_mlir.dialect.traverse import erase_unused, is_within, move, nested
-from texpr_mlir.transforms.edits.rewriting import before
+from texpr_mlir.dialect.traverse import erase_unused, is_within, nested
 from texpr_mlir.transforms.group.nests import Irregular, Nest
 
 
@@ -19,15 +19,9 @@ def share_totals(function: func.FuncOp) -> None:
     while pending:
         loop = pending.pop(0)
         others = [other for other in pending if not is_within(other, loop)]
-        with before(loop):
-            holder = build.par([], ())
-        move([loop], holder.body)
-        try:
-            Nest(holder).replace()
+        with suppress(Irregular):
+            Nest(loop).replace()
             pending = others
-        except Irregular:
-            loop.move_before(holder)
-            holder.erase()
     erase_unused(function)
 
 

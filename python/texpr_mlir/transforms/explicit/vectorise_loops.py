@@ -10,7 +10,7 @@ from texpr_mlir.dialect.ops import ParOp
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import pars_around, team_of
 from texpr_mlir.dialect.traverse import erase_unused, nested
-from texpr_mlir.transforms.group.raise_loops import Irregular, Nest
+from texpr_mlir.transforms.group.nests import Irregular, Nest
 
 
 def vectorise_loops(function: func.FuncOp) -> None:

@@ -1,7 +1,5 @@
 """Refuse a program that is not wholly bound to hardware, or whose bindings cannot hold."""
 
-import math
-
 from mlir.dialects import func, scf
 
 from texpr_mlir.analysis.host import is_host_value
@@ -15,7 +13,7 @@ from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import host_blocks, outermost_pars, pars_around, target_of, team_around, team_of
 from texpr_mlir.dialect.structured import GenericOp
 from texpr_mlir.dialect.traverse import nested, statements, unrolled_size
-from texpr_mlir.dialect.types import dtype_of
+from texpr_mlir.dialect.types import bytes_of
 from texpr_mlir.targets.emit import entry_registers
 from texpr_mlir.transforms.canonical.expand_triangles import MAX_UNROLLED
 
@@ -72,7 +70,7 @@ def _check_level(let: LetOp) -> None:
     if let.level is Level.SHARED and team_of(let) is None:
         message = f"`{name}` cannot be `{{shared}}` here, because it belongs to one thread"
         raise error_at(let, message, help="declare it in the outermost `par`, or leave the level out")
-    size_bytes = math.prod(type_.shape) * dtype_of(type_).size_bytes
+    size_bytes = bytes_of(let.result)
     if let.level is Level.REG and team_of(let) is None and size_bytes > _MAX_LOCAL_BYTES:
         raise error_at(let, f"`{name}` takes {size_bytes} bytes, and a thread can hold {_MAX_LOCAL_BYTES}")
 

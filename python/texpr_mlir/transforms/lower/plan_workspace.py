@@ -24,15 +24,7 @@ from texpr_mlir.analysis.lifetimes import lifetimes
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import extents_of
-from texpr_mlir.dialect.ops import (
-    ElemwiseOp,
-    Kind,
-    LetOp,
-    Level,
-    ReserveOp,
-    WorkspaceOp,
-    literal_of,
-)
+from texpr_mlir.dialect.ops import ElemwiseOp, Kind, LetOp, Level, ReserveOp, WorkspaceOp, literal_of
 from texpr_mlir.dialect.traverse import first_statement, nested, replace
 from texpr_mlir.dialect.types import Index, dtype_of
 from texpr_mlir.transforms.edits.rewriting import before, recompute

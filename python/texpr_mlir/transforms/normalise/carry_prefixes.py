@@ -11,16 +11,17 @@ from mlir import ir
 from mlir.dialects import func
 
 from texpr_mlir.analysis.expressions import poly_of, same
-from texpr_mlir.analysis.invariance import slice_of
+from texpr_mlir.analysis.invariance import values_behind
 from texpr_mlir.analysis.poly import Poly
-from texpr_mlir.analysis.reductions import updates_of
+from texpr_mlir.analysis.reductions import only_update, updates_of
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import let_of
-from texpr_mlir.dialect.ops import BindOp, Kind, ParOp, SeqOp, labels_of
+from texpr_mlir.dialect.ops import BindOp, Kind, ParOp, SeqOp
 from texpr_mlir.dialect.scopes import outermost_pars
-from texpr_mlir.dialect.traverse import clone_all, is_pure, nested, only_reads, statements, users_of
+from texpr_mlir.dialect.traverse import clone_all, is_pure, nested, statements, users_of
+from texpr_mlir.transforms.edits.nesting import dimensions_of
 from texpr_mlir.transforms.edits.reduced_terms import build_term, build_term_if
-from texpr_mlir.transforms.edits.rewriting import before
+from texpr_mlir.transforms.edits.rewriting import before, index_names
 
 
 def carry_prefixes(function: func.FuncOp) -> None:
@@ -42,30 +43,27 @@ def _start_of(loop: SeqOp) -> list[ir.OpView]:
 
 def _is_plain(loop: SeqOp, par: ParOp) -> bool:
     """Whether the `par` starts with one reduction into a variable of its own, which it then only reads."""
-    step, updates = loop.bounds[2], updates_of(loop)
-    if loop.operation.block != par.body or loop.until is not None or len(updates) != 1:
+    if loop.operation.block != par.body or (update := only_update([loop])) is None or update.base.type.rank:
         return False
-    work, start = [op for op in statements(loop.body) if not only_reads(op)], _start_of(loop)
-    writes = [op for op in users_of(updates[0].base) if isinstance(op, BindOp) and op != updates[0]]
-    is_own = len(writes) == 1 and start == [let_of(updates[0].base), *writes] and not updates[0].base.type.rank
-    return is_own and work == updates and indices.is_literal(step, 1)
+    writes = [op for op in users_of(update.base) if isinstance(op, BindOp) and op != update]
+    is_own = len(writes) == 1 and _start_of(loop) == [let_of(update.base), *writes]
+    return is_own and indices.is_literal(loop.bounds[2], 1)
 
 
 def _uses(ops: list[ir.OpView], index: ir.Value) -> bool:
-    used = [value for op in ops for inner in nested(op) for value in inner.operands]
-    return index in used or any(index in list(op.operands) for op in slice_of(used, lambda _: False))
+    return index in values_behind(value for op in ops for inner in nested(op) for value in inner.operands)
 
 
 def _carry(par: ParOp, loop: SeqOp, axis: int, direction: int, is_inclusive: bool) -> None:
-    [update], others, labels = updates_of(loop), [n for n in range(len(par.extents)) if n != axis], labels_of(par)
+    [update], others = updates_of(loop), [index for index in par.indices if index != par.indices[axis]]
     earlier = [op for op in par.body if op.is_before_in_block(loop)]
     moving = [op for op in earlier if is_pure(op) and _uses([op], par.indices[axis])]
     with before(par):
-        rows = build.par([par.extents[n] for n in others], [labels[n] for n in others if labels]) if others else None
+        rows = build.par(*dimensions_of(par, others)) if others else None
     with before(par) if rows is None else ir.InsertionPoint(rows.body), par.origin:
-        values = dict(zip([par.indices[n] for n in others], rows.indices if rows else (), strict=True))
+        values = dict(zip(others, rows.indices if rows else (), strict=True))
         clone_all([op for op in earlier if op not in moving], values)
-        scan = build.seq(0, par.extents[axis], name=labels[axis] if labels else "i")
+        scan = build.seq(0, par.extents[axis], name=index_names(par)[axis])
     with ir.InsertionPoint(scan.body), loop.origin:
         place = scan.index if direction > 0 else indices.sub(indices.sub(par.extents[axis], 1), scan.index)
         values[par.indices[axis]] = build.index(place)

@@ -23,27 +23,25 @@ from texpr_mlir.dialect.ops import BindOp, Edge, ElemwiseOp, Kind, ParOp, Subscr
 from texpr_mlir.dialect.scopes import is_block_level
 from texpr_mlir.dialect.traverse import blocks_of, is_defined_in, nested, statements
 from texpr_mlir.dialect.types import Index, dtype_of
+from texpr_mlir.transforms.edits.nesting import dissolve
+from texpr_mlir.transforms.edits.redirects import redirect, set_edges
 from texpr_mlir.transforms.edits.rewriting import before, hoisted
 
 
 def clip_writes(function: func.FuncOp) -> None:
     for par in nested(function, ParOp):
-        branches = statements(par.body)
-        if (
-            par.scope is not None
-            or not is_block_level(par)
-            or len(branches) != 1
-            or not isinstance(branches[0], scf.IfOp)
-        ):
+        branch, *others = statements(par.body) or [None]
+        if par.scope is not None or not is_block_level(par) or others or not isinstance(branch, scf.IfOp):
             continue
-        work = [op for block in blocks_of(branches[0]) for op in statements(block)]
-        *reads, write = work or [par]
-        is_plain = isinstance(write, BindOp) and not write.atomic and write.operation.block == branches[0].then_block
-        if is_plain and all(
-            isinstance(read, ViewOp) and not can_fault(read) and is_always_written(root_of(read.base)) for read in reads
-        ):
+        *reads, write = [op for block in blocks_of(branch) for op in statements(block)] or [None]
+        is_plain = isinstance(write, BindOp) and not write.atomic and write.operation.block == branch.then_block
+        if is_plain and all(map(_may_be_padded, reads)):
             with before(par):
-                _clip(par, branches[0], reads, write)
+                _clip(par, branch, reads, write)
+
+
+def _may_be_padded(read: ir.OpView) -> bool:
+    return isinstance(read, ViewOp) and not can_fault(read) and is_always_written(root_of(read.base))
 
 
 def _ends(par: ParOp, condition: ir.Value) -> list[tuple[ir.Value, Poly]] | None:
@@ -87,10 +85,7 @@ def _clip(par: ParOp, branch: scf.IfOp, reads: list[ViewOp], write: BindOp) -> N
     with write.origin:
         window = build.window(write.base, cuts)
     for read in reads:
-        read.attributes["edge_ids"] = ir.DenseI32ArrayAttr.get([int(Edge.PAD)] * len(read.subscripts))
-    for op in list(branch.then_block)[:-1]:
-        op.move_before(branch)
+        set_edges(read, [Edge.PAD] * len(read.subscripts))
     with before(write):
-        build.bind(window, [Subscript(index, edge=Edge.PAD) for index in par.indices], write.value, write.combiner)
-    write.erase()
-    branch.erase()
+        redirect(write, window, [Subscript(index, edge=Edge.PAD) for index in par.indices])
+    dissolve(branch)

@@ -23,7 +23,7 @@ from texpr_mlir.dialect.buffers import extents_of, tensors_behind
 from texpr_mlir.dialect.hints import hints_of, origin_of
 from texpr_mlir.dialect.instructions import has_effects_by_hand
 from texpr_mlir.dialect.native import free_values
-from texpr_mlir.dialect.ops import BindOp, Edge, LetOp, ParOp, SeqOp, Subscript, ViewOp, defining_op
+from texpr_mlir.dialect.ops import BindOp, Edge, LetOp, ParOp, SeqOp, ViewOp, defining_op
 from texpr_mlir.dialect.scopes import outermost_pars, pars_around
 from texpr_mlir.dialect.structured import GenericOp
 from texpr_mlir.dialect.traverse import (
@@ -33,11 +33,11 @@ from texpr_mlir.dialect.traverse import (
     is_defined_in,
     nested,
     only_reads,
-    replace,
     statements,
 )
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.transforms.choices import journal
+from texpr_mlir.transforms.edits.redirects import redirect, replace_by_slice
 from texpr_mlir.transforms.edits.rewriting import before, hoisted, index_names, not_negative
 from texpr_mlir.transforms.edits.windows import composed, passes_down
 from texpr_mlir.transforms.normalise.expand_fills import expand_fill
@@ -113,12 +113,10 @@ def _distribute(par: ParOp) -> None:
     for fill in [op for op in par.body if isinstance(op, BindOp) and op.is_fill]:
         expand_fill(fill, is_parallel=True)
     for let in [op for op in par.body if isinstance(op, LetOp)]:
-        own = extents_of(let.result)
         with before(par), let.location:
             counts = [not_negative(extent, Facts(par)) for extent in par.extents]
-            whole = build.let_like(let, [*counts, *(hoisted(extent, par) for extent in own)])
-        with before(let):
-            replace(let, build.window(whole, [*par.indices, *(Subscript(0, n) for n in own)]))
+            whole = build.let_like(let, [*counts, *(hoisted(extent, par) for extent in extents_of(let.result))])
+        replace_by_slice(let, whole, par.indices)
     for access in nested(par, (ViewOp, BindOp)):
         _look_through(access, par)
     for step in _steps_of(par):
@@ -138,9 +136,4 @@ def _look_through(access: ViewOp | BindOp, par: ParOp) -> None:
     checked = [s for s in under.subscripts if s.edge is not Edge.INSIDE]
     if all(s.edge is Edge.CHECK and s.extent is None for s in checked) and passes_down(access.subscripts, under):
         with before(access), (under if checked else access).location:
-            subscripts = composed(access.subscripts, under)
-            if isinstance(access, ViewOp):
-                replace(access, (build.window if access.is_window else build.read)(under.base, subscripts, access.pad))
-            else:
-                build.bind(under.base, subscripts, access.value, access.combiner).atomic = access.atomic
-                access.erase()
+            redirect(access, under.base, composed(access.subscripts, under))

@@ -14,7 +14,8 @@ from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.indices import is_literal
 from texpr_mlir.dialect.ops import BindOp, Edge, LetOp, ParOp, ViewOp
 from texpr_mlir.dialect.scopes import has_parallel_work, pars_around
-from texpr_mlir.dialect.traverse import nested, replace, users_of
+from texpr_mlir.dialect.traverse import nested, users_of
+from texpr_mlir.transforms.edits.redirects import redirect
 from texpr_mlir.transforms.edits.rewriting import before, index_names, take_body
 
 
@@ -42,13 +43,8 @@ def _squeeze(let: LetOp) -> None:
         new = build.let_like(let, [extent for axis, extent in enumerate(extents) if axis not in units])
     loops = {loop: None for op in users for loop in pars_around(op) if loop.scope is None}
     for op in users:
-        kept = [subscript for axis, subscript in enumerate(op.subscripts) if axis not in units]
         with before(op):
-            if isinstance(op, ViewOp):
-                replace(op, build.read(new, kept, op.pad))
-            else:
-                build.bind(new, kept, op.value, op.combiner).atomic = op.atomic
-                op.erase()
+            redirect(op, new, [subscript for axis, subscript in enumerate(op.subscripts) if axis not in units])
     let.erase()
     for loop in loops:
         if len(loop.extents) == len(extents) and not has_parallel_work(loop):

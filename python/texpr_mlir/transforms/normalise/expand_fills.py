@@ -12,6 +12,7 @@ from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.ops import BindOp
 from texpr_mlir.dialect.scopes import is_block_level, pars_around
 from texpr_mlir.dialect.traverse import nested
+from texpr_mlir.transforms.edits.redirects import redirect
 from texpr_mlir.transforms.edits.rewriting import at_end_of, before, seq_nest
 
 
@@ -32,5 +33,4 @@ def expand_fill(op: BindOp, *, is_parallel: bool) -> None:
         else:
             block, element = seq_nest(extents)
         with at_end_of(block):
-            build.bind(op.base, element, op.value, op.combiner).atomic = op.atomic
-    op.erase()
+            redirect(op, op.base, element)

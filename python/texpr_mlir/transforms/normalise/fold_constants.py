@@ -20,6 +20,7 @@ from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.spelling import subscripts_of
 from texpr_mlir.dialect.traverse import erase_unused, nested, replace
 from texpr_mlir.dialect.types import Index, is_index
+from texpr_mlir.transforms.edits.redirects import redirect
 from texpr_mlir.transforms.edits.rewriting import before, take_body
 
 
@@ -75,10 +76,5 @@ def _rebuild(op: ir.OpView) -> None:
     elif isinstance(op, ops.LetOp):
         extents = [s.extent for s in _folded([Subscript(0, extent) for extent in extents_of(op.result)])]
         replace(op, build.let_like(op, extents))
-    elif isinstance(op, ops.ViewOp):
-        replace(op, (build.window if op.is_window else build.read)(op.base, _folded(subscripts_of(op)), op.pad))
     else:
-        bind = build.bind(op.base, _folded(op.subscripts), op.value, op.combiner)
-        bind.atomic = op.atomic
-        copy_choices(op, bind)
-        op.erase()
+        redirect(op, op.base, _folded(subscripts_of(op) if isinstance(op, ops.ViewOp) else op.subscripts))

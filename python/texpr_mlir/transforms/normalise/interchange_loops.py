@@ -14,10 +14,9 @@ from mlir.dialects import func
 
 from texpr_mlir.analysis.dependences import collisions
 from texpr_mlir.analysis.invariance import is_invariant
-from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.ops import ParOp, SeqOp
-from texpr_mlir.dialect.traverse import blocks_of, move, nested, statements
-from texpr_mlir.transforms.edits.rewriting import before, hoisted, index_names
+from texpr_mlir.dialect.traverse import blocks_of, nested, statements
+from texpr_mlir.transforms.edits.nesting import make_parallel
 
 Loop = ParOp | SeqOp
 _MAX_DEPTH = 8  # Each loop of a nest takes a proof over all of them.
@@ -34,7 +33,8 @@ def _interchange_in(block: ir.Block) -> None:
             free = [loop for loop in nest if next(collisions(op, loop), None) is None]
             # If the free loops are the outer ones, their order is right already.
             for loop in free if free != nest[: len(free)] else ():
-                _move_out(loop, nest)
+                outer, nest = nest[0], [other for other in nest if other != loop]
+                make_parallel(loop, outer)
         elif not isinstance(op, ParOp) or (op.scope is None and len(statements(op.body)) == 1):
             for inner in blocks_of(op):
                 _interchange_in(inner)
@@ -48,22 +48,3 @@ def _perfect_nest(outer: SeqOp) -> list[Loop]:
     if any(loop.scope is not None if isinstance(loop, ParOp) else loop.until is not None for loop in nest):
         return []
     return nest if all(is_invariant(bound, outer) for loop in nest for bound in loop.operands) else []
-
-
-def _move_out(loop: Loop, nest: list[Loop]) -> None:
-    """Put a `par` in place of `loop` around the rest of the nest, which it leaves."""
-    outer = nest[0]
-    with before(outer):
-        ranges = [(0, extent, 1) for extent in loop.extents] if isinstance(loop, ParOp) else [loop.bounds]
-        ranges = [[hoisted(bound, outer) for bound in bounds] for bounds in ranges]
-        par = build.par(
-            [indices.cdiv(indices.sub(upper, lower), step) for lower, upper, step in ranges], index_names(loop)
-        )
-        with ir.InsertionPoint(par.body):
-            for old, new, (lower, _, step) in zip(loop.body.arguments, par.indices, ranges, strict=True):
-                old.replace_all_uses_with(build.index(indices.add(indices.mul(new, step), lower)))
-    move([outer], par.body)
-    nest[:] = [other for other in nest if other != loop]
-    for op in list(loop.body):
-        op.move_before(loop)
-    loop.erase()

@@ -14,39 +14,36 @@ from mlir import ir
 from mlir.dialects import func
 
 from texpr_mlir.analysis.expressions import same
-from texpr_mlir.analysis.invariance import is_invariant, slice_of
-from texpr_mlir.analysis.reductions import updates_of
+from texpr_mlir.analysis.invariance import is_invariant, values_behind
+from texpr_mlir.analysis.reductions import only_update
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import extents_of, let_of
 from texpr_mlir.dialect.ops import BindOp, Edge, Kind, ParOp, SeqOp, ViewOp
-from texpr_mlir.dialect.scopes import outermost_pars
-from texpr_mlir.dialect.traverse import is_defined_in, nested, only_reads, statements
+from texpr_mlir.dialect.scopes import is_flat, outermost_pars
+from texpr_mlir.dialect.traverse import is_defined_in
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.transforms.edits.reduced_terms import build_term_if
 from texpr_mlir.transforms.edits.rewriting import before, hoisted, index_names
 
 
 def mask_ranges(function: func.FuncOp) -> None:
-    for par in outermost_pars(function):
-        if par.scope is not None or len(nested(par, ParOp)) > 1:
-            continue
+    for par in filter(is_flat, outermost_pars(function)):
         for loop in [op for op in par.body if isinstance(op, SeqOp)]:
-            work = [op for op in statements(loop.body) if not only_reads(op)]
-            is_plain = indices.is_literal(loop.bounds[2], 1) and loop.until is None and len(work) == 1
-            is_fixed = all(is_invariant(bound, par) for bound in loop.bounds)
-            if is_plain and not is_fixed and updates_of(loop) == work and (extent := _extent(loop, par)) is not None:
-                _mask(loop, work[0], extent)
+            if not indices.is_literal(loop.bounds[2], 1) or all(is_invariant(bound, par) for bound in loop.bounds):
+                continue
+            if (update := only_update([loop])) is not None and (extent := _extent(loop, par)) is not None:
+                _mask(loop, update, extent)
 
 
 def _extent(loop: SeqOp, par: ParOp) -> Index | None:
     """That of an axis which the index is known to stay within."""
     reads = [op for op in loop.body if isinstance(op, ViewOp) and not op.is_window and not is_defined_in(op.base, par)]
     owns = [{s.start for s in read.subscripts}.intersection(par.indices) for read in reads]
-    deciding = {x for op in slice_of(loop.operands, lambda _: False) for x in op.operands}.union(loop.operands)
+    deciding = values_behind(loop.operands).intersection(par.indices)
     multiplies = any(a - b and b - a for a, b in itertools.combinations(owns, 2))
     multiplies &= all(is_invariant(bound, par, par.indices) for bound in loop.bounds)
     for read, own in zip(reads, owns, strict=True):
-        is_dense = own >= deciding.intersection(par.indices) and (multiplies or let_of(read.base) is not None)
+        is_dense = own >= deciding and (multiplies or let_of(read.base) is not None)
         for subscript, extent in zip(read.subscripts, extents_of(read.base), strict=True):
             if is_dense and len(own) > 0 and subscript.start == loop.index and subscript.edge is Edge.INSIDE:
                 return extent

@@ -30,7 +30,8 @@ from texpr_mlir.dialect.scopes import outermost_pars
 from texpr_mlir.dialect.signature import Role, as_argument
 from texpr_mlir.dialect.structured import GenericOp
 from texpr_mlir.dialect.traverse import blocks_of, erase_unused, is_defined_in, is_within, nested, statements
-from texpr_mlir.dialect.types import dtype_of
+from texpr_mlir.transforms.edits.nesting import dissolve
+from texpr_mlir.transforms.edits.redirects import set_edges
 from texpr_mlir.transforms.edits.rewriting import before, index_names, take_body
 
 _LEAST_LENGTH = 32  # A narrower band is quicker as it is.
@@ -152,7 +153,7 @@ def _drop_branch(part: _Part, *, is_masked: bool) -> None:
         _fill_first(write.base, write.location)
     with before(write):
         if combiner is not None and any(is_within(write, loop) for loop in nested(part.par, SeqOp)):
-            rest = build.constant(build.identity(combiner, dtype_of(value.type)), value.type)
+            rest = build.identity_constant(combiner, value.type)
         else:
             rest = _filled_with(part) or build.read(write.base, element)
             if combiner is not None:
@@ -160,13 +161,10 @@ def _drop_branch(part: _Part, *, is_masked: bool) -> None:
             combiner = None
         build.bind(write.base, element, build.select(branch.condition, value, rest) if is_masked else value, combiner)
     write.erase()
-    for op in list(branch.then_block)[:-1]:
-        op.move_before(branch)
-    branch.erase()
+    dissolve(branch)
     for read in reads:
         axes = zip(read.subscripts, extents_of(read.base), strict=True)
-        edges = [s.edge if bounds_of(read, s, n) == Bounds(Verdict.PROVED) else Edge.PAD for s, n in axes]
-        read.attributes["edge_ids"] = ir.DenseI32ArrayAttr.get(list(map(int, edges)))
+        set_edges(read, [s.edge if bounds_of(read, s, n) == Bounds(Verdict.PROVED) else Edge.PAD for s, n in axes])
 
 
 def _fill_first(tensor: ir.Value, location: ir.Location) -> None:

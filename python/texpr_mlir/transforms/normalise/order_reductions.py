@@ -26,11 +26,12 @@ from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import has_parallel_work, is_batch_invariant, pars_around
 from texpr_mlir.dialect.traverse import is_defined_in, nested
 from texpr_mlir.dialect.types import dtype_of
+from texpr_mlir.transforms.edits.nesting import dimensions_of
+from texpr_mlir.transforms.edits.redirects import redirect
 from texpr_mlir.transforms.edits.rewriting import (
     at_end_of,
     before,
     hoisted,
-    index_names,
     not_negative,
     seq_nest,
     take_body,
@@ -96,7 +97,7 @@ def _defer(update: BindOp, loop: ParOp, serial: set[ir.Value]) -> None:
     with before(loop), update.origin:
         terms = build.let([not_negative(extent, facts) for extent in loop.extents], type_, "terms")
     with before(loop.body.operations[0]), update.origin:
-        build.bind(terms, loop.indices, build.constant(build.identity(combiner, dtype_of(type_)), type_))
+        build.bind(terms, loop.indices, build.identity_constant(combiner, type_))
     with ir.InsertionPoint.after(loop), update.origin:
         block, point = _ordered_nest(loop, serial)
         with ir.InsertionPoint(block):
@@ -105,8 +106,7 @@ def _defer(update: BindOp, loop: ParOp, serial: set[ir.Value]) -> None:
             element = [Subscript(hoisted(s.start, loop, given), edge=Edge.PAD) for s in update.subscripts]
             build.bind(update.base, element, build.read(terms, point), combiner)
     with before(update):
-        build.bind(terms, loop.indices, update.value, combiner).atomic = update.atomic
-    update.erase()
+        redirect(update, terms, loop.indices)
 
 
 def _serialise(loop: ParOp, serial: set[ir.Value]) -> None:
@@ -117,12 +117,9 @@ def _serialise(loop: ParOp, serial: set[ir.Value]) -> None:
 
 def _ordered_nest(loop: ParOp, serial: set[ir.Value]) -> tuple[ir.Block, list[ir.Value]]:
     """Loops over the same points with the serial indices innermost: their body, and their indices in the old order."""
-    dimensions = list(zip(loop.indices, loop.extents, index_names(loop), strict=True))
-    outer = [dimension for dimension in dimensions if dimension[0] not in serial]
-    inner = [dimension for dimension in dimensions if dimension[0] in serial]
-    par = build.par([extent for _, extent, _ in outer], [name for *_, name in outer]) if outer else None
+    outer, inner = [i for i in loop.indices if i not in serial], [i for i in loop.indices if i in serial]
+    par = build.par(*dimensions_of(loop, outer)) if outer else None
     with at_end_of(None if par is None else par.body):
-        block, made = seq_nest([extent for _, extent, _ in inner], [name for *_, name in inner])
-    made = made if par is None else [*par.indices, *made]
-    new = dict(zip((index for index, *_ in (*outer, *inner)), made, strict=True))
+        block, made = seq_nest(*dimensions_of(loop, inner))
+    new = dict(zip([*outer, *inner], made if par is None else [*par.indices, *made], strict=True))
     return block, [new[index] for index in loop.indices]

@@ -17,16 +17,24 @@ from mlir.dialects import func
 from texpr_mlir.analysis.accesses import accesses_in
 from texpr_mlir.analysis.expressions import build_poly, leaves, poly_of
 from texpr_mlir.analysis.facts import Facts
-from texpr_mlir.analysis.invariance import is_function_of_sizes, is_invariant, is_read_from_memory, slice_of
+from texpr_mlir.analysis.invariance import (
+    is_function_of_sizes,
+    is_invariant,
+    is_read_from_memory,
+    slice_of,
+    values_behind,
+)
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.ops import BindOp, Kind, ParOp, Subscript, ViewOp
 from texpr_mlir.dialect.scopes import outermost_pars
 from texpr_mlir.dialect.traverse import clone_all, erase_unused, is_defined_in, nested, statements
-from texpr_mlir.dialect.types import Index, dtype_of, index_type, scalar_type
+from texpr_mlir.dialect.types import Index, index_type, scalar_type
 from texpr_mlir.transforms.choices import journal
-from texpr_mlir.transforms.edits.rewriting import before, index_names, not_negative, seq_nest
+from texpr_mlir.transforms.edits.nesting import dimensions_of
+from texpr_mlir.transforms.edits.partial_sums import new_sum
+from texpr_mlir.transforms.edits.rewriting import before, hoisted, index_names, not_negative, seq_nest
 
 
 @dataclass(frozen=True)
@@ -38,12 +46,6 @@ class _Nest:
     low: Poly
     kept: list[ir.Value]
     reduced: list[ir.Value]
-
-    def extents(self, own: list[ir.Value]) -> list[Index]:
-        return [self.outer.extents[self.outer.indices.index(index)] for index in own]
-
-    def names(self, own: list[ir.Value]) -> list[str]:
-        return [index_names(self.outer)[self.outer.indices.index(index)] for index in own]
 
 
 def own_ranges(function: func.FuncOp) -> None:
@@ -79,8 +81,7 @@ def _as_nest(outer: ParOp) -> _Nest | None:
     low = poly_of(moving[0]) - along if len(moving) == 1 else along
     if not kept or any(is_defined_in(leaf, inner) for leaf in leaves(low)):
         return None
-    bounds = [inner.extents[0], *leaves(low)]
-    used = {*bounds, *(x for op in slice_of(bounds, lambda x: not is_defined_in(x, outer)) for x in op.operands)}
+    used = values_behind([inner.extents[0], *leaves(low)], lambda value: not is_defined_in(value, outer))
     owners = [index for index in outer.indices if index in used]
     reduced = [index for index in outer.indices if index not in (*owners, *kept)]
     is_product = len(owners) == 1 and owners[0] not in kept and reduced
@@ -95,10 +96,10 @@ def _range_at(nest: _Nest, values: dict[ir.Value, ir.Value]) -> tuple[Index, Ind
 
 
 def _ends_before(nest: _Nest) -> ir.Value:
-    wide, [count] = scalar_type(DType.I64), nest.extents([nest.owner])
+    wide, ([count], [name]) = scalar_type(DType.I64), dimensions_of(nest.outer, [nest.owner])
     taken, reached = build.let([not_negative(count, Facts(nest.outer))], wide, "taken"), build.let([], wide, "reached")
     build.bind(reached, [], zero := build.constant(0, wide))
-    with ir.InsertionPoint((loop := build.seq(0, count, name=nest.names([nest.owner])[0])).body):
+    with ir.InsertionPoint((loop := build.seq(0, count, name=name)).body):
         low, length = _range_at(nest, {nest.owner: loop.index})
         build.bind(taken, [loop.index], build.read(reached))
         end = build.cast(build.index(indices.add(low, length)), wide)
@@ -107,28 +108,20 @@ def _ends_before(nest: _Nest) -> ir.Value:
 
 
 def _add_part(nest: _Nest, taken: ir.Value, *, is_shared: bool) -> None:
-    update, type_ = nest.update, nest.update.value.type
-    with ir.InsertionPoint((par := build.par(nest.extents([nest.owner]), nest.names([nest.owner]))).body):
+    outer, update = nest.outer, nest.update
+    with ir.InsertionPoint((par := build.par(*dimensions_of(outer, [nest.owner]))).body):
         low, length = _range_at(nest, values := {nest.owner: par.indices[0]})
         shared = indices.maximum(indices.sub(build.cast(build.read(taken, par.indices), index_type()), low), 0)
         skipped, count = (0, indices.minimum(length, shared)) if is_shared else (shared, indices.sub(length, shared))
-        extents = [indices.maximum(count, 0), *nest.extents(nest.kept)]
-        rows = build.par(extents, [*index_names(nest.inner), *nest.names(nest.kept)])
+        extents, names = dimensions_of(outer, nest.kept)
+        rows = build.par([indices.maximum(count, 0), *extents], [*index_names(nest.inner), *names])
     with ir.InsertionPoint(rows.body), update.origin:
         values[nest.inner.indices[0]] = build.index(indices.add(rows.indices[0], skipped))
         values |= zip(nest.kept, rows.indices[1:], strict=True)
-        total = build.let([], type_, "sum")
-        build.bind(total, [], build.constant(build.identity(update.combiner, dtype_of(type_)), type_))
-        body, point = seq_nest(nest.extents(nest.reduced), nest.names(nest.reduced))
+        total = new_sum(update)
+        body, point = seq_nest(*dimensions_of(outer, nest.reduced))
         with ir.InsertionPoint(body):
             terms = values | dict(zip(nest.reduced, point, strict=True))
-            build.bind(total, [], _again(update.value, nest, terms), update.combiner)
-        element = [Subscript(_again(s.start, nest, values), None, s.edge) for s in update.subscripts]
+            build.bind(total, [], hoisted(update.value, outer, terms), update.combiner)
+        element = [Subscript(hoisted(s.start, outer, values), None, s.edge) for s in update.subscripts]
         build.bind(update.base, element, build.read(total), update.combiner).atomic = is_shared
-
-
-def _again(value: Index, nest: _Nest, values: dict[ir.Value, ir.Value]) -> Index:
-    if isinstance(value, int):
-        return value
-    clone_all(slice_of([value], lambda own: own in values or not is_defined_in(own, nest.outer)), values)
-    return values.get(value, value)

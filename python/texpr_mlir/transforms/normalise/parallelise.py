@@ -12,14 +12,15 @@ from mlir.dialects import func
 
 from texpr_mlir.analysis.dependences import collisions
 from texpr_mlir.analysis.invariance import is_function_of_sizes, is_invariant
-from texpr_mlir.dialect import build, indices
+from texpr_mlir.dialect import indices
 from texpr_mlir.dialect.instructions import has_effects_by_hand
-from texpr_mlir.dialect.ops import Kind, LetOp, ParOp, SeqOp, labels_of
+from texpr_mlir.dialect.ops import Kind, LetOp, ParOp, SeqOp
 from texpr_mlir.dialect.scopes import has_parallel_work, host_blocks, is_block_level, pars_around
 from texpr_mlir.dialect.traverse import erase_unused, nested, parent_of, statements
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.transforms.edits.branches import compare
-from texpr_mlir.transforms.edits.rewriting import before, hoisted, take_body, variant_of
+from texpr_mlir.transforms.edits.nesting import make_parallel
+from texpr_mlir.transforms.edits.rewriting import before, hoisted, variant_of
 
 _LAUNCH_ELEMENTS = 4096  # What one block gets through in the time of a launch.
 
@@ -27,31 +28,21 @@ _LAUNCH_ELEMENTS = 4096  # What one block gets through in the time of a launch.
 def parallelise(function: func.FuncOp) -> None:
     for loop in nested(function, SeqOp):
         if loop.until is None and _gains_threads(loop) and next(collisions(loop), None) is None:
-            _make_par(loop)
+            make_parallel(loop, loop)
     for loop in [op for block in host_blocks(function) for op in block if isinstance(op, SeqOp) and _takes_rows(op)]:
         with before(loop):
             lengths = [hoisted(n, loop) for op in nested(loop, (ParOp, SeqOp))[1:] for n in _lengths(op)]
-            pays = compare(Kind.LE, reduce(indices.maximum, lengths), indices.mul(_trips(loop), _LAUNCH_ELEMENTS))
+            lower, upper, step = loop.bounds
+            rows = indices.cdiv(indices.sub(upper, lower), step)
+            pays = compare(Kind.LE, reduce(indices.maximum, lengths), indices.mul(rows, _LAUNCH_ELEMENTS))
         if pays is not False:
-            _make_par(variant_of(loop, [] if pays is True else [pays]))
+            variant = variant_of(loop, [] if pays is True else [pays])
+            make_parallel(variant, variant)
     erase_unused(function)
-
-
-def _trips(loop: SeqOp) -> Index:
-    lower, upper, step = loop.bounds
-    return indices.cdiv(indices.sub(upper, lower), step)
 
 
 def _lengths(loop: ParOp | SeqOp) -> list[Index]:
     return loop.extents if isinstance(loop, ParOp) else loop.bounds[1:2]
-
-
-def _make_par(loop: SeqOp) -> None:
-    with before(loop):
-        par = build.par([_trips(loop)], labels_of(loop))
-        with build.inside(par.body):
-            index = indices.add(indices.mul(par.indices[0], loop.bounds[2]), loop.bounds[0])
-    take_body(loop, par.body, [index])
 
 
 def _gains_threads(loop: SeqOp) -> bool:

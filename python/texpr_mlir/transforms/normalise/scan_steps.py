@@ -20,7 +20,7 @@ class Steps:
         self.type, self._kind, self._start = scan.update.value.type, scan.update.combiner, scan.start
 
     def identity(self) -> ir.Value:
-        return build.constant(build.identity(self._kind, dtype_of(self.type)), self.type)
+        return build.identity_constant(self._kind, self.type)
 
     def of(self, *terms: ir.Value) -> ir.Value:
         return terms[0]

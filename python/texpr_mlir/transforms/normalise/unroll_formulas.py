@@ -11,7 +11,8 @@ from mlir.dialects import func
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.ops import BindOp, LetOp, SeqOp, ViewOp, defining_op
 from texpr_mlir.dialect.scopes import pars_around
-from texpr_mlir.dialect.traverse import clone_all, nested, only_reads, replace, statement_in, statements, users_of
+from texpr_mlir.dialect.traverse import nested, only_reads, replace, statement_in, statements, users_of
+from texpr_mlir.transforms.edits.nesting import write_out
 from texpr_mlir.transforms.edits.rewriting import before
 
 _MAX_OPS = 512  # Of a loop once it is written out.
@@ -20,11 +21,8 @@ _MAX_OPS = 512  # Of a loop once it is written out.
 def unroll_formulas(function: func.FuncOp) -> None:
     for loop in reversed(nested(function, SeqOp)):
         if _is_formula(loop):
-            with before(loop):
-                for number in range(*loop.bounds):
-                    clone_all(list(loop.body), {loop.index: build.index(number)})
             holder = loop.operation.block
-            loop.erase()
+            write_out(loop)
             for let in [op for op in holder if isinstance(op, LetOp) and _is_variable(op.result)]:
                 _forward(let)
 

@@ -16,11 +16,11 @@ from mlir import ir
 from mlir.dialects import func
 
 from texpr_mlir.analysis.expressions import leaves, poly_of
-from texpr_mlir.analysis.reductions import perfect_nest, updates_of
+from texpr_mlir.analysis.reductions import only_update, perfect_nest
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.ops import BindOp, ParOp, SeqOp, ViewOp
-from texpr_mlir.dialect.scopes import outermost_pars
-from texpr_mlir.dialect.traverse import clone_all, nested, only_reads, statements
+from texpr_mlir.dialect.scopes import is_flat, outermost_pars
+from texpr_mlir.dialect.traverse import clone_all, nested
 from texpr_mlir.transforms.edits.rewriting import before
 
 _MAX_TERMS = 32
@@ -28,11 +28,11 @@ _MAX_TERMS = 32
 
 def unroll_windows(function: func.FuncOp) -> None:
     for par in outermost_pars(function):
-        if par.scope is not None or not par.extents or len(nested(par, ParOp)) > 1:
+        if not is_flat(par) or not par.extents:
             continue
         for loop in [op for op in par.body if isinstance(op, SeqOp)]:
             nest = perfect_nest(loop, par)
-            if _is_small(nest) and _slides(par, nest) and (update := _only_update(nest)) is not None:
+            if _is_small(nest) and _slides(par, nest) and (update := only_update(nest)) is not None:
                 _unroll(nest, update)
 
 
@@ -49,11 +49,6 @@ def _slides(par: ParOp, nest: Sequence[SeqOp]) -> bool:
         if outer <= set().union(*axes) and any(axis & outer and axis & inner for axis in axes):
             return True
     return False
-
-
-def _only_update(nest: Sequence[SeqOp]) -> BindOp | None:
-    updates, work = updates_of(nest[0]), [op for op in statements(nest[-1].body) if not only_reads(op)]
-    return updates[0] if len(updates) == 1 and work == updates else None
 
 
 def _unroll(nest: Sequence[SeqOp], update: BindOp) -> None:

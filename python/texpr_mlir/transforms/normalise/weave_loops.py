@@ -20,7 +20,7 @@ from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import extents_of, root_of
 from texpr_mlir.dialect.instructions import has_effects_by_hand
 from texpr_mlir.dialect.ops import BindOp, Edge, Kind, ParOp, SeqOp, Subscript
-from texpr_mlir.dialect.scopes import host_blocks
+from texpr_mlir.dialect.scopes import host_blocks, is_flat
 from texpr_mlir.dialect.traverse import clone_all, erase_unused, nested, statements
 from texpr_mlir.transforms.edits.rewriting import before, index_names
 
@@ -53,18 +53,12 @@ def weave_loops(function: func.FuncOp) -> None:
 
 
 def _as_strand(op: ir.OpView) -> _Strand | None:
-    if not isinstance(op, ParOp) or op.scope is not None or not op.extents or len(nested(op, (ParOp, SeqOp))) > 1:
+    if not is_flat(op) or not op.extents or nested(op, SeqOp) or has_effects_by_hand(op):
         return None
-    accesses = accesses_in(op)
-    reads, write = accesses[:-1], accesses[-1] if accesses else None
-    if (
-        write is None
-        or not isinstance(bind := write.op, BindOp)
-        or statements(op.body)[-1] != bind
-        or not bind.subscripts
-    ):
+    if not (work := statements(op.body)) or not isinstance(bind := work[-1], BindOp) or not bind.subscripts:
         return None
-    if any(a.writes or a.root == write.root for a in reads) or bind.combiner is not None or has_effects_by_hand(op):
+    *reads, write = accesses_in(op)
+    if any(a.writes or a.root == write.root for a in reads) or bind.combiner is not None:
         return None
     if bind.base != root_of(bind.base) or any(subscript.edge is not Edge.INSIDE for subscript in bind.subscripts):
         return None

@@ -21,7 +21,7 @@ from mlir.dialects import func, scf
 
 from texpr_mlir.analysis.expressions import poly_of, same
 from texpr_mlir.analysis.facts import Facts
-from texpr_mlir.analysis.invariance import is_invariant, slice_of
+from texpr_mlir.analysis.invariance import is_invariant, slice_of, values_behind
 from texpr_mlir.analysis.ragged import exclusive_slice, limits_of, ragged_loops, slices_in
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build, indices, spelling
@@ -31,10 +31,11 @@ from texpr_mlir.dialect.instructions import build_instruction
 from texpr_mlir.dialect.native import free_values
 from texpr_mlir.dialect.ops import Edge, ElemwiseOp, Kind, LetOp, Level, ParOp, Scope, SeqOp, Subscript
 from texpr_mlir.dialect.scopes import host_blocks
-from texpr_mlir.dialect.traverse import blocks_of, clone_all, erase_unused, is_defined_in, is_pure, nested, replace
+from texpr_mlir.dialect.traverse import blocks_of, clone_all, erase_unused, is_defined_in, is_pure, nested
 from texpr_mlir.dialect.types import Index, index_type, is_buffer, scalar_type
 from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.edits.guards import when
+from texpr_mlir.transforms.edits.redirects import replace_by_slice
 from texpr_mlir.transforms.edits.rewriting import before, digits_of, index_names, not_negative, recompute
 from texpr_mlir.transforms.edits.upper_bounds import bound_given
 from texpr_mlir.transforms.tiles.marks import is_tile_kernel
@@ -76,11 +77,10 @@ def _rebuild(block: ir.Block) -> None:
 
 def _give_to_each(let: LetOp) -> None:
     """Parts of sums pass from one kernel to the next."""
-    loops, extents = ragged_loops(let), extents_of(let.result)
+    loops = ragged_loops(let)
     counts = [not_negative(loop.bounds[1], Facts(loop)) for loop in loops]
-    whole = build.let_like(let, [*counts, *extents])
-    with before(let):
-        replace(let, build.window(whole, [*(loop.index for loop in loops), *(Subscript(0, n) for n in extents)]))
+    whole = build.let_like(let, [*counts, *extents_of(let.result)])
+    replace_by_slice(let, whole, [loop.index for loop in loops])
 
 
 def _entries_in(counter: ir.Value) -> Index:
@@ -99,11 +99,8 @@ class _Grid:
         self._used = free_values(grid)
         used = set(self._needed(self._used))
         self._slices = [each for each in slices_in(self._outer) if each[0] in used and not self._is_inside(*each[1:])]
-        bounds = [
-            *map(self._extents.get, self._ragged),
-            *(x for _, s, n in self._slices for x in (s.start, s.extent, n)),
-        ]
-        behind = {*bounds, *(operand for op in self._needed([x or 0 for x in bounds]) for operand in op.operands)}
+        ends = [x or 0 for _, s, n in self._slices for x in (s.start, s.extent, n)]
+        behind = values_behind([*map(self._extents.__getitem__, self._ragged), *ends])
         counts = {loop.index: count for loop, count in zip(self._loops, self._counts, strict=True)}
         self._listed = {index: count for index, count in counts.items() if index in behind}
         self._unlisted = {index: count for index, count in counts.items() if index not in behind}
@@ -153,14 +150,10 @@ class _Grid:
             number, tile = (self._read(owners, entry, column) for column in range(2))
             counts = list(self._listed.values())
             number = indices.minimum(number, indices.sub(indices.product(counts), 1))
-            given = dict(zip(even, point, strict=False)) | dict(
-                zip(self._listed, digits_of(number, counts), strict=False)
-            )
+            given = dict(zip([*even, *self._listed], [*point, *digits_of(number, counts)], strict=False))
             values = self._at([given[loop.index] for loop in self._loops], used)
-            tile, ends = (
-                indices.add(indices.mul(tile, self._run), within),
-                [values[self._extents[i]] for i in self._ragged],
-            )
+            tile = indices.add(indices.mul(tile, self._run), within)
+            ends = [values[self._extents[index]] for index in self._ragged]
             own = dict(zip([*even, *self._ragged], map(build.index, [*point, *digits_of(tile, ends)]), strict=False))
             with when(*[(Kind.LT, tile, indices.product(ends))] * (self._run > 1)):
                 clone_all(list(grid.body), values | own)

@@ -18,9 +18,10 @@ from mlir.dialects import func, scf
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.ops import AlignedOp, ElemwiseOp, Kind, RequireOp, ShapeOp, defining_op, literal_of
 from texpr_mlir.dialect.signature import arguments_of
-from texpr_mlir.dialect.traverse import blocks_of, clone_all, erase_unused, first_statement, move
+from texpr_mlir.dialect.traverse import clone_all, erase_unused, first_statement, move
 from texpr_mlir.dialect.types import is_index
 from texpr_mlir.transforms.choices.steering import value_at
+from texpr_mlir.transforms.edits.nesting import dissolve
 from texpr_mlir.transforms.edits.rewriting import before, hoisted
 
 Sizes = Mapping[str, int]
@@ -70,11 +71,7 @@ def _settle(branch: scf.IfOp, shapes: Sequence[Sizes], variants: scf.IfOp, guard
             guard += [hoisted(term, variants) for term in needs]
         elif met == {False}:
             guard.append(build.elemwise(Kind.NOT, indices.all_of(hoisted(term, variants) for term in needs)))
-    taken = [op for block in blocks_of(branch)[outcomes == {False} :][:1] for op in list(block)[:-1]]
-    for op in taken:
-        op.move_before(branch)
-    branch.erase()
-    return taken
+    return dissolve(branch, side=0 if outcomes == {True} else 1)
 
 
 def _holds(condition: ir.Value, sizes: Sizes) -> bool | None:

@@ -84,26 +84,16 @@ def _join(early: KernelOp, late: KernelOp) -> bool:
             guard.at_most(rows.extents[-1], threads * _ELEMENTS)
             guard.at_least(count, _LEAST_ROWS)
             guard.at_most(count, NARROW // _WIDE_THREADS)
-            sharing = Sharing(
-                rows.inner[0],
-                vector,
-                _ELEMENTS // vector,
-                threads,
-                most_members=threads,
-                resident=_WIDE_THREADS // threads,
-            )
+            chunks, resident = _ELEMENTS // vector, _WIDE_THREADS // threads
+            sharing = Sharing(rows.inner[0], vector, chunks, threads, most_members=threads, resident=resident)
             variants.append((guard, partial(_build, rows, columns, summands, sharing, late)))
         if not any(guard.is_possible for guard, _ in variants):
             return False
         journal.note(late, "while its rows fit registers, the kernel that takes them also totals their columns")
-        build_variants([*variants, (Guard(facts), partial(_both, early, late))])
+        build_variants([*variants, (Guard(facts), partial(clone_all, [early, late], {}))])
     early.erase()
     late.erase()
     return True
-
-
-def _both(early: KernelOp, late: KernelOp) -> None:
-    clone_all([early, late], {})
 
 
 def _is_of_rows(flow: Flow) -> bool:
@@ -133,26 +123,18 @@ def _summands(rows: Flow, columns: Flow, *, is_later: bool) -> dict[Term, Term] 
     places = {terms.index((d + 1) % (rank + 1)): terms.index(d) for d in range(rank + 1)}
     stored = {root_of(store.target): store for store in rows.stores}
     summands = {total: terms.substituted(total.operands[0], places) for total in totals}
-    given = {}
-    for read in reads_in(summands.values()):
+    reads, row_reads, given = reads_in(summands.values()), reads_in(rows.roots), {}
+    for read in reads:
         if (store := stored.get(read.root)) is not None:
             is_own = read.detail.buffer == store.target and read.indices == tuple(map(terms.index, store.dimensions))
             if not (is_later and is_own and read.condition.number == 1):
                 return None
             given[read] = store.term
-    outputs, inputs = {root_of(store.target) for store in columns.stores}, {read.root for read in reads_in(rows.roots)}
-    finish = {
-        read.root for read in reads_in(columns.roots) if read not in reads_in(total.operands[0] for total in totals)
-    }
-    shared = [
-        read for read in reads_in(summands.values()) if len(read.dimensions) > rank and read in reads_in(rows.roots)
-    ]
-    if (
-        not shared
-        or outputs & (inputs | stored.keys())
-        or finish & stored.keys()
-        or any(map(can_fault, reads_in(summands.values())))
-    ):
+    outputs, inputs = {root_of(store.target) for store in columns.stores}, {read.root for read in row_reads}
+    summed = reads_in(total.operands[0] for total in totals)
+    finish = {read.root for read in reads_in(columns.roots) if read not in summed}
+    is_shared = any(len(read.dimensions) > rank and read in row_reads for read in reads)
+    if not is_shared or outputs & (inputs | stored.keys()) or finish & stored.keys() or any(map(can_fault, reads)):
         return None
     return {total: terms.substituted(term, given) for total, term in summands.items()}
 

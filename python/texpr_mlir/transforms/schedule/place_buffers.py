@@ -16,13 +16,14 @@ from texpr_mlir.analysis.invariance import is_read_from_memory
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.describe import buffer_name, name_of
-from texpr_mlir.dialect.ops import KernelOp, LetOp, Level, ParOp, Subscript
+from texpr_mlir.dialect.ops import KernelOp, LetOp, Level, ParOp
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import outermost_pars, pars_around, target_of, team_of
-from texpr_mlir.dialect.traverse import erase_unused, is_within, nested, parent_of, replace
-from texpr_mlir.dialect.types import dtype_of
+from texpr_mlir.dialect.traverse import erase_unused, is_within, nested, parent_of
+from texpr_mlir.dialect.types import bytes_of
 from texpr_mlir.layout.algebra import Layout
 from texpr_mlir.targets.nvvm.shared_memory import SWIZZLE_ALIGNMENT_BYTES, total_bytes
+from texpr_mlir.transforms.edits.redirects import replace_by_slice
 from texpr_mlir.transforms.edits.rewriting import before, take_body
 from texpr_mlir.transforms.edits.upper_bounds import has_upper_bound, upper_bound
 from texpr_mlir.transforms.tiles.register_layouts import is_uniform, register_layouts
@@ -50,8 +51,7 @@ def place_buffers(function: func.FuncOp) -> None:
 
 
 def _size_bytes(let: LetOp) -> float:
-    type_ = let.result.type
-    return math.prod(type_.shape) * dtype_of(type_).size_bytes if type_.has_static_shape else math.inf
+    return bytes_of(let.result) if let.result.type.has_static_shape else math.inf
 
 
 def _place_in(launch: ParOp) -> None:
@@ -113,6 +113,4 @@ def _move_to_workspace(let: LetOp) -> None:
     with before(pars[0]), let.location:
         bounds = [upper_bound(extent, let) for extent in (*(n for par in pars for n in par.extents), *extents)]
         whole = build.let(bounds, let.result.type.element_type, name_of(let.result), Level.GLOBAL)
-    with before(let):
-        own = [*(index for par in pars for index in par.indices), *(Subscript(0, extent) for extent in extents)]
-        replace(let, build.window(whole, own))
+    replace_by_slice(let, whole, [index for par in pars for index in par.indices])

@@ -27,7 +27,7 @@ from texpr_mlir.dialect.traverse import erase_unused, nested
 from texpr_mlir.dialect.types import Index, dtype_of, index_type
 from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.edits.batches import copy_with, early_reads, read_early
-from texpr_mlir.transforms.edits.guards import Guard, build_variants
+from texpr_mlir.transforms.edits.guards import Guard, build_variants, when
 from texpr_mlir.transforms.edits.rewriting import before, not_negative
 
 _THREADS = 256
@@ -97,7 +97,7 @@ def _build(par: ParOp, total: Index, targets: dict[ir.Value, Kind], rows: dict[i
             whole = build.let([rows[root], *root.type.shape[1:]], type_, f"{buffer_name(root)}_own", Level.SHARED)
             copies[root] = build.window(whole, [Subscript(0, extent) for extent in extents_of(root)])
             with ir.InsertionPoint((each := build.par(extents_of(root), scope=Scope.THREAD)).body):
-                build.bind(copies[root], each.indices, build.constant(build.identity(combiner, dtype_of(type_)), type_))
+                build.bind(copies[root], each.indices, build.identity_constant(combiner, type_))
         with ir.InsertionPoint((threads := build.par([_THREADS], ["thread"], Scope.THREAD)).body):
             stride = indices.mul(blocks, _THREADS)
             first = indices.add(indices.mul(grid.indices[0], _THREADS), threads.indices[0])
@@ -110,8 +110,7 @@ def _build(par: ParOp, total: Index, targets: dict[ir.Value, Kind], rows: dict[i
         for root, combiner in targets.items():
             with ir.InsertionPoint((each := build.par(extents_of(root), scope=Scope.THREAD)).body):
                 value = build.read(copies[root], each.indices)
-                identity = build.constant(build.identity(combiner, dtype_of(value.type)), value.type)
-                with build.inside(build.branch(build.elemwise(Kind.NE, value, identity)).then_block):
+                with when((Kind.NE, value, build.identity_constant(combiner, value.type))):
                     build.bind(root, each.indices, value, combiner).atomic = True
 
 

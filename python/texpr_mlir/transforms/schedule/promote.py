@@ -14,8 +14,7 @@ from mlir.dialects import func
 from texpr_mlir.analysis.contractions import Contraction, Factor, contractions_in
 from texpr_mlir.analysis.products import as_product
 from texpr_mlir.dialect import build
-from texpr_mlir.dialect.buffers import let_of
-from texpr_mlir.dialect.scopes import is_block_level, pars_around, target_of
+from texpr_mlir.dialect.scopes import is_block_level, is_kernels_own, target_of
 from texpr_mlir.dialect.structured import Map
 from texpr_mlir.transforms.edits.bodies import Place, load_values, name_of_value, store_value
 from texpr_mlir.transforms.edits.rewriting import before
@@ -49,7 +48,7 @@ def _tile_order(product: Contraction, factor: Factor) -> Map | None:
     order = tuple(sorted(sorted(factor.dimensions), key=lambda dimension: dimension == last))
     if factor.position is not None:
         order = statement.maps[factor.position]
-        if (let := let_of(statement.operands[factor.position])) is not None and pars_around(let):
+        if is_kernels_own(statement.operands[factor.position]):
             return None
     if not all(isinstance(extents[dimension], int) for dimension in order):
         return None

@@ -81,7 +81,7 @@ def _schedule(flow: Flow, kernel: KernelOp) -> None:
     runs, facts = runs_of(flow), Facts(kernel)
     along = main_dimension(runs)
     along = flow.inner[-1] if along is None else along
-    elements = min(_MAX_ELEMENTS, _power_below(_MAX_WORK // max(1, work_of(flow.roots))))
+    elements = min(_MAX_ELEMENTS, indices.power_below(_MAX_WORK // max(1, work_of(flow.roots))))
     length = min(elements, vector_length(runs, along, flow.extents[along]))
     passes, is_invariant = count_passes(flow), is_batch_invariant(kernel)
     length = 1 if is_invariant and along in flow.outer else length  # Or the number of rows would choose the variant.
@@ -107,14 +107,10 @@ def _schedule(flow: Flow, kernel: KernelOp) -> None:
         build_variants([(several, partial(_combine, flow, slices, kernel))])
 
 
-def _power_below(number: int) -> int:
-    return 2 ** (max(1, number).bit_length() - 1)
-
-
 def _held_chunks(flow: Flow, along: int, vector: int, most_elements: int) -> int:
     """A few more than usual, if one warp then holds a row, and needs no barrier."""
     each_bytes, inner = max(4, held_bytes(flow)), [flow.extents[dimension] for dimension in flow.inner]
-    chunks = max(1, min(most_elements, _power_below(_MAX_HELD_BYTES // each_bytes)) // vector)
+    chunks = max(1, min(most_elements, indices.power_below(_MAX_HELD_BYTES // each_bytes)) // vector)
     if not flow.outer or along in flow.outer or not all(isinstance(extent, int) for extent in inner):
         return chunks
     in_a_warp = -(-math.prod(inner) // (vector * WARP_THREADS))

@@ -16,7 +16,6 @@ from texpr_mlir.dialect.ops import Kind, LetOp, Level, SeqOp
 from texpr_mlir.dialect.scopes import is_block_level, outermost_pars
 from texpr_mlir.dialect.structured import build_copy, build_structured
 from texpr_mlir.dialect.traverse import blocks_of, erase_unused, nested
-from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.transforms.edits.partial_sums import TEAM_THREADS, flatten, may_reach, sum_part, target_of_update
 from texpr_mlir.transforms.edits.rewriting import before
 
@@ -61,6 +60,6 @@ def _total(sums: ir.Value, combiner: Kind) -> ir.Value:
     type_ = sums.type.element_type
     total, parts = build.let([], type_, "total", Level.REG), build.let([TEAM_THREADS], type_, "parts", Level.REG)
     build_copy(sums, parts)
-    build_structured([total], [()], lambda _: build.constant(build.identity(combiner, dtype_of(type_)), type_))
+    build_structured([total], [()], lambda _: build.identity_constant(combiner, type_))
     build_structured([parts, total], [(0,), ()], lambda elements: build.elemwise(combiner, *elements[::-1]))
     return build.read(total)

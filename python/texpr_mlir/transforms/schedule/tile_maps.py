@@ -18,6 +18,7 @@ from mlir.dialects import func
 
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.dialect.buffers import extents_of, root_of
+from texpr_mlir.dialect.indices import power_below
 from texpr_mlir.dialect.ops import KernelOp, Scope
 from texpr_mlir.dialect.traverse import erase_unused
 from texpr_mlir.targets.nvvm.vectors import VECTOR_BYTES
@@ -75,9 +76,7 @@ def _variants(flow: Flow, kernel: KernelOp) -> list[tuple[Guard, Callable[[], No
         journal.note(kernel, "each thread takes one element, which is work enough")
         return []
     is_line = len(flow.extents) - len(whole) == 1
-    length = math.gcd(
-        vector_length(runs, along, None if is_line else flow.extents[along]), 2 ** (room.bit_length() - 1)
-    )
+    length = math.gcd(vector_length(runs, along, None if is_line else flow.extents[along]), power_below(room))
     vectors, facts = Guard(Facts(kernel)), Facts(kernel)
     require_vectors(vectors, runs, along, length)
     if not is_line:
@@ -87,11 +86,8 @@ def _variants(flow: Flow, kernel: KernelOp) -> list[tuple[Guard, Callable[[], No
     def lengths(columns: int) -> dict[int, int]:
         if down is None:
             return {**whole, along: columns if columns > 1 else min(room, 4)}
-        return {
-            **whole,
-            along: columns,
-            down: min(_rows(flow, columns * math.prod(whole.values()), down), room // columns),
-        }
+        rows = _rows(flow, columns * math.prod(whole.values()), down)
+        return {**whole, along: columns, down: min(rows, room // columns)}
 
     if length > 1:
         journal.note(kernel, f"each thread takes {length} neighbours at a time, where addresses are aligned")
@@ -143,7 +139,7 @@ def _build(flow: Flow, lengths: dict[int, int], along: int) -> None:
         for term in to_hold(flow.roots, lambda _: False, must_come_first):
             part.hold(term)
         # A store would keep the loads of the next statement waiting.
-        for store in flow.stores[:-1] if len(flow.stores) > 1 else ():
+        for store in flow.stores[:-1]:
             if store.term.has_data and store.term not in part.held:
                 part.hold(store.term)
         for store in flow.stores[::-1]:

@@ -14,9 +14,8 @@ from mlir.dialects import func
 from texpr_mlir.analysis.contractions import Contraction
 from texpr_mlir.analysis.expressions import is_multiple, poly_of
 from texpr_mlir.dialect import build, indices
-from texpr_mlir.dialect.buffers import let_of
 from texpr_mlir.dialect.ops import Edge, Subscript
-from texpr_mlir.dialect.scopes import pars_around
+from texpr_mlir.dialect.scopes import is_kernels_own
 from texpr_mlir.dialect.structured import build_part
 from texpr_mlir.transforms.edits.rewriting import before, digits_of
 from texpr_mlir.transforms.tiles.feeds import products_on_tiles, tile_shape_for
@@ -24,12 +23,8 @@ from texpr_mlir.transforms.tiles.feeds import products_on_tiles, tile_shape_for
 
 def tile_reductions(function: func.FuncOp) -> None:
     for product in products_on_tiles(function):
-        if not _reads_tiles(product):
+        if not any(map(is_kernels_own, product.statement.inputs)):
             _loop_over(product, tile_shape_for(product).depth)
-
-
-def _reads_tiles(product: Contraction) -> bool:
-    return any((let := let_of(operand)) is not None and pars_around(let) for operand in product.statement.inputs)
 
 
 def _loop_over(product: Contraction, length: int) -> None:

@@ -60,17 +60,17 @@ def tile_stencils(function: func.FuncOp) -> None:
     for block in host_blocks(function):
         steps = nests_in(block)
         while steps:
-            if (last := steps.pop()) in row_kernels(last) and steps and isinstance(steps[-1], KernelOp):
-                with before(last):
-                    stages = _chain(last, steps)
-                    if len(stages) > 1:
-                        narrow, facts = Guard(Facts(last)), Facts(last)
-                        require_narrow(narrow, stages[0].flow, _lengths(stages) or {})
-                        build_variants((guard, partial(_build, stages)) for guard in (narrow, Guard(facts)))
-                if len(stages) > 1:
-                    del steps[1 - len(stages) :]
-                    for stage in stages:
-                        stage.kernel.erase()
+            if (last := steps.pop()) not in row_kernels(last) or not steps or not isinstance(steps[-1], KernelOp):
+                continue
+            with before(last):
+                if len(stages := _chain(last, steps)) < 2:
+                    continue
+                narrow, facts = Guard(Facts(last)), Facts(last)
+                require_narrow(narrow, stages[0].flow, _lengths(stages) or {})
+                build_variants((guard, partial(_build, stages)) for guard in (narrow, Guard(facts)))
+            del steps[1 - len(stages) :]
+            for stage in stages:
+                stage.kernel.erase()
     erase_unused(function)
 
 
@@ -134,7 +134,7 @@ def _lengths(stages: list[_Stage]) -> dict[int, int] | None:
         while len(order) > 1 and isinstance(extent := flow.extents[order[0]], int) and 0 < extent <= _SHORT:
             lengths[order.pop(0)] = extent
         rest = [dimension for dimension in order[1:] if dimension in wide]
-        room = 2 ** (max(1, elements // math.prod(lengths.values())).bit_length() - 1)
+        room = indices.power_below(elements // math.prod(lengths.values()))
         lengths[order[0]] = min(room, _ROW_ELEMENTS // len(rest)) if rest else room
         lengths |= dict.fromkeys(rest, max(2, round((room / lengths[order[0]]) ** (1 / max(1, len(rest))))))
         sizes = [math.prod(lengths.get(d, 1) + high - low for d, low, high in stage.reach) for stage in stages]

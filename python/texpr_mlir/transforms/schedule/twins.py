@@ -24,6 +24,7 @@ from texpr_mlir.dialect.signature import as_argument
 from texpr_mlir.dialect.traverse import blocks_of, clone_all, is_pure, move, nested
 from texpr_mlir.dialect.types import is_buffer
 from texpr_mlir.transforms.choices import steering
+from texpr_mlir.transforms.edits.nesting import dissolve
 from texpr_mlir.transforms.edits.rewriting import before
 from texpr_mlir.transforms.edits.stand_ins import stand_in_for, stand_ins
 
@@ -55,9 +56,7 @@ def restore_twins(function: func.FuncOp) -> None:
             clone_all([*needs[number], *holders[number].body], mapping)
         stand_in.erase()
     for holder in holders.values():
-        for op in list(holder.body):
-            op.move_before(holder)
-        holder.erase()
+        dissolve(holder)
 
 
 def _computed_for(holder: ir.OpView) -> list[ir.OpView]:

@@ -1,6 +1,6 @@
 """Which elements of a row a thread takes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from mlir import ir
@@ -25,6 +25,14 @@ class Chunks:
     held: dict[Term, ir.Value] = field(default_factory=dict)
 
 
+def row_start(row: Sequence[Index], extents: Sequence[Index]) -> Index:
+    """How many elements of a dense tensor lie before the row."""
+    offset: Index = 0
+    for index, extent in zip(row, extents[1:], strict=True):
+        offset = indices.mul(indices.add(offset, index), extent)
+    return offset
+
+
 def shifted_chunks(
     flow: Flow, row: Mapping[int, Subscript], count: int, vector: int, member: Index, members: Index
 ) -> list[Chunks]:
@@ -33,9 +41,7 @@ def shifted_chunks(
     The row must have a whole vector, and its group at least two members for each element of one.
     """
     [along] = flow.inner
-    offset: Index = 0  # In any tensor of the domain's shape.
-    for dimension in flow.outer:
-        offset = indices.mul(indices.add(offset, row[dimension].start), flow.extents[dimension + 1])
+    offset = row_start([row[dimension].start for dimension in flow.outer], flow.extents)  # In any tensor of that shape.
     head = indices.rem(indices.sub(0, offset), vector)
     vectors = indices.div(indices.sub(flow.extents[along], head), vector)
 

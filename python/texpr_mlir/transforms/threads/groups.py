@@ -16,12 +16,12 @@ from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.attributes import set_choice
 from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.instructions import build_instruction
-from texpr_mlir.dialect.ops import BarrierOp, Edge, Kind, Scope, Subscript
+from texpr_mlir.dialect.ops import BarrierOp, Kind, Scope, Subscript
 from texpr_mlir.dialect.scopes import is_batch_invariant
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.edits.guards import when
-from texpr_mlir.transforms.edits.rewriting import at_end_of
+from texpr_mlir.transforms.edits.rewriting import at_end_of, digits_of
 from texpr_mlir.transforms.terms.algebra import Form, Term, below, reads_in, totals_in
 from texpr_mlir.transforms.terms.reading import Flow, Store
 from texpr_mlir.transforms.terms.running import Maximum, as_running, maxima_of
@@ -165,8 +165,15 @@ class Rows:
                 self._sharing = replace(self._sharing, threads=self._threads)
 
     def build(self) -> None:
-        sharing, slices = self._sharing, self._slices
-        extents = [*([slices.count] if slices else []), indices.cdiv(self._rows, self._groups)]
+        extents = [*([self._slices.count] if self._slices else []), indices.cdiv(self._rows, self._groups)]
+        with self._launch(extents) as (block, group):
+            self._slice = block[0] if self._slices else 0
+            self._take(indices.add(indices.mul(block[-1], self._groups), group))
+
+    @contextmanager
+    def _launch(self, extents: Sequence[Index]) -> Iterator[tuple[list[ir.Value], Index]]:
+        """Build for one thread of a new grid. Gives the indices of its block, and the number of its group there."""
+        sharing = self._sharing
         scope, cluster = (Scope.CLUSTER, sharing.blocks) if sharing.blocks > 1 else (Scope.GRID, None)
         grid = build.par(extents, ["slice", "block"][-len(extents) :], scope, sharing.threads, cluster=cluster)
         if cluster or sharing.resident:  # A block alone would leave memory idle while its cluster meets.
@@ -177,33 +184,27 @@ class Rows:
             thread, apart = threads.indices[0], self._members if self._is_row else self._groups
             high, low = indices.div(thread, apart), indices.rem(thread, apart)
             group, self._member = (high, low) if self._is_row else (low, high)
-            self._slice = grid.indices[0] if slices else 0
-            self._take(indices.add(indices.mul(grid.indices[-1], self._groups), group))
+            yield grid.indices, group
 
     def _take(self, row: Index) -> None:
         # A needless branch would let LLVM put each load off until its value is used.
         is_even = isinstance(self._rows, int) and isinstance(self._groups, int) and self._rows % self._groups == 0
         self._has_row = (Kind.LT, 0 if is_even else row, self._rows)
-        self._row = Part(self._terms, self._cuts(row, self._flow.outer, Edge.INSIDE), {})
+        self._row = Part(self._terms, self._cuts(row, self._flow.outer), {})
         self._load_for_finish()
         self._run_passes()
 
-    def _cuts(self, number: Index, dimensions: range, edge: Edge) -> dict[int, Subscript]:
+    def _cuts(self, number: Index, dimensions: range) -> dict[int, Subscript]:
         """Of the row or chunk with this number. Only the slowest dimension runs over if there is no such one."""
-        along, vector, cuts = self._sharing.along, self._sharing.vector, {}
+        along, vector = self._sharing.along, self._sharing.vector
         order = sorted(dimensions, key=lambda dimension: dimension == along)
-        for dimension in reversed(order):
-            digit, is_slowest = number, dimension == order[0]
-            if not is_slowest:
-                count = indices.maximum(self._counts[dimension], 1)
-                digit, number = indices.rem(number, count), indices.div(number, count)
-            length = vector if dimension == along and vector > 1 else None
-            cuts[dimension] = Subscript(indices.mul(digit, length or 1), length, edge)
-        return cuts
+        digits = zip(order, digits_of(number, [self._counts[dimension] for dimension in order]), strict=False)
+        lengths = {along: vector} if vector > 1 else {}
+        return {d: Subscript(indices.mul(digit, lengths.get(d, 1)), lengths.get(d)) for d, digit in digits}
 
     def _chunk(self, turn: Index) -> Chunk:
         number = indices.add(indices.mul(turn, self._members), self._member)
-        return (Kind.LT, number, self._chunks), self._cuts(number, self._flow.inner, Edge.INSIDE)
+        return (Kind.LT, number, self._chunks), self._cuts(number, self._flow.inner)
 
     def _own_chunks(self) -> list[Chunks]:
         count, vector = self._sharing.chunks, self._sharing.vector
@@ -246,9 +247,8 @@ class Rows:
                 stores = [store for _, own in passes for store in own] if number == len(passes) - 1 else []
             roots = roots_of(totals, stores)
             for total in totals:
-                self._totals[total] = self._row.hold(
-                    total, value=self._terms.identity(total.detail.combiner, total.type)
-                )
+                identity = self._terms.identity(total.detail.combiner, total.type)
+                self._totals[total] = self._row.hold(total, value=identity)
             if number == finish:
                 self._finish()
             self._prepare(roots)

@@ -9,7 +9,7 @@ from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.ops import Edge, Kind, Subscript
 from texpr_mlir.dialect.types import Index
-from texpr_mlir.transforms.terms.algebra import Form, Source, Term, Terms
+from texpr_mlir.transforms.terms.algebra import Source, Term
 from texpr_mlir.transforms.terms.reading import Flow, Reader, Store
 from texpr_mlir.transforms.terms.running import maxima_of
 
@@ -66,15 +66,10 @@ class Parts:
             if (maximum := maxima.get(total)) is not None:  # If none is guarded, all are NaN at an infinite maximum.
                 base = terms.substituted(maximum.top if has_terms and not maximum.base.detail else maximum.new, given)
                 value = terms.apply(Kind.MUL, value, maximum.weight_at(part_of(maximum.top), base))
-            given[total] = _named(terms, terms.total(total.detail.combiner, value, [over]), total)
+            given[total] = terms.total(total.detail.combiner, value, [over])
+            terms.names[given[total]] = terms.names.get(total, "total")
         made = [
             Store(s.target, tuple(map(outer.index, s.dimensions)), terms.substituted(s.term, given), s.origin)
             for s in stores
         ]
         return Flow(self._reader, made, [*extents.values(), self.count], range(over))
-
-
-def _named(terms: Terms, total: Term, model: Term) -> Term:
-    assert total.kind is Form.TOTAL
-    terms.names[total] = terms.names.get(model, "total")
-    return total

@@ -4,7 +4,6 @@ A thread stores one aligned vector of the target. It loads the two aligned vecto
 shifts them into place. Near the ends of a row, where those would reach beyond the copy, it takes single elements.
 """
 
-from collections.abc import Sequence
 from functools import partial
 
 from mlir import ir
@@ -20,6 +19,7 @@ from texpr_mlir.transforms.terms.algebra import Form
 from texpr_mlir.transforms.terms.reading import Flow, can_fault, place_in_root
 from texpr_mlir.transforms.terms.tiles import THREADS, within_domain
 from texpr_mlir.transforms.terms.writing import Part
+from texpr_mlir.transforms.threads.chunks import row_start
 
 
 def is_copy_of_rows(flow: Flow) -> bool:
@@ -37,13 +37,6 @@ def is_copy_of_rows(flow: Flow) -> bool:
     return is_in_place and is_whole and not may_drop and read.root != root_of(store.target)
 
 
-def _row_start(root: ir.Value, row: Sequence[Index]) -> Index:
-    offset: Index = 0
-    for index, extent in zip(row, extents_of(root)[1:], strict=True):
-        offset = indices.mul(indices.add(offset, index), extent)
-    return offset
-
-
 def build_shifted_copy(flow: Flow, *, has_even_target: bool) -> None:
     """Both tensors are aligned. The rows of an even target are a whole number of vectors."""
     [store] = flow.stores
@@ -55,9 +48,9 @@ def build_shifted_copy(flow: Flow, *, has_even_target: bool) -> None:
     par = build.par(extents, [f"i{dimension}" for dimension in flow.outer], Scope.GRID_THREADS, THREADS)
     with ir.InsertionPoint(par.body):
         *row, number = par.indices
-        lead = 0 if has_even_target else indices.rem(_row_start(target, row), length)
+        lead = 0 if has_even_target else indices.rem(row_start(row, extents_of(target)), length)
         column = indices.sub(indices.mul(number, length), lead)
-        first = indices.add(_row_start(source, row), column)
+        first = indices.add(row_start(row, extents_of(source)), column)
         shift = indices.rem(first, length)
         end = indices.add(indices.sub(column, shift), 2 * length)
         tests = [(Kind.GE, column, shift), (Kind.LE, end, indices.minimum(limits[-1], flow.extents[-1]))]

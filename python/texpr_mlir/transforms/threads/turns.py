@@ -10,8 +10,6 @@ from dataclasses import replace
 from mlir import ir
 
 from texpr_mlir.dialect import build, indices
-from texpr_mlir.dialect.attributes import set_choice
-from texpr_mlir.dialect.ops import Scope
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.transforms.edits.guards import when
 from texpr_mlir.transforms.terms.algebra import Term
@@ -43,16 +41,7 @@ class Turns(Rows):
 
     def build_turns(self, blocks: Index, parts: Parts) -> None:
         terms, [chunks], [column] = self._terms, self._own_chunks(), self._flow.inner
-        grid = build.par([blocks], ["block"], Scope.GRID, self._threads)
-        if self._sharing.resident:
-            set_choice(grid, "resident", self._sharing.resident)
-        with ir.InsertionPoint(grid.body):
-            threads = build.par([self._threads], ["thread"], Scope.THREAD)
-        with ir.InsertionPoint(threads.body):
-            group, self._member = (
-                indices.div(threads.indices[0], self._members),
-                indices.rem(threads.indices[0], self._members),
-            )
+        with self._launch([blocks]) as ([block], group):
             self._row = Part(terms, {}, {})
             for total in self._sums.values():
                 variable = terms.variable(terms.index(column), terms.names.get(total, "total"), total.type)
@@ -61,14 +50,14 @@ class Turns(Rows):
                     self._part(0, slot, chunks)[1].hold(
                         *self._held[total], terms.identity(total.detail.combiner, total.type)
                     )
-            turns = build.seq(grid.indices[0], indices.cdiv(self._rows, self._groups), blocks, "turn")
+            turns = build.seq(block, indices.cdiv(self._rows, self._groups), blocks, "turn")
             with ir.InsertionPoint(turns.body):
                 self._take(indices.add(indices.mul(turns.index, self._groups), group))
             self._row = Part(terms, {}, {})
             with each_slot(chunks.count) as slot:
                 is_inside, part = self._part(0, slot, chunks)
                 with when(is_inside):
-                    for store in parts.stores(indices.add(indices.mul(grid.indices[0], self._groups), group)):
+                    for store in parts.stores(indices.add(indices.mul(block, self._groups), group)):
                         part.store(replace(store, dimensions=(column,)), self._held[store.term][0])
 
     def _store(self, part: Part, stores: Sequence[Store]) -> None:
