@@ -90,10 +90,14 @@ def _join(early: KernelOp, late: KernelOp) -> bool:
         if not any(guard.is_possible for guard, _ in variants):
             return False
         journal.note(late, "while its rows fit registers, the kernel that takes them also totals their columns")
-        build_variants([*variants, (Guard(facts), partial(clone_all, [early, late], {}))])
+        build_variants([*variants, (Guard(facts), partial(_both, early, late))])
     early.erase()
     late.erase()
     return True
+
+
+def _both(early: KernelOp, late: KernelOp) -> None:
+    clone_all([early, late], {})
 
 
 def _is_of_rows(flow: Flow) -> bool:
