@@ -340,6 +340,16 @@ def test_a_masked_write_keeps_what_its_own_loop_wrote_before(update, added):
     np.testing.assert_array_equal(program(x, w, on="sim"), expected)
 
 
+@pytest.mark.parametrize(("target", "source"), [("b", "at[b]"), ("at[b]", "b")])
+def test_a_masked_copy_of_nothing_checks_no_index(target, source):
+    text = f"""fn put(mut y: [128], row: [128], end: i64) {{ par 128 |m| {{ if m < end {{ y[m] = row[m] }} }} }}
+    pub fn f(w: [2, 128], at: i32[2], ends: i32[2]): (y: [2, 128]) {{
+        par 2 |b| {{ put(y[{target}, :], w[{source}, :], i64(ends[b])) }}
+    }}"""
+    got = texpr.compile(text, arch="sm_80")(np.ones((2, 128)), np.int32([0, -1]), np.int32([70, 0]), on="sim")
+    np.testing.assert_array_equal(got, np.arange(128) < [[70], [0]])
+
+
 @pytest.mark.parametrize(
     ("bias", "score"),
     [

@@ -13,12 +13,10 @@ from mlir.dialects import func, scf
 
 from texpr_mlir.analysis.expressions import build_poly, leaves, poly_of
 from texpr_mlir.analysis.invariance import is_invariant
-from texpr_mlir.analysis.liveness import is_always_written
-from texpr_mlir.analysis.placement import can_fault
+from texpr_mlir.analysis.placement import may_read_anywhere
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build, indices
-from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.ops import BindOp, Edge, ElemwiseOp, Kind, ParOp, Subscript, ViewOp, defining_op
 from texpr_mlir.dialect.scopes import is_block_level
 from texpr_mlir.dialect.traverse import blocks_of, is_defined_in, nested, statements
@@ -35,13 +33,9 @@ def clip_writes(function: func.FuncOp) -> None:
             continue
         *reads, write = [op for block in blocks_of(branch) for op in statements(block)] or [None]
         is_plain = isinstance(write, BindOp) and not write.atomic and write.operation.block == branch.then_block
-        if is_plain and all(map(_may_be_padded, reads)):
+        if is_plain and all(isinstance(read, ViewOp) and may_read_anywhere(read) for read in reads):
             with before(par):
                 _clip(par, branch, reads, write)
-
-
-def _may_be_padded(read: ir.OpView) -> bool:
-    return isinstance(read, ViewOp) and not can_fault(read) and is_always_written(root_of(read.base))
 
 
 def _ends(par: ParOp, condition: ir.Value) -> list[tuple[ir.Value, Poly]] | None:
