@@ -74,3 +74,9 @@ def _meet(loop: ir.OpView, first: Access, second: Access, candidates: Sequence[i
         constraints.facts.append(f"{constraints.term(a, 0)} = {constraints.term(b, 1)}")
     meeting = Collision(first, second, (), constraints)
     return Collision(first, second, tuple(i for i in candidates if constraints.allows(meeting.differ(i))), constraints)
+
+
+def takes_own_slices(par: ParOp, root: ir.Value) -> bool:
+    """Whether its iterations would keep apart in this memory, even if every access to it were always made."""
+    places = [access.root_indices for access in accesses_in(par) if access.root == root]
+    return is_defined_in(root, par) or len(_owned_indices(par, par.indices, places)) == len(par.indices)

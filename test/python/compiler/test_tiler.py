@@ -350,6 +350,15 @@ def test_a_masked_copy_of_nothing_checks_no_index(target, source):
     np.testing.assert_array_equal(got, np.arange(128) < [[70], [0]])
 
 
+@pytest.mark.parametrize("row", ["i - 1", "max(i - 1, 0)"])
+def test_an_empty_range_updates_nothing(row):
+    source = f"""pub fn f(x: [40, 40], v: [40, 8]): (y: [39, 8]) {{
+        par (40, 8) |i, n| {{ seq i |k| {{ y[{row}, n] += x[i, k] * v[k, n] }} }}
+    }}"""
+    got = texpr.compile(source, arch="sm_80")(np.ones((40, 40)), np.ones((40, 8)), on="sim")
+    np.testing.assert_array_equal(got, np.arange(1, 40)[:, None] * np.ones(8))
+
+
 @pytest.mark.parametrize(
     ("bias", "score"),
     [

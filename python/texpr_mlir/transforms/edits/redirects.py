@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from mlir import ir
 
+from texpr_mlir.analysis.bounds import Bounds, Verdict, bounds_of
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.attributes import copy_choices
 from texpr_mlir.dialect.buffers import extents_of
@@ -26,6 +27,12 @@ def redirect(access: ViewOp | BindOp, base: ir.Value, subscripts: Sequence[Subsc
 
 def set_edges(access: ViewOp | BindOp, edges: Iterable[Edge]) -> None:
     access.attributes["edge_ids"] = ir.DenseI32ArrayAttr.get([int(edge) for edge in edges])
+
+
+def pad_unproved(access: ViewOp | BindOp) -> None:
+    """For one that has left the condition or the loop which may have kept it in bounds."""
+    axes = zip(access.subscripts, extents_of(access.base), strict=True)
+    set_edges(access, [s.edge if bounds_of(access, s, n) == Bounds(Verdict.PROVED) else Edge.PAD for s, n in axes])
 
 
 def replace_by_slice(let: LetOp, whole: ir.Value, point: Sequence[Index]) -> None:

@@ -13,15 +13,17 @@ from dataclasses import replace
 from mlir import ir
 from mlir.dialects import func
 
+from texpr_mlir.analysis.dependences import takes_own_slices
 from texpr_mlir.analysis.expressions import same
 from texpr_mlir.analysis.invariance import is_invariant, values_behind
 from texpr_mlir.analysis.reductions import only_update
 from texpr_mlir.dialect import build, indices
-from texpr_mlir.dialect.buffers import extents_of, let_of
+from texpr_mlir.dialect.buffers import extents_of, let_of, root_of
 from texpr_mlir.dialect.ops import BindOp, Edge, Kind, ParOp, SeqOp, ViewOp
 from texpr_mlir.dialect.scopes import is_flat, outermost_pars
 from texpr_mlir.dialect.traverse import is_defined_in
 from texpr_mlir.dialect.types import Index
+from texpr_mlir.transforms.edits.redirects import pad_unproved
 from texpr_mlir.transforms.edits.reduced_terms import build_term_if
 from texpr_mlir.transforms.edits.rewriting import before, hoisted, index_names
 
@@ -31,7 +33,9 @@ def mask_ranges(function: func.FuncOp) -> None:
         for loop in [op for op in par.body if isinstance(op, SeqOp)]:
             if not indices.is_literal(loop.bounds[2], 1) or all(is_invariant(bound, par) for bound in loop.bounds):
                 continue
-            if (update := only_update([loop])) is not None and (extent := _extent(loop, par)) is not None:
+            if (update := only_update([loop])) is None or (extent := _extent(loop, par)) is None:
+                continue
+            if takes_own_slices(par, root_of(update.base)):  # An iteration with an empty range will update it too.
                 _mask(loop, update, extent)
 
 
@@ -58,5 +62,5 @@ def _mask(loop: SeqOp, update: BindOp, extent: Index) -> None:
         term = build_term_if(indices.all_of(tests), update, {loop.index: whole.index})
         element = [replace(s, start=hoisted(s.start, loop)) for s in update.subscripts]
         with update.origin:
-            build.bind(update.base, element, term, update.combiner)
+            pad_unproved(build.bind(update.base, element, term, update.combiner))
     loop.erase()

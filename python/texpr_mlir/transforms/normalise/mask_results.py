@@ -14,7 +14,6 @@ from mlir import ir
 from mlir.dialects import func, scf
 
 from texpr_mlir.analysis.accesses import Access, accesses_in, accesses_to
-from texpr_mlir.analysis.bounds import Bounds, Verdict, bounds_of
 from texpr_mlir.analysis.constraints import Constraints
 from texpr_mlir.analysis.expressions import build_poly, leaves, poly_of, same
 from texpr_mlir.analysis.invariance import is_invariant
@@ -31,7 +30,7 @@ from texpr_mlir.dialect.signature import Role, as_argument
 from texpr_mlir.dialect.structured import GenericOp
 from texpr_mlir.dialect.traverse import blocks_of, erase_unused, is_defined_in, is_within, nested, statements
 from texpr_mlir.transforms.edits.nesting import dissolve
-from texpr_mlir.transforms.edits.redirects import set_edges
+from texpr_mlir.transforms.edits.redirects import pad_unproved
 from texpr_mlir.transforms.edits.rewriting import before, index_names, take_body
 
 _LEAST_LENGTH = 32  # A narrower band is quicker as it is.
@@ -163,8 +162,7 @@ def _drop_branch(part: _Part, *, is_masked: bool) -> None:
     write.erase()
     dissolve(branch)
     for read in reads:
-        axes = zip(read.subscripts, extents_of(read.base), strict=True)
-        set_edges(read, [s.edge if bounds_of(read, s, n) == Bounds(Verdict.PROVED) else Edge.PAD for s, n in axes])
+        pad_unproved(read)
 
 
 def _fill_first(tensor: ir.Value, location: ir.Location) -> None:
