@@ -345,6 +345,34 @@ def test_a_masked_write_reads_nothing_unwritten_where_parts_cover_the_result(wri
     assert_right(texpr.compile(source, arch="sm_90a"))
 
 
+@pytest.mark.parametrize(("update", "added"), [("=", 0), ("+=", -1)])
+def test_a_masked_write_keeps_what_its_own_loop_wrote_before(update, added):
+    product = f"let s = 0.0; seq K |k| {{ s += x[m, k] * w[n, k] }}; y[m, n] {update} s"
+    program = texpr.compile(loops(f"y[m, n] = -1; if n <= m {{ {product} }}"), defines=SMALL, arch="sm_80")
+    x, w = (np.ones((SMALL[rows], SMALL["K"])) for rows in "MN")
+    expected = np.where(np.tri(len(x), len(w)), x @ w.T + added, -1)
+    np.testing.assert_array_equal(program(x, w, on="sim"), expected)
+
+
+@pytest.mark.parametrize(("target", "source"), [("b", "at[b]"), ("at[b]", "b")])
+def test_a_masked_copy_of_nothing_checks_no_index(target, source):
+    text = f"""fn put(mut y: [128], row: [128], end: i64) {{ par 128 |m| {{ if m < end {{ y[m] = row[m] }} }} }}
+    pub fn f(w: [2, 128], at: i32[2], ends: i32[2]): (y: [2, 128]) {{
+        par 2 |b| {{ put(y[{target}, :], w[{source}, :], i64(ends[b])) }}
+    }}"""
+    got = texpr.compile(text, arch="sm_80")(np.ones((2, 128)), np.int32([0, -1]), np.int32([70, 0]), on="sim")
+    np.testing.assert_array_equal(got, np.arange(128) < [[70], [0]])
+
+
+@pytest.mark.parametrize("row", ["i - 1", "max(i - 1, 0)"])
+def test_an_empty_range_updates_nothing(row):
+    source = f"""pub fn f(x: [40, 40], v: [40, 8]): (y: [39, 8]) {{
+        par (40, 8) |i, n| {{ seq i |k| {{ y[{row}, n] += x[i, k] * v[k, n] }} }}
+    }}"""
+    got = texpr.compile(source, arch="sm_80")(np.ones((40, 40)), np.ones((40, 8)), on="sim")
+    np.testing.assert_array_equal(got, np.arange(1, 40)[:, None] * np.ones(8))
+
+
 @pytest.mark.parametrize(
     ("bias", "score"),
     [

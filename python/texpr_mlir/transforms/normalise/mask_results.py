@@ -14,7 +14,6 @@ from mlir import ir
 from mlir.dialects import func, scf
 
 from texpr_mlir.analysis.accesses import Access, accesses_in, accesses_to
-from texpr_mlir.analysis.bounds import Bounds, Verdict, bounds_of
 from texpr_mlir.analysis.constraints import Constraints
 from texpr_mlir.analysis.expressions import build_poly, leaves, poly_of, same
 from texpr_mlir.analysis.invariance import is_invariant
@@ -30,7 +29,8 @@ from texpr_mlir.dialect.scopes import outermost_pars
 from texpr_mlir.dialect.signature import Role, as_argument
 from texpr_mlir.dialect.structured import GenericOp
 from texpr_mlir.dialect.traverse import blocks_of, erase_unused, is_defined_in, is_within, nested, statements
-from texpr_mlir.dialect.types import dtype_of
+from texpr_mlir.transforms.edits.nesting import dissolve
+from texpr_mlir.transforms.edits.redirects import pad_unproved
 from texpr_mlir.transforms.edits.rewriting import before, index_names, take_body
 
 _LEAST_LENGTH = 32  # A narrower band is quicker as it is.
@@ -152,21 +152,17 @@ def _drop_branch(part: _Part, *, is_masked: bool) -> None:
         _fill_first(write.base, write.location)
     with before(write):
         if combiner is not None and any(is_within(write, loop) for loop in nested(part.par, SeqOp)):
-            rest = build.constant(build.identity(combiner, dtype_of(value.type)), value.type)
+            rest = build.identity_constant(combiner, value.type)
         else:
             rest = _filled_with(part) or build.read(write.base, element)
             if combiner is not None:
-                value = build.cast(build.elemwise(combiner, build.cast(rest, value.type), value), rest.type)
+                value = build.combined(combiner, rest, value)
             combiner = None
         build.bind(write.base, element, build.select(branch.condition, value, rest) if is_masked else value, combiner)
     write.erase()
-    for op in list(branch.then_block)[:-1]:
-        op.move_before(branch)
-    branch.erase()
+    dissolve(branch)
     for read in reads:
-        axes = zip(read.subscripts, extents_of(read.base), strict=True)
-        edges = [s.edge if bounds_of(read, s, n) == Bounds(Verdict.PROVED) else Edge.PAD for s, n in axes]
-        read.attributes["edge_ids"] = ir.DenseI32ArrayAttr.get(list(map(int, edges)))
+        pad_unproved(read)
 
 
 def _fill_first(tensor: ir.Value, location: ir.Location) -> None:
@@ -178,9 +174,10 @@ def _fill_first(tensor: ir.Value, location: ir.Location) -> None:
 
 
 def _filled_with(part: _Part) -> ir.Value | None:
-    """The value of every element, if a fill is the last thing to touch the result."""
+    """The value of every element, if a fill is the last thing to touch the result before the write."""
     tensor, par = part.write.base, part.par
-    earlier = [op for op, _ in in_order(par.operation.block, accesses_to(tensor)) if op.is_before_in_block(par)]
+    others = [access for access in accesses_to(tensor) if access.op != part.write]
+    earlier = [op for op, _ in in_order(par.operation.block, others) if not par.is_before_in_block(op)]
     last = earlier[-1] if earlier and tensors_behind(tensor) == [tensor] else None
     is_fill = isinstance(last, BindOp) and last.is_fill and last.base == tensor and last.combiner is None
     return last.value if last is not None and is_fill else None
