@@ -14,9 +14,9 @@ from texpr_mlir.analysis.expressions import Dimension
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.ops import Kind
-from texpr_mlir.transforms.gradients.formulas import Formulas, Tensor, dimensions_in, indices_of, tensor_of
+from texpr_mlir.transforms.gradients.formulas import Formulas, Tensor, indices_of, tensor_of
 from texpr_mlir.transforms.gradients.statements import Assign, Branch, Let, Loop, Statement, with_each
-from texpr_mlir.transforms.terms.algebra import Term, reads_in
+from texpr_mlir.transforms.terms.algebra import Term, dimensions_in, reads_in
 
 
 def determines(f: Formulas, subscripts: Sequence[Term], indices: Collection[int]) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 
 from mlir import ir
 
-from texpr_mlir.analysis.expressions import Apply, Dimension, leaves
+from texpr_mlir.analysis.expressions import Apply, Dimension
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.base.errors import CompileError
@@ -65,12 +65,6 @@ class Range:
 
 def indices_of(ranges: Iterable[Range]) -> set[int]:
     return {range_.index for range_ in ranges}
-
-
-def dimensions_in(poly: Poly) -> set[int]:
-    """The indices along which it varies."""
-    terms = (leaf.dimensions for leaf in leaves(poly) if isinstance(leaf, Term))
-    return {leaf.number for leaf in leaves(poly) if isinstance(leaf, Dimension)}.union(*terms)
 
 
 def tensor_of(read: Term) -> Tensor:

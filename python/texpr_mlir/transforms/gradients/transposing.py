@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from texpr_mlir.analysis.expressions import Dimension
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect.ops import Kind
-from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, dimensions_in, indices_of, tensor_of
+from texpr_mlir.transforms.gradients.formulas import Formulas, Range, Tensor, indices_of, tensor_of
 from texpr_mlir.transforms.gradients.statements import spans
-from texpr_mlir.transforms.terms.algebra import Form, Term, below
+from texpr_mlir.transforms.terms.algebra import Form, Term, below, dimensions_in
 
 
 @dataclass

@@ -18,7 +18,7 @@ from texpr_mlir.dialect.hints import Hint, hints_of
 from texpr_mlir.dialect.ops import ConsumeOp, DrainOp, LetOp, ProduceOp
 from texpr_mlir.dialect.places import error_at, place_of
 from texpr_mlir.dialect.scopes import outermost_pars, team_of
-from texpr_mlir.dialect.signature import Argument, Role, arguments_of, set_arguments
+from texpr_mlir.dialect.signature import Argument, Role, arguments_of, set_signature
 from texpr_mlir.dialect.structured import GenericOp, Structured
 from texpr_mlir.dialect.traverse import blocks_of, only_reads, statements
 from texpr_mlir.dialect.types import scalar_type
@@ -35,10 +35,8 @@ def mark_regions(function: func.FuncOp, timeline: Timeline) -> tuple[Region, ...
         function.entry_block.add_argument(
             ir.MemRefType.get([timeline.words], scalar_type(DType.U64)), function.location
         )
-    type_ = ir.FunctionType.get([value.type for value in function.entry_block.arguments], [])
-    function.attributes["function_type"] = ir.TypeAttr.get(type_)
     function.attributes[TIMELINE] = ir.DenseI64ArrayAttr.get([timeline.blocks, timeline.events])
-    set_arguments(function, [*arguments, Argument(PARAMETER, Role.MUT)])
+    set_signature(function, [*arguments, Argument(PARAMETER, Role.MUT)])
     regions: list[Region] = []
     for number, launch in enumerate(outermost_pars(function)):
         _mark(launch, launch, kernel_name(function, number), regions)
