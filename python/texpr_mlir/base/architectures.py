@@ -78,6 +78,11 @@ class Architecture:
         """PTX ISA, "cvt": its types `e4m3x2` and `e5m2x2`."""
         return self.capability >= 89
 
+    @property
+    def has_clusters(self) -> bool:
+        """PTX ISA, "Cluster of Cooperative Thread Arrays"."""
+        return self.capability >= 90
+
     def shared_bytes_among(self, blocks: int) -> int:
         """For each of some blocks on one multiprocessor."""
         return (self.shared_bytes + _RESERVED_BYTES) // blocks - _RESERVED_BYTES

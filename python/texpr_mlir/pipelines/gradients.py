@@ -17,6 +17,7 @@ from texpr_mlir.transforms.check.hoist_requirements import hoist_requirements
 from texpr_mlir.transforms.check.mask_overhang import mask_overhang
 from texpr_mlir.transforms.check.validate import validate
 from texpr_mlir.transforms.choices import journal
+from texpr_mlir.transforms.edits.redirects import set_edges
 from texpr_mlir.transforms.gradients.differentiate import differentiate
 
 
@@ -31,7 +32,7 @@ def judge_forward(function: func.FuncOp) -> None:
         edges = [
             new.edge if new.edge is Edge.PAD else old.edge for old, new in zip(subscripts, op.subscripts, strict=True)
         ]
-        op.attributes["edge_ids"] = ir.DenseI32ArrayAttr.get([int(edge) for edge in edges])
+        set_edges(op, edges)
     mask_overhang(function)
     check_races(function)
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import texpr_mlir as texpr
-from texpr_mlir.runtime.trial import compare, random_arguments
-from texpr_mlir.sim import Simulator
+from agreement import assert_right
+from texpr_mlir.runtime.trial import random_arguments
 
 TOP = "top(r, b) max=! abs(x(r, b * 128 + c)) where c in 0:128"
 FUSED = {
@@ -24,6 +24,12 @@ FUSED = {
         mean(n, g) +=! x(n, g * 8 + c, s) / (8 * C) where c in 0:8
         y(n, c, s) = x(n, c, s) - mean(n, c / 8)
     }""",
+    "of a product": """pub fn f(x: bf16[R, 64], w: bf16[C, 64], bias: [C]): f32[R, C / 64] {
+        require C % 64 == 0
+        t(r, c) +=! x(r, k) * w(c, k)
+        u(r, c) = relu(t(r, c) + bias(c))
+        top(r, b) max=! u(r, b * 64 + c) where c in 0:64
+    }""",
     "written in groups": f"""pub fn f(x: bf16[R, 512]): (y: bf16[R, 512]) {{
         {TOP}
         y(r, b * 128 + c) = x(r, b * 128 + c) - top(r, b) where c in 0:128
@@ -33,6 +39,13 @@ APART = {
     "a rest": f"pub fn f(x: [R, 300]): [R, 300] {{ {TOP}; y(r, c) = x(r, c) / top(r, min(c / 128, 1)) }}",
     "shifted": f"pub fn f(x: [R, 256]): [R, 255] {{ {TOP}; y(r, c) = x(r, c) / top(r, (c + 1) / 128) }}",
     "other groups": f"pub fn f(x: [R, 256]): [R, 128] {{ {TOP}; y(r, c) = x(r, c) / top(r, c / 64) }}",
+    "a product that is read in two ways": """pub fn f(x: bf16[R, 32], w: bf16[256, 32]): (y: [R, 256], z: [R]) {
+        let t: f32[R, 256] = 1
+        t(r, c) += x(r, k) * w(c, k)
+        top(r, b) max=! t(r, b * 128 + c) where c in 0:128
+        y(r, c) = t(r, c) / top(r, c / 128)
+        z(r) = t(r, 130)
+    }""",
     "interleaved": f"pub fn f(x: [R, 256]): [R, 256] {{ {TOP}; y(r, c) = x(r, c) / top(r, c % 2) }}",
 }
 
@@ -41,11 +54,7 @@ APART = {
 def test_groups_give_the_right_answer(name):
     program = texpr.compile((FUSED | APART)[name], arch="sm_90a")
     given = random_arguments(program, {size: {"R": 5, "C": 384}[size] for size in program.signature.sizes})
-    with Simulator("sm_90a") as simulator:
-        got, stats = program.run(given, on=simulator), simulator.stats
-    for result, expected in program.run(given, on="ref").items():
-        difference = compare(program.signature, got[result], expected)
-        assert difference.is_rounding, f"{result}: {difference.text}"
+    _, stats = assert_right(program, given)
     assert name in APART or stats["launches"] == 1
 
 

@@ -22,6 +22,7 @@ from texpr_mlir.dialect.ops import BindOp, Edge, Kind, RequireOp, Subscript, Vie
 from texpr_mlir.dialect.places import place_of
 from texpr_mlir.dialect.traverse import first_statement, nested
 from texpr_mlir.dialect.types import Index
+from texpr_mlir.transforms.edits.redirects import set_edges
 from texpr_mlir.transforms.edits.rewriting import before
 from texpr_mlir.transforms.overhang.absences import FORGIVEN
 
@@ -73,7 +74,7 @@ def check_bounds(function: func.FuncOp) -> None:
                 edges[-1] = Edge.PAD
             elif bounds.verdict in (Verdict.UNKNOWN, Verdict.CONDITIONAL) and not is_required:
                 edges[-1] = Edge.CHECK
-        op.attributes["edge_ids"] = ir.DenseI32ArrayAttr.get([int(edge) for edge in edges])
+        set_edges(op, edges)
         if forgiven := [n for n, edge in enumerate(edges) if edge is Edge.PAD and edge is not written[n].edge]:
             op.attributes[FORGIVEN] = ir.DenseI32ArrayAttr.get(forgiven)
     if errors:

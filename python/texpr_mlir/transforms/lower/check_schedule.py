@@ -19,7 +19,6 @@ from texpr_mlir.transforms.canonical.expand_triangles import MAX_UNROLLED
 
 _SCHEDULE_IT = "build the program without `--no-schedule`"
 _MAX_LOCAL_BYTES = 2**16  # Of a `{reg}` tensor in one thread, which spills to local memory.
-_FIRST_WITH_CLUSTERS = 90
 _LEAST_REGISTERS = 32  # Of a thread, with as many threads as any multiprocessor runs.
 
 
@@ -53,7 +52,7 @@ def check_schedule(function: func.FuncOp) -> None:
                 _check_roles(par, launch)
             if par.scope is Scope.BLOCK and not _has_roles(par, launch.cluster):
                 raise error_at(par, f"a `block` loop needs one literal extent, and this cluster has {launch.cluster}")
-        if launch.cluster > 1 and target_of(launch).capability < _FIRST_WITH_CLUSTERS:
+        if launch.cluster > 1 and not target_of(launch).has_clusters:
             raise error_at(launch, f"{target_of(launch).name} has no clusters", help="build for `--arch sm_90a`")
         for op in nested(launch, ops.RegistersOp):
             if team_around(op).scope is not Scope.WARPGROUP or not target_of(op).register_budgets:

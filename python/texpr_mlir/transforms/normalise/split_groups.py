@@ -3,7 +3,7 @@
     s(b) max=! x(b * 128 + c)          s(b) max=! xs(b, c)
     y(c) = x(c) / s(c / 128)     =>    ys(b, c) = xs(b, c) / s(b)
 
-`xs` and `ys` are aliases.
+`xs` and `ys` are aliases. If `x` is a product's result, it gets that shape itself, so that it need not be stored.
 """
 
 from collections import Counter
@@ -17,18 +17,37 @@ from texpr_mlir.analysis.accesses import accesses_in, by_root
 from texpr_mlir.analysis.expressions import combine, evaluate, leaves, poly_of, same
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.analysis.reductions import multiplies_matrices
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.buffers import extents_of, root_of
-from texpr_mlir.dialect.ops import BindOp, Edge, ElemwiseOp, Kind, ParOp, SeqOp, Subscript, ViewOp, literal_of
+from texpr_mlir.dialect.ops import (
+    BindOp,
+    Edge,
+    ElemwiseOp,
+    Kind,
+    LetOp,
+    ParOp,
+    SeqOp,
+    Subscript,
+    ViewOp,
+    defining_op,
+    literal_of,
+    source_of,
+)
 from texpr_mlir.dialect.scopes import is_flat
 from texpr_mlir.dialect.signature import strides_of
-from texpr_mlir.dialect.traverse import ancestors, erase_unused, is_defined_in, nested, replace, users_of
+from texpr_mlir.dialect.traverse import ancestors, erase_unused, is_defined_in, nested, parent_of, replace, users_of
 from texpr_mlir.dialect.types import Index, is_index
 from texpr_mlir.transforms.edits.redirects import redirect
 from texpr_mlir.transforms.edits.rewriting import before, hoisted, index_names, take_body
 
 _LEAST_GROUP = 4
+_TILE_GROUPS = range(32, 257)  # Those that can be the columns of a product's tile.
+_MAX_MAPS = 8  # Between a product and its groups.
 _COUNT = Poly.atom("groups")
+
+
+_Lengths = dict[tuple[ir.Value, int], int]  # Of the groups along axes of tensors.
 
 
 class _Grouped(NamedTuple):
@@ -45,17 +64,51 @@ def split_groups(function: func.FuncOp) -> None:
     def nests() -> list[ParOp]:
         return list(filter(is_flat, function.entry_block))
 
-    lengths = {(own.access.base, own.axis): own.length for par in nests() for own in _grouped(par)}
+    reads = [(own, par) for par in nests() for own in _grouped(par)]
+    lengths, results = {(own.access.base, own.axis): own.length for own, _ in reads}, _Lengths()
+    for own, par in reads:
+        if own.length in _TILE_GROUPS and [loop.index for loop in nested(par, SeqOp)] == [own.place]:
+            results |= dict.fromkeys(_back_to_product(own.access.base, own.axis, _MAX_MAPS), own.length)
     for par in nests() if lengths else ():
-        _split(par, lengths)
+        _split(par, lengths | results, results)
     found = {par: _to_alias(par) for par in nests()} if lengths else {}
     users = Counter(base for owns in found.values() for base in {own.access.base for own in owns})
     aliases: dict[tuple[ir.Value, int, int], ir.Value] = {}
     for par in [par for par, owns in found.items() if any(_is_worth(own, par, users) for own in owns)]:
         for own in {own.access: own for own in found[par]}.values():
             _alias(own, par, aliases)
+    for (tensor, axis, length), alias in aliases.items():
+        if (tensor, axis) in results:
+            _reshape(source_of(tensor, LetOp), alias, axis, length)
     if lengths:
         erase_unused(function)
+
+
+def _back_to_product(tensor: ir.Value, axis: int, maps: int) -> list[tuple[ir.Value, int]]:
+    """The same axis of each temporary from this one back to a product's result, if only maps lie between them."""
+    let, writes = defining_op(tensor), [op for op in users_of(tensor) if isinstance(op, BindOp) and not op.is_fill]
+    if not isinstance(let, LetOp) or let.level is not None or len(writes) != 1 or not maps:
+        return []
+    index, par = writes[0].subscripts[axis].start, parent_of(writes[0])
+    if par is None or not is_flat(par) or isinstance(index, int):
+        return []
+    if loops := nested(par, SeqOp):
+        return [(tensor, axis)] * any(map(multiplies_matrices, loops))
+    sources = [(x.base, n) for x in nested(par, ViewOp) for n, s in enumerate(x.subscripts) if index == s.start]
+    earlier = [own for source in dict.fromkeys(sources) for own in _back_to_product(*source, maps - 1)]
+    return [(tensor, axis), *earlier] if earlier else []
+
+
+def _reshape(let: LetOp, alias: ir.Value, axis: int, length: int) -> None:
+    """If nothing but fills has the old shape any more."""
+    fills = [user for user in users_of(let.result) if user != alias.owner]
+    if all(isinstance(fill, BindOp) and fill.is_fill for fill in fills):
+        with before(let):
+            extents = extents_of(let.result)
+            extents[axis : axis + 1] = indices.div(extents[axis], length), length
+            reshaped = build.let_like(let, extents)
+        replace(alias.owner, reshaped)
+        replace(let, reshaped)
 
 
 def _to_alias(par: ParOp) -> list[_Grouped]:
@@ -104,9 +157,9 @@ def _grouped(par: ParOp) -> Iterator[_Grouped]:
                         yield _Grouped(access, axis, group, place, length)
 
 
-def _split(par: ParOp, lengths: dict[tuple[ir.Value, int], int]) -> None:
-    """An index that runs along a grouped axis, and that the body divides by the length of a group."""
-    for access in nested(par, ViewOp):
+def _split(par: ParOp, lengths: _Lengths, results: _Lengths) -> None:
+    """An index that runs along a grouped axis, if that is one of the `results` or the body divides it into groups."""
+    for access in nested(par, (ViewOp, BindOp)):
         for axis, subscript in enumerate(access.subscripts):
             length, index = lengths.get((access.base, axis)), subscript.start
             if length is None or isinstance(index, int) or index not in par.indices:
@@ -114,7 +167,8 @@ def _split(par: ParOp, lengths: dict[tuple[ir.Value, int], int]) -> None:
             at = par.indices.index(index)
             digits = [op for op in users_of(index) if isinstance(op, ElemwiseOp) and op.kind in (Kind.DIV, Kind.REM)]
             digits = [op for op in digits if op.operands[0] == index and literal_of(op.operands[1]) == length]
-            if digits and same(par.extents[at], extents_of(access.base)[axis]):
+            is_wanted = (digits and isinstance(access, ViewOp)) or (access.base, axis) in results
+            if is_wanted and same(par.extents[at], extents_of(access.base)[axis]):
                 with before(par):
                     extents, names = list(par.extents), index_names(par)
                     extents[at : at + 1] = indices.div(extents[at], length), length

@@ -44,7 +44,6 @@ from texpr_mlir.transforms.threads.passes import bytes_of, count_passes, held_by
 _THREADS = 256
 _WIDE_THREADS = 512
 _CLUSTER = 8
-_FIRST_WITH_CLUSTERS = 90
 _MAX_ELEMENTS = 32  # Of one thread, at a time.
 _MAX_HELD_BYTES = 128  # Of one thread.
 _MAX_WARP_HELD_BYTES = 160
@@ -123,7 +122,7 @@ def _resident(flow: Flow, along: int, vector: int, chunks: int, kernel: KernelOp
         return [Sharing(along, vector, chunks, _THREADS, most_members=32 if vector > 1 else 8)]
     if vector == 1:  # Each element takes a register and an instruction of its own.
         return [Sharing(along, 1, min(chunks, _MAX_ELEMENTS // 2), _WIDE_THREADS, most_members=_WIDE_THREADS)]
-    blocks = _CLUSTER if target_of(kernel).capability >= _FIRST_WITH_CLUSTERS else 1
+    blocks = _CLUSTER if target_of(kernel).has_clusters else 1
     threads = _THREADS if 2 * vector * chunks > _MAX_ELEMENTS else _WIDE_THREADS
     shapes = dict.fromkeys([(threads, 1), (_WIDE_THREADS, blocks)])
     return [Sharing(along, vector, chunks, *shape, most_members=math.prod(shape)) for shape in shapes]
