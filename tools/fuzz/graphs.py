@@ -75,6 +75,7 @@ class _Graph:
         self.batch, self.is_fixed = "b" * self.chance(0.3), self.chance(0.97) and is_fixed
         common = {"B": 2, "D": random.choice([16, 32, 40, 64, 64, 128]), "E": random.choice([8, 16, 64, 72])}
         pairs = [(70, 136), (130, 64), (64, 200), (200, 200), (33, 47), (4, 900), (1, 130), (300, 9), (1, 1)]
+        pairs += [(96, 256)]
         chosen = random.sample(pairs, 1 if self.is_fixed or are_alike else 2) * (1 + are_alike)
         self.worlds: list[World] = [common | {"S": rows, "T": keys} for rows, keys in chosen]
         self.inputs: list[dict[str, np.ndarray]] = [{} for _ in self.worlds]
@@ -249,6 +250,29 @@ class _Graph:
 
         self.keep(self.define(_Term(text, rest, picked)))
 
+    def add_groups(self) -> None:
+        """Each element less the maximum or the sum of its group."""
+        matrix, name, how = self.matrix(), f"t{len(self.lines)}", self.random.choice(["+", "max"])
+        axis = matrix.axes[-1] if self.chance(0.8) else matrix.axes[-2]
+        extent, [along] = self.worlds[0][_AXES[axis]], _numbers(axis)
+        lengths = [length for length in (8, 32, 64, 128) if extent % length == 0 and (self.is_fixed or axis in "de")]
+        if not lengths or any(np.abs(matrix.value(world)).sum(along).max() > _EXACT // 2 for world in self.worlds):
+            return
+        length = self.random.choice(lengths[-2:])
+
+        def at(text: str, index: str) -> str:
+            return re.sub(rf"\b{axis}\b", index, text)
+
+        def totals(world: World) -> np.ndarray:
+            groups = np.split(matrix.value(world), extent // length, along)
+            own = [_REDUCTIONS[how][0](group, along, keepdims=True) for group in groups]
+            return np.concatenate(own, along).repeat(length, along)
+
+        total, ranges = f"{name}({', '.join(matrix.axes)})", f"g in 0:{extent // length}, l in 0:{length}"
+        self.lines.append(f"{at(total, 'g')} {how}=! {at(matrix.text, f'g * {length} + l')} where {ranges}")
+        spread = _Term(at(total, f"{axis} / {length}"), matrix.axes, totals)
+        self.keep(self.define(_joined("{} - {}", np.subtract, matrix, spread) if self.chance(0.5) else spread))
+
     def add_reduction(self) -> None:
         term, how = self.random.choice(self.made[-3:]), self.random.choice([*_REDUCTIONS, "+", "max", *_POSITIONS])
         if axes := term.axes.strip("b"):
@@ -278,7 +302,8 @@ def graph(random: Random, *, is_fixed: bool = True, are_alike: bool = False) -> 
     while not own.made:
         own.add_product()
     steps = [own.add_product, own.add_second_product, own.add_map, own.add_reduction, own.add_softmax, own.add_pick]
-    for step in random.choices([*steps, own.add_gate], [2, 4, 4, 4, 1, 1, 1], k=random.choice([1, 2, 2, 3, 3, 4, 5])):
+    steps += [own.add_gate, own.add_groups]
+    for step in random.choices(steps, [2, 4, 4, 4, 2, 1, 1, 3], k=random.choice([1, 2, 2, 3, 3, 4, 5])):
         step()
     body = "\n    ".join(own.lines)
     results = {n: x for n, x in own.results.items() if len(re.findall(rf"\b{n}\(", body)) == 1 or own.chance(0.06)}
