@@ -103,6 +103,25 @@ def blocks_of_a_cluster(draw):
     return {"x": x}, {"y": 2 * x + 2}
 
 
+@program(
+    """
+pub fn f(x: f32[64]): (y: f32[64]) {
+    @grid @thread @threads(64) par 64 |i| {
+        y[i] = x[i]
+        cuda.sync()
+        let neighbours = y[i ^ 1]
+        cuda.sync()
+        y[i] = neighbours
+    }
+}""",
+    **INSTRUCTIONS,
+    **HOPPER,
+)
+def barriers_among_the_threads_of_a_grid(draw):
+    x = draw(64)
+    return {"x": x}, {"y": x[np.arange(64) ^ 1]}
+
+
 # Layouts.
 
 

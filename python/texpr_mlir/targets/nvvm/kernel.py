@@ -22,10 +22,12 @@ from texpr_mlir.dialect import build, ops
 from texpr_mlir.dialect.attributes import set_choice
 from texpr_mlir.dialect.buffers import extents_of, level_of, root_of
 from texpr_mlir.dialect.indices import FOLDS, TESTS
+from texpr_mlir.dialect.instructions import INSTRUCTIONS
 from texpr_mlir.dialect.layouts import layout_of
 from texpr_mlir.dialect.ops import Kind, Level, Scope, defining_op, literal_of
 from texpr_mlir.dialect.scopes import is_batch_invariant, target_of
 from texpr_mlir.dialect.signature import strides_of
+from texpr_mlir.dialect.traverse import nested
 from texpr_mlir.dialect.types import Index, dtype_of, is_buffer, is_index
 from texpr_mlir.targets.nvvm import activations, functions, instructions, memory
 from texpr_mlir.targets.nvvm.atomics import store_for_host
@@ -94,7 +96,8 @@ class Kernel:
         self._fault_words: dict[ir.Operation, ir.Value] = {}
         self._facts = Facts(launch)
         writes = [access for access in accesses_in(launch) if access.writes]
-        self._written_by_others = {a.root for a in writes if launch.scope is not Scope.GRID_THREADS or a.is_atomic}
+        is_apart = launch.scope is Scope.GRID_THREADS and not any(map(_orders_threads, nested(launch)))
+        self._written_by_others = {access.root for access in writes if access.is_atomic or not is_apart}
         self._written_by_others |= written_before(launch)
         updated = {access.root for access in writes if access.is_atomic and access.reads}
         self._is_invariant, self._converts_f8 = is_batch_invariant(launch), target_of(launch).converts_f8
@@ -292,6 +295,13 @@ class Kernel:
             self.define_scalar(result, lowered)
             if is_index(result) and kind is Kind.CAST and not source.is_float:
                 self.define(result, Int.holding(lowered, Interval.around(*source.limits)))
+
+
+def _orders_threads(op: ir.OpView) -> bool:
+    """Whether it may be a barrier or a fence. No built-in that gives a value is one."""
+    if isinstance(op, ops.InstructionOp):
+        return not op.pure and (op.output is None or op.callee.value not in INSTRUCTIONS)
+    return isinstance(op, ops.BarrierOp)
 
 
 def _is_aligned_run(base: ir.Value, subscripts: Sequence[ops.Subscript]) -> bool:
