@@ -166,6 +166,25 @@ def fragments_by_name(draw):
     return {"a": a, "b": b}, {"c": a @ b}
 
 
+@program(
+    """
+pub fn f(mut x: f32[2]): (y: f32[2, 3, 32]) {
+    @grid @threads(32) par 2 |b| {
+        let old = x[b]
+        x[b] = 7
+        seq 3 |k| {
+            let t: f32[32] {shared} = old
+            y[b, k, :] = t
+        }
+    }
+}""",
+    **HOPPER,
+)
+def tile_filled_with_an_earlier_read(draw):
+    x = draw(2)
+    return {"x": x}, {"x": np.full(2, 7), "y": np.broadcast_to(x[:, None, None], (2, 3, 32))}
+
+
 # One copy, several configurations.
 
 _COPY = """

@@ -34,7 +34,7 @@ from texpr_mlir.dialect.ops import (
 )
 from texpr_mlir.dialect.scopes import team_around, threads_of
 from texpr_mlir.dialect.structured import Structured
-from texpr_mlir.dialect.traverse import ancestors, is_pure, nested, statements
+from texpr_mlir.dialect.traverse import ancestors, is_defined_in, is_pure, nested, statements
 from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.layout.algebra import Axis, Layout
 from texpr_mlir.targets.nvvm import instructions, memory
@@ -81,7 +81,7 @@ def source_of_fill(statement: Structured) -> Source | None:
         lazy = [each for each in lazy if each != defining_op(value)]
         if not _is_zero(else_yield.operands[0]) or not all(map(is_pure, lazy)):
             return None
-    if isinstance(read := defining_op(value), ViewOp) and read.operation.parent != statement.op.operation.parent:
+    if isinstance(read := defining_op(value), ViewOp) and is_defined_in(value, statement.op):
         source = Source(read.base, None, read, condition)
     elif value in (arguments := list(statement.body.arguments)[:-1]):
         source = Source(statement.operands[arguments.index(value)], arguments.index(value), None, condition)
