@@ -185,6 +185,21 @@ def tile_filled_with_an_earlier_read(draw):
     return {"x": x}, {"x": np.full(2, 7), "y": np.broadcast_to(x[:, None, None], (2, 3, 32))}
 
 
+@program(
+    """
+pub fn f(x: i8[128, 8]): (y: i8[128, 8]) {
+    @grid @threads(128) par 1 {
+        let t: i8[128, 8] {shared, layout = "[128:1@mem] [8:128@mem] swizzle 128"} = x
+        y(i, j) = t(127 - i, j)
+    }
+}""",
+    **HOPPER,
+)
+def swizzled_columns_of_bytes(draw):
+    x = draw(128, 8)
+    return {"x": x}, {"y": x[::-1]}
+
+
 # One copy, several configurations.
 
 _COPY = """

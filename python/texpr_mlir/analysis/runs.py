@@ -23,13 +23,8 @@ def has_shared_runs(tile: ir.Value, axis: int, length: int) -> bool:
     layout, placement = layout_of(tile), placement_of(tile)
     if layout is None or placement.overhang is not Overhang.NONE:
         return False
-    own = layout.dimensions[placement.axes[axis]][-1:]
-    others = [factor for factors in layout.dimensions for factor in factors if factor not in own]
-    is_dense = any(factor.stride == 1 and factor.extent % length == 0 for factor in own)
-    is_aligned = all(f.stride % length == 0 for f in others) and is_multiple(
-        placement.starts[placement.axes[axis]], length
-    )
-    return length == 1 or (is_dense and is_aligned)
+    own = placement.axes[axis]
+    return length == 1 or (layout.has_runs(own, length) and is_multiple(placement.starts[own], length))
 
 
 def has_global_runs(buffer: ir.Value, axis: int, length: int, facts: Facts) -> bool:

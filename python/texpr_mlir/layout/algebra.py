@@ -105,6 +105,13 @@ class Layout:
         """After how many positions along `axis` the copies start again."""
         return max((factor.extent * factor.stride for factor in self._along(axis)), default=1)
 
+    def has_runs(self, dimension: int, length: int) -> bool:
+        """Whether each `length` neighbours along a dimension, from a multiple of that, lie so in memory too."""
+        own = self.dimensions[dimension][-1:]
+        others = [factor for factors in self.dimensions for factor in factors if factor not in own]
+        is_dense = any(factor.stride == 1 and factor.extent % length == 0 for factor in own)
+        return is_dense and all(factor.stride % length == 0 for factor in others)
+
     def resized(self, shape: Sequence[int]) -> "Layout | None":
         """The same spread over threads for a longer or a shorter tile, or None if a dimension is too short for it.
 

@@ -49,7 +49,7 @@ class Memory:
         if self.layout.swizzle_bytes and self.dtype.size_bytes == 1 and element[-1].constant is None:
             # A swizzle moves whole chunks. If the chunk is known, the bytes in it share one address.
             first, last = (end - end % _CHUNK_BYTES for end in (element[-1].interval.low, element[-1].interval.high))
-            if first == last:
+            if first == last and self.layout.has_runs(-1, _CHUNK_BYTES):
                 return self.offset([*element[:-1], Int.of(first)]) + (element[-1] - first)
         plain = [index if index.constant is None else index.constant for index in element]  # Integers are quicker.
         offset = Int.of(self.layout.position(plain, Axis.REGISTER if self.level is Level.REG else Axis.MEMORY))
