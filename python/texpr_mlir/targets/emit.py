@@ -19,7 +19,7 @@ from texpr_mlir.dialect.ops import Kind, Level, Scope
 from texpr_mlir.dialect.scopes import target_of
 from texpr_mlir.dialect.structured import GenericOp, Structured
 from texpr_mlir.dialect.traverse import nested, parent_of, statements
-from texpr_mlir.dialect.types import Index, dtype_of
+from texpr_mlir.dialect.types import Index, dtype_of, is_buffer
 from texpr_mlir.layout.algebra import Axis
 from texpr_mlir.targets import group_reductions, rings
 from texpr_mlir.targets.mailboxes import Mailboxes
@@ -71,6 +71,11 @@ def most_blocks(launch: ops.ParOp) -> Any:
 
 def _has_tile_work(op: ir.OpView) -> bool:
     return bool(nested(op, (GenericOp, ops.DrainOp)))
+
+
+def _is_of_each_block(op: ops.InstructionOp) -> bool:
+    """Whether it may change shared memory, of which each block of a cluster has its own."""
+    return op.callee.value != "tma_store" and any(is_buffer(x) and level_of(x) is Level.SHARED for x in op.inputs)
 
 
 def _free_shared_memory(par: ops.ParOp, team: Team) -> None:
@@ -188,7 +193,7 @@ class _Emitter:
                 ring.finish()
 
     def _op(self, op: ir.OpView) -> None:
-        kernel, team = self.kernel, self.kernel.team
+        kernel = self.kernel
         match op:
             case ops.ElemwiseOp() | ops.ViewOp() | arith.ConstantOp():
                 kernel.compute(op)
@@ -198,7 +203,7 @@ class _Emitter:
                 assert self._mailboxes is not None
                 self._mailboxes.trade_tile(op)
             case ops.InstructionOp():
-                with when(team.thread.test(Kind.EQ, 0) if team is not None and is_for_one_thread(op) else None):
+                with when(self._is_first(in_each_block=_is_of_each_block(op)) if is_for_one_thread(op) else None):
                     kernel.compute(op)
             case ops.ExitOp():
                 assert self.alive is not None
@@ -254,7 +259,7 @@ class _Emitter:
 
     def _bind(self, op: ops.BindOp) -> None:
         value, dtype, combiner = self.kernel.scalar(op.value), dtype_of(op.value.type), op.combiner
-        private, team = level_of(op.base) is Level.REG, self.kernel.team
+        private = level_of(op.base) is Level.REG
 
         def change(home: Memory, address: ir.Value) -> None:
             if op.atomic and not private and combiner is None:
@@ -266,12 +271,15 @@ class _Emitter:
             else:
                 home.store(address, atomics.combined(home.load(address), home.dtype, combiner, value, dtype))
 
-        # Every thread of a team computes its scalars, so one of them writes for all.
-        writer = None if team is None or private else team.thread
-        if team is not None and team.scope is Scope.CLUSTER and level_of(op.base) is Level.GLOBAL:
-            writer = team.thread + (team.member or 0)
-        with when(None if writer is None else writer.test(Kind.EQ, 0)):
+        with when(None if private else self._is_first(in_each_block=level_of(op.base) is Level.SHARED)):
             memory.modify(self.kernel.window(op), [], change)
+
+    def _is_first(self, *, in_each_block: bool) -> ir.Value | None:
+        """Every thread of a team computes its scalars, so one of them acts for all. None where there is no team."""
+        if (team := self.kernel.team) is None:
+            return None
+        block = team.member if team.scope is Scope.CLUSTER and not in_each_block else None
+        return (team.thread + (block or 0)).test(Kind.EQ, 0)
 
     def _seq(self, op: ops.SeqOp) -> None:
         kernel, team = self.kernel, self.kernel.team
