@@ -454,6 +454,26 @@ def inline_ptx(draw):
     return {"x": x}, {"y": 2.0**x, "lane": np.arange(70) % 32}
 
 
+@program(
+    """
+pub fn f(x: f32[2, 64], mut count: i32[1]): (y: f32[64], z: f32[2, 64]) {
+    @cluster(2) @threads(32) par 1 {
+        cuda.atomic_add(count[0], 1)
+        let t: f32[2, 64] {reg, layout = "[2:1@reg] [2:1@block, 32:1@lane]"} = x
+        let sum: f32[2] {reg} = 0
+        sum(k) += t(k, i)
+        z(k, i) = t(k, i) + sum(k)
+        @thread par 64 |i| { y[i] = cuda.reduce_add(x[0, i], 64) }
+    }
+}""",
+    **INSTRUCTIONS,
+    **HOPPER,
+)
+def own_code_of_a_cluster(draw):
+    x = draw(2, 64)
+    return {"x": x, "count": [0]}, {"count": [1], "y": np.full(64, x[0].sum()), "z": x + x.sum(1)[:, None]}
+
+
 # Metaprogramming.
 
 

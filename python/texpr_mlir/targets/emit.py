@@ -130,6 +130,8 @@ class _Emitter:
             self._mailboxes = group_reductions.start(kernel, goes_round=blocks > most_blocks(par))
             if together > 1:
                 kernel.team = replace(kernel.team, scope=Scope.CLUSTER, member=instructions.cluster_rank(together))
+                if self._mailboxes is not None and shuffle.scratch_bytes(par):  # It needs the cluster's barrier too.
+                    self._mailboxes.open()
         if starts_early(par):
             instructions.await_earlier_kernel()
         if blocks <= most_blocks(par):
