@@ -122,6 +122,27 @@ def barriers_among_the_threads_of_a_grid(draw):
     return {"x": x}, {"y": x[np.arange(64) ^ 1]}
 
 
+@program(
+    """
+pub fn f(x: f32[2, 256]): (y: f32[2, 256], z: f32[2, 2]) {
+    @grid @threads(256) par 1 {
+        let t: f32[2, 256] {reg, layout = dealt(1, 256)} = x
+        let sum: f32[2] {reg} = 0
+        sum(k) += t(k, i)
+        y(k, i) = t(k, i) + sum(k)
+        @warpgroup par 2 |g| {
+            let half: f32[2, 128] {reg, layout = dealt(1, 128)} = x[:, g * 128 +: 128]
+            z[:, g](k) += half(k, i)
+        }
+    }
+}""",
+    **HOPPER,
+)
+def sums_of_a_block_and_then_of_its_warpgroups(draw):
+    x = draw(2, 256)
+    return {"x": x}, {"y": x + x.sum(1)[:, None], "z": x.reshape(2, 2, 128).sum(2)}
+
+
 # Layouts.
 
 

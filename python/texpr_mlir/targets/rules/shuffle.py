@@ -80,6 +80,10 @@ def scratch_bytes(launch: ParOp) -> int:
     return each * warps * _SCRATCH_ELEMENT_BYTES
 
 
+def _has_sums_of_warpgroups(launch: ParOp) -> bool:
+    return any(_scratch_elements(s) and team_around(s.op).scope is Scope.WARPGROUP for s in structured_in(launch))
+
+
 class _Sums:
     def __init__(self, statement: Structured):
         assert statement.combination is not None
@@ -187,8 +191,9 @@ def _across_warps(
         bases = [lanes.in_block(pointer, first + sum(step)) for step in steps]
     every_warp = list(itertools.product(*(range(factor.extent) for factor in warps)))
     values = [combined([slot(base, offset, warp).read() for base in bases for warp in every_warp]) for offset in sums]
-    if blocks:
-        team.synchronise()  # No block may exit while another reads its memory.
+    # No block may exit while another reads its memory, and a warpgroup's reduction waits only for its own readers.
+    if blocks or (team.warpgroup is None and _has_sums_of_warpgroups(kernel.launch)):
+        team.synchronise()
     return values
 
 
