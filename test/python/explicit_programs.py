@@ -495,6 +495,18 @@ def own_code_of_a_cluster(draw):
     return {"x": x, "count": [0]}, {"count": [1], "y": np.full(64, x[0].sum()), "z": x + x.sum(1)[:, None]}
 
 
+@program(
+    "pub fn f(a: i32[N], b: u32[N], c: i64[N, 3]): (x: bf16[N], y: bf16[N], z: bf16[N, 3]) { x = a; y = b; z = c }",
+    **HOPPER,
+)
+def integers_round_once_to_bf16(_):
+    def near_ties(shift):
+        return np.array([257, 257, -259, -259]) * 2**shift + [0, 1, 0, 1], np.array([256, 258, -260, -258]) * 2**shift
+
+    (a, x), (b, y), (c, z) = near_ties(16), np.abs(near_ties(23)), np.stack([near_ties(n) for n in (29, 43, 54)], 2)
+    return {"a": a, "b": b, "c": c}, {"x": x, "y": y, "z": z}
+
+
 # Metaprogramming.
 
 

@@ -25,6 +25,8 @@ _FORMATS = {
     DType.F64: _Format(52, 1023),
 }
 _PAIRS = {DType.F8E4M3: "e4m3x2", DType.F8E5M2: "e5m2x2"}
+_F32_DIGITS = 24
+_STICKY_BITS = 14  # Of 24 digits, the most that can be lost while two stay below the 8 of a bf16.
 
 
 def convert(value: ir.Value, source: DType, target: DType) -> ir.Value:
@@ -46,6 +48,7 @@ def convert(value: ir.Value, source: DType, target: DType) -> ir.Value:
         return resize(value, target.bits, signed=source.is_signed)
     if not source.is_float:
         through = target if target.bits >= 32 else DType.F32
+        value = _sticky(value, source) if target is DType.BF16 else value  # Other narrow floats end below 2^24.
         converted = (arith.sitofp if source.is_signed else arith.uitofp)(register_type(through), value)
         return convert(converted, through, target)
     if target.bits <= 8:
@@ -67,6 +70,17 @@ def convert_f8(value: ir.Value, source: DType, target: DType) -> ir.Value | None
 
 def reinterpret(value: ir.Value, type_: ir.Type) -> ir.Value:
     return value if value.type == type_ else arith.bitcast(type_, value)
+
+
+def _sticky(value: ir.Value, source: DType) -> ir.Value:
+    """An integer that f32 holds, and that rounds to the same bf16: any low bits are kept as one."""
+    for bits in range(_F32_DIGITS, source.bits, _STICKY_BITS):
+        low = constant(2 ** (bits - _F32_DIGITS + _STICKY_BITS) - 1, value.type)
+        odd = arith.ori(value, arith.addi(arith.andi(value, low), low))
+        moved = arith.addi(value, constant(2**bits * source.is_signed, value.type))
+        is_small = compare(Kind.LT, moved, 2 ** (bits + source.is_signed), signed=False)
+        value = arith.select(is_small, value, arith.andi(odd, arith.xori(low, constant(-1, value.type))))
+    return value
 
 
 def _from_4_bits(value: ir.Value) -> ir.Value:
