@@ -221,6 +221,23 @@ def swizzled_columns_of_bytes(draw):
     return {"x": x}, {"y": x[::-1]}
 
 
+@program(
+    """
+pub fn f(x: f32[8], n: i32): (y: f32[8]) {
+    let t: f32[8] = 1
+    let u: f32[8] = 2
+    let either = alias(n > 3 ? t : u, 8)
+    @grid @thread @threads(32) par 8 |i| { either[i] = x[i] }
+    y = t + u
+}""",
+    **INSTRUCTIONS,
+    **HOPPER,
+)
+def alias_of_one_tensor_of_two(draw):
+    x = draw(8)
+    return {"x": x, "n": 4}, {"y": x + 2}
+
+
 # One copy, several configurations.
 
 _COPY = """

@@ -12,7 +12,7 @@ from texpr_mlir.analysis.constraints import Constraints, parse_set
 from texpr_mlir.analysis.expressions import Dimension, poly_of
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect.buffers import extents_of
-from texpr_mlir.dialect.ops import ParOp, defining_op
+from texpr_mlir.dialect.ops import AliasOp, ParOp, defining_op
 from texpr_mlir.dialect.signature import Role, as_argument
 from texpr_mlir.dialect.structured import GenericOp, Structured
 from texpr_mlir.dialect.traverse import blocks_of, parent_of, statement_in
@@ -60,11 +60,13 @@ def _fate(block: ir.Block, accesses: Sequence[Access], after: ir.OpView | None =
             return Fate.READ
         if any(a.reads for a in own) and any(_fate(inner, own) is Fate.READ for inner in blocks_of(statement)):
             return Fate.READ
-        if any(access.writes and _covers(access, statement) for access in own):
+        # An alias may be of a part of the tensor, or of another one.
+        writes = [access for access in own if access.writes and not isinstance(defining_op(access.root), AliasOp)]
+        if any(_covers(access, statement) for access in writes):
             return Fate.OVERWRITTEN
-        for axis, start, end in filter(None, (_slab(access, statement) for access in own if access.writes)):
+        for axis, start, end in filter(None, (_slab(access, statement) for access in writes)):
             slabs[axis, start] = end
-            if _slabs_cover(slabs, axis, poly_of(extents_of(own[0].root)[axis])):
+            if _slabs_cover(slabs, axis, poly_of(extents_of(writes[0].root)[axis])):
                 return Fate.OVERWRITTEN
     return Fate.KEPT
 
