@@ -524,6 +524,27 @@ def integers_round_once_to_bf16(_):
     return {"a": a, "b": b, "c": c}, {"x": x, "y": y, "z": z}
 
 
+@program(
+    """
+pub fn f(x: f32[32, 32]): (y: f32[32, 32], z: f32[32, 32], w: f32[32, 32]) {
+    require aligned(16, y) && aligned(16, z)
+    @grid @threads(64) par 1 {
+        let t: f32[32, 32] {shared, ring = 2, layout = swizzled} = undef
+        y = x + 1
+        produce t { t = y }
+        consume t { z = t }
+        w(i, j) = z(j, i)
+    }
+}""",
+    **INSTRUCTIONS,
+    **HOPPER,
+    **ALIGNED,
+)
+def rings_between_statements_of_threads(draw):
+    x = draw(32, 32)
+    return {"x": x}, {"w": x.T + 1}
+
+
 # Metaprogramming.
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from mlir import ir
 
+from texpr_mlir.analysis.accesses import Access, accesses_to
 from texpr_mlir.analysis.expressions import is_multiple, poly_of, same
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.placement import Overhang, corner_of, placement_of, slice_around
@@ -19,8 +20,8 @@ from texpr_mlir.dialect.layouts import layout_of
 from texpr_mlir.dialect.ops import Edge, Kind, Level, Scope
 from texpr_mlir.dialect.scopes import launch_of, target_of
 from texpr_mlir.dialect.signature import as_argument
-from texpr_mlir.dialect.structured import Structured
-from texpr_mlir.dialect.traverse import parent_of
+from texpr_mlir.dialect.structured import GenericOp, Structured
+from texpr_mlir.dialect.traverse import is_within, parent_of
 from texpr_mlir.dialect.types import bytes_of, dtype_of, scalar_type
 from texpr_mlir.layout import standard
 from texpr_mlir.targets.nvvm import instructions, memory
@@ -144,6 +145,19 @@ def _decline_multicast(statement: Structured) -> Declined | None:
     return None if is_multiple(blocks, launch.cluster) else Declined("a multicast needs a whole number of clusters")
 
 
+def _is_used_by_threads(tensor: ir.Value, op: ir.OpView) -> bool:
+    """Whether the kernel writes it, and does more than to read it into rings and to copy their slots to it."""
+
+    def is_of_ring(access: Access) -> bool:
+        is_copy = isinstance(access.op, GenericOp) and Structured.of(access.op).is_copy
+        holder = parent_of(access.op)
+        return is_copy and isinstance(holder, ops.ConsumeOp) if access.writes else isinstance(holder, ops.ProduceOp)
+
+    launch = launch_of(op)
+    accesses = [access for access in accesses_to(tensor) if is_within(access.op, launch)]
+    return any(access.writes for access in accesses) and not all(map(is_of_ring, accesses))
+
+
 def _decline(statement: Structured) -> Declined | None:
     tensor, op = tensor_loaded(statement), statement.op
     loads = tensor is not None
@@ -158,6 +172,8 @@ def _decline(statement: Structured) -> Declined | None:
         return declined
     if choice_of(op, "multicast") and (declined := _decline_multicast(statement)):
         return declined
+    if via_of(op) is None and _is_used_by_threads(root_of(window), op):
+        return Declined(f"threads use `{buffer_name(window)}` too, and nothing would order that with the copy")
     holder, slot, name = parent_of(op), root_of(tile), buffer_name(tile)
     if not isinstance(holder, ops.ProduceOp if loads else ops.ConsumeOp) or slot not in list(holder.operands):
         return Declined(f"`{name}` is not a slot of a ring that a `{'produce' if loads else 'consume'}` holds")
