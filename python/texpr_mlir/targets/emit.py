@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from mlir import ir
 from mlir.dialects import arith, llvm, scf
 
+from texpr_mlir.analysis.accesses import accesses_in
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.intervals import Interval
 from texpr_mlir.base.architectures import MAX_BLOCKS, WARP_THREADS, WARPGROUP_THREADS
@@ -71,6 +73,10 @@ def most_blocks(launch: ops.ParOp) -> Any:
 
 def _has_tile_work(op: ir.OpView) -> bool:
     return bool(nested(op, (GenericOp, ops.DrainOp)))
+
+
+def _is_by_engine(op: ir.OpView) -> bool:
+    return op.callee.value.startswith("tma_") if isinstance(op, ops.InstructionOp) else via_of(op) == tma.TMA.name
 
 
 def _is_of_each_block(op: ops.InstructionOp) -> bool:
@@ -169,6 +175,13 @@ class _Emitter:
         """No block may then start before another's mbarriers are ready, nor end while another may arrive at its own."""
         return any(ring.group.blocks > 1 for ring in self.rings.values())
 
+    @cached_property
+    def _copies_what_threads_write(self) -> bool:
+        """Whether the copy engine uses a tensor in global memory that the kernel's threads write."""
+        accesses = [access for access in accesses_in(self.kernel.launch) if level_of(access.buffer) is Level.GLOBAL]
+        written = {access.root for access in accesses if access.writes and not _is_by_engine(access.op)}
+        return any(access.root in written and _is_by_engine(access.op) for access in accesses)
+
     def _iteration(self, par: ops.ParOp, linear: Int, extents: list[Int]) -> None:
         for index, value in zip(par.indices, delinearise(linear, extents), strict=True):
             self.kernel.define(index, value)
@@ -204,6 +217,8 @@ class _Emitter:
             case ops.InstructionOp() if is_trade(op):
                 assert self._mailboxes is not None
                 self._mailboxes.trade_tile(op)
+            case ops.InstructionOp() if op.callee.value == "fence_proxy":
+                instructions.proxy_fence(of_global_too=self._copies_what_threads_write)
             case ops.InstructionOp():
                 with when(self._is_first(in_each_block=_is_of_each_block(op)) if is_for_one_thread(op) else None):
                     kernel.compute(op)
@@ -235,7 +250,7 @@ class _Emitter:
                 self._drain(op)
             case ops.BarrierOp():
                 if op.proxy:
-                    instructions.proxy_fence()
+                    instructions.proxy_fence(of_global_too=self._copies_what_threads_write)
                 self._team_at(op).synchronise()
             case ops.RegistersOp():
                 instructions.set_registers(op.count.value, increase=op.count.value >= entry_registers(kernel.launch))

@@ -119,6 +119,18 @@ def test_printf_prints_once_for_a_team_and_once_for_each_thread(capfd):
     assert capfd.readouterr().out == "0%\n0: 0.5\n1: 0.5\n"
 
 
+@pytest.mark.parametrize(("loaded", "space"), [("x", ".shared::cta"), ("y", "")])
+def test_a_proxy_fence_covers_global_memory_if_tma_loads_what_threads_wrote(loaded, space):
+    source = f"""pub fn f(x: f32[8, 8]): (y: f32[8, 8], z: f32[8, 8]) {{ @grid @threads(32) par 1 {{
+        let t: f32[8, 8] {{shared, ring = 2}} = undef
+        y = x + 1
+        cuda.sync(proxy)
+        produce t {{ @via(tma) t = {loaded} }}
+        consume t {{ z = t + 1 }}
+    }} }}"""
+    assert re.search(r"fence\.proxy\.async(.*);", compilation_of(source).lower("f", ["sm_90a"])[0].ptx)[1] == space
+
+
 def test_a_function_may_be_named_after_the_layout_that_it_uses():
     source = "pub fn strided(a: f32[M, K] {layout = strided(lda, 1)}, K: size): [M] { y(m) +=! a(m, k) }"
     assert compilation_of(source).names == ["strided"]

@@ -40,7 +40,6 @@ _PLAIN: dict[str, Callable[..., ir.Value | None]] = {
     "fence_cluster": lambda: _statement("fence.acq_rel.cluster;"),
     "fence": lambda: _statement("fence.acq_rel.gpu;"),
     "fence_system": lambda: _statement("fence.acq_rel.sys;"),
-    "fence_proxy": instructions.proxy_fence,
     "mbarrier_arrive": instructions.mbarrier_arrive,
     "mbarrier_expect": lambda address, size_bytes: _discard(nvvm.MBarrierArriveExpectTxOp(None, address, size_bytes)),
     "cp_async_commit": instructions.copies_commit,

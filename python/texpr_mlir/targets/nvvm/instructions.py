@@ -136,8 +136,11 @@ def warp_barrier() -> None:
     nvvm.SyncWarpOp(i32(-1))
 
 
-def proxy_fence() -> None:
-    nvvm.FenceProxyOp(_attribute("#nvvm.proxy_kind<async.shared>"), space=_attribute("#nvvm.shared_space<cta>"))
+def proxy_fence(*, of_global_too: bool = False) -> None:
+    if of_global_too:
+        nvvm.FenceProxyOp(_attribute("#nvvm.proxy_kind<async>"))
+    else:
+        nvvm.FenceProxyOp(_attribute("#nvvm.proxy_kind<async.shared>"), space=_attribute("#nvvm.shared_space<cta>"))
 
 
 def set_registers(count: int, *, increase: bool) -> None:
