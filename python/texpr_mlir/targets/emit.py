@@ -11,6 +11,7 @@ from mlir.dialects import arith, llvm, scf
 from texpr_mlir.analysis.accesses import accesses_in
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.intervals import Interval
+from texpr_mlir.analysis.roles import roles_reaching
 from texpr_mlir.base.architectures import MAX_BLOCKS, WARP_THREADS, WARPGROUP_THREADS
 from texpr_mlir.dialect import ops
 from texpr_mlir.dialect.attributes import choice_of
@@ -18,7 +19,7 @@ from texpr_mlir.dialect.buffers import level_of
 from texpr_mlir.dialect.instructions import is_for_one_thread, is_trade
 from texpr_mlir.dialect.layouts import layout_of
 from texpr_mlir.dialect.ops import Kind, Level, Scope
-from texpr_mlir.dialect.scopes import target_of
+from texpr_mlir.dialect.scopes import target_of, team_around
 from texpr_mlir.dialect.structured import GenericOp, Structured
 from texpr_mlir.dialect.traverse import nested, parent_of, statements
 from texpr_mlir.dialect.types import Index, dtype_of, is_buffer
@@ -32,7 +33,7 @@ from texpr_mlir.targets.nvvm.kernel import Kernel, Team
 from texpr_mlir.targets.nvvm.memory import Memory
 from texpr_mlir.targets.nvvm.overlap import starts_early
 from texpr_mlir.targets.nvvm.pointers import Variable
-from texpr_mlir.targets.nvvm.signless import constant, integer, memory_type, register_type
+from texpr_mlir.targets.nvvm.signless import compare, constant, integer, memory_type, register_type
 from texpr_mlir.targets.recorder import Recorder
 from texpr_mlir.targets.rules import shuffle, tma, wgmma
 from texpr_mlir.targets.rules.ranking import RULES
@@ -116,6 +117,9 @@ class _Emitter:
         self.alive = kernel.variable(integer(1)) if nested(kernel.launch, ops.ExitOp) else None
         self._dealer: Team | None = None  # The team of the thread loop that is being emitted.
         self._mailboxes: Mailboxes | None = None
+        roles = [role for op in nested(kernel.launch, ops.RegistersOp) for role in roles_reaching(op, team_around(op))]
+        sets_twice = len(set(roles)) < len(roles)
+        self._budget = kernel.variable(integer(32), entry_registers(kernel.launch)) if sets_twice else None
 
     def launch(self, par: ops.ParOp, iterations: Index) -> None:
         kernel, threads = self.kernel, par.threads
@@ -253,9 +257,21 @@ class _Emitter:
                     instructions.proxy_fence(of_global_too=self._copies_what_threads_write)
                 self._team_at(op).synchronise()
             case ops.RegistersOp():
-                instructions.set_registers(op.count.value, increase=op.count.value >= entry_registers(kernel.launch))
+                self._set_registers(op)
             case _:
                 assert isinstance(op, scf.YieldOp | scf.ConditionOp), f"{op.operation.name} in a kernel"
+
+    def _set_registers(self, op: ops.RegistersOp) -> None:
+        """It must say whether it raises the budget, and a barrier must follow the last. PTX ISA, "setmaxnreg"."""
+        count, team = op.count.value, self.kernel.team
+        if self._budget is None or team is None:
+            instructions.set_registers(count, increase=count >= entry_registers(self.kernel.launch))
+            return
+        team.synchronise()
+        for test in (Kind.LE, Kind.GT):
+            with when(compare(test, self._budget.get(), count)):
+                instructions.set_registers(count, increase=test is Kind.LE)
+        self._budget.set(constant(count, integer(32)))
 
     def _let(self, let: ops.LetOp) -> Memory:
         dtype, layout, team = dtype_of(let.result.type), layout_of(let.result), self.kernel.team

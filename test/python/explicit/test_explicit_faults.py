@@ -131,6 +131,14 @@ def test_a_proxy_fence_covers_global_memory_if_tma_loads_what_threads_wrote(load
     assert re.search(r"fence\.proxy\.async(.*);", compilation_of(source).lower("f", ["sm_90a"])[0].ptx)[1] == space
 
 
+def test_a_second_budget_of_registers_is_set_from_the_first():
+    source = """pub fn f(mut x: f32[3]) { @grid @threads(384) par 1 { @warpgroup par 3 |g| {
+        cuda.registers(40); x[g] += 1; cuda.registers(64)
+    } } }"""
+    found = re.findall(r"setmaxnreg\.\w+|bar\.sync", compilation_of(source).lower("f", ["sm_90a"])[0].ptx)
+    assert found[-3:] == ["setmaxnreg.dec", "bar.sync", "setmaxnreg.inc"]
+
+
 def test_a_function_may_be_named_after_the_layout_that_it_uses():
     source = "pub fn strided(a: f32[M, K] {layout = strided(lda, 1)}, K: size): [M] { y(m) +=! a(m, k) }"
     assert compilation_of(source).names == ["strided"]
