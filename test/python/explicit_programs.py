@@ -545,6 +545,27 @@ def rings_between_statements_of_threads(draw):
     return {"x": x}, {"w": x.T + 1}
 
 
+@program(
+    """
+pub fn f(x: f32[4, 8, 8]): (y: f32[4, 8, 8]) {
+    @grid @threads(256) par 1 {
+        let t: f32[8, 8] {shared, ring = 4} = undef
+        seq 2 |k| { produce t { @via(tma) t = x[k, :, :] } }
+        @warpgroup par 2 |role| {
+            if role == 1 { seq 2:4 |k| { produce t { @via(tma) t = x[k, :, :] } } }
+            else { seq 4 |k| { consume t { y[k, :, :] = t + 1 } } }
+        }
+    }
+}""",
+    **INSTRUCTIONS,
+    **HOPPER,
+    **ALIGNED,
+)
+def a_role_fills_the_ring_that_its_block_began(draw):
+    x = draw(4, 8, 8)
+    return {"x": x}, {"y": x + 1}
+
+
 # Metaprogramming.
 
 

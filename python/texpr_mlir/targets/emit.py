@@ -342,7 +342,10 @@ class _Emitter:
         if isinstance(op, ops.SeqOp):
             body = statements(op.body)
             return bool(body) and all(map(self._only_loads, body))
-        return isinstance(op, ops.ProduceOp) and self.rings[tuple(op.operands)].group.is_loaded
+        if not isinstance(op, ops.ProduceOp):
+            return False
+        group = self.rings[tuple(op.operands)].group  # The leader of another team must keep count of the slots.
+        return group.is_loaded and len(set(map(team_around, group.producers))) == 1
 
     def _seq_until(self, op: ops.SeqOp, lower: Int, upper: Int, step: Int) -> None:
         counter = self.kernel.variable(integer(64))

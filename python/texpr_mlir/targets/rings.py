@@ -13,9 +13,9 @@ from texpr_mlir.base.architectures import WARP_THREADS, WARPGROUP_THREADS
 from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.describe import buffer_name
-from texpr_mlir.dialect.ops import ConsumeOp, DrainOp, Kind, LetOp, ProduceOp, Scope, source_of
+from texpr_mlir.dialect.ops import ConsumeOp, DrainOp, Kind, LetOp, ParOp, ProduceOp, Scope, source_of
 from texpr_mlir.dialect.places import error_at
-from texpr_mlir.dialect.scopes import launch_of, target_of, team_around, team_of
+from texpr_mlir.dialect.scopes import launch_of, target_of, team_around, team_of, threads_of
 from texpr_mlir.dialect.structured import Structured, structured_in
 from texpr_mlir.dialect.traverse import nested, statements
 from texpr_mlir.dialect.types import dtype_of
@@ -91,12 +91,20 @@ def _uses_engine(op: ProduceOp | ConsumeOp) -> bool:
     return any(root_of(operand) in list(op.operands) for copy in copies for operand in copy.operands)
 
 
+def _threads_of_teams(ops: Sequence[ProduceOp | ConsumeOp]) -> set[frozenset[int]]:
+    """For each team, the threads of the block that run one or another of these ops."""
+    found: dict[ParOp, set[int]] = {}
+    for op in ops:
+        team = team_around(op)
+        count, roles = threads_of(team), [0] if team.scope is Scope.GRID else roles_reaching(op, team)
+        found.setdefault(team, set()).update(role * count + thread for role in roles for thread in range(count))
+    return set(map(frozenset, found.values()))
+
+
 def threads_in(ops: Sequence[ProduceOp | ConsumeOp]) -> int:
     """How many threads of the block run one or another of these ops, which are all of one side of a ring."""
-    team = team_around(ops[0])
-    if team.scope is Scope.GRID:
-        return team.threads
-    return WARPGROUP_THREADS * len({role for op in ops for role in roles_reaching(op, team)})
+    [threads] = _threads_of_teams(ops)
+    return len(threads)
 
 
 def groups_in(launch: ir.OpView) -> dict[tuple[ir.Value, ...], Group]:
@@ -138,6 +146,10 @@ def _problem_with(group: Group) -> str | None:
         team is not None and team.scope in (Scope.GRID, Scope.WARPGROUP) for team in teams
     ):
         return "is filled by TMA or by another team, so it must be a block's, and only blocks and warpgroups may use it"
+    if len(_threads_of_teams(group.consumers)) > 1 or (
+        len(_threads_of_teams(group.producers)) > 1 and not group.is_loaded
+    ):
+        return "counts its threads, so the same ones must fill it, and the same ones use it, in every loop"
     target = target_of(group.lets[0])
     return None if target.waits_for_phases else f"passes between warpgroups, which {target.name} cannot do"
 

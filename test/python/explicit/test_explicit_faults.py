@@ -52,6 +52,9 @@ IN_A_BLOCK = {
 }
 WHOLE = {
     "pub fn f(mut x: f32[64, 64]) { @grid @split(3) §par 1 { let t = x; x = t * t } }": "takes 1, 2, 4 or 8 blocks",
+    "pub fn f(mut x: f32[8]) { @grid @threads(256) par 1 { let t: f32[8] {shared, ring = 2} = undef; "
+    "§produce t { t = 1 }; consume t { x = t }; produce t { t = 2 }; "
+    "@warpgroup par 1 { consume t { x += t } } } }": "the same ones use it, in every loop",
     "pub fn f(x: f32[8]) { §cuda.sync() }": "must stand in a loop that is bound to hardware",
     "pub fn f(mut x: f32[8]) { @grid @threads(48) §par 1 { x = 0 } }": "a multiple of 32 threads",
     "pub fn f(mut x: f32[8]) { @grid @threads(512) @resident(5) §par 1 { x = 0 } }": "from 1 to 4 blocks",
