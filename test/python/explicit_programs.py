@@ -103,6 +103,46 @@ def blocks_of_a_cluster(draw):
     return {"x": x}, {"y": 2 * x + 2}
 
 
+@program(
+    """
+pub fn f(x: f32[64]): (y: f32[64]) {
+    @grid @thread @threads(64) par 64 |i| {
+        y[i] = x[i]
+        cuda.sync()
+        let neighbours = y[i ^ 1]
+        cuda.sync()
+        y[i] = neighbours
+    }
+}""",
+    **INSTRUCTIONS,
+    **HOPPER,
+)
+def barriers_among_the_threads_of_a_grid(draw):
+    x = draw(64)
+    return {"x": x}, {"y": x[np.arange(64) ^ 1]}
+
+
+@program(
+    """
+pub fn f(x: f32[2, 256]): (y: f32[2, 256], z: f32[2, 2]) {
+    @grid @threads(256) par 1 {
+        let t: f32[2, 256] {reg, layout = dealt(1, 256)} = x
+        let sum: f32[2] {reg} = 0
+        sum(k) += t(k, i)
+        y(k, i) = t(k, i) + sum(k)
+        @warpgroup par 2 |g| {
+            let half: f32[2, 128] {reg, layout = dealt(1, 128)} = x[:, g * 128 +: 128]
+            z[:, g](k) += half(k, i)
+        }
+    }
+}""",
+    **HOPPER,
+)
+def sums_of_a_block_and_then_of_its_warpgroups(draw):
+    x = draw(2, 256)
+    return {"x": x}, {"y": x + x.sum(1)[:, None], "z": x.reshape(2, 2, 128).sum(2)}
+
+
 # Layouts.
 
 
@@ -145,6 +185,57 @@ pub fn f(a: f16[16, 32], b: f16[32, 16]): (c: f32[16, 16]) {
 def fragments_by_name(draw):
     a, b = draw(16, 32), draw(32, 16)
     return {"a": a, "b": b}, {"c": a @ b}
+
+
+@program(
+    """
+pub fn f(mut x: f32[2]): (y: f32[2, 3, 32]) {
+    @grid @threads(32) par 2 |b| {
+        let old = x[b]
+        x[b] = 7
+        seq 3 |k| {
+            let t: f32[32] {shared} = old
+            y[b, k, :] = t
+        }
+    }
+}""",
+    **HOPPER,
+)
+def tile_filled_with_an_earlier_read(draw):
+    x = draw(2)
+    return {"x": x}, {"x": np.full(2, 7), "y": np.broadcast_to(x[:, None, None], (2, 3, 32))}
+
+
+@program(
+    """
+pub fn f(x: i8[128, 8]): (y: i8[128, 8]) {
+    @grid @threads(128) par 1 {
+        let t: i8[128, 8] {shared, layout = "[128:1@mem] [8:128@mem] swizzle 128"} = x
+        y(i, j) = t(127 - i, j)
+    }
+}""",
+    **HOPPER,
+)
+def swizzled_columns_of_bytes(draw):
+    x = draw(128, 8)
+    return {"x": x}, {"y": x[::-1]}
+
+
+@program(
+    """
+pub fn f(x: f32[8], n: i32): (y: f32[8]) {
+    let t: f32[8] = 1
+    let u: f32[8] = 2
+    let either = alias(n > 3 ? t : u, 8)
+    @grid @thread @threads(32) par 8 |i| { either[i] = x[i] }
+    y = t + u
+}""",
+    **INSTRUCTIONS,
+    **HOPPER,
+)
+def alias_of_one_tensor_of_two(draw):
+    x = draw(8)
+    return {"x": x, "n": 4}, {"y": x + 2}
 
 
 # One copy, several configurations.
@@ -399,6 +490,80 @@ pub fn f(x: f32[N]): (y: f32[N], lane: u32[N]) {
 def inline_ptx(draw):
     x = draw(70)
     return {"x": x}, {"y": 2.0**x, "lane": np.arange(70) % 32}
+
+
+@program(
+    """
+pub fn f(x: f32[2, 64], mut count: i32[1]): (y: f32[64], z: f32[2, 64]) {
+    @cluster(2) @threads(32) par 1 {
+        cuda.atomic_add(count[0], 1)
+        let t: f32[2, 64] {reg, layout = "[2:1@reg] [2:1@block, 32:1@lane]"} = x
+        let sum: f32[2] {reg} = 0
+        sum(k) += t(k, i)
+        z(k, i) = t(k, i) + sum(k)
+        @thread par 64 |i| { y[i] = cuda.reduce_add(x[0, i], 64) }
+    }
+}""",
+    **INSTRUCTIONS,
+    **HOPPER,
+)
+def own_code_of_a_cluster(draw):
+    x = draw(2, 64)
+    return {"x": x, "count": [0]}, {"count": [1], "y": np.full(64, x[0].sum()), "z": x + x.sum(1)[:, None]}
+
+
+@program(
+    "pub fn f(a: i32[N], b: u32[N], c: i64[N, 3]): (x: bf16[N], y: bf16[N], z: bf16[N, 3]) { x = a; y = b; z = c }",
+    **HOPPER,
+)
+def integers_round_once_to_bf16(_):
+    def near_ties(shift):
+        return np.array([257, 257, -259, -259]) * 2**shift + [0, 1, 0, 1], np.array([256, 258, -260, -258]) * 2**shift
+
+    (a, x), (b, y), (c, z) = near_ties(16), np.abs(near_ties(23)), np.stack([near_ties(n) for n in (29, 43, 54)], 2)
+    return {"a": a, "b": b, "c": c}, {"x": x, "y": y, "z": z}
+
+
+@program(
+    """
+pub fn f(x: f32[32, 32]): (y: f32[32, 32], z: f32[32, 32], w: f32[32, 32]) {
+    require aligned(16, y) && aligned(16, z)
+    @grid @threads(64) par 1 {
+        let t: f32[32, 32] {shared, ring = 2, layout = swizzled} = undef
+        y = x + 1
+        produce t { t = y }
+        consume t { z = t }
+        w(i, j) = z(j, i)
+    }
+}""",
+    **INSTRUCTIONS,
+    **HOPPER,
+    **ALIGNED,
+)
+def rings_between_statements_of_threads(draw):
+    x = draw(32, 32)
+    return {"x": x}, {"w": x.T + 1}
+
+
+@program(
+    """
+pub fn f(x: f32[4, 8, 8]): (y: f32[4, 8, 8]) {
+    @grid @threads(256) par 1 {
+        let t: f32[8, 8] {shared, ring = 4} = undef
+        seq 2 |k| { produce t { @via(tma) t = x[k, :, :] } }
+        @warpgroup par 2 |role| {
+            if role == 1 { seq 2:4 |k| { produce t { @via(tma) t = x[k, :, :] } } }
+            else { seq 4 |k| { consume t { y[k, :, :] = t + 1 } } }
+        }
+    }
+}""",
+    **INSTRUCTIONS,
+    **HOPPER,
+    **ALIGNED,
+)
+def a_role_fills_the_ring_that_its_block_began(draw):
+    x = draw(4, 8, 8)
+    return {"x": x}, {"y": x + 1}
 
 
 # Metaprogramming.

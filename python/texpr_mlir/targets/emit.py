@@ -2,13 +2,16 @@
 
 import math
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from mlir import ir
 from mlir.dialects import arith, llvm, scf
 
+from texpr_mlir.analysis.accesses import accesses_in
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.intervals import Interval
+from texpr_mlir.analysis.roles import roles_reaching
 from texpr_mlir.base.architectures import MAX_BLOCKS, WARP_THREADS, WARPGROUP_THREADS
 from texpr_mlir.dialect import ops
 from texpr_mlir.dialect.attributes import choice_of
@@ -16,10 +19,10 @@ from texpr_mlir.dialect.buffers import level_of
 from texpr_mlir.dialect.instructions import is_for_one_thread, is_trade
 from texpr_mlir.dialect.layouts import layout_of
 from texpr_mlir.dialect.ops import Kind, Level, Scope
-from texpr_mlir.dialect.scopes import target_of
+from texpr_mlir.dialect.scopes import target_of, team_around
 from texpr_mlir.dialect.structured import GenericOp, Structured
 from texpr_mlir.dialect.traverse import nested, parent_of, statements
-from texpr_mlir.dialect.types import Index, dtype_of
+from texpr_mlir.dialect.types import Index, dtype_of, is_buffer
 from texpr_mlir.layout.algebra import Axis
 from texpr_mlir.targets import group_reductions, rings
 from texpr_mlir.targets.mailboxes import Mailboxes
@@ -30,7 +33,7 @@ from texpr_mlir.targets.nvvm.kernel import Kernel, Team
 from texpr_mlir.targets.nvvm.memory import Memory
 from texpr_mlir.targets.nvvm.overlap import starts_early
 from texpr_mlir.targets.nvvm.pointers import Variable
-from texpr_mlir.targets.nvvm.signless import constant, integer, memory_type, register_type
+from texpr_mlir.targets.nvvm.signless import compare, constant, integer, memory_type, register_type
 from texpr_mlir.targets.recorder import Recorder
 from texpr_mlir.targets.rules import shuffle, tma, wgmma
 from texpr_mlir.targets.rules.ranking import RULES
@@ -73,6 +76,15 @@ def _has_tile_work(op: ir.OpView) -> bool:
     return bool(nested(op, (GenericOp, ops.DrainOp)))
 
 
+def _is_by_engine(op: ir.OpView) -> bool:
+    return op.callee.value.startswith("tma_") if isinstance(op, ops.InstructionOp) else via_of(op) == tma.TMA.name
+
+
+def _is_of_each_block(op: ops.InstructionOp) -> bool:
+    """Whether it may change shared memory, of which each block of a cluster has its own."""
+    return op.callee.value != "tma_store" and any(is_buffer(x) and level_of(x) is Level.SHARED for x in op.inputs)
+
+
 def _free_shared_memory(par: ops.ParOp, team: Team) -> None:
     """For the team's next iteration."""
     if any(op.callee.value == "tma_load" for op in nested(par, ops.InstructionOp)):
@@ -105,6 +117,9 @@ class _Emitter:
         self.alive = kernel.variable(integer(1)) if nested(kernel.launch, ops.ExitOp) else None
         self._dealer: Team | None = None  # The team of the thread loop that is being emitted.
         self._mailboxes: Mailboxes | None = None
+        roles = [role for op in nested(kernel.launch, ops.RegistersOp) for role in roles_reaching(op, team_around(op))]
+        sets_twice = len(set(roles)) < len(roles)
+        self._budget = kernel.variable(integer(32), entry_registers(kernel.launch)) if sets_twice else None
 
     def launch(self, par: ops.ParOp, iterations: Index) -> None:
         kernel, threads = self.kernel, par.threads
@@ -125,6 +140,8 @@ class _Emitter:
             self._mailboxes = group_reductions.start(kernel, goes_round=blocks > most_blocks(par))
             if together > 1:
                 kernel.team = replace(kernel.team, scope=Scope.CLUSTER, member=instructions.cluster_rank(together))
+                if self._mailboxes is not None and shuffle.scratch_bytes(par):  # It needs the cluster's barrier too.
+                    self._mailboxes.open()
         if starts_early(par):
             instructions.await_earlier_kernel()
         if blocks <= most_blocks(par):
@@ -162,6 +179,13 @@ class _Emitter:
         """No block may then start before another's mbarriers are ready, nor end while another may arrive at its own."""
         return any(ring.group.blocks > 1 for ring in self.rings.values())
 
+    @cached_property
+    def _copies_what_threads_write(self) -> bool:
+        """Whether the copy engine uses a tensor in global memory that the kernel's threads write."""
+        accesses = [access for access in accesses_in(self.kernel.launch) if level_of(access.buffer) is Level.GLOBAL]
+        written = {access.root for access in accesses if access.writes and not _is_by_engine(access.op)}
+        return any(access.root in written and _is_by_engine(access.op) for access in accesses)
+
     def _iteration(self, par: ops.ParOp, linear: Int, extents: list[Int]) -> None:
         for index, value in zip(par.indices, delinearise(linear, extents), strict=True):
             self.kernel.define(index, value)
@@ -188,7 +212,7 @@ class _Emitter:
                 ring.finish()
 
     def _op(self, op: ir.OpView) -> None:
-        kernel, team = self.kernel, self.kernel.team
+        kernel = self.kernel
         match op:
             case ops.ElemwiseOp() | ops.ViewOp() | arith.ConstantOp():
                 kernel.compute(op)
@@ -197,8 +221,10 @@ class _Emitter:
             case ops.InstructionOp() if is_trade(op):
                 assert self._mailboxes is not None
                 self._mailboxes.trade_tile(op)
+            case ops.InstructionOp() if op.callee.value == "fence_proxy":
+                instructions.proxy_fence(of_global_too=self._copies_what_threads_write)
             case ops.InstructionOp():
-                with when(team.thread.test(Kind.EQ, 0) if team is not None and is_for_one_thread(op) else None):
+                with when(self._is_first(in_each_block=_is_of_each_block(op)) if is_for_one_thread(op) else None):
                     kernel.compute(op)
             case ops.ExitOp():
                 assert self.alive is not None
@@ -228,12 +254,24 @@ class _Emitter:
                 self._drain(op)
             case ops.BarrierOp():
                 if op.proxy:
-                    instructions.proxy_fence()
+                    instructions.proxy_fence(of_global_too=self._copies_what_threads_write)
                 self._team_at(op).synchronise()
             case ops.RegistersOp():
-                instructions.set_registers(op.count.value, increase=op.count.value >= entry_registers(kernel.launch))
+                self._set_registers(op)
             case _:
                 assert isinstance(op, scf.YieldOp | scf.ConditionOp), f"{op.operation.name} in a kernel"
+
+    def _set_registers(self, op: ops.RegistersOp) -> None:
+        """It must say whether it raises the budget, and a barrier must follow the last. PTX ISA, "setmaxnreg"."""
+        count, team = op.count.value, self.kernel.team
+        if self._budget is None or team is None:
+            instructions.set_registers(count, increase=count >= entry_registers(self.kernel.launch))
+            return
+        team.synchronise()
+        for test in (Kind.LE, Kind.GT):
+            with when(compare(test, self._budget.get(), count)):
+                instructions.set_registers(count, increase=test is Kind.LE)
+        self._budget.set(constant(count, integer(32)))
 
     def _let(self, let: ops.LetOp) -> Memory:
         dtype, layout, team = dtype_of(let.result.type), layout_of(let.result), self.kernel.team
@@ -254,7 +292,7 @@ class _Emitter:
 
     def _bind(self, op: ops.BindOp) -> None:
         value, dtype, combiner = self.kernel.scalar(op.value), dtype_of(op.value.type), op.combiner
-        private, team = level_of(op.base) is Level.REG, self.kernel.team
+        private = level_of(op.base) is Level.REG
 
         def change(home: Memory, address: ir.Value) -> None:
             if op.atomic and not private and combiner is None:
@@ -266,12 +304,15 @@ class _Emitter:
             else:
                 home.store(address, atomics.combined(home.load(address), home.dtype, combiner, value, dtype))
 
-        # Every thread of a team computes its scalars, so one of them writes for all.
-        writer = None if team is None or private else team.thread
-        if team is not None and team.scope is Scope.CLUSTER and level_of(op.base) is Level.GLOBAL:
-            writer = team.thread + (team.member or 0)
-        with when(None if writer is None else writer.test(Kind.EQ, 0)):
+        with when(None if private else self._is_first(in_each_block=level_of(op.base) is Level.SHARED)):
             memory.modify(self.kernel.window(op), [], change)
+
+    def _is_first(self, *, in_each_block: bool) -> ir.Value | None:
+        """Every thread of a team computes its scalars, so one of them acts for all. None where there is no team."""
+        if (team := self.kernel.team) is None:
+            return None
+        block = team.member if team.scope is Scope.CLUSTER and not in_each_block else None
+        return (team.thread + (block or 0)).test(Kind.EQ, 0)
 
     def _seq(self, op: ops.SeqOp) -> None:
         kernel, team = self.kernel, self.kernel.team
@@ -301,7 +342,10 @@ class _Emitter:
         if isinstance(op, ops.SeqOp):
             body = statements(op.body)
             return bool(body) and all(map(self._only_loads, body))
-        return isinstance(op, ops.ProduceOp) and self.rings[tuple(op.operands)].group.is_loaded
+        if not isinstance(op, ops.ProduceOp):
+            return False
+        group = self.rings[tuple(op.operands)].group  # The leader of another team must keep count of the slots.
+        return group.is_loaded and len(set(map(team_around, group.producers))) == 1
 
     def _seq_until(self, op: ops.SeqOp, lower: Int, upper: Int, step: Int) -> None:
         counter = self.kernel.variable(integer(64))

@@ -52,6 +52,9 @@ IN_A_BLOCK = {
 }
 WHOLE = {
     "pub fn f(mut x: f32[64, 64]) { @grid @split(3) §par 1 { let t = x; x = t * t } }": "takes 1, 2, 4 or 8 blocks",
+    "pub fn f(mut x: f32[8]) { @grid @threads(256) par 1 { let t: f32[8] {shared, ring = 2} = undef; "
+    "§produce t { t = 1 }; consume t { x = t }; produce t { t = 2 }; "
+    "@warpgroup par 1 { consume t { x += t } } } }": "the same ones use it, in every loop",
     "pub fn f(x: f32[8]) { §cuda.sync() }": "must stand in a loop that is bound to hardware",
     "pub fn f(mut x: f32[8]) { @grid @threads(48) §par 1 { x = 0 } }": "a multiple of 32 threads",
     "pub fn f(mut x: f32[8]) { @grid @threads(512) @resident(5) §par 1 { x = 0 } }": "from 1 to 4 blocks",
@@ -117,6 +120,26 @@ def test_printf_prints_once_for_a_team_and_once_for_each_thread(capfd):
     body = 'cuda.printf("%d%%\\n", b); @thread par 2 |i| { cuda.printf("%d: %.1f\\n", i, x[b, i]) }'
     texpr.compile(BLOCK.format(body), arch="sm_80")(np.full((1, 64), 0.5), on="sim")
     assert capfd.readouterr().out == "0%\n0: 0.5\n1: 0.5\n"
+
+
+@pytest.mark.parametrize(("loaded", "space"), [("x", ".shared::cta"), ("y", "")])
+def test_a_proxy_fence_covers_global_memory_if_tma_loads_what_threads_wrote(loaded, space):
+    source = f"""pub fn f(x: f32[8, 8]): (y: f32[8, 8], z: f32[8, 8]) {{ @grid @threads(32) par 1 {{
+        let t: f32[8, 8] {{shared, ring = 2}} = undef
+        y = x + 1
+        cuda.sync(proxy)
+        produce t {{ @via(tma) t = {loaded} }}
+        consume t {{ z = t + 1 }}
+    }} }}"""
+    assert re.search(r"fence\.proxy\.async(.*);", compilation_of(source).lower("f", ["sm_90a"])[0].ptx)[1] == space
+
+
+def test_a_second_budget_of_registers_is_set_from_the_first():
+    source = """pub fn f(mut x: f32[3]) { @grid @threads(384) par 1 { @warpgroup par 3 |g| {
+        cuda.registers(40); x[g] += 1; cuda.registers(64)
+    } } }"""
+    found = re.findall(r"setmaxnreg\.\w+|bar\.sync", compilation_of(source).lower("f", ["sm_90a"])[0].ptx)
+    assert found[-3:] == ["setmaxnreg.dec", "bar.sync", "setmaxnreg.inc"]
 
 
 def test_a_function_may_be_named_after_the_layout_that_it_uses():
