@@ -124,6 +124,18 @@ def barriers_among_the_threads_of_a_grid(draw):
 
 @program(
     """
+pub fn f(x: f32[4]): (y: f32[4]) {
+    @grid @threads(128) par 1 { @warp par 4 |w| { y[w] = x[w] }; @warp par 4 |w| { y[3 - w] += 1 } }
+}""",
+    **HOPPER,
+)
+def scalar_writes_of_two_loops_over_warps(draw):
+    x = draw(4)
+    return {"x": x}, {"y": x + 1}
+
+
+@program(
+    """
 pub fn f(x: f32[2, 256]): (y: f32[2, 256], z: f32[2, 2]) {
     @grid @threads(256) par 1 {
         let t: f32[2, 256] {reg, layout = dealt(1, 256)} = x

@@ -35,7 +35,7 @@ _WAITS = {"cp_async_wait": "cp_async", "tma_wait": "tma_store"}
 class _Use:
     place: ir.Value | range  # A global tensor, or bytes of shared memory.
     writes: bool
-    by_first_thread: bool  # A scalar write, which is always that thread's.
+    by_first_thread: bool  # A scalar write of the team's own, which is always that thread's.
     by_tensor_cores: bool  # Or by the copy engine: either needs a proxy fence.
     ring: ir.Value | None = None
 
@@ -74,7 +74,7 @@ def insert_barriers(function: func.FuncOp) -> None:
         _walk(grid.body, _State())
 
 
-def _use(access: Access) -> _Use | None:
+def _use(access: Access, *, is_inner: bool = False) -> _Use | None:
     let, via = let_of(access.buffer), via_of(access.op)
     if level_of(access.buffer) is Level.REG or via == TMA.name or (let is not None and choice_of(let, "manual")):
         return None
@@ -82,7 +82,7 @@ def _use(access: Access) -> _Use | None:
     place = access.root
     if let is not None and let.level is Level.SHARED:
         place = range(let.offset_bytes, let.offset_bytes + total_bytes(let))
-    by_first_thread = isinstance(access.op, BindOp) and team_of(access.op) is not None
+    by_first_thread = isinstance(access.op, BindOp) and team_of(access.op) is not None and not is_inner
     is_asynchronous = via == WGMMA.name or instruction in ("tma_load", "tma_store")
     return _Use(place, access.writes, by_first_thread, is_asynchronous, access.root if let and let.ring else None)
 
@@ -141,8 +141,9 @@ def _walk_loop(loop: ir.OpView, entry: _State) -> _State:
         state |= end
 
 
-def _uses(accesses: list[Access]) -> frozenset[_Use]:
-    return frozenset(filter(None, map(_use, accesses)))
+def _uses(accesses: list[Access], *, is_inner: bool = False) -> frozenset[_Use]:
+    """Those of an inner `par` are made by several teams or threads."""
+    return frozenset(filter(None, (_use(access, is_inner=is_inner) for access in accesses)))
 
 
 def _hazard(uses: frozenset[_Use], state: _State) -> bool | None:
@@ -153,7 +154,7 @@ def _hazard(uses: frozenset[_Use], state: _State) -> bool | None:
 
 
 def _order(op: ir.OpView, accesses: list[Access], state: _State) -> _State:
-    if not (uses := _uses(accesses)):
+    if not (uses := _uses(accesses, is_inner=isinstance(op, ParOp))):
         return state
     if (proxy := _hazard(uses, state)) is not None:
         with before(op):

@@ -72,6 +72,9 @@ def _converted(value: ir.Value, type_: ir.Type) -> ir.Value:
         value = _bits_as(cast(word, scalar_type(DType.U16)), scalar_type(DType.BF16))
     if dtype_of(type_) is not DType.F8E8M0:
         return cast(value, type_)
+    if source.bits == 64 and not source.is_float:  # Two bits decide. With the third clear, no rounding reaches them.
+        third = elemwise(Kind.SHR, elemwise(Kind.MAX, value, _number(0, source)), _number(2, source))
+        value = elemwise(Kind.SUB, value, elemwise(Kind.AND, value, third))
     is_wide = source is DType.F64 or (source.bits >= 32 and not source.is_float)
     wide, whole, mantissa, bias = (DType.F64, DType.I64, 52, 1023) if is_wide else (DType.F32, DType.I32, 23, 127)
     value = elemwise(Kind.MIN, cast(value, scalar_type(wide)), _number(2.0**127, wide))
