@@ -297,8 +297,8 @@ def _build_plan(products: Products, plan: Plan, variants: Sequence[Plan]) -> Non
         plan, tiles, indices.cdiv(build_poly(depth), plan.tile.depth), build_poly(passes), target_of(region.op)
     )
     outer = {dimension: extents[dimension] for dimension in products.outer}
-    *_, last = outer  # With whole vectors in each row, the copy engine can store the sums, and threads load them so.
-    padded = outer | {last: indices.mul(indices.cdiv(outer[last], _ROW_MULTIPLE), _ROW_MULTIPLE)}
+    *_, along = outer  # With whole vectors in each row, the copy engine can store the sums, and threads load them so.
+    padded = outer | {along: indices.mul(indices.cdiv(outer[along], _ROW_MULTIPLE), _ROW_MULTIPLE)}
     parts = Parts(region.reader, [*products.sums, *products.sides], padded, count, count, are_alike=True)
     build_kernel(region, replace(schedule, grid=(shared, *grid)), parts)
     flow = parts.combined(region.stores, outer)
