@@ -5,6 +5,7 @@ import pytest
 from tools.fuzz.softmaxes import GUARDS, odd_rows
 
 import texpr_mlir as texpr
+from agreement import assert_right
 from texpr_mlir.sim import Simulator
 
 LOWEST = float(np.finfo(np.float32).min)
@@ -95,3 +96,16 @@ def test_a_term_that_is_squared_sixty_times_is_walked_once(scores):
     }}"""
     q = np.arange(8)[:, None] >= np.arange(16)
     assert texpr.compile(source, arch="sm_80")(q, np.eye(16), on="sim").tolist() == list(range(1, 9))
+
+
+@pytest.mark.parametrize(
+    ("parameters", "scores"),
+    [("s: [2, 17000]", ""), ("q: bf16[8, 16], k: bf16[300, 16]", "s(i, j) +=! q(i, d) * k(j, d)")],
+)
+def test_a_softmax_of_a_softmax(parameters, scores):
+    source = f"""pub fn f({parameters}): [] {{
+        {scores}
+        m(i) max=! s(i, j); z(i) +=! exp(s(i, j) - m(i)); u(i, j) = 3 * exp(s(i, j) - m(i)) / z(i)
+        n(i) max=! u(i, j); w(i) +=! exp(u(i, j) - n(i)); total() +=! w(i)
+    }}"""
+    assert_right(texpr.compile(source, arch="sm_80"))

@@ -71,7 +71,8 @@ class Maximum:
 
     def __init__(self, terms: Terms, weight: Term, sums: list[Term]):
         self._terms, self.weight, self.sums = terms, weight, sums
-        self._gap = next(t for t in below([weight]) if t.kind is Kind.SUB and t.operands[1].kind is Form.BASE)
+        own = below([weight], lambda term: term.kind is not Form.TOTAL)  # An earlier sum may have a base too.
+        self._gap = next(term for term in own if term.kind is Kind.SUB and term.operands[1].kind is Form.BASE)
         self.score, self.base = self._gap.operands
         self.top, self.scale = self.base.operands[0], terms.variable(self.base, "scale")
         terms.names.update({self.base: "base", weight: "weight"})
