@@ -109,3 +109,13 @@ def test_a_softmax_of_a_softmax(parameters, scores):
         n(i) max=! u(i, j); w(i) +=! exp(u(i, j) - n(i)); total() +=! w(i)
     }}"""
     assert_right(texpr.compile(source, arch="sm_80"))
+
+
+def test_a_row_with_no_key_sums_to_zero_where_blocks_share_the_keys():
+    source = """pub fn f(q: bf16[2, 16], k: bf16[800, 16]): [2] {
+        s(i, j) +=! q(i, d) * k(j, d)
+        m(i) max=! s(i, j) where j in 0:i * 600
+        z(i) +=! exp(s(i, j) - m(i)) where j in 0:i * 600
+    }"""
+    found, stats = assert_right(texpr.compile(source, arch="sm_80"))
+    assert (found["out"][0], stats["launches"]) == (0, 2)

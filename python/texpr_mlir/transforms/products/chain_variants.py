@@ -170,7 +170,7 @@ def _sliced(chain: Chain, count: Index, make: Callable[[Parts], None]) -> Callab
                 or (others.isdisjoint(s.dimensions) and width == min(chain.widths, default=None))
             ]
             own = {d: extent for d, extent in extents.items() if d not in others}
-            flow = parts.combined(stores, own, has_terms=not ragged_loops(region.op))
+            flow = parts.combined(stores, own, has_terms=not (ragged_loops(region.op) or chain.has_masked_sums))
             along = max((d for d in flow.outer if not indices.is_literal(flow.extents[d], 1)), default=0)
             extent = flow.extents[along]
             vector = math.gcd(extent, _WIDE_VECTOR) if isinstance(extent, int) and extent > _THREADS else 1

@@ -29,6 +29,7 @@ class Chain:
     region: Region
     row: int
     key: int
+    has_masked_sums: bool = False  # Among those that run. They stay 0 in a row with no key left.
 
     @cached_property
     def scores(self) -> list[Term]:
@@ -217,7 +218,8 @@ def _with_running_sums(chain: Chain) -> Chain:
     region.rewritten(partial(change, is_guarded=None))
     is_guarded = any(running.is_guarded for running, _ in found.values())
     weights.clear()
-    return replace(chain, region=region.rewritten(partial(change, is_guarded=is_guarded)))
+    region = region.rewritten(partial(change, is_guarded=is_guarded))
+    return replace(chain, region=region, has_masked_sums=any(running.is_masked for running, _ in found.values()))
 
 
 def _as_running(chain: Chain, total: Term, tops: list[Term], is_guarded: bool | None) -> tuple[Running, Term] | None:
@@ -248,7 +250,7 @@ def _as_running(chain: Chain, total: Term, tops: list[Term], is_guarded: bool | 
     running = running if is_guarded is None else replace(running, is_guarded=is_guarded)
     if (fitting := _within_f16(terms, running, key) if written.dtype is DType.F16 else running) is None:
         return None
-    running = fitting
+    running = replace(fitting, is_masked=counts is not None)
     summed = terms.apply(Kind.CAST, running.summed(terms), result=written.type)
     if factors is None:
         summed = terms.apply(Kind.SELECT, mask or terms.truth(), summed, terms.constant(0, summed.type))

@@ -46,6 +46,7 @@ class Running:
     others: list[tuple[Kind, Term]]  # Each multiplies or divides.
     after: list[tuple[Kind, Term]]
     is_guarded: bool = False  # Whether the sum may be a number where `top` is infinite.
+    is_masked: bool = False  # Whether it may have no terms, though its range has some.
 
     def weight_at(self, terms: Terms, value: Term, top: Term) -> Term:
         """With other values in place of the term and of the maximum."""
