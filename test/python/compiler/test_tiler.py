@@ -461,3 +461,10 @@ def test_a_step_takes_the_short_exponential_only_where_rounding_hides_its_error(
     source = scores("bf16[M, K]", f"y(i, k) +=! bf16({weight}) * c(j, k)")
     text = compilation_of(source, defines=WIDE | {"K": 64}).eject_source(["sm_90a"])
     assert ("exp2(" in text, "exp(" in text) == (is_short, not is_short)
+
+
+def test_an_epilogue_uses_what_it_has_just_updated_through_an_alias():
+    source = """pub fn f(x: bf16[128], w: i4[64, 128], mut y: [64]): [64] {
+        t(n) +=! x(k) * w(n, k); y(n) += t(n); z(n) = y(n) * 2
+    }"""
+    assert_right(texpr.compile(source, arch="sm_80"))

@@ -14,7 +14,6 @@ from functools import cached_property, partial
 
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import indices
-from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.transforms.products.dimensions import can_split, divisor_of, longest_run, merged, split, written_places
 from texpr_mlir.transforms.products.factors import Factors, factors_in, place_of, product_of, unmasked
@@ -95,10 +94,10 @@ def read_chains(region: Region) -> list[Chain | Region]:
     """What must run, in order: chains, and regions with no product left. It builds temporaries. Raises `Unfit`."""
     if not (scores := _innermost(region)):
         return [region]
-    wide, written = scores[0].dimensions, [root_of(store.target) for store in region.stores]
-    for store, root in zip(region.stores, written, strict=True):
+    wide = scores[0].dimensions
+    for store in region.stores:
         needs = [*(other.term for other in region.stores if other is not store), *totals_in([store.term])]
-        if root in (read.root for read in reads_in(needs)):
+        if any(read.may_read(store.target) for read in reads_in(needs)):
             raise Unfit("it reads a tensor that it writes")
         if wide <= set(store.dimensions):
             raise Unfit("something else needs all of it")
@@ -153,7 +152,7 @@ def _chain(region: Region, keys: frozenset[int]) -> Chain:
     if any(totals_in([factors.left]) and totals_in([factors.right]) for factors in chain.factors):
         raise Unfit("both factors of its second product need the scores")
     for store in chain.region.stores:
-        is_in_place = root_of(store.target) in (read.root for read in reads_in([store.term]))
+        is_in_place = any(read.may_read(store.target) for read in reads_in([store.term]))
         if (
             set(store.dimensions) - set(chain.widths) != {*chain.batch, chain.row}
             or len({*store.dimensions} & {*chain.widths}) > 1

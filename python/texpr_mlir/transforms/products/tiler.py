@@ -16,7 +16,6 @@ from texpr_mlir.base.architectures import WARP_THREADS
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build, indices, spelling
 from texpr_mlir.dialect.attributes import TILE_MARKS, set_choice
-from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.ops import Kind, Scope
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import is_batch_invariant
@@ -145,16 +144,16 @@ class _Tiler:
 
     def _store(self, stores: Sequence[Store], point: Mapping[int, Index]) -> None:
         """Of the blocks that have the same value to store, only the first does."""
-        block, written = self._block, set[ir.Value]()
+        block, written = self._block, list[ir.Value]()
         roots = approximated(self._terms, block.sealed([store.term for store in stores]))
         for store, root in zip(stores, roots, strict=True):
             for term in block.outermost([root], lambda t, own=root: block.rank(t) < block.rank(own)):  # type: ignore[misc]
                 if block.is_from_tiles(term) and not term.is_index:
                     block.hold(term)
             for read in reads_in([root]):
-                if read.root in written and read not in block.held:
+                if any(map(read.may_read, written)) and read not in block.held:
                     block.hold(read)
-            written.add(root_of(store.target))
+            written.append(store.target)
         for store, root in zip(stores, roots, strict=True):
             with when(
                 *((Kind.EQ, n, 0) for d, n in point.items() if d not in {*store.dimensions, *self._schedule.whole})

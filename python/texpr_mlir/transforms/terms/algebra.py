@@ -11,7 +11,7 @@ from texpr_mlir.analysis.expressions import Dimension, combine, leaves, poly_of
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build, indices
-from texpr_mlir.dialect.buffers import root_of
+from texpr_mlir.dialect.buffers import root_of, tensors_behind
 from texpr_mlir.dialect.hints import Origin
 from texpr_mlir.dialect.ops import Edge, Kind, literal_of
 from texpr_mlir.dialect.types import Index, dtype_of, index_type, scalar_type
@@ -88,6 +88,10 @@ class Term:
     @property
     def root(self) -> ir.Value:
         return root_of(self.detail.buffer)
+
+    def may_read(self, buffer: ir.Value) -> bool:
+        """Whether it takes the same tensor, through any windows and aliases."""
+        return not set(tensors_behind(self.root)).isdisjoint(tensors_behind(buffer))
 
 
 def below(roots: Iterable[Term], enters: Callable[[Term], bool] = lambda _: True) -> list[Term]:
