@@ -468,3 +468,8 @@ def test_an_epilogue_uses_what_it_has_just_updated_through_an_alias():
         t(n) +=! x(k) * w(n, k); y(n) += t(n); z(n) = y(n) * 2
     }"""
     assert_right(texpr.compile(source, arch="sm_80"))
+
+
+def test_a_condition_on_rows_that_overhang_lets_no_read_stray():
+    source = scores("[M, N]", "y(i, j) = s(i, j) + (j < i ? z(2 * j) : 0)").replace("c: ", "z: [2 * M], c: ")
+    assert_right(texpr.compile(source, defines={"M": 20, "N": 128, "K": 32}, arch="sm_90a"))

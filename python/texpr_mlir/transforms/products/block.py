@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from mlir import ir
 
-from texpr_mlir.analysis.expressions import Dimension, leaves, poly_of
+from texpr_mlir.analysis.expressions import Dimension, leaves, poly_of, same
 from texpr_mlir.analysis.liveness import is_always_written
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect import build, indices, spelling
@@ -31,7 +31,7 @@ from texpr_mlir.transforms.products.laws import zero_unless
 from texpr_mlir.transforms.products.ranges import Ranges, Span
 from texpr_mlir.transforms.products.regions import Region, safely
 from texpr_mlir.transforms.products.widening import widened
-from texpr_mlir.transforms.terms.algebra import Form, Term, Terms, below
+from texpr_mlir.transforms.terms.algebra import Form, Term, Terms, below, conjuncts
 from texpr_mlir.transforms.terms.precision import fast_exp
 from texpr_mlir.transforms.terms.reading import can_fault, place_in_root
 from texpr_mlir.transforms.terms.running import base_of
@@ -281,8 +281,10 @@ class Block:
 
         edges = list(zip(read.indices, read.detail.edges, strict=True))
         is_gather = any(index.kind is not Form.INDEX for index in read.indices)
-        if any(edge is Edge.CHECK and overhangs(index) for index, edge in edges) or (
-            is_gather and overhangs(read) and not is_always_written(tensors_behind(read.root)[0])
+        if (
+            any(edge is Edge.CHECK and overhangs(index) for index, edge in edges)
+            or (is_gather and overhangs(read) and not is_always_written(tensors_behind(read.root)[0]))
+            or self._needs_condition(read, overhangs)
         ):
             read = zero_unless(terms, terms.all_of(map(self.inside, overhangs(read))), read)
         else:
@@ -290,6 +292,19 @@ class Block:
         if self.rank(read) == 0 and not any(term in self.held for term in below([read])):
             return terms.value(self.part.scalar(read))
         return read
+
+    def _needs_condition(self, read: Term, overhangs: Callable[[Term], list[int]]) -> bool:
+        """Whether an index that gets no pad may be kept in bounds by a condition that means nothing in the overhang."""
+        tests = set(conjuncts(read.condition)) - set(map(self.inside, read.condition.dimensions))
+        tested = {term for term in below(filter(overhangs, tests)) if term.number is None}
+
+        def may_stray(index: Term, edge: Edge, extent: Index) -> bool:
+            is_whole = index.kind is Form.INDEX and same(extent, self.region.extents[index.detail])
+            if edge is Edge.PAD or is_whole or overhangs(index):
+                return False
+            return edge is Edge.CHECK or not tested.isdisjoint(below([index]))
+
+        return bool(tested) and any(map(may_stray, read.indices, read.detail.edges, extents_of(read.detail.buffer)))
 
     def hold(self, term: Term, value: Term | None = None) -> None:
         """In a tile, which is a new one unless the term has one already and is given a `value`."""
