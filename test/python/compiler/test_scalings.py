@@ -32,3 +32,17 @@ def test_an_empty_sum_is_zero_and_reads_no_scaling():
     for k, scales, expected in [(0, [], 0), (0, [np.inf] * 9, 0), (16, [2] * 9, 32)]:
         result = program(np.ones((8, k)), np.ones((8, k)), np.float32(scales), np.ones(k), on="sim")
         np.testing.assert_array_equal(result, np.full((8, 8), expected))
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "total", "term", "value", "expected"),
+    [
+        ("i8", "i8", "i32", "u16(a(m, k))", -1, 65535),
+        ("f8e4m3", "f8e4m3", "f32", "f16(u8(f4e2m1(a(m, k))))", -1.5, 0),
+        ("f8e8m0", "f16", "f32", "a(m, k)", 2.0**20, 2.0**20),
+    ],
+)
+def test_a_factor_changes_its_type_only_where_that_keeps_its_values(left, right, total, term, value, expected):
+    source = f"pub fn f(a: {left}[8, 32], b: {right}[8, 32]): {total}[8, 8] {{ c(m, n) +=! {term} * b(n, k) }}"
+    result = texpr.compile(source, arch="sm_80")(np.full((8, 32), value), np.ones((8, 32), int), on="sim")
+    np.testing.assert_array_equal(result, np.full((8, 8), 32 * expected))

@@ -17,13 +17,13 @@ from texpr_mlir.analysis.intervals import Interval
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import indices
 from texpr_mlir.dialect.ops import Kind
-from texpr_mlir.dialect.types import scalar_type
+from texpr_mlir.dialect.types import dtype_of, scalar_type
 from texpr_mlir.transforms.products.dimensions import divisor_of, split
 from texpr_mlir.transforms.products.factors import Factors, ends_in_zeros, factors_in, product_of, unmasked
 from texpr_mlir.transforms.products.regions import Region, safely
 from texpr_mlir.transforms.terms.algebra import Form, Term, Terms, factors_of, reads_in, totals_in
 from texpr_mlir.transforms.terms.reading import can_fault
-from texpr_mlir.transforms.terms.running import scaled
+from texpr_mlir.transforms.terms.running import LARGEST, scaled
 
 _HALVES = (DType.F16, DType.BF16)
 _KEEP_VALUES = (Kind.SELECT, Kind.NEG, Kind.ABS, Kind.MIN, Kind.MAX)
@@ -83,10 +83,17 @@ def narrowed(terms: Terms, root: Term) -> Term:
         if term.kind is not Kind.CAST:
             return term.kind in _KEEP_VALUES and term.dtype is DType.F32
         source = term.operands[0]
-        is_wider = not source.is_index and source.dtype.bits < term.dtype.bits
-        return is_wider and (source.dtype.is_float == term.dtype.is_float or source.dtype.bits <= 8)
+        return not source.is_index and _widens_exactly(source.dtype, term.dtype)
 
     return terms.rewritten([root], change, enters)[0]
+
+
+def _widens_exactly(narrow: DType, wide: DType) -> bool:
+    if narrow.bits >= wide.bits or wide.is_for_storage:
+        return False
+    if narrow.is_float:
+        return wide.is_float and LARGEST[narrow] <= LARGEST[wide]
+    return narrow.bits <= 8 < wide.bits if wide.is_float else wide.is_signed or not narrow.is_signed
 
 
 def zero_unless(terms: Terms, condition: Term, term: Term) -> Term:
@@ -116,7 +123,7 @@ def _narrowed_pair(terms: Terms, factors: Sequence[Term]) -> list[Term]:
 
     def fits(factor: Term) -> bool:
         values = _values_of(factor)
-        return factor.dtype.size_bytes == 1 or max(-values.low, values.high) <= _EXACT_INTEGERS
+        return _widens_exactly(factor.dtype, dtype_of(half)) or max(-values.low, values.high) <= _EXACT_INTEGERS
 
     return [terms.apply(Kind.CAST, factor, result=half) if half and fits(factor) else factor for factor in both]
 
