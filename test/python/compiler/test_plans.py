@@ -8,6 +8,7 @@ import pytest
 
 import texpr_mlir as texpr
 import unit_programs
+from agreement import assert_right
 from contraction_programs import IN_TURNS, MATRICES, PLANNED, convolution, einsum, planned
 from round_trip import compilation_of
 from texpr_mlir.sim import Simulator
@@ -43,6 +44,14 @@ def test_a_window_reads_nothing_beyond_its_taps():
     with planned("wgmma 64x64x64 threads=128 slots=1"):
         y = texpr.compile(source, arch="sm_90a")(x, np.ones((3, 1, 64, 2, 2)), on="sim")
     assert (y == np.array([3, 6, 6, 6])[:, None]).all()
+
+
+def test_a_padded_copy_ends_in_zeros_only_for_a_depth_that_takes_all_of_its_rows():
+    source = """pub fn f(x: bf16[41, 2, 44], w: bf16[41, 2, 44], s: [40, 2]): [40, 40] {
+        y(m, n) +=! x(m + 1, g, l) * w(n + 1, g, l) * s(m, g) where l in 0:40
+    }"""
+    with planned("wgmma 64x64x48 threads=128 engine=1"):
+        assert_right(texpr.compile(source, arch="sm_90a"))
 
 
 def test_columns_do_not_merge_at_the_cost_of_the_only_operand():

@@ -199,9 +199,9 @@ def ends_in_zeros(region: Region, term: Term, depth: int) -> bool:
     term = term.operands[0] if term.kind is Kind.CAST else term
     if term.kind is not Form.READ or not term.pad.is_zero:
         return False
-    axes, buffer = list(zip(term.indices, extents_of(term.detail.buffer), strict=True)), term.detail.buffer
-    if buffer in region.zero_tails and axes[-1][0] is region.terms.index(depth):
-        return True
+    axes = list(zip(term.indices, extents_of(term.detail.buffer), strict=True))
+    if (length := region.zero_tails.get(term.detail.buffer)) is not None:
+        axes.append((term.indices[-1], length))
     return any(index is region.terms.index(depth) and same(n, region.extents[depth]) for index, n in axes)
 
 

@@ -52,7 +52,7 @@ def padded_rows(region: Region, roots: Sequence[ir.Value]) -> Iterator[Region]:
             what = f"if a row of `{buffer_name(root)}` is no multiple of {row_multiple(root)} elements"
             journal.note(region.op, f"{what}, a padded copy stands in for it")
         stores = [replace(s, target=evens.get(s.target, s.target)) for s in region.rewritten(change).stores]
-        yield replace(region, stores=stores, zero_tails=frozenset(evens.values()))
+        yield replace(region, stores=stores, zero_tails={even: extents_of(root)[-1] for root, even in evens.items()})
 
 
 @contextmanager

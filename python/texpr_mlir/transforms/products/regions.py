@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from mlir import ir
 
@@ -27,7 +27,7 @@ class Region(Step):
     op: ir.OpView  # Where it stands, and whose marks it has.
     facts: Facts
     extents: Mapping[int, Index]
-    zero_tails: frozenset[ir.Value] = frozenset()  # Tensors whose rows go on beyond their extent, with zeros.
+    zero_tails: Mapping[ir.Value, Index] = field(default_factory=dict)  # Tensors whose rows have zeros from there on.
 
     def rewritten(self, change: Callable[[Term, list[Term]], Term | None]) -> "Region":
         return self.with_roots(self.terms.rewritten(self.roots, change))
