@@ -473,3 +473,13 @@ def test_an_epilogue_uses_what_it_has_just_updated_through_an_alias():
 def test_a_condition_on_rows_that_overhang_lets_no_read_stray():
     source = scores("[M, N]", "y(i, j) = s(i, j) + (j < i ? z(2 * j) : 0)").replace("c: ", "z: [2 * M], c: ")
     assert_right(texpr.compile(source, defines={"M": 20, "N": 128, "K": 32}, arch="sm_90a"))
+
+
+def test_a_mask_compares_two_large_numbers_as_they_are():
+    source = """pub fn f(q: bf16[2, 8, 16], k: bf16[40, 16], t: i64[2, 2]): [2, 8] {
+        s(b, i, j) +=! q(b, i, d) * k(j, d)
+        m(b, i) max=! j <= i && t(b, 0) < t(b, 1) ? s(b, i, j) : -inf
+    }"""
+    times = np.array([[0, 1], [1, 0]]) + 2**61
+    found = texpr.compile(source, arch="sm_80")(np.ones((2, 8, 16)), np.ones((40, 16)), times, on="sim")
+    assert (found == [[16], [-np.inf]]).all()

@@ -119,6 +119,8 @@ class Ranges:
         """An index is compared with data, such as a length, as an `i64`."""
         if test.kind not in _OPPOSITES or sides[0].is_index or sides[0].dtype is not DType.I64:
             return None
+        if not any(map(self._as_index, sides)):  # Two limits may both be brought to the same number.
+            return None
         left, right = (self._as_index(side) or self._as_limit(side) for side in sides)
         return self._terms.apply(test.kind, left, right) if left and right and isinstance(test.kind, Kind) else None
 
