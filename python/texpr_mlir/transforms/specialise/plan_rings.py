@@ -38,7 +38,14 @@ from texpr_mlir.transforms.edits.rewriting import hoist
 from texpr_mlir.transforms.explicit.pipeline_loops import make_asked_rings
 from texpr_mlir.transforms.specialise.assign_roles import split_by_rows
 from texpr_mlir.transforms.specialise.stage_stores import Stage, stages_for
-from texpr_mlir.transforms.tiles.feeds import async_fills_of, feeds_of, feeds_tensor_cores, fills_of, readers_of
+from texpr_mlir.transforms.tiles.feeds import (
+    async_fills_of,
+    feeds_of,
+    feeds_tensor_cores,
+    fills_of,
+    readers_of,
+    revisited_in,
+)
 from texpr_mlir.transforms.tiles.marks import count_of, tile_kernels
 from texpr_mlir.transforms.tiles.rings import make_ring
 from texpr_mlir.transforms.tiles.tile_layouts import shared_layout
@@ -103,7 +110,8 @@ def _with_engine(grid: ParOp) -> _Plan | None:
     innermost = [op for op, depth in depths.items() if depth == max(depths.values())]
     if not loads or not {load.op for load in loads}.issuperset(innermost):
         return None
-    groups, split = _groups(loads), split_by_rows(grid, loads)
+    groups = _groups(loads)
+    split = Declined("a step writes what another has written") if revisited_in(grid) else split_by_rows(grid, loads)
     if isinstance(split, Declined):
         journal.note(grid, f"no warpgroup is set apart to load ahead, because {split.reason}")
     step_bytes = sum(group.slot_bytes for group in groups if group.depth == max(depths.values()))

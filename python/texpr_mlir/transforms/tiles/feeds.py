@@ -5,8 +5,9 @@ from dataclasses import replace
 from mlir import ir
 from mlir.dialects import scf
 
-from texpr_mlir.analysis.accesses import accesses_of, accesses_to, is_written_in
+from texpr_mlir.analysis.accesses import accesses_in, accesses_of, accesses_to, is_written_in
 from texpr_mlir.analysis.contractions import Contraction, contractions_in
+from texpr_mlir.analysis.dependences import collisions
 from texpr_mlir.analysis.liveness import in_order
 from texpr_mlir.analysis.products import as_product
 from texpr_mlir.dialect.buffers import level_of, root_of
@@ -146,10 +147,23 @@ def results_of(grid: ParOp) -> list[Structured]:
     return results
 
 
+def revisited_in(grid: ParOp) -> set[ir.Value]:
+    """The tensors of which two steps of a loop may touch the same element, where one writes it."""
+    loops = [
+        loop
+        for loop in nested(grid, SeqOp)
+        if any(access.writes and level_of(access.root) is Level.GLOBAL for access in accesses_in(loop))
+    ]
+    roots = {collision.first.root for loop in loops for collision in collisions(loop)}
+    return {root for root in roots if level_of(root) is Level.GLOBAL}
+
+
 def stores_of(grid: ParOp) -> list[Structured]:
     """The results that the copy engine could store, given a guard on the tensor."""
+    revisited = revisited_in(grid)
 
     def is_alone(result: Structured) -> bool:  # The store lands some time later.
-        return sum(is_within(access.op, grid) for access in accesses_to(root_of(result.output))) == 1
+        root = root_of(result.output)
+        return root not in revisited and sum(is_within(access.op, grid) for access in accesses_to(root)) == 1
 
     return [result for result in results_of(grid) if is_alone(result) and not tma.decline_window(result.output, grid)]

@@ -1,0 +1,24 @@
+"""A user's tile kernel, of a shape that the scheduler never writes, gets only the rewrites that suit it."""
+
+import pytest
+
+import texpr_mlir as texpr
+from agreement import assert_right
+
+
+def load(name, rows, first=0):
+    return f"let {name}: bf16[{rows}, 64] {{shared}} = x[{first} +: {rows} pad, k * 64 +: 64]"
+
+
+def step(rows=64, first=0, second=128):
+    return f"{load('a', rows, first)}; {load('b', 64, second)}; t(i, j) += a(i, l) * b(j, l)"
+
+
+def kernel(body, grid="par 1 |row|", first=""):
+    source = f"pub fn f(x: bf16[256, 128], mut y: [192, 64]) {{ {first}; @grid {grid} {{ {body} }} }}"
+    return texpr.compile(source.replace("{ ;", "{"), arch="sm_90a")
+
+
+@pytest.mark.parametrize("store", ["y[0 +: 128, :] += t", "y[k * 32 +: 128, :] = t"])
+def test_steps_may_store_to_the_same_place(store):
+    assert_right(kernel(f"seq 2 |k| {{ let t [128, 64]; {step(128)}; {store} }}"))
