@@ -22,3 +22,10 @@ def kernel(body, grid="par 1 |row|", first=""):
 @pytest.mark.parametrize("store", ["y[0 +: 128, :] += t", "y[k * 32 +: 128, :] = t"])
 def test_steps_may_store_to_the_same_place(store):
     assert_right(kernel(f"seq 2 |k| {{ let t [128, 64]; {step(128)}; {store} }}"))
+
+
+@pytest.mark.parametrize(("columns", "total"), [(32, "u"), (64, "t")])
+def test_products_join_only_if_they_are_alike_and_have_sums_of_their_own(columns, total):
+    both = f"{load('c', columns, 64)}; {step()}; {total}(i, j) += a(i, l) * c(j, l)"
+    stores = f"y[:64, :] = t; y[64:128, :{columns}] = u"
+    assert_right(kernel(f"let t [64, 64]; let u [64, {columns}]; seq 2 |k| {{ {both} }}; {stores}"))

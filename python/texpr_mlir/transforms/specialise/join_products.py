@@ -44,16 +44,23 @@ def _operand(product: Product, position: int) -> tuple[ir.Value, tuple[int, ...]
 def _can_join(first: Product, second: Product, consume: ConsumeOp) -> bool:
     (one, map_), (other, other_map) = _operand(first, first.right), _operand(second, second.right)
     unit, columns = target_of(consume).wgmma, first.statement.extents[first.column]
-    if _operand(first, first.left) != _operand(second, second.left) or one == other or map_ != other_map:
+    if _operand(first, first.left) != _operand(second, second.left) or map_ != other_map:
+        return False
+    if not _are_alike(one, other) or not _are_alike(first.statement.output, second.statement.output):
         return False
     if unit is None or 2 * columns > unit.max_columns or not wgmma.can_overlap(first.statement):
         return False
     loads = [user for ring in (one, other) for user in users_of(ring) if isinstance(user, GenericOp)]
     are_rings = {one, other} <= set(consume.operands) and sum(Structured.of(op).is_copy for op in loads) == 2
     layout = standard.swizzled(one.type.shape, dtype_of(one.type).size_bytes)
-    are_whole = all(isinstance(defining_op(product.statement.output), LetOp) for product in (first, second))
     # Each half must be whole panels of the wide tile.
-    return are_rings and are_whole and layout is not None and (map_[0] == first.column or layout.swizzle_bytes == 128)
+    return are_rings and layout is not None and (map_[0] == first.column or layout.swizzle_bytes == 128)
+
+
+def _are_alike(one: ir.Value, other: ir.Value) -> bool:
+    """Whether they are two whole tiles, of one type and one block."""
+    lets = [let for let in map(defining_op, {one, other}) if isinstance(let, LetOp)]
+    return len(lets) == 2 and one.type == other.type and lets[0].operation.block == lets[1].operation.block
 
 
 def _join(first: Product, second: Product, consume: ConsumeOp) -> None:
