@@ -29,3 +29,11 @@ def test_products_join_only_if_they_are_alike_and_have_sums_of_their_own(columns
     both = f"{load('c', columns, 64)}; {step()}; {total}(i, j) += a(i, l) * c(j, l)"
     stores = f"y[:64, :] = t; y[64:128, :{columns}] = u"
     assert_right(kernel(f"let t [64, 64]; let u [64, {columns}]; seq 2 |k| {{ {both} }}; {stores}"))
+
+
+def test_a_second_product_may_take_its_weights_from_shared_memory():
+    weights = "let p: bf16[64, 64] {shared} = undef; p(i, j) = t(i, j) > 0 ? 1 : 0"
+    second = f"{load('v', 64, 64)}; o(i, d) += p(i, j) * v(j, d)"
+    assert_right(
+        kernel(f"let o [64, 64]; seq 2 |k| {{ let t [64, 64]; {step()}; {weights}; {second} }}; y[:64, :] = o")
+    )

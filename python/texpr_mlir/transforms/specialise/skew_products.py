@@ -14,7 +14,7 @@ work runs beside the other's products.
 from mlir import ir
 from mlir.dialects import func, scf
 
-from texpr_mlir.analysis.accesses import accesses_in
+from texpr_mlir.analysis.accesses import accesses_in, is_written_in
 from texpr_mlir.analysis.invariance import is_invariant
 from texpr_mlir.analysis.roles import roles_reaching
 from texpr_mlir.base.architectures import WARPGROUP_THREADS
@@ -90,6 +90,9 @@ def _can_skew(loop: SeqOp, first: ConsumeOp, second: ConsumeOp) -> bool:
     early = [op for op in loop.body if op == first or op.is_before_in_block(first)]
     used = [operand for op in nested(second)[1:] for operand in op.operands if not is_defined_in(operand, second)]
     is_fixed = all(isinstance(defining_op(x), LetOp) or not is_defined_in(x, loop) for x in used)
+    shared = {access.root for access in accesses_in(second)} - _tiles_of(second)
+    if any(is_written_in(loop, tile) for tile in shared):  # The next step would overwrite it.
+        return False
     return is_fixed and all(_tiles_of(op).isdisjoint(_tiles_of(second)) for op in early)
 
 
