@@ -37,3 +37,8 @@ def test_a_second_product_may_take_its_weights_from_shared_memory():
     assert_right(
         kernel(f"let o [64, 64]; seq 2 |k| {{ let t [64, 64]; {step()}; {weights}; {second} }}; y[:64, :] = o")
     )
+
+
+def test_a_store_may_read_a_matrix_both_ways():
+    body = f"let t [64, 64]; seq 2 |k| {{ {step()} }}; y(i, j) = t(i, j) + r(i, j) + 2 * r(j, i) where i in 0:64"
+    assert_right(kernel(body, first="r(i, j) = 3 * x(i, j) where i in 0:64, j in 0:64"))

@@ -28,7 +28,7 @@ from texpr_mlir.dialect.structured import Structured, build_copy, build_part, bu
 from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.layout import standard
 from texpr_mlir.targets.rules import tma
-from texpr_mlir.transforms.edits.bodies import index_of, replace_statement
+from texpr_mlir.transforms.edits.bodies import index_of, places_of, replace_statement
 from texpr_mlir.transforms.edits.rewriting import at_end_of, before
 from texpr_mlir.transforms.tiles.feeds import stores_of
 from texpr_mlir.transforms.tiles.marks import count_of
@@ -60,7 +60,7 @@ def stages_for(grid: ParOp) -> list[Stage]:
     stores, stages = [store for store in stores_of(grid) if _can_store(store)][:_MAX_RINGS], []
     for store in stores:
         read = store.operands if store.reads_output else store.inputs
-        sources = list(dict.fromkeys(x for n, x in enumerate(read) if _can_load(store, n, grid)))
+        sources = [x for x in dict.fromkeys(read) if _can_load(store, x, grid)]
         while sources and _panel_bytes(store, sources) > _LOAD_BYTES // len(stores):
             sources.pop()
         panels = store.output.type.shape[1] // _panel_width(store.output)
@@ -86,9 +86,9 @@ def _can_store(store: Structured) -> bool:
     return not declined and _panel_width(store.output) % 8 == 0  # An accumulator cannot be cut finer.
 
 
-def _can_load(store: Structured, position: int, grid: ParOp) -> bool:
-    window = store.operands[position]
-    if level_of(window) is not Level.GLOBAL or store.maps[position] != store.maps[-1]:
+def _can_load(store: Structured, window: ir.Value, grid: ParOp) -> bool:
+    maps = {map_ for operand, map_ in places_of(store) if operand == window}
+    if level_of(window) is not Level.GLOBAL or maps != {store.maps[-1]}:
         return False
     is_wide = standard.swizzled((8, _panel_width(store.output)), dtype_of(window.type).size_bytes) is not None
     declined = tma.decline_window(window, store.op) or tma.decline_facts(root_of(window), store.op)
