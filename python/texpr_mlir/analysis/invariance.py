@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from mlir import ir
 
+from texpr_mlir.dialect.native import free_values
 from texpr_mlir.dialect.ops import defining_op
 from texpr_mlir.dialect.signature import as_argument
 from texpr_mlir.dialect.traverse import is_defined_in, is_pure
@@ -50,6 +51,11 @@ def is_function_of_sizes(index: Index) -> bool:
 
 
 def values_behind(values: Iterable[Index], is_leaf: Callable[[ir.Value], bool] = lambda _: False) -> set[ir.Value]:
-    """The values, and all that they are computed from, as far as the leaves."""
-    given = [value for value in values if not isinstance(value, int)]
-    return {*given, *(operand for op in slice_of(given, is_leaf) for operand in op.operands)}
+    """The values, and all that they are computed from, in the sides of a branch too, as far as the leaves."""
+    found, pending = set[ir.Value](), [value for value in values if not isinstance(value, int)]
+    while pending:
+        if (value := pending.pop()) not in found:
+            found.add(value)
+            if (op := defining_op(value)) is not None and not is_leaf(value):
+                pending += free_values(op)
+    return found

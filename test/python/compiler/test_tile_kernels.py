@@ -4,6 +4,8 @@ import pytest
 
 import texpr_mlir as texpr
 from agreement import assert_right
+from texpr_mlir.runtime.trial import random_arguments
+from texpr_mlir.sim import Simulator
 
 
 def load(name, rows, first=0):
@@ -42,3 +44,24 @@ def test_a_second_product_may_take_its_weights_from_shared_memory():
 def test_a_store_may_read_a_matrix_both_ways():
     body = f"let t [64, 64]; seq 2 |k| {{ {step()} }}; y(i, j) = t(i, j) + r(i, j) + 2 * r(j, i) where i in 0:64"
     assert_right(kernel(body, first="r(i, j) = 3 * x(i, j) where i in 0:64, j in 0:64"))
+
+
+def test_teams_step_over_each_others_slots_under_a_condition():
+    steps = f"seq 2 |n| {{ seq n + 1 |k| {{ if k + n != 1 {{ {step(first='row * 64')} }} }} }}"
+    program = kernel(f"let t [64, 64]; {steps}; y[row * 64 +: 64, :] = t", "@warps(4) @teams(2) par 3 |row|")
+    given = random_arguments(program, {})
+    with Simulator("sm_90a", multiprocessors=1) as simulator:
+        found = program.run(given, on=simulator)["y"]
+    assert found == pytest.approx(program.run(given, on="ref")["y"], abs=1e-3)
+
+
+def test_blocks_share_no_load_whose_place_a_variable_holds():
+    steps = f"let at = 128; if row == 1 {{ at = 192 }}; seq 2 |k| {{ {step(second='at')} }}"
+    assert_right(kernel(f"let t [64, 64]; {steps}; y[row * 64 +: 64, :] = t", "@share(2) par (2, 1) |row, column|"))
+
+
+@pytest.mark.parametrize("marks", ["@share(2)", "@warps(4) @teams(2)"])
+def test_a_product_that_only_some_tiles_make_goes_with_neither_sharing_nor_teams(marks):
+    body = f"let t [64, 64]; seq 2 |k| {{ if k <= row {{ {step()} }} }}; y[row * 64 +: 64, :] = t"
+    with pytest.raises(texpr.CompileError, match="as many steps in every tile"):
+        kernel(body, f"{marks} par (2, 1) |row, column|")

@@ -64,12 +64,12 @@ def _verify(grid: ParOp) -> None:
     if (split := count_of(grid, "split")) not in _SPLITS or (split > 1 and teams * share > 1):
         raise error_at(grid, "`@split` takes 1, 2, 4 or 8 blocks, and goes with neither `@teams` nor `@share`")
     if teams > 1 and (warps * WARP_THREADS != WARPGROUP_THREADS or uneven_dimensions(grid)):
-        raise error_at(grid, "`@teams` needs `@warps(4)`, and loops that are as long in every tile")
+        raise error_at(grid, "`@teams` needs `@warps(4)`, and products with as many steps in every tile")
     if share > 1 and (
         len(grid.extents) < 2 or not Facts(grid).is_multiple(grid.extents[-2], share) or uneven_dimensions(grid)
     ):
         needed = f"a grid of rows and columns with a multiple of {share} rows"
-        raise error_at(grid, f"`@share` needs {needed}, and loops that are as long in every tile")
+        raise error_at(grid, f"`@share` needs {needed}, and products with as many steps in every tile")
 
 
 def _settle_pipelines(grid: ParOp) -> None:

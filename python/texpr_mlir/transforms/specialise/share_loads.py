@@ -13,15 +13,16 @@
 """
 
 from mlir import ir
-from mlir.dialects import func
+from mlir.dialects import func, scf
 
-from texpr_mlir.analysis.invariance import slice_of
+from texpr_mlir.analysis.invariance import values_behind
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.attributes import set_choice
 from texpr_mlir.dialect.describe import buffer_name
-from texpr_mlir.dialect.ops import ElemwiseOp, Kind, ParOp, ProduceOp, Scope, defining_op, literal_of
+from texpr_mlir.dialect.native import free_values
+from texpr_mlir.dialect.ops import ElemwiseOp, Kind, LetOp, ParOp, ProduceOp, Scope, SeqOp, defining_op, literal_of
 from texpr_mlir.dialect.structured import Structured, structured_in
-from texpr_mlir.dialect.traverse import nested
+from texpr_mlir.dialect.traverse import ancestors, nested
 from texpr_mlir.dialect.types import Index
 from texpr_mlir.targets.rules import tma
 from texpr_mlir.transforms.choices import journal
@@ -33,15 +34,19 @@ def share_loads(function: func.FuncOp) -> None:
     for grid in tile_kernels(function):
         blocks = count_of(grid, "share")
         loads = [load for produce in nested(grid, ProduceOp) for load in structured_in(produce)] if blocks > 1 else []
-        if common := [load for load in loads if tma.can_multicast(load, blocks) and not _uses(load, grid.indices[-2])]:
+        if common := [load for load in loads if tma.can_multicast(load, blocks) and _is_common(load, grid)]:
             for load in common:
                 set_choice(load.op, "multicast")
                 journal.note(load.op, f"a cluster of {blocks} blocks shares the loads of `{buffer_name(load.output)}`")
             _group_rows(grid, blocks)
 
 
-def _uses(load: Structured, index: ir.Value) -> bool:
-    return any(index in list(op.operands) for op in slice_of(load.inputs, lambda _: False))
+def _is_common(load: Structured, grid: ParOp) -> bool:
+    """Whether all rows make it, from one place. A variable of the kernel may hold anything."""
+    around = [outer for outer in ancestors(load.op) if isinstance(outer, SeqOp | scf.IfOp)]
+    used = values_behind([*free_values(load.op), *(operand for outer in around for operand in outer.operands)])
+    variables = {let.result for let in nested(grid, LetOp) if not let.ring}
+    return used.isdisjoint([grid.indices[-2], *variables])
 
 
 def _group_rows(grid: ParOp, blocks: int) -> None:

@@ -23,8 +23,8 @@ from texpr_mlir.dialect.attributes import set_choice
 from texpr_mlir.dialect.buffers import let_of
 from texpr_mlir.dialect.ops import ConsumeOp, Kind, LetOp, Level, ParOp, ProduceOp, Scope, SeqOp, source_of
 from texpr_mlir.dialect.scopes import team_of
-from texpr_mlir.dialect.traverse import nested, statements
-from texpr_mlir.dialect.types import scalar_type
+from texpr_mlir.dialect.traverse import blocks_of, is_within, nested, statements
+from texpr_mlir.dialect.types import Index, scalar_type
 from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.edits.rewriting import before, hoisted, take_body
 from texpr_mlir.transforms.tiles.marks import count_of, tile_kernels
@@ -55,20 +55,29 @@ def _alternate(grid: ParOp, loop: SeqOp, role: ir.Value) -> None:
         with before(statement):
             follows = build.branch(build.elemwise(Kind.GE, own.index, step))
             with build.inside(follows.then_block):
-                _skip(statement, consumes, own)
+                _skip(statement, consumes, own, {})
                 _by_role(role, ConsumeOp, turns[::-1])
             _by_role(role, ProduceOp, turns).move_after(statement)
 
 
-def _skip(op: ir.OpView, consumes: list[ConsumeOp], tiles: SeqOp) -> None:
+def _skip(op: ir.OpView, consumes: list[ConsumeOp], tiles: SeqOp, steps: dict[ir.Value, Index]) -> None:
     """Step over as many slots as `op` consumes. That is the same for every tile."""
-    if op in consumes:
+    if not any(is_within(consume, op) for consume in consumes):
+        return
+    blocks = [ir.InsertionPoint.current.block]
+    if isinstance(op, SeqOp):
+        lower, upper, step = (hoisted(bound, tiles, steps) for bound in op.bounds)
+        loop = build.seq(lower, upper, step, name="step")
+        blocks, steps = [loop.body], steps | {op.index: loop.index}
+    elif isinstance(op, scf.IfOp):
+        condition = build.index(hoisted(op.operands[0], tiles, steps))
+        blocks = blocks_of(build.branch(condition, has_else=len(blocks_of(op)) > 1))
+    elif op in consumes:
         set_choice(build.with_body(ConsumeOp(list(op.operands))), "skip")
-    elif isinstance(op, SeqOp):
-        lower, upper, step = (hoisted(bound, tiles) for bound in op.bounds)
-        with ir.InsertionPoint(build.seq(lower, upper, step, name="step").body):
-            for inner in op.body:
-                _skip(inner, consumes, tiles)
+    for old, new in zip(blocks_of(op), blocks, strict=True):
+        with build.inside(new):
+            for inner in old:
+                _skip(inner, consumes, tiles, steps)
 
 
 def _by_role(role: ir.Value, kind: type[ir.OpView], rings: list[ir.Value]) -> scf.IfOp:

@@ -1,14 +1,16 @@
 """The marks of a tile kernel: a grid of statements on tiles, whose rings and roles are still to come."""
 
 from mlir import ir
-from mlir.dialects import func
+from mlir.dialects import func, scf
 
-from texpr_mlir.analysis.invariance import slice_of
+from texpr_mlir.analysis.invariance import values_behind
+from texpr_mlir.analysis.products import as_product
 from texpr_mlir.dialect.attributes import TILE_MARKS, choice_of
 from texpr_mlir.dialect.hints import hints_of
 from texpr_mlir.dialect.instructions import has_effects_by_hand
 from texpr_mlir.dialect.ops import BindOp, LetOp, ParOp, Scope, SeqOp
 from texpr_mlir.dialect.scopes import grids
+from texpr_mlir.dialect.structured import structured_in
 from texpr_mlir.dialect.traverse import nested
 
 
@@ -36,7 +38,7 @@ def is_by_hand(launch: ParOp) -> bool:
 
 
 def uneven_dimensions(grid: ParOp) -> list[int]:
-    """The dimensions of the grid on which the bounds of its loops depend."""
-    bounds = [bound for loop in nested(grid, SeqOp) for bound in loop.operands]
-    used = {*bounds, *(operand for op in slice_of(bounds, lambda _: False) for operand in op.operands)}
+    """The dimensions of the grid on which the bounds of its loops depend, or whether it makes a product."""
+    branches = [branch for branch in nested(grid, scf.IfOp) if any(map(as_product, structured_in(branch)))]
+    used = values_behind(operand for op in (*nested(grid, SeqOp), *branches) for operand in op.operands)
     return [dimension for dimension, index in enumerate(grid.indices) if index in used]
