@@ -119,3 +119,13 @@ def test_a_row_with_no_key_sums_to_zero_where_blocks_share_the_keys():
     }"""
     found, stats = assert_right(texpr.compile(source, arch="sm_80"))
     assert (found["out"][0], stats["launches"]) == (0, 2)
+
+
+@pytest.mark.parametrize(
+    ("values", "weight"), [("i32", "i32(127 * exp(s(i, j) - m(i)))"), ("f64", "exp(s(i, j) - m(i))")]
+)
+def test_a_sum_of_another_type_than_its_weights(values, weight):
+    source = f"""pub fn f(q: [8, 16], k: [80, 16], v: {values}[80, 16]): {values}[8, 16] {{
+        s(i, j) +=! q(i, d) * k(j, d); m(i) max=! s(i, j); y(i, e) +=! {weight} * v(j, e)
+    }}"""
+    assert_right(texpr.compile(source, arch="sm_80"))

@@ -244,6 +244,8 @@ def _as_running(chain: Chain, total: Term, tops: list[Term], is_guarded: bool | 
     running = as_running(terms, value, frozenset([key]), tops)
     if isinstance(running, str) or has_terms is None or (factors is not None and not factors.multiplies):
         return None
+    if running.weight.type != total.type:  # A correction has the weight's type.
+        return None
     if counts is not mask and unmasked(running.top.operands[0], -math.inf)[0] is not counts:
         return None
     running = running if is_guarded is None else replace(running, is_guarded=is_guarded)
