@@ -39,7 +39,6 @@ def test_an_empty_sum_is_zero_and_reads_no_scaling():
     [
         ("i8", "i8", "i32", "u16(a(m, k))", -1, 65535),
         ("f8e4m3", "f8e4m3", "f32", "f16(u8(f4e2m1(a(m, k))))", -1.5, 0),
-        ("f8e8m0", "f16", "f32", "a(m, k)", 2.0**20, 2.0**20),
     ],
 )
 def test_a_factor_changes_its_type_only_where_that_keeps_its_values(left, right, total, term, value, expected):

@@ -467,7 +467,7 @@ def test_an_epilogue_uses_what_it_has_just_updated_through_an_alias():
     source = """pub fn f(x: bf16[128], w: i4[64, 128], mut y: [64]): [64] {
         t(n) +=! x(k) * w(n, k); y(n) += t(n); z(n) = y(n) * 2
     }"""
-    assert_right(texpr.compile(source, arch="sm_80"))
+    assert_right(texpr.compile(source, arch="sm_90a"))
 
 
 def test_a_condition_on_rows_that_overhang_lets_no_read_stray():
@@ -476,10 +476,12 @@ def test_a_condition_on_rows_that_overhang_lets_no_read_stray():
 
 
 def test_a_mask_compares_two_large_numbers_as_they_are():
-    source = """pub fn f(q: bf16[2, 8, 16], k: bf16[40, 16], t: i64[2, 2]): [2, 8] {
-        s(b, i, j) +=! q(b, i, d) * k(j, d)
-        m(b, i) max=! j <= i && t(b, 0) < t(b, 1) ? s(b, i, j) : -inf
+    source = """pub fn f(q: bf16[2, 8, 16], k: bf16[2, 140, 16], t: i64[2, 2]): [2, 8] {
+        s(b, i, j) +=! q(b, i, d) * k(b, j, d)
+        x(b, i, j) = j <= i && t(b, 0) < t(b, 1) ? s(b, i, j) : -inf
+        m(b, i) max=! x(b, i, j)
+        z(b, i) +=! exp(x(b, i, j) - max(m(b, i), 0))
     }"""
     times = np.array([[0, 1], [1, 0]]) + 2**61
-    found = texpr.compile(source, arch="sm_80")(np.ones((2, 8, 16)), np.ones((40, 16)), times, on="sim")
-    assert (found == [[16], [-np.inf]]).all()
+    found = texpr.compile(source, arch="sm_80")(np.ones((2, 8, 16)), np.ones((2, 140, 16)), times, on="sim")
+    np.testing.assert_allclose(found, [range(1, 9), [0] * 8], 1e-5)
