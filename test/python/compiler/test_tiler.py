@@ -461,3 +461,27 @@ def test_a_step_takes_the_short_exponential_only_where_rounding_hides_its_error(
     source = scores("bf16[M, K]", f"y(i, k) +=! bf16({weight}) * c(j, k)")
     text = compilation_of(source, defines=WIDE | {"K": 64}).eject_source(["sm_90a"])
     assert ("exp2(" in text, "exp(" in text) == (is_short, not is_short)
+
+
+def test_an_epilogue_uses_what_it_has_just_updated_through_an_alias():
+    source = """pub fn f(x: bf16[128], w: i4[64, 128], mut y: [64]): [64] {
+        t(n) +=! x(k) * w(n, k); y(n) += t(n); z(n) = y(n) * 2
+    }"""
+    assert_right(texpr.compile(source, arch="sm_90a"))
+
+
+def test_a_condition_on_rows_that_overhang_lets_no_read_stray():
+    source = scores("[M, N]", "y(i, j) = s(i, j) + (j < i ? z(2 * j) : 0)").replace("c: ", "z: [2 * M], c: ")
+    assert_right(texpr.compile(source, defines={"M": 20, "N": 128, "K": 32}, arch="sm_90a"))
+
+
+def test_a_mask_compares_two_large_numbers_as_they_are():
+    source = """pub fn f(q: bf16[2, 8, 16], k: bf16[2, 140, 16], t: i64[2, 2]): [2, 8] {
+        s(b, i, j) +=! q(b, i, d) * k(b, j, d)
+        x(b, i, j) = j <= i && t(b, 0) < t(b, 1) ? s(b, i, j) : -inf
+        m(b, i) max=! x(b, i, j)
+        z(b, i) +=! exp(x(b, i, j) - max(m(b, i), 0))
+    }"""
+    times = np.array([[0, 1], [1, 0]]) + 2**61
+    found = texpr.compile(source, arch="sm_80")(np.ones((2, 8, 16)), np.ones((2, 140, 16)), times, on="sim")
+    np.testing.assert_allclose(found, [range(1, 9), [0] * 8], 1e-5)

@@ -14,7 +14,6 @@ from functools import cached_property, partial
 
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import indices
-from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.transforms.products.dimensions import can_split, divisor_of, longest_run, merged, split, written_places
 from texpr_mlir.transforms.products.factors import Factors, factors_in, place_of, product_of, unmasked
@@ -29,6 +28,7 @@ class Chain:
     region: Region
     row: int
     key: int
+    has_masked_sums: bool = False  # Among those that run. They stay 0 in a row with no key left.
 
     @cached_property
     def scores(self) -> list[Term]:
@@ -94,10 +94,10 @@ def read_chains(region: Region) -> list[Chain | Region]:
     """What must run, in order: chains, and regions with no product left. It builds temporaries. Raises `Unfit`."""
     if not (scores := _innermost(region)):
         return [region]
-    wide, written = scores[0].dimensions, [root_of(store.target) for store in region.stores]
-    for store, root in zip(region.stores, written, strict=True):
+    wide = scores[0].dimensions
+    for store in region.stores:
         needs = [*(other.term for other in region.stores if other is not store), *totals_in([store.term])]
-        if root in (read.root for read in reads_in(needs)):
+        if any(read.may_read(store.target) for read in reads_in(needs)):
             raise Unfit("it reads a tensor that it writes")
         if wide <= set(store.dimensions):
             raise Unfit("something else needs all of it")
@@ -152,7 +152,7 @@ def _chain(region: Region, keys: frozenset[int]) -> Chain:
     if any(totals_in([factors.left]) and totals_in([factors.right]) for factors in chain.factors):
         raise Unfit("both factors of its second product need the scores")
     for store in chain.region.stores:
-        is_in_place = root_of(store.target) in (read.root for read in reads_in([store.term]))
+        is_in_place = any(read.may_read(store.target) for read in reads_in([store.term]))
         if (
             set(store.dimensions) - set(chain.widths) != {*chain.batch, chain.row}
             or len({*store.dimensions} & {*chain.widths}) > 1
@@ -217,7 +217,8 @@ def _with_running_sums(chain: Chain) -> Chain:
     region.rewritten(partial(change, is_guarded=None))
     is_guarded = any(running.is_guarded for running, _ in found.values())
     weights.clear()
-    return replace(chain, region=region.rewritten(partial(change, is_guarded=is_guarded)))
+    region = region.rewritten(partial(change, is_guarded=is_guarded))
+    return replace(chain, region=region, has_masked_sums=any(running.is_masked for running, _ in found.values()))
 
 
 def _as_running(chain: Chain, total: Term, tops: list[Term], is_guarded: bool | None) -> tuple[Running, Term] | None:
@@ -243,12 +244,14 @@ def _as_running(chain: Chain, total: Term, tops: list[Term], is_guarded: bool | 
     running = as_running(terms, value, frozenset([key]), tops)
     if isinstance(running, str) or has_terms is None or (factors is not None and not factors.multiplies):
         return None
+    if running.weight.type != total.type:  # A correction has the weight's type.
+        return None
     if counts is not mask and unmasked(running.top.operands[0], -math.inf)[0] is not counts:
         return None
     running = running if is_guarded is None else replace(running, is_guarded=is_guarded)
     if (fitting := _within_f16(terms, running, key) if written.dtype is DType.F16 else running) is None:
         return None
-    running = fitting
+    running = replace(fitting, is_masked=counts is not None)
     summed = terms.apply(Kind.CAST, running.summed(terms), result=written.type)
     if factors is None:
         summed = terms.apply(Kind.SELECT, mask or terms.truth(), summed, terms.constant(0, summed.type))
