@@ -37,6 +37,11 @@ FUSED = {
 }
 APART = {
     "a rest": f"pub fn f(x: [R, 300]): [R, 300] {{ {TOP}; y(r, c) = x(r, c) / top(r, min(c / 128, 1)) }}",
+    "of a map": """pub fn f(u: [R, 256]): [R, 256] {
+        x(r, c) = u(r, c) - pad(u(r, c + 1), 0)
+        top(r, b) max=! x(r, b * 128 + c) where c in 0:128
+        y(r, c) = x(r, c) - top(r, c / 128)
+    }""",
     "shifted": f"pub fn f(x: [R, 256]): [R, 255] {{ {TOP}; y(r, c) = x(r, c) / top(r, (c + 1) / 128) }}",
     "other groups": f"pub fn f(x: [R, 256]): [R, 128] {{ {TOP}; y(r, c) = x(r, c) / top(r, c / 64) }}",
     "a product that is read in two ways": """pub fn f(x: bf16[R, 32], w: bf16[256, 32]): (y: [R, 256], z: [R]) {

@@ -185,6 +185,6 @@ def test_pytorch_passes_their_bytes():
 
 @pytest.mark.parametrize("dtype", ["i64", "u64"])
 def test_a_large_integer_rounds_once_to_a_power_of_two(dtype):
-    program = texpr.compile(f"pub fn f(x: {dtype}[4]): f64[4] {{ y(i) = f8e8m0(x(i)) }}", arch="sm_80")
+    program = t.compile(f"pub fn f(x: {dtype}[4]): f64[4] {{ y(i) = f8e8m0(x(i)) }}", arch="sm_80")
     got = program(np.array([3 * 2**54 - 1, 3 * 2**54, 5, 7], np.int64), on="sim")
     assert got.tolist() == [2.0**55, 2.0**56, 4, 8]

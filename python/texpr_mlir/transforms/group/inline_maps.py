@@ -113,8 +113,10 @@ class _Inliner:
         return writes[0] if is_map and let.operation.block == op.operation.block else None
 
     def _consider(self, position: int, statement: Structured) -> None:
-        tensor, home = statement.output, self._groups[position]
-        users = {self._positions.get(address_of(access.op)) for access in accesses_to(tensor)} - {position}
+        tensor, home, accesses = statement.output, self._groups[position], accesses_to(statement.output)
+        users = {self._positions.get(address_of(access.op)) for access in accesses} - {position}
+        if any(access.root != tensor for access in accesses):  # An alias needs it in memory.
+            return
         if not all(user is not None and user in self._groups and user > position for user in users):
             return
         readers = sorted(user for user in users if user is not None and self._groups[user] is not home)

@@ -231,7 +231,8 @@ class _Grouper:
                 ends = bool(statement.reduced) and position > last
                 if reason and (ends or not statement.reduced):
                     outcome = "has a kernel of its own" if ends else "is no part of the product's epilogue"
-                    journal.note(statement.op, f"`{buffer_name(statement.output)}` {outcome}, because {reason}")
+                    joining = steps[position]  # A sibling has been built again.
+                    journal.note(joining.op, f"`{buffer_name(joining.output)}` {outcome}, because {reason}")
                 if ends:
                     break
         return members

@@ -25,6 +25,7 @@ from texpr_mlir.transforms.tiles.units import Unit
 _MAX_PRODUCTS = 2  # Their accumulators share the registers.
 _LEAST_GROUP = 16  # Of rows or columns that share the other factor.
 _SHALLOW = 256  # Up to this depth, storing one product for the other costs more than the smaller tiles of both.
+_WIDE = 96  # With fewer columns, shared memory cannot keep up with the tensor cores.
 _FILLING_SUMS = 64 * 128 * 128  # With these, most multiprocessors have a tile.
 _FEW_ROWS = 128  # Up to here memory sets the pace.
 
@@ -148,17 +149,20 @@ def _check_side(products: Products, side: Term) -> None:
 
 
 def _check_row_reduction(products: Products, total: Term) -> None:
-    first, extents = products.first, products.region.extents
-    if total.detail.dimensions != {first.column} or not total.dimensions <= {*products.outer}:
+    first, extents, facts = products.first, products.region.extents, products.region.facts
+    is_along = total.detail.dimensions == {first.column} == {first.columns[-1]}  # Which it spans once packed, too.
+    if not is_along or not total.dimensions <= {*products.outer}:
         raise Unfit("it does not run along the rows of the product before it")
     columns = extents[first.column]
     if not isinstance(columns, int) or columns > TENSOR_CORE_PRODUCT.columns // len(products.products) // (
         1 + bool(products.blocks)
     ):
         raise Unfit("a tile of the product before it may not span a whole row")
-    least = math.prod(products.region.facts.interval(extents[dimension]).low for dimension in products.outer)
+    least = math.prod(facts.interval(extents[dimension]).low for dimension in products.outer)
     if len(first.columns) > 1 and least < _FILLING_SUMS:
         raise Unfit("the product before it may have few rows, and is then faster with its depth split")
+    if len(first.columns) > 1 and columns < _WIDE and facts.interval(extents[first.depth]).high > _SHALLOW:
+        raise Unfit("tiles as narrow as its rows would slow the product before it")
 
 
 def _with_groups(region: Region) -> Region:

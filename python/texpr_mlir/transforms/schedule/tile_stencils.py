@@ -103,7 +103,8 @@ def _reach(kernel: KernelOp, flow: Flow, stages: list[_Stage]) -> _Reach | None:
         if not isinstance(let, LetOp) or let.level is not None or let.operation.block != kernel.operation.block:
             return None
         for access in accesses_to(store.target):
-            if not any(is_within(access.op, own) for own in (kernels[:1] if access.writes else kernels)):
+            is_among = any(is_within(access.op, own) for own in (kernels[:1] if access.writes else kernels))
+            if not is_among or access.root != store.target:
                 return None
         for stage in stages:
             for read in (read for read in reads_in(stage.flow.roots) if read.root == store.target):
