@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import texpr_mlir as texpr
+from agreement import assert_right
 from fusion_programs import FUSION, ONE_LAUNCH
 from round_trip import compilation_of
 from texpr_mlir.runtime.values import convert_arguments
@@ -198,3 +199,7 @@ def test_a_guarded_load_is_alone_in_its_branch():
     opcodes = " ".join(re.findall(r"^\s*(\$L__BB|[a-z][\w.]*)", lowered.ptx, re.MULTILINE))
     branches = re.findall(r"ld\.global(.*?)(?:\$L__BB|bra)", opcodes)
     assert len(branches) >= 24 and not any(re.search("cvt|shl|prmt|f32", branch) for branch in branches)
+
+
+def test_rows_that_share_a_total_store_its_parts_once():
+    assert_right(texpr.compile("pub fn f(x: [33000]): [2, 3] { y(a, b) +=! x(c) * a }", arch="sm_90a"))

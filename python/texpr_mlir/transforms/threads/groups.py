@@ -372,10 +372,13 @@ class Rows:
                 roots = [store.term for store in stores]
                 for term in to_hold(roots, part.held.__contains__, lambda t: t.kind is Form.READ and t.root in written):
                     part.hold(term)
-                for store in stores:
-                    with when(*((Kind.EQ, part.cuts[d].start, 0) for d in flow.outer if d not in store.dimensions)):
-                        part.store(store)
+                self._store_once(part, stores)
         if slices:
             with when(*is_first, (Kind.GT, count, 1)):
-                for store in slices.stores(self._slice):
-                    part.store(store)
+                self._store_once(part, slices.stores(self._slice))
+
+    def _store_once(self, part: Part, stores: Sequence[Store]) -> None:
+        """Of the rows that share an element, the first stores it."""
+        for store in stores:
+            with when(*((Kind.EQ, part.cuts[d].start, 0) for d in self._flow.outer if d not in store.dimensions)):
+                part.store(store)
