@@ -203,3 +203,8 @@ def test_a_guarded_load_is_alone_in_its_branch():
 
 def test_rows_that_share_a_total_store_its_parts_once():
     assert_right(texpr.compile("pub fn f(x: [33000]): [2, 3] { y(a, b) +=! x(c) * a }", arch="sm_90a"))
+
+
+def test_a_block_whose_loop_has_no_term_leaves_the_element_alone():
+    source = "pub fn f(x: [4, 600], mut y: [2]) { par 4 |r| { seq 600 |c| { if r % 2 == 0 { y[r / 2] += x[r, c] } } } }"
+    assert_right(texpr.compile(source, arch="sm_90a"))

@@ -10,12 +10,15 @@ The order is fixed, so the result has the same bits on every run.
 from mlir import ir
 from mlir.dialects import func
 
+from texpr_mlir.analysis.dependences import takes_own_slices
 from texpr_mlir.analysis.reductions import updates_of
 from texpr_mlir.dialect import build
+from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.ops import Kind, LetOp, Level, SeqOp
-from texpr_mlir.dialect.scopes import is_block_level, outermost_pars
+from texpr_mlir.dialect.scopes import is_block_level, launch_of, outermost_pars
 from texpr_mlir.dialect.structured import build_copy, build_structured
 from texpr_mlir.dialect.traverse import blocks_of, erase_unused, nested
+from texpr_mlir.transforms.edits.guards import when
 from texpr_mlir.transforms.edits.partial_sums import TEAM_THREADS, flatten, may_reach, sum_part, target_of_update
 from texpr_mlir.transforms.edits.rewriting import before
 
@@ -45,11 +48,15 @@ def _gains(loop: SeqOp) -> bool:
 
 def _spread(loop: SeqOp) -> None:
     updates, terms = updates_of(loop), loop.bounds[1]
+    are_own = [takes_own_slices(launch_of(loop), root_of(update.base)) for update in updates]
     with before(loop):
         sums = [build.let([TEAM_THREADS], update.value.type, "sums") for update in updates]
         threads = build.par([TEAM_THREADS], ["thread"])
-        for update, buffer in zip(updates, sums, strict=True):
-            build.bind(update.base, target_of_update(update, loop), _total(buffer, update.combiner), update.combiner)
+        for update, buffer, is_own in zip(updates, sums, are_own, strict=True):
+            element, total = target_of_update(update, loop), _total(buffer, update.combiner)
+            # Where the loop had no term, the element may be another block's.
+            with when(*([] if is_own else [(Kind.NE, total, build.identity_constant(update.combiner, total.type))])):
+                build.bind(update.base, element, total, update.combiner)
         with ir.InsertionPoint(threads.body):
             values = sum_part(loop, updates, (threads.indices[0], terms, TEAM_THREADS))
             for buffer, value in zip(sums, values, strict=True):
