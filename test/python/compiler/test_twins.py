@@ -1,6 +1,7 @@
 """Products that differ only in their tensors are scheduled once."""
 
 import numpy as np
+from ml_dtypes import bfloat16
 
 import texpr_mlir as texpr
 from round_trip import assert_round_trip, compilation_of
@@ -29,3 +30,17 @@ def test_each_layer_has_its_own_tensors(monkeypatch):
 
 def test_the_schedule_is_whole_when_it_is_ejected():
     assert "twin" not in assert_round_trip(compilation_of(SOURCE), ["sm_80"])
+
+
+def test_a_strided_tensor_is_no_twin_of_a_dense_one():
+    source = """fn layer(x: [3, 24, 32], w: [32, 32]): [3, 24, 32] {
+        t(h, i, j) +=! x(h, i, k) * w(j, k)
+        y(h, i, j) = t(h, i, j) + t(2 - h, i, j)
+    }
+    pub fn f(a: bf16[3, 24, 32], b: bf16[3, 24, 32] {layout = strided(sh, sm, 1)}, w: bf16[32, 32]): [3, 24, 32] {
+        return layer(a, w) - layer(b, w)
+    }"""
+    data = np.random.default_rng(0)
+    wide, w = (data.integers(-3, 4, shape).astype(bfloat16) for shape in [(3, 30, 40), (32, 32)])
+    x = wide[:, :24, :32]
+    assert not texpr.compile(source, arch="sm_90a")(x.copy(), x, w, on="sim").any()

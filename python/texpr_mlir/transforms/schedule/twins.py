@@ -20,7 +20,7 @@ from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.native import free_values
 from texpr_mlir.dialect.ops import KernelOp, defining_op
-from texpr_mlir.dialect.signature import as_argument
+from texpr_mlir.dialect.signature import as_argument, strides_of
 from texpr_mlir.dialect.traverse import blocks_of, clone_all, is_pure, move, nested
 from texpr_mlir.dialect.types import is_buffer
 from texpr_mlir.transforms.choices import steering
@@ -71,7 +71,7 @@ def _form_of(kernel: KernelOp) -> tuple[Hashable, list[ir.Value]]:
     def number_of(value: ir.Value) -> Hashable:
         if value not in numbers and is_buffer(value):
             known = facts.alignment_bytes(value), as_argument(value) is None, is_always_written(value)
-            numbers[value] = len(numbers), value.type, *map(poly_of, extents_of(value)), *known
+            numbers[value] = len(numbers), value.type, *map(poly_of, extents_of(value)), *known, *strides_of(value)
             tensors.append(value)
         return numbers.get(value, value)
 
