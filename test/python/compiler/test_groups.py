@@ -51,6 +51,17 @@ APART = {
         y(r, c) = t(r, c) / top(r, c / 128)
         z(r) = t(r, 130)
     }""",
+    "a stencil that overwrites its source": """pub fn f(mut x: [8192]): [64, 2] {
+        t(b, c) = x((63 - b) * 128 + c) where b in 0:64, c in 0:128
+        x(b * 128 + c) = pad(t(b - 1, c), 0) + pad(t(b + 1, c), 0) where b in 0:64, c in 0:128
+        s(b, k) +=! x(b * 128 + c) * k where c in 0:128
+    }""",
+    "totals of columns": """pub fn f(w: [64, 2, 32]): (y: [64, 64], g: [32], s: [64, 2]) {
+        m(r, b) max=! w(r, b, c)
+        y(r, b * 32 + c) = w(r, b, c) - m(r, b)
+        g(c) +=! w(r, b, c) * y(r, c)
+        s(r, b) +=! y(r, b * 32 + c) * g(c)
+    }""",
     "interleaved": f"pub fn f(x: [R, 256]): [R, 256] {{ {TOP}; y(r, c) = x(r, c) / top(r, c % 2) }}",
 }
 

@@ -5,9 +5,10 @@ texpr.kernel { g(c) += x(r, c) * t(r) }                     =>      (one pass ov
                                                                   } else { (the two kernels) }
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 
+from mlir import ir
 from mlir.dialects import func
 
 from texpr_mlir.analysis.accesses import accesses_in
@@ -16,7 +17,7 @@ from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.invariance import is_function_of_sizes
 from texpr_mlir.dialect import indices
 from texpr_mlir.dialect.attributes import choice_of
-from texpr_mlir.dialect.buffers import root_of
+from texpr_mlir.dialect.buffers import tensors_behind
 from texpr_mlir.dialect.ops import KernelOp
 from texpr_mlir.dialect.scopes import host_blocks, is_batch_invariant, target_of
 from texpr_mlir.dialect.traverse import clone_all, erase_unused
@@ -112,6 +113,10 @@ def _runs_of_terms(flow: Flow, terms: Sequence[Term]) -> list[Run]:
     )
 
 
+def _behind(buffers: Iterable[ir.Value]) -> set[ir.Value]:
+    return {tensor for buffer in buffers for tensor in tensors_behind(buffer)}
+
+
 def _summands(rows: Flow, columns: Flow, *, is_later: bool) -> dict[Term, Term] | None:
     """The terms of the columns' totals, in the dimensions of the rows and from memory as it was before both."""
     terms, totals, rank = rows.terms, columns.totals(), len(rows.outer)
@@ -125,20 +130,20 @@ def _summands(rows: Flow, columns: Flow, *, is_later: bool) -> dict[Term, Term] 
     ):
         return None
     places = {terms.index((d + 1) % (rank + 1)): terms.index(d) for d in range(rank + 1)}
-    stored = {root_of(store.target): store for store in rows.stores}
     summands = {total: terms.substituted(total.operands[0], places) for total in totals}
     reads, row_reads, given = reads_in(summands.values()), reads_in(rows.roots), {}
     for read in reads:
-        if (store := stored.get(read.root)) is not None:
+        for store in (store for store in rows.stores if read.may_read(store.target)):
             is_own = read.detail.buffer == store.target and read.indices == tuple(map(terms.index, store.dimensions))
             if not (is_later and is_own and read.condition.number == 1):
                 return None
             given[read] = store.term
-    outputs, inputs = {root_of(store.target) for store in columns.stores}, {read.root for read in row_reads}
     summed = reads_in(total.operands[0] for total in totals)
-    finish = {read.root for read in reads_in(columns.roots) if read not in summed}
+    finish = _behind(read.root for read in reads_in(columns.roots) if read not in summed)
+    stored, outputs = (_behind(store.target for store in flow.stores) for flow in (rows, columns))
+    inputs = _behind(read.root for read in row_reads)
     is_shared = any(len(read.dimensions) > rank and read in row_reads for read in reads)
-    if not is_shared or outputs & (inputs | stored.keys()) or finish & stored.keys() or any(map(can_fault, reads)):
+    if not is_shared or outputs & (inputs | stored) or finish & stored or any(map(can_fault, reads)):
         return None
     return {total: terms.substituted(term, given) for total, term in summands.items()}
 

@@ -21,7 +21,7 @@ from texpr_mlir.analysis.accesses import accesses_in, accesses_to
 from texpr_mlir.analysis.expressions import Dimension, same
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.dialect import build, indices
-from texpr_mlir.dialect.buffers import extents_of, root_of
+from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.native import nests_in
 from texpr_mlir.dialect.ops import Edge, KernelOp, Kind, LetOp, Level, Scope, Subscript, defining_op
@@ -32,6 +32,7 @@ from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.edits.guards import Guard, build_variants
 from texpr_mlir.transforms.edits.kernels import row_kernels
 from texpr_mlir.transforms.edits.rewriting import before
+from texpr_mlir.transforms.group.groups import effects_of
 from texpr_mlir.transforms.terms.algebra import Form, Source, Term, Terms, reads_in
 from texpr_mlir.transforms.terms.footprints import displacement
 from texpr_mlir.transforms.terms.reading import Flow, Reader, can_fault, flow_of
@@ -79,14 +80,14 @@ def _chain(last: KernelOp, earlier: list[ir.OpView]) -> list[_Stage]:
     reader = Reader(Terms())
     if (flow := flow_of(last, reader)) is None or flow.inner or not flow.outer or not flow.stores:
         return []
-    stages, written = [_Stage(last, flow, [(d, 0, 0) for d in flow.outer])], {root_of(s.target) for s in flow.stores}
-    if len(flow.stores) > 1 and any(read.root in written for read in reads_in(flow.roots)):
+    stages, written = [_Stage(last, flow, [(d, 0, 0) for d in flow.outer])], effects_of(accesses_in(last))[1]
+    if len(flow.stores) > 1 and any(read.may_read(s.target) for read in reads_in(flow.roots) for s in flow.stores):
         return []
     for kernel in reversed(earlier[-_MAX_STAGES:]):
         flow = flow_of(kernel, reader) if kernel in row_kernels(kernel) else None
         if flow is None or flow.inner or not flow.stores or (reach := _reach(kernel, flow, stages)) is None:
             break
-        if any(access.root in written for access in accesses_in(kernel)):
+        if not all(map(written.isdisjoint, effects_of(accesses_in(kernel)))):
             journal.note(kernel, "this does not join the stencil after it, which overwrites what it reads")
             break
         if _lengths([*stages, _Stage(kernel, flow, reach)]) is None:
