@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import texpr_mlir as texpr
+from agreement import assert_right
 from round_trip import compilation_of
 
 SHARED = "let t: f32[64] {shared} = 0; "
@@ -145,3 +146,15 @@ def test_a_second_budget_of_registers_is_set_from_the_first():
 def test_a_function_may_be_named_after_the_layout_that_it_uses():
     source = "pub fn strided(a: f32[M, K] {layout = strided(lda, 1)}, K: size): [M] { y(m) +=! a(m, k) }"
     assert compilation_of(source).names == ["strided"]
+
+
+def test_a_load_joins_no_later_one_across_a_write_to_its_source():
+    source = """pub fn f(mut x: [4, 32], w: [4, 32]): (y: [4, 32]) {
+        @grid @threads(32) par 1 { @pipeline(2) seq 4 |k| {
+            let a [32] {shared} = x[k, :]
+            x[k, :] = 0
+            let b [32] {shared} = w[k, :]
+            par 32 |i| { y[k, i] = a[31 - i] + b[31 - i] }
+        } }
+    }"""
+    assert_right(texpr.compile(source, arch="sm_90a"))

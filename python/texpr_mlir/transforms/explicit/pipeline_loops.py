@@ -14,7 +14,7 @@ from collections.abc import Callable
 from mlir import ir
 from mlir.dialects import func
 
-from texpr_mlir.analysis.accesses import accesses_to
+from texpr_mlir.analysis.accesses import accesses_in, accesses_to
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.buffers import level_of
 from texpr_mlir.dialect.describe import buffer_name
@@ -33,6 +33,7 @@ from texpr_mlir.dialect.traverse import (
 )
 from texpr_mlir.transforms.edits.nesting import lift_out
 from texpr_mlir.transforms.edits.rewriting import before
+from texpr_mlir.transforms.group.groups import effects_of
 from texpr_mlir.transforms.tiles.marks import is_tile_kernel
 from texpr_mlir.transforms.tiles.rings import as_ring, make_ring
 from texpr_mlir.transforms.tiles.units import asked_via
@@ -92,10 +93,15 @@ def _is_store(statement: Structured) -> bool:
     return len(users) > 1 and users[-1] == statement.op
 
 
+def _overwriters(load: ir.OpView) -> list[ir.OpView]:
+    sources, later = effects_of(accesses_in(load))[0], filter(load.is_before_in_block, load.operation.block)
+    return [op for op in later if not sources.isdisjoint(effects_of(accesses_in(op))[1])]
+
+
 def _ring_for_loads(block: ir.Block, loads: list[Structured], slots: int) -> None:
-    """Loads go round together until one of their tiles is read."""
-    readers = [op for load in loads for op in _users_in_order(load.output, block)[1:]]
-    together = [load for load in loads if not any(reader.is_before_in_block(load.op) for reader in readers)]
+    """Loads go round together until one of their tiles is read, or what one of them reads is written."""
+    stops = [op for load in loads for op in (*_users_in_order(load.output, block)[1:], *_overwriters(load.op))]
+    together = [load for load in loads if not any(stop.is_before_in_block(load.op) for stop in stops)]
     users = {op for load in together for op in _users_in_order(load.output, block)[1:]}
     rest = [op for op in statements(block) if together[-1].op.is_before_in_block(op)]
     if users:
