@@ -158,3 +158,21 @@ def test_a_load_joins_no_later_one_across_a_write_to_its_source():
         } }
     }"""
     assert_right(texpr.compile(source, arch="sm_90a"))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "after", "right"),
+    [
+        ("t[r, i] = flat[63 - r * 32 - i]", "y(r, i) = t(r, i) + 1", lambda x: 64 - x),
+        ("t[r, i] = i; flat[63 - r * 32 - i] = r", "z(r, i) = t(r, i) + y(r, i); y = z", lambda x: x % 32 + (x < 32)),
+    ],
+)
+def test_a_map_joins_no_kernel_that_uses_its_tensors_through_an_alias(kernel, after, right):
+    source = f"""pub fn f(mut y: [2, 32]) {{
+        let flat = alias(y, 64)
+        let t [2, 32] = undef
+        @grid par 2 |r| {{ par 32 |i| {{ {kernel} }} }}
+        {after}
+    }}"""
+    x = np.arange(64, dtype=np.float32).reshape(2, 32)
+    np.testing.assert_array_equal(texpr.compile(source, arch="sm_90a").run({"y": x.copy()}, on="sim")["y"], right(x))

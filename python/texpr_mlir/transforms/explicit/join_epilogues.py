@@ -18,7 +18,7 @@ from texpr_mlir.analysis.accesses import accesses_in, accesses_to
 from texpr_mlir.analysis.expressions import same
 from texpr_mlir.analysis.invariance import is_invariant, slice_of
 from texpr_mlir.dialect import build, indices
-from texpr_mlir.dialect.buffers import extents_of, root_of, windows_over
+from texpr_mlir.dialect.buffers import extents_of, root_of, tensors_behind, windows_over
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.hints import hint_of, origin_of
 from texpr_mlir.dialect.ops import BindOp, ConsumeOp, LetOp, ParOp, ProduceOp, Subscript, ViewOp, defining_op, source_of
@@ -38,6 +38,7 @@ from texpr_mlir.dialect.traverse import (
 )
 from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.edits.rewriting import before, ops_from
+from texpr_mlir.transforms.group.groups import effects_of
 
 
 def join_epilogues(function: func.FuncOp) -> None:
@@ -88,8 +89,8 @@ def _axis_of(subscript: Subscript, loop: ParOp) -> int | None:
 def _store_for(epilogue: ParOp, kernel: ParOp) -> BindOp | None:
     """The kernel's only access to the one tensor that passes between the two."""
     inside, outside = accesses_in(kernel), accesses_in(epilogue)
-    written = {access.root for access in outside if access.writes}
-    shared = [a for a in inside if a.root in {b.root for b in outside} and (a.writes or a.root in written)]
+    read, written = effects_of(outside)
+    shared = [a for a in inside if not (read | written if a.writes else written).isdisjoint(tensors_behind(a.root))]
     if len(shared) != 1 or not isinstance(store := shared[0].op, BindOp) or len(windows_over(store.base)) > 1:
         return None
     tensor = root_of(store.base)
@@ -98,11 +99,12 @@ def _store_for(epilogue: ParOp, kernel: ParOp) -> BindOp | None:
     is_new = (
         argument.role is Role.OUT and tensor.owner == home
         if argument
-        else let is not None and let.operation.block == home
+        else isinstance(let, LetOp) and let.operation.block == home
     )
     earlier = [a for a in accesses_to(tensor) if a.op != store and not _follows(a.op, kernel)]
     is_plain = store.combiner is None and not store.atomic and not store.is_fill
-    reads = [access for access in outside if access.reads and access.root in {tensor, *written}]
+    targets = {access.root for access in outside if access.writes}
+    reads = [access for access in outside if access.reads and access.root in {tensor, *targets}]
     point = list(range(len(epilogue.extents)))
     is_pointwise = all(a.buffer == tensor and [_axis_of(s, epilogue) for s in a.op.subscripts] == point for a in reads)
     is_fed = bool(reads) and is_pointwise and not any(a.writes and a.root == tensor for a in outside[:-1])
