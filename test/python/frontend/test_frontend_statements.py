@@ -24,6 +24,7 @@ fn count(mut n: i32) { n += 1 }
 fn steps(t: [K + 1]): [K] { return t[1:] - t[:K] }
 fn same(t: [K]): [K] { return t }
 fn positive(t: [...]): [...] { p(...) = max(t(...), 0) }
+fn taken(mut t: [K]): [K] { let old = t; t = 0; return old }
 fn ramp(n: size): [n] { r(i) = i; return r }
 """
 
@@ -66,6 +67,9 @@ def first(*values):
         ("y = pad(x[-1 : N - 1], 8)", np.r_[8, X[:-1]]),
         ("y[:] = 3; y[2:4] *= 2; y[5:3] = 0", [3, 3, 6, 6, 3, 3, 3]),
         ("y[0] = x[2:][1] + (x * x)[2]", first(17)),
+        ("let t = x; y = x[0] > 5 ? taken(t) : x; y += t", 2 * X),
+        ("let t = x; y = x[0] < 5 || taken(t) || x; y += t", X + 1),
+        ("y = N > 9 ? x * x[9] : 1; y += 0 ? taken(y) : x", X + 1),
         ("y = cumsum(x > 0)", (X > 0).cumsum()),
         ("const K = 2; tile T = 3; y[K] = T", first(0, 0, 3)),
         ("let max = 2; let tile = 3; let edge = 4; max max= tile; y[0] = max(max, edge)", first(4)),

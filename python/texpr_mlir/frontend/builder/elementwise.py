@@ -9,11 +9,11 @@ from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.frontend.builder import arithmetic, control, nests, tensors
 from texpr_mlir.frontend.builder.comprehension import Comprehension
-from texpr_mlir.frontend.builder.emitter import Emitter
+from texpr_mlir.frontend.builder.emitter import Emitter, Fragment
 from texpr_mlir.frontend.builder.operators import ASSIGN, Operator, operand_for
-from texpr_mlir.frontend.builder.scalars import Scalar, widened
+from texpr_mlir.frontend.builder.scalars import Scalar, known_number, widened
 from texpr_mlir.frontend.builder.shapes import make_same_shape
-from texpr_mlir.frontend.builder.symbols import spell_shape
+from texpr_mlir.frontend.builder.symbols import Source, sources_of, spell_shape
 from texpr_mlir.frontend.builder.tensors import Tensor
 
 
@@ -76,6 +76,39 @@ def lift(b: Emitter, operands: Sequence[Value], function: Callable[[list[Callabl
 
     extents = common_extents(b, operands)
     return Elementwise(extents, element) if extents else element(())
+
+
+def must_wait(*sides: tuple[Fragment, Value]) -> bool:
+    """Whether a side of a choice does what could be seen: a write, or a read that may be bad.
+
+    It cannot wait if its shape comes from data, which it may itself read.
+    """
+    if any(Source.DATA in sources_of(extent) for _, value in sides for extent in extents_of(value)):
+        return False
+    return any(f.changes_memory or (f.touches_memory and any(a.position for a in f.accesses)) for f, _ in sides)
+
+
+def choose(b: Emitter, condition: Scalar, *sides: tuple[Fragment, Value]) -> Value:
+    """`?:` between two sides that were evaluated `aside`, and of which at least one is a tensor."""
+    extents = common_extents(b, [value for _, value in sides])
+    with b.extending(b.new_fragment()) as trial:
+        samples = [element_of(b, value, [Poly(0)] * len(extents)) for _, value in sides]
+    dtype, number = arithmetic.choice_type(*samples), known_number(condition)
+    if number is not None:
+        (needed, value), (other, _) = sides if number else sides[::-1]
+        b.paste(needed)
+        b.discard(other)
+    b.discard(trial)  # It uses what the sides compute, so it must be erased before them.
+    if number is not None:
+        return Elementwise(extents, lambda indices: arithmetic.adapt(b, element_of(b, value, indices), dtype))
+    chosen = tensors.declare(b, "chosen", extents, dtype)
+
+    def take(fragment: Fragment, value: Value) -> None:
+        b.paste(fragment)
+        assign(b, chosen, ASSIGN, value)
+
+    control.branch(b, condition, partial(take, *sides[0]), partial(take, *sides[1]))
+    return replace(chosen, is_temporary=True)
 
 
 def _over_elements(b: Emitter, extents: Sequence[Poly], value: Value) -> tuple[Comprehension, Scalar]:

@@ -47,6 +47,7 @@ class Fragment:
     accesses: list[Any] = field(default_factory=list)  # Each a `tensors.Access`.
     indices: set[Symbol] = field(default_factory=set)
     touches_memory: bool = False
+    changes_memory: bool = False
 
 
 class Emitter:
@@ -169,6 +170,7 @@ class Emitter:
         self.memory_version = object() if changes else self.memory_version
         for fragment in self.fragments:
             fragment.touches_memory = True
+            fragment.changes_memory |= changes
 
     def recall(self, key: Hashable) -> Any:
         return self._known.get(key)

@@ -12,7 +12,7 @@ from texpr_mlir.dialect.scopes import pars_here
 from texpr_mlir.frontend.builder import arithmetic, control, elementwise
 from texpr_mlir.frontend.builder.elementwise import Elementwise, Value
 from texpr_mlir.frontend.builder.emitter import Emitter
-from texpr_mlir.frontend.builder.scalars import Literal, Scalar, Symbolic
+from texpr_mlir.frontend.builder.scalars import FALSE, TRUE, Literal, Scalar, Symbolic
 from texpr_mlir.frontend.builder.symbols import Source, sources_of
 from texpr_mlir.frontend.builder.tensors import Tensor
 from texpr_mlir.frontend.syntax import tree
@@ -176,6 +176,13 @@ def _chain(f: Frame, node: tree.Chain) -> Value:
                 with b.at(operator[1]):
                     total = control.short_circuit(b, _BINARY[operator[0]], total, (fragment, right))
                 continue
+            if elementwise.must_wait((fragment, right)):
+                needed = fragment, elementwise.lift(b, [right], lambda thunks: arithmetic.truth(b, thunks[0]()))
+                sides = (
+                    (needed, (b.new_fragment(), FALSE)) if operator[0] == "&&" else ((b.new_fragment(), TRUE), needed)
+                )
+                total = elementwise.choose(b, total, *sides)
+                continue
             b.paste(fragment)
         else:
             right = evaluate(f, operand)
@@ -208,6 +215,9 @@ def _conditional(f: Frame, node: tree.Conditional) -> Value:
     if not any(map(elementwise.extents_of, operands)):
         flag, one, other = (elementwise.element_of(b, operand, ()) for operand in operands)
         return control.choose(b, flag, (first, one), (second, other))
+    sides = (first, then), (second, otherwise)
+    if not isinstance(condition, Tensor | Elementwise) and elementwise.must_wait(*sides):
+        return elementwise.choose(b, condition, *sides)
     b.paste(first)
     b.paste(second)
 
