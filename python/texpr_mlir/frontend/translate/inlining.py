@@ -58,6 +58,8 @@ def expand(caller: Frame, node: tree.Call, callee: tree.Function, values: Sequen
             f.bind(parameter.name, passed, "a parameter")
     _bind_sizes(f, callee, node)
 
+    if written and b.fragments:  # In a comprehension, it runs again after its own writes.
+        b.note_memory(changes=True)
     failures, instructions, version = caller.build.failures, caller.build.instructions, b.memory_version
     fragment = b.new_fragment() if b.fragments else None
     if fragment is None:
