@@ -8,6 +8,7 @@ import pytest
 from interpreting import interpret
 from numpy.testing import assert_allclose, assert_array_equal
 
+import texpr_mlir
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.base.errors import LaunchError
 
@@ -145,6 +146,13 @@ def test_returned_values_may_swap_named_results():
     source = "pub fn f(x: i32[N]): (a: i32[N], b: i32[N]) { a = x; b = -x; return b, a }"
     results = interpret(source, {"x": X})
     assert_array_equal([results["a"], results["b"]], [-X, X])
+
+
+def test_named_op_sees_a_tensor_through_its_layout():
+    source = "pub fn f(a: [M, K] {layout = column_major}, b: [K, M]): [M, M] { return matmul(a, b) }"
+    held = np.arange(6, dtype=np.float32).reshape(3, 2)
+    program = texpr_mlir.compile(source, arch="sm_80")
+    assert_array_equal(program.run({"a": held, "b": held}, on="ref")["out"], held.T @ held)
 
 
 def test_sizes_scalars_and_defines():

@@ -91,7 +91,8 @@ def _extents(b: Emitter, spec: Spec, node: tree.Call, shapes: Sequence[Sequence[
 
 
 def _in_memory(b: Emitter, value: Value, name: str) -> Tensor | Scalar:
-    if isinstance(value, elementwise.Elementwise):
+    is_permuted = isinstance(value, Tensor) and value.axes not in (None, tuple(range(len(value.extents))))
+    if is_permuted or isinstance(value, elementwise.Elementwise):
         return elementwise.in_new_tensor(b, value, name)
     if not isinstance(value, Tensor):
         return value
