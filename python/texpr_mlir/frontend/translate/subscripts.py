@@ -87,7 +87,8 @@ def _span(f: Frame, item: tree.Node | Poly, extent: Poly) -> Span:
         return Span(start, length if f.b.verbatim and length.constant is None else f.b.algebra.clamped(length))
     lower = bound(f, item.lower) if item.lower else Poly(0)
     upper = bound(f, item.upper) if item.upper else extent
-    if item.upper and (upper.constant or 0) < 0 <= (lower.constant or 0):
+    is_literal = item.upper and not any(isinstance(node, tree.Name) for node in tree.descendants(item.upper))
+    if item.upper and is_literal and (upper.constant or 0) < 0 <= (lower.constant or 0):
         raise error(item.upper.place, "a slice cannot end below 0", "negative indices do not count from the end")
     return Span(lower, f.b.algebra.clamped(upper - lower))
 
