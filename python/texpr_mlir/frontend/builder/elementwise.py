@@ -46,6 +46,17 @@ def element_of(b: Emitter, value: Value, indices: Sequence[Poly]) -> Scalar:
     return value.element(indices) if isinstance(value, Elementwise) else value
 
 
+def subscripted(b: Emitter, value: Elementwise, indices: Sequence[Poly]) -> Scalar:
+    """An element that the program names. Ranges come from the value's shape, not from the tensors that it slices."""
+    accesses = b.fragments[-1].accesses if b.fragments else []
+    count, element = len(accesses), value.element(indices)
+    if own := [replace(access, gives_ranges=False) for access in accesses[count:]]:
+        like = own[0].tensor
+        shaped = tensors.whole(b, tensors.Storage(like.buffer, like.dtype), value.extents, like.name)
+        accesses[count:] = [*own, tensors.Access(shaped, tuple(indices), all(access.is_guarded for access in own))]
+    return element
+
+
 def loaded(b: Emitter, value: Value) -> Value:
     """The value, read now if it is a tensor of rank 0."""
     return value if extents_of(value) else element_of(b, value, ())

@@ -58,7 +58,7 @@ def select(f: Frame, base: Value, nodes: Sequence[tree.Node], pad: tree.Node | N
         raise error(pad.place, "`else` gives what is read outside a subscript that is marked `pad`, and none is")
     if isinstance(base, Elementwise):
         if not is_marked and all(span.extent is None for span in spans):
-            return base.element([span.start for span in spans])
+            return elementwise.subscripted(b, base, [span.start for span in spans])
         base = elementwise.in_new_tensor(f.b, base, "value")
     if not isinstance(base, Tensor):
         return base
