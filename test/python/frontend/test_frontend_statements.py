@@ -75,6 +75,8 @@ def first(*values):
         ("let n = 1; y[1] = 0; let m = n; y(0) += next(n) where i in 0:4", first(10)),
         ("const K = 1; y = x; y[:K - 2] = 0", X),
         ("y(0) +=! (x[1:4] + 1)[i]", first(7)),
+        ("let lo = x[3]; y(0) +=! x[lo : x[2]](i)", first(4)),
+        ("y(b) +=! x[b : x(b)](i) where b in 0:3", first(6, 0, 5)),
         ("y = cumsum(x > 0)", (X > 0).cumsum()),
         ("const K = 2; tile T = 3; y[K] = T", first(0, 0, 3)),
         ("let max = 2; let tile = 3; let edge = 4; max max= tile; y[0] = max(max, edge)", first(4)),

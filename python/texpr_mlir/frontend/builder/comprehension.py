@@ -7,10 +7,15 @@ accumulator's. Until `nests.py` makes the loops, each part waits in a fragment a
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from mlir import ir
+
+from texpr_mlir.analysis.invariance import slice_of
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.base.errors import Place
+from texpr_mlir.dialect.ops import ViewOp, defining_op
+from texpr_mlir.dialect.traverse import ancestors, clone_all, is_pure
 from texpr_mlir.frontend.builder import control, tensors
-from texpr_mlir.frontend.builder.emitter import Emitter
+from texpr_mlir.frontend.builder.emitter import Emitter, Fragment
 from texpr_mlir.frontend.builder.nests import Nest, emit_nest
 from texpr_mlir.frontend.builder.operators import Operator, operand_for
 from texpr_mlir.frontend.builder.ranges import Range, Ranges, extreme, infer_ranges
@@ -18,6 +23,10 @@ from texpr_mlir.frontend.builder.scalars import Scalar
 from texpr_mlir.frontend.builder.symbols import Source, Symbol, indices_in, is_uniform, lone_symbol, sources_of
 from texpr_mlir.frontend.builder.tensors import Access, Tensor
 from texpr_mlir.frontend.wording import error
+
+
+def _lies_in(op: ir.OpView | None, holders: Sequence[ir.OpView]) -> bool:
+    return op is not None and any(outer in holders for outer in ancestors(op))
 
 
 class Comprehension:
@@ -30,7 +39,7 @@ class Comprehension:
         self._given: Ranges = {}
         self._bounds: dict[Symbol, Callable[[], tuple[Poly, Poly]]] = {}
         self._subscripts: list[Poly] = []
-        self._range_reads: list[Access] = []
+        self._range_parts: list[Fragment] = []
         self._left, self._right = b.new_fragment(), b.new_fragment()
         self._value: Scalar | None = None
 
@@ -55,7 +64,7 @@ class Comprehension:
         """A read that only helps to infer ranges."""
         with self._b.extending(self._b.new_fragment()) as fragment:
             read()
-        self._range_reads += fragment.accesses
+        self._range_parts.append(fragment)
         self._b.discard(fragment)
 
     def subscript(self, evaluate: Callable[[], Poly], *, varies: bool = True) -> None:
@@ -108,8 +117,33 @@ class Comprehension:
         return [access for fragment in fragments if fragment for access in fragment.accesses]
 
     def _ranges(self, left: Access | None) -> Ranges:
-        reads = self._reads() + self._range_reads
-        return infer_ranges(self._b, self._places, self._given, left, reads, as_in_def=self._as_in_def)
+        reads = self._reads() + [access for fragment in self._range_parts for access in fragment.accesses]
+        ranges = infer_ranges(self._b, self._places, self._given, left, reads, as_in_def=self._as_in_def)
+        return {index: own if index in self._given else self._ahead(index, own) for index, own in ranges.items()}
+
+    def _ahead(self, index: Symbol, bounds: Range) -> Range:
+        """In `x[start(b) : start(b + 1)](i)`, the loop over `i` needs data that is read inside it, so copy that."""
+        b = self._b
+        if Source.DATA not in sources_of(bounds.upper):
+            return bounds
+        with b.extending(b.new_fragment()) as trial:
+            end = b.value(bounds.upper)
+        b.discard(trial)
+        parts = [fragment.holder for fragment in (self._left, self._right, *self._range_parts)]
+        needed = slice_of([end], lambda value: not _lies_in(defining_op(value), [trial.holder, *parts]))
+        if not any(_lies_in(op, parts) for op in needed):
+            return bounds
+        if not all(is_pure(op) or isinstance(op, ViewOp) for op in needed):
+            hint = f"add `where {index.name} in 0:...`"
+            raise error(self._places[index], f"cannot infer the range of index `{index.name}`", help=hint)
+        with b.extending(b.new_fragment()) as fragment:
+            fragment.indices = {own for own in self._places if any(own.value in list(op.operands) for op in needed)}
+            clone_all(needed, copies := dict[ir.Value, ir.Value]())
+            upper = b.data_index(copies[end])
+        if fragment.indices:
+            return Range(bounds.lower, upper, fragment)
+        b.paste(fragment)
+        return Range(bounds.lower, upper)
 
     def _finish(self, target: Tensor, position: Sequence[Poly], operator: Operator, ranges: Ranges) -> None:
         b = self._b
