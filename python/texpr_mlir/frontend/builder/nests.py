@@ -72,6 +72,12 @@ class Nest:
         independent = not any(self.ranges[index].indices & self.ranges.keys() for index in self.kept)
         return independent and not any(Source.DATA in sources_of(length) for length in lengths)
 
+    @property
+    def can_loop_twice(self) -> bool:
+        """Whether all the data that the ranges of the kept indices use can be read before their loops."""
+        inner = [self.ranges[index] for index in self.kept if self.ranges[index].indices & self.ranges.keys()]
+        return not any(bounds.fragment and len(bounds.fragment.holder.body.operations) for bounds in inner)
+
 
 def emit_nest(b: Emitter, nest: Nest) -> None:
     operator = nest.operator
@@ -82,8 +88,8 @@ def emit_nest(b: Emitter, nest: Nest) -> None:
     own_reads = [access for access in nest.reads if _may_overlap(nest, access)]
     # Reading exactly the element that is written is harmless, unless something is written there first.
     hazard = any(needs_fill or not injective or not _is_written_element(nest, access) for access in own_reads)
-    if hazard and injective and nest.is_box:
-        _through_box(b, nest, needs_fill)
+    if hazard and injective and nest.can_loop_twice:
+        _in_two_steps(b, nest, needs_fill)
     elif hazard or (not injective and _would_round_each_step(nest)):
         _through_copy(b, nest)
     else:
@@ -203,26 +209,37 @@ def _find_position(b: Emitter, nest: Nest) -> Scalar:
     return search.result()
 
 
-def _through_box(b: Emitter, nest: Nest, needs_fill: bool) -> None:
-    """Compute every value into a temporary with a dimension for each kept index, and only then write them."""
+def _in_two_steps(b: Emitter, nest: Nest, needs_fill: bool) -> None:
+    """Compute every value into a temporary, and only then write them. Other elements may be another iteration's.
+
+    The temporary has a dimension for each kept index if it can, and otherwise the shape of the selected slice.
+    """
+    is_box = nest.is_box
     for index in nest.kept:  # Both nests need the bounds, so they go before the first.
         if fragment := nest.ranges[index].fragment:
             b.paste(fragment)
     bare = {index: replace(nest.ranges[index], fragment=None) for index in nest.kept}
     nest = replace(nest, ranges=nest.ranges | bare)
     operator, target = nest.operator, nest.target
-    lengths = [bounds.upper - bounds.lower for bounds in bare.values()]
+    lengths = [bounds.upper - bounds.lower for bounds in bare.values()] if is_box else nest.selection.extents
     staged = tensors.declare(b, f"{target.name}_new", lengths, target.dtype if operator.resets else nest.value.dtype)
     offsets = [index.poly - bounds.lower for index, bounds in bare.items()]
+    offsets = offsets if is_box else list(filter(nest.varies, nest.position))
     with _loops(b, nest, nest.kept, parallel=True):
         b.paste(nest.left)
-        tensors.write(b, staged, offsets, _reduce(b, nest))
+        tensors.write(b, replace(staged, place=target.place), offsets, _reduce(b, nest))
     if needs_fill:
         fill(b, nest.selection, operator.identity(target.dtype, target.dtype))
-    with control.par(b, lengths, [index.name for index in nest.kept]) as counters:
-        for (index, bounds), counter in zip(bare.items(), counters, strict=True):
-            index.value = b.value(counter + bounds.lower)
-        _update(b, target, nest.position, operator, tensors.read(b, staged, counters))
+    if is_box:
+        with control.par(b, lengths, [index.name for index in nest.kept]) as counters:
+            for (index, bounds), counter in zip(bare.items(), counters, strict=True):
+                index.value = b.value(counter + bounds.lower)
+            _update(b, target, nest.position, operator, tensors.read(b, staged, counters))
+        return
+    for index in nest.kept:
+        index.value = b.placeholder()
+    with _loops(b, nest, nest.kept, parallel=True):
+        _update(b, target, nest.position, operator, tensors.read(b, replace(staged, place=target.place), offsets))
 
 
 def _through_copy(b: Emitter, nest: Nest) -> None:
