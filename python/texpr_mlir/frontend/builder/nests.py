@@ -181,6 +181,9 @@ def _reduce(b: Emitter, nest: Nest) -> Scalar:
     """The right side for one value of the kept indices."""
     if not nest.reduced:
         b.paste(nest.right)
+        kind, held = nest.operator.kind, nest.target.dtype
+        if nest.operator.resets and kind in (Kind.MIN, Kind.MAX) and not held.is_float and held is not nest.value.dtype:
+            return arithmetic.apply(b, kind, _start(nest), nest.value)
         return nest.value
     if nest.operator.finds_position:
         return _find_position(b, nest)
@@ -253,7 +256,14 @@ def _through_copy(b: Emitter, nest: Nest) -> None:
     else:
         copy(b, staged, selection)
     _direct(b, replace(nest, target=staged, position=[at for at in nest.position if nest.varies(at)]))
-    copy(b, selection, staged, None if operator.resets else operator.combiner)
+    if operator.resets or not accumulates or selection.dtype.is_float or not dtype.is_float:
+        copy(b, selection, staged, None if operator.resets else operator.combiner)
+        return
+    # An integer that nothing updates must not go through a float, which may not hold it.
+    with control.par(b, selection.extents, index_names(len(selection.extents))) as indices:
+        total = tensors.read(b, staged, indices)
+        is_updated = arithmetic.apply(b, Kind.NE, total, _start(nest))
+        control.branch(b, is_updated, lambda: tensors.write(b, selection, indices, total, operator.combiner))
 
 
 def index_names(count: int) -> list[str]:
