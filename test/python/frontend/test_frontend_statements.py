@@ -80,6 +80,8 @@ def first(*values):
         ("y = x; par 2 |b| { let lo = 3 * b; y[lo + 1 : lo + x[0]] = y[lo : lo + x[0] - 1] }", [3, 3, -1, 1, 1, -5, 2]),
         ("y = 16777217; y[3] = 0; y(x(i)) += 1.5 where i in 0:1", np.r_[[16777217] * 3, 1, [16777217] * 3]),
         ("let t: u8[N]; t(i) max=! x(i); y = t", X.clip(0)),
+        ("let t = u8(x[0]); t = x[0] > 0 ? 1000 : -1; y[0] = t", first(1000)),
+        ("let p = 0; let h = 0; seq N |i| { y[i] = (p - 1) >> 28; p = h; h = u32(i) }", first(15, 15, 15)),
         ("y = cumsum(x > 0)", (X > 0).cumsum()),
         ("const K = 2; tile T = 3; y[K] = T", first(0, 0, 3)),
         ("let max = 2; let tile = 3; let edge = 4; max max= tile; y[0] = max(max, edge)", first(4)),

@@ -287,7 +287,10 @@ def select(b: Emitter, condition: Scalar, then: Scalar, otherwise: Scalar) -> Sc
         )
     if any(isinstance(side, Computed) and side.is_provisional for side in (then, otherwise)):
         return Computed(value, dtype, is_provisional=True)
-    return Computed(value, dtype, remake, recipe=recipe)
+    literals = (own for side in sides for own in (side.literals if isinstance(side, Computed) else [side]))
+    return Computed(
+        value, dtype, remake, recipe=recipe, literals=tuple({n for n in literals if isinstance(n, Literal)})
+    )
 
 
 def bitcast(b: Emitter, scalar: Scalar, dtype: DType) -> Scalar:

@@ -8,7 +8,9 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 
 from texpr_mlir.base.dtypes import DType
-from texpr_mlir.frontend.builder.scalars import Literal, Scalar, adapts, promoted
+from texpr_mlir.frontend.builder.scalars import Computed, Literal, Scalar, adapts, promoted
+
+_WAITS = 8  # Builds.
 
 
 @dataclass
@@ -25,6 +27,8 @@ class Guess:
         if not adapts(value):
             self.typed = _joined(self.typed, value.dtype)
             return
+        for literal in value.literals if isinstance(value, Computed) else ():
+            self.add(literal)
         if isinstance(value, Literal) and isinstance(value.number, int):
             self.least, self.greatest = min(self.least, value.number), max(self.greatest, value.number)
             value = replace(value, is_computed=True)
@@ -51,11 +55,16 @@ class Inference:
     settled: dict[Hashable, DType] = field(default_factory=dict)
     revised: dict[Hashable, Guess] = field(default_factory=dict)
     adapting: set[Hashable] = field(default_factory=set)
+    waits: int = 0
     asks_for_gradients: bool = False
     differentiates: bool = False  # An earlier build asked for them, so this one says what they need to know.
 
     def needs_another_build(self) -> bool:
         revised, self.revised = self.revised, {}
+        # What took only values of a type that was open may be `u32` too, which a first guess of `i32` would widen.
+        if self.waits < _WAITS and any(g.typed is DType.U32 and key not in self.settled for key, g in revised.items()):
+            revised = {key: guess for key, guess in revised.items() if guess.typed is not None}
+            self.waits += 1
         self.settled |= {key: guess.dtype for key, guess in revised.items()}
         self.adapting -= revised.keys()
         self.adapting |= {key for key, guess in revised.items() if guess.typed is None and guess.dtype is DType.F64}

@@ -60,6 +60,7 @@ class Computed:
     is_provisional: bool = False
     recipe: "tuple[Kind, tuple[Scalar, ...]] | None" = None
     whole: "Scalar | None" = None
+    literals: tuple[Literal, ...] = ()  # That it chooses between.
 
 
 Scalar = Literal | Constant | Symbolic | Computed
