@@ -26,6 +26,7 @@ from texpr_mlir.frontend.builder.scalars import (
     operation_type,
     widened,
 )
+from texpr_mlir.frontend.builder.symbols import may_wrap
 from texpr_mlir.frontend.wording import error
 
 BITWISE = frozenset({Kind.AND, Kind.OR, Kind.XOR})
@@ -200,7 +201,8 @@ def apply(b: Emitter, kind: Kind, *operands: Scalar) -> Scalar:
             dtype = DType.F32
         elif (polys := _polys(b, operands)) is not None:
             poly = b.algebra.apply(kind, *polys)
-            return _condition(poly) if kind in COMPARISONS else Symbolic(poly)
+            if b.verbatim or not may_wrap(poly):
+                return _condition(poly) if kind in COMPARISONS else Symbolic(poly)
     if (folded := _folded(b, kind, operands, dtype)) is not None:
         return folded
     value = build.elemwise(kind, *(emit(b, adapt(b, operand, dtype)) for operand in operands))

@@ -17,6 +17,7 @@ from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.frontend.builder.numbers import COMPARISONS, converted, fold_integers
 
 _TERMS, _DEGREE = 32, 8  # Past these a sum or product stays unexpanded, since expanding can take exponential time.
+_FACTOR = 2**40
 _INFIX = {
     Kind.ADD: "+",
     Kind.SUB: "-",
@@ -101,6 +102,11 @@ def indices_in(poly: Poly) -> frozenset[Symbol]:
 def is_uniform(poly: Poly) -> bool:
     """Whether the value is the same throughout a launch, so that it can be worked out at the top of the function."""
     return all(symbol.sources <= _UNIFORM for symbol in poly.atoms())
+
+
+def may_wrap(poly: Poly) -> bool:
+    """Whether an index has so great a factor, as in a hash, that the laws of unbounded integers are not safe."""
+    return any(term and abs(factor) > _FACTOR for term, factor in poly.terms.items()) and not is_uniform(poly)
 
 
 def lone_symbol(poly: Poly) -> Symbol | None:
