@@ -83,6 +83,8 @@ def first(*values):
         ("let t = u8(x[0]); t = x[0] > 0 ? 1000 : -1; y[0] = t", first(1000)),
         ("let p = 0; let h = 0; seq N |i| { y[i] = (p - 1) >> 28; p = h; h = u32(i) }", first(15, 15, 15)),
         ("y(i) = i * 6364136223846793005 % 5", np.arange(7) * 6364136223846793005 % 5),
+        ("if x[0] < 0 { return }; let y: f32[N] = 0.75; y += y", [1] * 7),
+        ("let y: f32[N] = 0.75; y += y; if x[0] > 0 { return }; y = 9", [1] * 7),
         ("y = cumsum(x > 0)", (X > 0).cumsum()),
         ("const K = 2; tile T = 3; y[K] = T", first(0, 0, 3)),
         ("let max = 2; let tile = 3; let edge = 4; max max= tile; y[0] = max(max, edge)", first(4)),

@@ -5,6 +5,7 @@ At an entry point they are the `out` arguments. In a call they are new tensors, 
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from mlir import ir
 
@@ -15,6 +16,7 @@ from texpr_mlir.frontend.builder import arithmetic, control, elementwise, tensor
 from texpr_mlir.frontend.builder.cuts import as_size
 from texpr_mlir.frontend.builder.elementwise import Value
 from texpr_mlir.frontend.builder.operators import ASSIGN
+from texpr_mlir.frontend.builder.scalars import Scalar
 from texpr_mlir.frontend.builder.shapes import make_same_shape
 from texpr_mlir.frontend.builder.symbols import Source, sources_of
 from texpr_mlir.frontend.builder.tensors import Storage, Tensor
@@ -170,16 +172,29 @@ class Results:
         tensor = next((slot.tensor for slot in self._slots if slot.name == name), None)
         if tensor is None or self._is_nested():
             return None
-        if self.flag:  # An early `return` would skip a copy at the end.
-            return tensor
         is_first = name not in f.scopes[-1] and f.scopes[0][name].value is tensor
         return tensor if is_first and level is None and dtype in (None, tensor.dtype) else None
+
+    def _namesake(self, slot: _Slot) -> Value | None:
+        """In a function that can return early, a `let` with the result's name that is not the result."""
+        binding = self._f.scopes[1].get(slot.name) if self.flag and slot.tensor else None
+        value = binding.value if binding else None
+        return value if isinstance(value, Scalar | Tensor) and not self._is_own(slot, value) else None
+
+    def keep_namesakes(self) -> None:
+        """At each way out, as they do not last to the end of the function."""
+        b = self._f.b
+        for slot in self._slots:
+            if self.flag and (value := self._namesake(slot)) is not None:
+                goes_on = arithmetic.logical(b, ops.Kind.NOT, tensors.read(b, self.flag))
+                control.branch(b, goes_on, partial(self._store, slot, value))
 
     def give(self, node: tree.Return) -> None:
         f, b = self._f, self._f.b
         if not node.values:
             if not all(slot.name for slot in self._slots):
                 raise b.error("this `return` needs a value")
+            self.keep_namesakes()
             return
         values = calls.several(f, node.values)
         if len(values) != len(self._slots):
@@ -230,7 +245,8 @@ class Results:
         """A `let` with a type or level of its own, or a parameter, can have the name without being the result."""
         if slot.name and self._f.local(slot.name) is None:
             raise error(slot.declared.place, f"nothing is assigned to the result `{slot.name}`")
-        if slot.name and not any(statement.values for statement in self._f.survey.returns):
+        is_kept = self._namesake(slot) is not None or any(statement.values for statement in self._f.survey.returns)
+        if slot.name and not is_kept:
             return names.value_of(self._f, tree.Name(slot.declared.place, slot.name))
         if slot.tensor is None:
             raise AlreadyReported

@@ -74,6 +74,8 @@ def _run(f: Frame, statements: Sequence[tree.Node]) -> None:
             with f.b.at(node.place):
                 control.branch(f.b, loops.is_clear(f, flag), partial(_run, f, statements[position:]))
             return
+    if f.results and len(f.scopes) == 2:  # The end of the function's own block.
+        f.results.keep_namesakes()
 
 
 def _only_ends_thread(f: Frame, node: tree.If) -> bool:
