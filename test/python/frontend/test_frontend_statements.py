@@ -11,6 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import texpr_mlir
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.base.errors import LaunchError
+from texpr_mlir.frontend import parse_source
+from texpr_mlir.pipelines.compile import eject_gradients
 
 X = np.array([3, -1, 4, 1, -5, 9, 2], np.int32)
 HELPERS = """
@@ -107,6 +109,23 @@ def first(*values):
 )
 def test_statements(body, expected):
     assert_array_equal(result(body), expected)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "par N |i| { let s = 0; seq 4 |k| { s += 2000000000 }; y[i] = s }",
+        "let s = 0; seq N |k| { s += x[k] }; let v = s; y[v % N] += v",
+        "let t: u8[N] = undef; par N |i| { t[i] = u8(x[i]) }; t[0] += 300; y = t",
+        "let t [9] = 1; y(0) += pad(x(k), 5) * t(k + 1) where k in 0:N",
+        "let h: f16[N] = x; y(i) = pad(h(i - 1), f16(0.1))",
+        "par N |i| { let v = (x[i] * 31 + x[i] / 7 + x[i] * x[i] * 1234567 + x[i] * 98765 + 4321) % 7; y[v] += v }",
+    ],
+)
+def test_program_printed_unscheduled_means_the_same(body):
+    source = f"pub fn f(x: i32[N]): (y: f32[N]) {{ {body} }}"
+    printed = eject_gradients(parse_source(source, "test.texpr"), [], None, as_mlir=False)
+    assert_array_equal(interpret(printed, {"x": X})["y"], interpret(source, {"x": X})["y"])
 
 
 def test_pad_in_a_callee_covers_the_overhang_of_its_tile():

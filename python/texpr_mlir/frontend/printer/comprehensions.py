@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from mlir import ir
 from mlir.dialects import func, scf
 
+from texpr_mlir.analysis.accesses import accesses_to
 from texpr_mlir.analysis.expressions import same
+from texpr_mlir.analysis.invariance import slice_of
 from texpr_mlir.dialect import build, ops
 from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.buffers import extents_of, windows_over
@@ -15,6 +17,7 @@ from texpr_mlir.dialect.ops import Edge, Kind, Subscript, defining_op, labels_of
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.traverse import nested, parent_of, users_of
 from texpr_mlir.dialect.types import Index, dtype_of, is_buffer, is_index
+from texpr_mlir.frontend.builder.scalars import promoted
 from texpr_mlir.frontend.printer.expressions import ATOM, BITS, Expressions, Text
 from texpr_mlir.frontend.printer.lines import Item, lines_of, on_one_line
 from texpr_mlir.frontend.printer.names import Names
@@ -47,6 +50,7 @@ class _Nest:
     write: ops.BindOp = None  # type: ignore[assignment]
     value: ir.Value = None
     plumbing: list[ir.OpView] = field(default_factory=list)
+    unnamed: list[ir.OpView] = field(default_factory=list)
 
 
 def _spans(upper: Index, extent: Index) -> bool:
@@ -93,6 +97,11 @@ def _nest_of(work: Sequence[ir.OpView]) -> _Nest | None:
                 return None
             if literal_of(start.value) != build.identity(step.combiner, dtype_of(start.value.type)):
                 return None
+            total, held = dtype_of(let.result.type), dtype_of(write.base.type)
+            is_alike = dtype_of(step.value.type) is total and (total is held or promoted(total, held) is total)
+            is_alike &= total is held or held.is_float or step.combiner not in (Kind.MIN, Kind.MAX)
+            if not is_alike or any(len(users_of(op.result)) > 1 for op in (read, cast)):
+                return None
             nest.write, nest.value, nest.reducer, nest.plumbing = write, step.value, step.combiner, [read, cast]
         case _:
             return None
@@ -113,7 +122,11 @@ def _nest_of(work: Sequence[ir.OpView]) -> _Nest | None:
     is_marked = nest.write.is_fill or nest.write.atomic or any(s.edge is not Edge.INSIDE for s in nest.write.subscripts)
     if is_marked or (nest.write.combiner is None and not (is_whole if nest.reducer else is_direct)):
         return None
-    return nest
+    # What the subscripts and ranges use can have no name, so it must be short enough to repeat.
+    ends = [end for end in (*starts, *(end for _, *own in nest.ranges for end in own)) if not isinstance(end, int)]
+    nest.unnamed = slice_of(ends, lambda value: value.owner.operation.block not in nest.blocks)
+    shared = (op for op in nest.unnamed if len(users_of(op.results[0])) > 1 and not is_index(op.results[0]))
+    return nest if all(is_constant(op) or isinstance(op, ops.ViewOp) for op in shared) else None
 
 
 class _RoundBrackets(Expressions):
@@ -130,7 +143,9 @@ class _RoundBrackets(Expressions):
             return super().access(base, subscripts, pad)
         text = f"{self.of(base).text}({', '.join(self.plain(subscript.start).text for subscript in subscripts)})"
         if Edge.PAD in edges:
-            text = f"{self.names.builtin('pad')}({text}, {0 if pad is None else self.plain(pad).text})"
+            is_narrow = pad is not None and dtype_of(pad.type).bits < 32 and literal_of(pad) != 0
+            outside = 0 if pad is None else (self.of if is_narrow else self.plain)(pad).text
+            text = f"{self.names.builtin('pad')}({text}, {outside})"
         return Text(text, ATOM, reads=True)
 
 
@@ -171,12 +186,14 @@ class _Program(Printer):
                 items += self._statement(op)
         return items
 
-    def _inner_value(self, op: ir.OpView) -> list[Item]:
+    def _inner_value(self, op: ir.OpView, unnamed: Sequence[ir.OpView] = ()) -> list[Item]:
         """In a comprehension, only what is long and is used several times has a name."""
         if is_constant(op):
             return []
         text = self._choice(op) if isinstance(op, scf.IfOp) else self._values.spell(op)
-        if len(text.text) * (len(users_of(op.results[0])) - 1) > _REPEATED and not is_index(op.results[0]):
+        if len(text.text) * (len(users_of(op.results[0])) - 1) > _REPEATED and not (
+            is_index(op.results[0]) or op in unnamed
+        ):
             return [self._named(op, text)]
         self._values.texts[op.results[0]] = text
         return []
@@ -190,7 +207,7 @@ class _Program(Printer):
                 self._names.define(index, (labels_of(index.owner.owner.opview) or ["i"] * 99)[index.arg_number])
             self._round.is_on = True
             inner = [op for block in nest.blocks for op in block if gives_value(op) and op not in nest.plumbing]
-            named = [item for op in inner for item in self._inner_value(op)]
+            named = [item for op in inner for item in self._inner_value(op, nest.unnamed)]
             target = values.access(write.base, write.subscripts).text + "()" * (not write.subscripts)
             value = values.of(nest.value).text
             value = f"({{ {on_one_line([*named, value])} }})" if named else value
@@ -219,7 +236,9 @@ def _declares(nest: _Nest, let: ops.LetOp) -> bool:
     is_whole = all(
         not isinstance(start, int) and index == start and _spans(n, extent) for (index, _, n), start, extent in pairs
     )
-    return is_whole and nest.value.type == let.result.type.element_type and not is_index(nest.value)
+    writes = [access.op for access in accesses_to(let.result) if isinstance(access.op, ops.BindOp)]
+    values = [nest.value, *(write.value for write in writes)]  # An update in a wider type would widen it.
+    return is_whole and all(value.type == let.result.type.element_type for value in values) and not is_index(nest.value)
 
 
 def _is_evident(nest: _Nest, index: ir.Value, lower: Index, upper: Index, *, is_declared: bool) -> bool:
@@ -240,7 +259,8 @@ def _is_evident(nest: _Nest, index: ir.Value, lower: Index, upper: Index, *, is_
         for user in users_of(index)
         if not user.regions
     )
-    is_seen = any(extents_along(read) and not isinstance(parent_of(read), scf.IfOp) for read in reads)
+    plain = [read for read in reads if all(s.edge is not Edge.PAD for s in read.subscripts)]
+    is_seen = any(extents_along(read) and not isinstance(parent_of(read), scf.IfOp) for read in plain)
     return (
         is_literal(lower, 0) and bool(along) and (is_lone or is_seen) and all(same(upper, extent) for extent in along)
     )
