@@ -100,7 +100,7 @@ def _nest_of(work: Sequence[ir.OpView]) -> _Nest | None:
             total, held = dtype_of(let.result.type), dtype_of(write.base.type)
             is_alike = dtype_of(step.value.type) is total and (total is held or promoted(total, held) is total)
             is_alike &= total is held or held.is_float or step.combiner not in (Kind.MIN, Kind.MAX)
-            if not is_alike or any(len(users_of(op.result)) > 1 for op in (read, cast)):
+            if not is_alike or any(len(users_of(value)) > 1 for value in (read.result, write.value)):
                 return None
             nest.write, nest.value, nest.reducer, nest.plumbing = write, step.value, step.combiner, [read, cast]
         case _:
