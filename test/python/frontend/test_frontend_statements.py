@@ -8,8 +8,11 @@ import pytest
 from interpreting import interpret
 from numpy.testing import assert_allclose, assert_array_equal
 
+import texpr_mlir
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.base.errors import LaunchError
+from texpr_mlir.frontend import parse_source
+from texpr_mlir.pipelines.compile import eject_gradients
 
 X = np.array([3, -1, 4, 1, -5, 9, 2], np.int32)
 HELPERS = """
@@ -24,6 +27,8 @@ fn count(mut n: i32) { n += 1 }
 fn steps(t: [K + 1]): [K] { return t[1:] - t[:K] }
 fn same(t: [K]): [K] { return t }
 fn positive(t: [...]): [...] { p(...) = max(t(...), 0) }
+fn taken(mut t: [K]): [K] { let old = t; t = 0; return old }
+fn next(mut n: i32): i32 { let old = n; n += 1; return old }
 fn ramp(n: size): [n] { r(i) = i; return r }
 """
 
@@ -66,6 +71,22 @@ def first(*values):
         ("y = pad(x[-1 : N - 1], 8)", np.r_[8, X[:-1]]),
         ("y[:] = 3; y[2:4] *= 2; y[5:3] = 0", [3, 3, 6, 6, 3, 3, 3]),
         ("y[0] = x[2:][1] + (x * x)[2]", first(17)),
+        ("let t = x; y = x[0] > 5 ? taken(t) : x; y += t", 2 * X),
+        ("let t = x; y = x[0] < 5 || taken(t) || x; y += t", X + 1),
+        ("y = N > 9 ? x * x[9] : 1; y += 0 ? taken(y) : x", X + 1),
+        ("let n = 1; y[1] = 0; let m = n; y(0) += next(n) where i in 0:4", first(10)),
+        ("const K = 1; y = x; y[:K - 2] = 0", X),
+        ("y(0) +=! (x[1:4] + 1)[i]", first(7)),
+        ("let lo = x[3]; y(0) +=! x[lo : x[2]](i)", first(4)),
+        ("y(b) +=! x[b : x(b)](i) where b in 0:3", first(6, 0, 5)),
+        ("y = x; par 2 |b| { let lo = 3 * b; y[lo + 1 : lo + x[0]] = y[lo : lo + x[0] - 1] }", [3, 3, -1, 1, 1, -5, 2]),
+        ("y = 16777217; y[3] = 0; y(x(i)) += 1.5 where i in 0:1", np.r_[[16777217] * 3, 1, [16777217] * 3]),
+        ("let t: u8[N]; t(i) max=! x(i); y = t", X.clip(0)),
+        ("let t = u8(x[0]); t = x[0] > 0 ? 1000 : -1; y[0] = t", first(1000)),
+        ("let p = 0; let h = 0; seq N |i| { y[i] = (p - 1) >> 28; p = h; h = u32(i) }", first(15, 15, 15)),
+        ("y(i) = i * 6364136223846793005 % 5", np.arange(7) * 6364136223846793005 % 5),
+        ("if x[0] < 0 { return }; let y: f32[N] = 0.75; y += y", [1] * 7),
+        ("let y: f32[N] = 0.75; y += y; if x[0] > 0 { return }; y = 9", [1] * 7),
         ("y = cumsum(x > 0)", (X > 0).cumsum()),
         ("const K = 2; tile T = 3; y[K] = T", first(0, 0, 3)),
         ("let max = 2; let tile = 3; let edge = 4; max max= tile; y[0] = max(max, edge)", first(4)),
@@ -88,6 +109,23 @@ def first(*values):
 )
 def test_statements(body, expected):
     assert_array_equal(result(body), expected)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "par N |i| { let s = 0; seq 4 |k| { s += 2000000000 }; y[i] = s }",
+        "let s = 0; seq N |k| { s += x[k] }; let v = s; y[v % N] += v",
+        "let t: u8[N] = undef; par N |i| { t[i] = u8(x[i]) }; t[0] += 300; y = t",
+        "let t [9] = 1; y(0) += pad(x(k), 5) * t(k + 1) where k in 0:N",
+        "let h: f16[N] = x; y(i) = pad(h(i - 1), f16(0.1))",
+        "par N |i| { let v = (x[i] * 31 + x[i] / 7 + x[i] * x[i] * 1234567 + x[i] * 98765 + 4321) % 7; y[v] += v }",
+    ],
+)
+def test_program_printed_unscheduled_means_the_same(body):
+    source = f"pub fn f(x: i32[N]): (y: f32[N]) {{ {body} }}"
+    printed = eject_gradients(parse_source(source, "test.texpr"), [], None, as_mlir=False)
+    assert_array_equal(interpret(printed, {"x": X})["y"], interpret(source, {"x": X})["y"])
 
 
 def test_pad_in_a_callee_covers_the_overhang_of_its_tile():
@@ -139,6 +177,13 @@ def test_returned_values_may_swap_named_results():
     source = "pub fn f(x: i32[N]): (a: i32[N], b: i32[N]) { a = x; b = -x; return b, a }"
     results = interpret(source, {"x": X})
     assert_array_equal([results["a"], results["b"]], [-X, X])
+
+
+def test_named_op_sees_a_tensor_through_its_layout():
+    source = "pub fn f(a: [M, K] {layout = column_major}, b: [K, M]): [M, M] { return matmul(a, b) }"
+    held = np.arange(6, dtype=np.float32).reshape(3, 2)
+    program = texpr_mlir.compile(source, arch="sm_80")
+    assert_array_equal(program.run({"a": held, "b": held}, on="ref")["out"], held.T @ held)
 
 
 def test_sizes_scalars_and_defines():
