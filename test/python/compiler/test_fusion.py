@@ -208,3 +208,11 @@ def test_rows_that_share_a_total_store_its_parts_once():
 def test_a_block_whose_loop_has_no_term_leaves_the_element_alone():
     source = "pub fn f(x: [4, 600], mut y: [2]) { par 4 |r| { seq 600 |c| { if r % 2 == 0 { y[r / 2] += x[r, c] } } } }"
     assert_right(texpr.compile(source, arch="sm_90a"))
+
+
+def test_a_deferred_total_leaves_alone_what_its_row_does_not_update():
+    source = """pub fn f(x: f32[4, 60]): (y: f32[2], z: f32[4, 60]) {
+        par (4, 60) |r, c| { z[r, c] = x[r, c]; if r % 2 == 0 { y[r / 2] += x[r, c] } }
+    }"""
+    x = np.arange(240, dtype=np.float32).reshape(4, 60)
+    assert texpr.compile(source, arch="sm_80").run({"x": x}, on="sim")["y"].tolist() == x[::2].sum(1).tolist()

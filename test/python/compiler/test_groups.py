@@ -74,6 +74,14 @@ def test_groups_give_the_right_answer(name):
     assert name in APART or stats["launches"] == 1
 
 
+def test_a_tensor_that_is_read_under_two_names_is_not_overwritten_meanwhile():
+    source = """pub fn f(mut x: f32[8192]): (s: f32[64]) {
+        s(b) +=! x(b * 128 + c) * x(c) where c in 0:128
+        x(b * 128 + c) = s(b) where c in 0:128
+    }"""
+    assert_right(texpr.compile(source, arch="sm_80"))
+
+
 def test_a_scatter_into_groups_stays_atomic():
     source = """pub fn f(x: [50, 8], to: i32[50]): (y: [2, 8], top: [50, 2]) {
         top(n, b) max=! x(n, b * 4 + c) where c in 0:4

@@ -208,3 +208,15 @@ def test_a_kernel_that_no_longer_fits_once_its_temporary_is_a_slice_still_builds
     }"""
     program = texpr.compile(source, defines={"B": 4}, arch="sm_90a")
     assert_right(program, given_for(program, START))
+
+
+def test_an_element_of_a_slices_temporary_is_read_after_it_is_written():
+    source = """pub fn f(x: [40, 32], n: u8[2]): (y: [40, 32]) {
+        par 2 |b| {
+            let lo = b * 20; let hi = lo + clamp(n[b], 10, 20)
+            let t = x[lo:hi, :] + 3
+            let v = t[0, 0]
+            y[lo:hi, :] = t * v
+        }
+    }"""
+    assert_right(texpr.compile(source, arch="sm_80"))

@@ -58,3 +58,9 @@ def test_an_operator_takes_a_slice_of_pytorchs_and_gives_its_gradient():
     x = torch.arange(10.0).view(2, 5).requires_grad_()
     (y := squares(x[:, 1:4])).sum().backward()
     assert y.tolist() == [14, 149] and x.grad.tolist() == [[0, 2, 4, 6, 0], [0, 12, 14, 16, 0]]
+
+
+def test_a_literal_stride_may_be_0():
+    source = "pub fn f(c: [4, 8] {layout = strided(1, 0)}): [4, 8] { y(i, j) = c(i, j) + j }"
+    c = np.broadcast_to(whole(4, 1), (4, 8))
+    np.testing.assert_array_equal(texpr.compile(source, arch="sm_80")(c, on="sim"), c + np.arange(8))

@@ -57,6 +57,8 @@ def with_own_strides(f: Frame, function: tree.Function) -> tuple[tree.Function, 
 
 
 def _lacks_arrays(f: Frame, function: tree.Function) -> bool:
+    if any(getattr(stride, "value", None) == 0 for p in function.parameters for stride in _plain_strides(p)):
+        return True
     try:
         holders = [storage.holder if (storage := storage_of(p)) else p for p in function.parameters]
     except CompileError:

@@ -145,9 +145,16 @@ class Group:
         for access in accesses:
             own = _touch(access, statement, numbering)
             others = [touch for touch in self._touches.get(access.root, ()) if touch.writes or own.writes]
-            is_aliased = access.root not in self._touches and self.depends(*effects_of([access]))
-            if is_aliased or not all(own.may_share_with(other) for other in others):
+            if self._meets_by_alias(access) or not all(own.may_share_with(other) for other in others):
                 raise Apart(f"an element needs other elements of `{buffer_name(access.root)}` than its own")
+
+    def _meets_by_alias(self, access: Access) -> bool:
+        """Whether the group touches the same memory under another name, and one of the two writes."""
+        if not self.depends(*effects_of([access])):
+            return False
+        tensors = set(tensors_behind(access.root))
+        names = [root for root in self._touches if root != access.root and tensors.intersection(tensors_behind(root))]
+        return any(access.writes or touch.writes for root in names for touch in self._touches[root])
 
 
 def _must_keep_order(statement: Structured) -> bool:

@@ -47,7 +47,11 @@ from texpr_mlir.transforms.products.regions import Region, Unfit
 def open_ragged(function: func.FuncOp) -> None:
     for par in filter(_is_ragged, outermost_pars(function)):
         work = statements(par.body)
-        if any(isinstance(op, ParOp) for op in work) and all(isinstance(op, ParOp | LetOp | ViewOp) for op in work):
+        # Statements would fuse across the read of an element of their own temporary.
+        reads = [op for op in work if isinstance(op, ViewOp) and not is_defined_in(root_of(op.base), par)]
+        if any(isinstance(op, ParOp) for op in work) and all(
+            isinstance(op, ParOp | LetOp) or op in reads for op in work
+        ):
             _open(par, list(par.indices), list(par.body))
 
 

@@ -15,16 +15,17 @@ from mlir.dialects import func
 
 from texpr_mlir.analysis.accesses import accesses_in
 from texpr_mlir.analysis.constraints import Constraints
-from texpr_mlir.analysis.dependences import Collision, collisions
+from texpr_mlir.analysis.dependences import Collision, collisions, takes_own_slices
 from texpr_mlir.analysis.expressions import leaves
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.reductions import can_wait
 from texpr_mlir.dialect import build
+from texpr_mlir.dialect.buffers import root_of
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.ops import BindOp, Edge, Kind, ParOp, Subscript
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import has_parallel_work, is_batch_invariant, pars_around
-from texpr_mlir.dialect.traverse import is_defined_in, nested
+from texpr_mlir.dialect.traverse import is_defined_in, move, nested
 from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.transforms.edits.nesting import dimensions_of
 from texpr_mlir.transforms.edits.redirects import redirect
@@ -104,7 +105,11 @@ def _defer(update: BindOp, loop: ParOp, serial: set[ir.Value]) -> None:
             given = dict(zip(loop.indices, point, strict=True))
             # A condition in the loop may have been what kept these in bounds.
             element = [Subscript(hoisted(s.start, loop, given), edge=Edge.PAD) for s in update.subscripts]
-            build.bind(update.base, element, build.read(terms, point), combiner)
+            bind = build.bind(update.base, element, term := build.read(terms, point), combiner)
+    if pars_around(bind) and not takes_own_slices(pars_around(bind)[0], root_of(update.base)):
+        with before(bind):  # Where the loop had no term, the element may be another iteration's.
+            counts = build.elemwise(Kind.NE, term, build.identity_constant(combiner, type_))
+            move([bind], build.branch(counts).then_block)
     with before(update):
         redirect(update, terms, loop.indices)
 
