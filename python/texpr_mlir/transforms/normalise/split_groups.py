@@ -67,7 +67,7 @@ def split_groups(function: func.FuncOp) -> None:
     reads = [(own, par) for par in nests() for own in _grouped(par)]
     lengths, results = {(own.access.base, own.axis): own.length for own, _ in reads}, _Lengths()
     for own, par in reads:
-        if own.length in _TILE_GROUPS and [loop.index for loop in nested(par, SeqOp)] == [own.place]:
+        if own.length in _TILE_GROUPS and _only_totals(own, par):
             results |= dict.fromkeys(_back_to_product(own.access.base, own.axis, _MAX_MAPS), own.length)
     for par in nests() if lengths else ():
         _split(par, lengths | results, results)
@@ -82,6 +82,13 @@ def split_groups(function: func.FuncOp) -> None:
             _reshape(source_of(tensor, LetOp), alias, axis, length)
     if lengths:
         erase_unused(function)
+
+
+def _only_totals(own: _Grouped, par: ParOp) -> bool:
+    """Whether the loop has one total for each group, unlike a product that takes the groups as its depth."""
+    loops = nested(par, SeqOp)
+    is_along = [loop.index for loop in loops] == [own.place] and not multiplies_matrices(loops[0])
+    return is_along and len(par.indices) <= len(own.access.subscripts)
 
 
 def _back_to_product(tensor: ir.Value, axis: int, maps: int) -> list[tuple[ir.Value, int]]:
