@@ -18,7 +18,7 @@ from texpr_mlir.bundle.host import HostCode, fault_files, print_conditions, prin
 from texpr_mlir.bundle.interface import cite, parameters_of, signature_of, sizes_of, whole_signature_of
 from texpr_mlir.bundle.ptxas import Cubin
 from texpr_mlir.dialect.places import error_at
-from texpr_mlir.dialect.signature import Axis, argument_at
+from texpr_mlir.dialect.signature import SizeAxis, argument_at
 from texpr_mlir.files import weights
 from texpr_mlir.files.manifest import Parameter, Passing, Signature
 from texpr_mlir.targets.nvvm.instructions import AWAIT_EARLIER_KERNEL
@@ -220,6 +220,6 @@ def _size_rows(function: func.FuncOp) -> list[list[str | int]]:
     rows: list[list[str | int]] = []
     for value in sizes_of(function):
         argument = argument_at(function, value.arg_number)
-        origin = argument.origin or Axis(value.arg_number, 0)
+        origin = argument.origin or SizeAxis(value.arg_number, 0)
         rows.append([spelling.string(argument.name), row_of[origin.argument], origin.dimension, origin.offset])
     return rows

@@ -19,7 +19,7 @@ class Role(StrEnum):
 
 
 @dataclass(frozen=True)
-class Axis:
+class SizeAxis:
     """Dimension `dimension` of the function's argument number `argument` is the size plus `offset`."""
 
     argument: int
@@ -31,7 +31,7 @@ class Axis:
 class Argument:
     name: str
     role: Role
-    origin: Axis | None = None
+    origin: SizeAxis | None = None
     label: str | None = None  # What the body calls a result that has no name in the header.
     is_weight: bool = False  # Whether the bundle loads it from a file.
     strides: tuple[int, ...] = ()  # Unless it is dense. Each is a literal, or `-1 - n` for argument number `n`.
@@ -57,7 +57,7 @@ def argument_at(function: func.FuncOp, position: int) -> Argument:
     """An argument with no attributes, as in a test of one pass, is a `mut` tensor, a size or a scalar."""
     attributes = function.attributes["arg_attrs"][position] if "arg_attrs" in function.attributes else {}
     name = attributes["texpr.name"].value if "texpr.name" in attributes else f"arg{position}"
-    origin = Axis(*attributes["texpr.from"]) if "texpr.from" in attributes else None
+    origin = SizeAxis(*attributes["texpr.from"]) if "texpr.from" in attributes else None
     if "texpr.role" in attributes:
         label = attributes["texpr.label"].value if "texpr.label" in attributes else None
         strides = tuple(attributes["texpr.strides"]) if "texpr.strides" in attributes else ()

@@ -11,7 +11,7 @@ from texpr_mlir.dialect import ops
 from texpr_mlir.dialect.describe import describe, name_of
 from texpr_mlir.dialect.ops import Edge, Kind
 from texpr_mlir.dialect.places import place_of
-from texpr_mlir.dialect.signature import Argument, Axis, Role, arguments_of, entry_points
+from texpr_mlir.dialect.signature import Argument, Role, SizeAxis, arguments_of, entry_points
 from texpr_mlir.dialect.traverse import nested, parent_of
 from texpr_mlir.frontend import parse_source
 
@@ -37,8 +37,8 @@ def lets_of(function):
 def test_order_and_roles_of_arguments(built):
     function = built("pub fn f(s: i32[R + 1], k: f32, mut x: [N - 1, 4], n: size, z: [N]): [n] { y = 0 }")
     assert [argument for argument, _ in arguments_of(function)] == [
-        Argument("R", Role.EXTENT, Axis(2, 0, 1)),
-        Argument("N", Role.EXTENT, Axis(6, 0, 0)),
+        Argument("R", Role.EXTENT, SizeAxis(2, 0, 1)),
+        Argument("N", Role.EXTENT, SizeAxis(6, 0, 0)),
         *[Argument("s", Role.IN), Argument("k", Role.IN), Argument("x", Role.MUT)],
         *[Argument("n", Role.SIZE), Argument("z", Role.IN), Argument("out", Role.OUT, label="y")],
     ]

@@ -10,7 +10,7 @@ from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.base.errors import CompileError, Diagnostic, Place
 from texpr_mlir.dialect import build
-from texpr_mlir.dialect.signature import Argument, Axis, Role, spelt_strides
+from texpr_mlir.dialect.signature import Argument, Role, SizeAxis, spelt_strides
 from texpr_mlir.dialect.types import dtype_of, index_type, scalar_type
 from texpr_mlir.frontend import limits
 from texpr_mlir.frontend.builder import tensors
@@ -180,7 +180,7 @@ def _header(f: Frame, function: tree.Function) -> list[ir.Value]:
         raise AlreadyReported
 
     for position, (name, found) in enumerate(parameters.find_sizes(f, function, dynamic).items()):
-        origin = Axis(ir.BlockArgument(buffers[found.parameter]).arg_number, found.dimension, found.offset)
+        origin = SizeAxis(ir.BlockArgument(buffers[found.parameter]).arg_number, found.dimension, found.offset)
         b.set_argument(position, Argument(name, Role.EXTENT, origin))
     return [_result_argument(f, function, result) for result in function.results]
 

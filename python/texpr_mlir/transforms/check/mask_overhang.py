@@ -24,7 +24,6 @@ from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.instructions import REDUCTIONS
 from texpr_mlir.dialect.ops import BindOp, Kind, LetOp, ParOp, SeqOp, ViewOp, defining_op
 from texpr_mlir.dialect.traverse import ancestors, move, nested, parent_of, statements, users_of
-from texpr_mlir.dialect.types import dtype_of
 from texpr_mlir.transforms.edits.rewriting import before
 from texpr_mlir.transforms.overhang.absences import FORGIVEN, Absence, Absences, is_inside, is_loop_index
 from texpr_mlir.transforms.overhang.following import Follower
@@ -67,7 +66,7 @@ def _present(absences: Sequence[Absence], given: dict[Any, ir.Value] | None = No
 
 
 def _or_else(test: ir.Value, value: ir.Value, combiner: Kind) -> ir.Value:
-    return build.select(test, value, build.constant(build.identity(combiner, dtype_of(value.type)), value.type))
+    return build.select(test, value, build.identity_constant(combiner, value.type))
 
 
 def _mask(op: ir.OpView, absences: list[Absence], known: dict[ir.Value, Absences]) -> bool:

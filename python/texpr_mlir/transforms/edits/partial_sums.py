@@ -11,7 +11,7 @@ from texpr_mlir.analysis.reductions import perfect_nest, updates_of
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.ops import BindOp, Edge, SeqOp, Subscript
 from texpr_mlir.dialect.traverse import blocks_of, move
-from texpr_mlir.dialect.types import Index, dtype_of
+from texpr_mlir.dialect.types import Index
 from texpr_mlir.transforms.edits.rewriting import before, hoisted, not_negative, take_body
 
 # A block's threads, and the fewest terms that are worth that many.
@@ -74,7 +74,7 @@ def new_sum(update: BindOp) -> ir.Value:
     """A variable that holds the identity of an update's operator."""
     type_ = update.value.type
     total = build.let([], type_, "sum")
-    build.bind(total, [], build.constant(build.identity(update.combiner, dtype_of(type_)), type_))
+    build.bind(total, [], build.identity_constant(update.combiner, type_))
     return total
 
 

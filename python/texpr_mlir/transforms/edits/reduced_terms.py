@@ -6,7 +6,6 @@ from mlir.dialects import scf
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.ops import BindOp
 from texpr_mlir.dialect.traverse import clone_all
-from texpr_mlir.dialect.types import dtype_of
 
 
 def build_term(update: BindOp, values: dict[ir.Value, ir.Value]) -> ir.Value:
@@ -20,5 +19,5 @@ def build_term_if(condition: ir.Value, update: BindOp, values: dict[ir.Value, ir
     with ir.InsertionPoint(branch.then_block):
         scf.YieldOp([build_term(update, values)])
     with ir.InsertionPoint(branch.else_block):
-        scf.YieldOp([build.constant(build.identity(update.combiner, dtype_of(type_)), type_)])
+        scf.YieldOp([build.identity_constant(update.combiner, type_)])
     return branch.results[0]

@@ -15,7 +15,7 @@ from texpr_mlir.dialect.gradients import BACKWARD, FORWARD
 from texpr_mlir.dialect.native import address_of
 from texpr_mlir.dialect.ops import RequireOp
 from texpr_mlir.dialect.places import error_at
-from texpr_mlir.dialect.signature import Argument, Axis, Role, arguments_of, set_signature
+from texpr_mlir.dialect.signature import Argument, Role, SizeAxis, arguments_of, set_signature
 from texpr_mlir.dialect.traverse import clone_all, erase_unused
 from texpr_mlir.dialect.types import scalar_type
 from texpr_mlir.transforms.gradients.arguments import add_argument, keep_sizes, new_name
@@ -168,7 +168,7 @@ def _write_backward(
             arguments.append(given[name][0])
     for position, argument in enumerate(arguments):
         if argument.role is Role.EXTENT and (found := _origin(f, given[argument.name][1], parameters.values())):
-            arguments[position] = replace(argument, origin=Axis(buffers[found[0]].arg_number, *found[1:]))
+            arguments[position] = replace(argument, origin=SizeAxis(buffers[found[0]].arg_number, *found[1:]))
     set_signature(function, arguments)
     with ir.InsertionPoint(block):
         for require in (op for op in forward.entry_block if isinstance(op, RequireOp)):

@@ -171,7 +171,7 @@ class Writer:
         return [Subscript(self.index(i), None, edge) for i, edge in zip(read.indices, read.detail.edges, strict=True)]
 
     def _pad(self, read: Term) -> ir.Value | None:
-        return None if repr(read.pad.number) in ("0", "0.0") else self.value(read.pad)
+        return None if read.pad.is_zero else self.value(read.pad)
 
     def index(self, term: Term) -> Index:
         return self.value(term) if term.number is None else int(term.number)

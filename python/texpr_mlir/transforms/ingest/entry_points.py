@@ -13,7 +13,7 @@ from texpr_mlir.dialect.buffers import shape_op_of
 from texpr_mlir.dialect.named import is_tensor, shape_of
 from texpr_mlir.dialect.ops import LetOp, defining_op
 from texpr_mlir.dialect.places import error_at
-from texpr_mlir.dialect.signature import Argument, Axis, Role, arguments_of, set_signature
+from texpr_mlir.dialect.signature import Argument, Role, SizeAxis, arguments_of, set_signature
 from texpr_mlir.dialect.types import DYNAMIC, Index, buffer_type, index_type, is_buffer
 from texpr_mlir.transforms.edits.rewriting import before, recompute
 from texpr_mlir.transforms.ingest.types import in_memory
@@ -55,7 +55,7 @@ class EntryPoint:
         return self._block.add_argument(type_, self._function.location)
 
     def _new_size(self, position: int, dimension: int) -> ir.Value:
-        self._sizes.append(self._add(Argument("", Role.EXTENT, Axis(position, dimension)), index_type()))
+        self._sizes.append(self._add(Argument("", Role.EXTENT, SizeAxis(position, dimension)), index_type()))
         return self._sizes[-1]
 
     def _unused_names(self, stem: str) -> Iterator[str]:

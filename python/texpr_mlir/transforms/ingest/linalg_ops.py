@@ -120,7 +120,7 @@ class _Generic:
         def reduce(kind: Kind, working: ir.Type, term: Callable[..., ir.Value]) -> Callable[..., ir.Value]:
             buffer = self._new_buffer(kept, working)
             with self._points(in_parallel, kept) as row:
-                total = accumulator(build.constant(build.identity(kind, dtype_of(working)), working))
+                total = accumulator(build.identity_constant(kind, working))
                 with self._points(in_sequence, reduced) as at:
                     build.bind(total, [], term(row, build.index(at[reduced[0]])), kind)
                 write(buffer, self._subscripts(kept, row), build.read(total))
@@ -200,7 +200,7 @@ class _Generic:
         if initial.uniform is not None:
             return combination.converted(initial.uniform)
         working = combination.term.type
-        return build.constant(build.identity(combination.kind, dtype_of(working)), working)
+        return build.identity_constant(combination.kind, working)
 
     def _in_order(self) -> list[Tensor]:
         """Iterations may meet in an output, or miss part of it. A later pass finds which loops are parallel."""

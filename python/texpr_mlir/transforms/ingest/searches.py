@@ -85,9 +85,7 @@ def searched(
         if not is_float:
             return term(row, at)
         is_out = elemwise(Kind.GE, build.cast(at, position), stop(row)) if search.keeps_nan else is_nan(row, at)
-        return elemwise(
-            Kind.SELECT, is_out, build.constant(build.identity(kind, dtype_of(working)), working), term(row, at)
-        )
+        return elemwise(Kind.SELECT, is_out, build.identity_constant(kind, working), term(row, at))
 
     if search.keeps_nan:
         stop = first(is_nan)

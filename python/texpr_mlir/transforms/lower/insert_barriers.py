@@ -74,7 +74,7 @@ def insert_barriers(function: func.FuncOp) -> None:
         _walk(grid.body, _State())
 
 
-def _use(access: Access, *, is_inner: bool = False) -> _Use | None:
+def _use(access: Access, *, is_inner: bool) -> _Use | None:
     let, via = let_of(access.buffer), via_of(access.op)
     if level_of(access.buffer) is Level.REG or via == TMA.name or (let is not None and choice_of(let, "manual")):
         return None

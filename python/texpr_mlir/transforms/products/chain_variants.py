@@ -51,8 +51,10 @@ _Variants = list[tuple[Guard, Callable[[], None]]]
 def build_chain(chain: Chain) -> None:
     region, schedule = chain.region, choose_schedule(chain)
     is_invariant, asked = is_batch_invariant(region.op), chain_as_asked(chain, schedule)
-    if asked is not None or not is_invariant:
-        schedule = asked or steering.decide("chain", other_schedules(chain, schedule)) or schedule
+    if asked is not None:
+        schedule = asked
+    elif not is_invariant:
+        schedule = steering.decide("chain", other_schedules(chain, schedule)) or schedule
     names = " and ".join(f"`{region.terms.names.get(score, 'the scores')}`" for score in chain.scores)
     how = "; the sums are corrected as their maximum grows" * bool(chain.weights)
     how += f"; they are computed in {chain.passes} passes" * (chain.passes > 1)
