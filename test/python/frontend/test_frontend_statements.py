@@ -24,6 +24,8 @@ fn halves(t: [K]): (low: [K / 2], high: [K - K / 2]) { low = t[:K / 2]; high = t
 fn swapped(a: i32, b: i32): (i32, i32) { return b, a }
 fn bump(mut t: [K], by: [K]) { seq K |k| { t[k] += by[K - 1 - k] } }
 fn count(mut n: i32) { n += 1 }
+fn again(step, mut n: i32) { step(n); step(n) }
+fn twice_from(step, start: i32): i32 { let n = start; step(n); step(n); return n }
 fn steps(t: [K + 1]): [K] { return t[1:] - t[:K] }
 fn same(t: [K]): [K] { return t }
 fn positive(t: [...]): [...] { p(...) = max(t(...), 0) }
@@ -74,6 +76,15 @@ def first(*values):
         ("let t = x; y = x[0] > 5 ? taken(t) : x; y += t", 2 * X),
         ("let t = x; y = x[0] < 5 || taken(t) || x; y += t", X + 1),
         ("y = N > 9 ? x * x[9] : 1; y += 0 ? taken(y) : x", X + 1),
+        ("let t = x; y = x > 9 ? taken(t) : x; y += t", 2 * X),
+        ("let t = x; y = t > 0 ? 1 : taken(t); y += t", np.where(X > 0, 1, X)),
+        ("let n = 5; y = x > -9 ? next(n) : next(n); y += n", [11] * 7),
+        ("let t = x; y = x > 3 && x < 0 && taken(t); y += t", X),
+        ("let t = x; y = x > 3 || t < 0 || taken(t) == 1 || x == 2; y += t", X != 3),
+        ("y = x * 8; let a = x[3]; y(a + i - 1) /= 2 where i in 1:3", X * [8, 4, 4, 8, 8, 8, 8]),
+        ("y = 8; y(x[0] + x[3] - i) /= x(i) where i in 2:4", [8, 8, 2, 8, 8, 8, 8]),
+        ("let n = 0; again(count, n); y[0] = n + twice_from(count, 3)", first(7)),
+        ("const up = count; let n = 4; up(n); y[0] = n", first(5)),
         ("let n = 1; y[1] = 0; let m = n; y(0) += next(n) where i in 0:4", first(10)),
         ("const K = 1; y = x; y[:K - 2] = 0", X),
         ("y(0) +=! (x[1:4] + 1)[i]", first(7)),

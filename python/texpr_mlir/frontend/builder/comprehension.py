@@ -70,10 +70,11 @@ class Comprehension:
     def subscript(self, evaluate: Callable[[], Poly], *, varies: bool = True) -> None:
         """The next subscript on the left. One that uses no index is evaluated once, outside the loops."""
         if varies:
+            earlier = self._b.algebra.count
             with self._b.extending(self._left):
                 self._subscripts.append(evaluate())
             for symbol in self._subscripts[-1].atoms():  # Data that is read here exists only inside the loops.
-                if Source.DATA in symbol.sources and symbol.serial > min(index.serial for index in self._places):
+                if Source.DATA in symbol.sources and symbol.serial > earlier:
                     symbol.indices = symbol.indices or frozenset(self._places)
         else:
             self._subscripts.append(evaluate())

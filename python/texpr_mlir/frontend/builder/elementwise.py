@@ -4,14 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from texpr_mlir.analysis.accesses import accesses_in
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.ops import Kind
+from texpr_mlir.dialect.traverse import is_defined_in
 from texpr_mlir.frontend.builder import arithmetic, control, nests, tensors
 from texpr_mlir.frontend.builder.comprehension import Comprehension
 from texpr_mlir.frontend.builder.emitter import Emitter, Fragment
 from texpr_mlir.frontend.builder.operators import ASSIGN, Operator, operand_for
-from texpr_mlir.frontend.builder.scalars import Scalar, known_number, widened
+from texpr_mlir.frontend.builder.scalars import FALSE, TRUE, Scalar, known_number, widened
 from texpr_mlir.frontend.builder.shapes import make_same_shape
 from texpr_mlir.frontend.builder.symbols import Source, sources_of, spell_shape
 from texpr_mlir.frontend.builder.tensors import Tensor
@@ -113,13 +115,38 @@ def choose(b: Emitter, condition: Scalar, *sides: tuple[Fragment, Value]) -> Val
     if number is not None:
         return Elementwise(extents, lambda indices: arithmetic.adapt(b, element_of(b, value, indices), dtype))
     chosen = tensors.declare(b, "chosen", extents, dtype)
-
-    def take(fragment: Fragment, value: Value) -> None:
-        b.paste(fragment)
-        assign(b, chosen, ASSIGN, value)
-
-    control.branch(b, condition, partial(take, *sides[0]), partial(take, *sides[1]))
+    control.branch(b, condition, *(partial(_take, b, chosen, side) for side in sides))
     return replace(chosen, is_temporary=True)
+
+
+def is_seen(side: tuple[Fragment, Value]) -> bool:
+    """Whether it can wait, and writes a tensor from outside it, as through a `mut` parameter."""
+    holder = side[0].holder
+    return must_wait(side) and any(a.writes and not is_defined_in(a.root, holder) for a in accesses_in(holder))
+
+
+def if_any(b: Emitter, mask: Tensor, wanted: bool, side: tuple[Fragment, Value]) -> Value:
+    """A side of a choice among elements. If it `is_seen`, it is evaluated only if the mask holds `wanted` somewhere."""
+    fragment, value = side
+    if not is_seen(side):
+        b.paste(fragment)
+        return value
+    search, is_needed = Comprehension(b), control.new_flag(b, "is_needed")
+    pairs = zip(nests.index_names(len(mask.extents)), mask.extents, strict=True)
+    indices = [search.index(*pair).poly for pair in pairs]
+    search.value(lambda: arithmetic.logical(b, Kind.XOR, tensors.read(b, mask, indices), FALSE if wanted else TRUE))
+    search.assign(is_needed, Operator("||"))
+    with b.extending(b.new_fragment()) as trial:
+        dtype = element_of(b, value, [Poly(0)] * len(extents_of(value))).dtype
+    b.discard(trial)
+    tensors.initialise(b, kept := tensors.declare(b, "side", extents_of(value), dtype))
+    control.branch(b, tensors.read(b, is_needed), partial(_take, b, kept, side))
+    return kept
+
+
+def _take(b: Emitter, target: Tensor, side: tuple[Fragment, Value]) -> None:
+    b.paste(side[0])
+    assign(b, target, ASSIGN, side[1])
 
 
 def _over_elements(b: Emitter, extents: Sequence[Poly], value: Value) -> tuple[Comprehension, Scalar]:

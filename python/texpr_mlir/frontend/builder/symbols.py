@@ -182,12 +182,12 @@ class Algebra:
 
     def __init__(self, *, verbatim: bool = False) -> None:
         self._verbatim = verbatim
-        self._count = 0
+        self.count = 0
         self._derived: dict[tuple[Kind, tuple[Poly, ...]], Symbol] = {}
 
     def leaf(self, source: Source, name: str, value: ir.Value, least: int | None = None) -> Symbol:
-        self._count += 1
-        symbol = Symbol(self._count, frozenset({source}), least, name, value)
+        self.count += 1
+        symbol = Symbol(self.count, frozenset({source}), least, name, value)
         if source is Source.INDEX:
             symbol.indices = frozenset({symbol})
         return symbol
@@ -212,9 +212,9 @@ class Algebra:
         """`kind` applied as it stands. Conditions are joined this way, as their operators are not those of integers."""
         operands = tuple(map(as_written, operands))
         if (kind, operands) not in self._derived:
-            self._count += 1
+            self.count += 1
             self._derived[kind, operands] = Symbol(
-                self._count,
+                self.count,
                 frozenset().union(*map(sources_of, operands)),
                 _least(kind, operands),
                 kind=kind,

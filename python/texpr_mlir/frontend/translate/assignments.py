@@ -1,6 +1,6 @@
 """Translate assignments, and tell which of them are comprehensions."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -151,12 +151,7 @@ def _comprehension(f: Frame, node: tree.Assignment, operator: Operator, target: 
                 if isinstance(item, Poly):
                     comprehension.subscript(partial(Poly, item.terms))
                 else:
-                    varies = any(
-                        isinstance(n, tree.Dots) or tree.root_name(n) in symbols for n in tree.descendants(item)
-                    )
-                    comprehension.subscript(
-                        partial(expressions.index, f, item), varies=varies and bool(symbols or f.leading_indices)
-                    )
+                    _add_subscript(f, comprehension, item, symbols)
             comprehension.value(partial(expressions.scalar, f, node.value, "the right side of a comprehension"))
             for bounds in node.ranges:
                 with b.at(bounds.place):
@@ -169,6 +164,31 @@ def _comprehension(f: Frame, node: tree.Assignment, operator: Operator, target: 
         comprehension.assign(target, operator)
     else:
         comprehension.declare(node.name, operator, partial(_new_zeroed, f, node))
+
+
+def _add_subscript(f: Frame, comprehension: Comprehension, item: tree.Node, indices: Container[str]) -> None:
+    """The `a` of `i + a` is evaluated outside the loops. Even if it is data, that is then a shift and no scatter."""
+
+    def varies(node: tree.Node) -> bool:
+        parts = tree.descendants(node)
+        return any(bool(f.leading_indices) if isinstance(n, tree.Dots) else tree.root_name(n) in indices for n in parts)
+
+    def total(terms: Iterable[tuple[str, tree.Node]]) -> Poly:
+        return sum((expressions.index(f, node) * (-1 if sign == "-" else 1) for sign, node in terms), Poly(0))
+
+    is_sum = isinstance(item, tree.Chain) and item.operators[0][0] in "+-" and not f.b.verbatim
+    if not (isinstance(item, tree.Chain) and is_sum and varies(item)):
+        comprehension.subscript(partial(expressions.index, f, item), varies=varies(item))
+        return
+    terms = list(zip(["+", *(sign for sign, _ in item.operators)], item.operands, strict=True))
+    if (first := [varies(node) for _, node in terms].index(True)) > 1:  # Those before it add in their own type.
+        terms[:first] = [("+", replace(item, operands=item.operands[:first], operators=item.operators[: first - 1]))]
+    varying = [term for term in terms if varies(term[1])]
+    if any(isinstance(n, tree.Call | tree.Subscripted) and varies(n) for _, v in varying for n in tree.descendants(v)):
+        comprehension.subscript(partial(expressions.index, f, item))
+        return
+    shift = total(term for term in terms if term not in varying)
+    comprehension.subscript(lambda: total(varying) + shift)
 
 
 def _left_subscripts(node: tree.Assignment) -> Sequence[tree.Node]:

@@ -46,6 +46,13 @@ def _function_passed_as(f: Frame, name: str) -> FunctionName | None:
     return binding.value if binding and isinstance(binding.value, FunctionName) else None
 
 
+def takes_mut(f: Frame, name: str, position: int) -> bool:
+    """Whether a parameter or a const of this name stands for a function that may write that argument."""
+    passed = None if f.local(name) is FAULTY else _function_passed_as(f, name)
+    parameters = passed.item.parameters if passed and isinstance(passed.item, tree.Function) else ()
+    return any(parameter.is_mut for parameter in parameters[position : position + 1])
+
+
 def _is_named_op(f: Frame, name: str) -> bool:
     """Anything else of the name hides the op, a built-in included."""
     if name not in SPECS or name in BUILTINS or name in _SPECIAL or name in TYPES:

@@ -194,16 +194,28 @@ def _chain(f: Frame, node: tree.Chain) -> Value:
 
 def _fold_elements(f: Frame, node: tree.Chain, done: int, values: list[Value]) -> Value:
     """`values` are the result of the first `done` operators, and any later operand that has been evaluated."""
-    values += [evaluate(f, operand) for operand in node.operands[done + len(values) :]]
+    b = f.b
 
-    def fold(operands: list[_Thunk]) -> Scalar:
-        total = operands[0]()
-        for operator, right in zip(node.operators[done:], operands[1:], strict=True):
-            total = _step(f, total, operator, right)
-        return total
+    def folded(start: int, values: list[Value]) -> Value:
+        def fold(operands: list[_Thunk]) -> Scalar:
+            total = operands[0]()
+            for operator, right in zip(node.operators[start:], operands[1:], strict=False):
+                total = _step(f, total, operator, right)
+            return total
 
-    with f.b.at(node.operators[done][1]):
-        return elementwise.lift(f.b, values, fold)
+        with b.at(node.operators[start][1]):
+            return elementwise.lift(b, values, fold)
+
+    for number in range(done + len(values), len(node.operands)):
+        if (symbol := node.operators[number - 1][0]) not in ("&&", "||"):
+            values.append(evaluate(f, node.operands[number]))
+        elif elementwise.is_seen(side := control.aside(b, partial(evaluate, f, node.operands[number]))):
+            mask = elementwise.in_new_tensor(b, folded(done, values), "mask", DType.BOOL)
+            done, values = number - 1, [mask, elementwise.if_any(b, mask, symbol == "&&", side)]
+        else:
+            b.paste(side[0])
+            values.append(side[1])
+    return folded(done, values)
 
 
 def _conditional(f: Frame, node: tree.Conditional) -> Value:
@@ -218,8 +230,12 @@ def _conditional(f: Frame, node: tree.Conditional) -> Value:
     sides = (first, then), (second, otherwise)
     if not isinstance(condition, Tensor | Elementwise) and elementwise.must_wait(*sides):
         return elementwise.choose(b, condition, *sides)
-    b.paste(first)
-    b.paste(second)
+    if elementwise.extents_of(condition) and any(map(elementwise.is_seen, sides)):
+        mask = elementwise.in_new_tensor(b, condition, "mask", DType.BOOL)
+        operands = [mask, elementwise.if_any(b, mask, True, sides[0]), elementwise.if_any(b, mask, False, sides[1])]
+    else:
+        b.paste(first)
+        b.paste(second)
 
     def choose(operands: list[_Thunk]) -> Scalar:
         return control.choose(b, operands[0](), control.aside(b, operands[1]), control.aside(b, operands[2]))

@@ -10,6 +10,8 @@ from texpr_mlir.frontend.wording import error
 @dataclass
 class Survey:
     rewritten: set[tree.Node] = field(default_factory=set)  # The declarations of what is written again.
+    # For each declaration, the calls by a name that may stand for a function, with its place among their arguments.
+    passed: dict[tree.Node, list[tuple[str, int]]] = field(default_factory=dict)
     differentiated: set[tree.Node] = field(default_factory=set)  # Those of what a `grad` is taken for.
     leaving: set[tree.Node] = field(default_factory=set)  # Statements after which the block may not go on.
     stoppable: set[tree.Node] = field(default_factory=set)  # Loops that a `break` or `return` can end.
@@ -151,16 +153,19 @@ class _Surveyor:
                 if self.block(node.block):
                     raise error(node.place, "`break` and `return` cannot leave a block that gives a value")
                 self.found.last_write, self.found.last_write_is_nested = last
-            if (
-                isinstance(node, tree.Call)
-                and node not in in_layouts
-                and (callee := self.functions.get(node.name))
-                and not self._is_local(node.name)
-            ):
-                self.found.calls.add(node)
-                for parameter, argument in zip(callee.parameters, node.arguments, strict=False):
-                    if parameter.is_mut and (name := tree.root_name(argument)):
-                        self._write(name)
+            if isinstance(node, tree.Call) and node not in in_layouts:
+                self._note_call(node)
+
+    def _note_call(self, node: tree.Call) -> None:
+        if (callee := self.functions.get(node.name)) and not self._is_local(node.name):
+            self.found.calls.add(node)
+            for parameter, argument in zip(callee.parameters, node.arguments, strict=False):
+                if parameter.is_mut and (name := tree.root_name(argument)):
+                    self._write(name)
+            return
+        for position, name in enumerate(map(tree.root_name, node.arguments)):
+            for declaration in [scope[name] for scope in self.scopes if name in scope][-1:]:
+                self.found.passed.setdefault(declaration, []).append((node.name, position))
 
 
 def _divisors(extent: tree.Node) -> Iterator[tree.Name]:
