@@ -1,4 +1,4 @@
-// Two chains of variants, for tuning at run time. `wide` also needs its tensor to be aligned.
+// Two chains of variants, for tuning at run time. `wide` also needs its tensor to be aligned. They may start early.
 module attributes {gpu.container_module} {
   func.func @choices(%N: index {texpr.from = array<i64: 1, 0, 0>, texpr.name = "N", texpr.role = "extent"},
                      %x: memref<?xf32> {texpr.name = "x", texpr.role = "mut"}) {

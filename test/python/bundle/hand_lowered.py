@@ -12,6 +12,7 @@ from texpr_mlir.bundle.ptxas import toolkit_path
 from texpr_mlir.dialect.native import new_context
 from texpr_mlir.files.manifest import Bundle
 from texpr_mlir.pipelines.results import KernelReport, Lowered
+from texpr_mlir.targets.nvvm.instructions import AWAIT_EARLIER_KERNEL
 
 HERE = Path(__file__).parent
 STRICT = ["-Wall", "-Wextra", "-pedantic", "-Werror"]
@@ -22,7 +23,8 @@ SWEEP = (HERE / "sweep.mlir").read_text()
 def lower(host: str, arch: str) -> Lowered:
     kernels = list(dict.fromkeys(re.findall(r"@kernels::@(\w+)", host)))
     ptx = f".version 8.3\n.target {arch}\n.address_size 64\n"
-    ptx += "".join(f".visible .entry {kernel}() {{ ret; }}\n" for kernel in kernels)
+    waits = f" /* {AWAIT_EARLIER_KERNEL} */" * ("They may start early" in host)
+    ptx += "".join(f".visible .entry {kernel}() {{ ret;{waits} }}\n" for kernel in kernels)
     reports = tuple(KernelReport(kernel, (), (), None, 128, 0, (), ()) for kernel in kernels)
     return Lowered(arch, ir.Module.parse(host, new_context()), ptx, reports, ())
 

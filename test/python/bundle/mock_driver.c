@@ -79,6 +79,7 @@ CUresult cuLaunchKernel(CUfunction kernel, unsigned x, unsigned y, unsigned z, u
          REQUIRE(x && y * z * ty * tz == 1 && (int)shared_bytes <= mock.opted_in[current]))
 CUresult cuLaunchKernelEx(const CUlaunchConfig *c, CUfunction kernel, void **arguments, void **extra) {
   if (c->numAttrs != 1 || c->attrs->value.programmaticStreamSerializationAllowed != 1) return CUDA_ERROR_INVALID_VALUE;
+  __atomic_fetch_add(&mock.overlaps, 1, __ATOMIC_RELAXED);
   return cuLaunchKernel(kernel, c->gridDimX, c->gridDimY, c->gridDimZ, c->blockDimX, c->blockDimY, c->blockDimZ,
                         c->sharedMemBytes, c->hStream, arguments, extra);
 }

@@ -9,7 +9,7 @@ typedef struct {
   uint32_t *fault_words[2]; /* The mapped memory of each device's context. */
 
   int calls, loads, launches, functions, waits, allocations, opted_in[2];
-  int events;
+  int events, overlaps;
   double clock_ms; /* What events record. `on_launch` may move it on. */
   char kernel[64];
   unsigned blocks, threads, shared_bytes;

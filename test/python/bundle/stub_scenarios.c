@@ -259,6 +259,7 @@ static void tuning_is_remembered_for_its_shapes_and_device(void) {
   EXPECT(!tune(5, X, "wt") && takes(5, X, "wt") && takes(6, X, "nl") && takes(5, X + 4, "nl") && !mock.events);
   EXPECT(!tune(500, X, "sl") && takes(500, X, "sl") && takes(5, X, "wt") && takes(501, X, "wt"));
   EXPECT(!tune(500, X, "nt") && takes(500, X, "nt"));
+  EXPECT(2 * mock.overlaps == mock.launches); /* Only the second kernel of each run, timed or not. */
   mock_use_device(1);
   EXPECT(takes(500, X, "wt"));
 }

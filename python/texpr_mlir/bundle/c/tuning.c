@@ -91,7 +91,10 @@ static texpr_status open_timer(const Call *call, Timer *timer) {
 
 static texpr_status time_round(Call *call, const Timer *timer, int launches, float *each_ms) {
   TIME(cuEventRecord, (timer->start, call->stream));
-  for (int i = 0; i < launches; i++) TRY(call->image->run(call));
+  for (int i = 0; i < launches; i++) {
+    call->has_launched = 0; /* As in `launch`, the first kernel does not overlap what came before. */
+    TRY(call->image->run(call));
+  }
   TIME(cuEventRecord, (timer->end, call->stream));
   TIME(cuEventSynchronize, (timer->end));
   TIME(cuEventElapsedTime_v2, (each_ms, timer->start, timer->end));
