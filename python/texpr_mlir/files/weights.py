@@ -22,8 +22,21 @@ def weights_name(entry_point: str) -> str:
     return f"{entry_point}.safetensors"
 
 
+def paired(array: Any) -> Any:
+    """Elements of four bits, two to a byte. It drops an odd one, for a shape that the stub will refuse."""
+    nibbles = array.view("u1")
+    return nibbles[..., :-1:2] & 15 | nibbles[..., 1::2] << 4
+
+
+def as_stored(array: Any) -> Any:
+    """A NumPy array as a file or a GPU holds it. `safetensors` would copy its memory whatever its strides."""
+    if any(dtype.is_packed and dtype.numpy_name == array.dtype.name for dtype in DType):
+        array = paired(array)
+    return array if array.flags.c_contiguous else array.copy()
+
+
 def weights_file(arrays: Mapping[str, Any]) -> bytes:
     """Of NumPy arrays."""
     from safetensors.numpy import save
 
-    return save(dict(arrays), {VERSION_KEY: VERSION})
+    return save({name: as_stored(x) for name, x in arrays.items()}, {VERSION_KEY: VERSION})

@@ -9,6 +9,7 @@ from texpr_mlir.base.dtypes import DType
 from texpr_mlir.base.errors import LaunchError
 from texpr_mlir.base.narrow_floats import saturated
 from texpr_mlir.files.manifest import Parameter, Passing, Signature
+from texpr_mlir.files.weights import paired
 from texpr_mlir.runtime.strides import layout_of, with_strides
 
 Arrays = dict[str, np.ndarray]
@@ -20,10 +21,7 @@ def numpy_type(dtype: DType) -> np.dtype:
 
 def as_bytes(array: np.ndarray, dtype: DType) -> bytes:
     """As a device holds it."""
-    if not dtype.is_packed:
-        return array.tobytes()
-    nibbles = array.reshape(-1).view(np.uint8)
-    return (nibbles[0::2] & 15 | nibbles[1::2] << 4).tobytes()
+    return (paired(array.reshape(-1)) if dtype.is_packed else array).tobytes()
 
 
 def from_bytes(data: bytes, dtype: DType) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.base.errors import LaunchError
 from texpr_mlir.files.manifest import Signature
-from texpr_mlir.files.weights import VERSION, VERSION_KEY, type_name
+from texpr_mlir.files.weights import VERSION, VERSION_KEY, as_stored, type_name
 from texpr_mlir.runtime.values import Arrays, convert, from_bytes
 
 _TYPES = {type_name(dtype): dtype for dtype in DType if not dtype.is_packed}
@@ -48,6 +48,7 @@ def read_weights(path: Path, signature: Signature) -> Arrays:
 
 def beside(model: Any, array: np.ndarray) -> Any:
     """A copy of the array, of the library of `model` and on its GPU."""
+    array = as_stored(array)
     if hasattr(model, "new_empty"):
         torch = sys.modules["torch"]
         return torch.tensor(array.view(f"i{array.itemsize}"), device=model.device).view(
