@@ -1,6 +1,5 @@
 """The program of a script whose parameters have no types until it is called."""
 
-import os
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
@@ -14,7 +13,7 @@ from texpr_mlir.runtime.program import Program
 from texpr_mlir.runtime.values import Arrays
 
 
-class DeferredProgram(Program):
+class DeferredProgram:
     """Compiles once for each kind of arguments. In everything else it stands for the program of the latest call."""
 
     def __init__(
@@ -37,26 +36,20 @@ class DeferredProgram(Program):
         except TypeError as error:
             raise LaunchError(f"error: in the call to `{self._script.__name__}`: {error}") from None
         program, passed = self._program_for(arguments)
-        return program(**passed, on=on)
+        return program._call(passed, on)
 
     def run(self, arguments: Mapping[str, Any], *, on: str | Device | None = None, misalign: bool = False) -> Arrays:
         program, passed = self._program_for(arguments)
         return program.run(passed, on=on, misalign=misalign)
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        self._compiled().save(folder)
-
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-        return getattr(self._compiled(), name)
-
-    def _compiled(self) -> Program:
         if self._latest is None:
             hint = "call it first, annotate the parameters, or use `.specialise(...)`"
             problem = f"has no code yet, as `{next(iter(self._untyped))}` has no type"
             raise LaunchError(f"error: `{self._script.__name__}` {problem}\nhelp: {hint}")
-        return self._latest
+        return getattr(self._latest, name)
 
     def _program_for(self, arguments: Mapping[str, Any]) -> tuple[Program, dict[str, Any]]:
         deciding = {name: value for name, value in arguments.items() if name in self._untyped}

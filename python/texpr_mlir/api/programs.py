@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from texpr_mlir.base.architectures import ARCHITECTURES
 from texpr_mlir.base.dtypes import DType
@@ -57,11 +57,12 @@ def compile(
         from texpr_mlir.frontend.python.script import Script
 
         if isinstance(source, Script) and needs_arguments(source):
-            return DeferredProgram(
+            deferred = DeferredProgram(
                 source,
                 lambda special: _maker_of(special)[1](fn, defines, _as_dtype(dtype)),
                 lambda special: _compile(special, fn, defines, dtype, archs, passes, tuning),
             )
+            return cast("Program", deferred)
     return _compile(source, fn, defines, dtype, archs, passes, tuning)
 
 

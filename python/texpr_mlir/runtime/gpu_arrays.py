@@ -80,16 +80,15 @@ def _libraries_of(array: Any) -> set[str]:
     return {kind.__module__.partition(".")[0] for kind in type(array).__mro__}
 
 
-def call_on_gpu(library: Library, signature: Signature, arguments: Mapping[str, Any]) -> tuple[Any, ...]:
-    """The results are of the kind of the first tensor, whose library also gives the stream and the workspace."""
+def call_on_gpu(library: Library, signature: Signature, arguments: Mapping[str, Any], first: str) -> tuple[Any, ...]:
+    """The results are of the kind of the tensor `first`, whose library also gives the stream and the workspace."""
     check_names(signature, {**dict.fromkeys(stride_names(signature)), **arguments})
     tensors = [parameter for parameter in signature.parameters if parameter.is_tensor]
-    first = next(p for p in tensors if gpu_of(arguments[p.name]) is not None)
-    model, ordinal = arguments[first.name], gpu_of(arguments[first.name]) or 0
+    model, ordinal = arguments[first], gpu_of(arguments[first]) or 0
     for parameter in tensors:
         if (own := gpu_of(arguments[parameter.name])) != ordinal:
             where = "is not on a GPU" if own is None else f"is on GPU {own}"
-            raise refuse(parameter, f"{where}, but `{first.name}` is on GPU {ordinal}")
+            raise refuse(parameter, f"{where}, but `{first}` is on GPU {ordinal}")
     libraries = _libraries_of(model)
     owner = (_Torch if "torch" in libraries else _Cupy if "cupy" in libraries else _Owner)(model, ordinal)
     with owner.current(), Gpu(ordinal):

@@ -14,11 +14,11 @@ from texpr_mlir.base.errors import LaunchError
 from texpr_mlir.base.source import Source, quoting
 from texpr_mlir.device import Device
 from texpr_mlir.files.cache import cached
-from texpr_mlir.files.folders import write_bundles
+from texpr_mlir.files.folders import write_bundles, write_files
 from texpr_mlir.files.host_compiler import with_library
 from texpr_mlir.files.manifest import Bundle
 from texpr_mlir.files.weights import weights_name
-from texpr_mlir.runtime.dlpack import gpu_of, is_on_gpu
+from texpr_mlir.runtime.dlpack import gpu_of
 from texpr_mlir.runtime.gpu import Gpu, why_no_gpu
 from texpr_mlir.runtime.gpu_arrays import call_on_gpu
 from texpr_mlir.runtime.library import Library
@@ -47,7 +47,7 @@ class Program:
         # What a call takes for a parameter that it leaves out. A `mut` one keeps its updates where it ran.
         data = bundle.files.get(file := weights_name(bundle.name))
         self.weights = {name: x.copy() for name, x in parse_weights(data, file, self.signature).items()} if data else {}
-        self._weights_on: dict[int | None, dict[str, Any]] = {}
+        self._weights_on: dict[int, dict[str, Any]] = {}
         self._library: Library | None = None
         self._lock = threading.Lock()
 
@@ -63,22 +63,25 @@ class Program:
         for name in names[: len(positional)]:
             if name in named:
                 raise LaunchError(f"error: `{name}` is given twice")
-        arguments = dict(zip(names, positional, strict=False)) | named
-        if (model := next(filter(is_on_gpu, arguments.values()), None)) is not None:
-            if (gpu := gpu_of(model)) not in self._weights_on:
-                self._weights_on[gpu] = {name: beside(model, array) for name, array in self.weights.items()}
-            return self._call_in_place(self._weights_on[gpu] | arguments, on)
+        return self._call(dict(zip(names, positional, strict=False)) | named, on)
+
+    def _call(self, arguments: dict[str, Any], on: str | Device | None) -> Any:
+        for parameter in self.signature.parameters:
+            if parameter.is_tensor and (gpu := gpu_of(arguments.get(parameter.name))) is not None:
+                return self._call_in_place(arguments, on, parameter.name, gpu)
         arguments = self.weights | arguments
         check_updatable(self.signature, arguments)
         outputs = self.run(arguments, on=on)
         copy_back(self.signature, arguments, outputs)
         return returned([outputs[result.name] for result in self.signature.results])
 
-    def _call_in_place(self, arguments: Mapping[str, Any], on: str | Device | None) -> Any:
+    def _call_in_place(self, arguments: dict[str, Any], on: str | Device | None, first: str, gpu: int) -> Any:
         if on not in (None, "gpu"):
             raise LaunchError("error: arrays that are on a GPU run there\nhelp: leave `on` out, or pass NumPy arrays")
+        if gpu not in self._weights_on:  # Of threads that race here, all keep the first copy.
+            self._weights_on.setdefault(gpu, {name: beside(arguments[first], x) for name, x in self.weights.items()})
         with quoting(self._source):
-            return returned(call_on_gpu(self.library, self.signature, arguments))
+            return returned(call_on_gpu(self.library, self.signature, self._weights_on[gpu] | arguments, first))
 
     def as_torch_op(self, name: str | None = None) -> Any:
         """Register it as a custom operator of PyTorch, by default `texpr::NAME`, and give that.
@@ -88,7 +91,7 @@ class Program:
         self.signature.refuse_allocating("be an operator of PyTorch")
         from texpr_mlir.runtime.torch_ops import register
 
-        return register(self, name or f"texpr::{self.bundle.symbol}")
+        return register(self, name)
 
     def run(self, arguments: Mapping[str, Any], *, on: str | Device | None = None, misalign: bool = False) -> Arrays:
         """The results and the new values of `mut` parameters, by name. The arguments are left as they were.
@@ -134,7 +137,8 @@ class Program:
                 # A private copy: the loader knows a library by its path, and would not see one that was built again.
                 folder = tempfile.mkdtemp(prefix="texpr-")
                 weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-                write_bundles(Path(folder), [self._with_library()])
+                files, weights = self._with_library().files, weights_name(self.bundle.name)
+                write_files(Path(folder), {file: data for file, data in files.items() if file != weights})
                 self._library = Library(Path(folder, self.bundle.library_file), self.bundle.symbol)
             return self._library
 

@@ -1,7 +1,8 @@
 """Parameters with strides of their own: take those from the arrays, and lay a host's array out by them."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -42,15 +43,25 @@ def layout_of(value: Any) -> tuple[Shape, Shape]:
 def with_strides(
     signature: Signature, arguments: Mapping[str, Any], layout: Callable[[Parameter], tuple[Shape, Shape]]
 ) -> Mapping[str, Any]:
-    """With each stride that is left out, from an array that has it. That of an extent of 1 means little."""
-    wanted, found = stride_names(signature), list[tuple[bool, str, int]]()
-    for parameter in (p for p in signature.parameters if p.strides and p.name in arguments):
-        shape, strides = layout(parameter)
+    """With each stride that is left out, from an array that has it. If two arrays disagree, all count as dense."""
+    wanted = stride_names(signature)
+    layouts = {p: layout(p) for p in signature.parameters if p.strides and p.name in arguments}
+    taken, agree = _strides_among(layouts, wanted)
+    if not agree:
+        taken, _ = _strides_among({p: (shape, dense_strides(shape)) for p, (shape, _) in layouts.items()}, wanted)
+    return {**taken, **arguments}
+
+
+def _strides_among(layouts: Mapping[Parameter, tuple[Shape, Shape]], wanted: list[str]) -> tuple[dict[str, int], bool]:
+    """The greatest of each name, and whether the arrays agree. That of an extent of 1 or of no elements is moot."""
+    found = list[tuple[bool, str, int]]()
+    for parameter, (shape, strides) in layouts.items():
         if len(shape) != len(parameter.strides):
             shape = strides = (0,) * len(parameter.strides)
         axes = zip(parameter.strides, shape, _fitting(parameter, shape, strides), strict=True)
-        found += [(extent > 1, str(name), stride) for name, extent, stride in axes if name in wanted]
-    return {name: stride for _, name, stride in sorted(found)} | dict(arguments) if found else arguments
+        found += [(extent > 1 and 0 not in shape, str(name), n) for name, extent, n in axes if name in wanted]
+    taken = {name: stride for _, name, stride in sorted(found)}
+    return taken, all(taken[name] == stride for matters, name, stride in found if matters)
 
 
 def _fitting(parameter: Parameter, shape: Shape, strides: Shape) -> Shape:
@@ -63,13 +74,25 @@ def _fitting(parameter: Parameter, shape: Shape, strides: Shape) -> Shape:
     return tuple(fixed.get(axis, reach * stride) for axis, stride in enumerate(free))
 
 
+def sizes_in(entries: Iterable[tuple[int | str, Any]]) -> dict[str, Any]:
+    """From each extent of the parameters and its value, as the stub finds them: alone, or else plus a constant.
+
+    >>> sizes_in([("M + 1", 5), ("max(N - 2, 0)", 3), ("M", 7), ("M * N", 35), (4, 4)])
+    {'M': 7, 'N': 5}
+    """
+    alone, offset = dict[str, Any](), dict[str, Any]()
+    for extent, value in entries:
+        if found := re.fullmatch(r"(?:max\()?(\w+) ([+-] \d+)(?:, 0\))?", str(extent)):
+            offset.setdefault(found[1], value - int(found[2].replace(" ", "")))
+        elif str(extent).isidentifier():
+            alone.setdefault(str(extent), value)
+    return offset | alone
+
+
 def strides_in(signature: Signature, shapes: Sequence[int]) -> dict[str, Shape]:
     """Of the parameters that have their own, from the stub's `shapes`."""
     entries = [n for p in signature.parameters for n in ([p.name] if p.passing is Passing.SIZE else p.shape)]
-    sizes = {name: n for name, n in zip(entries[::-1], shapes[::-1], strict=True) if isinstance(name, str)}
-    for name, n in list(sizes.items()):  # A size may also appear only plus a constant.
-        if (parts := name.split(" + "))[-1].isdecimal() and len(parts) == 2:
-            sizes.setdefault(parts[0], n - int(parts[1]))
+    sizes = sizes_in(zip(entries, shapes, strict=True))
     return {
         p.name: tuple(n if isinstance(n, int) else sizes[n] for n in p.strides)
         for p in signature.parameters

@@ -1,6 +1,7 @@
 """Register a program as a custom operator of PyTorch, which `torch.compile` and CUDA graphs then accept."""
 
 import ast
+import itertools
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,7 @@ from texpr_mlir.base.dtypes import DType
 from texpr_mlir.base.errors import LaunchError
 from texpr_mlir.files.manifest import Parameter, Passing, Signature
 from texpr_mlir.runtime.staging import split_shapes
-from texpr_mlir.runtime.strides import with_strides, without_strides
+from texpr_mlir.runtime.strides import sizes_in, with_strides, without_strides
 from texpr_mlir.runtime.torch_gradients import refuse_gradients, with_autograd
 from texpr_mlir.runtime.values import as_bytes, from_bytes, returned
 
@@ -29,9 +30,20 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     "max": torch.sym_max,
     "min": torch.sym_min,
 }
+_owners: dict[str, "Program"] = {}  # Of the names that have been registered.
 
 
-def register(program: "Program", name: str) -> Any:
+def _claim(program: "Program", name: str | None) -> str:
+    """To register a name again changes what the earlier operator does, so a default name keeps clear of those."""
+    suffixes = ("", "_forward", "_backward", "_inference") if program.passes else ("",)
+    defaults = (f"texpr::{program.bundle.symbol}" + f"_{n}" * (n > 1) for n in itertools.count(1))
+    name = name or next(own for own in defaults if all(_owners.get(own + s, program) is program for s in suffixes))
+    _owners.update({name + suffix: program for suffix in suffixes})
+    return name
+
+
+def register(program: "Program", name: str | None) -> Any:
+    name = _claim(program, name)
     if program.passes is None:
         cure = (
             "put its other two bundles beside it"
@@ -121,15 +133,19 @@ def _empty(model: Any, parameter: Parameter, shape: Sequence[Any]) -> Any:
     return model.new_empty(parameter.as_stored(shape)[0], dtype=_torch_type(parameter.dtype))
 
 
+def _as_array(parameter: Parameter, tensor: Any) -> Any:
+    """Only a view of elements of the same size takes any strides: even a contiguous tensor may have odd ones."""
+    if tensor.dtype != _torch_type(parameter.dtype):
+        raise LaunchError(f"error: `{parameter.name}` must hold {parameter.dtype}, not {tensor.dtype}")
+    bits = tensor.detach().view(getattr(torch, f"int{8 * tensor.element_size()}")).numpy()
+    return from_bytes(bits.tobytes(), parameter.dtype).reshape(parameter.shape_in(tensor.shape))
+
+
 def _run_on_host(program: "Program", arguments: tuple[Any, ...]) -> Any:
     """Tensors in the host's memory go through NumPy, as their bits: it has no narrow floats of its own."""
     signature, given = program.signature, dict[str, Any]()
     for parameter, value in zip(signature.parameters, arguments, strict=True):
-        if parameter.is_tensor and value.dtype != _torch_type(parameter.dtype):
-            raise LaunchError(f"error: `{parameter.name}` must hold {parameter.dtype}, not {value.dtype}")
-        bits = value.detach().contiguous().view(-1).view(torch.uint8).numpy() if parameter.is_tensor else None
-        flat = None if bits is None else from_bytes(bits.tobytes(), parameter.dtype)
-        given[parameter.name] = value if flat is None else flat.reshape(parameter.shape_in(value.shape))
+        given[parameter.name] = _as_array(parameter, value) if parameter.is_tensor else value
     arrays, outputs = program.run(given), {}
     for parameter in signature.outputs:
         array = arrays[parameter.name]
@@ -151,7 +167,7 @@ def _result_shapes(program: "Program", arguments: tuple[Any, ...]) -> Mapping[st
         entries += [(parameter.name, value)] * (parameter.passing is Passing.SIZE)
     if not all(isinstance(value, int) for _, value in entries):
         try:
-            sizes = _sizes(signature, entries)
+            sizes = sizes_in(entries)
             return {p.name: [_evaluate(_parsed(extent), sizes) for extent in p.shape] for p in signature.results}
         except (SyntaxError, KeyError):
             pass
@@ -161,16 +177,6 @@ def _result_shapes(program: "Program", arguments: tuple[Any, ...]) -> Mapping[st
 
 def _parsed(extent: int | str) -> ast.expr:
     return ast.parse(str(extent), mode="eval").body
-
-
-def _sizes(signature: Signature, entries: list[tuple[int | str, Any]]) -> dict[str, Any]:
-    """Each size stands alone, or plus a constant, in some parameter."""
-    sizes = {str(extent): value for extent, value in entries[::-1] if extent in signature.sizes}
-    for extent, value in entries:
-        match _parsed(extent):
-            case ast.BinOp(ast.Name(name), ast.Add(), ast.Constant(int(offset))):
-                sizes.setdefault(name, value - offset)
-    return sizes
 
 
 def _evaluate(node: ast.expr, sizes: Mapping[str, Any]) -> Any:

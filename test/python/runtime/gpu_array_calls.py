@@ -138,6 +138,7 @@ for arguments, message in [
     ((floats(2, 3), 1, floats(3)), "dimension 0 of `seen` is 3"),
     ((floats(2, 3, strides=(4, 8)), 1, floats(2)), "`x` must be dense and row-major"),
     ((floats(2, 3), floats(1), floats(2)), "`alpha` is passed by value"),
+    ((np.ones((2, 3)), floats(1), np.ones(2)), "`alpha` must hold real numbers"),
     ((floats(2, 3), 1, frozen), "`seen` is updated in place"),
     ((floats(2, 3), 1), "needs a value for `seen`"),
 ]:

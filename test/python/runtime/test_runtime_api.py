@@ -59,6 +59,31 @@ def test_a_wrong_call_is_a_launch_error(step, positional, named, message):
         step(*positional, **{"on": "sim", **named})
 
 
+def test_strides_come_from_a_shortened_extent_and_from_arrays_that_disagree():
+    source = """pub fn f(x: [M, M] {layout = strided(a, b)}, y: [M, M] {layout = strided(a, b)},
+                         z: [M, N - 1] {layout = strided(N, b)}): [M, M] { o(i, j) = x(i, j) + y(i, j) + z(i, 0) }"""
+    x = np.float32([[1, 2], [3, 4]])
+    assert texpr.compile(source, arch="sm_80")(x, x.T, [[10], [20]], on="sim").tolist() == [[12, 15], [25, 28]]
+
+
+def test_an_odd_count_of_small_elements_is_refused_where_shapes_depend_on_data():
+    program = texpr.compile("pub fn f(x: i4[N], n: i32[]): i8[?] { return i8(x[0:n]) }", arch="sm_80")
+    with pytest.raises(texpr.LaunchError, match="`N % 2 == 0` does not hold"):
+        program([1, 2, 3, 4, 5], 2, on="sim")
+
+
+def test_a_script_with_no_types_stands_for_its_latest_program():
+    @texpr.script
+    def masked(x, on):
+        return x * on
+
+    program = texpr.compile(masked, arch="sm_80")
+    for count in (2, 3):
+        x = np.full(count, 3, np.float32)
+        assert program(x, x, on="ref").tolist() == [9] * count
+        assert program.library.output_shapes([count, count], 1) == [count]
+
+
 def test_a_loaded_bundle_has_no_reference(step, tmp_path):
     step.save(tmp_path)
     loaded = texpr.load(tmp_path, "step")

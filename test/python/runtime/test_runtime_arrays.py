@@ -34,6 +34,14 @@ def test_a_custom_operator_passes_pytorchs_own_checks():
     torch.library.opcheck(operator, (x, 2.0, seen))
 
 
+def test_an_operator_keeps_its_program_when_another_has_its_name_and_takes_any_strides():
+    torch = pytest.importorskip("torch")
+    source = "const C = 1\npub fn times(x: [N]): [N] { y(i) = C * x(i) }"
+    twice, thrice = (texpr.compile(source, defines={"C": c}, arch="sm_80").as_torch_op() for c in (2, 3))
+    one = torch.ones(()).expand(1)  # As the gradient of a sum is.
+    assert (twice(one).item(), thrice(one).item(), torch.ops.texpr.times_2(one[:0]).tolist()) == (2, 3, [])
+
+
 def test_torch_compile_keeps_sizes_symbolic():
     torch = pytest.importorskip("torch")
     source = "pub fn window(x: [N + 1], w: [R]): [N + 2 - R] { y(i) +=! x(i + r) * w(r) }"
