@@ -559,6 +559,29 @@ def rings_between_statements_of_threads(draw):
 
 @program(
     """
+pub fn f(mut y: f32[96, 32]) {
+    require aligned(16, y)
+    @grid @threads(64) par 1 {
+        let t: f32[32, 32] {shared, ring = 1, layout = swizzled} = undef
+        let u: f32[32, 32] {shared, ring = 2, layout = swizzled} = undef
+        seq 2 |k| {
+            produce t { t = y[k * 32 +: 32, :] }
+            consume t { produce u { u = t + 1 } }
+            consume u { y[k * 32 + 32 +: 32, :] = u }
+        }
+    }
+}""",
+    **INSTRUCTIONS,
+    **HOPPER,
+    **ALIGNED,
+)
+def ring_that_loads_what_another_stored(draw):
+    y = draw(96, 32)
+    return {"y": y}, {"y": np.vstack([y[:32], y[:32] + 1, y[:32] + 1 + 1])}
+
+
+@program(
+    """
 pub fn f(x: f32[4, 8, 8]): (y: f32[4, 8, 8]) {
     @grid @threads(256) par 1 {
         let t: f32[8, 8] {shared, ring = 4} = undef

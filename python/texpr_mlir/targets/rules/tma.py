@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 
 from mlir import ir
 
-from texpr_mlir.analysis.accesses import Access, accesses_to
+from texpr_mlir.analysis.accesses import Access, accesses_in, is_written_in
+from texpr_mlir.analysis.dependences import collisions
 from texpr_mlir.analysis.expressions import is_multiple, poly_of, same
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.placement import Overhang, corner_of, placement_of, slice_around
@@ -21,7 +23,7 @@ from texpr_mlir.dialect.ops import Edge, Kind, Level, Scope
 from texpr_mlir.dialect.scopes import launch_of, target_of
 from texpr_mlir.dialect.signature import as_argument
 from texpr_mlir.dialect.structured import GenericOp, Structured
-from texpr_mlir.dialect.traverse import is_within, parent_of
+from texpr_mlir.dialect.traverse import nested, parent_of
 from texpr_mlir.dialect.types import bytes_of, dtype_of, scalar_type
 from texpr_mlir.layout import standard
 from texpr_mlir.targets.nvvm import instructions, memory
@@ -145,8 +147,8 @@ def _decline_multicast(statement: Structured) -> Declined | None:
     return None if is_multiple(blocks, launch.cluster) else Declined("a multicast needs a whole number of clusters")
 
 
-def _is_used_by_threads(tensor: ir.Value, op: ir.OpView) -> bool:
-    """Whether the kernel writes it, and does more than to read it into rings and to copy their slots to it."""
+def _needs_ordering(tensor: ir.Value, op: ir.OpView) -> bool:
+    """Whether the kernel writes it, and does more than to read it into rings and then to copy their slots to it."""
 
     def is_of_ring(access: Access) -> bool:
         is_copy = isinstance(access.op, GenericOp) and Structured.of(access.op).is_copy
@@ -154,8 +156,13 @@ def _is_used_by_threads(tensor: ir.Value, op: ir.OpView) -> bool:
         return is_copy and isinstance(holder, ops.ConsumeOp) if access.writes else isinstance(holder, ops.ProduceOp)
 
     launch = launch_of(op)
-    accesses = [access for access in accesses_to(tensor) if is_within(access.op, launch)]
-    return any(access.writes for access in accesses) and not all(map(is_of_ring, accesses))
+    if not is_written_in(launch, tensor):
+        return False
+    accesses = [access for access in accesses_in(launch) if access.root == tensor]
+    if not all(map(is_of_ring, accesses)) or any(a.writes and not b.writes for a, b in pairwise(accesses)):
+        return True
+    loops = nested(launch, ops.SeqOp) if not accesses[0].writes else ()
+    return any(c.first.root == tensor and c.first.writes != c.second.writes for n in loops for c in collisions(n))
 
 
 def _decline(statement: Structured) -> Declined | None:
@@ -172,8 +179,8 @@ def _decline(statement: Structured) -> Declined | None:
         return declined
     if choice_of(op, "multicast") and (declined := _decline_multicast(statement)):
         return declined
-    if via_of(op) is None and _is_used_by_threads(root_of(window), op):
-        return Declined(f"threads use `{buffer_name(window)}` too, and nothing would order that with the copy")
+    if via_of(op) is None and _needs_ordering(root_of(window), op):
+        return Declined(f"the kernel writes `{buffer_name(window)}`, and nothing would order its other uses with this")
     holder, slot, name = parent_of(op), root_of(tile), buffer_name(tile)
     if not isinstance(holder, ops.ProduceOp if loads else ops.ConsumeOp) or slot not in list(holder.operands):
         return Declined(f"`{name}` is not a slot of a ring that a `{'produce' if loads else 'consume'}` holds")
