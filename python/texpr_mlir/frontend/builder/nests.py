@@ -14,11 +14,12 @@ from dataclasses import dataclass, replace
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect.ops import Kind
+from texpr_mlir.dialect.scopes import pars_here
 from texpr_mlir.frontend.builder import arithmetic, control, positions, tensors
 from texpr_mlir.frontend.builder.emitter import Emitter, Fragment
-from texpr_mlir.frontend.builder.operators import Operator
+from texpr_mlir.frontend.builder.operators import ASSIGN, Operator
 from texpr_mlir.frontend.builder.ranges import Ranges
-from texpr_mlir.frontend.builder.scalars import Scalar
+from texpr_mlir.frontend.builder.scalars import TRUE, Scalar, Symbolic
 from texpr_mlir.frontend.builder.symbols import Source, Symbol, indices_in, lone_symbol, sources_of
 from texpr_mlir.frontend.builder.tensors import Access, Span, Tensor
 from texpr_mlir.frontend.wording import listed
@@ -48,9 +49,12 @@ class Nest:
         dimensions = zip(self.position, self.target.spans, strict=True)
         return self.target.sliced([span if self.varies(at) else Span(at) for at, span in dimensions])
 
+    def is_from_data(self, subscript: Poly) -> bool:
+        return any(Source.DATA in symbol.sources and symbol.indices & set(self.kept) for symbol in subscript.atoms())
+
     @property
     def is_scatter(self) -> bool:
-        return any(Source.DATA in s.sources and s.indices & set(self.kept) for at in self.position for s in at.atoms())
+        return any(map(self.is_from_data, self.position))
 
     @property
     def is_injective(self) -> bool:
@@ -88,9 +92,10 @@ def emit_nest(b: Emitter, nest: Nest) -> None:
     own_reads = [access for access in nest.reads if _may_overlap(nest, access)]
     # Reading exactly the element that is written is harmless, unless something is written there first.
     hazard = any(needs_fill or not injective or not _is_written_element(nest, access) for access in own_reads)
-    if hazard and injective and nest.can_loop_twice:
+    rounds = not injective and _would_round_each_step(nest)
+    if hazard and nest.can_loop_twice and (injective or (nest.is_box and not (needs_fill or rounds))):
         _in_two_steps(b, nest, needs_fill)
-    elif hazard or (not injective and _would_round_each_step(nest)):
+    elif hazard or rounds:
         _through_copy(b, nest)
     else:
         if needs_fill:
@@ -171,10 +176,13 @@ def _direct(b: Emitter, nest: Nest) -> None:
         tensors.write(b, nest.target, nest.position, nest.value, combiner, atomic=combiner is None and nest.is_scatter)
 
 
-def _update(b: Emitter, target: Tensor, position: Sequence[Poly], operator: Operator, value: Scalar) -> None:
+def _update(
+    b: Emitter, target: Tensor, position: Sequence[Poly], operator: Operator, value: Scalar, *, collides: bool = False
+) -> None:
     if operator.kind is Kind.DIV:
         value = arithmetic.apply(b, Kind.DIV, tensors.read(b, target, position), value)
-    tensors.write(b, target, position, value, None if operator.resets else operator.combiner)
+    combiner = None if operator.resets else operator.combiner
+    tensors.write(b, target, position, value, combiner, atomic=collides and combiner is None)
 
 
 def _reduce(b: Emitter, nest: Nest) -> Scalar:
@@ -228,16 +236,21 @@ def _in_two_steps(b: Emitter, nest: Nest, needs_fill: bool) -> None:
     staged = tensors.declare(b, f"{target.name}_new", lengths, target.dtype if operator.resets else nest.value.dtype)
     offsets = [index.poly - bounds.lower for index, bounds in bare.items()]
     offsets = offsets if is_box else list(filter(nest.varies, nest.position))
+    places = {at: tensors.declare(b, "place", lengths, DType.I64) for at in nest.position if nest.is_from_data(at)}
     with _loops(b, nest, nest.kept, parallel=True):
         b.paste(nest.left)
         tensors.write(b, replace(staged, place=target.place), offsets, _reduce(b, nest))
+        for at, place in places.items():
+            tensors.write(b, place, offsets, Symbolic(at))
     if needs_fill:
         fill(b, nest.selection, operator.identity(target.dtype, target.dtype))
     if is_box:
         with control.par(b, lengths, [index.name for index in nest.kept]) as counters:
             for (index, bounds), counter in zip(bare.items(), counters, strict=True):
                 index.value = b.value(counter + bounds.lower)
-            _update(b, target, nest.position, operator, tensors.read(b, staged, counters))
+            found = {at: arithmetic.as_index(b, tensors.read(b, place, counters)) for at, place in places.items()}
+            position, value = [found.get(at, at) for at in nest.position], tensors.read(b, staged, counters)
+            _update(b, target, position, operator, value, collides=nest.is_scatter)
         return
     for index in nest.kept:
         index.value = b.placeholder()
@@ -246,24 +259,34 @@ def _in_two_steps(b: Emitter, nest: Nest, needs_fill: bool) -> None:
 
 
 def _through_copy(b: Emitter, nest: Nest) -> None:
-    """Carry the statement out on a temporary with the shape of the selected slice, and then copy that over."""
+    """Carry the statement out on a temporary with the shape of the selected slice, and then copy that over.
+
+    Only what it has updated is copied where the other elements may be another iteration's, or may be integers that a
+    float cannot hold.
+    """
     operator, selection = nest.operator, nest.selection
-    accumulates = operator.combiner is not None
-    dtype = nest.value.dtype if accumulates else selection.dtype
+    accumulates, position = operator.combiner is not None, [at for at in nest.position if nest.varies(at)]
+    dtype = nest.value.dtype if accumulates or operator.kind is Kind.DIV else selection.dtype
     staged = replace(tensors.declare(b, f"{selection.name}_new", selection.extents, dtype), place=selection.place)
+    written = None
     if accumulates or operator.resets:
         fill(b, staged, _start(nest) if accumulates else operator.identity(dtype, dtype))
     else:
-        copy(b, staged, selection)
-    _direct(b, replace(nest, target=staged, position=[at for at in nest.position if nest.varies(at)]))
-    if operator.resets or not accumulates or selection.dtype.is_float or not dtype.is_float:
+        tensors.initialise(b, written := tensors.declare(b, "written", selection.extents, DType.BOOL))
+        with b.extending(nest.left):
+            tensors.write(b, replace(written, place=selection.place), position, TRUE, atomic=True)
+    _direct(b, replace(nest, target=staged, position=position, operator=ASSIGN if written else operator))
+    is_exact = selection.dtype.is_float or not dtype.is_float
+    if operator.resets or (accumulates and is_exact and not pars_here()):
         copy(b, selection, staged, None if operator.resets else operator.combiner)
         return
-    # An integer that nothing updates must not go through a float, which may not hold it.
     with control.par(b, selection.extents, index_names(len(selection.extents))) as indices:
-        total = tensors.read(b, staged, indices)
-        is_updated = arithmetic.apply(b, Kind.NE, total, _start(nest))
-        control.branch(b, is_updated, lambda: tensors.write(b, selection, indices, total, operator.combiner))
+
+        def update() -> None:
+            _update(b, selection, indices, operator, tensors.read(b, staged, indices))
+
+        seen = tensors.read(b, written or staged, indices)
+        control.branch(b, seen if written else arithmetic.apply(b, Kind.NE, seen, _start(nest)), update)
 
 
 def index_names(count: int) -> list[str]:
