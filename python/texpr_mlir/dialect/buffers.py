@@ -36,6 +36,11 @@ def windows_over(buffer: ir.Value) -> list[ops.ViewOp]:
     return chain
 
 
+def edges_over(buffer: ir.Value) -> set[ops.Edge]:
+    """Of the windows that lead to `buffer`, those by which an element of it may lie outside its root."""
+    return {s.edge for view in windows_over(buffer) for s in view.subscripts} - {ops.Edge.INSIDE}
+
+
 def root_of(buffer: ir.Value) -> ir.Value:
     """The argument or new buffer that `buffer` is, or is a window onto."""
     chain = windows_over(buffer)

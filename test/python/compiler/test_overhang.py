@@ -5,6 +5,7 @@ import pytest
 from tools.round_trip import compilation_of
 
 import texpr_mlir as texpr
+from agreement import assert_right
 from case import EXAMPLES_FOLDER
 from texpr_mlir.dialect.ops import ElemwiseOp, Kind
 from texpr_mlir.dialect.traverse import nested
@@ -115,6 +116,19 @@ def test_a_product_that_needs_a_mask_keeps_the_tensor_cores():
     program = texpr.compile(source, arch="sm_80", defines={"K": 72})
     assert b"mma.sync" in program.bundle.files["f.sm_80.ptx"]
     assert (program(np.full((64, 72), 0.5), np.ones((72, 64)), on="sim") == 144).all()
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "t(r) +=! f32(x(r, c)); y(r, c) = x(r, c) * t(r); z(0, c) +=! y(r, c) * x(r, c)",
+        "y(r, c) +=! x(r, k) * x(c, k) where c in 0:64; z(r, c) = y(r, c) + x(r, c)",
+    ],
+)
+def test_a_write_that_pad_drops_is_not_read_again(body):
+    source = f"""fn work(x: [R, C], mut y: [R, C], mut z: [R, C]) {{ {body} }}
+        pub fn f(x: bf16[128, 64], mut y: [100, 64], mut z: [128, 64]) {{ work(x, y[0 +: 128 pad, :], z) }}"""
+    assert_right(texpr.compile(source, arch="sm_80"))
 
 
 def test_a_misspelt_constant_is_no_tile():

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from texpr_mlir.analysis.accesses import accesses_in
+from texpr_mlir.analysis.effects import effects_of
 from texpr_mlir.base.architectures import WARP_THREADS
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.buffers import tensors_behind
@@ -17,7 +17,7 @@ from texpr_mlir.transforms.edits.rewriting import before
 
 def stand_in_for(launch: ir.OpView, kind: str, name: str, values: Sequence[ir.Value]) -> None:
     """Replace the launch by one that only names these values."""
-    written = {tensor for access in accesses_in(launch) if access.writes for tensor in tensors_behind(access.root)}
+    written = effects_of(launch).writes
     writes = [at for at, x in enumerate(values) if is_buffer(x) and not written.isdisjoint(tensors_behind(x))]
     with before(launch), ir.InsertionPoint(build.par([], (), Scope.GRID, WARP_THREADS).body):
         build_instruction(kind, values, text=name, writes=writes)

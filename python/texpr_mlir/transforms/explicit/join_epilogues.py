@@ -15,10 +15,11 @@ from mlir import ir
 from mlir.dialects import func
 
 from texpr_mlir.analysis.accesses import accesses_in, accesses_to
+from texpr_mlir.analysis.effects import Effects
 from texpr_mlir.analysis.expressions import same
 from texpr_mlir.analysis.invariance import is_invariant, slice_of
 from texpr_mlir.dialect import build, indices
-from texpr_mlir.dialect.buffers import extents_of, root_of, tensors_behind, windows_over
+from texpr_mlir.dialect.buffers import extents_of, root_of, windows_over
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.hints import hint_of, origin_of
 from texpr_mlir.dialect.ops import BindOp, ConsumeOp, LetOp, ParOp, ProduceOp, Subscript, ViewOp, defining_op, source_of
@@ -38,7 +39,6 @@ from texpr_mlir.dialect.traverse import (
 )
 from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.edits.rewriting import before, ops_from
-from texpr_mlir.transforms.group.groups import effects_of
 
 
 def join_epilogues(function: func.FuncOp) -> None:
@@ -89,8 +89,8 @@ def _axis_of(subscript: Subscript, loop: ParOp) -> int | None:
 def _store_for(epilogue: ParOp, kernel: ParOp) -> BindOp | None:
     """The kernel's only access to the one tensor that passes between the two."""
     inside, outside = accesses_in(kernel), accesses_in(epilogue)
-    read, written = effects_of(outside)
-    shared = [a for a in inside if not (read | written if a.writes else written).isdisjoint(tensors_behind(a.root))]
+    effects = Effects.of(outside)
+    shared = [access for access in inside if Effects.of([access]).shared_with(effects)]
     if len(shared) != 1 or not isinstance(store := shared[0].op, BindOp) or len(windows_over(store.base)) > 1:
         return None
     tensor = root_of(store.base)

@@ -14,7 +14,8 @@ from collections.abc import Callable
 from mlir import ir
 from mlir.dialects import func
 
-from texpr_mlir.analysis.accesses import accesses_in, accesses_to
+from texpr_mlir.analysis.accesses import accesses_to
+from texpr_mlir.analysis.effects import effects_of
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.buffers import level_of
 from texpr_mlir.dialect.describe import buffer_name
@@ -33,7 +34,6 @@ from texpr_mlir.dialect.traverse import (
 )
 from texpr_mlir.transforms.edits.nesting import lift_out
 from texpr_mlir.transforms.edits.rewriting import before
-from texpr_mlir.transforms.group.groups import effects_of
 from texpr_mlir.transforms.tiles.marks import is_tile_kernel
 from texpr_mlir.transforms.tiles.rings import as_ring, make_ring
 from texpr_mlir.transforms.tiles.units import asked_via
@@ -94,8 +94,8 @@ def _is_store(statement: Structured) -> bool:
 
 
 def _overwriters(load: ir.OpView) -> list[ir.OpView]:
-    sources, later = effects_of(accesses_in(load))[0], filter(load.is_before_in_block, load.operation.block)
-    return [op for op in later if not sources.isdisjoint(effects_of(accesses_in(op))[1])]
+    sources, later = effects_of(load).reads, filter(load.is_before_in_block, load.operation.block)
+    return [op for op in later if not sources.isdisjoint(effects_of(op).writes)]
 
 
 def _ring_for_loads(block: ir.Block, loads: list[Structured], slots: int) -> None:

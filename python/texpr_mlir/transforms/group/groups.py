@@ -12,11 +12,11 @@ from dataclasses import dataclass, field
 from mlir import ir
 
 from texpr_mlir.analysis.accesses import Access, accesses_in
+from texpr_mlir.analysis.effects import Effects, effects_of
 from texpr_mlir.analysis.expressions import Dimension, poly_of
 from texpr_mlir.analysis.poly import Poly
-from texpr_mlir.dialect.buffers import let_of, tensors_behind, windows_over
+from texpr_mlir.dialect.buffers import edges_over, let_of, tensors_behind
 from texpr_mlir.dialect.describe import buffer_name
-from texpr_mlir.dialect.ops import Edge
 from texpr_mlir.dialect.structured import GenericOp, Structured
 
 # Past this, a kernel's arguments and live values grow, and LLVM's time grows faster than the program.
@@ -59,8 +59,7 @@ class Group:
 
     anchor: ir.OpView  # Where it stands.
     members: list[tuple[Structured, Numbering]] = field(default_factory=list)
-    reads: set[ir.Value] = field(default_factory=set)
-    writes: set[ir.Value] = field(default_factory=set)
+    effects: Effects = field(default_factory=effects_of)
     extents: list[Poly] = field(default_factory=list)
     inner: frozenset[int] = frozenset()
     reason: str = ""  # Why it did not join the group that it takes its data from.
@@ -72,9 +71,6 @@ class Group:
     def _is_short(self) -> bool:
         terms = math.prod(self.extents, start=Poly(1)).constant
         return terms is not None and terms <= SHORT_TERMS
-
-    def depends(self, reads: set[ir.Value], writes: set[ir.Value]) -> bool:
-        return not (self.writes.isdisjoint(reads | writes) and self.reads.isdisjoint(writes))
 
     def admit(self, statements: list[Structured]) -> None:
         """Add a statement, after the fill that starts it if it has one. Raises `Apart` and changes nothing if not."""
@@ -98,7 +94,7 @@ class Group:
             self._reduced.add(accesses[-1].root)
         for access in accesses:
             self._touches.setdefault(access.root, []).append(_touch(access, statement, numbering))
-            (self.writes if access.writes else self.reads).update(tensors_behind(access.root))
+        self.effects.add(Effects.of(accesses))
 
     def _match(self, statement: Structured, accesses: list[Access]) -> Numbering:
         """Pair dimensions that index the same axis of a tensor, a written one above all, and the rest by extent."""
@@ -112,7 +108,7 @@ class Group:
                 numbering[own] = other
                 free.remove(other)
 
-        for access in sorted(accesses, key=lambda access: not (access.writes or access.root in self.writes)):
+        for access in sorted(accesses, key=lambda access: not (access.writes or access.root in self.effects.writes)):
             place = next((touch.place for touch in self._touches.get(access.root, ()) if touch.place), None)
             for index, other in zip(access.root_indices, place or (), strict=False):
                 pair(None if access.is_gather else _dimension_in(index), _dimension_in(other))
@@ -150,7 +146,7 @@ class Group:
 
     def _meets_by_alias(self, access: Access) -> bool:
         """Whether the group touches the same memory under another name, and one of the two writes."""
-        if not self.depends(*effects_of([access])):
+        if not self.effects.shared_with(Effects.of([access])):
             return False
         tensors = set(tensors_behind(access.root))
         names = [root for root in self._touches if root != access.root and tensors.intersection(tensors_behind(root))]
@@ -165,25 +161,15 @@ def _dimension_in(index: Poly) -> int | None:
     return next((atom.number for atom in index.atoms() if isinstance(atom, Dimension)), None)
 
 
-def _may_leave(buffer: ir.Value) -> bool:
-    return any(s.edge in (Edge.PAD, Edge.CHECK) for view in windows_over(buffer) for s in view.subscripts)
-
-
 def _touch(access: Access, statement: Structured, numbering: Numbering) -> _Touch:
     def renumber(atom: object) -> Poly:
         return Poly.atom(Dimension(numbering[atom.number]) if isinstance(atom, Dimension) else atom)
 
-    if access.is_gather or _may_leave(access.buffer):
+    if access.is_gather or edges_over(access.buffer):
         return _Touch(None, (), access.writes)
     along, extents = [_dimension_in(index) for index in access.root_indices], statement.extents
     lengths = tuple(Poly(1) if dimension is None else poly_of(extents[dimension]) for dimension in along)
     return _Touch(tuple(index.substitute(renumber) for index in access.root_indices), lengths, access.writes)
-
-
-def effects_of(accesses: list[Access]) -> tuple[set[ir.Value], set[ir.Value]]:
-    """The tensors that are read, and those that are written."""
-    reads, writes = ({t for a in accesses if a.writes == w for t in tensors_behind(a.root)} for w in (False, True))
-    return reads, writes
 
 
 def _steps(block: ir.Block) -> Iterator[tuple[ir.OpView, list[Structured]]]:
@@ -196,7 +182,7 @@ def _steps(block: ir.Block) -> Iterator[tuple[ir.OpView, list[Structured]]]:
         if not len(op.regions):
             continue
         statement = Structured.of(op) if isinstance(op, GenericOp) else None
-        touched = set().union(*effects_of(accesses_in(op)))
+        touched = effects_of(op).touched
         due = [fills.pop(root) for root in list(fills) if statement is None or root in touched]
         own = [fill for fill in due if statement is not None and _starts(fill, statement)]
         yield from ((op, [fill]) for fill in due if fill not in own)
@@ -210,7 +196,7 @@ def _steps(block: ir.Block) -> Iterator[tuple[ir.OpView, list[Structured]]]:
 def _starts(fill: Structured, statement: Structured) -> bool:
     *others, written = accesses_in(statement.op)
     is_alone = all(access.root != written.root for access in others)
-    return fill.output == statement.output and is_alone and not _may_leave(fill.output)
+    return fill.output == statement.output and is_alone and not edges_over(fill.output)
 
 
 def groups_of(block: ir.Block, *, is_eager: bool = False) -> list[Group]:
@@ -220,22 +206,20 @@ def groups_of(block: ir.Block, *, is_eager: bool = False) -> list[Group]:
     """
     groups: list[Group] = []
     for anchor, statements in _steps(block):
-        reads, writes = effects_of(accesses_in(statements[-1].op if statements else anchor))
+        effects = effects_of(statements[-1].op if statements else anchor)
         if not statements:
-            groups.append(Group(anchor, [], reads, writes))
-        elif (reason := _join(statements, groups[-_MAX_LOOKBACK:], reads, writes, is_eager)) is not None:
+            groups.append(Group(anchor, [], effects))
+        elif (reason := _join(statements, groups[-_MAX_LOOKBACK:], effects, is_eager)) is not None:
             groups.append(Group(anchor, reason=reason))
             groups[-1].admit(statements)
     return groups
 
 
-def _join(
-    statements: list[Structured], groups: list[Group], reads: set[ir.Value], writes: set[ir.Value], is_eager: bool
-) -> str | None:
+def _join(statements: list[Structured], groups: list[Group], effects: Effects, is_eager: bool) -> str | None:
     """None if some group takes the statements. Otherwise, why not one whose results they read, if there is one."""
-    first = max((n for n, group in enumerate(groups) if group.depends(reads, writes)), default=0)
+    first = max((n for n, group in enumerate(groups) if group.effects.shared_with(effects)), default=0)
     # The more tensors they share with a group, the fewer bytes move. With none, joining still saves a launch.
-    shares = {group: len((group.reads | group.writes) & (reads | writes)) for group in groups[first:] if group.members}
+    shares = {group: len(group.effects.touched & effects.touched) for group in groups[first:] if group.members}
     reason = ""
     # A temporary's readers will most likely need the last group's results too.
     is_step = is_eager or (not statements[-1].reduced and let_of(statements[-1].output) is not None)
@@ -244,7 +228,7 @@ def _join(
             try:
                 group.admit(statements)
             except Apart as why:
-                if not reason and (taken := sorted(map(buffer_name, group.writes & reads))):
+                if not reason and (taken := sorted(map(buffer_name, group.effects.writes & effects.reads))):
                     reason = f"this does not join the kernel that writes `{taken[0]}`, because {why}"
             else:
                 return None

@@ -13,7 +13,8 @@ from collections.abc import Hashable, Sequence
 from mlir import ir
 from mlir.dialects import func
 
-from texpr_mlir.analysis.accesses import accesses_in, accesses_to
+from texpr_mlir.analysis.accesses import accesses_to
+from texpr_mlir.analysis.effects import effects_of
 from texpr_mlir.analysis.expressions import Apply, Dimension, leaves
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect.buffers import extents_of, let_of, tensors_behind
@@ -92,7 +93,7 @@ class _Inliner:
         self._values: dict[Hashable, Term | None] = {}
         self._writes: dict[ir.Value, list[int]] = {}
         for position, op in enumerate(self._steps):
-            for tensor in {t for access in accesses_in(op) if access.writes for t in tensors_behind(access.root)}:
+            for tensor in effects_of(op).writes:
                 self._writes.setdefault(tensor, []).append(position)
 
     def run(self) -> None:
@@ -216,7 +217,7 @@ class _Inliner:
         if goes and len(home.members) == 1:
             stored += bytes_of(inputs) + _LAUNCH_BYTES
         repeated = (sum(map(len, by_group.values())) - goes) * work / INSTRUCTIONS_PER_BYTE
-        return repeated + sum(bytes_of(inputs - group.reads) for group in by_group) <= stored
+        return repeated + sum(bytes_of(inputs - group.effects.reads) for group in by_group) <= stored
 
     def _substituted(self, body: Term, tensor: ir.Value, value: Term) -> Term:
         terms = self._reader.terms
@@ -242,7 +243,7 @@ class _Inliner:
             new = part.assign((old.output, old.maps[-1]), body, combiner, old.reduced)
         del self._positions[address_of(old.op)]
         self._steps[position], self._positions[address_of(new.op)] = new.op, position
-        self._groups[position].reads.update(read.root for read in reads_in([body]))
+        self._groups[position].effects.reads.update(read.root for read in reads_in([body]))
         old.op.erase()
 
 

@@ -13,6 +13,7 @@ from mlir import ir
 from mlir.dialects import func
 
 from texpr_mlir.analysis.accesses import accesses_in, accesses_to
+from texpr_mlir.analysis.effects import effects_of
 from texpr_mlir.analysis.expressions import same
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.invariance import is_function_of_sizes, is_read_from_memory
@@ -29,7 +30,6 @@ from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.edits.branches import chain, compare
 from texpr_mlir.transforms.edits.kernels import build_share, domain_of, own_buffers
 from texpr_mlir.transforms.edits.rewriting import before, index_names, not_negative, ops_from
-from texpr_mlir.transforms.group.groups import effects_of
 
 _MOST_JOINED = 8
 
@@ -69,11 +69,6 @@ def _extents(op: ir.OpView) -> list[Index]:
     return op.extents if isinstance(op, ParOp) else domain_of(op)
 
 
-def _conflict(one: ir.OpView, other: ir.OpView, but: ir.Value | None = None) -> bool:
-    (reads, writes), (other_reads, other_writes) = (effects_of(accesses_in(op)) for op in (one, other))
-    return bool(((writes & (other_reads | other_writes)) | (reads & other_writes)) - {but})
-
-
 def _inline(read: ViewOp, par: ParOp) -> None:
     """If a map makes a temporary just for this read, which takes each of its elements once."""
     let, block = let_of(read.base), par.operation.block
@@ -90,9 +85,8 @@ def _inline(read: ViewOp, par: ParOp) -> None:
     results = [statement for statement in statements if statement.output not in own]
     if len(results) > 1 or results[0].maps[-1] != tuple(range(results[0].rank)):
         return
-    if all(map(same, domain_of(kernel), par.extents)) and not any(
-        _conflict(kernel, op, read.base) for op in (*ops_from(kernel, par)[1:], par)
-    ):
+    in_the_way = effects_of(kernel).shared_with(effects_of(*ops_from(kernel, par)[1:], par)) - {read.base}
+    if all(map(same, domain_of(kernel), par.extents)) and not in_the_way:
         let.move_before(kernel.body.operations[0])
         with before(read):
             parts = build_share(kernel, [Subscript(index) for index in par.indices])
@@ -111,7 +105,7 @@ def _neighbours(last: ParOp) -> list[ir.OpView]:
     for op in reversed([op for op in last.operation.block if op.is_before_in_block(last) and accesses_in(op)]):
         if not (_is_scatter(op) or _is_map(op)) or _axis_of([op, *members]) is None or len(members) == _MOST_JOINED:
             break
-        if temporaries(op).isdisjoint(temporaries(last)) or any(_conflict(op, member) for member in members):
+        if temporaries(op).isdisjoint(temporaries(last)) or effects_of(op).shared_with(effects_of(*members)):
             break
         members.insert(0, op)
     return members

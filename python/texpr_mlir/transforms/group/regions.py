@@ -13,9 +13,10 @@ alone. Either way, later statements join one by one while they need only their o
 from mlir import ir
 
 from texpr_mlir.analysis.accesses import accesses_in, accesses_to
+from texpr_mlir.analysis.effects import Effects, effects_of
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.attributes import set_choice
-from texpr_mlir.dialect.buffers import tensors_behind
+from texpr_mlir.dialect.buffers import edges_over, tensors_behind
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.hints import origin_of
 from texpr_mlir.dialect.native import address_of, nests_in
@@ -27,7 +28,6 @@ from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.edits.bodies import inline, places_of
 from texpr_mlir.transforms.edits.kernels import own_buffers
 from texpr_mlir.transforms.edits.rewriting import before, scratch
-from texpr_mlir.transforms.group.groups import effects_of
 from texpr_mlir.transforms.group.prologues import prologue_of
 from texpr_mlir.transforms.products.kernels import kernels_of
 from texpr_mlir.transforms.products.regions import Unfit, may_be_product, shared_operand
@@ -125,6 +125,8 @@ class _Grouper:
                     return f"the kernel would write two parts of `{buffer_name(tensor)}`"
                 if access.is_gather or access.buffer != written[tensor]:
                     return f"an element needs other elements of `{buffer_name(tensor)}` than its own"
+                if edges_over(access.buffer) and Structured.of(access.op).output != access.buffer:
+                    return f"a slice of `{buffer_name(tensor)}` may leave it, and so not keep all that it is given"
         if self._is_crossed(members):
             return "a statement that cannot join its kernel stands among those that use it"
         try:
@@ -136,14 +138,11 @@ class _Grouper:
 
     def _is_crossed(self, members: set[int]) -> bool:
         """Whether some other op would have to wait for a member, which will run where the last one stands."""
-        reads, writes = set[ir.Value](), set[ir.Value]()
+        waiting = Effects.of(())
         for position in range(min(members), max(members) + 1):
-            if (op := self._steps.ops[position]) is None:
-                continue
-            read, written = effects_of(accesses_in(op))
             if position in members:
-                reads, writes = reads | read, writes | written
-            elif not (writes.isdisjoint(read | written) and reads.isdisjoint(written)):
+                waiting.add(effects_of(self._steps.ops[position]))
+            elif (op := self._steps.ops[position]) is not None and waiting.shared_with(effects_of(op)):
                 return True
         return False
 

@@ -14,6 +14,7 @@ from mlir import ir
 from mlir.dialects import func
 
 from texpr_mlir.analysis.accesses import accesses_in, accesses_to
+from texpr_mlir.analysis.effects import effects_of
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.dialect import build
 from texpr_mlir.dialect.attributes import choice_of
@@ -25,7 +26,7 @@ from texpr_mlir.dialect.structured import IndexOp, Structured, build_structured,
 from texpr_mlir.dialect.traverse import erase_unused, is_within, parent_of
 from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.edits.rewriting import before, ops_from
-from texpr_mlir.transforms.group.groups import SHORT_TERMS, effects_of
+from texpr_mlir.transforms.group.groups import SHORT_TERMS
 from texpr_mlir.transforms.terms.algebra import below
 from texpr_mlir.transforms.terms.costs import INSTRUCTIONS_PER_LAUNCH, work_of_one
 from texpr_mlir.transforms.terms.footprints import main_dimension, runs_of
@@ -101,8 +102,7 @@ def _fits(own: Flow, flow: Flow, reader: KernelOp) -> bool:
 
 def _is_overwritten(kernel: KernelOp, reader: KernelOp) -> bool:
     """Whether what the kernel reads changes before the reader has ended."""
-    reads, _ = effects_of(accesses_in(kernel))
-    return any(not reads.isdisjoint(effects_of(accesses_in(op))[1]) for op in [*ops_from(kernel, reader)[1:], reader])
+    return not effects_of(kernel).reads.isdisjoint(effects_of(*ops_from(kernel, reader)[1:], reader).writes)
 
 
 def _join(kernel: KernelOp, reader: KernelOp, flow: Flow) -> None:

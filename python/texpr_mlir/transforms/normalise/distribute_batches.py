@@ -14,12 +14,12 @@ from collections.abc import Iterable
 from mlir import ir
 from mlir.dialects import func
 
-from texpr_mlir.analysis.accesses import accesses_in
+from texpr_mlir.analysis.effects import effects_of
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.invariance import is_invariant, is_read_from_memory
 from texpr_mlir.analysis.reductions import multiplies_matrices, updates_of
 from texpr_mlir.dialect import build
-from texpr_mlir.dialect.buffers import extents_of, tensors_behind
+from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.hints import hints_of, origin_of
 from texpr_mlir.dialect.instructions import has_effects_by_hand
 from texpr_mlir.dialect.native import free_values
@@ -95,16 +95,12 @@ def _steps_of(par: ParOp) -> list[list[ir.OpView]]:
 
 def _reads_can_wait(par: ParOp) -> bool:
     """Whether each element that is read between the statements can be read just before those that need it."""
-
-    def touched(op: ir.OpView, *, writes: bool) -> set[ir.Value]:
-        return {tensor for a in accesses_in(op) if a.writes or not writes for tensor in tensors_behind(a.root)}
-
-    written = {op: touched(op, writes=True) for op in par.body if does_work(op)}
+    written = {op: effects_of(op).writes for op in par.body if does_work(op)}
     return not any(written[op] for op in written if len(op.results)) and not any(
         source.is_before_in_block(other) and other.is_before_in_block(last) and read & written[other]
         for *sources, last in _steps_of(par)
         for source in sources
-        if (read := touched(source, writes=False))
+        if (read := effects_of(source).touched)
         for other in written
     )
 

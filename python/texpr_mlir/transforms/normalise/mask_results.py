@@ -15,6 +15,7 @@ from mlir.dialects import func, scf
 
 from texpr_mlir.analysis.accesses import Access, accesses_in, accesses_to
 from texpr_mlir.analysis.constraints import Constraints
+from texpr_mlir.analysis.effects import effects_of
 from texpr_mlir.analysis.expressions import build_poly, leaves, poly_of, same
 from texpr_mlir.analysis.invariance import is_invariant
 from texpr_mlir.analysis.liveness import in_order, is_always_written
@@ -57,7 +58,7 @@ def _as_part(par: ParOp) -> _Part | None:
     if len(holders) != 1 or len(writes) != 1 or has_effects_by_hand(par) or nested(par, (GenericOp, scf.WhileOp)):
         return None
     [holder], [write], loops = holders, writes, nested(par, SeqOp)
-    written = {tensor for access in accesses_in(par) if access.writes for tensor in tensors_behind(access.root)}
+    written = effects_of(par).writes
     is_plain = (
         all(op.scope is None for op in nested(par, ParOp))
         and not any(map(statements, blocks_of(holder)[1:]))

@@ -11,20 +11,19 @@ from functools import partial
 from mlir import ir
 from mlir.dialects import func
 
-from texpr_mlir.analysis.accesses import accesses_in
+from texpr_mlir.analysis.effects import effects_of
 from texpr_mlir.analysis.expressions import same
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.invariance import is_function_of_sizes
 from texpr_mlir.dialect import indices
 from texpr_mlir.dialect.attributes import choice_of
-from texpr_mlir.dialect.buffers import tensors_behind
+from texpr_mlir.dialect.buffers import edges_over, tensors_behind
 from texpr_mlir.dialect.ops import KernelOp
 from texpr_mlir.dialect.scopes import host_blocks, is_batch_invariant, target_of
 from texpr_mlir.dialect.traverse import clone_all, erase_unused
 from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.edits.guards import Guard, build_variants
 from texpr_mlir.transforms.edits.rewriting import before, ops_from
-from texpr_mlir.transforms.group.groups import effects_of
 from texpr_mlir.transforms.terms.algebra import Term, Terms, reads_in, totals_in
 from texpr_mlir.transforms.terms.footprints import Run, main_dimension, require_vectors, runs_of, vector_length
 from texpr_mlir.transforms.terms.precision import approximated
@@ -56,11 +55,10 @@ def join_columns(function: func.FuncOp) -> None:
 
 def _may_meet(early: KernelOp, late: KernelOp) -> bool:
     """Whether they read one matrix, and the earlier can wait for the later."""
-    (reads, writes), (later_reads, _) = (effects_of(accesses_in(op)) for op in (early, late))
-    if not any(tensor.type.rank > 1 for tensor in reads & later_reads) or is_batch_invariant(late):
+    effects = effects_of(early)
+    if not any(tensor.type.rank > 1 for tensor in effects.reads & effects_of(late).reads) or is_batch_invariant(late):
         return False
-    between = [effects_of(accesses_in(op)) for op in ops_from(early, late)[1:]]
-    return all(writes.isdisjoint(read | written) and reads.isdisjoint(written) for read, written in between)
+    return not effects.shared_with(effects_of(*ops_from(early, late)[1:]))
 
 
 def _join(early: KernelOp, late: KernelOp) -> bool:
@@ -135,7 +133,7 @@ def _summands(rows: Flow, columns: Flow, *, is_later: bool) -> dict[Term, Term] 
     for read in reads:
         for store in (store for store in rows.stores if read.may_read(store.target)):
             is_own = read.detail.buffer == store.target and read.indices == tuple(map(terms.index, store.dimensions))
-            if not (is_later and is_own and read.condition.number == 1):
+            if not (is_later and is_own and read.condition.number == 1) or edges_over(store.target):
                 return None
             given[read] = store.term
     summed = reads_in(total.operands[0] for total in totals)

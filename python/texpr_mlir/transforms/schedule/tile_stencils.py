@@ -17,7 +17,8 @@ from functools import partial
 from mlir import ir
 from mlir.dialects import func
 
-from texpr_mlir.analysis.accesses import accesses_in, accesses_to
+from texpr_mlir.analysis.accesses import accesses_to
+from texpr_mlir.analysis.effects import effects_of
 from texpr_mlir.analysis.expressions import Dimension, same
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.dialect import build, indices
@@ -32,7 +33,6 @@ from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.edits.guards import Guard, build_variants
 from texpr_mlir.transforms.edits.kernels import row_kernels
 from texpr_mlir.transforms.edits.rewriting import before
-from texpr_mlir.transforms.group.groups import effects_of
 from texpr_mlir.transforms.terms.algebra import Form, Source, Term, Terms, reads_in
 from texpr_mlir.transforms.terms.footprints import displacement
 from texpr_mlir.transforms.terms.reading import Flow, Reader, can_fault, flow_of
@@ -80,14 +80,14 @@ def _chain(last: KernelOp, earlier: list[ir.OpView]) -> list[_Stage]:
     reader = Reader(Terms())
     if (flow := flow_of(last, reader)) is None or flow.inner or not flow.outer or not flow.stores:
         return []
-    stages, written = [_Stage(last, flow, [(d, 0, 0) for d in flow.outer])], effects_of(accesses_in(last))[1]
+    stages, written = [_Stage(last, flow, [(d, 0, 0) for d in flow.outer])], effects_of(last).writes
     if len(flow.stores) > 1 and any(read.may_read(s.target) for read in reads_in(flow.roots) for s in flow.stores):
         return []
     for kernel in reversed(earlier[-_MAX_STAGES:]):
         flow = flow_of(kernel, reader) if kernel in row_kernels(kernel) else None
         if flow is None or flow.inner or not flow.stores or (reach := _reach(kernel, flow, stages)) is None:
             break
-        if not all(map(written.isdisjoint, effects_of(accesses_in(kernel)))):
+        if written & effects_of(kernel).touched:
             journal.note(kernel, "this does not join the stencil after it, which overwrites what it reads")
             break
         if _lengths([*stages, _Stage(kernel, flow, reach)]) is None:

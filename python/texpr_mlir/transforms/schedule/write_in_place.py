@@ -11,7 +11,8 @@ A place that is out of bounds is reported as the copy would have reported it.
 from mlir import ir
 from mlir.dialects import func
 
-from texpr_mlir.analysis.accesses import accesses_in, accesses_to
+from texpr_mlir.analysis.accesses import accesses_to
+from texpr_mlir.analysis.effects import effects_of
 from texpr_mlir.analysis.invariance import slice_of
 from texpr_mlir.dialect.buffers import tensors_behind
 from texpr_mlir.dialect.describe import buffer_name
@@ -21,7 +22,6 @@ from texpr_mlir.dialect.traverse import erase_unused, is_defined_in, is_within, 
 from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.edits.placed_writes import PlacedWrite, as_placed_write
 from texpr_mlir.transforms.edits.rewriting import hoist, ops_from
-from texpr_mlir.transforms.group.groups import effects_of
 
 
 def write_in_place(function: func.FuncOp) -> None:
@@ -53,7 +53,7 @@ def _decline(write: PlacedWrite, tensor: ir.Value, users: list[ir.OpView]) -> st
     if not users or not all(isinstance(launch_of(user), ParOp) for user in users) or not writers.issubset(earlier):
         return "its kernel needs a tensor of its own"
     first = next(op for op in earlier if op in writers)
-    reads, writes = effects_of([access for op in ops_from(first, loop) for access in accesses_in(op)])
+    reads, writes = effects_of(*ops_from(first, loop))
     sources = {behind for read in write.sources for behind in tensors_behind(read.base)}
     inside = slice_of(write.place, lambda value: not is_defined_in(value, loop))
     needed = [x for x in (*write.place, *(x for op in inside for x in op.operands)) if not is_defined_in(x, loop)]

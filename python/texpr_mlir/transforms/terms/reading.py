@@ -11,7 +11,7 @@ from texpr_mlir.analysis.expressions import poly_of, same
 from texpr_mlir.analysis.liveness import is_always_written
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.dialect import build
-from texpr_mlir.dialect.buffers import root_of, windows_over
+from texpr_mlir.dialect.buffers import edges_over, root_of, windows_over
 from texpr_mlir.dialect.describe import name_of
 from texpr_mlir.dialect.hints import Origin
 from texpr_mlir.dialect.ops import Edge, ElemwiseOp, KernelOp, Kind, LetOp, ViewOp, defining_op, literal_of
@@ -22,8 +22,7 @@ from texpr_mlir.transforms.terms.algebra import Form, Source, Term, Terms, total
 
 
 def can_fault(read: Term) -> bool:
-    edges = [*read.detail.edges, *(s.edge for view in windows_over(read.detail.buffer) for s in view.subscripts)]
-    return Edge.CHECK in edges
+    return Edge.CHECK in (*read.detail.edges, *edges_over(read.detail.buffer))
 
 
 def read_behind(terms: Terms, view: ViewOp, subscripts: Sequence[Term]) -> Term:

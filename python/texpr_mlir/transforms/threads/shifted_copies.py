@@ -9,7 +9,7 @@ from functools import partial
 from mlir import ir
 
 from texpr_mlir.dialect import build, indices
-from texpr_mlir.dialect.buffers import extents_of, root_of, windows_over
+from texpr_mlir.dialect.buffers import edges_over, extents_of, root_of, windows_over
 from texpr_mlir.dialect.ops import Edge, Kind, Scope, Subscript
 from texpr_mlir.dialect.signature import strides_of
 from texpr_mlir.dialect.structured import build_copy, build_structured
@@ -32,9 +32,8 @@ def is_copy_of_rows(flow: Flow) -> bool:
         return False
     buffers = read.detail.buffer, store.target
     is_in_place = all(place_in_root(buffer, point, terms)[1] == tuple(map(terms.poly, point)) for buffer in buffers)
-    may_drop = any(s.edge is not Edge.INSIDE for view in windows_over(store.target) for s in view.subscripts)
     is_whole = all(len(list(windows_over(buffer))) <= 1 and not strides_of(root_of(buffer)) for buffer in buffers)
-    return is_in_place and is_whole and not may_drop and read.root != root_of(store.target)
+    return is_in_place and is_whole and not edges_over(store.target) and read.root != root_of(store.target)
 
 
 def build_shifted_copy(flow: Flow, *, has_even_target: bool) -> None:
