@@ -162,6 +162,56 @@ def test_operators_of_every_family():
     agree(Function(forward), torch.randn(24), torch.tensor([3, -1, 0]))
 
 
+def test_operands_take_the_type_that_pytorch_gives_them():
+    def forward(_, half, byte, count, mask):
+        floats = half == 0.1, half.clamp(max=0.3) == 0.3, half % 0.1, (half * 100).isinf(), torch.full_like(half, 2049)
+        integers = (
+            byte > -1,
+            byte // count,
+            half.float() * (count.item() * 10**5),
+            torch.sym_int(count.item() * 0.5) + half,
+        )
+        return *floats, *integers, (mask ^ (byte > 3)).view(torch.uint8), torch.arange(0, 4, 1.5, dtype=torch.int32)
+
+    half, byte = torch.tensor([0.1, 1, 1000]).half(), torch.tensor([0, 3, 200], dtype=torch.uint8)
+    agree(Function(forward), half, byte, torch.tensor(-30001, dtype=torch.int32), byte > 0, tolerance=3e-4)
+
+
+def test_a_block_may_take_a_weight_where_another_takes_an_activation():
+    def block(_, a, b):
+        return (a - 2 * b).softmax(-1).cumsum(-1)
+
+    def forward(own, x):
+        return own.second(own.first(own.latent, x), x)
+
+    agree(Function(forward, latent=torch.randn(2, 3), first=Function(block), second=Function(block)), torch.randn(2, 3))
+
+
+def test_only_what_keeps_its_value_is_folded_or_done_in_place():
+    def forward(own, x, places):
+        joined = [F.linear(x, own.w * n, own.w[0, :1]) for n in (1, 2, 3)]
+        scaled = F.linear(x, own.w) * 0.1, F.linear(-x, own.w) * torch.inf, F.linear(places, own.w.long()) * 0.5
+        x.copy_(x.scatter_reduce(0, places, x, "sum", include_self=False))
+        return *joined, *scaled, x.index_put((x > 0,), x[x > 0] * 2), x.scatter(0, places[:1].expand(3), 1.0)
+
+    model, x = Function(forward, w=torch.randn(2, 3).double() * 9), torch.randn(3).double()
+    imported, places = (
+        import_program(export(model, (x.clone(), torch.tensor([1, 1, 0]))), "model"),
+        torch.tensor([2, 0, 0]),
+    )
+    assert_close(on_reference(imported, [x.numpy().copy(), places.numpy()]), model(x, places), 1e-12)
+
+
+def test_names_that_differ_in_case_stay_apart():
+    class Model(nn.Module):
+        def forward(self, k, K):
+            return k.sum() + torch.arange(2 * K.shape[0], 0, -2) if K.shape[0] % 2 == 0 else k
+
+    sizes = [{0: Dim.AUTO}] * 2
+    imported = agree(Model(), torch.randn(3), torch.randn(4), dynamic=sizes, others=[(torch.randn(5), torch.randn(6))])
+    assert [parameter.name for parameter in checked(imported).signature("model").parameters] == ["k", "K"]
+
+
 def test_buffers_and_inputs_are_updated_in_place_and_the_weights_are_bound(tmp_path):
     def forward(own, x, place):
         own.cache.index_copy_(0, place, own.layer(x))

@@ -33,7 +33,7 @@ class Block:
     @property
     def text(self) -> str:
         """Equal for two blocks that one function can do."""
-        whole = "\n".join([*(s.text for s in self.statements), *map(str, self.results)])
+        whole = "\n".join([*(s.text for s in self.statements), *map(str, [*self.parameters, *self.results])])
         numbers: dict[str, int] = {}
         body = re.sub(MARKER, lambda found: f"#{numbers.setdefault(found[0], len(numbers))}", whole)
         return f"{body} {[(len(t.shape), t.dtype) for t in (*self.parameters, *self.results)]}"
@@ -159,7 +159,7 @@ class Outliner:
         for given in zip(*(block.parameters for block in blocks), strict=True):
             if len(set(given)) == 1:
                 arguments.append(given[0])
-            elif given[0].data is None:
+            elif given[1] is blocks[0].results[0]:
                 arguments.append(carried)
                 yield Statement(f"let {carried} = {given[0]}", (carried,))
             else:

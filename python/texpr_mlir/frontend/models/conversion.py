@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
+from torch.utils._pytree import tree_leaves
 
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.base.dtypes import DType
@@ -18,6 +19,7 @@ from texpr_mlir.frontend.models import scalars, terms
 from texpr_mlir.frontend.models.body import Body
 from texpr_mlir.frontend.models.graph import Constant, Folder, arguments_of, calls_of, decomposed, lookup, path_of
 from texpr_mlir.frontend.models.guards import conditions_of
+from texpr_mlir.frontend.models.names import fresh
 from texpr_mlir.frontend.models.rules import RULES
 from texpr_mlir.frontend.models.rules.site import Site, operand
 from texpr_mlir.frontend.models.sizes import Sizes, dtype_of
@@ -54,7 +56,8 @@ def convert(program: Any, narrow: DType) -> Function:
 class _Converter:
     def __init__(self, program: Any, narrow: DType):
         self._program, self._body, self._names = program, Body(narrow), _input_names(program)
-        self._sizes = Sizes(set(self._names.values()))
+        self._taken = set(self._names.values())
+        self._sizes = Sizes(self._taken)
         self._values: dict[Node, Any] = {}
         self._constants: dict[Node, Constant] = {}
         self._inputs: list[Tensor | str] = []
@@ -70,7 +73,7 @@ class _Converter:
         for symbol, bounds in self._program.range_constraints.items():
             if symbol.is_Symbol and symbol in self._sizes.known:
                 self._sizes.require_range(self._sizes.known[symbol], bounds)
-        inputs = {n.name: self._values[n] for n, spec in placeholders.items() if spec.kind is InputKind.USER_INPUT}
+        inputs = {name: self._values[node] for node, name in self._names.items()}
         try:
             for condition in conditions_of(guards, inputs) if not self._problems else ():
                 self._sizes.require(condition)
@@ -111,7 +114,8 @@ class _Converter:
                 self._constants[node] = Constant(data.detach().cpu(), path_of(spec.target), spec.kind is _LEARNED)
                 return None
         elif isinstance(example, torch.SymInt):
-            self._inputs.append(f"{(size := self._sizes.named(node.name))}: size")
+            self._taken.remove(self._names[node])
+            self._inputs.append(f"{(size := self._sizes.named(self._names[node]))}: size")
             known = self._sizes.known.setdefault(example.node.expr, Poly.atom(size))
             self._sizes.require(terms.compare(known, "==", Poly.atom(size)))
             return known
@@ -121,7 +125,7 @@ class _Converter:
         for axis, size in enumerate(example.shape):
             self._sizes.introduce(size, _SIZE_NAMES.get(example.dim(), "N" * example.dim())[axis])
         may_narrow = is_input or example.dim() > 1
-        label = (self._names[node.name],) if is_input else path_of(spec.target)
+        label = (self._names[node],) if is_input else path_of(spec.target)
         tensor = body.tensor(self._sizes.shape(example), body.storage_type(dtype, may_narrow), label)
         tensor.is_mut, tensor.data = is_updated, None if is_input else data.detach().cpu()
         self._inputs += [tensor] * is_input
@@ -154,7 +158,8 @@ class _Converter:
         elif function is None:
             return scalars.evaluate(node, given, self._sizes)
         else:
-            may_overwrite = bool(node.args) and node.args[0] in self._overwritable and len(_readers(node.args[0])) == 1
+            first, *others = tree_leaves((node.args, node.kwargs))
+            may_overwrite = first in self._overwritable and first not in others and len(_readers(first)) == 1
             result = function(Site(body, self._sizes, node, may_overwrite), *given)
             if may_overwrite and isinstance(result, Value) and result.whole() is given[0].whole():
                 self._overwritable.add(node)
@@ -168,7 +173,7 @@ class _Converter:
             value = self._values[node] if isinstance(node, Node) else node
             if spec.kind in _UPDATES:
                 updates[tensors[spec.target].whole()] = value
-            elif value is not None:
+            elif not isinstance(value, str | None):
                 value = value if isinstance(value, Value) else scalars.as_value(value)
                 own, dtype = value.whole(), body.storage_type(value.dtype)
                 is_new = own and own.data is None and own not in (*self._inputs, *results) and own.dtype is dtype
@@ -186,14 +191,17 @@ class _Converter:
 _FAILED = object()
 
 
-def _input_names(program: Any) -> dict[str, str]:
-    """Of the tensors, by those of their nodes, which are in lower case."""
+def _input_names(program: Any) -> dict[Node, str]:
+    """An argument keeps its own name, where its node's is in lower case. A part of one has that of its node."""
     signature = program.module_call_graph[0].signature if program.module_call_graph else None
-    own = {name.lower(): name for name in getattr(signature, "forward_arg_names", None) or ()}
-    nodes = program.graph.find_nodes(op="placeholder")
-    return {
-        node.name: own.get(node.name, node.name) for node in nodes if isinstance(node.meta.get("val"), torch.Tensor)
-    }
+    placeholders = zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True)
+    nodes = [node for node, spec in placeholders if spec.kind is InputKind.USER_INPUT]
+    own: list[str] = [""] * len(nodes)
+    if names := getattr(signature, "forward_arg_names", None):
+        arguments = [argument for kind in program.call_spec.in_spec.children() for argument in kind.children()]
+        own = [name * x.is_leaf() for name, x in zip(names, arguments, strict=True) for _ in range(x.num_leaves)]
+    taken = set(own)
+    return {node: name or fresh(node.name, taken) for node, name in zip(nodes, own, strict=True)}
 
 
 def _readers(node: Node) -> list[Node]:

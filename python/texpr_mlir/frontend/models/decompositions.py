@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 aten = torch.ops.aten
 
@@ -30,7 +31,8 @@ def _index(x: Tensor, given: Sequence[Tensor | None]) -> Any:
 
 def _index_put(x: Tensor, given: Sequence[Tensor | None], values: Tensor, accumulate: bool = False) -> Any:
     *before, mask = given
-    if mask is not None and _is_mask(mask) and all(each is None for each in before) and values.numel() == 1:
+    is_one = statically_known_true(values.numel() == 1)  # Their number may depend on data.
+    if mask is not None and _is_mask(mask) and all(each is None for each in before) and is_one:
         mask = mask.bool().reshape(*mask.shape, *[1] * (x.dim() - len(before) - mask.dim()))
         return torch.where(mask, x + values.reshape(()) if accumulate else values.reshape(()), x)
     positions = _without_masks(given)
@@ -40,11 +42,9 @@ def _index_put(x: Tensor, given: Sequence[Tensor | None], values: Tensor, accumu
 def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     x, mask = torch.broadcast_tensors(x, mask)
     places = (mask.reshape(-1).cumsum(0) - 1).clamp(min=0)
-    return (
-        torch.where(mask, source.reshape(-1).index_select(0, places).reshape(x.shape), x)
-        if source.numel()
-        else x.clone()
-    )
+    if statically_known_true(source.numel() == 0):
+        return x.clone()
+    return torch.where(mask, source.reshape(-1).index_select(0, places).reshape(x.shape), x)
 
 
 def _bins(inputs: int, outputs: int) -> tuple[Tensor, Tensor]:

@@ -17,6 +17,7 @@ from texpr_mlir.frontend.models.names import fresh
 
 aten = torch.ops.aten
 _PRIMITIVE = r"torch\.nn\.modules\.(?!container|transformer|rnn|activation\.MultiheadAttention)"
+_GREATEST_FACTOR = 256  # It, or its reciprocal, leaves weights of the usual magnitudes within the range of `f16`.
 _LEAST_JOINED = 3  # Two products of one operand share a kernel as they are, and a gate then fuses with them.
 
 
@@ -131,7 +132,10 @@ class Folder:
     def _is_layer(self, node: Any, targets: Sequence[Any]) -> bool:
         is_known = isinstance(node, Node) and node.target in targets and node not in self._constants
         is_known = is_known and all(x is None or x in self._constants for x in arguments_of(node)[1:3])
-        return is_known and self._weights(node)[0].data.dim() > 1
+        if not is_known:
+            return False
+        weight, bias = (constant.data for constant in self._weights(node))
+        return weight.is_floating_point() and weight.dim() > 1 and bias.shape == weight.shape[:1]
 
     def _weights(self, layer: Node) -> tuple[Constant, Constant]:
         weight, bias = map(self._constants.get, arguments_of(layer)[1:3])
@@ -154,7 +158,9 @@ class Folder:
             return
         weight, bias = self._weights(layer)
         if node.target is aten.mul.Tensor and isinstance(rest[0], float | int):
-            scale, shift = torch.tensor(rest[0]).double(), bias.data.double() * rest[0]
+            if not 1 / _GREATEST_FACTOR <= abs(rest[0]) <= _GREATEST_FACTOR:
+                return
+            scale, shift = torch.tensor(rest[0], dtype=torch.float64), bias.data.double() * rest[0]
         elif node.target is aten._native_batch_norm_legit_no_training.default:
             result, *others = node.users
             is_known = all(x is None or x in self._constants for x in rest[:4])
@@ -172,7 +178,9 @@ class Folder:
 
     def _fold_padding(self, node: Node) -> None:
         """Zeros around an image become its convolution's own padding. The result's shape says how many follow it."""
-        if node.target is not aten.convolution.default or node.args[0].target is not aten.constant_pad_nd.default:
+        if node.target is not aten.convolution.default or node.args[0] in self._constants:
+            return
+        if node.args[0].target is not aten.constant_pad_nd.default:
             return
         (image, widths, outside), given = arguments_of(node.args[0]), arguments_of(node)
         rank, are_literals = node.meta["val"].dim() - 2, all(isinstance(n, int) and n >= 0 for n in widths)

@@ -29,13 +29,14 @@ _OPEN_END = 2**63 - 1  # Of a slice.
 
 
 def conditions_of(guards: Sequence[str], inputs: Mapping[str, Any]) -> list[Term]:
-    """`inputs` has a value or a size for each of the model's, by the name of its node."""
+    """`inputs` has a value or a size for each of the model's, by its name."""
 
     def source(node: ast.expr) -> Any:
         keys = [key.strip("'") for key in re.findall(r"'[^']*'|\w+", ast.unparse(node))[1:]]
         if keys[:1] in (["flat_args"], ["args"]) and len(keys) == 2 and "_".join(keys) not in inputs:
             return list(inputs.values())[int(keys[1])]
-        return inputs[re.sub(r"\W", "_", "_".join(keys[keys[:1] == ["kwargs"] :])).lower()]
+        name = re.sub(r"\W", "_", "_".join(keys[keys[:1] == ["kwargs"] :]))
+        return inputs[name if name in inputs else name.lower()]
 
     def size(node: ast.expr) -> Poly:
         match node:

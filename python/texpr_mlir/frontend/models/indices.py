@@ -157,7 +157,9 @@ def _is_digit(poly: Poly, divisor: Poly) -> bool:
 
 
 def divide(poly: Poly, divisor: Poly) -> Poly:
-    """Rounds down, for a positive divisor."""
+    """Rounds down."""
+    if divisor != 0 and is_natural(-divisor):
+        return divide(-poly, -divisor)
     quotient, rest = _split(poly, divisor)
     if divisor == 0 or rest in (0, -1) or _is_digit(rest, divisor):
         return quotient - (divisor != 0 and rest == -1)

@@ -48,7 +48,7 @@ class Sizes:
         self.conditions: list[Term] = []
 
     def shape(self, example: Any) -> tuple[Poly, ...]:
-        return tuple(map(self.poly, example.shape))
+        return tuple(self.poly(size, is_extent=True) for size in example.shape)
 
     def named(self, name: str) -> indices.Size:
         return indices.Size(fresh(name, self._taken))
@@ -71,21 +71,25 @@ class Sizes:
         if isinstance(size, torch.SymInt) and size.node.expr.is_Symbol:
             self.known[size.node.expr] = poly
 
-    def poly(self, size: Any) -> Poly:
+    def poly(self, size: Any, *, is_extent: bool = False) -> Poly:
+        """An extent is not negative, so truncating it rounds down."""
+        poly = functools.partial(self.poly, is_extent=is_extent)
         size = sympy.sympify(size.node.expr if isinstance(size, torch.SymInt) else size)
         if size.is_Integer:
             return Poly(int(size))
         if size in self.known:
             return self.known[size]
         if size.is_Pow and size.exp.is_Integer and size.exp > 0:
-            return indices.product([self.poly(size.base)] * int(size.exp))
+            return indices.product([poly(size.base)] * int(size.exp))
         if type(size).__name__ in _FUNCTIONS:
-            return functools.reduce(_FUNCTIONS[type(size).__name__], map(self.poly, size.args))
+            return functools.reduce(_FUNCTIONS[type(size).__name__], map(poly, size.args))
         if type(size).__name__ in ("TruncToInt", "FloorToInt", "ToFloat"):  # As after a scale factor such as 0.5.
             factor, rest = size.args[0].as_coeff_Mul()
             top, bottom = float(factor).as_integer_ratio()
             if bottom <= 1024:
-                return indices.divide(self.poly(rest) * top, Poly(bottom))
+                scaled, is_floor = poly(rest) * top, is_extent or type(size).__name__ != "TruncToInt"
+                upwards = 0 if is_floor else indices.least(indices.greatest(-scaled, Poly()), Poly(1)) * (bottom - 1)
+                return indices.divide(scaled + upwards, Poly(bottom))
         raise Unsupported(f"the size `{size}` is not whole-number arithmetic on the inputs' sizes")
 
     def require(self, condition: Term) -> None:

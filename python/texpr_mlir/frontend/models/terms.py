@@ -11,6 +11,7 @@ from texpr_mlir.frontend.models.indices import Symbol, atom_of, atoms_in, is_nat
 
 _LEVELS = ("?", "||", "&&", "|", "^", "&", "== !=", "< <= > >=", "<< >>", "+ -", "* / %", "prefix", "atom")
 _BINDING = {operator: level for level, operators in enumerate(_LEVELS) for operator in operators.split()}
+_LARGE = 2**48  # Beyond this, arithmetic may wrap, as a hash does, and is no polynomial.
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 
 
@@ -102,7 +103,7 @@ def literal(number: Any, dtype: DType) -> Term:
     else:
         lowest, highest = dtype.limits
         number = (int(number) - lowest) % (highest - lowest + 1) + lowest
-    poly = Poly(number) if dtype is DType.I64 and abs(number) < 2**48 else None
+    poly = Poly(number) if dtype is DType.I64 and abs(number) < _LARGE else None
     bare = _bare(Term("", dtype, poly=poly, number=number))
     return (
         bare
@@ -148,7 +149,7 @@ def binary(left: Term, operator: str, right: Term) -> Term:
     """The operands have one type, once they are widened."""
     if (known := _decided(left, operator, right)) is not None:
         return known
-    is_logical = operator in _COMPARISONS or (operator in "&& || ^" and left.dtype is DType.BOOL)
+    is_logical = operator in _COMPARISONS or operator in ("&&", "||")
     one, other = _adapting([left, right])
     text = (
         f"{one.within(operator, is_right=operator in _COMPARISONS)} {operator} {other.within(operator, is_right=True)}"
@@ -166,7 +167,8 @@ def _decided(left: Term, operator: str, right: Term) -> Term | None:
     if left.poly is None or right.poly is None:
         return None
     if operator in ("+", "-", "*"):
-        return of_index({"+": Poly.__add__, "-": Poly.__sub__, "*": Poly.__mul__}[operator](left.poly, right.poly))
+        poly = {"+": Poly.__add__, "-": Poly.__sub__, "*": Poly.__mul__}[operator](left.poly, right.poly)
+        return of_index(poly) if all(abs(factor) < _LARGE for factor in poly.terms.values()) else None
     gap = left.poly - right.poly
     if operator in ("==", "!="):
         is_known = gap == 0 or is_natural(gap - 1) or is_natural(-gap - 1)

@@ -75,8 +75,10 @@ def _scattered(site: Site, x: Value, target: Source, *updates: tuple[str, Value]
     tensor = own or site.body.copy(replace(x, label=site.body.label), x.dtype if len(updates) > 1 else None)
     for operator, values in updates:
         indices = [Index(extent) for extent in values.shape]
-        point = [Poly() if index.extent == 1 else index.poly for index in indices]
-        ranged = [index for index in indices if index.extent != 1]
+        written = str(Read(tensor, tuple(target([index.poly for index in indices]))))
+        collide = [index for index in indices if operator == "=" and str(index) not in written]  # The last one wins.
+        ranged = [index for index in indices if index.extent != 1 and not (index in collide and index.extent.constant)]
+        point = [index.poly if index in ranged else index.extent - 1 for index in indices]
         site.body.assign(Read(tensor, tuple(target(point))), operator, values.at(point), ranged)
     return of_tensor(tensor, x.dtype, may_narrow=x.may_narrow)
 
@@ -173,8 +175,9 @@ def item(site: Site, x: Value) -> Any:
     term = site.body.stored(x).at([Poly()] * x.rank)
     if x.dtype.is_float or x.dtype is DType.BOOL:
         return term
-    site.sizes.bind(site.example(), as_index(term))
-    return as_index(term)
+    whole = as_index(terms.cast(term, DType.I64))
+    site.sizes.bind(site.example(), whole)
+    return whole
 
 
 @rule("_embedding_bag _embedding_bag_forward_only")

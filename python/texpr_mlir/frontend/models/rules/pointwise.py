@@ -1,6 +1,5 @@
 """Operators that work element by element, and those that make a tensor of numbers or positions."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -19,6 +18,7 @@ _SAME_NAME = (
     "abs acos acosh asin asinh atan atan2 atanh copysign cos cosh erf erfc exp exp2 expm1 fmod hypot log log10 log1p"
     " log2 relu rsqrt sigmoid sign silu sin sinh sqrt tan tanh"
 )
+_ABRUPT = ("remainder", "fmod")
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 
 
@@ -80,7 +80,7 @@ _FORMULAS: dict[str, Callable[..., Term]] = {
     "elu": partial(call, "scaled_elu"),
     "bitwise_and": _infix("&", "&&"),
     "bitwise_or": _infix("|", "||"),
-    "bitwise_xor": _infix("^"),
+    "bitwise_xor": _infix("^", "!="),
     "bitwise_left_shift": _infix("<<"),
     "bitwise_right_shift": _infix(">>"),
     "bitwise_not": lambda x: prefix("!" if x.dtype is DType.BOOL else "~", x),
@@ -91,11 +91,23 @@ _FORMULAS: dict[str, Callable[..., Term]] = {
 }
 
 
-def _apply(formula: Callable[..., Term], site: Site, *given: Any, dtype: DType | None = None) -> Value:
-    """The operands take `dtype`, or else the result's type."""
+def _rounded(given: Any, dtype: DType) -> Term:
+    """An operand that holds only what the type itself can, though arithmetic on it is wider."""
+    term = operand(given, dtype)
+    if term.number is not None and dtype.is_float:
+        return operand(torch.tensor(term.number, dtype=torch.float64).to(torch_type(dtype)).item(), dtype)
+    return terms.cast(term, dtype)
+
+
+def _apply(
+    formula: Callable[..., Term], site: Site, *given: Any, dtype: DType | None = None, is_abrupt: bool = False
+) -> Value:
+    """The operands take `dtype`, or else the result's type. If the formula `is_abrupt`, their last bits matter."""
+    own = dtype or site.dtype
+    take = _rounded if own.bits < 32 and (is_abrupt or not own.is_float) else operand
 
     def function(*found: Any) -> Term:
-        return formula(*(x if x is None or isinstance(x, str) else operand(x, dtype or site.dtype) for x in found))
+        return formula(*(x if x is None or isinstance(x, str) else take(x, own) for x in found))
 
     return site.mapped(function, *given)
 
@@ -106,14 +118,17 @@ def _compare(operator: str, site: Site, *given: Any) -> Value:
             return torch.empty((1,) * min(x.rank, 1), dtype=torch_type(x.dtype))
         return x if isinstance(x, int | float) else 0.0 if isinstance(x, Term) and x.dtype.is_float else 0
 
-    return _apply(_infix(operator), site, *given, dtype=dtype_of(torch.result_type(*map(example, given))))
+    dtype = dtype_of(torch.result_type(*map(example, given)))
+    return _apply(_infix(operator), site, *given, dtype=dtype, is_abrupt=True)
 
 
 def _test(name: str, site: Site, x: Value) -> Value:
-    return site.mapped(lambda x: call(name, x, dtype=DType.BOOL) if x.dtype.is_float else literal(0, DType.BOOL), x)
+    if not x.dtype.is_float:
+        return full(site, None, False)
+    return site.mapped(lambda term: call(name, _rounded(term, x.dtype), dtype=DType.BOOL), x)
 
 
-RULES.update({name: partial(_apply, formula) for name, formula in _FORMULAS.items()})
+RULES.update({name: partial(_apply, formula, is_abrupt=name in _ABRUPT) for name, formula in _FORMULAS.items()})
 RULES.update({name: partial(_compare, operator) for name, operator in _COMPARISONS.items()})
 RULES.update({name: partial(_test, name) for name in ("isnan", "isinf")})
 
@@ -146,15 +161,16 @@ def copy(site: Site, _: Value, source: Any, *__: Any) -> Value:
 def bitcast(site: Site, x: Value, _: Any) -> Value:
     if x.dtype.size_bytes != site.dtype.size_bytes:
         raise Unsupported("the two types differ in size")
+    if DType.BOOL in (x.dtype, site.dtype):  # Its byte is 0 or 1.
+        return converted(x, site.dtype)
     type_name = Term(site.dtype, site.dtype)
     return site.mapped(lambda term: call("bitcast", terms.cast(term, x.dtype), type_name, dtype=site.dtype), x)
 
 
 @rule("full full_like")
 def full(site: Site, _: Any, number: Any, *__: Any) -> Value:
-    if isinstance(number, float) and math.isfinite(number) and site.dtype.is_float:
-        number = torch.tensor(number, dtype=torch_type(site.dtype)).item()
-    return site.mapped(lambda: operand(number, site.dtype))
+    term = _rounded(number, site.dtype)
+    return site.mapped(lambda: term)
 
 
 @rule("scalar_tensor")
@@ -169,7 +185,8 @@ def empty(site: Site, *_: Any) -> Value:
 
 @rule("arange.start_step")
 def arange(site: Site, start: Any, _: Any, step: Any, *__: Any) -> Value:
-    dtype = DType.F64 if isinstance(start, float) or isinstance(step, float) else DType.I64
+    is_fractional = site.dtype.is_float and any(isinstance(x, float | Term) for x in (start, step))
+    dtype = DType.F64 if is_fractional else DType.I64
     first, stride = operand(start, dtype), operand(step, dtype)
 
     def at(point: Any) -> Term:

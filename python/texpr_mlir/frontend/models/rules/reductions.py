@@ -103,6 +103,7 @@ def _by_rows(site: Site, x: Value, axis: int, function: Callable[[Tensor], list[
 
 
 def _softmax(name: str, site: Site, x: Value, axis: int, _: Any) -> Value:
+    x = converted(x, site.dtype)
     return _by_rows(site, x, axis, lambda rows: [site.body.call(name, [rows], rows.shape, widened(x.dtype))])[0]
 
 
