@@ -51,6 +51,19 @@ def float_operators(x: t.f32[N]):
     return y
 
 
+@case(FLOATS, np.array([0, 3], np.uint32))
+def ranges_views_and_choices(x: t.f32[N], bounds: t.u32[2], twice=lambda v: 2 * v):
+    y = t.array(N, t.f32)
+    chosen = x if x[1] > 0 else y
+    total = chosen[0] + twice(sum(range(4))) + isinstance(x, np.ndarray) + isinstance(x[0], tuple)
+    for i in reversed(range(bounds[0], bounds[1])):
+        total = total * 2 + i
+    for i, weight in zip(range(3), WEIGHTS):  # noqa: B905
+        element = x[i, ...]
+        element += weight
+    return total
+
+
 @case(FLOATS)
 def library_functions(x: t.f32[N]):
     y = np.zeros((N, 8), np.float32)

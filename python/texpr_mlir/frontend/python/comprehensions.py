@@ -128,7 +128,7 @@ def einsum(subscripts: str, /, *operands: Any) -> Any:
     if not any(isinstance(operand, Value) for operand in operands):
         import numpy as np
 
-        return np.einsum(subscripts, *map(widened, operands))
+        return np.einsum(subscripts, *map(widened, operands)).copy()  # It may be a view.
     term = r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*"
     if not isinstance(subscripts, str) or not re.fullmatch(
         rf"{term}(,{term})*(->{term})?", subscripts.replace(" ", "")

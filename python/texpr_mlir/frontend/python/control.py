@@ -65,9 +65,16 @@ def inside(loop: Loop, names: Sequence[str]) -> Iterator[Any]:
 def backwards(loop: Loop) -> Loop:
     if len(loop._ranges) > 1:
         raise misuse("only a loop with one index can be reversed")
-    [(start, stop, step)] = loop._ranges
+    # The new bounds can be below 0, though the old are unsigned.
+    start, stop, step = (bound.astype("i64") if isinstance(bound, Value) else bound for bound in loop._ranges[0])
     last = start + (-((start - stop) // step) - 1) * step if isinstance(step, Value) or step != 1 else stop - 1
     return Loop([(last, start - step, -step)], is_parallel=loop._is_parallel, **loop._choices)
+
+
+def as_constant(value: Any) -> Any:
+    """Python's own `range` for a plain loop whose bounds are known, and anything else as it is."""
+    is_plain = isinstance(value, Loop) and not value._is_parallel and not value._choices
+    return range(*value._ranges[0]) if is_plain and not any(isinstance(x, Value) for x in value._ranges[0]) else value
 
 
 def _range(bounds: Sequence[Any]) -> tuple[Any, Any, Any]:

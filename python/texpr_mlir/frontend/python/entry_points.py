@@ -76,7 +76,7 @@ def _record(name: str, script: Script[..., Any], defines: Mapping[str, Any], dty
         header.give(values, _result_types(types.get("return")))
 
     with header.trace.recording():
-        for node in ast.walk(definition.args):
+        for node in ast.iter_child_nodes(definition.args):
             if isinstance(node, ast.arg) and node.arg not in arguments:
                 with pinned(place_of(function, node)):
                     parameter = script._signature.parameters[node.arg]

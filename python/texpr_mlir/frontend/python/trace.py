@@ -64,6 +64,7 @@ class Memory:
     declared_at: int = 0
     written_at: int = 0
     why_read_only: str | None = None
+    copied_in: dict[Block, str] = field(default_factory=dict)  # Blocks that read a copy which stands for it, and why.
 
 
 @dataclass(eq=False)
@@ -76,6 +77,7 @@ class Term:
     block: Block | None = None
     memory: Memory | None = None
     reads: frozenset[Memory] = frozenset()
+    aliases: frozenset[Memory] = frozenset()  # Python's would be one of these arrays, where this is a copy.
     sizes: frozenset[str] = frozenset()
     made_at: int = 0
     weight: int = 1
@@ -89,6 +91,11 @@ class Term:
     @property
     def may_be_truth(self) -> bool:
         return not self.is_number and self.dtype in (None, DType.BOOL)
+
+    @property
+    def arrays(self) -> frozenset[Memory]:
+        """Those that it may be, or be a view of, in Python."""
+        return self.aliases.union(filter(None, [self.memory]))
 
     def node_here(self) -> tree.Node:
         return replace(self.node, place=here()) if isinstance(self.node, tree.Name) else self.node
@@ -127,6 +134,12 @@ def use(term: Term) -> Term:
         return term
     if unknown := term.sizes - trace.sizes:
         raise misuse(f"the size `{min(unknown)}` is not in the shape of any parameter")
+    for memory in term.aliases:
+        why = str(term.why_read_only)
+        if memory.written_at > term.made_at:
+            raise misuse(f"`{memory.name}` is written in place before this use", why, help="take a `.copy()`")
+        # A later write in an inner block may come before this use in the next iteration.
+        memory.copied_in |= dict.fromkeys(trace.blocks[trace.blocks.index(term.block or trace.block) + 1 :], why)
     is_stale = any(memory.written_at > term.made_at for memory in term.reads)
     if term.slot is not None and (term.weight > _HEAVY or is_stale or (term.reads and term.block is not trace.block)):
         trace.settle(term)
@@ -224,9 +237,9 @@ class Trace:
         return named(body) if self.variables else body
 
     def note_write(self, memory: Memory) -> None:
-        if memory.why_read_only:
+        if why := memory.why_read_only or next(filter(None, map(memory.copied_in.get, self.blocks)), None):
             hint = "to update an array in a loop or a branch, write `x[...] = value`"
-            raise misuse(f"`{memory.name}` cannot be written in place", memory.why_read_only, help=hint)
+            raise misuse(f"`{memory.name}` cannot be written in place", why, help=hint)
         memory.written_at = self.tick()
 
     def write(self, target: Term, value: Term) -> None:

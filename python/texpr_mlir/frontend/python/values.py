@@ -66,8 +66,8 @@ class Value:
         return Value(terms.declare(next(iter(names_given_here()), "copy"), self._term))
 
     def __getitem__(self, key: Any) -> Value:
-        selected = terms.view(self._term, _subscripts(key))
-        return Value(selected if selected.shape else terms.read(selected))
+        selected = terms.view(self._term, subscripts := _subscripts(key))
+        return Value(selected if selected.shape or None in subscripts else terms.read(selected))
 
     def __setitem__(self, key: Any, value: Operand) -> None:
         current("an assignment").write(terms.view(self._term, _subscripts(key)), term_of(value))

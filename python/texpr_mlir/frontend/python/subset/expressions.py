@@ -203,7 +203,10 @@ class Expressions:
         sides = [self._aside(then), self._aside(otherwise)]
         if not all(block.is_empty for block, _ in sides):
             return self._branching(condition, sides)
-        return Value(terms.operate("?:", term_of(condition), *(_as_if_here(term, self._trace) for _, term in sides)))
+        chosen = terms.operate("?:", term_of(condition), *(_as_if_here(term, self._trace) for _, term in sides))
+        if aliases := frozenset(memory for _, term in sides if term.shape for memory in term.arrays):
+            chosen.aliases, chosen.why_read_only = aliases, f"the choice between arrays at {here()} makes a copy"
+        return Value(chosen)
 
     def _aside(self, evaluate: _Thunk) -> tuple[Block, Term]:
         """Evaluate what may be skipped. It needs a branch of its own only if it has statements, as a call can."""

@@ -13,10 +13,10 @@ from texpr_mlir.frontend.python.comprehensions import einsum
 from texpr_mlir.frontend.python.places import misuse
 from texpr_mlir.frontend.python.terms import DTYPES_BY_NUMPY_NAME
 from texpr_mlir.frontend.python.trace import PYTHONS
-from texpr_mlir.frontend.python.values import Value, element_type, operate, term_of
+from texpr_mlir.frontend.python.values import Value, element_type, is_array, operate, term_of
 
 _OWN_PACKAGE = "texpr_mlir."
-_ON_CONTAINERS = (enumerate, zip, tuple, list, isinstance, sum)  # They only move values about, or add them.
+_ON_CONTAINERS = (enumerate, zip, tuple, list, sum)  # They only move values about, or add them.
 
 
 def is_dynamic(value: Any) -> bool:
@@ -74,6 +74,17 @@ def _length(x: Any) -> Any:
     return x.shape[0] if isinstance(x, Value) else len(x)
 
 
+def _is_instance(x: Any, classes: Any) -> bool:
+    """As it would be in plain Python."""
+    if not isinstance(x, Value) or isinstance(x, classes):
+        return isinstance(x, classes)
+    import numpy as np
+
+    if not is_array(x) and any(issubclass(own, classes) for own in (bool, float, *np.sctypeDict.values())):
+        raise misuse("`isinstance` cannot tell which kind of number this is", help="test `.dtype`, or `.ndim`")
+    return is_array(x) and issubclass(np.ndarray, classes)
+
+
 def _log(x: Any, base: Any = None) -> Value:
     return operate("log", x) if base is None else operate("log", x) / operate("log", base)
 
@@ -108,6 +119,7 @@ _PYTHON: dict[Any, Callable[..., Any]] = {
     bool: lambda x: _scalar(x).astype("bool"),
     float: lambda x: operate("float", _scalar(x)),
     len: _length,
+    isinstance: _is_instance,
     reversed: lambda items: control.backwards(items) if isinstance(items, control.Loop) else reversed(items),
 }
 _NUMPY: dict[str, Callable[..., Any]] = {
@@ -132,6 +144,8 @@ _NUMPY_MAKERS: dict[str, Callable[..., Any]] = {
 
 
 def call(function: Any, positional: list[Any], named: dict[str, Any]) -> Any:
+    if function is not reversed and not _is_own(function):
+        positional = list(map(control.as_constant, positional))
     meaning = _meaning_of(function, [*positional, *named.values()])
     if meaning is function and not _is_own(function):
         return function(*positional, **named)
@@ -156,6 +170,9 @@ def _meaning_of(function: Any, arguments: list[Any]) -> Callable[..., Any]:
     is_numpys = getattr(sys.modules.get("numpy"), name, None) is function
     if function is range:
         return control.seq
+    takes_dtype = name in ("astype", "zeros_like", "empty_like", *_NUMPY_MAKERS)
+    if takes_dtype and any(isinstance(x, str) and x in ("i8", "u8") for x in arguments):
+        raise misuse("to NumPy, `i8` and `u8` have 8 bytes, not 8 bits", help="write `np.int64`, `np.int8` or the like")
     if is_numpys and name in _NUMPY_MAKERS:
         return _NUMPY_MAKERS[name]
     if function in (builtins.print, builtins.input, builtins.open):

@@ -168,7 +168,7 @@ class Activation:
         evaluate, name = self._expressions.value, BINARY[type(node.op)]
 
         def updated(old: Any) -> Any:
-            if not isinstance(old, Value | tuple | str) and hasattr(old, "__setitem__") and getattr(old, "shape", True):
+            if not isinstance(old, Value) and hasattr(old, f"__i{name}__"):
                 raise misuse(f"a script cannot change a Python `{type(old).__name__}`")
             return getattr(operator, f"__i{name}__")(old, evaluate(node.value))
 

@@ -70,10 +70,10 @@ class Cell:
         term = term_of(value)
         if term.shape and term.memory is None:
             term.why_read_only = self._why_read_only
-        elif term.memory:
-            term.memory.why_read_only = self._why_read_only
-            if term.memory.declared_at < self._made_at < term.memory.written_at:
-                self._trace.note_write(term.memory)  # The write comes again in the next iteration.
+        for memory in term.arrays:
+            memory.why_read_only = self._why_read_only
+            if memory.declared_at < self._made_at < memory.written_at:
+                self._trace.note_write(memory)  # The write comes again in the next iteration.
         return term
 
 
