@@ -34,6 +34,11 @@ _RANGES = {
     "clamp({z} - 20, 0, {n} - 1):min({z} + 1, {n})": lambda a, z, n: (a >= np.clip(z - 20, 0, n - 1)) & (a <= z),
     "min({z}, {n} - 1):{n}": lambda a, z, n: a >= np.minimum(z, n - 1),
 }
+_RANGES_OF_TWO = {
+    "{y}:min({z} + 1, {n})": lambda a, y, z: (a >= y) & (a <= z),
+    "0:min(min({y}, {z}) + 1, {n})": lambda a, y, z: (a <= y) & (a <= z),
+    "max({y}, {z}):{n}": lambda a, y, z: (a >= y) & (a >= z),
+}
 _UNARY = {"relu({})": lambda x: np.maximum(x, 0), "abs({})": np.abs, "({} * 2 - 1)": lambda x: x * 2 - 1}
 _BINARY = {"({} + {})": np.add, "({} - {})": np.subtract, "({} * {})": np.multiply, "max({}, {})": np.maximum}
 _REDUCTIONS = {"+": (np.sum, 0), "max": (np.max, -np.inf), "min": (np.min, np.inf)}
@@ -147,6 +152,11 @@ class _Graph:
         ranges[axis] = form.format(z=other, n=size)
         return _Term("", "", lambda w: _RANGES[form](_index(axis).value(w), _index(other).value(w), w[size]))
 
+    def range_of_two(self, axis: str, one: str, other: str, ranges: dict[str, str]) -> _Term:
+        form = self.random.choice(list(_RANGES_OF_TWO))
+        ranges[axis] = form.format(y=one, z=other, n=_AXES[axis])
+        return _joined("", _RANGES_OF_TWO[form], *map(_index, (axis, one, other)))
+
     def define(
         self, term: _Term, how: str = "", over: str = "", *, ranged: bool = False, triangular: bool = False
     ) -> _Term | None:
@@ -157,6 +167,8 @@ class _Graph:
         counts = written = _Term("", "", lambda _: np.True_)
         if ranged and axes.strip("b"):
             counts = self.range(over[-1], self.random.choice(axes.strip("b")), ranges)
+            if how == "+" and len(both := axes.strip("b")) == 2 and self.chance(0.4):
+                counts = self.range_of_two(over[-1], *self.random.sample(both, 2), ranges)
         elif triangular and len(axes.strip("b")) == 2:
             written = self.range(*self.random.sample(axes.strip("b"), 2), ranges)
             self.lets[name] = f"let {name}: f32[{', '.join(map(_AXES.get, axes))}]"
@@ -191,7 +203,7 @@ class _Graph:
             )
             term = _joined("{} * {}", np.multiply, term, scales)
         term = self.masked(term, axes=row + column) if self.chance(0.05) else term
-        self.keep(self.define(term, "+", depth, ranged=self.chance(0.05), triangular=self.chance(0.12)))
+        self.keep(self.define(term, "+", depth, ranged=self.chance(0.1), triangular=self.chance(0.12)))
 
     def add_gate(self) -> None:
         """A map of the two halves of a product."""

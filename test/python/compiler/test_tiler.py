@@ -13,7 +13,7 @@ from texpr_mlir.pipelines.compile import schedule_entry_point
 from texpr_mlir.runtime.trial import random_arguments
 from texpr_mlir.sim import Simulator
 
-TMA, COPIES = "cp.async.bulk.tensor", "cp.async"
+TMA, COPIES, RUNS = "cp.async.bulk.tensor", "cp.async", "ld.global"
 
 
 @dataclass(frozen=True)
@@ -218,6 +218,10 @@ CASES = {
     "triangle before a NaN": Case(ranged("0:i + 1"), {"S": 150}, data=spoil("v", 140)),
     "empty first range": Case(ranged("max(0, i - 40):i"), {"S": 200}),
     "triangular product": Case(TRIANGLE, {"M": 200, "N": 64}, loads=COPIES, data=spoil("b", (150, 3))),
+    "two triangles": Case(
+        TRIANGLE.replace("0:i + 1", "n:i + 1"), {"M": 200, "N": 136}, loads=RUNS, data=spoil("b", (3, 130))
+    ),
+    "triangle by its transpose": Case(product("x(m, k) * w(n, k) where k in 0:min(m, n) + 1"), SMALL, loads=RUNS),
     "large pages": Case(paged(64), PAGES, data=lengths(150, 70)),
     "small pages": Case(paged(16), PAGES, loads=COPIES, data=lengths(40, 3)),
     "guarded pages": Case(
@@ -240,6 +244,19 @@ CASES = {
             "y(m, n) +=! t(m, n, g) * sa(m, g) * sb(n, g)"
         ),
         BLOCKS,
+    ),
+    "argmax of scaled blocks": Case(
+        blocks("t(m, n) +=! a(m, k) * sa(m, k / 128) * b(n, k); y(m) argmax=! t(m, n)", "i8").replace(
+            "bf16[M, N]", "[M]"
+        ),
+        BLOCKS | {"N": 300},
+    ),
+    "attention with scaled blocks": Case(
+        ranged("0:i + 1")
+        .replace("k: bf16", "g: [S, 2], k: i8")
+        .replace("* k(j, d)", "* k(j, d) * g(j, d / 32)")
+        .replace("/ 8", "/ 256"),
+        {"S": 200},
     ),
     "slice of rows": Case(
         SLICED.format("70, 80", "150, 80", "70, 72", "m, n", "x(m, k) * w(n + 9, k)"), {}, data=spoil("w", 90)
@@ -294,7 +311,7 @@ def test_program_takes_the_tensor_cores(name, arch):
     case.data(given)
     _, stats = assert_right(program, given)
     assert stats["launches"] <= case.launches
-    for opcode in ("wgmma", case.loads) if arch == "sm_90a" else ("mma.sync", COPIES):
+    for opcode in ("wgmma", case.loads) if arch == "sm_90a" else ("mma.sync", RUNS if case.loads == RUNS else COPIES):
         assert any(name.startswith(opcode) for name in stats["instructions"]), opcode
     assert not any(kernel["spill_store_bytes"] for kernel in program.bundle.manifest["kernels"])
 

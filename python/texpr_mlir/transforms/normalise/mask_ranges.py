@@ -47,7 +47,7 @@ def _extent(loop: SeqOp, par: ParOp) -> Index | None:
     multiplies = any(a - b and b - a for a, b in itertools.combinations(owns, 2))
     multiplies &= all(is_invariant(bound, par, par.indices) for bound in loop.bounds)
     for read, own in zip(reads, owns, strict=True):
-        is_dense = own >= deciding and (multiplies or let_of(read.base) is not None)
+        is_dense = set().union(*owns) >= deciding if multiplies else own >= deciding and let_of(read.base) is not None
         for subscript, extent in zip(read.subscripts, extents_of(read.base), strict=True):
             if is_dense and len(own) > 0 and subscript.start == loop.index and subscript.edge is Edge.INSIDE:
                 return extent

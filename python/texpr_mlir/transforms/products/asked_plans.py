@@ -40,7 +40,7 @@ def as_asked(plans: list[Plan], kernel: KernelOp, traits: Traits) -> list[Plan]:
 
 def chain_as_asked(chain: Chain, schedule: Schedule) -> Schedule | None:
     """None if none of its products has a `@tile`."""
-    if not (marked := [total for total in (*chain.scores, *chain.sums) if "tile" in total.origin.hints]):
+    if not (marked := [total for total in chain.products if "tile" in total.origin.hints]):
         return None
     schedules = [schedule, *other_schedules(chain, schedule).values()]
     for total in marked:

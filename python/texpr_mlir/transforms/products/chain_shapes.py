@@ -10,7 +10,7 @@ from texpr_mlir.transforms.products.chains import Chain
 from texpr_mlir.transforms.products.factors import product_of
 from texpr_mlir.transforms.products.regions import Unfit
 from texpr_mlir.transforms.products.tiler import Schedule
-from texpr_mlir.transforms.terms.algebra import Form, Term, below, reads_in
+from texpr_mlir.transforms.terms.algebra import Form, Term, below, reads_in, totals_in
 from texpr_mlir.transforms.tiles.units import Unit
 
 _STEP_BYTES = 32  # Of every extent of a tile of 16 bits.
@@ -39,7 +39,7 @@ def _whole(chain: Chain, dimension: int, size_bytes: int = 2) -> int | None:
 def choose_schedule(chain: Chain) -> Schedule:
     """Raises `Unfit` where products of their own would be faster."""
     region = chain.region
-    products = [product_of(region.terms, total) for total in (*chain.scores, *chain.sums)]
+    products = [product_of(region.terms, total) for total in chain.products]
     if not (found := list(filter(None, products))) or len(found) < len(products):
         raise Unfit("its first reduction is no product of two matrices")
     units, size_bytes = {product.unit(region.op) for product in found}, found[0].factors.left.dtype.size_bytes
@@ -48,7 +48,9 @@ def choose_schedule(chain: Chain) -> Schedule:
     depths = {product.depth: _whole(chain, product.depth, size_bytes) for product in found[: len(chain.scores)]}
     known, all_keys = {d: _whole(chain, d) for d in chain.widths}, _whole(chain, chain.key)
     most_depth = _REPEATED_SCALAR_DEPTH if size_bytes > 2 else _REPEATED_DEPTH
-    if (chain.passes - 1) * sum(region.facts.interval(region.extents[d]).high for d in depths) > most_depth:
+    blocks = {d for score in chain.scores if score not in chain.products for d in score.detail.dimensions}
+    highs = {d: region.facts.interval(region.extents[d]).high for d in (*depths, *blocks)}
+    if (chain.passes - 1) * sum(highs[d] for d in depths) * math.prod(highs[d] for d in blocks) > most_depth:
         raise Unfit("a reduction must wait for an earlier one to end, and the product may be too deep to repeat")
     is_wide = None in known.values()
     if chain.sums and not chain.weights and (unit is Unit.SCALAR or (is_wide and not all_keys)):
@@ -79,7 +81,7 @@ def choose_schedule(chain: Chain) -> Schedule:
     if held > _MAX_EXTENT:
         raise Unfit("its sums do not fit the registers")
     deepest = max(steps.values()) * size_bytes // 2
-    halvings = (max(len(chain.scores), len(chain.weights)) - 1).bit_length()
+    halvings = (max(len(totals_in(chain.scores)), len(chain.weights)) - 1).bit_length()
     is_light = max(held, deepest) <= _WIDTH
     if not is_large:
         is_tight = not is_light or halvings > 0 or (bool(held) and not chain.scores[0].dtype.is_float)

@@ -1,6 +1,6 @@
 """Read a region as chains, or say why it is none. In a chain, reductions take a product's result tile by tile.
 
-    score(i, j) = a product of left(i, k) and right(j, k)
+    score(i, j) = a product of left(i, k) and right(j, k), or the sum over blocks of the depth of such, each scaled
     total(i)    = a reduction over j of any function of the scores, which may run with a maximum: see `running.py`
     sum(i, n)   = the sum over j of such a function times value(j, n)
 
@@ -32,7 +32,12 @@ class Chain:
 
     @cached_property
     def scores(self) -> list[Term]:
-        return _innermost(self.region)
+        return _scores(self.region)
+
+    @cached_property
+    def products(self) -> list[Term]:
+        """The totals that multiply: one for each of the scores, and then the sums."""
+        return [*(totals_in([score])[0] for score in self.scores), *self.sums]
 
     @cached_property
     def totals(self) -> list[Term]:
@@ -53,7 +58,7 @@ class Chain:
 
     @property
     def factors(self) -> list[Factors]:
-        return [factors for total in (*self.scores, *self.sums) if (factors := factors_in(total))]
+        return [factors for total in self.products if (factors := factors_in(total))]
 
     @property
     def operands(self) -> list[Term]:
@@ -79,6 +84,19 @@ def _innermost(region: Region) -> list[Term]:
     return [total for total in totals_in(region.roots) if not totals_in(total.operands) and factors_in(total)]
 
 
+def _scores(region: Region) -> list[Term]:
+    def with_blocks(product: Term) -> Term:
+        users = [total for total in totals_in(region.roots) if totals_in(total.operands) == [product]]
+        if len(users) != 1 or product in below(region.roots, lambda term: term is not users[0]):
+            return product
+        blocks, factors = users[0].detail.dimensions, factors_in(product)
+        are_shared = factors is not None and all(blocks <= factor.dimensions for factor in factors.both)
+        is_sum = users[0].detail.combiner is Kind.ADD and users[0].dimensions == product.dimensions - blocks
+        return users[0] if is_sum and are_shared else product
+
+    return list(map(with_blocks, _innermost(region)))
+
+
 def keys_of(region: Region) -> list[frozenset[int]]:
     """The ranges that reductions have within one side of the first product's result."""
     if not (scores := _innermost(region)) or (factors := factors_in(scores[0])) is None:
@@ -92,7 +110,7 @@ def keys_of(region: Region) -> list[frozenset[int]]:
 
 def read_chains(region: Region) -> list[Chain | Region]:
     """What must run, in order: chains, and regions with no product left. It builds temporaries. Raises `Unfit`."""
-    if not (scores := _innermost(region)):
+    if not (scores := _scores(region)):
         return [region]
     wide = scores[0].dimensions
     for store in region.stores:
@@ -103,17 +121,15 @@ def read_chains(region: Region) -> list[Chain | Region]:
             raise Unfit("something else needs all of it")
     if any(score.dimensions != wide for score in scores):
         raise Unfit("its products have different shapes")
-    keys = keys_of(region)
-    if len(keys) == 1 and all(
-        total in scores or total.detail.dimensions == keys[0] for total in totals_in(region.roots)
-    ):
+    keys, outer = keys_of(region), set(totals_in(region.roots)) - set(totals_in(scores))
+    if len(keys) == 1 and all(total.detail.dimensions == keys[0] for total in outer):
         return [_chain(region, keys[0])]
     return [found for part in _cut(region, keys) for found in read_chains(part)]
 
 
 def _cut(region: Region, keys: list[frozenset[int]]) -> list[Region]:
     """Into the totals over one range that need no others, with the stores that need only those, and the rest."""
-    terms, scores = region.terms, _innermost(region)
+    terms, scores = region.terms, totals_in(_scores(region))
 
     def in_two(term: Term, operands: list[Term]) -> Term | None:
         inner = next((key for key in keys if term.kind is Form.TOTAL and key < term.detail.dimensions), None)
@@ -144,7 +160,7 @@ def _chain(region: Region, keys: frozenset[int]) -> Chain:
         raise Unfit("something else needs a total for each of its keys")
     region, key = merged(region, tuple(sorted(keys))), max(keys)
     chain = _with_running_sums(_with_rows(Chain(region, key, key)))
-    if len(chain.factors) < len([*chain.scores, *chain.sums]) or any(
+    if len(chain.factors) < len(chain.products) or any(
         len(total.dimensions - chain.scores[0].dimensions) > 1 or not product_of(region.terms, total)
         for total in chain.sums
     ):

@@ -20,7 +20,7 @@ from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.describe import buffer_name
 from texpr_mlir.dialect.ops import Edge, Kind
 from texpr_mlir.transforms.products.regions import Region
-from texpr_mlir.transforms.terms.algebra import Form, Term, Terms, below, dimensions_in, reads_in, totals_in
+from texpr_mlir.transforms.terms.algebra import Form, Term, Terms, below, conjuncts, dimensions_in, reads_in, totals_in
 from texpr_mlir.transforms.tiles.units import Unit, unit_for
 
 _IN_A_BYTE = (2, 4, 8)
@@ -39,6 +39,12 @@ class Factors:
     @property
     def right(self) -> Term:
         return self.both[1]
+
+    def mask_on(self, terms: Terms, factor: Term) -> Term:
+        """What a tile of one factor takes of the mask. They share it out only if neither can take it all."""
+        is_shared = self.mask and not any(self.mask.dimensions <= each.dimensions for each in self.both)
+        tests = () if self.mask is None else conjuncts(self.mask) if is_shared else [self.mask]
+        return terms.all_of(test for test in tests if test.dimensions <= factor.dimensions)
 
     def summed(self, terms: Terms, type_: ir.Type) -> Term:
         product = terms.apply(Kind.MUL, *(terms.apply(Kind.CAST, x, result=type_) for x in self.both))
@@ -81,8 +87,8 @@ def factors_in(total: Term, term: Term | None = None) -> Factors | None:
     is_joined = len(found) == 2 and not any(x.is_index for x in found)
     if total.detail.combiner is Kind.ADD and product.kind is Kind.MUL:
         left, right = (x.operands[0] if x.kind is Kind.CAST else x for x in product.operands)
-        covering = [x for x in (left, right) if mask is None or mask.dimensions <= x.dimensions]
-        takes_mask = covering and all(x in covering for x in (left, right) if totals_in([x]))
+        takers = [x for x in (left, right) if totals_in([x])] or (left, right)
+        takes_mask = mask is None or all(any(t.dimensions <= x.dimensions for x in takers) for t in conjuncts(mask))
         is_weighted = is_joined and any(x.dimensions <= over for x in (left, right)) and not totals_in([term])
         are_different = (mask or left.dimensions != right.dimensions) and not is_weighted
         if over & left.dimensions & right.dimensions and takes_mask and are_different:

@@ -20,6 +20,7 @@ from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.dialect.types import dtype_of, scalar_type
 from texpr_mlir.transforms.products.dimensions import divisor_of, split
 from texpr_mlir.transforms.products.factors import Factors, ends_in_zeros, factors_in, product_of, unmasked
+from texpr_mlir.transforms.products.ranges import Ranges
 from texpr_mlir.transforms.products.regions import Region, safely
 from texpr_mlir.transforms.terms.algebra import Form, Term, Terms, factors_of, reads_in, totals_in
 from texpr_mlir.transforms.terms.reading import can_fault
@@ -55,10 +56,12 @@ def _without_mask(terms: Terms, total: Term, operands: list[Term]) -> Term | Non
     if total.kind is not Form.TOTAL or total.detail.combiner is not Kind.ADD or totals_in(operands):
         return None
     mask, term = unmasked(operands[0], 0)
-    if mask is None or mask.dimensions & total.detail.dimensions or not product_of(terms, total, term):
+    if mask is None or not product_of(terms, total, term):
         return None
-    bare = terms.like(total, [term])
-    return terms.apply(Kind.SELECT, mask, bare, terms.constant(0, total.type))
+    if (depths := mask.dimensions & total.detail.dimensions) and not getattr(factors_in(total), "mask", None):
+        affine, rest = Ranges(terms, max(depths), sorted(total.dimensions)).parts(mask)  # Each factor may take some.
+        return terms.like(total, [terms.like(operands[0], [terms.all_of([*affine, rest]), *operands[0].operands[1:]])])
+    return None if depths else terms.apply(Kind.SELECT, mask, terms.like(total, [term]), terms.constant(0, total.type))
 
 
 def narrowed(terms: Terms, root: Term) -> Term:

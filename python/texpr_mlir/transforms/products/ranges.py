@@ -161,17 +161,20 @@ class Ranges:
             return self._conjuncts(inner)
         if isinstance(kind, Kind) and kind in _OPPOSITES and parts[0].is_index:
             (less, more), order = (parts, kind) if kind in (Kind.LT, Kind.LE) else (parts[::-1], _mirrored(kind))
-            lows = less.operands if less.kind is Kind.MAX and less.dimensions else [less]
-            lows = (
-                [*less.operands, terms.apply(Kind.SUB, terms.constant(0), *less.operands)]
-                if less.kind is Kind.ABS
-                else lows
-            )
-            highs = more.operands if more.kind is Kind.MIN and more.dimensions else [more]
+            lows, highs = self._choices(less, Kind.MAX), self._choices(more, Kind.MIN)
             parts = [terms.apply(order, low, high) for low in lows for high in highs]
         if len(parts) < 2 or (kind is not Kind.AND and not (kind in _OPPOSITES and test.operands[0].is_index)):
             return [test]
         return list(dict.fromkeys(part for side in parts for part in self._conjuncts(side)))
+
+    def _choices(self, term: Term, kind: Kind) -> list[Term]:
+        """Those of which it is the greatest or the least."""
+        terms, parts = self._terms, list(term.operands)
+        if term.kind is Kind.ADD and parts[1].number is not None:
+            return [terms.like(term, [each, parts[1]]) for each in self._choices(parts[0], kind)]
+        if term.kind is Kind.ABS and kind is Kind.MAX:
+            return [*parts, terms.apply(Kind.SUB, terms.constant(0), *parts)]
+        return parts if term.kind is kind and term.dimensions else [term]
 
     def _is_linear(self, test: Term) -> bool:
         if test.kind in (Kind.AND, Kind.OR):

@@ -53,7 +53,7 @@ def choose_lanes(chain: Chain) -> Lanes | None:
     is_simple = len(chain.weights) == chain.passes == 1 and all(factors.multiplies for factors in chain.factors)
     if not indices.is_literal(chain.region.extents[chain.row], 1) or not is_simple:
         return None
-    if any(len(score.detail.dimensions) > 1 for score in chain.scores):
+    if any(len(score.detail.dimensions) > 1 or score not in chain.products for score in chain.scores):
         return None
     rights = [(max(right.dimensions - {*chain.batch, chain.key}), right) for right in _rights(chain)]
     lengths, count = dict[int, int](), 1

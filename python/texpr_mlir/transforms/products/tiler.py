@@ -346,8 +346,8 @@ class _Tiler:
         block, mask, found = self._block, product.factors.mask, []
         for factor in product.factors.both:
             is_weight = any(maximum.is_weight(factor, mask) for maximum in maxima)
-            takes_mask = mask is not None and mask.dimensions <= factor.dimensions and not is_weight
-            found.append(zero_unless(self._terms, mask, factor) if mask is not None and takes_mask else factor)
+            own = product.factors.mask_on(self._terms, factor)
+            found.append(factor if is_weight else zero_unless(self._terms, own, factor))
             if block.is_from_tiles(factor):
                 block.operand(found[-1], product, is_zero=is_weight)
         return found
