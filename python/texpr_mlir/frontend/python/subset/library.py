@@ -80,7 +80,8 @@ def _is_instance(x: Any, classes: Any) -> bool:
         return isinstance(x, classes)
     import numpy as np
 
-    if not is_array(x) and any(issubclass(own, classes) for own in (bool, float, *np.sctypeDict.values())):
+    numbers: list[type] = [bool, float, *np.sctypeDict.values()]
+    if not is_array(x) and any(issubclass(own, classes) for own in numbers):
         raise misuse("`isinstance` cannot tell which kind of number this is", help="test `.dtype`, or `.ndim`")
     return is_array(x) and issubclass(np.ndarray, classes)
 
