@@ -149,7 +149,6 @@ ELSEWHERE = {
     "$with t.Builder().function('a.b'): pass": "the name of a function must be an ASCII identifier, not 'a.b'",
     BUILDER + "    pass\n$with b.function('f'): pass": "there is already a function called `f`",
     BUILDER + "    pass\n$x + 1": "this value is used outside the block that made it",
-    "with t.Builder().function('f', dot=t.f32[N]) as v: $t.dot(v, v)": "the parameter `dot` hides the op of that name",
     "$t.dot(TABLE, TABLE[1:])": "index `k` of `dot` has extent 3 in `B` but 4 in `A`",
     "@t.script\ndef f($x): pass": "the parameter `x` has no type",
     "@t.script\n$def f(x: int):\n    if x: return 1": "`f` returns a value, but can also reach its end without one",

@@ -64,6 +64,11 @@ def ranges_views_and_choices(x: t.f32[N], bounds: t.u32[2], twice=lambda v: 2 * 
     return total
 
 
+@case(FLOATS, FLOATS)
+def dot(dot: t.f32[N], add: t.f32[N]):
+    return t.dot(dot, t.add(dot, add))
+
+
 @case(FLOATS)
 def library_functions(x: t.f32[N]):
     y = np.zeros((N, 8), np.float32)

@@ -8,7 +8,7 @@ from typing import Any
 from texpr_mlir.dialect.specs import SPECS, Spec
 from texpr_mlir.frontend.python.comprehensions import call_node, result_of
 from texpr_mlir.frontend.python.places import misuse
-from texpr_mlir.frontend.python.trace import active, current
+from texpr_mlir.frontend.python.trace import active
 from texpr_mlir.frontend.python.values import Value, term_of
 from texpr_mlir.frontend.wording import counted
 
@@ -52,12 +52,10 @@ def _expanded(spec: Spec, inputs: Sequence[Any], out: Any) -> Spec:
 
 
 def _record(spec: Spec, inputs: Sequence[Any], out: Any) -> Any:
-    if spec.name in current(f"`{spec.name}`").parameter_names:
-        raise misuse(f"the parameter `{spec.name}` hides the op of that name", help="rename the parameter")
     if out is not None and not isinstance(out, Value):
         raise misuse(f"`out` must be an array of the function, not `{type(out).__name__}`")
     arguments = [*inputs, out] if spec.needs_output else inputs
-    result = result_of(call_node(spec.name, [term_of(operand) for operand in arguments]), spec.kept)
+    result = result_of(call_node(f"texpr.{spec.name}", [term_of(operand) for operand in arguments]), spec.kept)
     if out is None:
         return result
     out[...] = result

@@ -54,10 +54,11 @@ def takes_mut(f: Frame, name: str, position: int) -> bool:
 
 
 def _is_named_op(f: Frame, name: str) -> bool:
-    """Anything else of the name hides the op, a built-in included."""
-    if name not in SPECS or name in BUILTINS or name in _SPECIAL or name in TYPES:
+    """Anything else of the name hides the op, a built-in included. Only a built-in hides `texpr.name`."""
+    own = unqualified(name)
+    if own not in SPECS or own in BUILTINS or own in _SPECIAL or own in TYPES:
         return False
-    return not f.defines(name) and not (f.results and f.results.awaits(name))
+    return own != name or not (f.defines(name) or (f.results and f.results.awaits(name)))
 
 
 def is_builtin(f: Frame, name: str, builtin: str) -> bool:
@@ -102,7 +103,7 @@ def call(f: Frame, node: tree.Call) -> Value:
     if _is_named_op(f, name):
         from texpr_mlir.frontend.translate import named_ops  # Most programs start faster without it.
 
-        return named_ops.call(f, node, SPECS[name])
+        return named_ops.call(f, node, SPECS[unqualified(name)])
     if unqualified(name) in sorting.NAMES:
         return _only(f, name, sorting.results_of(f, node))
     if unqualified(name) == "grad":
