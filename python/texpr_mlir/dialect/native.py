@@ -22,6 +22,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(_Pointer, ctypes.py_object, ctypes.c_char_p
 _new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, _Pointer, ctypes.c_char_p, _Pointer)(
     ("PyCapsule_New", ctypes.pythonapi)
 )
+_capsule_names: dict[type, bytes] = {}
 _OPERATION_CAPSULE = b"mlir.ir.Operation._CAPIPtr"
 _VALUE_CAPSULE = b"mlir.ir.Value._CAPIPtr"
 _MODULE_CAPSULE = b"mlir.ir.Module._CAPIPtr"
@@ -37,12 +38,14 @@ _callbacks: list[Any] = []  # MLIR's registry holds them for the life of the pro
 
 def _unwrap(handle: Any) -> ctypes.c_void_p:
     capsule = handle._CAPIPtr
-    return _Pointer(_capsule_pointer(capsule, _capsule_name(capsule)))
+    if (name := _capsule_names.get(type(handle))) is None:
+        name = _capsule_names[type(handle)] = _capsule_name(capsule)
+    return _Pointer(_capsule_pointer(capsule, name))
 
 
 def address_of(op: ir.OpView) -> int:
     """What tells an op from all others for as long as it lives."""
-    return _unwrap(op.operation).value or 0
+    return _capsule_pointer(op.operation._CAPIPtr, _OPERATION_CAPSULE)
 
 
 def raw_data(attribute: ir.DenseElementsAttr, size_bytes: int) -> bytes:

@@ -1,11 +1,11 @@
 """One kernel under construction: its parameters, and what stands for each value of the program inside it."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from mlir import ir
 from mlir.dialects import arith, llvm
@@ -24,6 +24,7 @@ from texpr_mlir.dialect.buffers import extents_of, level_of, root_of
 from texpr_mlir.dialect.indices import FOLDS, TESTS
 from texpr_mlir.dialect.instructions import INSTRUCTIONS
 from texpr_mlir.dialect.layouts import layout_of
+from texpr_mlir.dialect.native import address_of
 from texpr_mlir.dialect.ops import Kind, Level, Scope, defining_op, literal_of
 from texpr_mlir.dialect.scopes import is_batch_invariant, target_of
 from texpr_mlir.dialect.signature import strides_of
@@ -42,6 +43,7 @@ from texpr_mlir.targets.nvvm.sharing import sharing
 from texpr_mlir.targets.nvvm.signless import compare, constant, i32, integer, memory_type, register_type
 from texpr_mlir.targets.nvvm.vectors import VECTOR_BYTES
 
+_T = TypeVar("_T")
 SHARED_SYMBOL = "texpr_shared"
 _MAX_FAULT_PARAMETERS = 256  # A quarter of the room that parameters have.
 _TENSOR_MAP_BYTES = 128
@@ -92,6 +94,7 @@ class Kernel:
         self.arguments: list[ir.Value] = []  # The host's values, one for each parameter.
         self._argument_attributes: list[dict[str, ir.Attribute]] = []
         self._values: dict[ir.Value, Any] = {}
+        self._readings: dict[int, Any] = {}
         self._tensor_maps: dict[tuple[Any, ...], ir.Value] = {}
         self._fault_words: dict[ir.Operation, ir.Value] = {}
         self._facts = Facts(launch)
@@ -126,6 +129,12 @@ class Kernel:
         attributes["nvvm.reqntid"] = ir.DenseI32ArrayAttr.get([self.launch.threads, 1, 1])
         if self.launch.cluster > 1:
             attributes["nvvm.cluster_dim"] = ir.DenseI32ArrayAttr.get([self.launch.cluster, 1, 1])
+
+    def once(self, op: ir.OpView, read: Callable[[], _T]) -> _T:
+        """What is read off an op, which an unrolled loop or a statement's points come to many times."""
+        if (found := self._readings.get(address := address_of(op))) is None:
+            found = self._readings[address] = read()
+        return found
 
     # Values.
 
@@ -229,8 +238,7 @@ class Kernel:
         return advance(llvm.AddressOfOp(pointer_type(Space.SHARED), SHARED_SYMBOL).result, offset_bytes)
 
     def window(self, op: ops.ViewOp | ops.BindOp) -> Window:
-        subscripts = op.subscripts
-
+        subscripts, is_aligned_run = self.once(op, lambda: (own := op.subscripts, _is_aligned_run(op.base, own)))
         return Window(
             self[op.base],
             tuple(self[s.start] for s in subscripts),
@@ -238,7 +246,7 @@ class Kernel:
             tuple(s.edge for s in subscripts),
             self.scalar(op.pad) if isinstance(op, ops.ViewOp) and op.pad is not None else None,
             lambda: store_for_host(self._fault_address, self._fault_word(op)),
-            _is_aligned_run(op.base, subscripts),
+            is_aligned_run,
         )
 
     @cached_property

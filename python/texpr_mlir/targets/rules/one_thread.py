@@ -31,7 +31,8 @@ def _decline(statement: Structured) -> Declined | None:
 
 
 def _emit(statement: Structured, kernel: Kernel) -> None:
-    body, boxes = Body(statement, kernel), list(itertools.product(*map(range, statement.extents)))
+    body, extents = kernel.once(statement.op, lambda: (Body(statement, kernel), statement.extents))
+    boxes = list(itertools.product(*map(range, extents)))
     points = [[Int.of(index) for index in box] for box in boxes]
     with sharing():
         if not statement.reduced or statement.combination is None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cache
 from typing import Any
 
 from mlir import ir
@@ -104,7 +105,10 @@ def below(roots: Iterable[Term], enters: Callable[[Term], bool] = lambda _: True
             order.append(term)
         elif term not in seen:
             seen.add(term)
-            stack += [(term, True), *((operand, False) for operand in reversed(term.operands) if enters(term))]
+            if term.operands and enters(term):
+                stack += [(term, True), *[(operand, False) for operand in reversed(term.operands)]]
+            else:
+                order.append(term)
     return order
 
 
@@ -145,6 +149,7 @@ class Terms:
     def __init__(self) -> None:
         self._made: dict[Hashable, Term] = {}
         self._polys: dict[Term, Poly] = {}
+        self.plain_axes = cache(self._plain_axes)
         self.names: dict[Term, str] = {}  # The user's, for the tiles that will hold them.
 
     def _make(self, kind: Kind | Form, type_: ir.Type, operands: Sequence[Term] = (), detail: Any = None) -> Term:
@@ -291,7 +296,7 @@ class Terms:
             self._polys[term] = Poly.atom(term) if found is None else found
         return self._polys[term]
 
-    def plain_axes(self, read: Term) -> list[int | None] | None:
+    def _plain_axes(self, read: Term) -> list[int | None] | None:
         """If a window can stand for a read: for each axis, the dimension that runs along it, or None for one index."""
         if read.condition.number != 1 or read.pad.dimensions or any(operand.has_data for operand in read.operands):
             return None
