@@ -124,6 +124,14 @@ def digits_of(number: Index, counts: Sequence[Index]) -> list[Index]:
     return [number, *digits]
 
 
+def number_of(digits: Iterable[tuple[Index, Index]]) -> Index:
+    """The inverse of `digits_of`, from each index with its count."""
+    total: Index = 0
+    for digit, count in digits:
+        total = indices.add(indices.mul(total, count), digit)
+    return total
+
+
 @contextmanager
 def scratch(op: ir.OpView) -> Iterator[None]:
     """Build before `op` what is only to be looked at. It is erased afterwards."""

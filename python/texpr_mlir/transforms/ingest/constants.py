@@ -15,7 +15,8 @@ from texpr_mlir.dialect.native import raw_data
 from texpr_mlir.dialect.ops import Kind
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.types import Index, dtype_of
-from texpr_mlir.transforms.ingest.values import Tensor, flattened
+from texpr_mlir.transforms.edits.rewriting import number_of
+from texpr_mlir.transforms.ingest.values import Tensor
 
 MAX_ELEMENTS = 1024
 
@@ -64,6 +65,6 @@ def listed(shape: Sequence[int], element: ir.Type, item: Callable[[int], ir.Valu
         return build.elemwise(Kind.SELECT, build.elemwise(Kind.LT, position, middle), lower, upper)
 
     def read(point: Sequence[Index]) -> ir.Value:
-        return choose(flattened(zip(point, shape, strict=True)), 0, prod(shape))
+        return choose(number_of(zip(point, shape, strict=True)), 0, prod(shape))
 
     return Tensor(shape, element, read).copied()

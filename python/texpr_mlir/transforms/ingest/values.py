@@ -5,7 +5,7 @@ own: it is a way to read another tensor, at any later point.
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from mlir import ir
@@ -14,7 +14,7 @@ from texpr_mlir.analysis.expressions import poly_of
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.invariance import is_function_of_sizes
 from texpr_mlir.analysis.poly import Poly
-from texpr_mlir.dialect import build, indices
+from texpr_mlir.dialect import build
 from texpr_mlir.dialect.buffers import extents_of
 from texpr_mlir.dialect.describe import describe
 from texpr_mlir.dialect.indices import is_literal
@@ -22,7 +22,7 @@ from texpr_mlir.dialect.named import is_tensor
 from texpr_mlir.dialect.places import error_at
 from texpr_mlir.dialect.scopes import pars_around
 from texpr_mlir.dialect.types import DYNAMIC, Index, is_buffer
-from texpr_mlir.transforms.edits.rewriting import digits_of, not_negative
+from texpr_mlir.transforms.edits.rewriting import digits_of, not_negative, number_of
 from texpr_mlir.transforms.ingest.types import in_memory
 from texpr_mlir.transforms.named.extents import Agreements
 from texpr_mlir.transforms.named.nests import in_parallel
@@ -81,14 +81,6 @@ def _product(extents: Sequence[Index]) -> Poly:
     return math.prod(map(poly_of, extents), start=Poly(1))
 
 
-def flattened(digits: Iterable[tuple[Index, Index]]) -> Index:
-    """The position in row-major order of a point, from each index with its extent."""
-    total: Index = 0
-    for index, extent in digits:
-        total = indices.add(indices.mul(total, extent), index)
-    return total
-
-
 def dealt(digits: Sequence[Index], extents: Sequence[Index]) -> list[slice] | None:
     """The run of the digits that makes each extent, if they do."""
     parts, start = [], 0
@@ -114,7 +106,7 @@ class Values:
         if len(point) == 1:
             return point[0]
         pairs = [(index, extent) for index, extent in zip(point, extents, strict=True) if not is_literal(extent, 1)]
-        total, values = flattened(pairs), [index for index, _ in pairs if isinstance(index, ir.Value)]
+        total, values = number_of(pairs), [index for index, _ in pairs if isinstance(index, ir.Value)]
         if len(pairs) > 1 and isinstance(total, ir.Value) and total not in values:
             self._digits[total] = [digit for i, n in pairs for digit in self._digits_of(i, n)]
         return total

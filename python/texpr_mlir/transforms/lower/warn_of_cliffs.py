@@ -2,14 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from mlir import ir
 from mlir.dialects import func
 
 from texpr_mlir.analysis.expressions import evaluate, leaves, poly_of
 from texpr_mlir.analysis.facts import Facts
-from texpr_mlir.analysis.invariance import is_function_of_sizes, slice_of
+from texpr_mlir.analysis.invariance import is_function_of_sizes, slice_of, values_behind
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import indices
 from texpr_mlir.dialect.buffers import extents_of, level_of, root_of, windows_over
@@ -19,7 +19,7 @@ from texpr_mlir.dialect.places import place_of
 from texpr_mlir.dialect.scopes import outermost_pars
 from texpr_mlir.dialect.structured import GenericOp
 from texpr_mlir.dialect.traverse import ancestors, nested, parent_of
-from texpr_mlir.dialect.types import Index, dtype_of, is_buffer
+from texpr_mlir.dialect.types import dtype_of, is_buffer
 from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.tiles.units import asked_via, tensor_unit_of
 
@@ -48,11 +48,6 @@ def _loops_around(op: ir.OpView) -> dict[ir.Value, int]:
     return found
 
 
-def _indices_behind(value: Index, loops: Mapping[ir.Value, int]) -> set[ir.Value]:
-    ops = [] if isinstance(value, int) else slice_of([value], lambda _: False)
-    return {x for x in (value, *(x for op in ops for inner in nested(op) for x in inner.operands)) if x in loops}
-
-
 def _addends(value: ir.Value) -> list[ir.Value]:
     def is_addend(own: ir.Value) -> bool:
         return not isinstance(op := defining_op(own), ElemwiseOp) or op.kind not in (Kind.ADD, Kind.SUB)
@@ -76,10 +71,12 @@ def _missed_tensor_cores(written: func.FuncOp, scheduled: func.FuncOp) -> None:
         if bind.combiner is not Kind.ADD or (place := place_of(bind)) is None or (place.file, place.line) in served:
             continue
         loops = _loops_around(bind)
-        kept = _indices_behind(bind.base, loops).union(*(_indices_behind(s.start, loops) for s in bind.subscripts))
+        kept = values_behind([bind.base, *(s.start for s in bind.subscripts)]).intersection(loops)
         if (let := defining_op(root_of(bind.base))) is not None:
             kept |= set(_loops_around(let))
-        products = [{x: _indices_behind(x, loops) for x in _factors(addend)} for addend in _addends(bind.value)]
+        products = [
+            {x: values_behind([x]).intersection(loops) for x in _factors(addend)} for addend in _addends(bind.value)
+        ]
         for (left, a), (right, b) in (pair for own in products for pair in itertools.permutations(own.items(), 2)):
             sides = [math.prod(map(loops.__getitem__, x)) for x in ((a - b) & kept, (b - a) & kept, (a & b) - kept)]
             narrow, other = dtype_of(left.type), dtype_of(right.type)
@@ -136,8 +133,7 @@ def _lonely_threads(scheduled: func.FuncOp) -> None:
             loops, start = _loops_around(read), poly_of(read.subscripts[-1].start)
             own = [loop for loop in ancestors(read) if isinstance(loop, SeqOp) and start.coefficient(loop.index) == 1]
             subscripts = [*read.subscripts[:-1], *(s for view in windows_over(read.base) for s in view.subscripts)]
-            rows = [_indices_behind(subscript.start, loops) for subscript in subscripts]
-            is_own_row = not launch.indices or any(not row.isdisjoint(launch.indices) for row in rows)
+            is_own_row = not launch.indices or values_behind(s.start for s in subscripts) & set(launch.indices)
             if own and loops[own[0].index] >= _LONG_ROW and is_own_row and _is_whole_row(own[0], read):
                 message = f"one thread takes a whole row of `{buffer_name(read.base)}`, however long"
                 advice = "write its reductions and sums so far as statements of their own, or make rows the last axis"

@@ -8,6 +8,7 @@ from mlir import ir
 from texpr_mlir.dialect import build, indices
 from texpr_mlir.dialect.ops import Kind, Subscript
 from texpr_mlir.dialect.types import Index, index_type
+from texpr_mlir.transforms.edits.rewriting import number_of
 from texpr_mlir.transforms.terms.algebra import Term
 from texpr_mlir.transforms.terms.reading import Flow
 
@@ -27,10 +28,7 @@ class Chunks:
 
 def row_start(row: Sequence[Index], extents: Sequence[Index]) -> Index:
     """How many elements of a dense tensor lie before the row."""
-    offset: Index = 0
-    for index, extent in zip(row, extents[1:], strict=True):
-        offset = indices.mul(indices.add(offset, index), extent)
-    return offset
+    return number_of(zip([*row, 0], extents, strict=True))
 
 
 def shifted_chunks(
