@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
+from texpr_mlir.base.architectures import DEFAULT_ARCHITECTURES
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.base.errors import CompileError
 from texpr_mlir.base.source import read_source
@@ -76,9 +77,14 @@ def unbound(signature: Signature, bound: Collection[str], flags: Namespace) -> S
     return replace(signature, parameters=tuple(p for p in signature.parameters if p.name not in left))
 
 
+def tuned_arch(arch: str) -> str:
+    """What is tuned on a GPU of `arch`. A build has the default architectures, so prefer one of those that runs."""
+    return next((each for each in DEFAULT_ARCHITECTURES if each[:-1] == arch[:-1]), arch)
+
+
 def archs_to_run(compilation: Compilation, flags: Namespace, arch: str | None) -> list[str] | None:
     """`--arch` or else `arch` alone, which is all that one run needs, unless the module is a schedule for others."""
-    given = compilation.scheduled_archs
+    given, arch = compilation.scheduled_archs, tuned_arch(arch) if arch and flags.tuning else arch
     return flags.arch or (None if arch is None or (given and arch not in given) else [arch])
 
 

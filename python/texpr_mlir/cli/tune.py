@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from texpr_mlir.base.architectures import DEFAULT_ARCHITECTURES
 from texpr_mlir.base.errors import LaunchError
 from texpr_mlir.cli.flags import UsageError
-from texpr_mlir.cli.programs import check_file, only_entry_point
+from texpr_mlir.cli.programs import check_file, only_entry_point, tuned_arch
 from texpr_mlir.cli.shapes import read_shapes
 from texpr_mlir.files.folders import write_files
 from texpr_mlir.runtime.gpu import Gpu, why_no_gpu
@@ -27,7 +27,8 @@ def execute(flags: Namespace) -> int:
     flags.file.stat()  # A missing file is the first thing to tell.
     _check_call(flags)
     output = flags.output or Path(f"{flags.file.resolve().stem}.tuning.json")
-    tunings = read_tunings(output) if output.exists() and not flags.build_only else {}
+    if output.exists() and not flags.build_only:
+        read_tunings(output)  # A file of another kind should be told before the search.
     builder, search = (None, _read_search(flags.file)) if flags.file.is_dir() else _build(flags, output)
     if flags.build_only:
         print(f"{len(search.candidates)} candidates are built; measure them with `texpr tune {search.folder}`")
@@ -43,8 +44,7 @@ def execute(flags: Namespace) -> int:
             builder.add(sizes, {k: v for _, each in bench.gainers(sizes)[::-1] for k, v in each.choices.items()})
         bench.measure(report)
     tuning = bench.tuning()
-    tunings[search.name] = tunings.get(search.name, Tuning("", ())).updated(tuning)
-    write_files(output.parent, {output.name: print_tunings(tunings)})
+    _add_to(output, search.name, tuning)
     for entry in tuning.entries:
         outcome = f"{entry.tuned:g} with {spell(entry.choices)}" if entry.choices else "nothing was faster"
         print(f"{spell(entry.sizes) or search.name}: {entry.untuned:g} {entry.unit} untuned; {outcome}")
@@ -52,6 +52,16 @@ def execute(flags: Namespace) -> int:
     if builder and not flags.work:
         shutil.rmtree(search.folder)
     return 0
+
+
+def _add_to(output: Path, name: str, tuning: Tuning) -> None:
+    """It is read now, as it may have changed during a long search."""
+    tunings = read_tunings(output) if output.exists() else {}
+    earlier = tunings.get(name, Tuning(tuning.fingerprint, ()))
+    if earlier.fingerprint != tuning.fingerprint:
+        reason = "they were measured with another source, other defines or other types"
+        print(f"warning: {output} loses its earlier entries for `{name}`: {reason}", file=sys.stderr)
+    write_files(output.parent, {output.name: print_tunings(tunings | {name: earlier.updated(tuning)})})
 
 
 def _check_call(flags: Namespace) -> None:
@@ -113,8 +123,7 @@ def _architecture(flags: Namespace) -> str:
     with Gpu() as gpu:
         if (arch := gpu.arch) is None:
             raise LaunchError(f"error: TExpr has no architecture for this GPU, {gpu.description}")
-    # A build has the default architectures unless it is told otherwise, so prefer the one of those that runs here.
-    return next((each for each in DEFAULT_ARCHITECTURES if each[:-1] == arch[:-1]), arch)
+    return tuned_arch(arch)
 
 
 def _progress(verb: str, done: int, count: int, candidate: Candidate, outcome: str | None) -> None:

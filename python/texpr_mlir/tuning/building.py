@@ -44,7 +44,9 @@ class Builder:
             with steered(steering := Steering(sizes, {})):
                 schedule_entry_point(self._compilation.steered(name).checked, name, self._search.arch)
             wanted += [(sizes, choices) for choices in ({}, *islice(combinations(steering.offered), limit))]
-        self._search.candidates = [each for each in self._search.candidates if each.sizes in shapes]
+        kept = [each for each in self._search.candidates if each.sizes in shapes]
+        # Another `ptxas`, plug-in or TExpr makes other code of the same program.
+        self._search.candidates = kept if kept and kept[0].bundle == self._build(kept[0].sizes, {})[0] else []
         self._search.is_built = False
         for done, (sizes, choices) in enumerate(wanted, 1):
             if candidate := self.add(sizes, choices):

@@ -14,6 +14,7 @@ from texpr_mlir.files.folders import write_files
 from texpr_mlir.tuning.records import Choices, Sizes
 
 FORMAT_VERSION = 1
+TIMED_OUT = "timed out"
 _SEARCH, _RESULTS = "search.json", "results.jsonl"
 
 
@@ -84,19 +85,21 @@ class Search:
 
 
 class Results:
-    """Those of one device. Each is on the disk before the next is measured."""
+    """Those of one device with one set of weights. Each is on the disk before the next is measured."""
 
-    def __init__(self, search: Search, device: str):
-        self._path, self._device, self._known = search.folder / _RESULTS, device, dict[str, Result]()
+    def __init__(self, search: Search, setting: str, timeout_s: float):
+        self._path, self._setting, self._known = search.folder / _RESULTS, setting, dict[str, Result]()
+        self._timeout_s = timeout_s
         for line in self._path.read_bytes().splitlines() if self._path.is_file() else ():
             try:
                 record: dict[str, Any] = json.loads(line)
-                self._known[record["key"]] = Result(record["cost"] and float(record["cost"]), record["problem"])
+                if record["problem"] != TIMED_OUT or record["timeout_s"] >= timeout_s:
+                    self._known[record["key"]] = Result(record["cost"] and float(record["cost"]), record["problem"])
             except (ValueError, LookupError, TypeError):
                 continue  # An interruption may have cut it short.
 
     def _key(self, candidate: Candidate) -> str:
-        return key_of(self._device, candidate.sizes, candidate.bundle)
+        return key_of(self._setting, candidate.sizes, candidate.bundle)
 
     def of(self, candidate: Candidate) -> Result | None:
         return Result(problem=candidate.problem) if candidate.bundle is None else self._known.get(self._key(candidate))
@@ -105,4 +108,4 @@ class Results:
         self._known[self._key(candidate)] = result
         record = {"key": self._key(candidate), "sizes": candidate.sizes, "choices": candidate.choices, **asdict(result)}
         with self._path.open("a") as file:
-            file.write("\n" + json.dumps(record))
+            file.write("\n" + json.dumps(record | {"timeout_s": self._timeout_s}))

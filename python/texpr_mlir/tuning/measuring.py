@@ -8,7 +8,7 @@ from pathlib import Path
 
 from texpr_mlir.base.errors import LaunchError
 from texpr_mlir.base.supervisor import CannotStartError, supervise
-from texpr_mlir.tuning.folder import Candidate, Result, Results, Search, key_of
+from texpr_mlir.tuning.folder import TIMED_OUT, Candidate, Result, Results, Search, key_of
 from texpr_mlir.tuning.records import Entry, Sizes, Tuning, ranges_around, spell
 from texpr_mlir.tuning.worker import open_device
 
@@ -36,7 +36,7 @@ class Bench:
 
     @cached_property
     def results(self) -> Results:
-        return Results(self.search, self.device)
+        return Results(self.search, f"{self.device}{self.weights or ''}", self.timeout_s)
 
     def measure(self, report: Callable[[int, int, Candidate, Result], None]) -> None:
         """Whatever has no result yet. `report` is told how many of how many are done, and of the last."""
@@ -62,7 +62,7 @@ class Bench:
                 candidate = waiting[outcome.job["key"]]
                 result = Result(problem=outcome.failure) if outcome.failure else Result(**outcome.result)
                 if result.problem and (not candidate.choices or outcome.stage == "the untuned build"):
-                    hint = "\nhelp: allow it longer with --timeout" * (result.problem == "timed out")
+                    hint = "\nhelp: allow it longer with --timeout" * (result.problem == TIMED_OUT)
                     raise LaunchError(
                         f"error: the untuned build fails at {spell(candidate.sizes)}: {result.problem}{hint}"
                     )

@@ -5,6 +5,7 @@ import os
 import shlex
 import subprocess
 import sys
+from argparse import Namespace
 from dataclasses import replace
 
 import numpy as np
@@ -16,7 +17,10 @@ import texpr_mlir as texpr
 from bundle.hand_lowered import build_mock_driver
 from texpr_mlir.bundle.compilation import Compilation
 from texpr_mlir.cli.main import main
+from texpr_mlir.cli.programs import archs_to_run
 from texpr_mlir.sim import Simulator
+from texpr_mlir.tuning.folder import Candidate, Result, Search
+from texpr_mlir.tuning.measuring import Bench
 from texpr_mlir.tuning.records import Entry, Tuning, print_tunings, ranges_around
 
 # A block has T threads, so few waste the least on a short tensor.
@@ -188,3 +192,29 @@ def test_a_product_s_winner_is_built_beside_its_usual_plans(folder, capsys):
         with Simulator("sm_80") as simulator:
             np.testing.assert_array_equal(program(a, b, on=simulator), (a[:, :, None] + b).min(1))
             assert (simulator.stats["instructions"]["ret"] == 4 * 8) == is_tuned  # Four blocks of eight warps.
+
+
+def test_a_longer_timeout_or_other_weights_call_for_a_new_measurement(folder):
+    search, candidate = Search(folder, "f", "", "sm_90a"), Candidate({}, {}, "code")
+    Bench(search, "sim", 1, 5).results.add(candidate, Result(problem="timed out"))
+    assert Bench(search, "sim", 1, 5).results.of(candidate)
+    assert not Bench(search, "sim", 1, 6).results.of(candidate)
+    assert not Bench(search, "sim", 1, 5, folder / "weights").results.of(candidate)
+
+
+def test_candidates_from_another_compiler_are_built_again(folder, capsys):
+    line = "tune f.texpr --shapes N=20 --build-only --work f -D T=32"
+    assert "built N=20" in command(capsys, line)[1] and "built N=20" not in command(capsys, line)[1]
+    search = Search.read(folder / "f")
+    replace(search, candidates=[replace(search.candidates[0], bundle="older")]).save()
+    assert "built N=20" in command(capsys, line)[1]
+
+
+def test_dropping_stale_entries_is_told(folder, capsys):
+    write_tuning(folder, {})
+    assert "loses its earlier entries" in command(capsys, "tune f.texpr --shapes N=20 --on sim -D T=32 --dtype f16")[1]
+
+
+def test_a_tuned_run_builds_for_the_architecture_that_was_tuned():
+    source, flags = Namespace(scheduled_archs=None), Namespace(arch=None, tuning="f.tuning.json")
+    assert [archs_to_run(source, flags, arch) for arch in ("sm_89", "sm_90a")] == [["sm_80"], ["sm_90a"]]
