@@ -29,17 +29,18 @@ def execute(flags: Namespace) -> int:
         bundles.append(with_library(bundle) if flags.shared else bundle)
     write_bundles(flags.folder, bundles)
     if flags.depfile:
-        target, *inputs = map(_for_make, [flags.folder / f"{compilation.names[0]}.c", *_inputs(flags.file)])
+        target, *inputs = map(_for_make, [flags.folder / f"{compilation.names[0]}.c", *_inputs(flags)])
         rule = f"{target}: {' '.join(inputs)}\n"
         write_files(flags.depfile.parent, {flags.depfile.name: os.fsencode(rule)})
     return 0
 
 
-def _inputs(file: Path) -> list[Path]:
+def _inputs(flags: Namespace) -> list[Path]:
     from texpr_mlir.frontend.syntax.imports import paths_needed
 
-    source = read_source(file)
-    return [file] if source.is_mlir or source.is_python else paths_needed(source.text, source.file)
+    source = read_source(flags.file)
+    sources = [flags.file] if source.is_mlir or source.is_python else paths_needed(source.text, source.file)
+    return [*sources, *filter(None, [flags.tuning]), *(Path(each) for each in flags.plugins if each.endswith(".py"))]
 
 
 def _for_make(path: Path) -> str:

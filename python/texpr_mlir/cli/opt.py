@@ -10,6 +10,7 @@ from mlir import ir
 from mlir.passmanager import PassManager
 
 from texpr_mlir.base.errors import CompileError, Diagnostic, Place
+from texpr_mlir.cli.main import status_of
 from texpr_mlir.dialect.native import new_context
 from texpr_mlir.dialect.parsing import diagnostics_of, parse_module
 from texpr_mlir.pipelines import driver, plugins
@@ -109,6 +110,10 @@ def _parts(text: str) -> list[str]:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    return status_of(lambda: _execute(arguments))
+
+
+def _execute(arguments: Sequence[str] | None) -> int:
     parser = _parser()
     options, flags = parser.parse_known_args(arguments)
     for plugin in options.plugin:

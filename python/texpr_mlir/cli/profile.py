@@ -16,7 +16,7 @@ from texpr_mlir.api.programs import load
 from texpr_mlir.base.errors import LaunchError
 from texpr_mlir.cli.flags import UsageError
 from texpr_mlir.cli.inputs import read_inputs
-from texpr_mlir.cli.programs import SIMULATED, archs_to_run, check_file, only_entry_point
+from texpr_mlir.cli.programs import SIMULATED, archs_to_run, check_file, only_entry_point, unbound
 from texpr_mlir.files.folders import write_files
 from texpr_mlir.files.timeline import FORMAT_VERSION, PARAMETER, Page, Region, Timeline, as_trace
 from texpr_mlir.runtime.gpu import Gpu
@@ -72,8 +72,9 @@ def execute(flags: Namespace) -> int:
         is_built = flags.file.is_dir()
         built = _Build.read(flags.file, flags.fn) if is_built else _build(flags, gpu.arch if gpu else SIMULATED)
         program, timeline, name = built.program, built.timeline, built.program.bundle.name
-        own = tuple(parameter for parameter in program.signature.parameters if parameter.name != PARAMETER)
-        arguments = read_inputs(replace(program.signature, parameters=own), flags).arguments_for(program)
+        signature = unbound(program.signature, program.weights, flags)
+        own = tuple(parameter for parameter in signature.parameters if parameter.name != PARAMETER)
+        arguments = read_inputs(replace(signature, parameters=own), flags).arguments_for(program)
         arguments |= {PARAMETER: np.zeros(timeline.words, np.uint64)}
         if gpu is None:
             from texpr_mlir.sim import Simulator  # It needs a built package, which running on a GPU does not.

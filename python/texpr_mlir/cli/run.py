@@ -61,17 +61,21 @@ def execute(flags: Namespace) -> int:
 
 
 def _split_defines(flags: Namespace) -> list[Namespace]:
-    """The flags for each file. A schedule has no name for a fixed size, so each takes the `-D` that it names."""
-    files = flags.file, flags.against
-    words = [set(re.findall(r"\w+", read_source(file).text)) for file in files]
-    defines = [
-        [pair for pair in flags.defines if pair[0] in own or pair[0] not in words[0] | words[1]] for own in words
+    """The flags for each file. A schedule has no name for a fixed size, so each takes the `-D` that it names.
+
+    A module beside a source takes neither `-D` nor `--dtype`.
+    """
+    sources = read_source(flags.file), read_source(flags.against)
+    words = [set() if source.is_mlir else set(re.findall(r"\w+", source.text)) for source in sources]
+    split = [
+        Namespace(**vars(flags)),
+        Namespace(**vars(flags) | {"file": flags.against, "stats": None, "tuning": None}),
     ]
-    changes: list[dict[str, object]] = [
-        {"defines": defines[0]},
-        {"file": files[1], "defines": defines[1], "stats": None, "tuning": None},
-    ]
-    return [Namespace(**vars(flags) | change) for change in changes]
+    for own, source, other, named in zip(split, sources, sources[::-1], words, strict=True):
+        own.defines = [pair for pair in flags.defines if pair[0] in named or pair[0] not in words[0] | words[1]]
+        if source.is_mlir and not other.is_mlir:
+            own.defines, own.dtype = [], None
+    return split
 
 
 def _on_gpu(compilation: Compilation, inputs: Inputs, flags: Namespace) -> tuple[str, Arrays, Arrays]:

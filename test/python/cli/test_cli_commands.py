@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from texpr_mlir.cli.main import main
+from texpr_mlir.cli.main import main, status_of
 from texpr_mlir.files.folders import read_bundle
 from texpr_mlir.runtime.gpu import why_no_gpu
 
@@ -255,3 +255,25 @@ def test_an_edit_is_checked_against_its_original(texpr):
     assert "max error 0" in texpr(line)
     Path("edited.texpr").write_text(schedule.replace("alpha *", "alpha +").replace("* alpha", "+ alpha"))
     assert "differs" in texpr(line, 1)
+
+
+def test_a_module_takes_neither_defines_nor_types_beside_its_source(texpr):
+    Path("copy.texpr").write_text(COPY)
+    Path("copy.mlir").write_text(texpr("eject copy.texpr --mlir --arch sm_90a --dtype f16 -D N=8"))
+    assert "max error 0" in texpr("run copy.texpr --on ref --against copy.mlir --dtype f16 -D N=8")
+
+
+def test_the_depfile_lists_plugins(texpr):
+    Path("copy.texpr").write_text(COPY)
+    Path("rules.py").touch()
+    texpr("build copy.texpr -o out --arch sm_80 --plugin rules.py --depfile deps")
+    assert [Path(word).name for word in Path("deps").read_text().split()] == ["copy.c:", "copy.texpr", "rules.py"]
+
+
+def test_closed_streams_and_other_encodings_do_no_harm(texpr, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", None)
+    assert main(["check", "scale.texpr"]) == 0
+    sys.stdout.close()
+    with open("printed", "w", encoding="ascii") as sys.stdout:
+        assert status_of(lambda: print("é\udcff") or 0) == 0
+    assert Path("printed").read_bytes() == "é".encode() + b"\xff\n"
