@@ -202,6 +202,38 @@ def test_only_what_keeps_its_value_is_folded_or_done_in_place():
     assert_close(on_reference(imported, [x.numpy().copy(), places.numpy()]), model(x, places), 1e-12)
 
 
+@pytest.mark.parametrize(
+    ("function", "conditions"),
+    [
+        (lambda _, x: x * torch.arange(x.shape[0])[:2].shape[0], ["B >= 2"]),
+        (lambda _, x: x[1:].squeeze(1).sum() + x.squeeze(), ["B >= 1", "B != 1"]),
+        (lambda _, x: F.interpolate(x[None], x.shape[0], mode="linear", align_corners=True), ["B != 1"]),
+        (lambda _, x: x[0:, :2].squeeze(1) + torch.ones(9, 2)[: x.shape[0]], []),
+    ],
+    ids=["slice", "squeeze", "interpolation", "none"],
+)
+def test_a_small_size_is_refused_where_the_graph_would_differ(function, conditions):
+    source = agree(Function(function), torch.randn(6, 3), dynamic=[({0: Dim.AUTO},)]).source
+    assert re.findall(r"require (B [>!]= [12])$", source, re.MULTILINE) == conditions
+
+
+def test_signs_of_zero_places_of_nans_shifts_and_masks():
+    def forward(own, x, n):
+        places = F.max_pool1d(x, 3, 2, 1, return_indices=True)[1]
+        return 1 / (n * own.zeros), places, n >> 1, 3 << n, x.masked_select(x > 0)
+
+    x = torch.tensor([[torch.nan, torch.nan, 1, torch.nan, 2, 2]])
+    agree(Function(forward, zeros=torch.tensor([0.0, -0.0])), x, torch.tensor([5, 2]))
+
+
+def test_a_scatter_of_dynamic_extent_may_collide():
+    def forward(_, x):
+        places, y = torch.arange(x.shape[0]), torch.zeros(3)
+        return y.scatter(0, torch.ones_like(places), x), y.scatter(0, places // 2, 1.0)
+
+    agree(Function(forward), torch.randn(5), dynamic=[({0: Dim.AUTO},)], others=[(torch.randn(0),)])
+
+
 def test_names_that_differ_in_case_stay_apart():
     class Model(nn.Module):
         def forward(self, k, K):

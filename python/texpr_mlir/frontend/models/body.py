@@ -65,12 +65,14 @@ class Body:
         self.statements.append(Statement(text, writes, self.calls))
         self._declared.update(writes)
 
-    def assign(self, target: Read, operator: str, term: Term, indices: Sequence[Index]) -> None:
+    def assign(self, target: Read, operator: str, term: Term, indices: Sequence[Index], *guards: Term) -> None:
         """A comprehension, with a range for each index that its reads might not give."""
         is_declared = target.tensor.is_mut or target.tensor in self._declared
         reads = [*term.reads, *terms.read(target.tensor, target.subscripts).reads[not is_declared :]]
         ranges = [f"{index} in 0:{spell(index.extent)}" for index in indices if not _is_evident(index, reads)]
-        self.add(f"{target} {operator} {term.text}" + f" where {', '.join(ranges)}" * bool(ranges), target.tensor)
+        text = f"{target} {operator} {term.text}" + f" where {', '.join(ranges)}" * bool(ranges)
+        guard = terms.all_of(guards)
+        self.add(text if guard.number else f"if {guard.text} {{\n{text}\n}}", target.tensor)
 
     def define(self, tensor: Tensor, term: Term, axes: Sequence[Index]) -> None:
         text = term.text

@@ -23,6 +23,7 @@ from texpr_mlir.frontend.models.names import fresh
 from texpr_mlir.frontend.models.rules import RULES
 from texpr_mlir.frontend.models.rules.site import Site, operand
 from texpr_mlir.frontend.models.sizes import Sizes, dtype_of
+from texpr_mlir.frontend.models.small_sizes import require_assumptions
 from texpr_mlir.frontend.models.terms import Tensor, Term
 from texpr_mlir.frontend.models.values import Unsupported, Value, of_tensor
 
@@ -44,13 +45,13 @@ class Function:
 
 
 def convert(program: Any, narrow: DType) -> Function:
-    guards = list(getattr(program, "_guards_code", ()))
+    guards, exported = list(getattr(program, "_guards_code", ())), list(program.graph.nodes)
     try:
         program = decomposed(program, RULES)
     except Exception as error:  # It runs PyTorch's tracer, and any decomposition.
         note = f"{type(error).__name__}: {error}".partition("\n")[0]
         raise CompileError(Diagnostic("PyTorch cannot decompose the model's operators", notes=(note,))) from error
-    return _Converter(program, narrow).run(guards)
+    return _Converter(program, narrow).run(guards, exported)
 
 
 class _Converter:
@@ -64,7 +65,8 @@ class _Converter:
         self._problems: dict[str, None] = {}
         self._overwritable: set[Node] = set()
 
-    def run(self, guards: Sequence[str]) -> Function:
+    def run(self, guards: Sequence[str], exported: Sequence[Node]) -> Function:
+        """Of the `exported` nodes, decomposition drops those that gave only their shapes."""
         graph, signature = self._program.graph, self._program.graph_signature
         updated = {spec.target for spec in signature.output_specs if spec.kind in _UPDATES}
         placeholders = dict(zip(graph.find_nodes(op="placeholder"), signature.input_specs, strict=True))
@@ -79,6 +81,7 @@ class _Converter:
                 self._sizes.require(condition)
         except Unsupported as reason:
             self._problems[f"{reason}; export it with that dimension fixed"] = None
+        require_assumptions([*exported, *graph.nodes], self._sizes, self._program.range_constraints)
         Folder(graph, self._constants).run()
         for node, constant in self._constants.items():
             self._attempt(node, lambda: self._of_constant(constant))  # noqa: B023
@@ -136,6 +139,7 @@ class _Converter:
         data, dtype, may_narrow = constant.data, dtype_of(constant.data.dtype), constant.is_learned
         stored = self._body.storage_type(dtype, may_narrow and data.squeeze().dim() > 1)
         is_number = not constant.is_learned and data.numel() and bool((data == data.flatten()[0]).all())
+        is_number = is_number and data.double().signbit().unique().numel() == 1  # 0.0 equals -0.0.
 
         def at(point: Sequence[Poly]) -> Term:
             if is_number:

@@ -47,6 +47,11 @@ def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     return torch.where(mask, source.reshape(-1).index_select(0, places).reshape(x.shape), x)
 
 
+def _masked_select(x: Tensor, mask: Tensor) -> Tensor:
+    x, mask = torch.broadcast_tensors(x, mask)
+    return x.reshape(-1).index_select(0, mask.reshape(-1).nonzero()[:, 0])
+
+
 def _bins(inputs: int, outputs: int) -> tuple[Tensor, Tensor]:
     """Whether each output of an adaptive pooling takes each input, and how many it takes."""
     output, place = torch.arange(outputs)[:, None], torch.arange(inputs)
@@ -84,6 +89,7 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.index.Tensor: _index,
     aten.index_put.default: _index_put,
     aten.masked_scatter.default: _masked_scatter,
+    aten.masked_select.default: _masked_select,
     aten._adaptive_avg_pool3d.default: _adaptive_pool,
     aten._adaptive_avg_pool2d_backward.default: _adaptive_pool_backward,
     aten._cdist_forward.default: _distances,

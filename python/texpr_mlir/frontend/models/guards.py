@@ -11,7 +11,7 @@ from typing import Any
 
 from texpr_mlir.analysis.poly import Poly
 from texpr_mlir.frontend.models import indices, terms
-from texpr_mlir.frontend.models.sizes import LEAST_TRACED
+from texpr_mlir.frontend.models.sizes import LEAST_TRACED, OPEN_END
 from texpr_mlir.frontend.models.terms import Term
 from texpr_mlir.frontend.models.values import Unsupported, Value
 
@@ -25,7 +25,6 @@ _ARITHMETIC = {
 _COMPARISONS = {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
 _EXTREMES = {"min": indices.least, "max": indices.greatest}
 _OF_MEMORY = r"\.stride\(\)|\.storage_offset\(\)"  # How an example lay there.
-_OPEN_END = 2**63 - 1  # Of a slice.
 
 
 def conditions_of(guards: Sequence[str], inputs: Mapping[str, Any]) -> list[Term]:
@@ -72,7 +71,7 @@ def conditions_of(guards: Sequence[str], inputs: Mapping[str, Any]) -> list[Term
         match node:
             case ast.Compare(ast.BinOp(_, ast.Mod())):
                 return False
-            case ast.Compare(_, [ast.NotEq()], [ast.Constant(number)]) if number in (1, _OPEN_END):
+            case ast.Compare(_, [ast.NotEq()], [ast.Constant(number)]) if number in (1, OPEN_END):
                 return True
             case ast.Compare(left, [comparison], [right]):
                 one, other = (size(side).substitute(_traced) for side in (left, right))

@@ -18,6 +18,7 @@ _TYPES = {
 }
 _TORCH_TYPES = {dtype: theirs for theirs, dtype in _TYPES.items()}
 LEAST_TRACED = 2  # `torch.export` takes every dynamic size to be at least this.
+OPEN_END = 2**63 - 1  # Of a slice.
 _FUNCTIONS = {
     "Add": Poly.__add__,
     "Mul": Poly.__mul__,

@@ -70,6 +70,18 @@ def index(site: Site, x: Value, given: Sequence[Value | None]) -> Value:
     return _gathered(site, x, _advanced(x, given)[1])
 
 
+def _as_data(site: Site, subscript: Poly, indices: Sequence[Index]) -> Poly:
+    """Writes may collide only where data says so, and are a race otherwise. So one such as `i / 2` is stored."""
+    term = terms.of_index(subscript)
+    own = [index for index in indices if str(index) in term.text]
+    is_nested = any(str(index) in str(atom) for atom in subscript.atoms() for index in own if atom is not index)
+    if (len(own) < 2 and not is_nested) or any(str(index) in str(read) for read in term.reads for index in own):
+        return subscript
+    places = site.body.tensor(extents(own), DType.I64, (*site.body.label, "places"))
+    site.body.define(places, term, own)
+    return as_index(terms.read(places, [index.poly for index in own]))
+
+
 def _scattered(site: Site, x: Value, target: Source, *updates: tuple[str, Value]) -> Value:
     own = x.whole() if site.may_overwrite else None
     tensor = own or site.body.copy(replace(x, label=site.body.label), x.dtype if len(updates) > 1 else None)
@@ -77,9 +89,11 @@ def _scattered(site: Site, x: Value, target: Source, *updates: tuple[str, Value]
         indices = [Index(extent) for extent in values.shape]
         written = str(Read(tensor, tuple(target([index.poly for index in indices]))))
         collide = [index for index in indices if operator == "=" and str(index) not in written]  # The last one wins.
-        ranged = [index for index in indices if index.extent != 1 and not (index in collide and index.extent.constant)]
+        ranged = [index for index in indices if index.extent != 1 and index not in collide]
         point = [index.poly if index in ranged else index.extent - 1 for index in indices]
-        site.body.assign(Read(tensor, tuple(target(point))), operator, values.at(point), ranged)
+        subscripts = tuple(_as_data(site, i, ranged) if operator == "=" else i for i in target(point))
+        guards = [compare(index.extent, ">", 0) for index in collide]
+        site.body.assign(Read(tensor, subscripts), operator, values.at(point), ranged, *guards)
     return of_tensor(tensor, x.dtype, may_narrow=x.may_narrow)
 
 

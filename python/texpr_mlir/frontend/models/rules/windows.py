@@ -182,12 +182,18 @@ def max_pool(site: Site, x: Value, size: Any, stride: Any, padding: Any, dilatio
         best = of_tensor(result, x.dtype).moved(-1, 1)
     else:
         best = reduced(site, patches, range(x.rank, patches.rank), "max").reshaped(site.shape)
-    taps = body.reduce(
-        patches.reshaped([*site.shape, product(window.size)]), [x.rank], "argmax", DType.I32, splits=False
-    )
+    rows = patches.reshaped([*site.shape, product(window.size)])
+    taps = body.reduce(rows, [x.rank], "argmax", DType.I32, splits=False)
+
+    def if_nan(point: Point) -> Term:
+        is_nan = terms.call("isnan", rows.at(point), dtype=DType.BOOL)
+        return choose(is_nan, operand(point[-1], DType.I32), taps.at(point[:-1]))
+
+    # PyTorch takes the last NaN, and `argmax` the first.
+    last = body.reduce(replace(rows, at=if_nan), [x.rank], "max", DType.I32, splits=False) if x.dtype.is_float else taps
 
     def at(point: Point) -> Term:
-        places = window.inputs(point[lead:], digits(terms.as_index(taps.at(point)), window.size))
+        places = window.inputs(point[lead:], digits(terms.as_index(last.at(point)), window.size))
         inside = [greatest(i, remainder(i, Poly(step))) for i, step in zip(places, window.dilation, strict=True)]
         return terms.of_index(flat(inside, x.shape[lead:]))
 
