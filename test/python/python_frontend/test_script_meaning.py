@@ -270,6 +270,7 @@ def copied(arguments):
     return [argument.copy() if isinstance(argument, np.ndarray) else argument for argument in arguments]
 
 
+@pytest.mark.filterwarnings("ignore:.*one thread takes a whole row")
 @pytest.mark.parametrize(("script", "arguments"), CASES)
 def test_the_simulator_agrees_with_plain_python(script, arguments):
     plain, compiled = copied(arguments), copied(arguments)
@@ -295,6 +296,41 @@ def test_floats_made_of_indices_take_the_precision_of_what_they_meet(dtype, tole
     found = Compilation(t.parse(ramp, defines=defines, dtype=dtype), None, None).run_reference("ramp", {"x": x})
     for one, other in zip(found.values(), ramp(x), strict=True):
         np.testing.assert_allclose(one, other, rtol=tolerance, strict=True)
+
+
+@t.script
+def scalars_and_iterators(x: t.i64[N]):
+    total = before = x[0].copy()
+    total += 1
+    pairs = enumerate((2, 3))
+    if x[0]:
+        for place, weight in pairs:
+            total += (x[place, ...] if x[1] else x[0, ...])[()] * weight
+    return total, before
+
+
+@t.script
+def rounded(x, digits):
+    return round(x[0], digits), round(x[1], digits), round(x[2], digits)
+
+
+def on_reference(script, x):
+    found = Compilation(t.parse(script), None, None).run_reference(script.__name__, {"x": x})
+    return tuple(result.item() for result in found.values())
+
+
+def test_a_copy_of_a_scalar_is_a_scalar_and_an_iterator_may_be_used_in_one_branch():
+    assert on_reference(scalars_and_iterators, np.array([4, 5])) == (28, 4)
+
+
+@pytest.mark.parametrize("digits", [1, -1, -18, -20])
+def test_round_is_exact_on_integers(digits):
+    for x in (
+        np.array([2**62 + 1, -(2**53) - 3, 25 * 10**17 + 1]),
+        np.int32([25, -35, 2**30]),
+        np.array([25, 3.25, 7]),
+    ):
+        assert on_reference(rounded.specialise(x, digits), x) == tuple(round(n, digits) for n in x.tolist())
 
 
 def signature(script, **options):

@@ -11,7 +11,7 @@ from texpr_mlir.base.errors import LaunchError
 from texpr_mlir.frontend.python import terms
 from texpr_mlir.frontend.python.marks import marks_of
 from texpr_mlir.frontend.python.places import here, misuse, names_given_here
-from texpr_mlir.frontend.python.trace import PYTHONS, active, current, use
+from texpr_mlir.frontend.python.trace import PYTHONS, Block, active, current, use
 from texpr_mlir.frontend.python.values import Operand, Value, element_type, index_of, term_of
 from texpr_mlir.frontend.syntax import tree
 
@@ -51,7 +51,7 @@ def inside(loop: Loop, names: Sequence[str]) -> Iterator[Any]:
     labels = [trace.unique(name) for name in (names if len(names) == len(ranges) else ["i"] * len(ranges))]
     marks, of_threads = marks_of(loop._choices), bool(loop._choices.get("thread"))
     trace.thread_loops += of_threads
-    with trace.nested() as body:
+    with trace.nested(Block(is_loop=True)) as body:
         indices = [
             Value(replace(trace.name(label, has_memory=False), dtype=DType.I64, makers=PYTHONS)) for label in labels
         ]

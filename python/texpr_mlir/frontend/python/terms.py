@@ -34,6 +34,7 @@ def number(value: object) -> Term | None:
     literal = Term(tree.Number(here(), plain, is_wide=True), is_number=True)
     term = literal if dtype is None else converted(literal, tree.Name(here(), dtype))
     term.makers = NUMPYS if hasattr(value, "dtype") else PYTHONS
+    term.why_read_only = "it is a constant of NumPy's" if hasattr(value, "__iadd__") else None
     return term
 
 
@@ -97,7 +98,7 @@ def extents(term: Term, rank: int) -> tuple[Term, ...]:
 def view(base: Term, subscripts: Sequence[Subscript | None]) -> Term:
     """The elements that the subscripts select. None stands for `...`, and missing subscripts take all."""
     trace, rank = current("indexing"), len(base.shape)
-    if base.shape:
+    if base.is_array:
         trace.settle(use(base))
     if base.memory is None:
         raise misuse("a scalar takes no indices", help="a variable is an array of shape `()`")

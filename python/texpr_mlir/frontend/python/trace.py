@@ -43,6 +43,7 @@ _active: ContextVar[Trace | None] = ContextVar("trace", default=None)
 @dataclass(eq=False)
 class Block:
     statements: list[tree.Node | None] = field(default_factory=list)
+    is_loop: bool = False
 
     def reserve(self) -> int:
         self.statements.append(None)
@@ -64,6 +65,7 @@ class Memory:
     declared_at: int = 0
     written_at: int = 0
     why_read_only: str | None = None
+    is_updated: bool = False  # Whether an operator such as `+=` has taken what this variable held for a scalar.
     copied_in: dict[Block, str] = field(default_factory=dict)  # Blocks that read a copy which stands for it, and why.
 
 
@@ -86,7 +88,15 @@ class Term:
     slot: int | None = None
     unsettled: tree.Node | None = None  # The expression that it was before it became a variable.
     label: str = "value"  # These two are for the variable that an expression may become.
-    why_read_only: str | None = None
+    why_read_only: str | None = None  # With no shape and no memory, it may be an array of rank 0 in Python.
+    held_by: Memory | None = None  # The variable of a script that it was read from.
+    is_boxed: bool = False  # A scalar for which NumPy makes a new array of rank 0.
+    is_outdated: bool = False  # NumPy has since changed that array in place.
+
+    @property
+    def is_array(self) -> bool:
+        """One of rank 0 counts: unlike a scalar, it is updated in place."""
+        return bool(self.shape or self.memory or self.why_read_only)
 
     @property
     def may_be_truth(self) -> bool:
@@ -132,6 +142,9 @@ def use(term: Term) -> Term:
         )
     if trace is None:
         return term
+    if term.is_outdated:
+        why = f"to NumPy, the value made at {term.node.place} is an array of rank 0"
+        raise misuse("this value is written in place under another name", why, help="take a `.copy()`")
     if unknown := term.sizes - trace.sizes:
         raise misuse(f"the size `{min(unknown)}` is not in the shape of any parameter")
     for memory in term.aliases:
@@ -219,7 +232,7 @@ class Trace:
             term.block.statements[term.slot] = tree.Let(place, name, None, None, term.node)
             term.unsettled = term.node
             term.node, term.slot, term.weight = tree.Name(place, name), None, 1
-            term.memory = Memory(term.label, term.made_at, 0, term.why_read_only) if term.shape else None
+            term.memory = Memory(term.label, term.made_at, 0, term.why_read_only) if term.is_array else None
             term.reads = frozenset(filter(None, [term.memory]))
         return term
 

@@ -25,7 +25,11 @@ def _reflected(symbol: str) -> Callable[[Value, Operand], Value]:
 def _in_place(symbol: str) -> Callable[[Value, Operand], Value]:
     def update(self: Value, other: Operand) -> Value:
         if not is_array(self):
-            return operate(symbol, self, other)
+            if self._term.held_by:
+                self._term.held_by.is_updated = True
+            result = operate(symbol, self, other)
+            result._term.is_boxed = self._term.is_outdated = self._term.is_boxed
+            return result
         target = terms.view(self._term, [])
         current("an update").write(target, terms.operate(symbol, target, term_of(other)))
         return self
@@ -129,8 +133,7 @@ Operand = Value | int | float
 
 
 def is_array(value: object) -> bool:
-    """One of rank 0 counts: unlike a scalar, it can be written."""
-    return isinstance(value, Value) and bool(value._term.shape or value._term.memory)
+    return isinstance(value, Value) and value._term.is_array
 
 
 def term_of(operand: object) -> Term:

@@ -4,7 +4,7 @@ import ast
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from types import FunctionType
 from typing import Any
@@ -69,6 +69,29 @@ def unsupported(node: ast.AST) -> CompileError:
     return misuse(f"{what} is not supported in a script")
 
 
+@dataclass(eq=False)
+class _Iterator:
+    """One of Python's. It advances while the script is read, so its position cannot depend on the run."""
+
+    _items: Iterator[Any]
+    _trace: Trace
+    _block: Block  # Where it was made, or last advanced.
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._items, name)
+
+    def __iter__(self) -> Iterator[Any]:
+        return self
+
+    def __next__(self) -> Any:
+        blocks = self._trace.blocks
+        if self._block not in blocks or any(block.is_loop for block in blocks[blocks.index(self._block) + 1 :]):
+            hint = "make it where it is used, or make a `tuple` of it"
+            raise misuse("the position of this iterator would depend on a loop or a branch at run time", help=hint)
+        self._block = blocks[-1]
+        return next(self._items)
+
+
 class Expressions:
     def __init__(self, trace: Trace, function: FunctionType, variables: Variables):
         self._trace, self._function, self._variables = trace, function, variables
@@ -86,7 +109,10 @@ class Expressions:
 
     def value(self, node: ast.expr) -> Any:
         with self.at(node):
-            return self._value(node)
+            value = self._value(node)
+        if not isinstance(value, Iterator) or isinstance(value, _Iterator):
+            return value
+        return _Iterator(value, self._trace, self._trace.blocks[-1 if isinstance(node, ast.Call) else 0])
 
     def condition(self, node: ast.expr) -> bool | Value:
         """Only the truth of the value is wanted, so `and` and `or` become operators that proofs understand."""
@@ -204,7 +230,8 @@ class Expressions:
         if not all(block.is_empty for block, _ in sides):
             return self._branching(condition, sides)
         chosen = terms.operate("?:", term_of(condition), *(_as_if_here(term, self._trace) for _, term in sides))
-        if aliases := frozenset(memory for _, term in sides if term.shape for memory in term.arrays):
+        aliases = frozenset(memory for _, term in sides for memory in term.arrays)
+        if aliases or any(term.why_read_only for _, term in sides):
             chosen.aliases, chosen.why_read_only = aliases, f"the choice between arrays at {here()} makes a copy"
         return Value(chosen)
 

@@ -50,15 +50,20 @@ def _whole(name: str) -> Callable[[Any], Value]:
 
 
 def _round(number: Any, ndigits: Any = None) -> Value:
-    """With digits, as NumPy does it."""
+    """With digits, a float is rounded as NumPy does it, and an integer exactly."""
     if ndigits is None:
         return as_pythons(_whole("round")(number))
     if not isinstance(ndigits, int):
         raise misuse("the digits of `round` must be an integer that is known at build")
-    scale = 10.0 ** abs(ndigits)
-    if ndigits < 0:
-        return operate("like", operate("round", _scalar(number) / scale) * scale, number)
-    return operate("like", operate("round", _scalar(number) * scale) / scale, number)
+    scale, whole = 10.0 ** abs(ndigits), _scalar(number)
+    if ndigits >= 0:
+        near = operate("round", number * scale) / scale
+    else:
+        near, step = operate("round", number / scale) * scale, operate("like", scale, number)
+        is_up = number % step + number // step % 2 > step // 2  # A tie goes to the even multiple.
+        whole = operate("?:", step == scale, (number // step + is_up) * step, 0).copy()
+    is_float = operate("like", 0.5, number) != 0  # Its type may not be known yet.
+    return operate("?:", is_float, operate("like", near, number), operate("like", whole, number))
 
 
 def _extremum(name: str, *operands: Any) -> Value:
@@ -157,6 +162,9 @@ def call(function: Any, positional: list[Any], named: dict[str, Any]) -> Any:
         takes = ", ".join(str(p.replace(annotation=p.empty)) for p in inspect.signature(meaning).parameters.values())
         raise misuse(f"wrong call of `{name}`: {mismatch}", f"in a script it is `{name}({takes})`") from None
     result = meaning(*positional, **named)
+    is_numpys_where = meaning is functions.where and meaning is not function
+    if is_numpys_where or (name == "astype" and is_array(getattr(function, "__self__", None))):
+        term_of(result).is_boxed = True
     gives_pythons = function in (int, float, bool) or getattr(function, "__module__", None) == "math"
     return as_pythons(result) if gives_pythons else result
 
@@ -171,6 +179,8 @@ def _meaning_of(function: Any, arguments: list[Any]) -> Callable[..., Any]:
     is_numpys = getattr(sys.modules.get("numpy"), name, None) is function
     if function is range:
         return control.seq
+    if name == "copy" and isinstance(owner := getattr(function, "__self__", None), Value) and not is_array(owner):
+        return lambda: owner.astype(owner.dtype)  # The builder's would be a variable, which `+=` changes.
     takes_dtype = name in ("astype", "zeros_like", "empty_like", *_NUMPY_MAKERS)
     if takes_dtype and any(isinstance(x, str) and x in ("i8", "u8") for x in arguments):
         raise misuse("to NumPy, `i8` and `u8` have 8 bytes, not 8 bits", help="write `np.int64`, `np.int8` or the like")

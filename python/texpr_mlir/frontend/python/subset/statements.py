@@ -24,7 +24,7 @@ from texpr_mlir.frontend.python.subset.definitions import definition_of
 from texpr_mlir.frontend.python.subset.expressions import BINARY, Expressions, unsupported
 from texpr_mlir.frontend.python.subset.flow import Live, can_leave, in_loop, is_endless, live_before
 from texpr_mlir.frontend.python.subset.variables import Cell, Variables
-from texpr_mlir.frontend.python.trace import Trace
+from texpr_mlir.frontend.python.trace import Block, Trace
 from texpr_mlir.frontend.python.values import Value, operate
 from texpr_mlir.frontend.syntax import tree
 from texpr_mlir.frontend.wording import counted
@@ -287,7 +287,7 @@ class Activation:
 
     def _while(self, node: ast.While, live: Live) -> None:
         place = here()
-        with self._trace.nested() as body:
+        with self._trace.nested(Block(is_loop=True)) as body:
             condition = self._expressions.condition(node.test)
             test = control.condition_node(condition)
             if not body.is_empty:  # The test needs statements, so it moves into the body.

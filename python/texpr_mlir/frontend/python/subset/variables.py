@@ -31,6 +31,7 @@ class Cell:
         self._trace, self._name, self._made_at = trace, name, trace.tick()
         self._block, self._slot = trace.block, trace.block.reserve()
         self._why_read_only = f"the loop or branch at {here()} gives an array to `{name}`, which makes a copy"
+        self._has_array = False
         self._variable = terms.declare(name, self._copied(initial[0])) if initial else None
         self._makers = term_of(initial[0]).makers if initial else frozenset()
         self._is_number = bool(initial) and not term_of(initial[0]).may_be_truth
@@ -44,7 +45,8 @@ class Cell:
         assert self._variable is not None
         self._variable.dtype = None  # A later value may widen it.
         value = terms.read(self._variable)
-        value.label, value.why_read_only, value.is_number = self._name, self._why_read_only, self._is_number
+        value.label, value.held_by, value.is_number = self._name, self._variable.memory, self._is_number
+        value.why_read_only = self._why_read_only if self._has_array else None
         value.makers = NUMPYS if value.shape else self._makers if is_last else PYTHONS | NUMPYS
         return Value(value)
 
@@ -58,6 +60,8 @@ class Cell:
         if len(term.shape) != len(self._variable.shape):
             hint = "give it a value of this rank before the loop or branch, or use another name"
             raise misuse(f"`{self._name}` cannot change to rank {len(term.shape)} in a loop or a branch", help=hint)
+        if term.is_array and self._variable.memory and self._variable.memory.is_updated:
+            raise misuse(f"`{self._name}` cannot be written in place", self._why_read_only, help="assign it a scalar")
         self._makers, self._is_number = self._makers | term.makers, self._is_number or not term.may_be_truth
         trace.write(self._variable, term)
 
@@ -68,6 +72,7 @@ class Cell:
                 "a variable that a loop or a branch changes at run time can hold only a number or an array",
             )
         term = term_of(value)
+        self._has_array |= term.is_array
         if term.shape and term.memory is None:
             term.why_read_only = self._why_read_only
         for memory in term.arrays:
