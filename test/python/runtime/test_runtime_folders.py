@@ -35,6 +35,22 @@ def test_a_pipe_is_written_to_and_stays(tmp_path):
         assert reader.read() == b"new" and (tmp_path / "pipe").is_fifo()
 
 
+def test_links_are_followed(tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "file").write_text("old")
+    with open(tmp_path / "log", "wb", buffering=0) as log:  # As a shell redirects `/dev/stdout`.
+        links = {"a": "../file", "b": "../missing", "c": f"/dev/fd/{log.fileno()}", "loop": "loop"}
+        for name, target in links.items():
+            (tmp_path / "out" / name).symlink_to(target)
+        log.write(b"<")
+        write_files(tmp_path / "out", dict.fromkeys("abc", b"new"))
+        log.write(b">")
+    with pytest.raises(OSError, match="symbolic links"):
+        write_files(tmp_path / "out", {"loop": b"new"})
+    assert [(tmp_path / name).read_text() for name in ("file", "missing", "log")] == ["new", "new", "<new>"]
+    assert all((tmp_path / "out" / name).is_symlink() for name in links)
+
+
 def test_a_build_without_weights_keeps_those_that_were_saved(tmp_path):
     bundle = bundle_of(fixed("f"))
     write_bundles(tmp_path, [bundle.with_compiled("f.safetensors", b"trained")])
