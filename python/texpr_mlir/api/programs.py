@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import warnings
 from collections.abc import Mapping, Sequence
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 
     from texpr_mlir.frontend.python.script import Script
     from texpr_mlir.runtime.program import Program
+
+_CLIFFS = "cliffs"  # The scheduler's warnings are cached beside a bundle's files.
 
 
 def parse(
@@ -91,10 +94,16 @@ def _compile(
     for warning in compilation.warnings:
         warnings.warn(warning, stacklevel=3)
 
+    def made(own: str) -> dict[str, bytes]:
+        lowered = compilation.lower(own, archs)
+        return {**compilation.bundle(lowered).files, _CLIFFS: json.dumps(compilation.cliffs(lowered)).encode()}
+
     def built(own: str) -> Program:
         key = (text := compilation.as_text()) and ["bundle", own, archs, text]
-        bundle = Bundle(own, cached(key, lambda: compilation.bundle(compilation.lower(own, archs)).files))
-        return Program(bundle, compilation.source, partial(compilation.run_reference, own))
+        files = dict(cached(key, partial(made, own)))
+        for warning in json.loads(files.pop(_CLIFFS)):
+            warnings.warn(warning, stacklevel=4)
+        return Program(Bundle(own, files), compilation.source, partial(compilation.run_reference, own))
 
     program, added = built(name), compilation.passes_of(name)
     program.passes = cache(lambda: (built(added[0]), built(added[1]))) if added else None

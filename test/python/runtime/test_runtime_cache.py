@@ -32,6 +32,16 @@ def test_another_process_compiles_nothing_unless_something_has_changed(monkeypat
             texpr.compile(**{"source": SOURCE, "arch": "sm_80"} | change)
 
 
+def test_the_schedulers_warnings_are_given_from_the_cache_too(monkeypatch):
+    source = "pub fn f(x: [4, N]): (y: [4]) { par 4 |r| { seq N |t| { y[r] = tanh(y[r] + x[r, t]) } } }"
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="one thread takes a whole row") as caught:
+            program = texpr.compile(source, arch="sm_80")
+        assert [warning.filename for warning in caught] == [__file__]
+        assert all(name.startswith("f.") for name in program.bundle.files)
+        monkeypatch.setattr(Compilation, "lower", lambda *_: 1 / 0)
+
+
 def test_a_damaged_entry_is_made_again(folder):
     files = {"a": b"first" * 50, "b": b"second"}
     cache.cached("key", lambda: files)
