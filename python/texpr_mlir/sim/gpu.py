@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 WARP_THREADS = 32
 MOST_BLOCK_THREADS = 1024
+MULTIPROCESSOR_REGISTERS = 65536
 MOST_CLUSTER_BLOCKS = 8  # Without opting in to a size that is not portable.
 LARGEST_BLOCK = (1024, 1024, 64)
 LARGEST_GRID = (2**31 - 1, 65535, 65535)

@@ -8,6 +8,7 @@ import numpy as np
 from texpr_mlir.sim.isa import Step, decode
 from texpr_mlir.sim.isa.operation import Reader, reader
 from texpr_mlir.sim.machine.batch import Batch
+from texpr_mlir.sim.machine.checker import Scopes
 from texpr_mlir.sim.machine.lanes import Lanes
 from texpr_mlir.sim.ptx.operands import Address, registers_in
 from texpr_mlir.sim.ptx.program import Program, Statement, link
@@ -16,7 +17,7 @@ from texpr_mlir.sim.ptx.types import PRED
 
 
 class Kernel:
-    """`steps` and `guards` go with `program.statements`. `orders_blocks` says if one block can release to another,
+    """`steps` and `guards` go with `program.statements`. `scopes` says how far threads can release through memory,
     and `signals_copies` if an mbarrier can count the end of a `cp.async`.
 
     It is decoded when it first runs, since a call launches few of a bundle's variants.
@@ -25,7 +26,9 @@ class Kernel:
     def __init__(self, program: Program):
         self.program = program
         opcodes = {statement.site.opcode for statement in program.statements}
-        self.orders_blocks = program.cluster_blocks > 1 or any(map(_releases, opcodes))
+        releases = [opcode for opcode in opcodes if _releases(opcode)]
+        self.scopes = Scopes.ANY if releases or program.cluster_blocks > 1 else Scopes(0)
+        self.scopes |= Scopes.NEAR if any(opcode.endswith((".cta", ".cluster")) for opcode in releases) else 0
         self.signals_copies = any(opcode.startswith("cp.async.mbarrier") for opcode in opcodes)
 
     @cached_property

@@ -48,7 +48,7 @@ class Machine:
         launch = Launch(program, sites, kernel.accumulator_count, grid, parameters, symbols, *device, overlap)
         blocks, batch_blocks = prod(grid.blocks), self._batch_blocks(launch)
         self.launches, self.overlapped = self.launches + 1, self.overlapped + grid.overlaps
-        shape, needs = (grid.block_warps, program.cluster_blocks), (kernel.orders_blocks, kernel.signals_copies)
+        shape, needs = (grid.block_warps, program.cluster_blocks), (kernel.scopes, kernel.signals_copies)
         checker.call("sim_begin_launch", *shape, *needs, held.ctypes.data, len(held))
         try:
             with np.errstate(all="ignore"):

@@ -122,6 +122,44 @@ def test_broken_ring(old, new, expected):
     assert expected in fault_of(without(RING, old, new), *RING_ARGUMENTS, threads=64, shared=144)
 
 
+ARRIVE = "mbarrier.arrive.shared.b64 _, [smem];"
+FIRST_PHASE = f"""setp.eq.u32 %p0, %t, 0; setp.lt.u32 %p1, %t, 32; @%p0 mbarrier.init.shared.b64 [smem], 1; bar.sync 0;
+@%p0 {ARRIVE} @!%p1 bra SECOND; {wait("smem", 0)} SECOND:"""
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        (f"bar.sync 1; setp.eq.u32 %p2, %t, 32; @%p2 {ARRIVE}", "may count in that one"),
+        (f"@%p0 {ARRIVE} bar.sync 1; {wait('smem', 1)}", "two phases early"),
+        (f"{wait('smem', 0)} bar.sync 1; @%p0 {ARRIVE}", "would then miss it"),
+    ],
+    ids=["early arrival", "early wait", "late wait"],
+)
+def test_each_use_of_an_mbarrier_is_tied_to_its_phase(body, expected):
+    run(FIRST_PHASE + body, threads=64, shared=8)
+    assert expected in fault_of(FIRST_PHASE + without(body, "bar.sync 1;"), threads=64, shared=8)
+
+
+def test_an_mbarrier_shares_its_bytes_with_nothing():
+    assert "overwritten" in fault_of(
+        f"{FIRST_PHASE} bar.sync 1; @%p0 st.shared.b8 [smem+7], 0; @%p0 {ARRIVE}", shared=8
+    )
+    body = "st.shared.b32 [smem], 1; mbarrier.init.shared.b64 [smem], 1; ld.shared.b32 %r0, [smem];"
+    assert run(f"{body} st.global.b32 [%buf0], %r0;", Unwritten(1), threads=1, shared=8)[0] != 1
+
+
+@pytest.mark.parametrize("order", ["FENCE; bar.sync 0;", "bar.sync 0; @%p0 FENCE;"])
+def test_a_proxy_fence_covers_only_its_space(order):
+    body = f"""setp.eq.u32 %p0, %t, 0; @%p0 mbarrier.init.shared.b64 [smem+128], 1; st.global.b32 [%mine0], %t; {order}
+    @%p0 mbarrier.arrive.expect_tx.shared.b64 _, [smem+128], 128;
+    @%p0 cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [smem], [%buf0], 128, [smem+128];
+    {wait("smem+128", 0)}"""
+    run(body.replace("FENCE", "fence.proxy.async"), Unwritten(32), shared=136)
+    narrow = body.replace("FENCE", "fence.proxy.async.shared::cta")
+    assert "that covers global memory" in fault_of(narrow, Unwritten(32), shared=136)
+
+
 MAP = {"parameters": ".param .align 64 .b8 map[128], "}
 READ_MAP = "mov.b64 %d0, map; cvta.param.u64 %d0, %d0;"
 
@@ -166,6 +204,11 @@ def test_swizzle_permutes_the_chunks_of_each_row(swizzle, first_chunks):
     _, landed = run(load_box((0, 0), tensor.nbytes), tensor, out, maps=maps, threads=64 * chunks, shared=4104, **MAP)
     expected = [[first ^ chunk for chunk in range(chunks)] for first in first_chunks * 2]
     assert landed.reshape(16, chunks, 8)[:, :, 0].tolist() == expected
+
+
+def test_rows_narrower_than_their_swizzle_are_not_guessed_at():
+    maps = map_of(tensor := np.zeros((2, 32), np.uint16), (32, 2), (32, 2), swizzle=3)
+    assert "narrower" in fault_of(load_box((0, 0), 128), tensor, Unwritten(32), maps=maps, shared=4104, **MAP)
 
 
 STORE_BOX = f"""{READ_MAP} setp.eq.u32 %p0, %t, 0; mad.lo.u32 %r0, %t, 0x20002, 0x10000;

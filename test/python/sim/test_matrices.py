@@ -209,7 +209,21 @@ def test_broken_wgmma(old, new, expected):
     assert expected in fault_of(without(body, old, new), *arguments, threads=128, shared=40960)
 
 
-def test_warpgroups_cannot_ask_for_more_registers_than_there_are():
-    body = "setp.lt.u32 %p0, %t, 128; @%p0 setmaxnreg.dec.sync.aligned.u32 40; @!%p0 setmaxnreg.inc.sync.aligned.u32 N;"
-    run(body.replace("N", "232"), threads=384)
-    assert "ask for 66560 registers" in fault_of(body.replace("N", "240"), threads=384)
+BUDGETS = """setp.lt.u32 %p0, %t, 128; @%p0 bra LOAD; setmaxnreg.inc.sync.aligned.u32 232; bar.sync 0; ret;
+LOAD: setmaxnreg.dec.sync.aligned.u32 40; bar.sync 0 ;"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ("232", "240", "give back enough registers"),
+        ("u32 40", "u32 48", "give back enough registers"),  # That makes 65536, of which the block has 64512.
+        ("setmaxnreg.dec.sync.aligned.u32 40;", "", "give back enough registers"),
+        ("LOAD:", "LOAD: bar.sync 0;", "give back enough registers"),
+        ("232", "160", "cannot go from 168 registers to 160"),
+        ("u32 40", "u32 176", "cannot go from 168 registers to 176"),
+    ],
+)
+def test_warpgroups_take_only_the_registers_that_others_gave_back(old, new, expected):
+    run(BUDGETS, threads=384)
+    assert expected in fault_of(without(BUDGETS, old, new), threads=384)

@@ -112,3 +112,8 @@ def test_widened_load_may_cover_unwritten_bytes_that_it_does_not_use():
     ld.shared.v4.b32 {%r0, %r1, %r2, %r3}, [smem]; st.global.b32 [%mine0], %r1;"""
     assert run(body.replace("MASK", "0xff"), Unwritten(1), threads=1, shared=16)[0].tolist() == [7]
     assert "never written" in fault_of(body.replace("MASK", "0xfff"), Unwritten(1), threads=1, shared=16)
+
+
+def test_unwritten_local_memory_holds_a_nan():
+    body = ".local .b32 one; ld.local.b32 %r0, [one]; st.global.b32 [%mine0], %r0;"
+    assert np.isnan(run(body, Unwritten(32, np.float32))[0]).all()

@@ -95,6 +95,12 @@ def test_arrive_releases_and_does_not_acquire():
     assert "race" in fault_of(body.replace("READER", "%p0"), threads=64, shared=256)
 
 
+def test_two_teams_cannot_share_a_barrier_without_an_order():
+    body = "setp.lt.u32 %p0, %t, 64; @%p0 bar.sync 1, 64; bar.sync 0; @!%p0 bar.sync 1, 64;"
+    run(body, threads=128)
+    assert "race at a barrier" in fault_of(without(body, "bar.sync 0;"), threads=128)
+
+
 def test_barrier_does_not_wait_for_warps_that_have_exited():
     body = "setp.ge.u32 %p0, %t, 40; @%p0 bra END; bar.sync 0; st.global.b32 [%mine0], 1; END:"
     assert run(body, np.zeros(96, np.uint32), threads=96)[0].sum() == 40
@@ -142,6 +148,18 @@ def test_fences_around_an_atomic_order_blocks():
     assert run(LAST_BLOCK_SUMS, *arguments, **shape)[1][0] == 10005
     for needed in ("bar.sync 0;", "fence.acq_rel.gpu;", "membar.gl;"):
         assert "race in global memory" in fault_of(without(LAST_BLOCK_SUMS, needed), *arguments, **shape)
+
+
+@pytest.mark.parametrize(("old", "new"), [("acq_rel.gpu", "acq_rel.cta"), ("membar.gl", "fence.acq_rel.cluster")])
+def test_a_fence_orders_only_its_scope(old, new):
+    body = without(LAST_BLOCK_SUMS, old, new).replace("40000", "400")
+    assert "race in global memory" in fault_of(body, Unwritten(640), ZERO, blocks=20)
+
+
+def test_fences_of_a_block_order_its_threads_in_global_memory():
+    body = """st.global.b32 [%mine0], %t; membar.cta; atom.global.add.u32 %r0, [%buf1], 1;
+    setp.ne.u32 %p0, %r0, 63; @%p0 ret; fence.acq_rel.cta; ld.global.b32 %r1, [%buf0+20];"""
+    run(body, Unwritten(64), ZERO, threads=64)
 
 
 MESSAGE = """

@@ -8,6 +8,7 @@ from texpr_mlir.sim.gpu import (
     LARGEST_GRID,
     MOST_BLOCK_THREADS,
     MOST_CLUSTER_BLOCKS,
+    MULTIPROCESSOR_REGISTERS,
     WARP_THREADS,
     Gpu,
 )
@@ -23,7 +24,7 @@ def device_attributes(gpu: Gpu) -> dict[int, int]:
         **dict(enumerate(LARGEST_BLOCK + LARGEST_GRID, start=2)),
         8: DEFAULT_SHARED_BYTES,
         10: WARP_THREADS,
-        12: 65536,  # MAX_REGISTERS_PER_BLOCK
+        12: MULTIPROCESSOR_REGISTERS,  # MAX_REGISTERS_PER_BLOCK
         16: gpu.multiprocessors,
         38: 2**16,  # L2_CACHE_SIZE, which is small so that a flush costs little. Nothing is cached.
         39: gpu.multiprocessor_threads,  # MAX_THREADS_PER_MULTIPROCESSOR
@@ -31,7 +32,7 @@ def device_attributes(gpu: Gpu) -> dict[int, int]:
         75: gpu.capability[0],
         76: gpu.capability[1],
         81: gpu.most_shared_bytes + SHARED_START,  # MAX_SHARED_MEMORY_PER_MULTIPROCESSOR
-        82: 65536,  # MAX_REGISTERS_PER_MULTIPROCESSOR
+        82: MULTIPROCESSOR_REGISTERS,
         97: gpu.most_shared_bytes,  # MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
         106: 32,  # MAX_BLOCKS_PER_MULTIPROCESSOR
         120: int(gpu.capability >= (9, 0)),  # CLUSTER_LAUNCH

@@ -12,6 +12,7 @@ import numpy as np
 from texpr_mlir.sim.faults import Fault
 from texpr_mlir.sim.isa.operation import Operation, Run, gather
 from texpr_mlir.sim.isa.swizzle import swizzle
+from texpr_mlir.sim.isa.synchronisation import name_mbarriers
 from texpr_mlir.sim.isa.table import instruction
 from texpr_mlir.sim.machine.access import Access
 from texpr_mlir.sim.machine.batch import Batch
@@ -56,7 +57,6 @@ def _load(op: Operation, plan: Planner, space: Space, mbarrier_index: int, mask_
     """A multicast lands at the same offsets in each block of its mask, and counts on the mbarrier of each."""
     kind, places, barriers = Kind.ASYNC_PROXY | UNTIL_MBARRIER, op.addresses(0), op.addresses(mbarrier_index)
     mask = op.source(mask_index, U16) if op.take("multicast::cluster") else None
-    # Naming the mbarrier counts as an access, so it must be ordered after the `init`.
     naming = Access(op.at, space, Kind.READ | Kind.STRONG | Kind.FOR_COPY, 8)
 
     def run(batch: Batch, lanes: Lanes) -> None:
@@ -65,8 +65,7 @@ def _load(op: Operation, plan: Planner, space: Space, mbarrier_index: int, mask_
         for thread, place, barrier, bits, copy in zip(*columns, masks, plan(batch, lanes), strict=True):
             shifts = _shifts(batch, thread, place % 2**32, barrier % 2**32, bits)
             threads, addresses = np.full(len(shifts), thread), barrier + np.array(shifts)
-            batch.memory.touch(naming, threads, addresses)
-            numbers = batch.mbarriers.numbers(threads, addresses).tolist()
+            numbers = name_mbarriers(batch, naming, threads, addresses).tolist()
             mbarriers, total_bytes = [batch.mbarriers.find(number, thread) for number in numbers], 0
             tags = [batch.mbarriers.tag(each) for each in mbarriers]
             for pieces in copy:
@@ -79,7 +78,7 @@ def _load(op: Operation, plan: Planner, space: Space, mbarrier_index: int, mask_
                     batch.memory.store(write, threads, pieces.in_shared.view(np.int64) + shift, data, tag)
                 total_bytes += data.size
             for mbarrier in mbarriers:
-                batch.mbarriers.complete_copy(mbarrier, total_bytes, thread, op.site)
+                batch.mbarriers.complete_copy(mbarrier, total_bytes, np.array([thread]), op.site)
 
     return run
 
@@ -145,6 +144,8 @@ def _plan_boxes(op: Operation, stores: bool, gathers: bool) -> Planner:
                 raise Fault(f"a {rank}-D copy is given a {len(tensor.extents)}-D tensor map", thread=thread)
             if gathers != (tensor.corners is not None):
                 raise Fault("an im2col copy needs an im2col tensor map, and no other copy takes one", thread=thread)
+            if tensor.swizzle and tensor.row_bytes < tensor.swizzle_bytes:
+                raise Fault("the simulator has no boxes whose rows are narrower than their swizzle", thread=thread)
             if shared % 128:
                 raise Fault("a box in shared memory is misaligned: it must start at a multiple of 128", thread=thread)
             if corner[0] * tensor.element_bytes % 16:

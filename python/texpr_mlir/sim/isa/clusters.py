@@ -56,7 +56,7 @@ def _store_async(op: Operation) -> Run:
             threads = lanes.threads[chosen]
             mbarrier = batch.mbarriers.find(number, int(threads[0]))
             batch.memory.store(access, threads, at[chosen], data[chosen], batch.mbarriers.tag(mbarrier))
-            batch.mbarriers.complete_copy(mbarrier, len(threads) * access.size_bytes, int(threads[0]), op.site)
+            batch.mbarriers.complete_copy(mbarrier, len(threads) * access.size_bytes, threads, op.site)
 
     return run
 

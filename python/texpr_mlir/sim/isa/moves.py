@@ -56,7 +56,7 @@ def _trap(op: Operation) -> Run:
     return run
 
 
-@instruction("nanosleep", "prefetch", "prefetchu", "griddepcontrol")
+@instruction("nanosleep", "prefetch", "prefetchu")
 def _hint(op: Operation) -> Run:
-    op.ignore("u32", "global", "local", "L1", "L2", "launch_dependents", "wait")
+    op.ignore("u32", "global", "local", "L1", "L2")
     return lambda batch, lanes: None

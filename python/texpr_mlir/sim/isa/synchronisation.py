@@ -15,6 +15,7 @@ from texpr_mlir.sim.ptx.spaces import Space
 from texpr_mlir.sim.ptx.types import PRED, U32, U64, Array
 
 _ZERO, _ONE = np.zeros(1, np.uint32), np.ones(1, np.uint32)
+_MBARRIER_BYTES = np.array([0x7FFB7FFB7FFB7FFB], np.uint64)  # What one holds here: a NaN as any float.
 
 
 def _nothing(batch: Batch, lanes: Lanes) -> None:
@@ -56,16 +57,16 @@ def _warp_barrier(op: Operation) -> Step:
 @instruction("fence", "membar")
 def _fence(op: Operation) -> Run:
     op.take("sc", "acq_rel", "acquire", "release")
-    op.require("cta", "cluster", "gpu", "gl", "sys")
-    return lambda batch, lanes: batch.ordering.fence(lanes)
+    is_far = op.require("cta", "cluster", "gpu", "gl", "sys") not in ("cta", "cluster")
+    return lambda batch, lanes: batch.ordering.fence(lanes, is_far=is_far)
 
 
 @instruction("fence.proxy.async", sm=90)
 def _proxy_fence(op: Operation) -> Run:
-    op.take("global", "shared::cta", "shared::cluster")
+    of_global = not op.take("shared::cta", "shared::cluster")
 
     def run(batch: Batch, lanes: Lanes) -> None:
-        batch.ordering.proxy_fence(lanes)
+        batch.ordering.proxy_fence(lanes, of_global=of_global)
         batch.mbarriers.fence_initialisation(lanes, of_whole_block=True)
 
     return run
@@ -82,33 +83,45 @@ def _initialisation_fence(op: Operation) -> Run:
 
 @instruction("setmaxnreg", types=("u32",), sm=90)
 def _setmaxnreg(op: Operation) -> Step:
+    """A block's pool holds only what its own warps have given back, and `.inc` waits until that is enough."""
     op.ignore("sync", "aligned", "u32")
     grows, count = op.require("inc", "dec") == "inc", op.constant(0)
     if count % 8 or not 24 <= count <= 256:
         raise Fault(f"`setmaxnreg` takes a multiple of 8 from 24 to 256, not {count}")
+    together = aligned(_nothing, warps=4).gate
+    assert together is not None
 
-    def run(batch: Batch, lanes: Lanes) -> None:
+    def gate(batch: Batch, lanes: Lanes) -> Array:
         limits, block_warps = batch.register_limits, batch.launch.grid.block_warps
-        limits.update(dict.fromkeys(lanes.warps.tolist(), count))
-        for block in np.unique(lanes.warps // block_warps).tolist() if grows else ():
-            # A warp that has not said how many it needs holds the least that is possible, for all that is known.
-            needed = 32 * sum(limits.get(block * block_warps + warp, 24) for warp in range(block_warps))
-            if needed > 65536:
-                raise Fault(f"deadlock: the block's warps ask for {needed} registers, and there are 65536")
+        passing = lanes.each(together(batch, lanes))[lanes.warp_starts]
+        for rows in np.flatnonzero(passing).reshape(-1, 4):
+            first = int(lanes.warps[rows[0]])
+            block, held = first - first % block_warps, int(limits[first])
+            if count < held if grows else count > held:
+                message = f"`setmaxnreg.{'inc' if grows else 'dec'}` cannot go from {held} registers to {count}"
+                raise Fault(message, thread=32 * first)
+            if limits[block : block + block_warps].sum() + 4 * (count - held) > block_warps * batch.entry_registers:
+                passing[rows] = False
+            else:
+                limits[first : first + 4] = count
+        return passing[lanes.rows]
 
-    return aligned(run, warps=4)
+    return Step(_nothing, gate, "the rest of their warpgroup, or for other warps to give back enough registers")
+
+
+def name_mbarriers(batch: Batch, access: Access, threads: Array, addresses: Array) -> Array:
+    """Their numbers. Naming one counts as an access, so it must be ordered after the `init`."""
+    if access.kind & Kind.WRITE.value:
+        batch.memory.store(access, threads, addresses, _MBARRIER_BYTES.repeat(len(threads)))
+    elif (spoilt := batch.memory.load(access, threads, addresses).view(np.uint64)[:, 0] != _MBARRIER_BYTES).any():
+        raise Fault("this mbarrier has not been initialised, or has been overwritten", thread=int(threads[spoilt][0]))
+    return batch.mbarriers.numbers(threads, addresses)
 
 
 def mbarrier_numbers(op: Operation, index: int, space: Space, kind: Kind = Kind.READ | Kind.STRONG) -> Reader:
-    """Reads which mbarrier each lane names. That counts as an access, so it must be ordered after the `init`."""
+    """Reads which mbarrier each lane names."""
     access, addresses = Access(op.at, space, kind, 8), op.addresses(index)
-
-    def numbers(batch: Batch, lanes: Lanes) -> Array:
-        at = addresses(batch, lanes)
-        batch.memory.touch(access, lanes.threads, at)
-        return batch.mbarriers.numbers(lanes.threads, at)
-
-    return numbers
+    return lambda batch, lanes: name_mbarriers(batch, access, lanes.threads, addresses(batch, lanes))
 
 
 def _mbarrier(op: Operation, index: int, kind: Kind = Kind.READ | Kind.STRONG, reach: Space = Space.SHARED) -> Reader:

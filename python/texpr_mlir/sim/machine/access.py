@@ -71,10 +71,6 @@ class MemoryPort:
         assert data.flags.c_contiguous and data.nbytes == len(threads) * access.size_bytes
         self._move(access, threads, addresses, slot, pointer(data))
 
-    def touch(self, access: Access, threads: Array, addresses: Array) -> None:
-        """Checks an access and moves nothing."""
-        self._move(access, threads, addresses, 0, 0)
-
     def atomic(
         self, access: Access, operation: Atomic, threads: Array, addresses: Array, values: Array, swaps: Array
     ) -> Array:
@@ -130,7 +126,7 @@ class MemoryPort:
             message = f"this {this} goes through the read-only cache, and may miss a write by the same launch"
         else:
             message = f"missing proxy fence: this asynchronous {this} in {memory} follows an ordinary {earlier}"
-            notes.append("`fence.proxy.async` must come between the two")
+            notes.append(f"a `fence.proxy.async` that covers {memory} must come between the two")
         return Fault(message, *notes, thread=report.thread)
 
     def _describe(self, address: int) -> str:

@@ -21,6 +21,7 @@ class Barriers:
         self._ordering = ordering
         self._arrived = np.zeros(blocks * _PER_BLOCK, np.int64)
         self._expected = np.zeros(blocks * _PER_BLOCK, np.int64)
+        self._marks = np.zeros(blocks * _PER_BLOCK, np.int64)
         self._waiting_at = np.full(blocks * block_warps * 32, _ABSENT, np.int64)
 
     def has_arrived(self, lanes: Lanes) -> Array:
@@ -39,6 +40,8 @@ class Barriers:
             if (wrong := thread_counts[(thread_counts % 32 != 0) | (thread_counts == 0)]).size:
                 raise Fault(f"a barrier counts whole warps, not {wrong[0]} threads", thread=first)
             expected = lanes.each(thread_counts)[lanes.warp_starts] // 32
+        message = "race at a barrier: nothing orders this arrival after its last use, so it may count in that one"
+        self._ordering.require_after(lanes.threads[lanes.warp_starts], self._marks[of_warps], message)
         fresh = self._arrived[of_warps] == 0
         self._expected[of_warps[fresh]] = expected[fresh]
         if (self._warps_for(of_warps, expected) != self._warps_for(of_warps, self._expected[of_warps])).any():
@@ -74,6 +77,7 @@ class Barriers:
         is_open = np.zeros(len(self._arrived) + 2, bool)  # The last two are for the negative states.
         is_open[opened] = True
         threads = np.flatnonzero(is_open[self._waiting_at])
+        self._ordering.open_barriers(opened, self._marks)
         self._ordering.acquire(threads, self._waiting_at[threads] + int(Channel.BARRIER))
         self._ordering.forget(opened + int(Channel.BARRIER))
         self._waiting_at[threads] = _RELEASED

@@ -8,6 +8,7 @@ from math import prod
 import numpy as np
 
 from texpr_mlir.sim.faults import Site
+from texpr_mlir.sim.gpu import MULTIPROCESSOR_REGISTERS
 from texpr_mlir.sim.machine.access import MemoryPort
 from texpr_mlir.sim.machine.accumulators import Accumulators
 from texpr_mlir.sim.machine.barriers import Barriers
@@ -21,7 +22,7 @@ from texpr_mlir.sim.machine.ordering import Ordering
 from texpr_mlir.sim.machine.overlap import Overlap
 from texpr_mlir.sim.machine.registers import Registers
 from texpr_mlir.sim.ptx.program import Program
-from texpr_mlir.sim.ptx.spaces import RANK_SHIFT
+from texpr_mlir.sim.ptx.spaces import RANK_SHIFT, align
 from texpr_mlir.sim.ptx.types import Array
 
 _FIRST = np.zeros(1, np.int64)
@@ -70,7 +71,6 @@ class Batch:
         self.mbarriers = Mbarriers(grid.block_lanes, self.cluster_blocks, self.ordering)
         self.copies = Drain(len(threads), launch.sites, "cp.async.wait_group")
         self.bulk_stores = Drain(len(threads), launch.sites, "cp.async.bulk.wait_group")
-        self.register_limits: dict[int, int] = {}  # For each warp that has run `setmaxnreg`.
         self.carry = np.zeros(len(threads), bool)
 
     @cached_property
@@ -84,6 +84,18 @@ class Batch:
     @cached_property
     def accumulators(self) -> Accumulators:
         return Accumulators(len(self.live), self.launch.accumulator_count, self.launch.sites)
+
+    @cached_property
+    def entry_registers(self) -> int:
+        """What `ptxas` gives each thread of a kernel with `setmaxnreg`: all that the wanted blocks leave room for."""
+        tuning = self.launch.program.tuning
+        warps = self.launch.grid.block_warps * tuning.get("minnctapersm", (1,))[0]
+        room = MULTIPROCESSOR_REGISTERS // (32 * align(warps, 4)) // 8 * 8  # Each of 4 schedulers has its own share.
+        return min(room, align(tuning.get("maxnreg", (255,))[0], 8))
+
+    @cached_property
+    def register_limits(self) -> Array:
+        return np.full(len(self.live), self.entry_registers)
 
     def ranks(self, lanes: Lanes) -> Array:
         """The place of each lane's block in its cluster."""

@@ -18,6 +18,13 @@ class Queue(IntEnum):
     WGMMA = 4
 
 
+class Scopes(IntFlag):
+    """Of a kernel's releases. `NEAR` is a fence for a block or a cluster."""
+
+    ANY = 1
+    NEAR = 2
+
+
 class Kind(IntFlag):
     WRITE = 1
     STRONG = 2

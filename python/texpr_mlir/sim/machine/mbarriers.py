@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from texpr_mlir.sim.faults import Fault, Site
+from texpr_mlir.sim.gpu import MOST_BLOCK_THREADS, WARP_THREADS
 from texpr_mlir.sim.machine.checker import MBARRIER_SLOTS
 from texpr_mlir.sim.machine.lanes import Lanes
 from texpr_mlir.sim.machine.ordering import Channel, Ordering
@@ -14,11 +15,18 @@ from texpr_mlir.sim.ptx.spaces import RANK_SHIFT
 from texpr_mlir.sim.ptx.types import Array
 
 _LARGEST_COUNT = 2**20 - 1
+_NO_MARK = np.zeros(1, np.int64)
+_EARLY_COUNT = "race on an mbarrier: nothing orders this after the end of the last phase, so it may count in that one"
+_EARLY_WAIT = "race on an mbarrier: this wait may come two phases early, and pass at once"
+_LATE_WAIT = "race on an mbarrier: this phase may end before a warp's wait for the last one, which would then miss it"
 
 
 @dataclass
 class Mbarrier:
-    """`slot` is its column in the block's clocks. `unawaited_copy` has its site and the phase that it counts in."""
+    """`slot` is its column in the block's clocks. `unawaited_copy` has its site and the phase that it counts in.
+
+    `marks` stands for the ends of its last phase and of the one before, and `waits` holds when each warp last waited.
+    """
 
     number: int
     slot: int
@@ -29,6 +37,8 @@ class Mbarrier:
     phase: int = 0
     observed: bool = True
     unawaited_copy: tuple[Site, int] | None = None
+    marks: tuple[Array, Array] = (_NO_MARK, _NO_MARK)
+    waits: Array = field(default_factory=lambda: np.zeros(MOST_BLOCK_THREADS // WARP_THREADS, np.uint32))
 
 
 class Mbarriers:
@@ -96,7 +106,8 @@ class Mbarriers:
 
     def arrive_after_copies(self, lanes: Lanes, numbers: Array, count: int, site: Site) -> None:
         """Each lane's `cp.async`s so far end within the current phase, and then it makes `count` arrivals."""
-        self._ordering.signal_copies(lanes.threads, numbers + int(Channel.MBARRIER_ARRIVALS))
+        self._ordering.signal_copies(lanes.threads, keys := numbers + int(Channel.MBARRIER_ARRIVALS))
+        self._ordering.release_progress(lanes.threads, keys)
         for mbarrier, _, _ in self._each(lanes, numbers):
             mbarrier.unawaited_copy = site, mbarrier.phase
         self._count_arrivals(lanes, numbers, np.full(lanes.count, count), np.zeros(lanes.count, np.int64))
@@ -109,15 +120,19 @@ class Mbarriers:
                 raise Fault("arrival at an mbarrier whose last phase nobody has waited for", thread=thread)
             if count > mbarrier.pending:
                 raise Fault(f"{count} arrivals at an mbarrier whose phase lacks {mbarrier.pending}", thread=thread)
+            self._ordering.require_after(lanes.threads[chosen], mbarrier.marks[0], _EARLY_COUNT)
             phases[chosen] = mbarrier.phase
             mbarrier.pending -= count
             self._count_bytes(mbarrier, int(expected_bytes[chosen].sum()), thread)
         return phases
 
-    def complete_copy(self, mbarrier: Mbarrier, size_bytes: int, thread: int, site: Site) -> None:
+    def complete_copy(self, mbarrier: Mbarrier, size_bytes: int, threads: Array, site: Site) -> None:
+        thread = int(threads[0])
         if mbarrier.unfenced_by is not None:
             note = "`fence.mbarrier_init` or `fence.proxy.async` must follow `mbarrier.init`"
             raise Fault("missing proxy fence: this copy may not see its mbarrier initialised", note, thread=thread)
+        self._ordering.require_after(threads, mbarrier.marks[0], _EARLY_COUNT)
+        self._ordering.release_progress(threads, np.full(len(threads), Channel.MBARRIER_ARRIVALS + mbarrier.number))
         mbarrier.unawaited_copy = site, mbarrier.phase
         self._count_bytes(mbarrier, -size_bytes, thread)
 
@@ -127,7 +142,10 @@ class Mbarriers:
             raise Fault(f"an mbarrier cannot count {abs(mbarrier.pending_bytes)} bytes", thread=thread)
         if mbarrier.pending == mbarrier.pending_bytes == 0:
             mbarrier.phase, mbarrier.pending, mbarrier.observed = mbarrier.phase + 1, mbarrier.expected, False
-            self._ordering.complete_phase(mbarrier.number >> 32, mbarrier.slot, mbarrier.number)
+            mbarrier.marks = _NO_MARK.copy(), mbarrier.marks[0]
+            late = self._ordering.complete_phase(mbarrier.number, mbarrier.slot, mbarrier.marks[0], mbarrier.waits)
+            if late is not None:
+                raise Fault(_LATE_WAIT, f"that is warp {late} of the mbarrier's block", thread=thread)
 
     def is_complete(self, lanes: Lanes, numbers: Array, parities: Array) -> Array:
         """For each lane, whether the phase with its parity is over."""
@@ -137,11 +155,13 @@ class Mbarriers:
         return phases % 2 != parities % 2
 
     def observe(self, lanes: Lanes, numbers: Array) -> None:
-        self._ordering.acquire(lanes.threads, numbers + int(Channel.MBARRIER_PHASE))
-        for mbarrier, _, _ in self._each(lanes, numbers):
+        for mbarrier, chosen, _ in self._each(lanes, numbers):
+            self._ordering.require_after(threads := lanes.threads[chosen], mbarrier.marks[1], _EARLY_WAIT)
+            self._ordering.note_waits(threads, mbarrier.waits)
             mbarrier.observed = True
             if mbarrier.unawaited_copy and mbarrier.unawaited_copy[1] < mbarrier.phase:
                 mbarrier.unawaited_copy = None
+        self._ordering.acquire(lanes.threads, numbers + int(Channel.MBARRIER_PHASE))
 
     def check_nothing_in_flight(self) -> None:
         for mbarrier in self._objects.values():

@@ -14,7 +14,7 @@
 #define LOCAL_WINDOW 0x40000000u
 #define SHARED_WINDOW 0x10000000000u
 #define GLOBAL_WINDOW 0x20000000000u
-enum { SHARED_START = 1024, MBARRIER_SLOTS = 128, RANK_SHIFT = 24 };
+enum { SHARED_START = 1024, MBARRIER_SLOTS = 128, BARRIERS = 16, RANK_SHIFT = 24 };
 enum { GLOBAL = 1, SHARED = 2, LOCAL = 4, PARAM = 8, CLUSTER = 16 };
 
 /* What ends an asynchronous access: the wait for its group in one of four queues, or the phase of an mbarrier. */
@@ -82,10 +82,19 @@ typedef struct {
   uint32_t time, site;
 } Visit;
 
+/* A thread's last fence of some scope, and what the next will acquire. */
+typedef struct {
+  Clock *view, *observed;
+  uint32_t time;
+} Fence;
+
+/* Which fences and atomics a kernel has: any that order threads, and any whose scope is a block or a cluster. */
+enum { ORDERS = 1, ORDERS_NEAR = 2 };
+
 typedef struct {
   Clock *view; /* What happens before this thread's next step, its own past aside. */
-  Clock *observed, *fence_view;
-  uint32_t fence_time, proxy_fence_time, init_fence_time;
+  Fence near, far; /* For its own cluster, and for the whole grid. */
+  uint32_t proxy_fence_time, global_proxy_fence_time, init_fence_time;
   uint32_t block; /* In the batch. */
   Queue *queues;
 } Thread;
@@ -98,7 +107,7 @@ typedef struct {
   /* The launch. */
   Region param;
   uint32_t now, block_warps, block_threads, cluster_blocks, clock_width;
-  int ordering; /* Whether anything in the kernel can order one block after another. */
+  int ordering; /* ORDERS and ORDERS_NEAR. */
   ClockTable global_clocks;
   Entry *entries;
   uint32_t entry_count, entry_capacity, free_entry;
@@ -113,8 +122,9 @@ typedef struct {
   ClockTable block_clocks;
 } Checker;
 
-/* The columns of a row: each thread, each warp, each thread again as of its last proxy fence, each mbarrier, each
- * warp as of its last `fence.mbarrier_init`; and, if the kernel has `cp.async.mbarrier.arrive`, each thread's copies. */
+/* The columns of a row: each thread, each warp, each thread again as of its last proxy fence, each mbarrier and
+ * barrier, each warp as of its last `fence.mbarrier_init` and as of its last proxy fence for global memory; and, if the
+ * kernel has `cp.async.mbarrier.arrive`, each thread's copies. */
 static inline uint32_t warp_column(const Checker *c, uint32_t warp) { return c->block_threads + warp; }
 static inline uint32_t proxy_column(const Checker *c, uint32_t thread) {
   return c->block_threads + c->block_warps + thread;
@@ -122,13 +132,20 @@ static inline uint32_t proxy_column(const Checker *c, uint32_t thread) {
 static inline uint32_t mbarrier_column(const Checker *c, uint32_t slot) {
   return 2 * c->block_threads + c->block_warps + slot;
 }
-static inline uint32_t init_column(const Checker *c, uint32_t warp) { return mbarrier_column(c, MBARRIER_SLOTS) + warp; }
-static inline uint32_t copy_column(const Checker *c, uint32_t thread) { return init_column(c, c->block_warps) + thread; }
+static inline uint32_t init_column(const Checker *c, uint32_t warp) {
+  return mbarrier_column(c, MBARRIER_SLOTS + BARRIERS) + warp;
+}
+static inline uint32_t global_proxy_column(const Checker *c, uint32_t warp) {
+  return init_column(c, c->block_warps) + warp;
+}
+static inline uint32_t copy_column(const Checker *c, uint32_t thread) {
+  return global_proxy_column(c, c->block_warps) + thread;
+}
 
 /* An access being made by some lanes of one warp, which have the same view. */
 typedef struct {
   uint32_t thread; /* The first of them. */
-  uint32_t lanes, kind, site, slot;
+  uint32_t lanes, kind, site, slot, space;
 } Access;
 
 /* shadow.c */
@@ -136,7 +153,7 @@ int shadow_access(Checker *c, Region *region, uint64_t offset, uint32_t size_byt
 void shadow_clear(Checker *c, Region *region);
 
 /* order.c */
-void order_through_memory(Checker *c, uint32_t thread, ClockTable *table, uint64_t key, unsigned kind);
+void order_through_memory(Checker *c, const Access *access, uint64_t address);
 
 /* atomics.c */
 uint64_t atomic_result(int operation, uint32_t size_bytes, uint64_t old, uint64_t b, uint64_t swap);

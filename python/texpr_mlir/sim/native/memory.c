@@ -42,7 +42,8 @@ void sim_begin_launch(Checker *c, int64_t block_warps, int64_t cluster_blocks, i
 static void end_batch(Checker *c) {
   for (size_t i = 0; i < (size_t)c->blocks * c->block_threads; i++) {
     Thread *thread = &c->threads[i];
-    clock_drop(thread->view), clock_drop(thread->observed), clock_drop(thread->fence_view);
+    clock_drop(thread->view), clock_drop(thread->near.view), clock_drop(thread->near.observed);
+    clock_drop(thread->far.view), clock_drop(thread->far.observed);
     for (int queue = 0; thread->queues && queue < QUEUES; queue++) free(thread->queues[queue].groups);
     free(thread->queues);
   }
@@ -62,6 +63,7 @@ void sim_begin_batch(Checker *c, int64_t first_block, int64_t blocks, int64_t sh
   size_t threads = blocks * c->block_threads, all_shared = blocks * c->shared_stride;
   c->shared = (Region){0, all_shared, allocate_zeros(all_shared, 1), allocate_zeros(all_shared, 1), NULL, 0, 0};
   c->local = (Region){.data = allocate_zeros(threads * local_bytes, 1)};
+  memset(c->local.data, 0xFF, threads * local_bytes); /* A NaN, so that no answer is right by luck. */
   c->threads = allocate_zeros(threads, sizeof(Thread));
   for (uint32_t i = 0; i < threads; i++) c->threads[i].block = i / c->block_threads;
   c->last_release = allocate_zeros(threads / 32, sizeof(uint32_t));
@@ -150,8 +152,9 @@ int sim_check_exits(Checker *c) {
 }
 
 static inline int check(Checker *c, const Location *at, uint64_t address, uint32_t size_bytes, unsigned spaces,
-                        const Access *access) {
+                        Access *access) {
   unsigned kind = access->kind;
+  access->space = at->space;
   c->report.thread = access->thread, c->report.address = address;
   if (!(at->space & spaces) || at->room_bytes < (kind & PARTIAL ? 1 : size_bytes)) return OUT_OF_BOUNDS;
   if (address & (size_bytes - 1)) return MISALIGNED;
@@ -160,9 +163,7 @@ static inline int check(Checker *c, const Location *at, uint64_t address, uint32
   if (!fault && at->space == CLUSTER) fault = visit_block(c, at->offset / c->shared_stride, access);
   if (fault) return fault;
   if ((kind & READ) && count_written(at, size_bytes) < (kind & PARTIAL ? 1 : size_bytes)) return NEVER_WRITTEN;
-  if ((kind & ORDERING) && c->ordering)
-    order_through_memory(c, access->thread, at->space == GLOBAL ? &c->global_clocks : &c->block_clocks,
-                         at->space == GLOBAL ? address : at->offset | 1ull << 62, kind);
+  if ((kind & ORDERING) && c->ordering) order_through_memory(c, access, at->space == GLOBAL ? address : at->offset);
   return FINE;
 }
 
@@ -171,14 +172,14 @@ static inline uint64_t generic(uint64_t address, unsigned spaces) {
 }
 
 /* Lane i loads or stores `size_bytes`, a power of two, at `addresses[i] + offset`, to or from its part of `data`.
- * With no `data` the access is only checked. Returns FINE or the first fault. */
+ * Returns FINE or the first fault. */
 int sim_access(Checker *c, int64_t count, const int64_t *threads, const uint64_t *addresses, int64_t offset,
                int64_t size_bytes, int64_t spaces, int64_t kind, int64_t site, int64_t slot, uint8_t *data) {
   Region *recent = NULL;
   int shares_checks = !(kind & (WRITE | ORDERING)) && ending(kind) == AT_ONCE;
   c->now++, c->report.changes += kind & WRITE;
   for (int64_t first = 0, end; first < count; first = end) {
-    Access access = {threads[first], 1u << threads[first] % 32, kind, site, slot};
+    Access access = {threads[first], 1u << threads[first] % 32, kind, site, slot, 0};
     /* Neighbours in a warp that read one address are one access. */
     for (end = first + 1; shares_checks && end < count && addresses[end] == addresses[first]; end++) {
       if (threads[end] / 32 != access.thread / 32) break;
@@ -192,9 +193,9 @@ int sim_access(Checker *c, int64_t count, const int64_t *threads, const uint64_t
     if (fault) return fault;
     uint8_t *memory = at.region->data + at.offset;
     if (kind & WRITE) {
-      if (data) move_bytes(memory, data + first * size_bytes, size_bytes);
+      move_bytes(memory, data + first * size_bytes, size_bytes);
       if (at.region->written) memset(at.region->written + at.offset, 1, size_bytes);
-    } else if (data) {
+    } else {
       for (int64_t i = first; i < end; i++) move_bytes(data + i * size_bytes, memory, size_bytes);
     }
     if (at.space == GLOBAL)
@@ -210,7 +211,7 @@ int sim_atomic(Checker *c, int64_t count, const int64_t *threads, const uint64_t
   Region *recent = NULL;
   c->now++;
   for (int64_t i = 0; i < count; i++) {
-    Access access = {threads[i], 1u << threads[i] % 32, kind, site, 0};
+    Access access = {threads[i], 1u << threads[i] % 32, kind, site, 0, 0};
     uint64_t address = generic(addresses[i] + offset, spaces), old = 0;
     Location at = locate(c, &recent, access.thread, address);
     int fault = check(c, &at, address, size_bytes, spaces, &access);

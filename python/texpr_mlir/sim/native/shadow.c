@@ -129,6 +129,10 @@ static int check_order(Checker *c, const Entry *entry, const Access *access, uin
     if (crosses_proxies && !(own && thread->proxy_fence_time >= time) &&
         !(known && known[proxy_column(c, other)] >= time))
       return NO_PROXY_FENCE;
+    if (crosses_proxies && access->space == GLOBAL && (entry->kind & WRITE) &&
+        !(own && thread->global_proxy_fence_time >= time) &&
+        !(known && known[global_proxy_column(c, warp_in_block)] >= time))
+      return NO_PROXY_FENCE;
   }
   return access->kind & READ_ONLY ? NOT_READ_ONLY : FINE;
 }
@@ -139,7 +143,7 @@ static int visit_cell(Checker *c, uint32_t *head, const Access *access, Entry fr
   /* PTX ISA, "Observation Order": an atomic comes after the ones whose result it reads. That is relied on only by a
    * thread that synchronises, as the last block does when it resets a counter; for others it would be luck. */
   int observes = (access->kind & (READ | WRITE)) == (READ | WRITE) &&
-                 ((access->kind & RELEASE) || c->threads[access->thread].fence_time);
+                 ((access->kind & RELEASE) || c->threads[access->thread].near.time);
   uint32_t own_first_warp = (c->first_block + c->threads[access->thread].block) * c->block_warps;
   int64_t first_warp_of_alike = -1; /* Of the block of an entry of this kind. */
   for (uint32_t *link = head; *link; length++) {
