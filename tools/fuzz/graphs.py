@@ -138,7 +138,7 @@ class _Graph:
         return _Term(form.format(a=a, z=z), both.axes, both.value)
 
     def masked(self, term: _Term, outside: float = 0, axes: str = "") -> _Term:
-        form = f"({{}} ? {{}} : {outside})"
+        form = f"({{}} ? {{}} : {outside})" if self.chance(0.8) else f"(!({{}}) ? {outside} : {{}})"
         return _joined(form, lambda test, x: np.where(test, x, outside), self.test(axes or term.axes), term)
 
     def matrix(self) -> _Term:
@@ -163,7 +163,7 @@ class _Graph:
         """None if its sums would not be exact."""
         name, axes = f"t{len(self.lines)}", "".join(axis for axis in term.axes if axis not in over)
         ranges = {a: f"0:{_AXES[a]}" for a in term.axes if not re.search(rf"\w\((\w, )*{a}(, \w)*\)", term.text)}
-        ranges |= {a: f"0:{_AXES[a]}" for a in term.axes if "?" in term.text or re.search(rf"{a} [/%+]", term.text)}
+        ranges |= {a: f"0:{_AXES[a]}" for a in term.axes if "?" in term.text or re.search(rf"{a} [/%+>]", term.text)}
         counts = written = _Term("", "", lambda _: np.True_)
         if ranged and axes.strip("b"):
             counts = self.range(over[-1], self.random.choice(axes.strip("b")), ranges)
@@ -197,12 +197,14 @@ class _Graph:
         row, column, depth = self.random.choice(["ijd", "ijd", "ijd", "ije", "ied"])
         term = _joined("f32({}) * {}", np.multiply, self.operand(row, depth), self.operand(column, depth))
         if self.chance(0.12):
-            group = _joined("{} / 32", lambda x: x // 32, _index(depth))
+            group = _joined(self.random.choice(["{} / 32", "{} >> 5"]), lambda x: x // 32, _index(depth))
             scales = self.parameter(
                 "f32", [(_index(own := self.random.choice([row, column])), _AXES[own]), (group, "4")]
             )
             term = _joined("{} * {}", np.multiply, term, scales)
-        term = self.masked(term, axes=row + column) if self.chance(0.05) else term
+        term = _joined("2 * {}", lambda x: 2 * x, term) if self.chance(0.1) else term
+        for axes in (row + column, row + depth, column + depth):
+            term = self.masked(term, axes=axes) if self.chance(0.05) else term
         self.keep(self.define(term, "+", depth, ranged=self.chance(0.1), triangular=self.chance(0.12)))
 
     def add_gate(self) -> None:

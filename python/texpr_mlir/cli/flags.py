@@ -71,9 +71,10 @@ def _parser() -> argparse.ArgumentParser:
     _add_size_flag(explain, "a size's value, to count what a call would launch")
 
     eject = command("eject", "print the scheduled program")
-    eject.add_argument("--bound", action="store_true", help="down to rings and roles")
+    depth = eject.add_mutually_exclusive_group()
+    depth.add_argument("--bound", action="store_true", help="down to rings and roles")
+    depth.add_argument("--gradients", action="store_true", help="not scheduled, with each `grad` written out")
     eject.add_argument("--mlir", action="store_true", help="as an MLIR module")
-    eject.add_argument("--gradients", action="store_true", help="not scheduled, with each `grad` written out")
 
     bench = command("bench", "time one entry point on the GPU", "a source file, or a folder of bundles")
     _add_input_flags(bench)

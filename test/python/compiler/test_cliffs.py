@@ -10,6 +10,7 @@ from texpr_mlir.cli.main import main
 
 SQUARE = "pub fn f(a: bf16[4096, 128], b: {}[4096, 128]): {} {{\n{}\n}}"
 SCORES = "s(i, j) +=! a(i, k) * b(j, k)"
+MASKED = "s(i, j) +=! k > i ? 0 : a(i, k) * b(j, k)"
 RECURRENCE = """pub fn f(x: [4, {}]): (y: [4]) {{ par 4 |r| {{
     seq {} |t| {{ y[r] = tanh(y[r] + x[r, t]) }}
 }} }}"""
@@ -30,9 +31,10 @@ def warnings_of(source, fn=None):
             "texpr explain",
         ),
         (SQUARE.format("bf16", "[4096, 4096]", SCORES + " - a(j, k) * b(i, k)"), "tensor cores", "a sum of its own"),
+        (SQUARE.format("f32", "[4096, 4096]", MASKED).replace("bf16", "i8"), "product of `i8`", "with `bf16(...)`"),
         (RECURRENCE.format("N", "N"), "one thread takes a whole row of `x`", "statements of their own"),
     ],
-    ids=["tensor cores", "temporary", "two products", "thread"],
+    ids=["tensor cores", "temporary", "two products", "masked bytes", "thread"],
 )
 def test_a_cliff_is_shown_at_its_line(source, message, advice):
     [warning] = warnings_of(source)

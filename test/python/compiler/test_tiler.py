@@ -222,6 +222,12 @@ CASES = {
         TRIANGLE.replace("0:i + 1", "n:i + 1"), {"M": 200, "N": 136}, loads=RUNS, data=spoil("b", (3, 130))
     ),
     "triangle by its transpose": Case(product("x(m, k) * w(n, k) where k in 0:min(m, n) + 1"), SMALL, loads=RUNS),
+    "mask with its zero first": Case(product("k > m || n > m ? 0 : x(m, k) * w(n, k)"), SMALL, loads=RUNS),
+    "scaled triangles of a triangle": Case(
+        product("alpha * x(m, k) * w(n, k) where n in 0:m + 1, k in n + 1:m + 1", ", alpha: f32"),
+        {"M": 72, "N": 72, "K": 80},
+        loads=RUNS,
+    ),
     "large pages": Case(paged(64), PAGES, data=lengths(150, 70)),
     "small pages": Case(paged(16), PAGES, loads=COPIES, data=lengths(40, 3)),
     "guarded pages": Case(
@@ -246,7 +252,7 @@ CASES = {
         BLOCKS,
     ),
     "argmax of scaled blocks": Case(
-        blocks("t(m, n) +=! a(m, k) * sa(m, k / 128) * b(n, k); y(m) argmax=! t(m, n)", "i8").replace(
+        blocks("t(m, n) +=! a(m, k) * sa(m, k >> 7) * b(n, k); y(m) argmax=! t(m, n)", "i8").replace(
             "bf16[M, N]", "[M]"
         ),
         BLOCKS | {"N": 300},

@@ -318,3 +318,8 @@ def test_scripts_and_the_builder_take_gradients():
     compilation = Compilation(builder.module(), None, None)
     assert run(compilation, "f", x=X)["out"].tolist() == [5, 10, 15]
     assert run(compilation, "f_backward", x=X, d_out=X)["d_x"].tolist() == [5, 10, 15]
+
+
+def test_a_narrow_scatter_whose_terms_cancel_has_a_gradient():
+    scatter = "let y: bf16[1, 2]; par 1 |b| { y(b, i / 3) += x(i) - 2 }"
+    assert gradient(f"{scatter}; a() +=! y(b, j); return grad(a, x)") == [1, 1, 1]

@@ -268,25 +268,25 @@ def _through_copy(b: Emitter, nest: Nest) -> None:
     accumulates, position = operator.combiner is not None, [at for at in nest.position if nest.varies(at)]
     dtype = nest.value.dtype if accumulates or operator.kind is Kind.DIV else selection.dtype
     staged = replace(tensors.declare(b, f"{selection.name}_new", selection.extents, dtype), place=selection.place)
-    written = None
     if accumulates or operator.resets:
         fill(b, staged, _start(nest) if accumulates else operator.identity(dtype, dtype))
-    else:
-        tensors.initialise(b, written := tensors.declare(b, "written", selection.extents, DType.BOOL))
-        with b.extending(nest.left):
-            tensors.write(b, replace(written, place=selection.place), position, TRUE, atomic=True)
-    _direct(b, replace(nest, target=staged, position=position, operator=ASSIGN if written else operator))
-    is_exact = selection.dtype.is_float or not dtype.is_float
-    if operator.resets or (accumulates and is_exact and not pars_here()):
+    inner = replace(
+        nest, target=staged, position=position, operator=operator if accumulates or operator.resets else ASSIGN
+    )
+    if operator.resets or (accumulates and (selection.dtype.is_float or not dtype.is_float) and not pars_here()):
+        _direct(b, inner)
         copy(b, selection, staged, None if operator.resets else operator.combiner)
         return
+    tensors.initialise(b, written := tensors.declare(b, "written", selection.extents, DType.BOOL))
+    with b.extending(nest.left):
+        tensors.write(b, replace(written, place=selection.place), position, TRUE, atomic=True)
+    _direct(b, inner)
     with control.par(b, selection.extents, index_names(len(selection.extents))) as indices:
 
         def update() -> None:
             _update(b, selection, indices, operator, tensors.read(b, staged, indices))
 
-        seen = tensors.read(b, written or staged, indices)
-        control.branch(b, seen if written else arithmetic.apply(b, Kind.NE, seen, _start(nest)), update)
+        control.branch(b, tensors.read(b, written, indices), update)
 
 
 def index_names(count: int) -> list[str]:

@@ -18,6 +18,7 @@ from texpr_mlir.frontend.builder.numbers import COMPARISONS, converted, fold_int
 
 _TERMS, _DEGREE = 32, 8  # Past these a sum or product stays unexpanded, since expanding can take exponential time.
 _FACTOR = 2**40
+_DIGITS = 32  # A shift or a mask of fewer is taken as a division, which the proofs and the scheduler know.
 _INFIX = {
     Kind.ADD: "+",
     Kind.SUB: "-",
@@ -197,6 +198,11 @@ class Algebra:
         numbers = [operand.constant for operand in operands]
         if None not in numbers and kind is not Kind.SELECT:
             return Poly(int(converted(fold_integers(kind, [number or 0 for number in numbers], 64), DType.I64)))
+        if kind in (Kind.SHR, Kind.AND) and not self._verbatim and (count := numbers[1]) is not None:
+            if kind is Kind.SHR and 0 <= count < _DIGITS:
+                return self.apply(Kind.DIV, operands[0], Poly(2**count))
+            if kind is Kind.AND and 0 < count < 2**_DIGITS and (count + 1).bit_count() == 1:
+                return self.apply(Kind.REM, operands[0], Poly(count + 1))
         meanings = [Poly(operand.terms) for operand in operands] if self._verbatim else operands
         simpler = _simplified(kind, *meanings)
         meaning = self.opaque(kind, *meanings) if simpler is None else simpler

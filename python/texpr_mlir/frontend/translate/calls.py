@@ -46,11 +46,15 @@ def _function_passed_as(f: Frame, name: str) -> FunctionName | None:
     return binding.value if binding and isinstance(binding.value, FunctionName) else None
 
 
-def takes_mut(f: Frame, name: str, position: int) -> bool:
-    """Whether a parameter or a const of this name stands for a function that may write that argument."""
+def mut_positions(f: Frame, name: str) -> list[int]:
+    """Of the arguments that a call by this name may write."""
     passed = None if f.local(name) is FAULTY else _function_passed_as(f, name)
-    parameters = passed.item.parameters if passed and isinstance(passed.item, tree.Function) else ()
-    return any(parameter.is_mut for parameter in parameters[position : position + 1])
+    item = passed.item if passed else None if f.local(name) else f.program.functions.get(name)
+    return (
+        [n for n, parameter in enumerate(item.parameters) if parameter.is_mut]
+        if isinstance(item, tree.Function)
+        else []
+    )
 
 
 def _is_named_op(f: Frame, name: str) -> bool:

@@ -143,7 +143,7 @@ def introduce(
             elementwise.assign(b, replace(result, place=b.place), ASSIGN, tensors.ZERO if value is None else value)
         return
     is_fixed = node not in f.survey.rewritten and not isinstance(node, tree.Assignment)
-    is_fixed = is_fixed and not any(calls.takes_mut(f, *use) for use in f.survey.passed.get(node, ()))
+    is_fixed = is_fixed and not any(n in calls.mut_positions(f, own) for own, n in f.survey.passed.get(node, ()))
     if is_fixed and level is None and value is not None and not (f.results and f.results.awaits(name)):
         if not isinstance(value, Tensor | Elementwise) and not extents and node not in f.survey.differentiated:
             scalar = arithmetic.settled(b, value) if dtype is None else arithmetic.stored(b, value, dtype)

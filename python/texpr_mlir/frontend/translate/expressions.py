@@ -88,7 +88,10 @@ def reference(f: Frame, node: tree.Node) -> Value:
 
 
 def evaluate(f: Frame, node: tree.Node) -> Value:
-    return elementwise.loaded(f.b, reference(f, node))
+    """An expression on tensors is computed where it is used, unless a call beside it may change what it reads."""
+    value = elementwise.loaded(f.b, reference(f, node))
+    is_stale = isinstance(value, Elementwise) and f.writing and not set(tree.descendants(node)).issuperset(f.writing)
+    return elementwise.in_new_tensor(f.b, value, "operand") if is_stale else value
 
 
 def scalar(f: Frame, node: tree.Node, what: str) -> Scalar:

@@ -1,6 +1,6 @@
 """The names in force at a point of one function, and the diagnostics gathered so far."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
@@ -77,6 +77,7 @@ class Frame:
     leading_indices: list[Poly] | None = None  # and in the comprehension being translated.
     in_extent: bool = False  # Division by a tile parameter rounds up.
     elements: dict[tree.Node, Scalar] = field(default_factory=dict)  # The operands of a schedule's tile statement.
+    writing: Sequence[tree.Call] = ()  # The calls of the statement being translated that may write an argument.
     item: tree.Item | None = None  # Whose names are meant, where there is no function.
 
     @property

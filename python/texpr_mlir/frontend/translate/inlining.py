@@ -93,9 +93,9 @@ def _body(f: Frame, callee: tree.Function) -> list[Value]:
 def _argument(caller: Frame, parameter: tree.Parameter, node: tree.Node) -> Value | Static:
     if parameter.type is None and not parameter.is_mut and (static := names.static_of(caller, node)):
         return static
-    value = expressions.reference(caller, node)
     if not parameter.is_mut:
-        return elementwise.loaded(caller.b, value)
+        return expressions.evaluate(caller, node)
+    value = expressions.reference(caller, node)
     if not isinstance(value, Tensor) or not value.is_writable:
         with caller.b.at(node.place):
             what = f"`{value.name}` is read-only" if isinstance(value, Tensor) else "this is only a value"

@@ -95,6 +95,9 @@ def _declared_by(f: Frame, node: tree.Node) -> list[str]:
 
 def _statement(f: Frame, node: tree.Node) -> None:
     marks = Marks(f, node)
+    is_simple = isinstance(node, tree.Assignment | tree.Let | tree.LetSeveral | tree.Return | tree.Evaluation)
+    parts = tree.descendants(node) if is_simple else ()
+    f.writing = [part for part in parts if isinstance(part, tree.Call) and calls.mut_positions(f, part.name)]
     if not node.marks:
         _unmarked(f, node, marks)
         return

@@ -54,6 +54,7 @@ class _Surveyor:
         self.scopes: list[dict[str, tree.Node]] = []
         self._in_thread = False
         self._surveyed: set[tree.Node] = set()
+        self._aliases: dict[str, str] = {}  # For a `const` of the function, the name that it stands for.
 
     def block(self, block: tree.Block | None) -> set[type]:
         """Gives the kinds of statement by which control can leave the block."""
@@ -75,6 +76,8 @@ class _Surveyor:
         match node:
             case tree.Let():
                 self._declare(node.name, node)
+            case tree.Const(value=tree.Name() as other):
+                self._aliases[node.name] = self._aliases.get(other.text, other.text)
             case tree.LetSeveral():
                 for name in node.names:
                     self._declare(name.text, name)
@@ -165,7 +168,9 @@ class _Surveyor:
             return
         for position, name in enumerate(map(tree.root_name, node.arguments)):
             for declaration in [scope[name] for scope in self.scopes if name in scope][-1:]:
-                self.found.passed.setdefault(declaration, []).append((node.name, position))
+                self.found.passed.setdefault(declaration, []).append(
+                    (self._aliases.get(node.name, node.name), position)
+                )
 
 
 def _divisors(extent: tree.Node) -> Iterator[tree.Name]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import combinations
 
 from mlir import ir
 
@@ -12,15 +12,17 @@ from texpr_mlir.analysis.expressions import is_multiple, poly_of, same
 from texpr_mlir.analysis.facts import Facts
 from texpr_mlir.analysis.placement import Overhang, corner_of, placement_of, slice_around
 from texpr_mlir.analysis.poly import Poly
+from texpr_mlir.analysis.roles import roles_reaching
 from texpr_mlir.base.architectures import CopyEngine
 from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import build, indices, ops
 from texpr_mlir.dialect.attributes import choice_of
 from texpr_mlir.dialect.buffers import extents_of, level_of, root_of, tensors_behind, windows_over
 from texpr_mlir.dialect.describe import buffer_name, describe
+from texpr_mlir.dialect.instructions import has_effects_by_hand
 from texpr_mlir.dialect.layouts import layout_of
 from texpr_mlir.dialect.ops import Edge, Kind, Level, Scope
-from texpr_mlir.dialect.scopes import launch_of, target_of
+from texpr_mlir.dialect.scopes import launch_of, target_of, team_around
 from texpr_mlir.dialect.signature import as_argument
 from texpr_mlir.dialect.structured import GenericOp, Structured
 from texpr_mlir.dialect.traverse import nested, parent_of
@@ -147,6 +149,13 @@ def _decline_multicast(statement: Structured) -> Declined | None:
     return None if is_multiple(blocks, launch.cluster) else Declined("a multicast needs a whole number of clusters")
 
 
+def _may_share_threads(one: ir.OpView, other: ir.OpView) -> bool:
+    """Roles that do not are in no order anyway, but by their rings."""
+    team = team_around(one)
+    are_roles = team.scope is Scope.WARPGROUP and team == team_around(other)
+    return not are_roles or not set(roles_reaching(one, team)).isdisjoint(roles_reaching(other, team))
+
+
 def _needs_ordering(tensor: ir.Value, op: ir.OpView) -> bool:
     """Whether the kernel writes it, and does more than to read it into rings and then to copy their slots to it."""
 
@@ -159,9 +168,12 @@ def _needs_ordering(tensor: ir.Value, op: ir.OpView) -> bool:
     if not is_written_in(launch, tensor):
         return False
     accesses = [access for access in accesses_in(launch) if access.root == tensor]
-    if not all(map(is_of_ring, accesses)) or any(a.writes and not b.writes for a, b in pairwise(accesses)):
+    if not all(map(is_of_ring, accesses)):
         return True
-    loops = nested(launch, ops.SeqOp) if not accesses[0].writes else ()
+    pairs = [(a.op, b.op) for a, b in combinations(accesses, 2) if a.writes and not b.writes]
+    if any(has_effects_by_hand(launch) or _may_share_threads(*pair) for pair in pairs):
+        return True
+    loops = nested(launch, ops.SeqOp) if any(not access.writes for access in accesses) else ()
     return any(c.first.root == tensor and c.first.writes != c.second.writes for n in loops for c in collisions(n))
 
 

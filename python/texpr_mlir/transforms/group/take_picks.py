@@ -34,7 +34,7 @@ _MAX_MAPS = 32
 def take_picks(block: ir.Block) -> None:
     statements = [Structured.of(op) for op in nests_in(block) if isinstance(op, GenericOp)]
     products = [s for s in statements if may_be_product(s)] if any(s.gathers for s in statements) else []
-    for product in [product for product in products if not product.gathers]:
+    for product in products:
         makers = _makers_from(product)
         for op in dict.fromkeys(a.op for tensor in makers for a in accesses_to(tensor) if a.is_gather):
             _Picker(product, makers, Structured.of(op)).rewrite()

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 
 from mlir import ir
-from mlir.dialects import func
+from mlir.dialects import func, scf
 
 from texpr_mlir.analysis.expressions import evaluate, leaves, poly_of
 from texpr_mlir.analysis.facts import Facts
@@ -14,16 +14,28 @@ from texpr_mlir.base.dtypes import DType
 from texpr_mlir.dialect import indices
 from texpr_mlir.dialect.buffers import extents_of, level_of, root_of, windows_over
 from texpr_mlir.dialect.describe import buffer_name, describe
-from texpr_mlir.dialect.ops import BindOp, ElemwiseOp, Kind, LetOp, Level, ParOp, Scope, SeqOp, ViewOp, defining_op
+from texpr_mlir.dialect.ops import (
+    BindOp,
+    ElemwiseOp,
+    Kind,
+    LetOp,
+    Level,
+    ParOp,
+    Scope,
+    SeqOp,
+    ViewOp,
+    defining_op,
+    literal_of,
+)
 from texpr_mlir.dialect.places import place_of
 from texpr_mlir.dialect.scopes import outermost_pars
 from texpr_mlir.dialect.structured import GenericOp
-from texpr_mlir.dialect.traverse import ancestors, nested, parent_of
+from texpr_mlir.dialect.traverse import ancestors, blocks_of, nested, parent_of
 from texpr_mlir.dialect.types import dtype_of, is_buffer
 from texpr_mlir.transforms.choices import journal
 from texpr_mlir.transforms.tiles.units import asked_via, tensor_unit_of
 
-_NARROW = (DType.F16, DType.BF16)
+_HALVES = (DType.F16, DType.BF16)
 _LEAST_SIDE, _LEAST_TERMS = 32, 2**24  # Of a product that would gain much.
 _SMALL, _LARGE = 64, 8192  # Sizes at which to compare the growth of tensors.
 _TIMES_ARGUMENTS, _LEAST_BYTES = 8, 2**26
@@ -55,11 +67,20 @@ def _addends(value: ir.Value) -> list[ir.Value]:
     return list(filter(is_addend, [value, *(x for op in slice_of([value], is_addend) for x in op.operands)]))
 
 
+def _sides_of(op: ir.OpView | None) -> list[ir.Value]:
+    """Of a choice. Nothing, for any other op."""
+    if isinstance(op, scf.IfOp) and len(op.results) == 1:
+        return [list(block)[-1].operands[0] for block in blocks_of(op)]
+    return list(op.operands[1:]) if isinstance(op, ElemwiseOp) and op.kind is Kind.SELECT else []
+
+
 def _factors(value: ir.Value) -> Iterator[ir.Value]:
     """Each before its conversion."""
     op = defining_op(value)
     if isinstance(op, ElemwiseOp) and op.kind is Kind.MUL:
         yield from (factor for operand in dict.fromkeys(op.operands) for factor in _factors(operand))
+    elif 0 in map(literal_of, sides := _sides_of(op)):
+        yield from (factor for side in sides if literal_of(side) != 0 for factor in _factors(side))
     else:
         yield op.operands[0] if isinstance(op, ElemwiseOp) and op.kind is Kind.CAST else value
 
@@ -80,15 +101,18 @@ def _missed_tensor_cores(written: func.FuncOp, scheduled: func.FuncOp) -> None:
         for (left, a), (right, b) in (pair for own in products for pair in itertools.permutations(own.items(), 2)):
             sides = [math.prod(map(loops.__getitem__, x)) for x in ((a - b) & kept, (b - a) & kept, (a & b) - kept)]
             narrow, other = dtype_of(left.type), dtype_of(right.type)
-            if narrow in _NARROW and min(sides) >= _LEAST_SIDE and math.prod(sides) >= _LEAST_TERMS:
+            is_byte = narrow.size_bytes == 1 and narrow is not DType.BOOL and other not in _HALVES
+            if (narrow in _HALVES or is_byte) and min(sides) >= _LEAST_SIDE and math.prod(sides) >= _LEAST_TERMS:
                 advice = (
-                    f"round its other factor, which is `{other}`, with `{narrow}(...)`"
-                    if other is not narrow
+                    "convert a factor with `bf16(...)`"
+                    if is_byte and (other is not narrow or narrow.is_float)
+                    else f"round its other factor, which is `{other}`, with `{narrow}(...)`"
+                    if other.bits > narrow.bits
                     else f"sum it in `f32`, not `{dtype_of(bind.value.type)}`"
-                    if dtype_of(bind.value.type) is not DType.F32
+                    if dtype_of(bind.value.type) is not DType.F32 and not is_byte
                     else "give each product a sum of its own, and add the sums"
                     if len(products) > 1
-                    else "write it as one comprehension whose ranges do not depend on data, or as loops over tiles"
+                    else "let it gather two factors, over ranges that need no data, or write it as loops over tiles"
                 )
                 journal.warn(bind, f"this product of `{narrow}` does not run on the tensor cores", help=advice)
                 break

@@ -58,7 +58,7 @@ def _as_part(par: ParOp) -> _Part | None:
     if len(holders) != 1 or len(writes) != 1 or has_effects_by_hand(par) or nested(par, (GenericOp, scf.WhileOp)):
         return None
     [holder], [write], loops = holders, writes, nested(par, SeqOp)
-    written = effects_of(par).writes
+    written, own = effects_of(par).writes, [index for op in nested(par, ParOp) for index in op.indices]
     is_plain = (
         all(op.scope is None for op in nested(par, ParOp))
         and not any(map(statements, blocks_of(holder)[1:]))
@@ -66,7 +66,7 @@ def _as_part(par: ParOp) -> _Part | None:
         and not (write.atomic or write.is_fill or write.base != root_of(write.base))
         and all(subscript.edge is Edge.INSIDE for subscript in write.subscripts)
         and (write.combiner is not None or not any(is_within(write, loop) for loop in loops))
-        and all(op.until is None and all(is_invariant(n, par) for n in op.bounds) for op in loops)
+        and all(op.until is None and all(is_invariant(n, par, own) for n in op.bounds) for op in loops)
         and all(is_defined_in(op.base, holder) or _may_stray(op, written) for op in nested(holder, ViewOp))
         and not any(op.is_window for op in nested(par, ViewOp))
         and is_always_written(write.base)

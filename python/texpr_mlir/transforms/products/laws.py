@@ -3,7 +3,8 @@
 1. A factor whose every value fits a narrower type is taken in that type: `c ? x : 0` and `relu(x)` as well as `x`.
    Beside a factor of 16 bits, a narrower one or a small integer such as `w - 8` takes that type. No unit takes 4 bits.
 2. A scaling that is the same for all terms waits for the sum, if the factors are narrow or all are integers. A sum of
-   no terms stays 0, whatever its scaling. A mask that is the same for all terms waits too.
+   no terms stays 0, whatever its scaling. A mask that is the same for all terms waits too, and the factors share out
+   the rest of one.
 3. One that is the same over blocks of the depth waits for each block's sum. A depth that it divides is split for that.
 
     y(m, n) +=! a(m, k) * s(m, k / 128) * b(n, k)     =>     y(m, n) +=! s(m, g) * (the sum over l of a(m, g, l) * ...)
@@ -22,7 +23,7 @@ from texpr_mlir.transforms.products.dimensions import divisor_of, split
 from texpr_mlir.transforms.products.factors import Factors, ends_in_zeros, factors_in, product_of, unmasked
 from texpr_mlir.transforms.products.ranges import Ranges
 from texpr_mlir.transforms.products.regions import Region, safely
-from texpr_mlir.transforms.terms.algebra import Form, Term, Terms, factors_of, reads_in, totals_in
+from texpr_mlir.transforms.terms.algebra import Form, Term, Terms, conjuncts, factors_of, reads_in, totals_in
 from texpr_mlir.transforms.terms.reading import can_fault
 from texpr_mlir.transforms.terms.running import LARGEST, scaled
 
@@ -38,7 +39,7 @@ _Scalings = list[tuple[Kind, Term]]
 
 def with_narrow_products(region: Region) -> Region:
     """It builds aliases and windows, at the insertion point."""
-    region = region.rewritten(partial(_without_mask, region.terms))
+    region = region.rewritten(partial(_with_one_mask, region.terms))
     for number in range(len(totals_in(region.roots))):
         region = _in_blocks(region, totals_in(region.roots)[number])
     inner = set(totals_in(total.operands[0] for total in totals_in(region.roots)))
@@ -52,16 +53,35 @@ def with_narrow_products(region: Region) -> Region:
     return region.rewritten(change)
 
 
-def _without_mask(terms: Terms, total: Term, operands: list[Term]) -> Term | None:
-    if total.kind is not Form.TOTAL or total.detail.combiner is not Kind.ADD or totals_in(operands):
+def _mask_apart(terms: Terms, term: Term) -> tuple[list[Term], Term]:
+    """The conditions outside which a term is 0, and the term where all hold."""
+    if term.kind is Kind.SELECT and 0 in (side.number for side in term.operands[1:]):
+        test, kept, other = term.operands
+        tests, inner = _mask_apart(terms, kept if other.number == 0 else other)
+        return [test if other.number == 0 else terms.apply(Kind.NOT, test), *tests], inner
+    if term.kind is Kind.MUL and any(x.number is not None and math.isfinite(x.number) for x in term.operands):
+        (tests, left), (more, right) = (_mask_apart(terms, x) for x in term.operands)
+        return [*tests, *more], terms.like(term, [left, right])
+    return [], term
+
+
+def _with_one_mask(terms: Terms, total: Term, operands: list[Term]) -> Term | None:
+    if total.kind is not Form.TOTAL or total.detail.combiner is not Kind.ADD:
         return None
-    mask, term = unmasked(operands[0], 0)
-    if mask is None or not product_of(terms, total, term):
+    total, over, zero = terms.like(total, operands), total.detail.dimensions, terms.constant(0, total.type)
+    tests, term = _mask_apart(terms, operands[0])
+    if not tests or (product := product_of(terms, total, term)) is None:
         return None
-    if (depths := mask.dimensions & total.detail.dimensions) and not getattr(factors_in(total), "mask", None):
-        affine, rest = Ranges(terms, max(depths), sorted(total.dimensions)).parts(mask)  # Each factor may take some.
-        return terms.like(total, [terms.like(operands[0], [terms.all_of([*affine, rest]), *operands[0].operands[1:]])])
-    return None if depths else terms.apply(Kind.SELECT, mask, terms.like(total, [term]), terms.constant(0, total.type))
+    mask, is_first = terms.all_of(tests), not totals_in(operands)
+    if is_first and over.isdisjoint(mask.dimensions):
+        return terms.apply(Kind.SELECT, mask, terms.like(total, [term]), zero)
+    if getattr(factors_in(total), "mask", None) or not (is_first or product.factors.multiplies):
+        return None
+    affine, rest = Ranges(terms, product.depth, sorted(total.dimensions)).parts(mask)
+    waits = [test for test in conjuncts(rest) if is_first and over.isdisjoint(test.dimensions)]
+    stays = terms.all_of(test for test in (*affine, *conjuncts(rest)) if test not in waits)
+    masked = terms.like(total, [terms.apply(Kind.SELECT, stays, term, zero)])
+    return terms.apply(Kind.SELECT, terms.all_of(waits), masked, zero)
 
 
 def narrowed(terms: Terms, root: Term) -> Term:
@@ -185,7 +205,8 @@ def _spread(terms: Terms, term: Term, over: frozenset[int]) -> _Scalings:
 def _pair(terms: Terms, total: Term) -> tuple[Factors, _Scalings] | None:
     """The two factors that vary fastest along the depth, and the others, if it has any and they may move."""
     over = total.detail.dimensions
-    found = _spread(terms, total.operands[0], over)
+    mask, term = (None, total.operands[0]) if totals_in(total.operands) else unmasked(total.operands[0], 0)
+    found = _spread(terms, term, over)
 
     def is_fine(factor: Term, dimension: int) -> bool:
         return dimension in factor.dimensions and divisor_of(terms, [factor], dimension) is None
@@ -204,7 +225,9 @@ def _pair(terms: Terms, total: Term) -> tuple[Factors, _Scalings] | None:
         or any(map(can_fault, reads_in(term for _, term in scalings if over.isdisjoint(term.dimensions))))
     ):
         return None
-    return Factors((left, right)), scalings
+    if mask is not None and (len(over) > 1 or any(over & term.dimensions for _, term in scalings)):
+        return None
+    return Factors((left, right), True, mask), scalings
 
 
 def _in_blocks(region: Region, total: Term) -> Region:
@@ -242,19 +265,26 @@ def _without_scalings(region: Region, total: Term, *, is_result: bool) -> Term |
         if most_terms <= _MOST_INTEGER_TERMS:
             type_ = scalar_type(DType.I32)
         else:
-            factors = Factors([terms.apply(Kind.CAST, x, result=scalar_type(DType.BF16)) for x in factors.both], True)
+            both = [terms.apply(Kind.CAST, x, result=scalar_type(DType.BF16)) for x in factors.both]
+            factors = Factors(both, True, factors.mask)
+    has_terms: Term | None = terms.truth()
+    if factors.mask is not None:
+        has_terms = Ranges(terms, max(over), []).holds_somewhere(factors.mask, depths[0])
+    elif doubtful := [depth for depth in depths if region.facts.interval(depth).low < 1]:
+        has_terms = terms.apply(Kind.GT, terms.value(reduce(indices.minimum, doubtful)), terms.constant(0))
+    if has_terms is None:
+        return None
     inner = _narrow(terms, terms.total(Kind.ADD, factors.summed(terms, type_), over - blocks), factors)
     terms.names.setdefault(inner, "block_sum" if blocks else terms.names.get(total, "sum"))
-    value = _scaled_sum(region, terms.apply(Kind.CAST, inner, result=total.type), scalings, depths)
+    value = _scaled_sum(terms, terms.apply(Kind.CAST, inner, result=total.type), scalings, has_terms)
     if blocks:
         return terms.total(Kind.ADD, value, blocks)
     return terms.apply(Kind.ADD, terms.constant(0, total.type), value) if is_result else value  # A sum is never -0.
 
 
-def _scaled_sum(region: Region, total: Term, scalings: _Scalings, depths: Sequence[int]) -> Term:
-    """With no depth there are no terms: a scaling may be infinite then, and need not lie inside its tensor."""
-    terms = region.terms
-    if not (doubtful := [depth for depth in depths if region.facts.interval(depth).low < 1]):
+def _scaled_sum(terms: Terms, total: Term, scalings: _Scalings, has_terms: Term) -> Term:
+    """With no terms, a scaling may be infinite, and need not lie inside its tensor."""
+    if has_terms.number == 1:
         return scaled(terms, total, scalings)
 
     def harmless(term: Term, operands: list[Term]) -> Term | None:
@@ -262,5 +292,4 @@ def _scaled_sum(region: Region, total: Term, scalings: _Scalings, depths: Sequen
 
     safe = terms.rewritten([term for _, term in scalings], harmless, lambda term: term.kind is not Form.TOTAL)
     value = scaled(terms, total, [(kind, term) for (kind, _), term in zip(scalings, safe, strict=True)])
-    has_terms = terms.apply(Kind.GT, terms.value(reduce(indices.minimum, doubtful)), terms.constant(0))
     return terms.apply(Kind.SELECT, has_terms, value, terms.constant(0, total.type))
