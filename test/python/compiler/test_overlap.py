@@ -22,3 +22,8 @@ def test_launches_overlap_and_only_inputs_go_through_the_read_only_cache(arch, o
         np.testing.assert_allclose(program.run(given, on=simulator)["y"], program.run(given, on="ref")["y"], rtol=1e-5)
         assert (simulator.stats["launches"], simulator.stats["overlapped_launches"]) == (4, overlapped)
         assert any(".nc." in opcode for opcode in simulator.stats["instructions"])
+
+
+def test_a_needless_write_does_not_send_its_tensor_through_the_read_only_cache():
+    source = "pub fn f(mut y: i32[N], mut z: i32[N]) { par N |i| { if z[i] > 0 { z[i] = y[i] }; y[i] &= y[i] } }"
+    assert b"ld.global.nc" not in texpr.compile(source, arch="sm_90a").bundle.files["f.sm_90a.ptx"]

@@ -23,9 +23,12 @@ def starts_early(launch: ops.ParOp) -> bool:
 
 
 def written_before(launch: ops.ParOp) -> set[ir.Value]:
-    """What it only reads, and an earlier kernel may write. The wait does not order a load through that cache."""
+    """What it reads, and an earlier kernel may write. The wait does not order a load through that cache.
+
+    That it writes the tensor too is no help, as LLVM may find the write needless.
+    """
     accesses = accesses_in(launch) if starts_early(launch) else []
-    roots = {access.root for access in accesses} - {access.root for access in accesses if access.writes}
+    roots = {access.root for access in accesses if access.reads}
     return {
         root
         for root in roots
