@@ -82,6 +82,7 @@ def first(*values):
         ("let t = x; y = x > 3 && x < 0 && taken(t); y += t", X),
         ("let t = x; y = x > 3 || t < 0 || taken(t) == 1 || x == 2; y += t", X != 3),
         ("y = x * 8; let a = x[3]; y(a + i - 1) /= 2 where i in 1:3", X * [8, 4, 4, 8, 8, 8, 8]),
+        ("y = 8; y(2 * (i + x[3]) - 1) /= 2 where i in 0:2", [8, 4, 8, 4, 8, 8, 8]),
         ("y = 8; y(x[0] + x[3] - i) /= x(i) where i in 2:4", [8, 8, 2, 8, 8, 8, 8]),
         ("y = x; par 2 |b| { y(x(i + b) + 1) = y(x(i + b) + 1) * 2 where i in 0:1 }", X * [2, 1, 1, 1, 2, 1, 1]),
         ("y = x; par 2 |b| { y(x(i + b) + 1) += y(x(i + b) + 1) where i in 0:x[3] }", X * [2, 1, 1, 1, 2, 1, 1]),

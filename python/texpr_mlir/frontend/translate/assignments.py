@@ -1,6 +1,6 @@
 """Translate assignments, and tell which of them are comprehensions."""
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -20,6 +20,8 @@ from texpr_mlir.frontend.translate.marks import Marks
 from texpr_mlir.frontend.translate.program import unqualified
 from texpr_mlir.frontend.translate.python_operators import FUNCTIONS
 from texpr_mlir.frontend.wording import error
+
+_MOST_STRIDE = 2**12  # A greater factor may be that of a hash, which wraps.
 
 
 @dataclass
@@ -173,22 +175,29 @@ def _add_subscript(f: Frame, comprehension: Comprehension, item: tree.Node, indi
         parts = tree.descendants(node)
         return any(bool(f.leading_indices) if isinstance(n, tree.Dots) else tree.root_name(n) in indices for n in parts)
 
-    def total(terms: Iterable[tuple[str, tree.Node]]) -> Poly:
-        return sum((expressions.index(f, node) * (-1 if sign == "-" else 1) for sign, node in terms), Poly(0))
+    def later(node: tree.Node) -> Callable[[], Poly]:
+        """Evaluates now what uses no index, and gives what evaluates the rest."""
+        if not varies(node):
+            shift = expressions.index(f, node)
+            return lambda: shift
+        if not isinstance(node, tree.Chain):
+            return partial(expressions.index, f, node)
+        signs, operands = [sign for sign, _ in node.operators], list(node.operands)
+        literals = [x for x in operands if isinstance(x, tree.Number) and 0 < x.value <= _MOST_STRIDE]
+        if signs == ["*"] and literals and isinstance(literals[0].value, int):
+            rest, stride = later(next(filter(varies, operands))), expressions.index(f, literals[0])
+            return lambda: rest() * stride
+        if signs[0] not in "+-":
+            return partial(expressions.index, f, node)
+        if (first := list(map(varies, operands)).index(True)) > 1:  # Those before it add in their own type.
+            operands[:first] = [replace(node, operands=node.operands[:first], operators=node.operators[: first - 1])]
+            del signs[: first - 1]
+        terms = [(later(x), -1 if sign == "-" else 1) for sign, x in zip(["+", *signs], operands, strict=True)]
+        return lambda: sum((term() * sign for term, sign in terms), Poly(0))
 
-    is_sum = isinstance(item, tree.Chain) and item.operators[0][0] in "+-" and not f.b.verbatim
-    if not (isinstance(item, tree.Chain) and is_sum and varies(item)):
-        comprehension.subscript(partial(expressions.index, f, item), varies=varies(item))
-        return
-    terms = list(zip(["+", *(sign for sign, _ in item.operators)], item.operands, strict=True))
-    if (first := [varies(node) for _, node in terms].index(True)) > 1:  # Those before it add in their own type.
-        terms[:first] = [("+", replace(item, operands=item.operands[:first], operators=item.operators[: first - 1]))]
-    varying = [term for term in terms if varies(term[1])]
-    if any(isinstance(n, tree.Call | tree.Subscripted) and varies(n) for _, v in varying for n in tree.descendants(v)):
-        comprehension.subscript(partial(expressions.index, f, item))
-        return
-    shift = total(term for term in terms if term not in varying)
-    comprehension.subscript(lambda: total(varying) + shift)
+    reads = [n for n in tree.descendants(item) if isinstance(n, tree.Call | tree.Subscripted)]
+    is_plain = varies(item) and not f.b.verbatim and not any(map(varies, reads))
+    comprehension.subscript(later(item) if is_plain else partial(expressions.index, f, item), varies=varies(item))
 
 
 def _left_subscripts(node: tree.Assignment) -> Sequence[tree.Node]:
