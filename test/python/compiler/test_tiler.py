@@ -291,6 +291,11 @@ CASES = {
     "groups of channels": Case(GROUPED, {}, loads=COPIES),
     "relu": Case(product("relu(x(m, k)) * w(n, k)"), SMALL, loads=COPIES),
     "choice": Case(product("(keep(m) ? x(m, k) : 0) * w(n, k)", ", keep: bool[M]"), SMALL, loads=COPIES),
+    "clamped": Case(product("clamp(f32(x(m, k)), -0.5, 6) * floor(f32(w(n, k)))"), SMALL, loads=RUNS),
+    "choice of a constant": Case(product("(x(m, k) > 0 ? f32(x(m, k)) : 0.25) * w(n, k)"), SMALL, loads=COPIES),
+    "signs": Case(product("x(m, k) * (w(n, k) > 0 ? 1.0 : -1.0)"), SMALL, loads=COPIES),
+    "pruned": Case(product("s * x(m, k) * w(n, k) * keep(n, k)", ", keep: bool[N, K], s: f32"), SMALL, loads=COPIES),
+    "factor of indices": Case(product("x(m, k) * bf16((k + 3 * n) % 5 - 2) where n in 0:N"), SMALL, loads=COPIES),
     "transposed convolution": Case(TRANSPOSED, {}, loads=COPIES),
     "masked store by hand": Case(
         BY_HAND.format(
@@ -310,16 +315,46 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_program_takes_the_tensor_cores(name, arch):
     case = CASES[name]
-    source = case.source if arch == "sm_90a" else case.source.replace("f8e4m3", "bf16")
-    program = texpr.compile(source, defines=case.sizes, arch=arch)
+    program = texpr.compile(case.source, defines=case.sizes, arch=arch)
     given = random_arguments(program, case.sizes)
     given |= {name: np.asarray(given[name] % 2) for name in ("table", "expert") if name in given}
     case.data(given)
     _, stats = assert_right(program, given)
     assert stats["launches"] <= case.launches
-    for opcode in ("wgmma", case.loads) if arch == "sm_90a" else ("mma.sync", RUNS if case.loads == RUNS else COPIES):
+    computes_both = case.loads == RUNS or "f8e4m3" in case.source  # `sm_80` widens `f8`.
+    for opcode in ("wgmma", case.loads) if arch == "sm_90a" else ("mma.sync", RUNS if computes_both else COPIES):
         assert any(name.startswith(opcode) for name in stats["instructions"]), opcode
     assert not any(kernel["spill_store_bytes"] for kernel in program.bundle.manifest["kernels"])
+
+
+@pytest.mark.parametrize("arch", ["sm_90a", "sm_80"])
+@pytest.mark.parametrize(
+    ("types", "term", "has_unit"),
+    [
+        ("u8 u8 i32", "(x(m, k) - 128) * (w(n, k) - 128)", True),
+        ("u8 u8 i32", "(x(m, k) - 129) * (w(n, k) - 128)", False),
+        ("i8 i8 i32", "abs(x(m, k)) * max(w(n, k), 0)", True),
+        ("i8 i8 i32", "-x(m, k) * w(n, k)", True),
+        ("i8 i8 i32", "max(-x(m, k), -9) * w(n, k)", False),
+        ("i32 i8 i32", "clamp(x(m, k), -128, 127) * w(n, k)", True),
+        ("i8 i8 i32", "x(m, k) * w(n, k) * (w(n, k) % 3 == 0)", True),
+        ("u8 u8 i32", "(x(m, k) > 99) * (w(n, k) > 99)", True),
+        ("u8 u8 f32", "(f32(x(m, k)) - w[0, 0]) * (f32(w(n, k)) - x[0, 0])", True),
+        ("i8 f8e4m3 f32", "x(m, k) * w(n, k)", True),
+        ("i16 bf16 f32", "clamp(x(m, k), -257, 256) * w(n, k)", False),
+        ("bf16 bf16 f32", "min(f32(x(m, k)), 0.1) * w(n, k)", False),
+    ],
+)
+def test_a_factor_narrows_only_to_a_type_that_holds_it(types, term, has_unit, arch):
+    x, w, y = types.split()
+    source = f"pub fn f(x: {x}[72, 96], w: {w}[80, 96]): {y}[72, 80] {{ y(m, n) +=! {term} }}"
+    program, data = texpr.compile(source, arch=arch), np.random.default_rng(0)
+    given = random_arguments(program, {})
+    given |= {
+        name: data.integers(-300, 300, a.shape).astype(a.dtype) for name, a in given.items() if a.dtype.kind in "iu"
+    }
+    _, stats = assert_right(program, given)
+    assert any("mma" in name for name in stats["instructions"]) == has_unit
 
 
 def test_sums_run_with_each_of_two_maxima():

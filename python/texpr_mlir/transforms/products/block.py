@@ -27,7 +27,7 @@ from texpr_mlir.transforms.products.factors import (
     place_of,
     side_of,
 )
-from texpr_mlir.transforms.products.laws import zero_unless
+from texpr_mlir.transforms.products.narrowing import zero_unless
 from texpr_mlir.transforms.products.ranges import Ranges, Span
 from texpr_mlir.transforms.products.regions import Region, safely
 from texpr_mlir.transforms.products.widening import widened

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from mlir import ir
+from mlir.dialects import linalg
 
 from texpr_mlir.analysis.expressions import same
 from texpr_mlir.analysis.facts import Facts
@@ -93,7 +94,8 @@ def may_be_product(statement: Structured) -> bool:
         return False
     deep = [set(map_) for map_ in statement.maps if set(map_) & set(statement.reduced)]
     is_shared = bool(statement.gathers) or any(not map_.issuperset(statement.parallel) for map_ in deep)
-    return is_shared and len(statement.inputs) + len(statement.gathers) > 1
+    uses_indices = any(isinstance(op, linalg.IndexOp) for op in statement.body)
+    return is_shared and len(statement.inputs) + len(statement.gathers) + uses_indices > 1
 
 
 def shared_operand(product: Structured, total: Structured) -> tuple[Map, Map] | None:

@@ -23,7 +23,7 @@ from texpr_mlir.dialect.types import Index, scalar_type
 from texpr_mlir.transforms.edits.guards import when
 from texpr_mlir.transforms.products.block import Block
 from texpr_mlir.transforms.products.factors import Product, factors_in, place_of, product_of, side_of
-from texpr_mlir.transforms.products.laws import zero_unless
+from texpr_mlir.transforms.products.narrowing import zero_unless
 from texpr_mlir.transforms.products.ranges import Ranges, share_of
 from texpr_mlir.transforms.products.regions import Region
 from texpr_mlir.transforms.products.searches import search
