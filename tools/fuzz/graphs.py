@@ -40,6 +40,12 @@ _RANGES_OF_TWO = {
     "max({y}, {z}):{n}": lambda a, y, z: (a >= y) & (a >= z),
 }
 _UNARY = {"relu({})": lambda x: np.maximum(x, 0), "abs({})": np.abs, "({} * 2 - 1)": lambda x: x * 2 - 1}
+_STAY_NARROW = {
+    "relu({})": lambda x: np.maximum(x, 0),
+    "clamp(f32({}), -1, 6)": lambda x: np.clip(x, -1, 6),
+    "floor(f32({}))": np.floor,
+    "({} > 0 ? 1.0 : -1.0)": lambda x: np.where(x > 0, 1, -1),
+}
 _BINARY = {"({} + {})": np.add, "({} - {})": np.subtract, "({} * {})": np.multiply, "max({}, {})": np.maximum}
 _REDUCTIONS = {"+": (np.sum, 0), "max": (np.max, -np.inf), "min": (np.min, np.inf)}
 _POSITIONS = {"argmax": np.argmax, "argmin": np.argmin}
@@ -98,7 +104,7 @@ class _Graph:
         self.parameters.append(f"{name}: {dtype}[{', '.join(extents)}]")
         for world, inputs in zip(self.worlds, self.inputs, strict=True):
             values = self.data.integers(low, high + 1, [_extent(n, world) for _, n in subscripts])
-            world[name] = inputs[name] = values.astype(np.int32 if dtype == "i32" else np.float32)
+            world[name] = inputs[name] = values.astype({"i32": np.int32, "i8": np.int8}.get(dtype, np.float32))
         read = _joined(f"{name}({', '.join(['{}'] * len(subscripts))})", lambda *at: at, *(x for x, _ in subscripts))
         return _Term(read.text, read.axes, lambda world: world[name][read.value(world)])
 
@@ -124,8 +130,13 @@ class _Graph:
         if kind > 0.85 and (self.is_fixed or places[axis][1] in "DE"):  # A slice of a larger tensor.
             places[axis] = _joined(f"{{}} + {start}", lambda x: x + start, places[axis][0]), f"{places[axis][1]} + 16"
         self.operands.append(read := self.parameter(self.dtype, places))
-        if self.chance(0.06):
-            return _joined("relu({})", lambda x: np.maximum(x, 0), read)
+        if self.chance(0.1):
+            return _joined(*self.random.choice(list(_STAY_NARROW.items())), read)
+        if self.chance(0.04):
+            keep = self.plain("".join(axis for axis in read.axes if self.chance(0.8)), "i8", -1, 1)
+            return _joined(
+                self.random.choice(["{} * ({} > 0)", "{} * max(min({}, 1), 0)"]), lambda x, k: x * (k > 0), read, keep
+            )
         return self.masked(read) if self.chance(0.08) else read
 
     def test(self, axes: str) -> _Term:
