@@ -357,6 +357,12 @@ def test_a_factor_narrows_only_to_a_type_that_holds_it(types, term, has_unit, ar
     assert any("mma" in name for name in stats["instructions"]) == has_unit
 
 
+@pytest.mark.parametrize("length", [200, 256, 384])
+def test_attention_over_few_tiles_of_keys_does_not_spill(length):
+    program = texpr.compile(ranged("0:S"), defines={"S": length}, arch="sm_90a")
+    assert not any(kernel["spill_store_bytes"] for kernel in program.bundle.manifest["kernels"])
+
+
 def test_sums_run_with_each_of_two_maxima():
     _, notes = schedule_entry_point(compilation_of(scores("f32[M]", DIVERGENCE)).checked, "f", "sm_90a")
     assert any(note.endswith("the sums are corrected as their maximum grows") for note in notes), notes

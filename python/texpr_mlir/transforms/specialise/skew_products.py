@@ -56,6 +56,7 @@ from texpr_mlir.transforms.tiles.feeds import suits_tensor_cores
 from texpr_mlir.transforms.tiles.marks import tile_kernels
 
 _FIRST_TURN_BARRIER = 14  # And the next. A block has 16, and its warpgroups have the first ones.
+_LEAST_STEPS = 3  # With fewer, no loop is left, and the straight code spills.
 
 
 def skew_products(function: func.FuncOp) -> None:
@@ -77,6 +78,8 @@ def _tiles_of(op: ir.OpView) -> set[ir.Value]:
 
 def _can_skew(loop: SeqOp, first: ConsumeOp, second: ConsumeOp) -> bool:
     if loop.until is not None or loop.unroll or has_effects_by_hand(loop) or statements(loop.body)[-1] != second:
+        return False
+    if all(isinstance(bound, int) for bound in loop.bounds) and len(range(*loop.bounds)) < _LEAST_STEPS:
         return False
     holders = [op for op in nested(loop, (ConsumeOp, ProduceOp, SeqOp, ParOp)) if not getattr(op, "unroll", False)]
     holders = [op for op in holders if not isinstance(op, ConsumeOp) or _multiplies(op)]
