@@ -19,9 +19,10 @@ from texpr_mlir.dialect.places import place_of
 from texpr_mlir.dialect.scopes import function_of, outermost_pars
 from texpr_mlir.dialect.signature import arguments_of
 from texpr_mlir.dialect.structured import structured_in
-from texpr_mlir.dialect.traverse import nested
+from texpr_mlir.dialect.traverse import nested, parent_of
 from texpr_mlir.dialect.types import is_buffer, is_index
 from texpr_mlir.pipelines.results import AccessReport
+from texpr_mlir.targets.nvvm.instructions import async_copy_of
 from texpr_mlir.targets.nvvm.pointers import Space
 from texpr_mlir.transforms.choices.steering import value_at
 
@@ -87,7 +88,7 @@ def _traffic(kernel: llvm.LLVMFuncOp, launch: gpu.LaunchFuncOp) -> tuple[AccessR
         if is_buffer(value) or is_index(value)
     }
     warps = [_Warp(number, given) for number in range(kernel.attributes["nvvm.reqntid"][0] // WARP_THREADS)]
-    for op in nested(kernel):
+    for op in _needed(kernel):
         for pointer, kind, size_bytes, lanes in _accesses(op):
             warp, active = next(((warp, own) for warp in warps if (own := warp.reaching(op))), (None, []))
             if warp is not None:
@@ -95,6 +96,24 @@ def _traffic(kernel: llvm.LLVMFuncOp, launch: gpu.LaunchFuncOp) -> tuple[AccessR
                 key = report.place, report.statement, report.level, kind
                 worst[key] = max(worst.get(key, report), report, key=lambda each: (each.excess or 0, each.lane_bytes))
     return tuple(worst.values())
+
+
+def _needed(kernel: llvm.LLVMFuncOp) -> list[ir.OpView]:
+    """Without the loads that LLVM will drop, such as those that only gave `cp.async` its address."""
+    ops, used = list[ir.OpView](), set[ir.Value]()
+    for op in reversed(nested(kernel)):
+        if isinstance(op, scf.YieldOp) and isinstance(branch := parent_of(op), scf.IfOp):
+            used.update(own for own, result in zip(op.operands, branch.results, strict=True) if result in used)
+        elif not _only_computes(op) or not used.isdisjoint(op.results):
+            ops.append(op)
+            used.update(op.operands)
+    return ops[::-1]
+
+
+def _only_computes(op: ir.OpView) -> bool:
+    if isinstance(op, llvm.InlineAsmOp):
+        return not op.has_side_effects
+    return isinstance(op, llvm.LoadOp | llvm.BitcastOp) or op.operation.name.startswith("arith.")
 
 
 def _accesses(op: ir.OpView) -> Iterator[tuple[ir.Value, str, int, int]]:
@@ -105,9 +124,10 @@ def _accesses(op: ir.OpView) -> Iterator[tuple[ir.Value, str, int, int]]:
         yield op.addr, "read", _bytes_of(op.result.type), WARP_THREADS
     elif isinstance(op, llvm.StoreOp):
         yield op.addr, "write", _bytes_of(op.value.type), WARP_THREADS
-    elif isinstance(op, nvvm.CpAsyncOp):
-        yield op.src, "read", op.size.value, WARP_THREADS
-        yield op.dst, "write", op.size.value, WARP_THREADS
+    elif copy := async_copy_of(op):
+        target, size_bytes, source = copy
+        yield source, "read", size_bytes, WARP_THREADS
+        yield target, "write", size_bytes, WARP_THREADS
     elif isinstance(op, nvvm.StMatrixOp):
         yield op.ptr, "write", _MATRIX_ROW_BYTES, _MATRIX_ROWS * len(op.sources)
     elif isinstance(op, llvm.CallIntrinsicOp) and ".ldmatrix." in op.intrin.value:

@@ -39,6 +39,19 @@ def test_coalescing_follows_the_index(index, excess):
     assert [access.excess for access in lowered.kernels[0].accesses if access.kind == "read"][-1] == excess
 
 
+@pytest.mark.parametrize("dtype", ["i8", "bf16", "f32"])
+@pytest.mark.parametrize("rows", ["x(m, k)", "x(at(m), k)", "(m < at[0] ? x(m, k) : 0)"])
+def test_asynchronous_copies_are_reported_with_their_own_width(rows, dtype):
+    total = "i32" if dtype == "i8" else "f32"
+    source = f"""@tf32 pub fn f(x: {dtype}[72, 512], w: {dtype}[136, 512], at: i32[72]): {total}[72, 136] {{
+        y(m, n) +=! {total}({rows}) * w(n, k) where m in 0:72, k in 0:512
+    }}"""
+    [lowered] = compilation_of(source).lower("f", ["sm_80"], probes=Probes(traffic=True))
+    found = {(own.level, own.kind, own.lane_bytes, own.excess) for own in lowered.kernels[0].accesses}
+    assert {("global", "read", 16, 1), ("shared", "write", 16, 1)} <= found
+    assert not any(kind == "read" and (excess or 1) > 1 for _, kind, _, excess in found)
+
+
 def test_the_page_draws_layouts_and_keeps_names_as_text(tmp_path, capsys):
     path = tmp_path / "<b>.texpr"
     path.write_text(TRANSPOSE.read_text())

@@ -1,5 +1,6 @@
 """Single instructions. Sections of the PTX ISA have the instructions' names. All inline PTX is here."""
 
+import re
 from collections.abc import Sequence
 
 from mlir import ir
@@ -229,6 +230,12 @@ def copy_async(target: ir.Value, size_bytes: int, source: ir.Value, reads: ir.Va
         inline(f"{text};", None, addresses)
     else:  # NVVM has only the form with a count of bytes, which takes two more instructions.
         inline(f"{text}, $2;", None, [*addresses, llvm.XOrOp(reads, constant(1, reads.type)).result])
+
+
+def async_copy_of(op: ir.OpView) -> tuple[ir.Value, int, ir.Value] | None:
+    """The target, the bytes and the source that `copy_async` made this op of."""
+    found = isinstance(op, llvm.InlineAsmOp) and re.match(r"cp\.async\.c[ag]\..*?\], (\d+)", op.asm_string.value)
+    return (op.operands[0].owner.arg, int(found[1]), op.operands[1].owner.arg) if found else None
 
 
 def copies_commit() -> None:
