@@ -363,6 +363,17 @@ def test_attention_over_few_tiles_of_keys_does_not_spill(length):
     assert not any(kernel["spill_store_bytes"] for kernel in program.bundle.manifest["kernels"])
 
 
+@pytest.mark.parametrize("arch", ["sm_90a", "sm_80"])
+@pytest.mark.parametrize("depths", ["max(i, j):32", "0:min(min(i, j) + 1, 32)"])
+def test_two_triangles_over_gathered_keys_feed_a_second_product(depths, arch):
+    source = f"""pub fn f(q: bf16[2, 70, 32], at: i32[2, 40], k: bf16[30, 32], v: bf16[2, 40, 64]): f32[2, 70, 64] {{
+        s(b, i, j) +=! f32(q(b, i, d)) * k(at(b, j), d) where d in {depths}
+        y(b, i, e) +=! bf16(s(b, i, j)) * v(b, j, e)
+    }}"""
+    program = texpr.compile(source, arch=arch)
+    assert_right(program, random_arguments(program, {}) | {"at": np.arange(80, dtype=np.int32).reshape(2, 40) % 30})
+
+
 def test_sums_run_with_each_of_two_maxima():
     _, notes = schedule_entry_point(compilation_of(scores("f32[M]", DIVERGENCE)).checked, "f", "sm_90a")
     assert any(note.endswith("the sums are corrected as their maximum grows") for note in notes), notes

@@ -159,7 +159,10 @@ def _chain(region: Region, keys: frozenset[int]) -> Chain:
     if any(not keys.isdisjoint(store.dimensions) for store in region.stores):
         raise Unfit("something else needs a total for each of its keys")
     region, key = merged(region, tuple(sorted(keys))), max(keys)
-    chain = _with_running_sums(_with_rows(Chain(region, key, key)))
+    given = Chain(region, key, key)
+    if len((chain := _with_rows(given)).scores) < len(given.scores):
+        raise Unfit("its mask needs both the row and the key, and neither factor has both")
+    chain = _with_running_sums(chain)
     if len(chain.factors) < len(chain.products) or any(
         len(total.dimensions - chain.scores[0].dimensions) > 1 or not product_of(region.terms, total)
         for total in chain.sums
