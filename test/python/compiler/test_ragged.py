@@ -220,3 +220,14 @@ def test_an_element_of_a_slices_temporary_is_read_after_it_is_written():
         }
     }"""
     assert_right(texpr.compile(source, arch="sm_80"))
+
+
+@pytest.mark.parametrize("width", [1, 16, 64])
+@pytest.mark.parametrize("depth", [128, 1024])
+def test_a_long_slice_has_room_for_its_tiles_where_its_length_decides_their_size(depth, width):
+    source = f"""fn g(x: [S, D], w: [D, E]): [S, E] {{ y(i, e) +=! (d + i + e) % 3 != 0 ? x(i, d) * w(d, e) : 0 }}
+    pub fn f(x: [180, {depth}], w: [{depth}, {width}], start: i32[B + 1]): (y: [180, {width}]) {{
+        par B |b| {{ y[start[b]:start[b + 1], :] = g(x[start[b]:start[b + 1], :], w) }}
+    }}"""
+    program = texpr.compile(source, defines={"B": 4}, arch="sm_90a")
+    assert_right(program, given_for(program, START))

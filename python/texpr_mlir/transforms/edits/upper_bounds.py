@@ -78,6 +78,8 @@ def _bound(index: Index, upper: bool, facts: Facts, depth: int, limits: Mapping[
         return of(right) if upper else 0
     if is_function_of_sizes(right) or (kind is Kind.MUL and facts.interval(left).low >= 0):
         return _both(lambda a, b: indices.apply(kind, a, b), of(left), of(right))
+    if kind is not Kind.MUL and upper and (least := facts.interval(right).low) > 0:  # A quotient.
+        return _both(lambda a, b: indices.apply(kind, indices.maximum(a, 0), b), of(left), least)
     return None
 
 

@@ -168,17 +168,20 @@ class _Grid:
 
     def _room(self) -> Index:
         """Slices that are written along one axis cannot overlap, so each has at most one tile that is not full."""
-        limits = limits_of(self._slices)
-        most = [bound_given(self._extents[index], self._grid, limits) or 0 for index in self._ragged]
         iterations = indices.product(self._listed.values())
-        if len(most) == 1 and (found := exclusive_slice(self._grid, count := self._extents[self._ragged[0]])):
+        if len(self._ragged) == 1 and (found := exclusive_slice(self._grid, count := self._extents[self._ragged[0]])):
             # A bound from a slice that is read, or from a `min`, holds for each iteration but not for their sum.
             length, axes = poly_of(found[0].extent or 0), [self._listed.get(loop.index, 1) for loop in found[2]]
             steps = slice_of([count], lambda x: is_invariant(x, self._outer) or poly_of(x) == length)
             is_capped = any(isinstance(op, ElemwiseOp) and op.kind is Kind.MIN for op in steps)
             if not is_capped and (total := bound_given(count, self._grid, {length: found[1]})) is not None:
                 return indices.add(indices.product([indices.maximum(total, 0), *axes]), iterations)
-        return indices.product([iterations, *(not_negative(bound, self._facts) for bound in most)])
+        return indices.product([iterations, *(self._most(self._extents[index]) for index in self._ragged)])
+
+    def _most(self, extent: Index) -> Index:
+        bound = bound_given(extent, self._grid, limits_of(self._slices))
+        assert bound is not None, "a ragged loop is made only of extents that the sizes bound"
+        return not_negative(bound, self._facts)
 
     def _list(self, owners: ir.Value, listed: ir.Value, room: Index) -> None:
         """For each tile: its iteration, and its number there. The counter's top bit flips for each iteration."""
