@@ -17,9 +17,10 @@ from texpr_mlir.dialect.places import place_of
 from texpr_mlir.dialect.structured import GenericOp
 from texpr_mlir.dialect.traverse import ancestors, blocks_of, nested
 from texpr_mlir.dialect.types import dtype_of
+from texpr_mlir.transforms.ingest.combinations import uncast
+from texpr_mlir.transforms.products.narrowing import HALVES
 from texpr_mlir.transforms.tiles.units import asked_via, tensor_unit_of
 
-_HALVES = (DType.F16, DType.BF16)
 _LEAST_SIDE, _LEAST_TERMS = 32, 2**24  # Of a product that would gain much.
 
 
@@ -56,9 +57,9 @@ class _Sum:
         for factors in products:
             for left, right in itertools.permutations(factors, 2):
                 narrow, other = dtype_of(self._unshifted(left).type), dtype_of(right.type)
-                is_byte = narrow.size_bytes == 1 and narrow is not DType.BOOL and other not in _HALVES
+                is_byte = narrow.size_bytes == 1 and narrow is not DType.BOOL and other not in HALVES
                 a, b = self._indices(left), self._indices(right)
-                if narrow not in _HALVES and not is_byte:
+                if narrow not in HALVES and not is_byte:
                     continue
                 if self._is_large(a, b):
                     yield narrow, self._remedy(left, right, is_choice=factors[right], is_alone=len(products) == 1)
@@ -82,7 +83,7 @@ class _Sum:
     def _unshifted(self, factor: ir.Value) -> ir.Value:
         """Without a mean or a zero point."""
         whole = [x for x in _addends(factor) if self._indices(x) == self._indices(factor)]
-        return _unconverted(whole[0]) if len(whole) == 1 else factor
+        return uncast(whole[0]) if len(whole) == 1 else factor
 
     def _remedy(self, left: ir.Value, right: ir.Value, *, is_choice: bool, is_alone: bool) -> str:
         total, narrow, other = (dtype_of(x.type) for x in (self._bind.value, self._unshifted(left), right))
@@ -90,11 +91,11 @@ class _Sum:
             return "multiply by the condition, as in `x * c` or `x * (c ? 1 : -1)`, in place of choosing by it"
         if not total.is_float and any(self._unshifted(x) != x for x in (left, right)):
             return "multiply the bytes as they are, then take off each zero point times the other factor's sum"
-        if narrow.size_bytes == 1 and (total.is_float or other.size_bytes > 1) and other not in _HALVES:
+        if narrow.size_bytes == 1 and (total.is_float or other.size_bytes > 1) and other not in HALVES:
             return "convert each factor with `bf16(...)`"
         if dtype_of(left.type) is not narrow:
             return f"round each factor with `{narrow}(...)`"
-        if other.bits > narrow.bits or (other in _HALVES and narrow in _HALVES and other is not narrow):
+        if other.bits > narrow.bits or (other in HALVES and narrow in HALVES and other is not narrow):
             return f"round its other factor, which is `{other}`, with `{narrow}(...)`"
         if total is not (wanted := DType.F32 if narrow.is_float or total.is_float else DType.I32):
             return f"sum it in `{wanted}`, not `{total}`"
@@ -121,10 +122,6 @@ def _is(kind: Kind, value: ir.Value) -> bool:
     return isinstance(op := defining_op(value), ElemwiseOp) and op.kind is kind
 
 
-def _unconverted(value: ir.Value) -> ir.Value:
-    return value.owner.operands[0] if _is(Kind.CAST, value) else value
-
-
 def _factors(value: ir.Value) -> Iterator[tuple[ir.Value, bool]]:
     """Each before its conversion, and whether it is a condition on data that makes the term 0 or negates it."""
     op = value.owner
@@ -136,4 +133,4 @@ def _factors(value: ir.Value) -> Iterator[tuple[ir.Value, bool]]:
         if any(isinstance(defining_op(x), ViewOp) for x in values_behind([op.operands[0]])):
             yield op.operands[0], True
     else:
-        yield _unconverted(value), False
+        yield uncast(value), False

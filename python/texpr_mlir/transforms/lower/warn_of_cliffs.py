@@ -10,13 +10,7 @@ from texpr_mlir.analysis.invariance import is_function_of_sizes, values_behind
 from texpr_mlir.dialect import indices
 from texpr_mlir.dialect.buffers import extents_of, level_of, windows_over
 from texpr_mlir.dialect.describe import buffer_name, describe
-from texpr_mlir.dialect.ops import (
-    LetOp,
-    Level,
-    Scope,
-    SeqOp,
-    ViewOp,
-)
+from texpr_mlir.dialect.ops import LetOp, Level, Scope, SeqOp, ViewOp
 from texpr_mlir.dialect.places import place_of
 from texpr_mlir.dialect.scopes import outermost_pars
 from texpr_mlir.dialect.traverse import ancestors, nested, parent_of
